@@ -1,4 +1,5 @@
 /* The device's side of the optimizer. */
+#include "offload/residence.h"
 #include "offload/state.h"
 
 static bool moments_are_parked(const zf_offload *offload) {
@@ -13,9 +14,9 @@ float *zf_hot_moments(const zf_offload *offload, const zf_unit *unit) {
 float *zf_hot_plane(const zf_offload *offload, const zf_unit *unit, const zf_piece *piece,
                     float *moments, int plane) {
     if (plane == ZF_MASTER_PLANE)
-        return zf_floats_at(offload,
-                            offload->memory->at[ZF_HOT_MASTER] ? ZF_HOT_MASTER : ZF_WEIGHTS,
-                            piece->start.hot_parameters);
+        return offload->memory->at[ZF_HOT_MASTER]
+                   ? zf_floats_at(offload, ZF_HOT_MASTER, piece->start.hot_parameters)
+                   : zf_device_weights(offload, piece);
     return moments + (plane - 1) * unit->size.hot_parameters + piece->start.hot_parameters -
            unit->start.hot_parameters;
 }
@@ -72,7 +73,7 @@ static void update_piece(zf_offload *offload, const zf_unit *unit, const zf_piec
         .master = zf_hot_plane(offload, unit, piece, moments, ZF_MASTER_PLANE),
         .first_moments = zf_hot_plane(offload, unit, piece, moments, ZF_FIRST_MOMENTS_PLANE),
         .second_moments = zf_hot_plane(offload, unit, piece, moments, ZF_SECOND_MOMENTS_PLANE),
-        .weights = zf_numbers_at(offload, ZF_WEIGHTS, piece->start.parameters));
+        .weights = zf_device_weights(offload, piece));
 }
 
 void zf_update_hot_columns(zf_offload *offload, const zf_unit *unit, float clip,
@@ -101,6 +102,6 @@ void zf_merge_cold_columns(zf_offload *offload, const zf_unit *unit) {
                       .from = cold_part(offload, unit, piece, slot),
                       .to_index = zf_indices_at(offload, ZF_ORDER,
                                                 piece->start.columns + piece->size.hot_columns),
-                      .to = zf_numbers_at(offload, ZF_WEIGHTS, piece->start.parameters));
+                      .to = zf_device_weights(offload, piece));
     zf_link_release(offload->link);
 }

@@ -5,6 +5,7 @@
 
 #include "base/integers.h"
 #include "base/memory.h"
+#include "offload/residence.h"
 #include "offload/state.h"
 
 /* No pass is under way when the partition changes, since warm-up rounds do not overlap. */
@@ -79,9 +80,7 @@ void zf_offload_load_piece(zf_offload *offload, const zf_piece *piece, float *va
         device->drain(device, ZF_COMPUTE_STREAM);
     }
     zf_from_floats(values, type, values, count);
-    zf_link_put(offload->link, zf_numbers_at(offload, ZF_WEIGHTS, first), values,
-                count * zf_dtype_bytes(type));
-    device->drain(device, ZF_COMPUTE_STREAM);
+    zf_put_weights(offload, piece, values);
 }
 
 void zf_offload_finish_unit(zf_offload *offload, int64_t unit_index) {

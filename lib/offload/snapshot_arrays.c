@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "offload/residence.h"
 #include "offload/snapshot.h"
 #include "offload/state.h"
 
@@ -148,9 +149,7 @@ static void round_weights(const transfer *self, char *const *master) {
     for (int64_t column = 0; column < piece->size.columns; column++)
         zf_from_floats(zf_numbers_at(offload, ZF_LANDING, column * piece->length), type,
                        (const float *)master[column], piece->length);
-    zf_link_put(offload->link, zf_numbers_at(offload, ZF_WEIGHTS, piece->start.parameters),
-                offload->memory->at[ZF_LANDING], piece->size.parameters * zf_dtype_bytes(type));
-    offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
+    zf_put_weights(offload, piece, offload->memory->at[ZF_LANDING]);
 }
 
 static bool move_plane(const transfer *self, int plane, zf_error *error) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "offload/residence.h"
 
 static void load_rope_table(zf_engine *engine) {
     int64_t half = engine->shape->head_size / 2;
@@ -82,7 +83,7 @@ bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf
     return loaded && zf_engine_check(engine, error);
 }
 
-bool zf_save_tensors(zf_engine *engine, zf_buffer_id buffer, const char *folder,
+bool zf_save_tensors(zf_engine *engine, zf_piece_source *source, const char *folder,
                      zf_console *console, zf_error *error) {
     const zf_partition *partition = &engine->layout.partition;
     void *values = engine->memory.at[ZF_LANDING];
@@ -92,9 +93,7 @@ bool zf_save_tensors(zf_engine *engine, zf_buffer_id buffer, const char *folder,
     for (int64_t i = 0; i < partition->piece_count; i++) {
         const zf_piece *piece = &partition->pieces[i];
         show_progress(engine, piece, console, "saving");
-        zf_link_get(&engine->link, values, zf_row_at(engine, buffer, piece->start.parameters, 1),
-                    piece->size.parameters * zf_dtype_bytes(engine->type));
-        engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
+        source(engine, piece, values);
         if (!zf_engine_check(engine, error) ||
             !zf_weights_write(writer, piece->tensor, piece->size.columns, values, error)) {
             zf_weights_writer_discard(writer);
@@ -103,4 +102,12 @@ bool zf_save_tensors(zf_engine *engine, zf_buffer_id buffer, const char *folder,
     }
     zf_console_clear(console);
     return zf_weights_writer_commit(writer, error);
+}
+
+static void get_weights(zf_engine *engine, const zf_piece *piece, void *values) {
+    zf_get_weights(engine->offload, piece, values);
+}
+
+bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {
+    return zf_save_tensors(engine, get_weights, folder, console, error);
 }

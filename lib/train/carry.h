@@ -11,8 +11,12 @@
 bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf_console *console,
                    zf_error *error);
 
-/* Writes FOLDER/model.safetensors from a device buffer that is laid out as ZF_WEIGHTS is. */
-bool zf_save_tensors(zf_engine *engine, zf_buffer_id buffer, const char *folder,
+/* Writes FOLDER/model.safetensors. */
+bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error);
+
+/* The same with other numbers for weights, which `source` puts in pinned memory piece by piece. */
+typedef void zf_piece_source(zf_engine *engine, const zf_piece *piece, void *values);
+bool zf_save_tensors(zf_engine *engine, zf_piece_source *source, const char *folder,
                      zf_console *console, zf_error *error);
 
 #endif

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/units.h"
 #include "device/cpu/device.h"
+#include "offload/residence.h"
 
 enum { TOUCHED_AT_ONCE = 2 << 20 };
 
@@ -69,10 +70,11 @@ static void release_layout(zf_engine *engine) {
     }
 }
 
-static void locate_tensor(zf_engine *engine, const zf_unit *unit, const zf_tensor *tensor) {
+static void locate_tensor(zf_engine *engine, const zf_unit *unit, const zf_piece *piece) {
+    const zf_tensor *tensor = piece->tensor;
     zf_parameter *set = tensor->layer < 0 ? engine->ends : engine->blocks[tensor->layer];
     zf_parameter *parameter = &set[tensor->role];
-    const void *values = zf_row_at(engine, ZF_WEIGHTS, tensor->offset, 1);
+    const void *values = zf_device_weights(engine->offload, piece);
     float *gradient = zf_unit_gradient(engine, unit) + (tensor->offset - unit->start.parameters);
     if (tensor->is_bias) {
         parameter->bias = values;
@@ -92,7 +94,7 @@ static void locate_parameters(zf_engine *engine) {
          unit++)
         for (int64_t i = 0; i < unit->piece_count; i++)
             if (unit->pieces[i].first_column == 0)
-                locate_tensor(engine, unit, unit->pieces[i].tensor);
+                locate_tensor(engine, unit, &unit->pieces[i]);
     if (zf_shape_shares_head(engine->shape))
         engine->ends[ZF_HEAD] = engine->ends[ZF_TOKEN_EMBEDDING];
 }
@@ -114,7 +116,6 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
     if (!zf_layout_make(engine->job, &engine->job->strategy, &engine->layout, error) ||
         !take_device(engine, settings, error) || !allocate_layout(engine, error))
         return false;
-    locate_parameters(engine);
     for (zf_mark mark = 0; engine->job->logging.wall_clock_breakdown && mark < ZF_MARK_COUNT;
          mark++)
         engine->marks[mark] = engine->device->new_event(engine->device);
@@ -127,6 +128,7 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
                                            .pool = engine->pool,
                                            .isa = engine->isa,
                                            .steps_per_epoch = settings.steps_per_epoch});
+    locate_parameters(engine);
     return true;
 }
 

@@ -231,7 +231,7 @@ static bool take_steps(run *self, zf_error *error) {
 static bool save(run *self, zf_error *error) {
     return self->settings->discards_model ||
            (zf_checkpoints_make_way(self->checkpoints, error) &&
-            zf_save_tensors(self->engine, ZF_WEIGHTS, self->job->output, self->console, error));
+            zf_save_model(self->engine, self->job->output, self->console, error));
 }
 
 static bool train_and_save(run *self, zf_error *error) {

@@ -8,6 +8,13 @@
 #include "train/inputs.h"
 #include "train/step.h"
 
+static void get_gradient(zf_engine *engine, const zf_piece *piece, void *values) {
+    zf_link_get(&engine->link, values,
+                zf_row_at(engine, ZF_HOT_GRADIENT, piece->start.parameters, 1),
+                piece->size.parameters * zf_dtype_bytes(engine->type));
+    engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
+}
+
 static bool differentiate(zf_engine *engine, const zf_inputs *inputs, const char *folder,
                           zf_error *error) {
     if (!zf_load_model(engine, inputs->weights, &(zf_digest){0}, NULL, error) ||
@@ -18,7 +25,7 @@ static bool differentiate(zf_engine *engine, const zf_inputs *inputs, const char
         zf_train_step(engine, batch, zf_sampler_batch(inputs->sampler, 1, batch), 0).score;
     free(batch);
     printf("{\"loss\": %.17g}\n", score.loss / (double)score.targets);
-    return zf_save_tensors(engine, ZF_HOT_GRADIENT, folder, NULL, error);
+    return zf_save_tensors(engine, get_gradient, folder, NULL, error);
 }
 
 static bool probe(zf_job *job, const char *folder, zf_error *error) {
