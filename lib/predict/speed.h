@@ -3,6 +3,7 @@
 #ifndef ZF_PREDICT_SPEED_H
 #define ZF_PREDICT_SPEED_H
 
+#include "machine/kernel_rates.h"
 #include "predict/links.h"
 #include "predict/workload.h"
 
@@ -21,6 +22,9 @@ typedef enum {
 } zf_time_use;
 
 const char *zf_time_use_name(zf_time_use use);
+
+/* What a job's kernels sustain on a GPU. */
+zf_kernel_rates zf_kernel_rates_of(const zf_job *job, const zf_gpu *gpu);
 
 /* NAN stands for unknown. */
 typedef struct {

@@ -61,6 +61,13 @@ static double attention_share(const zf_job *job, const zf_gpu *gpu) {
     return job->engine == ZF_ENGINE_MEGATRON ? tuned_share_on_hopper : flash_share_on_hopper;
 }
 
+zf_kernel_rates zf_kernel_rates_of(const zf_job *job, const zf_gpu *gpu) {
+    double large = product_rate(&job->stack.recipe, gpu);
+    double share = gpu->capability < ZF_HOPPER ? training_share : training_share_on_hopper;
+    return (zf_kernel_rates){share * large, attention_share(job, gpu) * large, zf_traffic_rate(gpu),
+                             kernel_seconds};
+}
+
 static const layer_cost *bare_cost(const zf_job *job) {
     const zf_stack *stack = &job->stack;
     if (stack->compile || stack->options.liger || job->engine == ZF_ENGINE_ZF ||
@@ -87,10 +94,8 @@ static double product_seconds(const zf_stage_work *stage) {
     double blocks = stage->layer_share * stage->work->block_weights *
                     (passes + stage->repeated_products) / (stack->recipe.fp8_linear ? fp8_gain : 1);
     double head = stage->has_head ? stage->work->head_weights * passes : 0;
-    const zf_gpu *gpu = stage->node->gpu;
-    double share = gpu->capability < ZF_HOPPER ? training_share : training_share_on_hopper;
     return 2 * stage->tokens * (blocks + head) / (double)stage->strategy->tp /
-           (share * product_rate(&stack->recipe, gpu));
+           zf_kernel_rates_of(stage->job, stage->node->gpu).product_flops_per_second;
 }
 
 /* A flash kernel's backward works the scores out again. */
@@ -99,8 +104,7 @@ static double attention_seconds(const zf_stage_work *stage) {
     double passes = job->stack.attention == ZF_ATTENTION_FLASH ? 3.5 : 3;
     double flops = stage->tokens * stage->layer_share * stage->work->attention_flops *
                    (passes + stage->repeated_attention) / (double)stage->strategy->tp;
-    return flops / (attention_share(job, stage->node->gpu) *
-                    product_rate(&job->stack.recipe, stage->node->gpu));
+    return flops / zf_kernel_rates_of(job, stage->node->gpu).attention_flops_per_second;
 }
 
 static double activation_bytes(const zf_stage_work *stage) {
