@@ -7,12 +7,12 @@
 static const double negligible_stall_share = 0.02;
 static const double major_share = 0.25; /* of the stall, or of the link's traffic */
 
-static bool is_major(const zf_run_totals *run, zf_reported_cause cause) {
+static bool is_major(const zf_run_totals *run, zf_stall_cause cause) {
     return run->cause_seconds[cause] >= major_share * run->stall_seconds;
 }
 
 static bool link_is_slow(const zf_run_totals *run) {
-    return is_major(run, ZF_CAUSE_DOWNLOAD) || is_major(run, ZF_CAUSE_UPLOAD);
+    return is_major(run, ZF_STALL_DOWNLOAD) || is_major(run, ZF_STALL_UPLOAD);
 }
 
 static bool offloads_plainly(const zf_run_totals *run) {
@@ -33,7 +33,7 @@ static bool does_not_overlap(const zf_run_totals *run) {
 
 static bool updates_are_slow(const zf_run_totals *run) {
     return in_steady_zenflow(run) &&
-           (is_major(run, ZF_CAUSE_HOST_UPDATE) || is_major(run, ZF_CAUSE_UPLOAD));
+           (is_major(run, ZF_STALL_HOST_UPDATE) || is_major(run, ZF_STALL_UPLOAD));
 }
 
 static bool takes_several_passes(const zf_run_totals *run) {

@@ -10,12 +10,11 @@
 #include "base/path.h"
 #include "base/text.h"
 
-const zf_stall_name zf_stall_names[] = {
-    [ZF_CAUSE_DOWNLOAD] = {"download_seconds", "gradient download"},
-    [ZF_CAUSE_HOST_UPDATE] = {"host_update_seconds", "host update"},
-    [ZF_CAUSE_UPLOAD] = {"upload_seconds", "weight upload"},
-    [ZF_CAUSE_UNATTRIBUTED] = {"unattributed_seconds", "not attributed"},
-};
+zf_stall_name zf_cause_name(int cause) {
+    static const zf_stall_name other = {"unattributed_seconds", "unattributed_wait",
+                                        "not attributed"};
+    return cause < ZF_STALL_CAUSES ? zf_stall_names[cause] : other;
+}
 
 /* Events print 15 digits, so a step's causes may miss its stall by a rounding error. */
 static const double rounding_seconds = 1e-9;

@@ -6,21 +6,12 @@
 #include <stdint.h>
 
 #include "base/console.h"
+#include "offload/stalls.h"
 
-typedef enum {
-    ZF_CAUSE_DOWNLOAD,
-    ZF_CAUSE_HOST_UPDATE,
-    ZF_CAUSE_UPLOAD,
-    ZF_CAUSE_UNATTRIBUTED, /* what a step's "stalls" does not account for */
-    ZF_CAUSE_COUNT
-} zf_reported_cause;
+/* A report has one more cause: what a step's "stalls" does not account for. */
+enum { ZF_CAUSE_UNATTRIBUTED = ZF_STALL_CAUSES, ZF_CAUSE_COUNT };
 
-/* Each cause's key in events and reports, and its words in a table. */
-typedef struct {
-    const char *key, *words;
-} zf_stall_name;
-
-extern const zf_stall_name zf_stall_names[ZF_CAUSE_COUNT];
+zf_stall_name zf_cause_name(int cause);
 
 typedef enum { ZF_RUN_CUT_SHORT, ZF_RUN_ENDED, ZF_RUN_STOPPED, ZF_RUN_FAILED } zf_run_outcome;
 

@@ -29,7 +29,7 @@ static double share_of_run(const zf_run_totals *run, double seconds) {
 json_t *zf_stalls_describe(const zf_run_totals *run) {
     json_t *causes = json_object();
     for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++)
-        json_object_set_new(causes, zf_stall_names[cause].key,
+        json_object_set_new(causes, zf_cause_name(cause).key,
                             zf_json_number(run->cause_seconds[cause]));
     json_t *document = zf_document_new("stalls");
     json_object_set_new(document, "outcome", json_string(outcomes[run->outcome].name));
@@ -58,7 +58,7 @@ void zf_stalls_print(FILE *stream, const zf_run_totals *run) {
         print_share(stream, run, 0, "stalled", run->stall_seconds);
         for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++)
             if (run->cause_seconds[cause] > 0)
-                print_share(stream, run, 2, zf_stall_names[cause].words, run->cause_seconds[cause]);
+                print_share(stream, run, 2, zf_cause_name(cause).words, run->cause_seconds[cause]);
     }
     json_t *advice = zf_stalls_advice(run);
     for (size_t i = 0; i < json_array_size(advice); i++)

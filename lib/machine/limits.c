@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/integers.h"
 #include "base/memory.h"
+#include "base/path.h"
 #include "base/text.h"
 
 /* A number in a kernel file: the one after the `key` that starts a line, past `skip` words. */
@@ -141,4 +142,14 @@ int64_t zf_limits_quota_cores(const char *root) {
             least, least_up_the_tree(root, version->cpu_controller, version, cgroup_quota_cores));
     }
     return least;
+}
+
+char *zf_limits_memory_pressure_path(const char *root) {
+    char *group = cgroup_path(root, "");
+    char *path = zf_format("%s/sys/fs/cgroup%s/memory.pressure", root, group ? group : "");
+    free(group);
+    if (zf_path_exists(path))
+        return path;
+    free(path);
+    return zf_format("%s/proc/pressure/memory", root);
 }

@@ -12,4 +12,8 @@ int64_t zf_limits_available_bytes(const char *root);
 /* The tightest CPU quota in cores, rounded up, or INT64_MAX. */
 int64_t zf_limits_quota_cores(const char *root);
 
+/* The file that tells how long the cgroup, or else the machine, has waited for memory. It may not
+ * exist. The caller frees the name. */
+char *zf_limits_memory_pressure_path(const char *root);
+
 #endif

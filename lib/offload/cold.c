@@ -39,9 +39,13 @@ static void submit_piece(zf_offload *offload, const zf_piece *piece, zf_host_dut
 
 static void start_pass(zf_offload *offload, const zf_unit *unit) {
     zf_unit_state *state = zf_state_of(offload, unit);
+    zf_timeline *timeline = &offload->link->stalls.timeline;
+    const char *name = state->duty.ends_window ? "host_update" : "host_accumulate";
+    zf_open_span *span = zf_span_on_host(timeline, name, offload->pool);
     ZF_FOR_EACH_PIECE (piece, unit)
         submit_piece(offload, piece, state->duty);
     zf_trade_state_on_host(offload, unit, true);
+    zf_span_end(timeline, span);
     state->pass = ZF_PASS_STARTED;
     state->pass_over = zf_pool_ticket(offload->pool, ZF_HOST_LANE);
 }

@@ -2,7 +2,7 @@
 
 zf_link zf_link_open(zf_device *device, const zf_layout *layout, const zf_memory *memory) {
     zf_link link = {.device = device,
-                    .stalls = {.device = device},
+                    .stalls = zf_stalls_on(device),
                     .slots = memory->at[ZF_LINK_SLOTS],
                     .slot_bytes = layout->link_slot_bytes,
                     .filled = device->new_event(device)};
@@ -42,7 +42,9 @@ void *zf_link_receive(zf_link *link, const void *host, int64_t bytes, const zf_e
     ZF_REQUIRE(bytes <= link->slot_bytes);
     device->wait(device, ZF_UPLOAD_STREAM, open_next_slot(link));
     device->wait(device, ZF_UPLOAD_STREAM, written);
+    zf_open_span *span = zf_span_on_stream(&link->stalls.timeline, "upload", ZF_UPLOAD_STREAM);
     device->upload(device, ZF_UPLOAD_STREAM, slot_of(link), host, bytes);
+    zf_span_end(&link->stalls.timeline, span);
     device->record(device, ZF_UPLOAD_STREAM, link->filled);
     stall_until(link, link->filled, ZF_STALL_UPLOAD);
     link->traffic.h2d_bytes += bytes;
@@ -54,7 +56,9 @@ void zf_link_send(zf_link *link, void *host, int64_t bytes, zf_event *landed) {
     ZF_REQUIRE(bytes <= link->slot_bytes);
     device->record(device, ZF_COMPUTE_STREAM, link->filled);
     device->wait(device, ZF_DOWNLOAD_STREAM, link->filled);
+    zf_open_span *span = zf_span_on_stream(&link->stalls.timeline, "download", ZF_DOWNLOAD_STREAM);
     device->download(device, ZF_DOWNLOAD_STREAM, host, slot_of(link), bytes);
+    zf_span_end(&link->stalls.timeline, span);
     device->record(device, ZF_DOWNLOAD_STREAM, link->emptied[link->open_slot]);
     device->record(device, ZF_DOWNLOAD_STREAM, landed);
     link->traffic.d2h_bytes += bytes;

@@ -4,14 +4,25 @@
 #ifndef ZF_OFFLOAD_STALLS_H
 #define ZF_OFFLOAD_STALLS_H
 
-#include "device/device.h"
+#include "offload/timeline.h"
 
 typedef enum {
     ZF_STALL_DOWNLOAD,
     ZF_STALL_HOST_UPDATE,
     ZF_STALL_UPLOAD,
+    ZF_STALL_COLLECTIVES, /* which includes waiting for a slower rank */
+    ZF_STALL_DATA,
+    ZF_STALL_CHECKPOINT, /* between steps, so no mark is blamed on it: its own event times it */
+    ZF_STALL_SWAPPING,   /* of state that is kept on disk, or by the system */
     ZF_STALL_CAUSES
 } zf_stall_cause;
+
+/* A cause's key in events and reports, its spans' name in a timeline, and its words for people. */
+typedef struct {
+    const char *key, *span, *words;
+} zf_stall_name;
+
+extern const zf_stall_name zf_stall_names[ZF_STALL_CAUSES];
 
 typedef struct {
     zf_event *event;
@@ -22,7 +33,10 @@ typedef struct {
     zf_device *device;
     zf_stall_mark *marks;
     int64_t count, created, capacity;
+    zf_timeline timeline; /* gets each stall as a span */
 } zf_stalls;
+
+zf_stalls zf_stalls_on(zf_device *device);
 
 void zf_stalls_start(zf_stalls *stalls);
 

@@ -116,17 +116,13 @@ static double update_seconds(const zf_step_result *result, double seconds) {
 static json_t *describe_step(int64_t step, const zf_step_result *result, double learning_rate,
                              zf_tally spent) {
     const zf_update *update = &result->update;
-    const double *stalls = update->stall_seconds;
     json_t *event = json_pack(
-        "{s:s, s:I, s:o, s:f, s:o, s:I, s:f, s:f, s:I, s:I, s:I, s:{s:f, s:f, s:f}}", "event",
-        "step", "step", (json_int_t)step, "loss", zf_json_number(mean_loss(result->score)), "lr",
-        learning_rate, "grad_norm", zf_json_number(update->gradient_norm), "tokens",
-        (json_int_t)result->tokens, "seconds", spent.seconds, "stall_seconds", spent.stall_seconds,
-        "d2h_bytes", (json_int_t)result->traffic.d2h_bytes, "h2d_bytes",
-        (json_int_t)result->traffic.h2d_bytes, "reselection_bytes",
-        (json_int_t)result->traffic.reselection_bytes, "stalls", "download_seconds",
-        stalls[ZF_STALL_DOWNLOAD], "host_update_seconds", stalls[ZF_STALL_HOST_UPDATE],
-        "upload_seconds", stalls[ZF_STALL_UPLOAD]);
+        "{s:s, s:I, s:o, s:f, s:o, s:I, s:f, s:f, s:I, s:I, s:I}", "event", "step", "step",
+        (json_int_t)step, "loss", zf_json_number(mean_loss(result->score)), "lr", learning_rate,
+        "grad_norm", zf_json_number(update->gradient_norm), "tokens", (json_int_t)result->tokens,
+        "seconds", spent.seconds, "stall_seconds", spent.stall_seconds, "d2h_bytes",
+        (json_int_t)result->traffic.d2h_bytes, "h2d_bytes", (json_int_t)result->traffic.h2d_bytes,
+        "reselection_bytes", (json_int_t)result->traffic.reselection_bytes);
     if (update->update_interval > 0) {
         json_object_set_new(event, "update_interval", json_integer(update->update_interval));
         json_object_set_new(event, "reselected_columns", json_integer(update->reselected_columns));
@@ -197,6 +193,7 @@ void zf_report_step(zf_events *events, const zf_step_result *result, double lear
                                                 result->forward_seconds, "backward_seconds",
                                                 result->backward_seconds, "update_seconds",
                                                 update_seconds(result, seconds)));
+    zf_profile_end_step(&events->profile, result->update.stall_seconds, seconds, event);
     emit(events, event);
     if (is_noted(events->logging, step))
         note_step(events, result, learning_rate, seconds);
@@ -273,6 +270,7 @@ bool zf_events_close(zf_events *events, zf_error *error) {
     events->copy = NULL;
     zf_monitors_close(events->monitors);
     events->monitors = NULL;
+    zf_profile_close(&events->profile);
     if (events->failure.status == ZF_OK)
         return true;
     *error = events->failure;

@@ -4,6 +4,7 @@
 
 #include "train/agreement.h"
 #include "train/monitors.h"
+#include "train/profile.h"
 #include "train/step.h"
 
 /* Sums over some steps. */
@@ -23,7 +24,8 @@ typedef struct {
     const zf_logging *logging;
     int64_t steps;
 
-    zf_tally run, row; /* the row: since the table's last line */
+    zf_tally run, row;  /* the row: since the table's last line */
+    zf_profile profile; /* the caller begins each step in it */
     bool has_heading;
     zf_error failure; /* a failed write never stops training; it is reported at the end */
 } zf_events;

@@ -176,7 +176,11 @@ static bool take_step(run *self, int64_t step, zf_error *error) {
     double started = zf_clock_seconds();
     double rate =
         zf_schedule_rate(&self->job->schedule, applied_steps(self) + 1, self->inputs.steps);
+    zf_stalls *stalls = &self->engine->link.stalls;
+    zf_profile_begin_step(&self->events.profile, stalls, step, self->inputs.steps);
+    zf_stalls_start(stalls);
     int64_t count = zf_sampler_batch(self->inputs.sampler, step, self->batch);
+    zf_stalls_blame(stalls, ZF_STALL_DATA);
     zf_step_result result = zf_train_step(self->engine, self->batch, count, rate);
     if (!zf_engine_check(self->engine, error))
         return false;

@@ -67,7 +67,8 @@ static void close_gradient(const pass *current, const zf_unit *unit) {
     zf_offload_poll(engine->offload);
 }
 
-static void enter_phase(const zf_engine *engine, const char *name) {
+static void enter_phase(zf_engine *engine, const char *name) {
+    zf_timeline_enter_phase(&engine->link.stalls.timeline, name);
     engine->device->enter_phase(engine->device, name);
 }
 
@@ -157,10 +158,12 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
     zf_offload_release(engine->offload);
     zf_batch step = zf_batch_of(records, count);
     double scale = engine->scaler.scale;
+    zf_stalls_start(&engine->link.stalls);
     zf_step_result result = {.score.targets = zf_batch_pack(engine, &step),
                              .records = count,
                              .tokens = step.tokens,
                              .loss_scale = engine->type == ZF_FP16 ? scale : 0};
+    zf_stalls_blame(&engine->link.stalls, ZF_STALL_DATA);
     engine->link.traffic = (zf_traffic){0};
     for (pass current = {.engine = engine}; next_pass(&step, &current);) {
         enter_phase(engine, "forward");

@@ -35,8 +35,8 @@ advice() {
 @test "the stall fraction is weighted by time, and the causes add up to it" {
     whole_run | zf-bench stalls >report.json
     jq -e '.schema == "zf.stalls/1" and .stall_fraction == 0.25 and .steps == 2
-        and .outcome == "ended" and .causes == {download_seconds: 0.125,
-            host_update_seconds: 0.75, upload_seconds: 0.125, unattributed_seconds: 0}' report.json
+        and .outcome == "ended" and (.causes | with_entries(select(.value > 0))) == {download_seconds: 0.125,
+            host_update_seconds: 0.75, upload_seconds: 0.125}' report.json
 }
 
 @test "a file, a run's folder and a pipe give the same report" {

@@ -54,7 +54,7 @@ resumes_from() {
     cp -r "$1/checkpoints/step-$2" resumed/checkpoints
     "$3" resumed --resume "${@:4}" && cmp {"$1",resumed}/model.safetensors &&
         jq -ne --slurpfile whole "$1.jsonl" --slurpfile resumed resumed.jsonl --argjson step "$2" '
-            def course: map(select(.event | IN("step", "eval")) | del(.seconds, .stall_seconds, .stalls));
+            def course: map(select(.event | IN("step", "eval")) | del(.seconds, .stall_seconds, .stalls, .paging, .timeline));
             ($whole | last | [.steps, .dropped_steps, .host_peak_bytes]) ==
                 ($resumed | last | [.steps, .dropped_steps, .host_peak_bytes])
             and $resumed[0].resumed_step == $step
