@@ -54,7 +54,8 @@ static bool resolve_job(const zf_arguments *arguments, zf_console *console, zf_j
         .config_path = zf_option_text(arguments, "config"),
         .flags = flags,
         .default_engine = wants_marp(arguments) ? ZF_ENGINE_MEGATRON : ZF_ENGINE_ZF,
-        .any_engine = true};
+        .any_engine = true,
+        .infers_ranks = true};
     bool resolved =
         sources.job_path || sources.config_path || assignments ||
         zf_fail(error, ZF_BAD_INPUT, "name a job file or a model, as in `zf-predict llama-2-7b`");

@@ -3,6 +3,7 @@
 
 #include "base/integers.h"
 #include "base/json.h"
+#include "base/memory.h"
 #include "job/fill.h"
 
 static bool has(const zf_claims *claims, const char *key) {
@@ -64,7 +65,7 @@ static bool check_batch(const zf_claims *claims, const zf_job *job, zf_error *er
         return zf_fail(error, ZF_BAD_INPUT,
                        "%s: it makes a global batch of %" PRId64 ", and %d is the most",
                        factor->place, job->global_batch, ZF_LARGEST_BATCH);
-    if (global && job->global_batch % (dp * each) != 0)
+    if (global && !job->rank_batches && job->global_batch % (dp * each) != 0)
         return zf_fail(error, ZF_BAD_INPUT,
                        "%s: found %" PRId64 ", which is no multiple of dp %" PRId64
                        "; the global batch must be micro_batch x grad_accum x dp",
@@ -72,17 +73,37 @@ static bool check_batch(const zf_claims *claims, const zf_job *job, zf_error *er
     return true;
 }
 
+static bool fill_rank_batches(const zf_claims *claims, zf_job *job, zf_error *error) {
+    const zf_claim *claim = zf_claims_find(claims, "rank_batches");
+    if (!claim)
+        return true;
+    if (job->engine != ZF_ENGINE_ZF)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: only the zf engine takes unequal shares; remove the key", claim->place);
+    if (zf_claims_global_batch(claims) > ZF_LARGEST_BATCH)
+        return zf_fail(error, ZF_BAD_INPUT, "%s: the shares add up to over %d; lower them",
+                       claim->place, ZF_LARGEST_BATCH);
+    job->rank_batches = ZF_NEW(int64_t, claims->dp);
+    for (int64_t rank = 0; rank < claims->dp; rank++)
+        job->rank_batches[rank] = json_integer_value(json_array_get(claim->value, (size_t)rank));
+    return true;
+}
+
 static bool fill_batch(zf_claims *claims, zf_console *console, zf_job *job, zf_error *error) {
     zf_strategy *strategy = &job->strategy;
     zf_open_choices *open = &job->open;
     bool has_micro = has(claims, "micro_batch"), has_accum = has(claims, "grad_accum");
-    if (open->dp && has_micro && has_accum && !has(claims, "dp") && !job->gpus &&
+    bool is_own = job->engine == ZF_ENGINE_ZF;
+    if (!is_own && open->dp && has_micro && has_accum && !has(claims, "dp") && !job->gpus &&
         !has(claims, "global_batch"))
         zf_console_note(console, "micro_batch and grad_accum fix the batch, so there is one "
                                  "data-parallel rank; set dp for more");
-    strategy->dp = claims->dp = zf_claims_integer(claims, "dp", implied_ranks(claims, job));
+    if (!is_own)
+        claims->dp = zf_claims_integer(claims, "dp", implied_ranks(claims, job));
+    strategy->dp = claims->dp;
     job->global_batch = zf_claims_global_batch(claims);
     open->dp &= !has(claims, "dp") && !(has_micro && has_accum);
+    open->dp &= !is_own || !zf_claims_name_ranks(claims);
     open->micro_batch = !has_micro && !has_accum;
     open->grad_accum = !has_accum;
     /* The other sizes can take up the GPUs that the batch has no sequences for. */
@@ -92,7 +113,7 @@ static bool fill_batch(zf_claims *claims, zf_console *console, zf_job *job, zf_e
         strategy->dp = zf_common_divisor(strategy->dp, sequences);
     if (!check_batch(claims, job, error))
         return false;
-    int64_t share = job->global_batch / strategy->dp;
+    int64_t share = is_own ? zf_claims_largest_share(claims) : job->global_batch / strategy->dp;
     strategy->micro_batch = zf_claims_integer(claims, "micro_batch",
                                               share / zf_claims_integer(claims, "grad_accum", 1));
     strategy->grad_accum = share / strategy->micro_batch;
@@ -130,17 +151,19 @@ static bool fill_offload(const zf_claims *claims, zf_job *job, zf_error *error) 
     const json_t *words = claim ? claim->value : NULL;
     bool is_implied = !claim && job->engine == ZF_ENGINE_DEEPSPEED &&
                       zf_value_is(zf_claims_value(claims, "optimizer"), "cpu_adam");
+    bool is_fixed = claim && claim->rank != ZF_FROM_DEEPSPEED;
     zf_strategy *strategy = &job->strategy;
-    strategy->offload_parameters = zf_value_names(words, "parameters|parameters_only");
-    strategy->offload_activations = zf_value_names(words, "activations");
-    strategy->offload_to_nvme = zf_value_names(words, "nvme");
-    if (zf_value_names(words, "zenflow"))
-        strategy->offload = ZF_OFFLOAD_ZENFLOW;
-    else if (zf_value_names(words, "optimizer|parameters") || zf_value_is(words, "nvme") ||
-             is_implied)
+    zf_offload_read(words, strategy);
+    if (is_implied)
         strategy->offload = ZF_OFFLOAD_OPTIMIZER;
     job->open.offload &=
-        !claim && !is_implied && !zf_value_is(zf_claims_value(claims, "zero_stage"), "0");
+        !is_fixed && !is_implied && !zf_value_is(zf_claims_value(claims, "zero_stage"), "0");
+    if (claim && job->engine == ZF_ENGINE_ZF && strategy->offload_to_nvme &&
+        strategy->offload == ZF_OFFLOAD_NONE)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: zf keeps only the optimizer's state on a drive, and parameters_only "
+                       "leaves that on the device; use parameters",
+                       claim->place);
     return !claim || check_offload_words(claim, error);
 }
 
@@ -149,8 +172,10 @@ static void fill_stage(const zf_claims *claims, zf_job *job) {
     int64_t stage = ZF_ENGINE_DEFAULTS[job->engine].zero_stage;
     if (zf_engine_has_zero(job->engine) && strategy->offload != ZF_OFFLOAD_NONE)
         stage = 2;
-    if (zf_engine_has_zero(job->engine) &&
-        (strategy->offload_parameters || strategy->offload_to_nvme))
+    if (job->engine == ZF_ENGINE_ZF && strategy->dp > 1)
+        stage = 2;
+    if ((zf_engine_has_zero(job->engine) && strategy->offload_parameters) ||
+        (job->engine == ZF_ENGINE_DEEPSPEED && strategy->offload_to_nvme))
         stage = 3;
     strategy->zero_stage = zf_claims_integer(claims, "zero_stage", stage);
     job->open.zero_stage &= !has(claims, "zero_stage");
@@ -169,8 +194,9 @@ bool zf_fill_strategy(zf_claims *claims, zf_console *console, zf_job *job, zf_er
     job->gpus = zf_claims_integer(claims, "gpus", 0);
     fill_model_parallelism(claims, job);
     fill_recompute(claims, job);
-    if (!fill_batch(claims, console, job, error) || !check_gpus(claims, job, error) ||
-        !fill_passes(claims, job, error) || !fill_offload(claims, job, error))
+    if (!fill_rank_batches(claims, job, error) || !fill_batch(claims, console, job, error) ||
+        !check_gpus(claims, job, error) || !fill_passes(claims, job, error) ||
+        !fill_offload(claims, job, error))
         return false;
     fill_stage(claims, job);
     return true;

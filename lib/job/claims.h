@@ -29,9 +29,8 @@ typedef struct zf_claim {
     const zf_job_key *key;
     json_t *value;
     zf_rank rank;
-    char *place;         /* "ds.json: optimizer.params.lr" */
-    char *folder;        /* that a relative model is in, or NULL */
-    const char *refusal; /* if set, replaces the key's message when the value is not supported */
+    char *place;  /* "ds.json: optimizer.params.lr" */
+    char *folder; /* that a relative model is in, or NULL */
     bool stands;
     const struct zf_claim *rival; /* what displaced it; good until a claim is added */
 } zf_claim;
@@ -68,6 +67,12 @@ double zf_claims_real(const zf_claims *claims, const char *key, double otherwise
 
 /* The global batch that the standing claims give, or the default that suits them. */
 int64_t zf_claims_global_batch(const zf_claims *claims);
+
+/* The most sequences that a rank takes, by the standing claims and `claims->dp`. */
+int64_t zf_claims_largest_share(const zf_claims *claims);
+
+/* Whether any claim, standing or not, gives the number of data-parallel ranks. */
+bool zf_claims_name_ranks(const zf_claims *claims);
 
 void zf_claims_free(zf_claims *claims);
 

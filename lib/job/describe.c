@@ -12,6 +12,13 @@ static json_t *describe_files(const zf_job *job) {
                      job->data, "eval_data", job->eval_data, "output", job->output);
 }
 
+static json_t *describe_shares(const zf_job *job) {
+    json_t *shares = json_array();
+    for (int64_t rank = 0; rank < job->strategy.dp; rank++)
+        json_array_append_new(shares, json_integer(job->rank_batches[rank]));
+    return shares;
+}
+
 static void describe_run(const zf_job *job, json_t *keys) {
     if (job->eval_fraction > 0)
         put(keys, "eval_fraction", json_real(job->eval_fraction));
@@ -30,6 +37,11 @@ static void describe_run(const zf_job *job, json_t *keys) {
     put(keys, "global_batch", json_integer(job->global_batch));
     json_object_update_new(keys, zf_strategy_describe(job->engine, &job->strategy));
     put(keys, "zero_stage", json_integer(job->strategy.zero_stage));
+    put(keys, "dp", json_integer(job->strategy.dp));
+    if (job->rank_batches)
+        put(keys, "rank_batches", describe_shares(job));
+    if (job->strategy.offload_to_nvme && job->nvme_path)
+        put(keys, "nvme_path", json_string(job->nvme_path));
     put(keys, "precision", json_string(zf_dtype_name(job->precision)));
 }
 

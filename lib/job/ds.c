@@ -12,6 +12,7 @@
 #include "job/scheduler.h"
 
 #define ADAM "optimizer.params."
+#define CHECKPOINTING "activation_checkpointing."
 #define ZERO "zero_optimization."
 #define ZENFLOW ZERO "zenflow."
 #define DYNAMIC_SCALE_KEYS                                                                         \
@@ -100,7 +101,13 @@ static bool read_destination(const zf_ds_file *file, const char *key, const char
     return true;
 }
 
-/* Names the key that asks for the most, which is the one that the zf engine would refuse. */
+static bool parks_activations(const zf_ds_file *file) {
+    return !zf_ds_is_for_deepspeed(file) &&
+           zf_ds_is_true(file, CHECKPOINTING "cpu_checkpointing") &&
+           !json_is_false(zf_ds_value(file, CHECKPOINTING "enabled"));
+}
+
+/* Messages name the key that asks for the most. */
 static void offer_offload(zf_ds_file *file, destination optimizer, destination weights,
                           bool has_zenflow) {
     const zf_strategy strategy = {
@@ -108,16 +115,30 @@ static void offer_offload(zf_ds_file *file, destination optimizer, destination w
                    : optimizer.offloads ? ZF_OFFLOAD_OPTIMIZER
                                         : ZF_OFFLOAD_NONE,
         .offload_parameters = weights.offloads,
-        .offload_to_nvme = optimizer.to_nvme || weights.to_nvme,
+        .offload_activations = parks_activations(file),
+        .offload_to_nvme = optimizer.to_nvme || (weights.to_nvme && zf_ds_is_for_deepspeed(file)),
     };
     const char *key = weights.offloads                    ? weights.key
                       : !optimizer.offloads               ? "zero_optimization"
                       : has_zenflow && !optimizer.to_nvme ? ZERO "zenflow"
                                                           : optimizer.key;
-    zf_ds_offer(file, key, "offload", zf_offload_describe(&strategy), ZF_FROM_CONFIG)->refusal =
-        weights.offloads ? "offloading the weights is not supported; turn it off, or choose the "
-                           "mode with --offload or the job's `offload`"
-                         : "\"nvme\" is not supported; use \"cpu\"";
+    zf_ds_offer(file, key, "offload", zf_offload_describe(&strategy), ZF_FROM_CONFIG);
+    if (weights.to_nvme && !zf_ds_is_for_deepspeed(file))
+        json_array_append_new(file->idle, json_string(ZERO "offload_param.device's \"nvme\" (the "
+                                                           "weights wait in host memory)"));
+}
+
+static bool read_nvme_path(zf_ds_file *file, const char *folder, zf_error *error) {
+    static const char key[] = ZERO "offload_optimizer.nvme_path";
+    const json_t *given = zf_ds_value(file, key);
+    if (!zf_value_is(zf_ds_value(file, ZERO "offload_optimizer.device"), "nvme"))
+        zf_ds_disregard(file, key);
+    if (json_string_length(given) == 0)
+        return true;
+    json_t *path = zf_job_key_read(zf_job_key_named("nvme_path"), given, folder, error);
+    if (path)
+        zf_ds_offer(file, key, "nvme_path", path, ZF_FROM_CONFIG);
+    return path || zf_fail_in(error, "%s: %s", file->name, key);
 }
 
 static bool read_zero(zf_ds_file *file, zf_error *error) {
@@ -196,16 +217,23 @@ static bool read_update(zf_ds_file *file, zf_console *console, zf_job *job, zf_e
     return true;
 }
 
+/* Without zero_optimization, cpu_checkpointing still leaves the offload mode to a planner. */
+static void read_checkpointing(zf_ds_file *file) {
+    if (!zf_ds_value(file, "activation_checkpointing") ||
+        json_is_false(zf_ds_value(file, CHECKPOINTING "enabled")))
+        return;
+    zf_ds_offer(file, "activation_checkpointing", "recompute", json_string("full"), ZF_FROM_CONFIG);
+    if (parks_activations(file) && !zf_ds_value(file, "zero_optimization"))
+        zf_ds_offer(file, CHECKPOINTING "cpu_checkpointing", "offload", json_string("activations"),
+                    ZF_FROM_DEEPSPEED);
+}
+
 static bool interpret(zf_ds_file *file, zf_console *console, zf_job *job, zf_error *error) {
     job->clip_norm = zf_ds_real(file, "gradient_clipping", job->clip_norm);
-    if (zf_ds_value(file, "activation_checkpointing") &&
-        !json_is_false(zf_ds_value(file, "activation_checkpointing.enabled")))
-        zf_ds_offer(file, "activation_checkpointing", "recompute", json_string("full"),
-                    ZF_FROM_CONFIG);
+    read_checkpointing(file);
     return read_update(file, console, job, error) && read_precision(file, error) &&
            (!zf_ds_value(file, "zero_optimization") || read_zero(file, error)) &&
-           (!zf_ds_value(file, ZERO "zenflow") || read_zenflow(file, &job->zenflow, error)) &&
-           zf_claims_check_source(file->claims, ZF_FROM_CONFIG, error);
+           (!zf_ds_value(file, ZERO "zenflow") || read_zenflow(file, &job->zenflow, error));
 }
 
 /* Neighbours in one block share its name: "fp16.loss_scale, .hysteresis". */
@@ -234,7 +262,7 @@ bool zf_ds_read(const char *path, const char *folder, json_t *parsed, zf_console
                 zf_claims *claims, zf_job *job, json_t **block, zf_error *error) {
     zf_ds_file file;
     bool read = zf_ds_file_open(&file, path, parsed, claims, error) &&
-                interpret(&file, console, job, error);
+                interpret(&file, console, job, error) && read_nvme_path(&file, folder, error);
     if (read) {
         zf_ds_read_logging(&file, folder, &job->logging);
         claims->config_name = zf_copy_text(file.name);

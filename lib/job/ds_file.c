@@ -94,7 +94,7 @@ static bool read_value(zf_ds_file *file, const zf_ds_key *row, const char *key, 
                        zf_error *error) {
     bool is_for_deepspeed = zf_ds_is_for_deepspeed(file);
     bool is_passed_over = !is_harmless(row, given) && !(is_for_deepspeed && row->is_modelled);
-    bool matters = row->treatment == ZF_REFUSED || row->treatment == ZF_MEMORY_ONLY;
+    bool matters = row->treatment == ZF_REFUSED || row->treatment == ZF_UNMODELLED;
     if (matters && is_passed_over && is_for_deepspeed)
         return json_array_append_new(file->unmodelled, json_string(key)) == 0;
     if (row->treatment == ZF_REFUSED && is_passed_over)
@@ -107,7 +107,7 @@ static bool read_value(zf_ds_file *file, const zf_ds_key *row, const char *key, 
     json_object_set_new(file->values, key, value);
     if (row->job_key)
         zf_ds_offer(file, key, row->job_key, json_incref(value), ZF_FROM_CONFIG);
-    if (row->treatment != ZF_HONOURED && is_passed_over)
+    if (row->treatment == ZF_NO_EFFECT && is_passed_over)
         zf_ds_disregard(file, key);
     return true;
 }

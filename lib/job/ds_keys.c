@@ -7,7 +7,7 @@
 #define ONLY(values, advice) .treatment = ZF_REFUSED, .harmless = (values), .instead = (advice)
 #define ONLY_OFF(advice) ONLY("false|{}", advice)
 
-#define ONE_DEVICE "zf trains on one device; remove the key"
+#define WHOLE_LAYERS "zf splits the batch, not the layers; remove the key"
 #define FP32_STATE "zf keeps master weights and moments in fp32; remove the key"
 #define DEVICE .rule = ZF_WORD("none|cpu|nvme")
 
@@ -63,7 +63,8 @@ static const zf_ds_key OFFLOAD_OPTIMIZER[] = {
     {"device", DEVICE},
     {"pin_memory", NO_EFFECT, .harmless = "true", MODELLED},
     {"ratio", NO_EFFECT, MODELLED},
-    {"nvme_path|buffer_count|pipeline_read|pipeline_write|fast_init|"
+    {"nvme_path", .rule = {.kind = ZF_RULE_TEXT, .may_be_empty = true}},
+    {"buffer_count|pipeline_read|pipeline_write|fast_init|"
      "super_offload|cpuadam_cores_perc",
      NO_EFFECT},
     {0},
@@ -96,7 +97,8 @@ static const zf_ds_key ZERO[] = {
     {"zero_quantized_weights|zero_quantized_nontrainable_weights|zero_quantized_gradients|"
      "zeropp_loco_param",
      ONLY_OFF("zf quantizes nothing; remove the key")},
-    {"mics_shard_size|mics_hierarchical_params_gather", ONLY("-1|1|false", ONE_DEVICE)},
+    {"mics_shard_size|mics_hierarchical_params_gather",
+     ONLY("-1|1|false", "zf shards over all ranks; remove the key")},
     {ZF_DS_SWITCHES "|" ZF_DS_SIZES, NO_EFFECT, MODELLED},
     {"reduce_scatter|use_multi_rank_bucket_allreduce|allgather_partitions|compute_grad_norm|"
      "retain_gpu_grad_partition_until_step|load_from_fp32_weights|elastic_checkpoint|reflow|"
@@ -117,7 +119,7 @@ static const zf_ds_key ZERO[] = {
 
 static const zf_ds_key CHECKPOINTING[] = {
     {"enabled", .rule = ZF_SWITCH},
-    {"cpu_checkpointing", .treatment = ZF_MEMORY_ONLY, .harmless = "false"},
+    {"cpu_checkpointing", .treatment = ZF_UNMODELLED, .rule = ZF_SWITCH, .harmless = "false"},
     {0},
 };
 
@@ -128,12 +130,12 @@ static const zf_ds_key MONITOR[] = {
 };
 
 static const zf_ds_key TENSOR_PARALLEL[] = {
-    {"autotp_size|tp_size", ONLY("0|1", ONE_DEVICE)},
+    {"autotp_size|tp_size", ONLY("0|1", WHOLE_LAYERS)},
     {0},
 };
 
 static const zf_ds_key PIPELINE[] = {
-    {"stages", ONLY("1", ONE_DEVICE)},
+    {"stages", ONLY("1", WHOLE_LAYERS)},
     {0},
 };
 
@@ -163,8 +165,8 @@ const zf_ds_key ZF_DS_KEYS[] = {
     {"data_types", LOOSE(DATA_TYPES)},
 
     {"zenflow", ONLY("", "move it into zero_optimization, beside offload_optimizer")},
-    {"sequence_parallel_size", ONLY("1", ONE_DEVICE)},
-    {"expert_parallel", ONLY_OFF(ONE_DEVICE)},
+    {"sequence_parallel_size", ONLY("1", WHOLE_LAYERS)},
+    {"expert_parallel", ONLY_OFF(WHOLE_LAYERS)},
     {"amp|torch_autocast", ONLY_OFF("use the bf16 or the fp16 block instead")},
     {"quantize_training|compression_training|weight_quantization|eigenvalue",
      ONLY_OFF("zf neither quantizes nor prunes; remove the block")},

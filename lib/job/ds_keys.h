@@ -7,7 +7,7 @@
 typedef enum {
     ZF_HONOURED,
     ZF_NO_EFFECT,    /* cannot change the result here; noted, unless it is `harmless` */
-    ZF_MEMORY_ONLY,  /* the same, but it changes DeepSpeed's memory, which no estimate follows */
+    ZF_UNMODELLED,   /* honoured, but no estimate follows what it does to DeepSpeed's memory */
     ZF_REFUSED,      /* would change the result, unless it is `harmless` */
     ZF_STRICT_BLOCK, /* an unknown key in it is an error, as in DeepSpeed */
     ZF_LOOSE_BLOCK,  /* an unknown key in it has no effect */

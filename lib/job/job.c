@@ -38,13 +38,9 @@ static bool check_support(const zf_claims *claims, zf_error *error) {
         const zf_job_key *key = claim->key;
         if (!claim->stands || !key->supported || zf_value_is(claim->value, key->supported))
             continue;
-        if (claim->refusal)
-            zf_error_set(error, ZF_BAD_INPUT, "%s: %s", claim->place, claim->refusal);
-        else
-            zf_error_set(error, ZF_BAD_INPUT, "%s: %s is not supported; %s", claim->place,
-                         zf_json_show(claim->value).text, key->instead);
-        return point_to(zf_value_is(claim->value, "activations") ? "pytorch" : key->elsewhere,
-                        error);
+        zf_error_set(error, ZF_BAD_INPUT, "%s: %s is not supported; %s", claim->place,
+                     zf_json_show(claim->value).text, key->instead);
+        return point_to(key->elsewhere, error);
     }
     return true;
 }
@@ -65,6 +61,7 @@ static void fill_run(const zf_claims *claims, zf_job *job) {
     job->name = copy_text(claims, "name");
     job->data = copy_text(claims, "data");
     job->eval_data = copy_text(claims, "eval_data");
+    job->nvme_path = copy_text(claims, "nvme_path");
     job->reading_keys = collect_reading_keys(claims);
     job->output = copy_text(claims, "output");
     if (!job->output)
@@ -230,6 +227,8 @@ void zf_job_free(zf_job *job) {
     free(job->eval_data);
     json_decref(job->reading_keys);
     free(job->output);
+    free(job->nvme_path);
+    free(job->rank_batches);
     zf_model_free(&job->model);
     free(job->logging.csv_folder);
     free(job->logging.tensorboard_folder);

@@ -45,6 +45,7 @@ typedef struct {
     char *data, *eval_data; /* absolute, or NULL */
     char *output;           /* absolute */
     double eval_fraction;   /* of `data`, held out from its end; 0 with `eval_data` */
+    char *nvme_path;        /* absolute, or NULL */
     json_t *reading_keys;   /* an object of those that say how to read both files */
 
     int64_t seq_len, global_batch;
@@ -64,7 +65,8 @@ typedef struct {
     zf_zenflow zenflow;
     zf_logging logging;
 
-    int64_t gpus; /* 0 leaves the number to the parallel sizes */
+    int64_t gpus;          /* 0 leaves the number to the parallel sizes */
+    int64_t *rank_batches; /* the sequences of a step that each rank takes; NULL for equal shares */
     zf_strategy strategy;
     zf_open_choices open;
 
@@ -86,6 +88,7 @@ typedef struct {
     const json_t *flags; /* job keys from the command line */
     zf_engine_kind default_engine; /* for a job that has neither an engine nor a config */
     bool any_engine; /* such a job gets another engine, with a note, if zf cannot train its model */
+    bool infers_ranks; /* where nothing names them, from a config's three batch sizes */
 } zf_job_sources;
 
 /* On failure `job` is untouched, and `error` names the file and the line or key. */
@@ -108,6 +111,13 @@ json_t *zf_job_describe(const zf_job *job);
 /* Under the same keys, where each value came from: "ds.json: optimizer.params.lr", "default". */
 json_t *zf_job_origins(const zf_job *job);
 
+/* A rank's part of each step's global batch. The largest is micro_batch x grad_accum. */
+typedef struct {
+    int64_t first, count;
+} zf_batch_share;
+
+zf_batch_share zf_job_share(const zf_job *job, int64_t rank);
+
 /* AdamW's settings for an applied update, counting from 1. OneCycle varies the betas. */
 zf_adamw zf_job_adamw(const zf_job *job, int64_t update);
 
@@ -120,6 +130,9 @@ json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy)
 
 /* The shortest value of the key `offload` that says it all: `parameters` implies `optimizer`. */
 json_t *zf_offload_describe(const zf_strategy *strategy);
+
+/* The reverse: sets the four fields of `strategy` that say where things wait. */
+void zf_offload_read(const json_t *words, zf_strategy *strategy);
 
 /* Whether each pipeline stage, and each of its chunks, must have as many layers as the others. */
 bool zf_stages_must_be_equal(const zf_job *job);

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "job/job.h"
 
 /* A mapping stands for a precision if it describes what the engine does in that precision. */
 static bool describes_precision(const json_t *mapping, const char *type, const char *master) {
@@ -52,6 +54,15 @@ static const char *respell_offload(const json_t *value) {
     return zf_value_is(mode, "ZenFlow") ? "zenflow" : json_string_value(mode);
 }
 
+static bool offloads_agree(const json_t *a, const json_t *b) {
+    zf_strategy left, right;
+    zf_offload_read(a, &left);
+    zf_offload_read(b, &right);
+    return left.offload == right.offload && left.offload_parameters == right.offload_parameters &&
+           left.offload_activations == right.offload_activations &&
+           left.offload_to_nvme == right.offload_to_nvme;
+}
+
 static const char *respell_recompute(const json_t *value) {
     if (zf_value_is(value, "true|yes|on"))
         return "full";
@@ -60,9 +71,11 @@ static const char *respell_recompute(const json_t *value) {
 
 #define BATCH_SIZE .rule = ZF_WHOLE(1, ZF_LARGEST_BATCH), .group = ZF_BATCH_GROUP
 #define PATH .rule = ZF_TEXT, .is_path = true
-#define RANKS(most, engine)                                                                        \
-    .rule = ZF_WHOLE(1, most), .supported = "1", .elsewhere = (engine),                            \
-    .instead = "zf trains on one device; remove the key, and use offload to fit a larger model"
+#define RANKS .rule = ZF_WHOLE(1, ZF_MOST_RANKS), .group = ZF_RANKS_GROUP
+#define WHOLE_LAYERS "zf splits the batch, not the layers; use dp, with zero_stage 3 or offload"
+#define MODEL_PARALLEL                                                                             \
+    .rule = ZF_WHOLE(1, ZF_MOST_SHARES), .supported = "1", .elsewhere = "megatron",                \
+    .instead = WHOLE_LAYERS
 
 static const zf_job_key KEYS[] = {
     {"name", .rule = ZF_TEXT},
@@ -75,11 +88,13 @@ static const zf_job_key KEYS[] = {
     {"header", .rule = ZF_SWITCH},
     {"template", .rule = ZF_WORD("chatml|llama2|llama3|mistral|plain")},
     {"output", PATH},
+    {"nvme_path", PATH, .beats_config = true},
     {"task", .rule = ZF_WORD("lm|classify")},
     {"engine", .rule = ZF_WORD("zf|pytorch|deepspeed|fsdp|fsdp2|megatron")},
 
     {"seq_len", .rule = ZF_WHOLE(2, 1 << 24)},
     {"global_batch", BATCH_SIZE},
+    {"rank_batches", BATCH_SIZE, .is_list = true},
     {"micro_batch", BATCH_SIZE},
     {"grad_accum", BATCH_SIZE},
     {"passes", .rule = ZF_WHOLE(1, ZF_LARGEST_BATCH)},
@@ -93,10 +108,8 @@ static const zf_job_key KEYS[] = {
     {"precision", .respell = respell_precision, .abridge = abridge_precision,
      .elsewhere = "deepspeed", .supported = "bf16|fp16|fp32",
      .instead = "use bf16, fp16 or fp32; all keep master weights and moments in fp32"},
-    {"offload", .respell = respell_offload, .supported = "none|optimizer|zenflow",
-     .instead = "use one of none, optimizer and zenflow; weights and activations stay on the "
-                "device, where recompute: full saves memory",
-     .elsewhere = "deepspeed", .group = ZF_ZERO_GROUP, .beats_config = true},
+    {"offload", .respell = respell_offload, .agree = offloads_agree, .has_words = true,
+     .group = ZF_ZERO_GROUP, .beats_config = true},
     {"zero_stage", .rule = ZF_WHOLE(0, 3), .group = ZF_ZERO_GROUP, .beats_config = true},
     {"topk_ratio", .rule = ZF_REAL(0, 1), .beats_config = true},
     {"update_interval",
@@ -106,15 +119,15 @@ static const zf_job_key KEYS[] = {
      .elsewhere = "fsdp2", .respell = respell_recompute, .supported = "none|full",
      .instead = "use none or full", .beats_config = true},
 
-    {"gpus", RANKS(ZF_MOST_RANKS, "deepspeed")},
-    {"dp", RANKS(ZF_MOST_RANKS, "deepspeed")},
-    {"tp", RANKS(ZF_MOST_SHARES, "megatron")},
-    {"pp", RANKS(ZF_MOST_SHARES, "megatron")},
-    {"cp", RANKS(ZF_MOST_SHARES, "megatron")},
-    {"ep", RANKS(ZF_MOST_SHARES, "megatron")},
-    {"vpp", RANKS(ZF_MOST_SHARES, "megatron")},
-    {"sequence_parallel", .rule = ZF_SWITCH, .supported = "false",
-     .instead = "zf trains on one device; remove the key", .elsewhere = "megatron"},
+    {"gpus", RANKS},
+    {"dp", RANKS},
+    {"tp", MODEL_PARALLEL},
+    {"pp", MODEL_PARALLEL},
+    {"cp", MODEL_PARALLEL},
+    {"ep", MODEL_PARALLEL},
+    {"vpp", MODEL_PARALLEL},
+    {"sequence_parallel", .rule = ZF_SWITCH, .supported = "false", .instead = WHOLE_LAYERS,
+     .elsewhere = "megatron"},
     {"attention", .supported = "flash", .elsewhere = "pytorch",
      .instead = "zf always computes attention in blocks; use flash, or remove the key"},
     {"loss", .supported = "chunked", .elsewhere = "pytorch",
@@ -171,10 +184,39 @@ const char *zf_job_key_nearest(const char *name) {
     return suggestion.nearest;
 }
 
+static json_t *read_list(const zf_rule *rule, const json_t *value, zf_error *error) {
+    if (json_array_size(value) == 0) {
+        zf_error_set(error, ZF_BAD_INPUT, "found %s, expected a list such as [6, 2]",
+                     zf_json_show(value).text);
+        return NULL;
+    }
+    json_t *list = json_array();
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        if (json_array_append_new(list, zf_rule_apply(rule, json_array_get(value, i), error))) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
+static json_t *split_words(const char *text) {
+    json_t *list = json_array();
+    char *words = zf_copy_text(text), *rest;
+    for (char *word = strtok_r(words, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest))
+        json_array_append_new(list, json_string(word));
+    free(words);
+    return list;
+}
+
 json_t *zf_job_key_read(const zf_job_key *key, const json_t *value, const char *folder,
                         zf_error *error) {
     if (key->may_be_inline && json_is_object(value))
         return json_deep_copy(value);
+    if (key->is_list)
+        return read_list(&key->rule, value, error);
+    if (key->has_words && json_is_string(value) && strchr(json_string_value(value), ','))
+        return split_words(json_string_value(value));
     const char *word = key->respell ? key->respell(value) : NULL;
     json_t *read = word ? json_string(word) : zf_rule_apply(&key->rule, value, error);
     if (!read || !key->is_path)

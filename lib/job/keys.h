@@ -12,6 +12,7 @@ typedef enum {
     ZF_BATCH_GROUP,    /* two give the third */
     ZF_LENGTH_GROUP,   /* only one may be set */
     ZF_HOLD_OUT_GROUP, /* only one may be set */
+    ZF_RANKS_GROUP,    /* for the zf engine, two names for one number */
     ZF_ZERO_GROUP,     /* stage 0 offloads nothing */
 } zf_key_group;
 
@@ -20,11 +21,14 @@ typedef struct {
     zf_rule rule;
     const char *(*respell)(const json_t *value); /* the usual word for another spelling, or NULL */
     const char *(*abridge)(const json_t *value); /* the same, for the zf engine alone */
+    bool (*agree)(const json_t *a, const json_t *b); /* where unequal values may mean the same */
     const char *supported; /* if set, the zf engine can do only these values ... */
     const char *instead;   /* ... and the others get this advice ... */
     const char *elsewhere; /* ... and the name of an engine that can */
     zf_key_group group;
     bool is_path;
+    bool has_words;     /* a list of them may be written with commas alone */
+    bool is_list;       /* of values that each follow the rule */
     bool may_be_inline; /* a mapping may stand for the file's contents */
     bool beats_config;  /* a job's value wins over a literal one in ds.json */
 } zf_job_key;

@@ -63,6 +63,8 @@ static const char *origin_of(const zf_job *job, const char *key) {
     const json_t *stated = json_object_get(job->origins, key);
     if (was_fitted(job, key))
         return "fitted to the machine";
+    if (!stated && strcmp(key, "dp") == 0)
+        stated = json_object_get(job->origins, "gpus");
     if (stated)
         return json_string_value(stated);
     const zf_job_key *row = zf_job_key_named(key);

@@ -78,7 +78,7 @@ static void note_defeat(zf_console *console, const zf_claim *loser, const char *
 }
 
 static bool fixes_global_batch(const zf_claims *claims) {
-    return zf_claims_find(claims, "global_batch") ||
+    return zf_claims_find(claims, "global_batch") || zf_claims_find(claims, "rank_batches") ||
            (zf_claims_find(claims, "micro_batch") && zf_claims_find(claims, "grad_accum"));
 }
 

@@ -1,5 +1,6 @@
 #include "job/sources.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -188,18 +189,39 @@ static bool choose_engine(zf_claims *claims, const config_file *config, zf_engin
                    zf_claims_find(claims, "config")->place, zf_engine_name(claims->engine));
 }
 
-static bool add_config(zf_claims *claims, const config_file *config, zf_console *console,
-                       zf_job *job, zf_error *error) {
+static int64_t config_count(const zf_claims *claims, const char *key) {
+    return json_integer_value(json_object_get(claims->config_values, key));
+}
+
+/* DeepSpeed runs a config that gives all three batch sizes on just one number of GPUs. */
+static void infer_ranks(zf_claims *claims, zf_console *console) {
+    int64_t global = config_count(claims, "train_batch_size");
+    int64_t each = config_count(claims, "train_micro_batch_size_per_gpu") *
+                   config_count(claims, "gradient_accumulation_steps");
+    if (claims->engine != ZF_ENGINE_ZF || zf_claims_name_ranks(claims) || each == 0 ||
+        global <= each || global % each != 0 || global / each > ZF_MOST_RANKS)
+        return;
+    zf_console_note(console, "%s: its batch sizes are those of %" PRId64 " GPUs",
+                    claims->config_name, global / each);
+    zf_claims_add(claims, "dp", json_integer(global / each), ZF_FROM_JOB,
+                  zf_format("%s: train_batch_size", claims->config_name));
+}
+
+/* The config's batch sizes are checked last, because its block may give the number of ranks. */
+static bool add_config(zf_claims *claims, const config_file *config, bool infers_ranks,
+                       zf_console *console, zf_job *job, zf_error *error) {
     zf_claims_settle(claims, ZF_STATED_RANKS);
     char *name = zf_format("%s: zf", zf_path_shown(config->path));
     json_t *block;
     bool added = zf_ds_read(config->path, config->folder, config->root, console, claims, job,
                             &block, error) &&
-                 add_source(claims, &(source){block, ZF_FROM_BLOCK, name, config->folder}, error) &&
-                 check_source(claims, ZF_FROM_BLOCK, error);
+                 add_source(claims, &(source){block, ZF_FROM_BLOCK, name, config->folder}, error);
     free(name);
     json_decref(block);
-    return added;
+    if (added && infers_ranks)
+        infer_ranks(claims, console);
+    return added && zf_claims_check_source(claims, ZF_FROM_CONFIG, error) &&
+           check_source(claims, ZF_FROM_BLOCK, error);
 }
 
 /* The next tool could not read a pipe again, so the job takes its contents instead of its name. */
@@ -225,6 +247,14 @@ static bool add_flags(zf_claims *claims, const zf_job_sources *sources, zf_error
     return added;
 }
 
+/* A strategy for the zf engine leaves dp out where it is 1. */
+static bool check_plan(zf_claims *claims, const json_t *strategy, zf_error *error) {
+    if (strategy && claims->engine == ZF_ENGINE_ZF && !json_object_get(strategy, "dp"))
+        zf_claims_add(claims, "dp", json_integer(1), ZF_FROM_PLAN,
+                      zf_copy_text("the plan's strategy: dp"));
+    return check_source(claims, ZF_FROM_PLAN, error);
+}
+
 bool zf_sources_read(const zf_job_sources *sources, zf_console *console, zf_claims *claims,
                      zf_job *job, zf_error *error) {
     const source piped = {sources->job, ZF_FROM_JOB,
@@ -232,15 +262,15 @@ bool zf_sources_read(const zf_job_sources *sources, zf_console *console, zf_clai
                           sources->job_folder};
     const source plan = {sources->strategy, ZF_FROM_PLAN, "the plan's strategy", NULL};
     config_file config = {0};
-    bool read = (sources->job_path ? add_job_path(claims, sources->job_path, error)
-                                   : add_source(claims, &piped, error)) &&
-                add_flags(claims, sources, error) && add_source(claims, &plan, error) &&
-                open_config(claims, sources, &config, error) &&
-                choose_engine(claims, &config, sources->default_engine, error) &&
-                check_source(claims, ZF_FROM_JOB, error) &&
-                check_source(claims, ZF_FROM_FLAGS, error) &&
-                check_source(claims, ZF_FROM_PLAN, error) && lift_overrides(claims, error) &&
-                (!config.root || add_config(claims, &config, console, job, error));
+    bool read =
+        (sources->job_path ? add_job_path(claims, sources->job_path, error)
+                           : add_source(claims, &piped, error)) &&
+        add_flags(claims, sources, error) && add_source(claims, &plan, error) &&
+        open_config(claims, sources, &config, error) &&
+        choose_engine(claims, &config, sources->default_engine, error) &&
+        check_source(claims, ZF_FROM_JOB, error) && check_source(claims, ZF_FROM_FLAGS, error) &&
+        check_plan(claims, sources->strategy, error) && lift_overrides(claims, error) &&
+        (!config.root || add_config(claims, &config, sources->infers_ranks, console, job, error));
     json_decref(config.root);
     free(config.path);
     free(config.folder);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "job/job.h"
+#include "job/rule.h"
 
 const char *zf_offload_mode_name(zf_offload_mode mode) {
     static const char *const names[] = {[ZF_OFFLOAD_NONE] = "none",
@@ -40,6 +41,19 @@ json_t *zf_offload_describe(const zf_strategy *strategy) {
     return word ? word : json_string("none");
 }
 
+void zf_offload_read(const json_t *words, zf_strategy *strategy) {
+    bool keeps_optimizer = zf_value_names(words, "parameters_only");
+    strategy->offload_parameters = zf_value_names(words, "parameters|parameters_only");
+    strategy->offload_activations = zf_value_names(words, "activations");
+    strategy->offload_to_nvme = zf_value_names(words, "nvme");
+    strategy->offload = ZF_OFFLOAD_NONE;
+    if (zf_value_names(words, "zenflow"))
+        strategy->offload = ZF_OFFLOAD_ZENFLOW;
+    else if (zf_value_names(words, "optimizer|parameters") ||
+             (strategy->offload_to_nvme && !keeps_optimizer))
+        strategy->offload = ZF_OFFLOAD_OPTIMIZER;
+}
+
 static void put_count(json_t *keys, const char *key, int64_t count) {
     json_object_set_new(keys, key, json_integer(count));
 }
@@ -51,10 +65,13 @@ json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy)
     if (engine == ZF_ENGINE_ZF)
         put_count(keys, "passes", strategy->passes);
     json_object_set_new(keys, "recompute", json_string(zf_recompute_name(strategy->recompute)));
-    if (engine == ZF_ENGINE_ZF)
+    /* A single rank of zf shards nothing, so its strategy suits a config of any stage. */
+    if (engine == ZF_ENGINE_ZF && strategy->dp <= 1)
         return keys;
     put_count(keys, "zero_stage", strategy->zero_stage);
     put_count(keys, "dp", strategy->dp);
+    if (engine == ZF_ENGINE_ZF)
+        return keys;
     put_count(keys, "tp", strategy->tp);
     put_count(keys, "pp", strategy->pp);
     put_count(keys, "cp", strategy->cp);
@@ -62,6 +79,16 @@ json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy)
     put_count(keys, "vpp", strategy->vpp);
     json_object_set_new(keys, "sequence_parallel", json_boolean(strategy->sequence_parallel));
     return keys;
+}
+
+zf_batch_share zf_job_share(const zf_job *job, int64_t rank) {
+    int64_t each = job->global_batch / job->strategy.dp;
+    if (!job->rank_batches)
+        return (zf_batch_share){rank * each, each};
+    zf_batch_share share = {0, job->rank_batches[rank]};
+    for (int64_t before = 0; before < rank; before++)
+        share.first += job->rank_batches[before];
+    return share;
 }
 
 bool zf_stages_must_be_equal(const zf_job *job) {

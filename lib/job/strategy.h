@@ -21,10 +21,10 @@ typedef enum {
 
 const char *zf_recompute_name(zf_recompute recompute);
 
-/* The zf engine reads only the first five fields, and recomputes in full or not at all. */
+/* The zf engine reads the fields up to `dp`, and recomputes in full or not at all. */
 typedef struct {
     zf_offload_mode offload;
-    int64_t micro_batch, grad_accum; /* their product with `dp` is the global batch */
+    int64_t micro_batch, grad_accum; /* their product is the largest share that a rank takes */
     int64_t passes; /* groups of micro-batches whose activations are held together */
     zf_recompute recompute;
 

@@ -70,8 +70,15 @@ static int64_t largest_divisor(int64_t number, int64_t at_most) {
     return divisor;
 }
 
+static int64_t largest_share(const zf_job *job, int64_t dp) {
+    int64_t share = job->global_batch / dp;
+    for (int64_t rank = 0; job->rank_batches && rank < dp; rank++)
+        share = zf_max(share, job->rank_batches[rank]);
+    return share;
+}
+
 static zf_strategy on_rung(const search *self, zf_strategy strategy, const rung *limit) {
-    int64_t share = self->job->global_batch / strategy.dp;
+    int64_t share = largest_share(self->job, strategy.dp);
     if (self->open.recompute && limit->recompute)
         strategy.recompute = ZF_RECOMPUTE_FULL;
     if (self->open.micro_batch) /* a pipeline needs a micro-batch for each stage */

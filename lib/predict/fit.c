@@ -170,7 +170,7 @@ bool zf_fit_candidates(const zf_job *job, zf_open_choices open, const zf_capacit
 bool zf_fit_strategy(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
                      zf_strategy *strategy, zf_error *error) {
     zf_candidates fitting;
-    if (!zf_fit_candidates(job, open, capacity, &fitting, error))
+    if (!zf_fit_candidates(job, zf_without_more_gpus(job, open), capacity, &fitting, error))
         return zf_fail_in(error, "the job does not fit %s", capacity->name);
     *strategy = fitting.items[0].strategy;
     return true;

@@ -22,8 +22,9 @@ bool zf_job_for_gpu(const zf_job *job, const zf_gpu *gpu, zf_job *adapted);
 /* One card on a host of any size. The error is ZF_NO_FIT if it lacks the job's precision. */
 bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity, zf_error *error);
 
-/* Gives the fastest strategy that fits, changing only what `open` names. If none does, the error
- * is ZF_NO_FIT and says which memory is short, by how much, and what would help. */
+/* Gives the fastest strategy that fits, changing only what `open` names and never the number of
+ * GPUs. If none does, the error is ZF_NO_FIT and says which memory is short, by how much, and what
+ * would help. */
 bool zf_fit_strategy(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
                      zf_strategy *strategy, zf_error *error);
 

@@ -73,8 +73,8 @@ bool zf_prediction_read_configured(const char *path, const char *config_path, zf
                        error->message, path);
     if (!document)
         return false;
-    const zf_job_sources sources = {.job = json_object_get(document, "job"),
-                                    .config_path = config_path};
+    const zf_job_sources sources = {
+        .job = json_object_get(document, "job"), .config_path = config_path, .infers_ranks = true};
     bool resolved = json_is_object(sources.job)
                         ? zf_job_resolve(&sources, config_path ? console : NULL, job, error)
                         : zf_fail(error, ZF_BAD_INPUT,

@@ -62,10 +62,15 @@ static void zero_optimization_fixes_the_stage_and_the_offload_mode(void **state)
         GIVES("offload: optimizer", .config = OFFLOADING ", offload_param: {device: 'cpu'}}"),
         "no effect here: zero_optimization.offload_param.device");
     const char *weights = "zero_optimization: {stage: 3, offload_param: {device: 'cpu'}}";
-    REFUSES("offload_param.device: offloading the weights is not supported", .config = weights);
+    GIVES("offload: parameters_only", .config = weights);
     GIVES("offload: zenflow", .config = weights, .flags = "offload: zenflow");
-    REFUSES("offload_optimizer.device: \"nvme\" is not supported",
-            .config = "zero_optimization: {stage: 3, offload_optimizer: {device: 'nvme'}}");
+    const char *drive = "zero_optimization: {stage: 2, offload_optimizer: {device: 'nvme', "
+                        "nvme_path: '/fast'}}";
+    assert_silent(GIVES("{offload: [optimizer, nvme], nvme_path: /fast}", .config = drive));
+    GIVES("nvme_path: /other", .job = "nvme_path: /other", .config = drive);
+    assert_noted(GIVES("offload: parameters_only",
+                       .config = "zero_optimization: {stage: 3, offload_param: {device: 'nvme'}}"),
+                 "the weights wait in host memory");
 }
 
 static void old_spellings_are_understood(void **state) {
@@ -73,8 +78,8 @@ static void old_spellings_are_understood(void **state) {
     GIVES("{zero_stage: 1, precision: fp32}",
           .config = "zero_optimization: true, bfloat16: {enabled: false}");
     GIVES("offload: optimizer", .config = "zero_optimization: {stage: 2, cpu_offload: true}");
-    REFUSES("cpu_offload_param: offloading the weights",
-            .config = "zero_optimization: {stage: 3, cpu_offload_param: true}");
+    GIVES("offload: parameters_only",
+          .config = "zero_optimization: {stage: 3, cpu_offload_param: true}");
     REFUSES("cpu_offload: an old spelling", .config = OFFLOADING ", cpu_offload: false}");
 }
 
@@ -157,9 +162,9 @@ static void activation_checkpointing_asks_for_recomputation(void **state) {
     (void)state;
     assert_open(GIVES("recompute: full", .config = "activation_checkpointing: {}"), "omp");
     assert_open(GIVES("{}", .config = "activation_checkpointing: {enabled: false}"), "ompr");
-    assert_noted(
-        GIVES("recompute: full", .config = "activation_checkpointing: {cpu_checkpointing: true}"),
-        "no effect here: activation_checkpointing.cpu_checkpointing");
+#define PARKING "activation_checkpointing: {cpu_checkpointing: true}\n"
+    assert_open(GIVES("{recompute: full, offload: activations}", .config = PARKING), "omp");
+    assert_open(GIVES("offload: [zenflow, activations]", .config = PARKING ZENFLOW("")), "mp");
 }
 
 static void the_fp16_block_has_an_effect_only_in_fp16(void **state) {
@@ -213,10 +218,6 @@ static const char *obstacle_in(const char *path) {
     static const struct {
         const char *files[12], *key;
     } obstacles[] = {
-        {{"cpuoffload_all", "nvme_aio", "zero3_offload", "z3_offload",
-          "accelerate--ds_config_zero3", "transformers--ds_config_zero3", "config_s3",
-          "offload_opt_param"},
-         "zero_optimization.offload_param.device: "},
         {{"eigenvalue"}, "optimizer.params.bias_correction: "},
         {{"onebitadam"}, "optimizer.type: "},
         {{"ds_config_temp"}, "zero_optimization.stage: "},

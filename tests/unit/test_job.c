@@ -89,10 +89,6 @@ static void an_unknown_key_suggests_the_nearest(void **state) {
 static void what_the_engine_cannot_do_is_refused_by_name(void **state) {
     (void)state;
     static const char *const lines[] = {"precision: \"tf32\"",
-                                        "offload: \"parameters\"",
-                                        "offload: \"activations\"",
-                                        "offload: [\"zenflow\", \"parameters\"]",
-                                        "dp: 2",
                                         "tp: 2",
                                         "pp: 4",
                                         "lora: {\"rank\": 16}",

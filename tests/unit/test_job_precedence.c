@@ -46,7 +46,11 @@ static void the_jobs_recompute_wins_over_what_a_config_only_implies(void **state
 static void a_list_may_name_the_offload_that_zenflow_implies(void **state) {
     (void)state;
     GIVES("offload: zenflow", .job = "offload: [optimizer, zenflow]");
-    REFUSES("is not supported", .job = "offload: [zenflow, parameters]");
+    GIVES("offload: [zenflow, parameters, nvme]", .flags = "offload: 'nvme,zenflow, parameters'");
+    assert_silent(GIVES("micro_batch: 2", .job = "offload: [parameters, zenflow]",
+                        .plan = "{offload: [zenflow, parameters], micro_batch: 2}"));
+    REFUSES("offload: found", .job = "offload: zenflow,disk");
+    REFUSES("use parameters", .job = "offload: [parameters_only, nvme]");
 }
 
 static void a_stronger_value_displaces_those_of_its_group_that_disagree(void **state) {
@@ -67,7 +71,7 @@ static void a_plan_fixes_what_was_open(void **state) {
     assert_open(result, "");
     assert_silent(result);
     GIVES("micro_batch: 4", .plan = "{micro_batch: 4, a_later_key: 1}");
-    REFUSES("the plan's strategy: dp: 2 is not supported", .plan = "dp: 2");
+    REFUSES("the plan's strategy: tp: 2 is not supported", .plan = "tp: 2");
 }
 
 static void a_plan_that_disagrees_yields_as_a_whole(void **state) {
