@@ -19,6 +19,16 @@ static int64_t attention_bytes(const zf_job *job, int64_t tokens) {
     return zf_add(zf_add(zf_multiply(tokens, rows), zf_multiply(keys, scores)), 4096);
 }
 
+static void lay_out_residuals(zf_layout *layout, const zf_job *job, bool parks) {
+    const zf_shape *shape = &job->model.shape;
+    int64_t room_bytes =
+        zf_multiply(layout->pass_tokens, shape->hidden * zf_dtype_bytes(job->precision));
+    layout->residual_rooms = parks ? 2 : shape->layers + 1;
+    DEVICE(RESIDUALS, "activations", layout->residual_rooms, room_bytes);
+    DEVICE(RESIDUAL_GRADIENT, "activations", 1, room_bytes);
+    PINNED(PARKED_INPUTS, "activations", shape->layers + 1 - layout->residual_rooms, room_bytes);
+}
+
 void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_shape *shape = &job->model.shape;
     int64_t number = zf_dtype_bytes(job->precision);
@@ -35,8 +45,7 @@ void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strat
     PINNED(HOST_TOKEN_RESULTS, "tokens", zf_multiply(layout->step_tokens, 2), WORD);
     PINNED(HOST_CLASS_LOGITS, "tokens", classified, layout->logit_stride * WORD);
 
-    DEVICE(RESIDUALS, "activations", zf_multiply(pass, shape->layers + 1), shape->hidden * number);
-    DEVICE(RESIDUAL_GRADIENT, "activations", pass, shape->hidden * number);
+    lay_out_residuals(layout, job, strategy->offload_activations);
     DEVICE(SAVED_QKV, "activations", saved, (q + 2 * kv) * number);
     DEVICE(SAVED_RAW_QK, "activations", shape->qk_norm ? saved : 0, (q + kv) * number);
     DEVICE(SAVED_ATTENDED, "activations", saved, q * number);

@@ -24,7 +24,7 @@ typedef enum {
     /* On the device: a row for each token of a pass. */
     ZF_TOKENS,        /* int32; ids, then targets, then positions */
     ZF_TOKEN_RESULTS, /* fp32; the loss, and 1 if the target was the likeliest token */
-    ZF_RESIDUALS,     /* each block's input, and the last one's output */
+    ZF_RESIDUALS,     /* each block's input, and the last one's output: see residual_rooms */
     ZF_RESIDUAL_GRADIENT,
 
     /* On the device: what a block's backward needs of its forward. A row for each token of a pass
@@ -55,6 +55,7 @@ typedef enum {
     ZF_LANDING,          /* by cold slot; between runs of steps it carries the model in and out */
     ZF_EXCHANGE,         /* fp32; the state of the columns that change sides */
     ZF_PARKED_MOMENTS,   /* ZF_HOT_MOMENTS, when they wait on the host */
+    ZF_PARKED_INPUTS,    /* each block's but the last's, from its forward to its backward */
     ZF_PARTIAL_GRADIENT, /* fp32, between the passes of a step */
     ZF_WINDOW_ENERGY,    /* fp32; each column's clipped squared norms, summed over its window */
     ZF_SCORES,           /* fp32; their mean, smoothed over windows */
@@ -85,6 +86,7 @@ typedef struct {
     zf_partition partition;
     int64_t micro_batch_tokens, pass_tokens, step_tokens; /* the most that each can hold */
     int64_t micro_batches_per_pass;
+    int64_t residual_rooms; /* which the blocks' inputs take in turn */
     int64_t link_slot_bytes;
     int64_t logit_stride; /* the head's columns, padded so that tensor cores find rows aligned */
     int64_t exchanged_planes; /* of master, first and second moments, how many the device holds */

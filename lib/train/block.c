@@ -3,7 +3,8 @@
 #include "train/attention.h"
 
 void *zf_residual(const zf_engine *engine, int64_t layer, const zf_batch *micro) {
-    return zf_row_at(engine, ZF_RESIDUALS, layer * engine->layout.pass_tokens + micro->first_token,
+    int64_t room = layer % engine->layout.residual_rooms;
+    return zf_row_at(engine, ZF_RESIDUALS, room * engine->layout.pass_tokens + micro->first_token,
                      engine->shape->hidden);
 }
 

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "device/cpu/device.h"
 #include "offload/residence.h"
+#include "train/supply.h"
 
 enum { TOUCHED_AT_ONCE = 2 << 20 };
 
@@ -128,6 +129,7 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
                                            .pool = engine->pool,
                                            .isa = engine->isa,
                                            .steps_per_epoch = settings.steps_per_epoch});
+    engine->supply = zf_supply_new(engine);
     locate_parameters(engine);
     return true;
 }
@@ -158,6 +160,7 @@ void zf_engine_close(zf_engine *engine) {
     zf_offload_free(engine->offload);
     zf_link_close(&engine->link);
     zf_layout_free(&engine->layout);
+    free(engine->supply);
     free(engine->blocks);
     free(engine);
 }

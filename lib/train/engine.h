@@ -16,6 +16,8 @@ typedef zf_parameter zf_parameters[ZF_ROLE_COUNT];
 
 typedef enum { ZF_BEFORE_FORWARD, ZF_AFTER_FORWARD, ZF_AFTER_BACKWARD, ZF_MARK_COUNT } zf_mark;
 
+typedef struct zf_supply zf_supply;
+
 typedef struct {
     const zf_job *job;
     const zf_shape *shape;
@@ -32,6 +34,7 @@ typedef struct {
     bool owns_device;
     zf_link link;
     zf_offload *offload;
+    zf_supply *supply;
     zf_scaler scaler;
     zf_event *marks[ZF_MARK_COUNT]; /* NULL unless the job asks for a breakdown of its time */
 

@@ -4,6 +4,7 @@
 
 #include "train/block.h"
 #include "train/ends.h"
+#include "train/supply.h"
 
 typedef struct {
     zf_engine *engine;
@@ -72,22 +73,26 @@ static void enter_phase(zf_engine *engine, const char *name) {
     engine->device->enter_phase(engine->device, name);
 }
 
-static void forward(const pass *current) {
+static void forward(const pass *current, bool has_backward) {
     zf_engine *engine = current->engine;
     zf_batch_upload(engine, &current->batch);
+    zf_supply_begin(engine->supply, &current->batch, has_backward);
     for (zf_batch micro = {0}; next_micro_batch(current, &micro);)
         zf_embed(engine, &micro);
     for (int64_t layer = 0; layer < engine->shape->layers; layer++) {
+        zf_supply_forward(engine->supply, layer);
         for (zf_batch micro = {0}; next_micro_batch(current, &micro);)
             zf_block_forward(engine, layer, &micro);
         zf_offload_poll(engine->offload);
     }
+    zf_supply_forward(engine->supply, engine->shape->layers);
 }
 
 static void block_backward(const pass *current, const zf_unit *unit) {
+    int64_t layer = unit->pieces[0].tensor->layer;
+    zf_supply_backward(current->engine->supply, layer);
     for (zf_batch micro = {0}; next_micro_batch(current, &micro);)
-        zf_block_backward(current->engine, unit->pieces[0].tensor->layer, &micro,
-                          accumulates(current, &micro));
+        zf_block_backward(current->engine, layer, &micro, accumulates(current, &micro));
 }
 
 static void embedding_backward(const pass *current, const zf_unit *slice) {
@@ -168,7 +173,7 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
     for (pass current = {.engine = engine}; next_pass(&step, &current);) {
         enter_phase(engine, "forward");
         mark(engine, ZF_BEFORE_FORWARD);
-        forward(&current);
+        forward(&current, true);
         mark(engine, ZF_AFTER_FORWARD);
         enter_phase(engine, "backward");
         backward(&current, (float)scale / (float)result.score.targets);
@@ -196,7 +201,7 @@ void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t coun
     score->targets += zf_batch_pack(engine, &step);
     enter_phase(engine, "evaluation");
     for (pass current = {.engine = engine}; next_pass(&step, &current);) {
-        forward(&current);
+        forward(&current, false);
         for (zf_batch micro = {0}; next_micro_batch(&current, &micro);)
             zf_head_forward(engine, &micro, zf_class_logits(engine, micro.records - records));
         download_results(&current);
