@@ -33,6 +33,7 @@ static bool dispatch(const zf_cuda_queue *queue, const zf_op *op) {
         ONE_KERNEL(cross_entropy);
         ONE_KERNEL(split_columns);
         ONE_KERNEL(move_columns);
+        ONE_KERNEL(round_columns);
         ONE_KERNEL(adamw);
     case ZF_OP_sum_rows:
         return zf_queued(queue,

@@ -51,6 +51,21 @@ cudaError_t zf_cuda_move_columns(cudaStream_t stream, const zf_move_columns_op *
     return move_by<uint4, uint32_t, uint16_t, uint8_t>(stream, op);
 }
 
+template <typename T> ROW_KERNEL round_columns(Rows<T> columns, zf_round_columns_op op) {
+    int64_t i = columns.index();
+    const float *from = op.from + i * op.length;
+    T *to = numbers<T>(op.to, (op.to_index ? op.to_index[i] : i) * op.length);
+    columns.for_each([&](auto at) { store(to, at, load(from, at)); });
+}
+
+cudaError_t zf_cuda_round_columns(cudaStream_t stream, const zf_round_columns_op *op) {
+    return with_type(op->type, [&](auto number) {
+        using T = decltype(number);
+        auto columns = rows_of<T>(op->columns, op->length, op->length, op->from, op->to);
+        return launch(stream, columns, round_columns<T>, *op);
+    });
+}
+
 template <typename T> ROW_KERNEL update_columns(Rows<T> columns, zf_adamw_op op) {
     const zf_adam_constants &adam = op.adam;
     int64_t slot = columns.index(), start = slot * op.length;

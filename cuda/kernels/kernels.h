@@ -28,6 +28,7 @@ cudaError_t zf_cuda_activate(cudaStream_t, const zf_activate_op *);
 cudaError_t zf_cuda_cross_entropy(cudaStream_t, const zf_cross_entropy_op *);
 cudaError_t zf_cuda_split_columns(cudaStream_t, const zf_split_columns_op *);
 cudaError_t zf_cuda_move_columns(cudaStream_t, const zf_move_columns_op *);
+cudaError_t zf_cuda_round_columns(cudaStream_t, const zf_round_columns_op *);
 cudaError_t zf_cuda_adamw(cudaStream_t, const zf_adamw_op *);
 
 /* c = bias + addend, to which the product can then be added. */

@@ -163,6 +163,15 @@ typedef struct {
     void *to;
 } zf_move_columns_op;
 
+/* Rounds column i of `from` into column to_index[i] of `to`. A NULL index stands for i. */
+typedef struct {
+    zf_dtype type;
+    int64_t columns, length;
+    const float *from;
+    const int32_t *to_index;
+    void *to;
+} zf_round_columns_op;
+
 /* The constants of an AdamW update, from a gradient g and its square q:
  *     m = beta1 m + gain1 g
  *     v = beta2 v + gain2 q
@@ -188,7 +197,7 @@ typedef struct {
 #define ZF_OPS(X)                                                                                \
     X(zero) X(gemm) X(embed) X(embed_backward) X(norm) X(norm_backward) X(sum_rows) X(rope)      \
     X(attention) X(attention_backward) X(activate) X(cross_entropy) X(split_columns)             \
-    X(move_columns) X(adamw)
+    X(move_columns) X(round_columns) X(adamw)
 // clang-format on
 
 #define ZF_OP_KIND(name) ZF_OP_##name,

@@ -200,6 +200,15 @@ static void move(trial *self, zf_dtype type, const int64_t *a) {
         RUN(self, move_columns, a[0], bytes, from, NULL, index, from_afar(to, type, a[1]));
 }
 
+/* columns, length, whether they are scattered */
+static void rounding(trial *self, zf_dtype type, const int64_t *a) {
+    int64_t all = a[0] + 3;
+    const float *from = INPUT(ZF_FP32, a[0] * a[1]);
+    const int32_t *index = a[2] ? FAR_INDICES(a[0], all, true) : NULL;
+    void *to = OUTPUT("to", type, all * a[1], EXACT);
+    RUN(self, round_columns, type, a[0], a[1], from, index, a[2] ? from_afar(to, type, a[1]) : to);
+}
+
 /* hot columns, length */
 static void adamw(trial *self, zf_dtype type, const int64_t *a) {
     int64_t all = a[0] + 2, count = a[0] * a[1];
@@ -278,6 +287,8 @@ const operator_case operator_cases[] = {
 
     CASE(move, 1, 1, false), CASE(move, 301, 21, false), CASE(move, 13, 256, true),
     CASE(move, 3, 9000, false),
+
+    CASE(rounding, 1, 1, true), CASE(rounding, 301, 21, true), CASE(rounding, 13, 256, false),
 
     CASE(adamw, 1, 1), CASE(adamw, 301, 21), CASE(adamw, 13, 256), CASE(adamw, 3, 9000),
 };

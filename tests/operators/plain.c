@@ -322,6 +322,13 @@ static void plain_move_columns(const zf_move_columns_op *op) {
                      op->from)[(op->from_index ? op->from_index[i] : i) * op->column_bytes + byte];
 }
 
+static void plain_round_columns(const zf_round_columns_op *op) {
+    EACH (column, op->columns)
+        EACH (i, op->length)
+            put(op->to, op->type, (op->to_index ? op->to_index[column] : column) * op->length + i,
+                op->from[column * op->length + i]);
+}
+
 static void plain_adamw(const zf_adamw_op *op) {
     zf_adam_constants adam = op->adam;
     EACH (slot, op->columns)

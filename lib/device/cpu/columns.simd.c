@@ -51,6 +51,21 @@ ZF_CPU_KERNEL(move_columns) {
     return (zf_work){move_columns, op->columns, 4 * zf_grain(op->column_bytes)};
 }
 
+static void round_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const zf_round_columns_op op = *(const zf_round_columns_op *)arguments;
+    int64_t n = op.length;
+    for (int64_t column = begin; column < end; column++) {
+        void *to = zf_element(op.to, op.type, (op.to_index ? op.to_index[column] : column) * n);
+        for (int64_t i = 0; i < n; i += LANES)
+            vec_store(to, op.type, i, n, vec_load(op.from + column * n, ZF_FP32, i, n));
+    }
+}
+
+ZF_CPU_KERNEL(round_columns) {
+    return (zf_work){round_columns, op->columns, 2 * zf_grain(op->length)};
+}
+
 static void update_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_adamw_op op = *(const zf_adamw_op *)arguments;
