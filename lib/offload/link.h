@@ -41,6 +41,13 @@ void zf_link_send(zf_link *link, void *host, int64_t bytes, zf_event *landed);
 /* Closes the slot, which the compute stream has read. */
 void zf_link_release(zf_link *link);
 
+/* Copies without a slot, beside the compute stream: each follows all that it has been given. */
+void zf_link_upload(zf_link *link, void *to, const void *host, int64_t bytes, zf_event *done);
+void zf_link_download(zf_link *link, void *host, const void *from, int64_t bytes, zf_event *done);
+
+/* Makes the compute stream wait. */
+void zf_link_stall_until(zf_link *link, const zf_event *event, zf_stall_cause cause);
+
 /* Copies on the compute stream itself, in order with its operations. */
 void zf_link_put(zf_link *link, void *to, const void *host, int64_t bytes);
 void zf_link_get(zf_link *link, void *host, const void *from, int64_t bytes);

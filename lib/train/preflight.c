@@ -25,7 +25,6 @@ bool zf_check_engine(const zf_job *job, zf_error *error) {
         {job->strategy.dp > 1, "dp: several ranks"},
 
         {job->strategy.offload_parameters, "offload: parameters"},
-        {job->strategy.offload_activations, "offload: activations"},
 
         {job->strategy.offload_to_nvme, "offload: nvme"},
     };
