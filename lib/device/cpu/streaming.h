@@ -1,0 +1,49 @@
+/* For *.simd.c loops over more memory than the caches hold. One core keeps only so many reads in
+ * flight, and the processor's own prefetching stops at every page, so such a loop runs fastest when
+ * it asks ahead, follows several streams at once, and reads nothing that it will overwrite. */
+#ifndef ZF_DEVICE_CPU_STREAMING_H
+#define ZF_DEVICE_CPU_STREAMING_H
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#include "device/cpu/vector.h"
+
+/* The address need not be valid. */
+VEC_INLINE void fetch_ahead(const void *from, int64_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes)); // NOLINT(*-int-to-ptr)
+}
+
+enum { LINE_BYTES = 64, LINE_FLOATS = LINE_BYTES / sizeof(float) };
+
+/* Up to the next start of a cache line; 0 at one. */
+VEC_INLINE int64_t floats_before_line(const float *address) {
+    return (int64_t)(-(uintptr_t)address % LINE_BYTES / sizeof(float));
+}
+
+/* Stores at an aligned address. What skips the cache is slow unless it fills one line before the
+ * next, and other threads see it only after finish_puts. */
+VEC_INLINE void vec_put(float *to, vec x, bool skips_cache) {
+    if (!skips_cache) {
+        *(vec *)to = x;
+        return;
+    }
+#if defined(__AVX512F__)
+    _mm512_stream_ps(to, (__m512)x);
+#elif defined(__AVX2__)
+    _mm256_stream_ps(to, (__m256)x);
+#elif defined(__x86_64__)
+    _mm_stream_ps(to, (__m128)x);
+#else
+    *(vec *)to = x;
+#endif
+}
+
+VEC_INLINE void finish_puts(void) {
+#if defined(__x86_64__)
+    _mm_sfence();
+#endif
+}
+
+#endif

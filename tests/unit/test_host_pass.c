@@ -1,0 +1,153 @@
+/* The host optimizer's kernels, against the window update written out in double precision. */
+#include "../support/scratch.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/integers.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "offload/host_pass.h"
+
+enum { COLUMNS = 9, COLD = 7, LONGEST = 67, NUMBERS = COLUMNS * LONGEST };
+
+static const int32_t column_of[COLD] = {4, 0, 1, 8, 2, 6, 5};
+static const zf_adam_constants adam = {0.7F, 0.1F, 0.9F, 0.03F, 0.99F, 0.05F, 1.5F, 1e-6F};
+static const int64_t lengths[] = {1, 16, 21, 64, LONGEST};
+
+static const zf_host_duty duties[] = {
+    {.has_landed = true, .steps = 1},
+    {.has_landed = true, .has_accumulated = true, .steps = 2},
+    {.has_landed = true, .ends_window = true, .steps = 1},
+    {.has_landed = true, .has_accumulated = true, .ends_window = true, .steps = 3},
+    {.has_accumulated = true, .ends_window = true, .steps = 2},
+};
+
+typedef struct {
+    _Alignas(64) float accumulator[NUMBERS];
+    float landing[NUMBERS], master[NUMBERS], first[NUMBERS], second[NUMBERS], energy[COLUMNS];
+} arrays;
+
+/* Energies range from far under a column's squared sum to far over the cap on the ratio. */
+static void fill(arrays *all, zf_dtype type, int64_t length) {
+    zf_random random = zf_random_start(1, 0);
+    memset(all, 0, sizeof *all);
+    for (int64_t i = 0; i < NUMBERS; i++) {
+        all->accumulator[i] = zf_random_normal(&random);
+        all->landing[i] = zf_random_normal(&random);
+        all->master[i] = zf_random_normal(&random);
+        all->first[i] = zf_random_normal(&random);
+        all->second[i] = 1 + fabsf(zf_random_normal(&random));
+    }
+    zf_from_floats(all->landing, type, all->landing, NUMBERS);
+    for (int column = 0; column < COLUMNS; column++)
+        all->energy[column] = ldexpf((float)length, 2 * column - 4);
+}
+
+static zf_host_pass pass_over(arrays *all, zf_host_duty duty, zf_dtype type, int64_t length) {
+    duty.clip = 0.3F;
+    duty.adam = adam;
+    fill(all, type, length);
+    return (zf_host_pass){.duty = duty,
+                          .type = type,
+                          .columns = COLD,
+                          .length = length,
+                          .column_of = column_of,
+                          .landing = all->landing,
+                          .accumulator = all->accumulator,
+                          .energy = all->energy,
+                          .master = all->master,
+                          .first_moments = all->first,
+                          .second_moments = all->second};
+}
+
+static void run(const zf_host_pass *pass, zf_isa isa, int64_t grain) {
+    zf_work work = ZF_SIMD_FOR(isa, zf_host_work)(pass);
+    for (int64_t begin = 0; begin < work.items; begin += grain)
+        work.run(pass, begin, zf_min(begin + grain, work.items), NULL);
+}
+
+static void follow_rule(const zf_host_pass *pass, int64_t slot) {
+    int64_t n = pass->length, at = column_of[slot] * n;
+    float landed[LONGEST];
+    double g[LONGEST], squares = 0, energy = pass->energy[column_of[slot]];
+    zf_to_floats(landed, zf_element(pass->landing, pass->type, slot * n), pass->type, n);
+    for (int64_t i = 0; i < n; i++) {
+        g[i] = (pass->duty.has_accumulated ? pass->accumulator[slot * n + i] : 0.0) +
+               (pass->duty.has_landed ? (double)pass->duty.clip * landed[i] : 0.0);
+        squares += g[i] * g[i];
+        if (!pass->duty.ends_window)
+            pass->accumulator[slot * n + i] = (float)g[i];
+    }
+    double ratio = pass->duty.steps == 1 ? 1 : fmin(energy / squares, 16);
+    double spread = pass->duty.steps == 1 ? 0 : fmax(0, energy - ratio * squares) / (double)n;
+    for (int64_t i = 0; i < n && pass->duty.ends_window; i++) {
+        double m = adam.beta1 * pass->first_moments[at + i] + adam.gain1 * g[i];
+        double v =
+            adam.beta2 * pass->second_moments[at + i] + adam.gain2 * (ratio * g[i] * g[i] + spread);
+        pass->first_moments[at + i] = (float)m;
+        pass->second_moments[at + i] = (float)v;
+        pass->master[at + i] = (float)(adam.keep * pass->master[at + i] -
+                                       adam.step * m / (sqrt(v * adam.correction2) + adam.epsilon));
+    }
+}
+
+static void assert_close(const float *found, const float *expected) {
+    for (int64_t i = 0; i < NUMBERS; i++)
+        assert_true(fabsf(found[i] - expected[i]) <= 2e-6F * (1 + fabsf(expected[i])));
+}
+
+static void check_rule(zf_isa isa, zf_host_duty duty, zf_dtype type, int64_t length) {
+    arrays found, expected;
+    zf_host_pass pass = pass_over(&found, duty, type, length);
+    run(&pass, isa, COLD);
+    pass = pass_over(&expected, duty, type, length);
+    for (int64_t slot = 0; slot < COLD; slot++) {
+        follow_rule(&pass, slot);
+        if (duty.ends_window)
+            zf_from_floats(zf_element(expected.landing, type, slot * length), type,
+                           found.master + column_of[slot] * length, length);
+    }
+    assert_close(found.accumulator, expected.accumulator);
+    assert_close(found.master, expected.master);
+    assert_close(found.first, expected.first);
+    assert_close(found.second, expected.second);
+    assert_memory_equal(found.landing, expected.landing, sizeof found.landing);
+}
+
+static void check_cuts(zf_isa isa, zf_host_duty duty, zf_dtype type, int64_t length) {
+    arrays whole, cut;
+    zf_host_pass pass = pass_over(&whole, duty, type, length);
+    run(&pass, isa, COLD);
+    for (int64_t grain = 1; grain <= 4; grain++) {
+        pass = pass_over(&cut, duty, type, length);
+        run(&pass, isa, grain);
+        assert_memory_equal(&cut, &whole, sizeof cut);
+    }
+}
+
+static void for_every_case(void (*check)(zf_isa, zf_host_duty, zf_dtype, int64_t)) {
+    for (zf_isa isa = ZF_BASELINE; isa <= zf_best_isa(); isa++)
+        for (int64_t duty = 0; duty < ZF_COUNT(duties); duty++)
+            for (zf_dtype type = ZF_FP32; type <= ZF_FP16; type++)
+                for (int64_t length = 0; length < ZF_COUNT(lengths); length++)
+                    check(isa, duties[duty], type, lengths[length]);
+}
+
+static void a_pass_follows_the_rule_and_touches_nothing_else(void **state) {
+    (void)state;
+    for_every_case(check_rule);
+}
+
+static void the_bits_do_not_depend_on_how_the_columns_are_cut(void **state) {
+    (void)state;
+    for_every_case(check_cuts);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_pass_follows_the_rule_and_touches_nothing_else),
+        cmocka_unit_test(the_bits_do_not_depend_on_how_the_columns_are_cut),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
