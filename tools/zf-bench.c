@@ -4,6 +4,7 @@
 
 static const zf_subcommand *const subcommands[] = {
     &zf_stalls_subcommand,
+    &zf_compare_subcommand,
 };
 
 static const zf_command command = {

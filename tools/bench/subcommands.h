@@ -5,5 +5,6 @@
 #include "base/options.h"
 
 extern const zf_subcommand zf_stalls_subcommand;
+extern const zf_subcommand zf_compare_subcommand;
 
 #endif

@@ -1,0 +1,187 @@
+#include "bench/comparison.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "bench/rehearsal.h"
+#include "predict/fit.h"
+#include "train/carry.h"
+#include "train/preflight.h"
+
+/* Plain offload needs the least of a card, so it comes first and decides if a card is used. */
+static const zf_offload_mode running_order[ZF_MODE_COUNT] = {ZF_OFFLOAD_OPTIMIZER, ZF_OFFLOAD_NONE,
+                                                             ZF_OFFLOAD_ZENFLOW};
+
+static zf_job job_in_mode(const zf_job *job, zf_offload_mode mode) {
+    zf_job changed = *job;
+    zf_strategy *strategy = &changed.strategy;
+    changed.open.offload = false;
+    changed.model.pretrained = false;
+    strategy->offload = mode;
+    if (mode == ZF_OFFLOAD_NONE)
+        strategy->offload_parameters = strategy->offload_to_nvme = false;
+    else if (strategy->zero_stage == 0)
+        strategy->zero_stage = 2;
+    return changed;
+}
+
+static bool draw_weights(zf_engine *engine, zf_console *console, zf_error *error) {
+    zf_weights *weights = zf_weights_open(&engine->job->model, engine->job->seed, console, error);
+    zf_digest unused;
+    bool drawn = weights && zf_load_model(engine, weights, &unused, console, error);
+    zf_weights_close(weights);
+    return drawn;
+}
+
+/* The job was fitted with its warm-up rounds, and is timed as it runs after them. */
+static bool time_mode(zf_comparison *comparison, zf_job job, const zf_target *target, int64_t steps,
+                      zf_error *error) {
+    job.zenflow.warm_up_rounds = 0;
+    zf_engine_settings settings = {
+        .gpu = target->gpu, .threads = target->threads, .steps_per_epoch = INT32_MAX};
+    zf_engine *engine = zf_engine_open(&job, target->host, settings, error);
+    if (!engine)
+        return false;
+    if (comparison->is_modelled)
+        zf_rehearsal_stage(engine);
+    zf_trial *trial = &comparison->modes[job.strategy.offload].trial;
+    bool timed = (comparison->is_modelled || draw_weights(engine, target->console, error)) &&
+                 zf_trial_run(engine, steps, target->console, trial, error);
+    zf_engine_close(engine);
+    comparison->job.precision = job.precision;
+    comparison->threads = target->threads;
+    snprintf(comparison->device, sizeof comparison->device, "%s",
+             target->gpu ? target->gpu->card : "cpu");
+    return timed;
+}
+
+/* False for any failure but a mode that does not fit. */
+static bool excuse(const zf_compared_mode *mode, zf_error *error) {
+    if (mode->fits || mode->obstacle.status == ZF_NO_FIT)
+        return true;
+    *error = mode->obstacle;
+    return false;
+}
+
+static bool measure_modes(zf_comparison *comparison, zf_comparison_request request,
+                          zf_console *console, zf_error *error) {
+    zf_target_request wanted = {.device = request.device, .threads = request.threads};
+    for (int i = 0; i < ZF_MODE_COUNT; i++) {
+        zf_compared_mode *mode = &comparison->modes[running_order[i]];
+        zf_job job = job_in_mode(&comparison->job, running_order[i]);
+        zf_target target;
+        mode->fits = zf_target_open(&target, wanted, &job, console, &mode->obstacle) &&
+                     time_mode(comparison, job, &target, request.steps, &mode->obstacle);
+        mode->strategy = job.strategy;
+        if (wanted.device == ZF_ANY_DEVICE)
+            wanted.device = target.gpu ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
+        zf_target_close(&target);
+        if (!excuse(mode, error))
+            return false;
+    }
+    return true;
+}
+
+static bool fit_modes(zf_comparison *comparison, const zf_gpu *gpu, zf_error *error) {
+    zf_capacity card;
+    if (!zf_gpu_capacity(&comparison->job, gpu, &card, error))
+        return zf_fail_in(error, "%s", gpu->name);
+    for (zf_offload_mode which = 0; which <= ZF_OFFLOAD_ZENFLOW; which++) {
+        zf_compared_mode *mode = &comparison->modes[which];
+        zf_job job = job_in_mode(&comparison->job, which);
+        mode->fits = zf_fit_strategy(&job, job.open, &card, &mode->strategy, &mode->obstacle);
+        if (!excuse(mode, error))
+            return false;
+    }
+    return true;
+}
+
+/* The most that any mode asks of the host, were the model cut to so many layers. */
+static int64_t host_bytes_with(const zf_comparison *comparison, int64_t layers) {
+    zf_job job = comparison->job;
+    job.model.shape.layers = layers;
+    int64_t most = 0;
+    for (int i = 0; i < ZF_MODE_COUNT; i++) {
+        const zf_compared_mode *mode = &comparison->modes[i];
+        zf_footprint needs;
+        zf_error unused; /* the whole model has a footprint, and so has any part of it */
+        if (mode->fits && zf_footprint_of(&job, &mode->strategy, false, &needs, &unused) &&
+            needs.host_bytes > most)
+            most = needs.host_bytes;
+    }
+    return most;
+}
+
+static int64_t most_layers_in(const zf_comparison *comparison, int64_t bytes) {
+    int64_t fitting = 0, too_many = comparison->job.model.shape.layers + 1;
+    while (fitting + 1 < too_many) {
+        int64_t layers = (fitting + too_many) / 2;
+        *(host_bytes_with(comparison, layers) <= bytes ? &fitting : &too_many) = layers;
+    }
+    return fitting;
+}
+
+static bool check_host(const zf_comparison *comparison, const zf_host *host, zf_error *error) {
+    int64_t layers = comparison->job.model.shape.layers;
+    int64_t available = zf_host_available_bytes(host);
+    int64_t room = available - available / 32; /* for the program, its threads and page tables */
+    int64_t fewer = most_layers_in(comparison, room);
+    if (fewer == layers)
+        return true;
+    char *scaled =
+        fewer > 0 ? zf_format("rehearse a part of the model with --layers %" PRId64 ", or ", fewer)
+                  : zf_copy_text("");
+    zf_error_set(error, ZF_NO_FIT,
+                 "the host optimizer runs here, and needs %s of memory where there is room for %s; "
+                 "%suse a larger host. zf-plan models a host too, and needs no memory for it",
+                 zf_show_bytes(host_bytes_with(comparison, layers)).text, zf_show_bytes(room).text,
+                 scaled);
+    free(scaled);
+    return false;
+}
+
+static bool rehearse_modes(zf_comparison *comparison, zf_comparison_request request,
+                           zf_console *console, zf_error *error) {
+    zf_host *host = zf_host_open(error);
+    if (!host)
+        return false;
+    zf_target target = {
+        .host = host,
+        .gpu = zf_modelled_device_open(host, zf_rehearsal_gpu(&comparison->job, request.gpu)),
+        .threads = request.threads > 0 ? request.threads : zf_host_cores(host),
+        .console = console};
+    bool done = fit_modes(comparison, request.gpu, error) && check_host(comparison, host, error);
+    for (zf_offload_mode which = 0; done && which <= ZF_OFFLOAD_ZENFLOW; which++) {
+        zf_job job = job_in_mode(&comparison->job, which);
+        job.strategy = comparison->modes[which].strategy;
+        done = !comparison->modes[which].fits ||
+               time_mode(comparison, job, &target, request.steps, error);
+    }
+    zf_target_close(&target);
+    return done;
+}
+
+static bool check_job(const zf_job *job, zf_error *error) {
+    if (zf_strategy_gpus(&job->strategy) > 1)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "the job is for %" PRId64 " GPUs, and a comparison times one; leave out "
+                       "gpus and dp, or ask zf-plan, which models several",
+                       zf_strategy_gpus(&job->strategy));
+    return zf_check_engine(job, error);
+}
+
+bool zf_compare(const zf_job *job, zf_comparison_request request, zf_console *console,
+                zf_comparison *comparison, zf_error *error) {
+    *comparison = (zf_comparison){.job = *job, .is_modelled = request.gpu != NULL};
+    comparison->job.open = zf_without_more_gpus(job, job->open);
+    if (!check_job(job, error) ||
+        !(request.gpu ? rehearse_modes : measure_modes)(comparison, request, console, error))
+        return false;
+    for (int i = 0; i < ZF_MODE_COUNT; i++)
+        if (comparison->modes[i].fits)
+            return true;
+    *error = comparison->modes[running_order[0]].obstacle;
+    return false;
+}

@@ -1,0 +1,61 @@
+/* A card's copies cost the host's cores nothing, so a modelled one writes no gradients. The landing
+ * buffer holds what it held before: at first what is put there here, and after an update the new
+ * weights. Both are drawn from one distribution, so one set of column norms fits either. */
+#include "bench/rehearsal.h"
+
+#include <string.h>
+
+#include "base/integers.h"
+#include "base/random.h"
+#include "predict/speed.h"
+
+enum { SAMPLE_NUMBERS = 4099 }; /* a prime, so that neighbouring columns differ */
+
+static const float deviation = 0.02F;
+
+/* A hot column's energy against a cold one's. An automatic interval is this too, and so the same as
+ * zf-plan takes it to be. */
+static const float hot_energy = 3;
+
+zf_modelled_gpu zf_rehearsal_gpu(const zf_job *job, const zf_gpu *gpu) {
+    return (zf_modelled_gpu){.card = gpu->name,
+                             .memory_bytes = gpu->memory_mib << 20,
+                             .kernels = zf_kernel_rates_of(job, gpu),
+                             .link_bytes_per_second = zf_usual_node(gpu).pcie_bytes_per_second};
+}
+
+static void fill(void *to, zf_dtype type, int64_t count, const void *sample) {
+    for (int64_t at = 0; at < count; at += SAMPLE_NUMBERS)
+        memcpy(zf_element(to, type, at), sample,
+               (size_t)(zf_min(SAMPLE_NUMBERS, count - at) * zf_dtype_bytes(type)));
+}
+
+/* The columns that will be selected are spread evenly, so the cold ones have gaps as real ones do.
+ */
+static void write_norms(const zf_piece *piece, float *norms) {
+    int64_t columns = piece->size.columns, hot = piece->size.hot_columns;
+    float energy = (float)piece->length * deviation * deviation;
+    for (int64_t column = 0; column < columns; column++)
+        norms[column] = column * hot % columns < hot ? hot_energy * energy : energy;
+}
+
+void zf_rehearsal_stage(zf_engine *engine) {
+    const zf_partition *partition = &engine->layout.partition;
+    void *landing = engine->memory.at[ZF_LANDING];
+    float *norms = engine->memory.at[ZF_HOST_NORMS], sample[SAMPLE_NUMBERS];
+    zf_random random = zf_random_start(engine->job->seed, 0);
+    for (int64_t i = 0; i < SAMPLE_NUMBERS; i++)
+        sample[i] = deviation * zf_random_normal(&random);
+
+    for (int64_t i = 0; i < partition->piece_count; i++) {
+        const zf_piece *piece = &partition->pieces[i];
+        write_norms(piece, norms + piece->start.columns);
+        if (engine->job->strategy.offload == ZF_OFFLOAD_NONE)
+            continue;
+        fill(landing, ZF_FP32, piece->size.parameters, sample);
+        zf_offload_load_piece(engine->offload, piece, landing);
+    }
+    zf_from_floats(sample, engine->type, sample, SAMPLE_NUMBERS);
+    fill(landing, engine->type,
+         engine->layout.buffers[ZF_LANDING].bytes / zf_dtype_bytes(engine->type), sample);
+}
