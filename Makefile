@@ -34,10 +34,11 @@ SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 PACKAGES := $(shell awk '$$1 == "build" && $$3 == "library" { print $$4 }' scripts/packages.txt)
 INCLUDES = $(eval INCLUDES := $(patsubst -I%,-isystem %,\
 	$(shell pkg-config --cflags $(PACKAGES))))$(INCLUDES)
+OPENBLAS_INCLUDES = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags openblas))
 LANGUAGE = -std=c11 -D_GNU_SOURCE -Ilib $(INCLUDES) $(CUDA_INCLUDES)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER) -pthread $(CPPFLAGS) $(CFLAGS) -MMD -MP
 
-# --as-needed keeps BLAS out of the tools that do not train, and nothing draws CUDA into them.
+# With --as-needed a tool loads only the libraries that it uses.
 LINK = $(CC) $(SANITIZER) -pthread $(CFLAGS) $(LDFLAGS) -Wl,--as-needed
 LIBRARIES = $(eval LIBRARIES := $(shell pkg-config --libs $(PACKAGES)) $(CUDA_LIBRARIES) \
 	-lm -ldl)$(LIBRARIES)
@@ -93,7 +94,7 @@ lint-packages:
 	@scripts/install-packages build test lint
 
 lint: lint-packages
-	@NVCC=$(if $(HAVE_CUDA),$(NVCC)) scripts/lint $(LANGUAGE)
+	@NVCC=$(if $(HAVE_CUDA),$(NVCC)) scripts/lint $(LANGUAGE) $(OPENBLAS_INCLUDES)
 
 test-sanitize:
 	@$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined test; asan=$$?; \

@@ -25,6 +25,7 @@ typedef struct {
     const void *addend;            /* of c_type; NULL, or `c` itself to accumulate */
     void *c;
     int64_t a_stride, c_stride; /* from one stored row to the next, the addend's too; 0 if dense */
+    int64_t threads;            /* that share it; the CPU device fills this in */
 } zf_gemm_op;
 
 static inline int64_t zf_a_stride(const zf_gemm_op *op) {

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -35,7 +36,8 @@ typedef struct {
     zf_pool *pool;
     int64_t index;
     pthread_t thread;
-    float *scratch;
+    void *block;
+    float *scratch; /* within the block */
     zf_random jitter;
 } worker;
 
@@ -206,6 +208,18 @@ void zf_pool_await(zf_pool *pool, zf_ticket ticket) {
     pthread_mutex_unlock(&pool->lock);
 }
 
+int64_t zf_pool_threads(const zf_pool *pool) {
+    return pool->threads;
+}
+
+/* In huge pages, a product's panels spread evenly over the cache's sets. */
+static void give_scratch(worker *to) {
+    enum { HUGE_PAGE = 2 << 20, BYTES = ZF_SCRATCH_FLOATS * sizeof(float) };
+    char *block = to->block = ZF_NEW(char, BYTES + HUGE_PAGE);
+    to->scratch = (void *)(block + -(uintptr_t)block % HUGE_PAGE);
+    madvise(to->scratch, BYTES, MADV_HUGEPAGE);
+}
+
 zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_seed,
                        zf_error *error) {
     zf_pool *pool = ZF_NEW(zf_pool, 1);
@@ -220,8 +234,8 @@ zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_see
         worker *next = &pool->workers[pool->started];
         *next = (worker){.pool = pool,
                          .index = pool->started,
-                         .scratch = ZF_NEW(float, ZF_SCRATCH_FLOATS),
                          .jitter = zf_random_start(jitter_seed, (uint64_t)pool->started)};
+        give_scratch(next);
         int cause = pthread_create(&next->thread, NULL, serve, next);
         if (cause != 0) {
             zf_error_set(error, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
@@ -244,7 +258,7 @@ void zf_pool_stop(zf_pool *pool) {
     for (int64_t i = 0; i < pool->threads; i++) {
         if (i < pool->started)
             pthread_join(pool->workers[i].thread, NULL);
-        free(pool->workers[i].scratch);
+        free(pool->workers[i].block);
     }
     for (job *spare = pool->spare_jobs, *next; spare; spare = next) {
         next = spare->next;

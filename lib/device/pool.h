@@ -20,8 +20,8 @@ typedef enum {
 
 enum { ZF_SCRATCH_FLOATS = 1 << 20, ZF_MOST_ARGUMENT_BYTES = 192 };
 
-/* `run` is called once for each `grain` of the `items`, with a thread's own scratch memory. The
- * cut does not depend on the number of threads, so neither do the results. */
+/* `run` is called once for each `grain` of the `items`, with a thread's own scratch memory,
+ * which is aligned for any vector. The results must not depend on the number of threads. */
 typedef struct {
     void (*run)(const void *arguments, int64_t begin, int64_t end, float *scratch);
     int64_t items, grain;
@@ -45,6 +45,8 @@ zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_see
 
 /* Finishes all work first. */
 void zf_pool_stop(zf_pool *pool);
+
+int64_t zf_pool_threads(const zf_pool *pool);
 
 /* The arguments are copied. */
 void zf_pool_submit(zf_pool *pool, zf_lane lane, zf_work work, const void *arguments, size_t bytes);

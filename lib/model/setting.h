@@ -11,7 +11,7 @@
 /* The value, or NULL in those three cases. */
 const json_t *zf_setting(const json_t *object, const char *key);
 
-/* From `least` to INT32_MAX, the widest matrix that BLAS takes. */
+/* From `least` to INT32_MAX, the widest matrix that cuBLAS takes. */
 bool zf_setting_count(const json_t *object, const char *key, int64_t least, int64_t *count,
                       zf_error *error);
 

@@ -8,7 +8,7 @@
 /* Published figures for a CUDA context with cuBLAS loaded run from 0.9 to 1.3 GiB. */
 static const int64_t cuda_allowance_bytes = INT64_C(1280) << 20;
 
-/* The program, its libraries and stacks, and the panels that BLAS packs. */
+/* The program, its libraries and stacks, and the threads' scratch memory. */
 static const int64_t cpu_allowance_bytes = INT64_C(100) << 20;
 
 static void add_bytes(json_t *parts, const char *name, int64_t bytes) {

@@ -9,7 +9,7 @@
 #include "predict/fit.h"
 
 enum {
-    THREAD_BYTES = 8 << 20, /* its scratch memory, and BLAS's */
+    THREAD_BYTES = 8 << 20, /* its scratch memory and stack */
 
     /* A footprint allows for all of the CUDA runtime, but an open device holds its context already.
      * The rest of the allowance is for the kernels that are loaded on first use. */

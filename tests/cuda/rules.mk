@@ -42,7 +42,9 @@ $(BUILD)/obj/%.emulated.o: %.cu
 
 # These two find the runtime in the program that opens them.
 $(BUILD)/obj/tests/cuda/cublas.o $(BUILD)/obj/tests/cuda/nccl.o: COMPILE += -fPIC
+$(BUILD)/obj/tests/cuda/cublas.o: COMPILE += $(OPENBLAS_INCLUDES)
 $(STANDIN_BLAS): $(BUILD)/obj/tests/cuda/cublas.o
+$(STANDIN_BLAS): STANDIN_LINKED += $(shell pkg-config --libs openblas)
 $(STANDIN_NCCL): $(BUILD)/obj/tests/cuda/nccl.o
 STANDIN_LINKED = $(filter-out $(CUDA_LIBRARIES),$(LIBRARIES))
 $(STANDIN_BLAS) $(STANDIN_NCCL):

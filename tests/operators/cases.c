@@ -242,6 +242,9 @@ const operator_case operator_cases[] = {
     CASE(gemm, 13, 2061, 24, TRANSPOSE_B | TO_FP32 | PADDED),
     CASE(gemm, 2061, 24, 13, TRANSPOSE_A | TO_FP32 | ACCUMULATE | PADDED),
     CASE(gemm, 13, 24, 2061, PADDED),
+    CASE(gemm, 35, 113, 290, TRANSPOSE_B | BIAS | ACCUMULATE),
+    CASE(gemm, 40, 160, 275, TRANSPOSE_A | ADDEND),
+    CASE(gemm, 3, 3100, 17, BIAS),
     SPOILT(INFINITY, gemm, 16, 40, 8, TRANSPOSE_A | TO_FP32),
 
     CASE(embed, 1, 1, 4, true), CASE(embed, 37, 21, 12, false), CASE(embed, 5, 2312, 8, true),

@@ -3,11 +3,13 @@
 #include <float.h>
 
 #include "base/integers.h"
-#include "device/cpu/blas.h"
 #include "device/cpu/kernels.h"
+#include "device/cpu/product.h"
 
 enum { BLOCK = 128 };
-_Static_assert(BLOCK *(6 * ZF_LARGEST_HEAD + 2 * BLOCK) <= ZF_SCRATCH_FLOATS, "blocks fit");
+_Static_assert(BLOCK *(6 * ZF_LARGEST_HEAD + 2 * BLOCK) + PRODUCT_FLOATS(BLOCK) <=
+                   ZF_SCRATCH_FLOATS,
+               "blocks fit");
 
 /* Consecutive tokens of one sequence. */
 typedef struct {
@@ -34,6 +36,15 @@ static view take_block(float **scratch, int64_t width) {
 
 static void clear_block(view block) {
     memset(block.first, 0, (size_t)(BLOCK * block.stride) * sizeof(float));
+}
+
+typedef enum { SET, ADD } writing;
+
+/* c[m][n] = a[m][k] b[k][n] */
+static void multiply(writing how, matrices of, float *scratch) {
+    if (how == ADD)
+        of.addend = of.c;
+    ZF_SIMD(zf_cpu_multiply)(&of, scratch);
 }
 
 static float score_scale(const zf_attention_op *op) {
@@ -73,8 +84,7 @@ static void weigh_row(const zf_attention_op *op, running_softmax *softmax, float
 static void attend_block(const zf_attention_op *op, int64_t sequence, int64_t head, span queries,
                          float *scratch) {
     int64_t size = op->head_size, kv_head = head / (op->heads / op->kv_heads);
-    view q = take_block(&scratch, size), k = take_block(&scratch, size);
-    view v = take_block(&scratch, size), output = take_block(&scratch, size);
+    view q = take_block(&scratch, size), output = take_block(&scratch, size);
     view scores = take_block(&scratch, BLOCK);
     running_softmax softmax[BLOCK];
     for (int64_t row = 0; row < BLOCK; row++)
@@ -86,13 +96,15 @@ static void attend_block(const zf_attention_op *op, int64_t sequence, int64_t he
     int64_t earliest = zf_max(queries.position - op->window + 1, 0) / BLOCK * BLOCK;
     for (int64_t position = earliest; position <= queries.position; position += BLOCK) {
         span keys = block_at(op, sequence, position);
-        view_copy(k, head_of(op, op->k, op->kv_stride, keys, kv_head), keys.count, size, 1);
-        view_copy(v, head_of(op, op->v, op->kv_stride, keys, kv_head), keys.count, size, 1);
-        multiply(scores, 0, q, AS_IS, k, TRANSPOSED, queries.count, keys.count, size);
+        view k = head_of(op, op->k, op->kv_stride, keys, kv_head);
+        view v = head_of(op, op->v, op->kv_stride, keys, kv_head);
+        multiply(SET,
+                 (matrices){queries.count, keys.count, size, q, k, .c = scores, .b_is = TRANSPOSED},
+                 scratch);
         for (int64_t row = 0; row < queries.count; row++)
             weigh_row(op, &softmax[row], view_row(scores, row), queries.position + row, keys,
                       view_row(output, row));
-        multiply(output, 1, scores, AS_IS, v, AS_IS, queries.count, size, keys.count);
+        multiply(ADD, (matrices){queries.count, size, keys.count, scores, v, .c = output}, scratch);
     }
 
     view out = head_of(op, op->out, op->heads * size, queries, head);
@@ -145,8 +157,11 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
     view_copy(q, head_of(op, op->q, op->q_stride, queries, head), rows, size, score_scale(op));
     view_copy(d_out, head_of(op, backward->d_out, op->heads * size, queries, head), rows, size, 1);
 
-    multiply(weights, 0, q, AS_IS, keys->k, TRANSPOSED, rows, columns, size);
-    multiply(d_scores, 0, d_out, AS_IS, keys->v, TRANSPOSED, rows, columns, size);
+    multiply(SET, (matrices){rows, columns, size, q, keys->k, .c = weights, .b_is = TRANSPOSED},
+             scratch);
+    multiply(SET,
+             (matrices){rows, columns, size, d_out, keys->v, .c = d_scores, .b_is = TRANSPOSED},
+             scratch);
     for (int64_t row = 0; row < rows; row++) {
         float log_sum = op->log_sums[(queries.token + row) * op->heads + head];
         float mean = dot(view_row(d_out, row), view_row(out, row), op->type, size);
@@ -159,10 +174,15 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
                       weight * (vec_load(d_row, ZF_FP32, i, BLOCK) - mean));
         }
     }
-    multiply(keys->d_v, 1, weights, TRANSPOSED, d_out, AS_IS, columns, size, rows);
-    multiply(keys->d_k, 1, d_scores, TRANSPOSED, q, AS_IS, columns, size, rows);
-    multiply(query_sums(backward, queries, head), 1, d_scores, AS_IS, keys->k, AS_IS, rows, size,
-             columns);
+    multiply(ADD,
+             (matrices){columns, size, rows, weights, d_out, .c = keys->d_v, .a_is = TRANSPOSED},
+             scratch);
+    multiply(ADD, (matrices){columns, size, rows, d_scores, q, .c = keys->d_k, .a_is = TRANSPOSED},
+             scratch);
+    multiply(ADD,
+             (matrices){rows, size, columns, d_scores, keys->k,
+                        .c = query_sums(backward, queries, head)},
+             scratch);
 }
 
 static void differentiate_keys(const zf_attention_backward_op *backward, int64_t sequence,

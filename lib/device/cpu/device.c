@@ -1,6 +1,5 @@
 #include "device/cpu/device.h"
 
-#include <cblas.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,7 +48,7 @@ static zf_card_memory measure_memory(zf_device *device) {
     return (zf_card_memory){0};
 }
 
-/* BLAS brings its own. */
+/* Each thread has its own. */
 static void lend_workspace(zf_device *device, void *memory, int64_t bytes) {
     (void)device, (void)memory, (void)bytes;
 }
@@ -91,9 +90,16 @@ static void submit_by_length(zf_device *device, zf_op op) {
     }
 }
 
+static void submit_product(zf_device *device, zf_op op) {
+    op.as.gemm.threads = zf_pool_threads(cpu(device)->pool);
+    submit(device, &op);
+}
+
 static void launch(zf_device *device, const zf_op *op) {
     if (op->kind == ZF_OP_attention || op->kind == ZF_OP_attention_backward)
         submit_by_length(device, *op);
+    else if (op->kind == ZF_OP_gemm)
+        submit_product(device, *op);
     else
         submit(device, op);
 }
@@ -174,7 +180,6 @@ static void close_device(zf_device *device) {
 }
 
 zf_device *zf_cpu_device_open(const zf_host *host, zf_pool *pool, zf_isa isa) {
-    openblas_set_num_threads(1); /* the pool's threads each call it on a tile */
     cpu_device *opened = ZF_NEW(cpu_device, 1);
     *opened = (cpu_device){
         .device = {.name = "cpu",

@@ -65,6 +65,38 @@ VEC_INLINE float vec_greatest(vec x) {
     return greatest;
 }
 
+#if LANES == 16
+#define VEC_ZIP(i) VEC_ZIP4(i), VEC_ZIP4((i) + 2), VEC_ZIP4((i) + 4), VEC_ZIP4((i) + 6)
+#elif LANES == 8
+#define VEC_ZIP(i) VEC_ZIP4(i), VEC_ZIP4((i) + 2)
+#else
+#define VEC_ZIP(i) VEC_ZIP4(i)
+#endif
+#define VEC_ZIP4(i) (i), (i) + LANES, (i) + 1, (i) + 1 + LANES
+
+#if defined(__clang__)
+#define VEC_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define VEC_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vec_mask){__VA_ARGS__})
+#endif
+
+/* Interleaving the two halves of a square, log2(LANES) times over, transposes it. */
+VEC_INLINE void vec_transpose(vec rows[LANES]) {
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vec zipped[LANES];
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES; i += 2) {
+            vec upper = rows[i / 2], lower = rows[(i + LANES) / 2];
+            zipped[i] = VEC_SHUFFLE(upper, lower, VEC_ZIP(0));
+            zipped[i + 1] = VEC_SHUFFLE(upper, lower, VEC_ZIP(LANES / 2));
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            rows[i] = zipped[i];
+    }
+}
+
 /* Compilers turn this loop into one instruction. */
 VEC_INLINE vec vec_sqrt(vec x) {
     for (int lane = 0; lane < LANES; lane++)

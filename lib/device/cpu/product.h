@@ -1,0 +1,33 @@
+/* One thread's matrix product, computed in fp32 from operands of any type. */
+#ifndef ZF_DEVICE_CPU_PRODUCT_H
+#define ZF_DEVICE_CPU_PRODUCT_H
+
+#include "device/cpu/vector.h"
+
+/* A patch of the result is summed in registers, and takes three quarters of them. */
+#if defined(__AVX512F__) || defined(__aarch64__)
+enum { PATCH_ROWS = 8 };
+#else
+enum { PATCH_ROWS = 4 };
+#endif
+enum { PATCH_VECTORS = 3, PATCH_COLUMNS = PATCH_VECTORS * LANES };
+
+/* The terms of a sum are taken this many at a time, at most. */
+enum { PRODUCT_DEPTH = 256 };
+
+/* The scratch for `m` rows, a multiple of LANES. A `c` that is not fp32 needs m x n floats more. */
+#define PRODUCT_FLOATS(m) (((m) + PATCH_COLUMNS) * PRODUCT_DEPTH)
+
+typedef enum { AS_IS, TRANSPOSED } orientation;
+
+/* c[m][n] = a[m][k] b[k][n] + bias[n] + addend[m][n]. The last two may be left out. */
+typedef struct {
+    int64_t m, n, k;
+    view a, b, c, bias, addend;
+    orientation a_is, b_is;
+} matrices;
+
+/* The order of an element's sum depends on k alone, so a product can be cut up in any way. */
+void ZF_SIMD(zf_cpu_multiply)(const matrices *, float *scratch);
+
+#endif
