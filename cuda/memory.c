@@ -71,6 +71,15 @@ static void download(zf_device *device, zf_stream stream, void *to, const void *
     copy(zf_cuda(device), stream, to, from, bytes, cudaMemcpyDeviceToHost);
 }
 
+zf_cuda_seat zf_cuda_seat_of(zf_device *device) {
+    const zf_cuda_device *self = zf_cuda(device);
+    return (zf_cuda_seat){self->card.pci_address, self->node, !self->pinning_failed};
+}
+
+void zf_cuda_pin_on(zf_device *device, int node) {
+    zf_cuda(device)->node = node;
+}
+
 void zf_cuda_offer_memory(zf_device *device) {
     device->allocate = allocate;
     device->release = release;

@@ -6,3 +6,15 @@ zf_device *zf_cuda_device_open(const zf_host *host, zf_console *console, zf_erro
     zf_error_set(error, ZF_BAD_INPUT, "this zf was built without CUDA; see zf-cuda(7)");
     return NULL;
 }
+
+/* These take an open device, and there can be none. */
+
+zf_cuda_seat zf_cuda_seat_of(zf_device *device) {
+    ZF_REQUIRE(!device);
+    return (zf_cuda_seat){"", ZF_ANY_NODE, false};
+}
+
+void zf_cuda_pin_on(zf_device *device, int node) {
+    (void)node;
+    ZF_REQUIRE(!device);
+}

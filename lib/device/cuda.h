@@ -11,6 +11,18 @@
  * host and the console must outlive the device. */
 zf_device *zf_cuda_device_open(const zf_host *host, zf_console *console, zf_error *error);
 
+/* Where a CUDA device's card sits. */
+typedef struct {
+    const char *pci_address;
+    int node;  /* the NUMA node that gets its pinned memory, or ZF_ANY_NODE */
+    bool pins; /* no pinning has failed so far */
+} zf_cuda_seat;
+
+zf_cuda_seat zf_cuda_seat_of(zf_device *device);
+
+/* Puts later pinned memory on another node than the card's own. */
+void zf_cuda_pin_on(zf_device *device, int node);
+
 /* One rank makes the key, and passes it to the others by any means. */
 bool zf_cuda_new_group_key(zf_group_key *key, zf_error *error);
 

@@ -20,6 +20,7 @@ typedef struct {
     const char *(*explain)(int status);
     int (*count)(unsigned *count);
     int (*device)(unsigned index, void **device);
+    int (*device_at)(const char *pci_address, void **device);
     int (*name)(void *device, char *text, unsigned size);
     int (*uuid)(void *device, char *text, unsigned size);
     int (*memory)(void *device, memory_info *memory);
@@ -39,6 +40,7 @@ static const struct {
     {"nvmlErrorString", offsetof(nvml, explain)},
     {"nvmlDeviceGetCount_v2", offsetof(nvml, count)},
     {"nvmlDeviceGetHandleByIndex_v2", offsetof(nvml, device)},
+    {"nvmlDeviceGetHandleByPciBusId_v2", offsetof(nvml, device_at)},
     {"nvmlDeviceGetName", offsetof(nvml, name)},
     {"nvmlDeviceGetUUID", offsetof(nvml, uuid)},
     {"nvmlDeviceGetMemoryInfo", offsetof(nvml, memory)},
@@ -118,8 +120,38 @@ static int64_t list_gpus(const nvml *calls, zf_machine_gpu *gpus, zf_console *co
 }
 
 /* The library stays loaded, since it keeps threads. */
+static void *open_library(void) {
+    return dlopen("libnvidia-ml.so.1", RTLD_NOW);
+}
+
 int64_t zf_nvml_list(zf_machine_gpu gpus[ZF_MOST_CARDS], zf_console *console) {
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    void *library = open_library();
     nvml calls;
     return library && bind_symbols(library, &calls, console) ? list_gpus(&calls, gpus, console) : 0;
+}
+
+/* Gives 0 if the driver is too old for the question, or the card declines it. */
+static int ask(void *library, const char *name, void *device) {
+    int (*call)(void *device, unsigned *value);
+    void *address = dlsym(library, name);
+    unsigned value = 0;
+    memcpy(&call, &address, sizeof address);
+    return address && call(device, &value) == SUCCESS ? (int)(value & 0xff) : 0;
+}
+
+zf_pcie zf_nvml_read_pcie(zf_pci_address card) {
+    void *library = open_library(), *device;
+    zf_pcie found = {0};
+    nvml calls;
+    if (!library || !bind_symbols(library, &calls, NULL) || calls.start() != SUCCESS)
+        return found;
+    if (calls.device_at(card.text, &device) == SUCCESS) {
+        found.now.generation = ask(library, "nvmlDeviceGetCurrPcieLinkGeneration", device);
+        found.now.lanes = ask(library, "nvmlDeviceGetCurrPcieLinkWidth", device);
+        found.slot.generation = ask(library, "nvmlDeviceGetMaxPcieLinkGeneration", device);
+        found.slot.lanes = ask(library, "nvmlDeviceGetMaxPcieLinkWidth", device);
+        found.card.generation = ask(library, "nvmlDeviceGetGpuMaxPcieLinkGeneration", device);
+    }
+    calls.stop();
+    return found;
 }

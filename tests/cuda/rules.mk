@@ -30,7 +30,7 @@ STANDIN_CHECKS := $(filter-out $(if $(HAVE_NCCL),,%/nccl.c),$(wildcard tests/cud
 EMULATED_LIBRARY := $(OBJECTS) $(CUDA_HOST_OBJECTS) $(STANDIN_RUNTIME) \
 	$(KERNEL_SOURCES:%.cu=$(BUILD)/obj/%.emulated.o)
 
-STANDIN_PROGRAMS := $(addprefix $(STANDIN)/,zf-train operators collectives checks)
+STANDIN_PROGRAMS := $(addprefix $(STANDIN)/,zf-train zf-bench operators collectives checks)
 
 standins: $(STANDIN_PROGRAMS)
 
@@ -52,6 +52,7 @@ $(STANDIN_BLAS) $(STANDIN_NCCL):
 	$(LINK) -shared -Wl,-soname,$(@F) $^ $(STANDIN_LINKED) -o $@
 
 $(STANDIN)/zf-train: $(BUILD)/obj/tools/zf-train.o
+$(STANDIN)/zf-bench: $(BUILD)/obj/tools/zf-bench.o $(call TOOL_PARTS,bench)
 $(STANDIN)/operators: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/operators/*.c))
 $(STANDIN)/collectives: $(BUILD)/obj/tests/kit/collectives.o
 $(STANDIN)/checks: $(STANDIN_CHECKS:%.c=$(BUILD)/obj/%.o) \

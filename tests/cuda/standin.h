@@ -32,9 +32,14 @@ typedef struct {
     int64_t memory;     /* bytes on the card */
     int64_t pinnable;   /* bytes of host memory that can be pinned */
     int64_t fault;      /* this kernel, counting from 1, faults when it runs; 0 for none */
+    int64_t pageable;   /* 1 allows pageable copies though pinning works */
+    int64_t garble;     /* copies of exactly this many bytes get a wrong last byte; 0 for none */
 } standin_machine;
 
 const standin_machine *standin_the_machine(void);
+
+/* Says whether a copy is queued. The stand-in for NVML asks. */
+bool standin_is_copying(void);
 
 typedef struct {
     int64_t kernels, products, pageable_copies;

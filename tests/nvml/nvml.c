@@ -1,8 +1,10 @@
 /* A stand-in for libnvidia-ml.so.1. $NVML_GPUS, or the file $NVML_FILE, has a line for each GPU:
  *
- *     NAME,TOTAL_MIB,USED_MIB,MAJOR.MINOR,PCIE_GENERATION,LANES[,nvlink|mig|lost]
+ *     NAME,TOTAL_MIB,USED_MIB,MAJOR.MINOR,PCIE_GENERATION,LANES[,nvlink|mig|lost|riser|old-slot]
  *
- * GPU i has the UUID GPU-0000000i-0. $NVML_STATUS is what starting the library returns. */
+ * GPU i has the UUID GPU-0000000i-0, and is on PCI bus e0 + i. On a riser it gets a quarter of the
+ * lanes, and in an old slot it could do a generation more. Its link is of the first generation
+ * except while the CUDA stand-ins copy. $NVML_STATUS is what starting the library returns. */
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +17,8 @@ enum { MOST_GPUS = 16 };
 typedef struct {
     const char *fields[FIELDS];
 } gpu;
+
+bool standin_is_copying(void) __attribute__((weak));
 
 static char text[4096];
 static gpu gpus[MOST_GPUS];
@@ -75,6 +79,12 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, gpu **device) {
     return is(*device, "lost") ? LOST : SUCCESS;
 }
 
+int nvmlDeviceGetHandleByPciBusId_v2(const char *address, gpu **device) {
+    const char *bus = strchr(address, ':');
+    return bus ? nvmlDeviceGetHandleByIndex_v2((unsigned)strtoul(bus + 1, NULL, 16) - 0xe0, device)
+               : INVALID_ARGUMENT;
+}
+
 int nvmlDeviceGetName(const gpu *device, char *name, unsigned size) {
     snprintf(name, size, "%s", device->fields[NAME]);
     return SUCCESS;
@@ -107,6 +117,25 @@ int nvmlDeviceGetMaxPcieLinkGeneration(const gpu *device, unsigned *generation) 
 int nvmlDeviceGetMaxPcieLinkWidth(const gpu *device, unsigned *lanes) {
     *lanes = number(device, LANES);
     return *lanes ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetGpuMaxPcieLinkGeneration(const gpu *device, unsigned *generation) {
+    int status = nvmlDeviceGetMaxPcieLinkGeneration(device, generation);
+    *generation += is(device, "old-slot");
+    return status;
+}
+
+int nvmlDeviceGetCurrPcieLinkGeneration(const gpu *device, unsigned *generation) {
+    int status = nvmlDeviceGetMaxPcieLinkGeneration(device, generation);
+    if (!standin_is_copying || !standin_is_copying())
+        *generation = 1;
+    return status;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(const gpu *device, unsigned *lanes) {
+    int status = nvmlDeviceGetMaxPcieLinkWidth(device, lanes);
+    *lanes /= is(device, "riser") ? 4 : 1;
+    return status;
 }
 
 int nvmlDeviceGetNvLinkState(const gpu *device, unsigned link, unsigned *is_active) {

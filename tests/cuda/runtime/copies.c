@@ -16,6 +16,10 @@ typedef struct transfer {
 
 static transfer *queued; /* in the order of issue */
 
+bool standin_is_copying(void) {
+    return queued != NULL;
+}
+
 static bool clash(const transfer *a, const transfer *b) {
     return standin_overlap(a->to, a->bytes, b->to, b->bytes) ||
            (a->from && standin_overlap(a->from, a->bytes, b->to, b->bytes)) ||
@@ -33,6 +37,8 @@ static void run_transfer(void *arguments) {
         memcpy(t->to, t->from, t->bytes);
     else
         memset(t->to, t->value, t->bytes);
+    if (t->from && (int64_t)t->bytes == standin_the_machine()->garble)
+        ((unsigned char *)t->to)[t->bytes - 1] = 0x40;
     free(t);
 }
 
@@ -68,7 +74,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     if (standin_overlap(dst, count, src, count))
         standin_stop("a copy's source and destination overlap");
     if (to == STANDIN_PAGEABLE || from == STANDIN_PAGEABLE) {
-        if (!standin_pinning_has_failed())
+        if (!standin_pinning_has_failed() && !standin_the_machine()->pageable)
             standin_stop("an asynchronous copy uses pageable memory, though pinning works");
         standin_count.pageable_copies++;
     }

@@ -68,6 +68,8 @@ const standin_machine *standin_the_machine(void) {
                                                {"memory", &machine.memory},
                                                {"pinnable", &machine.pinnable},
                                                {"fault", &machine.fault},
+                                               {"pageable", &machine.pageable},
+                                               {"garble", &machine.garble},
                                                {0}};
     static bool known;
     if (!known)

@@ -1,0 +1,21 @@
+/* The measurements of zf-bench(1), which defines their documents.
+ *
+ * A measurement returns NULL if it cannot start. One that starts returns a document, in which a
+ * row may have failed: see zf_check_rows. */
+#ifndef ZF_BENCH_MEASURE_MEASURE_H
+#define ZF_BENCH_MEASURE_MEASURE_H
+
+#include "bench/measure/report.h"
+#include "bench/measure/rig.h"
+
+typedef json_t *zf_measurement(zf_rig *rig, zf_error *error);
+typedef void zf_measurement_printer(FILE *stream, const json_t *document);
+
+zf_measurement zf_measure_link, zf_measure_host, zf_measure_device;
+
+/* It opens each device in turn, so the caller must have opened none. */
+json_t *zf_measure_machine(zf_rig_request request, zf_console *console, zf_error *error);
+
+zf_measurement_printer zf_print_link, zf_print_host, zf_print_device, zf_print_machine;
+
+#endif

@@ -1,0 +1,131 @@
+#include "bench/measure/rig.h"
+
+#include "base/integers.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/units.h"
+#include "bench/measure/report.h"
+#include "device/cuda.h"
+
+static bool open_device(zf_rig *rig, zf_error *error) {
+    zf_device_choice choice = rig->request.device;
+    if (choice != ZF_CPU_DEVICE &&
+        (rig->device = zf_cuda_device_open(rig->host, rig->console, error)))
+        return true;
+    if (choice == ZF_CUDA_DEVICE)
+        return false;
+    if (choice == ZF_ANY_DEVICE)
+        zf_console_note(rig->console, "measuring the CPU device: %s", error->message);
+    rig->pool = zf_pool_start(rig->host, rig->threads, 0, error);
+    rig->device = rig->pool ? zf_cpu_device_open(rig->host, rig->pool, rig->isa) : NULL;
+    return rig->device != NULL;
+}
+
+bool zf_rig_open(zf_rig *rig, zf_rig_request request, zf_console *console, zf_error *error) {
+    *rig = (zf_rig){request, console, zf_host_open(error), .isa = zf_best_isa()};
+    if (!rig->host || !(rig->topology = zf_topology_open(error)))
+        return false;
+    rig->threads = request.threads > 0 ? request.threads : zf_host_cores(rig->host);
+    return open_device(rig, error);
+}
+
+void zf_rig_close(zf_rig *rig) {
+    zf_console_clear(rig->console);
+    if (rig->device)
+        rig->device->close(rig->device);
+    zf_pool_stop(rig->pool);
+    zf_topology_close(rig->topology);
+    zf_host_close(rig->host);
+}
+
+json_t *zf_rig_document(const zf_rig *rig, const char *name) {
+    json_t *document = zf_document_new(name);
+    json_object_update_new(document, json_pack("{ss ss? s[]}", "device", rig->device->name, "gpu",
+                                               rig->device->card, "warnings"));
+    return document;
+}
+
+zf_device_phrase zf_device_words(const json_t *document) {
+    zf_device_phrase phrase;
+    const char *card = zf_text_at(document, "gpu");
+    snprintf(phrase.text, sizeof phrase.text, "the %s", *card ? card : "CPU device");
+    return phrase;
+}
+
+int64_t zf_rig_size(const zf_rig *rig, int64_t least_bytes, int64_t caches) {
+    if (rig->request.size_bytes > 0)
+        return rig->request.size_bytes;
+    int64_t wanted = zf_max(least_bytes, caches * zf_topology_cache_bytes(rig->topology));
+    int64_t room = zf_host_available_bytes(rig->host) / 6;
+    return zf_max(zf_min(wanted, room) >> 20, 1) << 20;
+}
+
+bool zf_lacks_room(int64_t bytes, const char *place, zf_error *error) {
+    return zf_fail(error, ZF_NO_FIT, "cannot have %s of %s memory; measure with a smaller size",
+                   zf_show_bytes(bytes).text, place);
+}
+
+bool zf_check_room(const zf_host *host, int64_t bytes, zf_error *error) {
+    return bytes <= zf_host_available_bytes(host) || zf_lacks_room(bytes, "host", error);
+}
+
+/* The host's memory is taken from what is available only when it is written, so it is added up. */
+void *zf_buffers_take(zf_buffers *buffers, int64_t bytes, bool pinned) {
+    zf_device *device = buffers->rig->device;
+    bool is_on_host = pinned || !device->card;
+    ZF_REQUIRE(buffers->count < ZF_COUNT(buffers->taken));
+    buffers->host_bytes = zf_add(buffers->host_bytes, is_on_host ? bytes : 0);
+    if (buffers->failure.status != ZF_OK ||
+        !zf_check_room(buffers->rig->host, buffers->host_bytes, &buffers->failure))
+        return NULL;
+    void *memory = device->allocate(device, bytes, pinned);
+    if (!memory) {
+        if (device->check(device, &buffers->failure))
+            zf_lacks_room(bytes, is_on_host ? "host" : "device", &buffers->failure);
+        return NULL;
+    }
+    buffers->taken[buffers->count].memory = memory;
+    buffers->taken[buffers->count].bytes = bytes;
+    buffers->taken[buffers->count++].is_pinned = pinned;
+    return memory;
+}
+
+bool zf_buffers_check(const zf_buffers *buffers, zf_error *error) {
+    if (buffers->failure.status != ZF_OK)
+        *error = buffers->failure;
+    return buffers->failure.status == ZF_OK;
+}
+
+void zf_buffers_release(zf_buffers *buffers) {
+    zf_device *device = buffers->rig->device;
+    for (int64_t i = 0; i < buffers->count; i++)
+        device->release(device, buffers->taken[i].memory, buffers->taken[i].bytes,
+                        buffers->taken[i].is_pinned);
+}
+
+void zf_upload_now(zf_device *device, void *to, const void *from, int64_t bytes) {
+    device->upload(device, ZF_COMPUTE_STREAM, to, from, bytes);
+    device->drain(device, ZF_COMPUTE_STREAM);
+}
+
+void zf_download_now(zf_device *device, void *to, const void *from, int64_t bytes) {
+    device->download(device, ZF_COMPUTE_STREAM, to, from, bytes);
+    device->drain(device, ZF_COMPUTE_STREAM);
+}
+
+void zf_write_pattern(void *to, int64_t bytes, uint64_t seed) {
+    zf_random random = zf_random_start(seed, 0);
+    uint64_t word = zf_random_next(&random), stride = zf_random_next(&random) | 1, *words = to;
+    for (int64_t i = 0; i < bytes / 8; i++, word += stride)
+        words[i] = word;
+}
+
+bool zf_holds_pattern(const void *memory, int64_t bytes, uint64_t seed) {
+    zf_random random = zf_random_start(seed, 0);
+    uint64_t word = zf_random_next(&random), stride = zf_random_next(&random) | 1, wrong = 0;
+    const uint64_t *words = memory;
+    for (int64_t i = 0; i < bytes / 8; i++, word += stride)
+        wrong |= words[i] ^ word;
+    return wrong == 0;
+}

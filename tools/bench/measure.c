@@ -1,0 +1,129 @@
+/* The subcommands of zf-bench that measure this machine. */
+#include "bench/measure/measure.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "subcommands.h"
+
+static const double usual_seconds = 0.25;
+
+// clang-format off
+#define DEVICE {"device", ZF_OPTION_CHOICE, "cpu|cuda", "(default: a GPU if there is one)", 0, 0}
+#define WIDTH {"width", ZF_OPTION_INTEGER, "N", "of the layer (8192; 2048 on the CPU)", 16, 65536}
+#define SIZE(help) {"size", ZF_OPTION_BYTES, "SIZE", help, 0, 0}
+#define THREADS(help) {"threads", ZF_OPTION_INTEGER, "N", help, 1, 4096}
+#define ALL_THREADS THREADS("busy threads (default: one a core)")
+#define COMMON {"time", ZF_OPTION_REAL, "SECONDS", "for each figure (0.25)", 0, 60}, ZF_OUTPUT_OPTIONS
+
+static const zf_option link_options[] = {DEVICE, SIZE("of the largest copy (256MiB)"), ALL_THREADS, COMMON};
+static const zf_option host_options[] = {
+    {"precision", ZF_OPTION_CHOICE, "bf16|fp16|fp32", "of gradients and new weights (bf16)", 0, 0},
+    SIZE("of the optimizer's state (1GiB, or more for large caches)"),
+    THREADS("only this many (default: 1, 2, 4, ... and all cores)"),
+    COMMON,
+};
+static const zf_option device_options[] = {
+    DEVICE, WIDTH, SIZE("of the copy that measures its memory (256MiB)"), ALL_THREADS, COMMON};
+static const zf_option machine_options[] = {
+    DEVICE, WIDTH, SIZE("for every measurement, in place of its own"), ALL_THREADS, COMMON};
+// clang-format on
+
+static bool is_given_as(const zf_arguments *arguments, const char *name, const char *word) {
+    return zf_option_given(arguments, name) && strcmp(zf_option_text(arguments, name), word) == 0;
+}
+
+static bool read_request(const zf_arguments *arguments, zf_rig_request *request, zf_error *error) {
+    *request =
+        (zf_rig_request){.device = is_given_as(arguments, "device", "cpu")    ? ZF_CPU_DEVICE
+                                   : is_given_as(arguments, "device", "cuda") ? ZF_CUDA_DEVICE
+                                                                              : ZF_ANY_DEVICE,
+                         .precision = ZF_BF16,
+                         .threads = zf_option_integer(arguments, "threads", 0),
+                         .size_bytes = zf_option_integer(arguments, "size", 0),
+                         .width = zf_option_integer(arguments, "width", 0),
+                         .seconds = zf_option_real(arguments, "time", usual_seconds)};
+    for (zf_dtype type = ZF_FP32; type <= ZF_FP16; type++)
+        if (is_given_as(arguments, "precision", zf_dtype_name(type)))
+            request->precision = type;
+    return !zf_option_given(arguments, "size") || request->size_bytes >= ZF_LEAST_SIZE_BYTES ||
+           zf_fail(error, ZF_BAD_INPUT,
+                   "--size: must be at least 32KiB; give it a unit, as in 64MiB");
+}
+
+/* What was measured is shown even if a part of it failed. */
+static bool present(const zf_arguments *arguments, json_t *document, zf_measurement_printer *print,
+                    zf_error *error) {
+    if (!document)
+        return false;
+    bool done = true;
+    if (zf_wants_table(arguments))
+        print(stdout, document);
+    else
+        done = zf_print_result(json_incref(document), error);
+    done = done && zf_check_rows(document, error);
+    json_decref(document);
+    return done;
+}
+
+static json_t *measure_on(zf_rig_request request, zf_measurement *measure, zf_console *console,
+                          zf_error *error) {
+    zf_rig rig;
+    json_t *document = zf_rig_open(&rig, request, console, error) ? measure(&rig, error) : NULL;
+    zf_rig_close(&rig);
+    return document;
+}
+
+static bool run_link(const zf_arguments *arguments, zf_console *console, zf_error *error) {
+    zf_rig_request request;
+    return read_request(arguments, &request, error) &&
+           present(arguments, measure_on(request, zf_measure_link, console, error), zf_print_link,
+                   error);
+}
+
+static bool run_host(const zf_arguments *arguments, zf_console *console, zf_error *error) {
+    zf_rig_request request;
+    if (!read_request(arguments, &request, error))
+        return false;
+    request.device = ZF_CPU_DEVICE;
+    return present(arguments, measure_on(request, zf_measure_host, console, error), zf_print_host,
+                   error);
+}
+
+static bool run_device(const zf_arguments *arguments, zf_console *console, zf_error *error) {
+    zf_rig_request request;
+    return read_request(arguments, &request, error) &&
+           present(arguments, measure_on(request, zf_measure_device, console, error),
+                   zf_print_device, error);
+}
+
+static bool run_machine(const zf_arguments *arguments, zf_console *console, zf_error *error) {
+    zf_rig_request request;
+    return read_request(arguments, &request, error) &&
+           present(arguments, zf_measure_machine(request, console, error), zf_print_machine, error);
+}
+
+#define SUBCOMMAND(word, line, sentences)                                                          \
+    const zf_subcommand zf_##word##_subcommand = {                                                 \
+        .name = #word,                                                                             \
+        .help = (line),                                                                            \
+        .command = {.program = "zf-bench " #word,                                                  \
+                    .synopsis = "[OPTION]...",                                                     \
+                    .summary = (sentences),                                                        \
+                    .options = word##_options,                                                     \
+                    .option_count = ZF_COUNT(word##_options)},                                     \
+        .run = run_##word}
+
+SUBCOMMAND(link, "copies between the host and the GPU, and its PCIe link",
+           "Times copies in each direction and in both, by size, kind of memory and NUMA node,\n"
+           "and beside a busy host optimizer. It warns of a degraded link or a remote node.");
+SUBCOMMAND(host, "the host optimizer, beside the memory's bandwidth",
+           "Times the host optimizer's passes by thread count, each beside the fastest plain\n"
+           "loop that reads and writes as much.");
+SUBCOMMAND(device, "matrix products and memory on the device",
+           "Times the three products of a linear layer in each precision, and a kernel that\n"
+           "only moves memory.");
+SUBCOMMAND(machine, "all of those, for zf-plan --machine",
+           "Measures the host and every GPU, and prints the document that zf-plan --machine\n"
+           "uses in place of the catalog's figures.");
