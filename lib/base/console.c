@@ -1,12 +1,12 @@
 #include "base/console.h"
 
 #include <stdarg.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/terminal.h"
 
-enum { BAR_WIDTH = 12, DEFAULT_COLUMNS = 80 };
+enum { BAR_WIDTH = 12 };
 static const double redraw_seconds = 0.1;
 
 zf_console zf_console_on(FILE *stream, const char *program) {
@@ -36,12 +36,6 @@ void zf_console_note(zf_console *console, const char *format, ...) {
     fflush(console->stream);
 }
 
-static int terminal_columns(FILE *stream) {
-    struct winsize size;
-    bool known = ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
-    return known ? size.ws_col : DEFAULT_COLUMNS;
-}
-
 void zf_console_progress(zf_console *console, double fraction, const char *format, ...) {
     if (!console || !console->is_terminal)
         return;
@@ -57,7 +51,7 @@ void zf_console_progress(zf_console *console, double fraction, const char *forma
     va_start(arguments, format);
     vsnprintf(line + BAR_WIDTH + 3, sizeof line - BAR_WIDTH - 3, format, arguments);
     va_end(arguments);
-    fprintf(console->stream, "\r%.*s\033[K", terminal_columns(console->stream) - 1, line);
+    fprintf(console->stream, "\r%.*s\033[K", zf_terminal_columns(console->stream) - 1, line);
     fflush(console->stream);
     console->showing_progress = true;
     console->drawn_seconds = now;

@@ -9,15 +9,10 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "bench/stalls/step_event.h"
+#include "job/rule.h"
 
-zf_stall_name zf_cause_name(int cause) {
-    static const zf_stall_name other = {"unattributed_seconds", "unattributed_wait",
-                                        "not attributed"};
-    return cause < ZF_STALL_CAUSES ? zf_stall_names[cause] : other;
-}
-
-/* Events print 15 digits, so a step's causes may miss its stall by a rounding error. */
-static const double rounding_seconds = 1e-9;
+enum { LONGEST_LINE_BYTES = 64 << 20 };
 
 static const struct {
     const char *event;
@@ -27,67 +22,58 @@ static const struct {
     {"stopped", ZF_RUN_STOPPED}, {"error", ZF_RUN_FAILED},
 };
 
-bool zf_run_offloads(const zf_run_totals *totals, const char *mode) {
-    const char *offload = json_string_value(json_object_get(totals->job, "offload"));
-    return offload && strcmp(offload, mode) == 0;
+const json_t *zf_past_setting(const zf_past_run *run, const char *key) {
+    return json_object_get(json_object_get(run->start, "job"), key);
 }
 
-const json_t *zf_run_zenflow(const zf_run_totals *totals, const char *key) {
-    return zf_run_offloads(totals, "zenflow")
-               ? json_object_get(json_object_get(totals->job, "zenflow"), key)
+const json_t *zf_past_zenflow(const zf_past_run *run, const char *key) {
+    return zf_value_names(zf_past_setting(run, "offload"), "zenflow")
+               ? json_object_get(zf_past_setting(run, "zenflow"), key)
                : NULL;
 }
 
-typedef enum { OPTIONAL, REQUIRED } presence;
-
-static bool add_field(const json_t *object, const char *key, presence need, double *total,
-                      zf_error *error) {
-    const json_t *value = json_object_get(object, key);
-    if (!value && need == OPTIONAL)
-        return true;
-    if (!json_is_number(value) || json_number_value(value) < 0)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: expected a number of 0 or more, found %s", key,
-                       zf_json_show(value).text);
-    *total += json_number_value(value);
-    return true;
+const char *zf_past_title(const zf_past_run *run) {
+    const char *name = json_string_value(zf_past_setting(run, "name"));
+    const char *model = json_string_value(zf_past_setting(run, "model"));
+    return name ? name : model ? model : "zf-train";
 }
 
-static bool add_causes(const json_t *stalls, double stall_seconds, zf_run_totals *totals,
-                       zf_error *error) {
-    for (int cause = 0; cause < ZF_CAUSE_UNATTRIBUTED; cause++) {
-        double seconds = 0;
-        if (!add_field(stalls, zf_stall_names[cause].key, OPTIONAL, &seconds, error))
-            return false;
-        totals->cause_seconds[cause] += seconds;
-        stall_seconds -= seconds;
-    }
-    if (stall_seconds > rounding_seconds)
-        totals->cause_seconds[ZF_CAUSE_UNATTRIBUTED] += stall_seconds;
-    return true;
+typedef struct {
+    FILE *stream;
+    zf_console *console;
+    zf_past_run *run;
+
+    char *line;
+    int64_t length, capacity, line_number, events;
+
+    zf_stretch latest;
+    zf_recorded_step *recorded;
+} reader;
+
+/* Dropped steps do not count as rounds. */
+static bool is_warming_up(const zf_past_run *run, int64_t step) {
+    const json_t *rounds = zf_past_zenflow(run, "full_warm_up_rounds");
+    return rounds && (double)(step - run->total.dropped_steps) <= json_number_value(rounds);
 }
 
-static bool is_warming_up(const json_t *step, const zf_run_totals *totals) {
-    const json_t *rounds = zf_run_zenflow(totals, "full_warm_up_rounds");
-    return rounds && json_number_value(json_object_get(step, "step")) <= json_number_value(rounds);
-}
-
-static bool add_step(const json_t *step, zf_run_totals *totals, zf_error *error) {
-    double stall_seconds = 0;
-    if (!add_field(step, "seconds", REQUIRED, &totals->seconds, error) ||
-        !add_field(step, "stall_seconds", REQUIRED, &stall_seconds, error) ||
-        !add_field(step, "d2h_bytes", OPTIONAL, &totals->link_bytes, error) ||
-        !add_field(step, "h2d_bytes", OPTIONAL, &totals->link_bytes, error) ||
-        !add_field(step, "reselection_bytes", OPTIONAL, &totals->reselection_bytes, error))
+static bool take_step(reader *self, const json_t *event, zf_error *error) {
+    zf_past_run *run = self->run;
+    zf_stretch *step = &self->latest;
+    if (!zf_step_event_read(event, run->total.last_step + 1, step, error))
         return false;
-    totals->steps++;
-    totals->dropped_steps += json_is_true(json_object_get(step, "dropped"));
-    totals->stall_seconds += stall_seconds;
-    if (is_warming_up(step, totals))
-        totals->warm_up_stall_seconds += stall_seconds;
-    return add_causes(json_object_get(step, "stalls"), stall_seconds, totals, error);
+    if (is_warming_up(run, step->first_step))
+        zf_stretch_add(&run->warm_up, step);
+    run->diverged_steps += step->dropped_steps > 0 && !json_object_get(event, "loss_scale");
+    json_t *timeline = json_object_get(event, "timeline");
+    if (!timeline)
+        return true;
+    self->recorded = zf_history_record(&run->history, step->first_step, step->seconds);
+    return zf_step_event_read_spans(timeline, self->recorded, error) ||
+           zf_fail_in(error, "timeline");
 }
 
-static bool add_event(const json_t *event, zf_run_totals *totals, zf_error *error) {
+static bool take_event(reader *self, json_t *event, zf_error *error) {
+    zf_past_run *run = self->run;
     if (json_object_get(event, "schema") && !zf_document_check(event, "events", error))
         return false;
     const char *kind = json_string_value(json_object_get(event, "event"));
@@ -96,66 +82,125 @@ static bool add_event(const json_t *event, zf_run_totals *totals, zf_error *erro
                        zf_json_show(event).text);
     for (int64_t i = 0; i < ZF_COUNT(outcomes); i++)
         if (strcmp(kind, outcomes[i].event) == 0)
-            totals->outcome = outcomes[i].outcome;
-    if (strcmp(kind, "start") == 0) {
-        json_decref(totals->job);
-        totals->job = json_incref(json_object_get(event, "job"));
+            run->outcome = outcomes[i].outcome;
+    if (strcmp(kind, "step") == 0)
+        return take_step(self, event, error);
+    if (strcmp(kind, "checkpoint") == 0)
+        return zf_checkpoint_event_read(event, run->total.last_step, &self->latest, error);
+    if (strcmp(kind, "eval") == 0) {
+        self->latest = zf_eval_event_read(event);
+    } else if (strcmp(kind, "start") == 0) {
+        json_decref(run->start);
+        run->start = json_incref(event);
     } else if (strcmp(kind, "error") == 0) {
         const char *message = json_string_value(json_object_get(event, "message"));
-        snprintf(totals->failure, sizeof totals->failure, "%s", message ? message : "no message");
+        free(run->failure);
+        run->failure = zf_copy_text(message ? message : "no message");
     }
-    return strcmp(kind, "step") != 0 || add_step(event, totals, error);
+    return true;
 }
 
-static bool add_lines(FILE *stream, zf_console *console, zf_run_totals *totals, zf_error *error) {
-    char *line = NULL;
-    size_t capacity = 0;
-    int64_t number = 0, events = 0;
-    bool added = true;
-    for (ssize_t length; added && (length = getline(&line, &capacity, stream)) > 0;) {
-        number++;
-        if ((ssize_t)strspn(line, " \t\r\n") == length)
-            continue;
-        json_error_t syntax;
-        json_t *event = json_loadb(line, (size_t)length, JSON_ALLOW_NUL, &syntax);
-        events += event != NULL;
-        if (event)
-            added = add_event(event, totals, error);
-        else if (events > 0 && line[length - 1] != '\n')
-            zf_console_note(console, "line %" PRId64 " is cut off, and is left out", number);
-        else
-            added = zf_fail(error, ZF_BAD_INPUT,
-                            "expected one JSON event a line, as zf-train writes: %s", syntax.text);
-        json_decref(event);
+static bool read_line(reader *self) {
+    self->length = 0;
+    for (int c = 0; c != '\n' && self->length < LONGEST_LINE_BYTES &&
+                    (c = getc_unlocked(self->stream)) != EOF;) {
+        if (self->length + 2 > self->capacity)
+            self->line = zf_grow(self->line, &self->capacity, self->length + 2, 1);
+        self->line[self->length++] = (char)c;
+        self->line[self->length] = '\0';
     }
-    int cause = ferror(stream) ? errno : 0;
-    free(line);
-    if (!added)
-        return zf_fail_in(error, "line %" PRId64, number);
-    if (cause)
-        return zf_fail(error, ZF_BAD_INPUT, "cannot read: %s", strerror(cause));
-    return events > 0 || zf_fail(error, ZF_BAD_INPUT, "no events; did zf-train fail to start?");
+    self->line_number++;
+    return self->length > 0;
 }
 
-bool zf_events_read(const char *path, zf_console *console, zf_run_totals *totals, zf_error *error) {
-    bool is_stdin = strcmp(path, "-") == 0;
-    char *file = !is_stdin && zf_path_is_folder(path) ? zf_path_absolute(path, "events.jsonl")
-                                                      : zf_copy_text(path);
-    FILE *stream = is_stdin ? stdin : fopen(file, "re");
-    *totals = (zf_run_totals){0};
-    bool read = stream ? add_lines(stream, console, totals, error)
-                       : zf_fail(error, ZF_BAD_INPUT, "cannot open: %s", strerror(errno));
-    if (stream && !is_stdin)
-        fclose(stream);
-    if (!read) {
-        zf_error_prefix(error, "%s", zf_path_shown(file));
-        zf_run_totals_free(totals);
-    }
-    free(file);
-    return read;
+/* A run that is appended to a log starts in the middle of the line at which the last one died. */
+static json_t *start_within_line(const reader *self) {
+    static const char opening[] = "{\"schema\": \"zf.events/";
+    const char *start = memmem(self->line, (size_t)self->length, opening, strlen(opening));
+    return start ? json_loads(start, JSON_ALLOW_NUL, NULL) : NULL;
 }
 
-void zf_run_totals_free(zf_run_totals *totals) {
-    json_decref(totals->job);
-    totals->job = NULL;
+/* Gives no event for a line that is left out. */
+static bool parse_line(const reader *self, json_t **event, zf_error *error) {
+    *event = NULL;
+    if (self->length == LONGEST_LINE_BYTES)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "expected one JSON event a line, found a line of over %d MiB",
+                       LONGEST_LINE_BYTES >> 20);
+    if ((int64_t)strspn(self->line, " \t\r\n") == self->length)
+        return true;
+    json_error_t syntax;
+    *event = json_loadb(self->line, (size_t)self->length, JSON_ALLOW_NUL, &syntax);
+    if (*event)
+        return true;
+    *event = self->events > 0 ? start_within_line(self) : NULL;
+    if (!*event && (self->events == 0 || self->line[self->length - 1] == '\n'))
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "expected one JSON event a line, as zf-train writes: %s", syntax.text);
+    zf_console_note(self->console, "line %" PRId64 " is cut off, and is left out",
+                    self->line_number);
+    return true;
+}
+
+static bool take_line(reader *self, zf_error *error) {
+    json_t *event;
+    self->latest = (zf_stretch){0};
+    self->recorded = NULL;
+    bool taken = parse_line(self, &event, error) && (!event || take_event(self, event, error));
+    self->events += event != NULL;
+    json_decref(event);
+    zf_stretch_add(&self->run->total, &self->latest);
+    zf_history_add(&self->run->history, &self->latest);
+    return taken;
+}
+
+static bool take_lines(reader *self, const char *name, zf_events_listener listener,
+                       zf_error *error) {
+    while (read_line(self)) {
+        if (!take_line(self, error))
+            return zf_fail_in(error, "%s: line %" PRId64, name, self->line_number);
+        const zf_stretch *latest =
+            self->latest.steps + self->latest.checkpoints > 0 ? &self->latest : NULL;
+        if (listener.hear && self->events > 0 &&
+            !listener.hear(listener.context, self->run, latest, self->recorded, error))
+            return false;
+    }
+    if (ferror(self->stream))
+        return zf_fail(error, ZF_BAD_INPUT, "%s: cannot read: %s", name, strerror(errno));
+    return self->events > 0 ||
+           zf_fail(error, ZF_BAD_INPUT, "%s: no events; did zf-train fail to start?", name);
+}
+
+char *zf_events_path(const char *path) {
+    return strcmp(path, "-") != 0 && zf_path_is_folder(path)
+               ? zf_path_absolute(path, "events.jsonl")
+               : zf_copy_text(path);
+}
+
+zf_past_run *zf_events_read(const char *file, zf_events_listener listener, zf_console *console,
+                            zf_error *error) {
+    bool is_stdin = strcmp(file, "-") == 0;
+    reader self = {.stream = is_stdin ? stdin : fopen(file, "re"), .console = console};
+    if (!self.stream) {
+        zf_error_set(error, ZF_BAD_INPUT, "%s: cannot open: %s", file, strerror(errno));
+        return NULL;
+    }
+    self.run = ZF_NEW(zf_past_run, 1);
+    bool read = take_lines(&self, zf_path_shown(file), listener, error);
+    if (!is_stdin)
+        fclose(self.stream);
+    free(self.line);
+    if (read)
+        return self.run;
+    zf_past_run_free(self.run);
+    return NULL;
+}
+
+void zf_past_run_free(zf_past_run *run) {
+    if (!run)
+        return;
+    json_decref(run->start);
+    free(run->failure);
+    zf_history_free(&run->history);
+    free(run);
 }

@@ -1,40 +1,48 @@
-/* Reads zf-train's events into totals, a line at a time, so a pipe may stay open for days. */
+/* Reads zf-train's events, a line at a time and in bounded memory, so a pipe may stay open for
+ * days. */
 #ifndef ZF_BENCH_EVENTS_H
 #define ZF_BENCH_EVENTS_H
 
 #include <jansson.h>
-#include <stdint.h>
 
 #include "base/console.h"
-#include "offload/stalls.h"
-
-/* A report has one more cause: what a step's "stalls" does not account for. */
-enum { ZF_CAUSE_UNATTRIBUTED = ZF_STALL_CAUSES, ZF_CAUSE_COUNT };
-
-zf_stall_name zf_cause_name(int cause);
+#include "bench/stalls/history.h"
 
 typedef enum { ZF_RUN_CUT_SHORT, ZF_RUN_ENDED, ZF_RUN_STOPPED, ZF_RUN_FAILED } zf_run_outcome;
 
 /* Events that hold several runs, as a resumed one's do, are added together. */
 typedef struct {
-    json_t *job; /* of the last start, or NULL */
+    json_t *start; /* the last such event, or NULL */
     zf_run_outcome outcome;
-    char failure[512]; /* the message of a failed run */
-    int64_t steps, dropped_steps;
-    double seconds, stall_seconds, cause_seconds[ZF_CAUSE_COUNT];
-    double warm_up_stall_seconds; /* in the rounds where ZenFlow runs as plain offload */
-    double link_bytes, reselection_bytes;
-} zf_run_totals;
+    char *failure; /* the message of the last error, or NULL */
+    zf_stretch total;
+    zf_stretch warm_up;     /* the rounds in which ZenFlow runs as plain offload */
+    int64_t diverged_steps; /* dropped, and not for the sake of a loss scale */
+    zf_history history;
+} zf_past_run;
 
-/* `path` is a file, a run's output folder, or "-". A last line that is cut off gets a note and is
- * left out; any other line that is not an event is an error. */
-bool zf_events_read(const char *path, zf_console *console, zf_run_totals *totals, zf_error *error);
-void zf_run_totals_free(zf_run_totals *totals);
+/* Hears of each event once the run has it. `latest` is the step or checkpoint that the event told
+ * of, and `recorded` its timeline; either may be NULL. */
+typedef struct {
+    bool (*hear)(void *context, const zf_past_run *run, const zf_stretch *latest,
+                 const zf_recorded_step *recorded, zf_error *error);
+    void *context;
+} zf_events_listener;
 
-/* Whether the run's job had this offload mode. */
-bool zf_run_offloads(const zf_run_totals *totals, const char *mode);
+/* The file that holds the events, given a file, a run's output folder, or "-". */
+char *zf_events_path(const char *path);
 
-/* A setting under the job's "zenflow", or NULL if the run did not use ZenFlow. */
-const json_t *zf_run_zenflow(const zf_run_totals *totals, const char *key);
+/* A line that was cut off when the run died gets a note and is left out; any other line that is not
+ * an event is an error. */
+zf_past_run *zf_events_read(const char *file, zf_events_listener listener, zf_console *console,
+                            zf_error *error);
+void zf_past_run_free(zf_past_run *run);
+
+/* A key of the job, or of its "zenflow" if the run used ZenFlow. NULL if there is none. */
+const json_t *zf_past_setting(const zf_past_run *run, const char *key);
+const json_t *zf_past_zenflow(const zf_past_run *run, const char *key);
+
+/* The job's name, or else its model's; "zf-train" if it has neither. */
+const char *zf_past_title(const zf_past_run *run);
 
 #endif

@@ -4,10 +4,11 @@
 #include <math.h>
 
 #include "base/json.h"
-#include "base/units.h"
+#include "base/text.h"
 
 /* Sums of many steps round, and a run that is at its limit has not passed it. */
 static const double rounding_percent = 1e-9;
+static const double least_shown_percent = 0.05;
 
 static const struct {
     const char *name, *words;
@@ -18,60 +19,85 @@ static const struct {
     [ZF_RUN_FAILED] = {"failed", "the run failed: "},
 };
 
-static const char *failure_of(const zf_run_totals *run) {
+static const char *failure_of(const zf_past_run *run) {
     return run->outcome == ZF_RUN_FAILED ? run->failure : "";
 }
 
-static double share_of_run(const zf_run_totals *run, double seconds) {
-    return run->seconds > 0 ? seconds / run->seconds : NAN;
+static double share_of(const zf_stretch *stretch, double seconds) {
+    return stretch->seconds > 0 ? seconds / stretch->seconds : NAN;
 }
 
-json_t *zf_stalls_describe(const zf_run_totals *run) {
+static void describe_time(const zf_stretch *stretch, json_t *document) {
     json_t *causes = json_object();
     for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++)
-        json_object_set_new(causes, zf_cause_name(cause).key,
-                            zf_json_number(run->cause_seconds[cause]));
+        json_object_set_new(causes, zf_activity_of(cause).name.key,
+                            json_real(stretch->cause_seconds[cause]));
+    json_object_update_new(
+        document,
+        json_pack("{s:f, s:f, s:f, s:o, s:o}", "total_seconds", stretch->seconds, "compute_seconds",
+                  zf_stretch_part(stretch, ZF_ACTIVITY_COMPUTE), "stall_seconds",
+                  stretch->stall_seconds, "stall_fraction",
+                  zf_json_number(share_of(stretch, stretch->stall_seconds)), "causes", causes));
+}
+
+json_t *zf_stalls_describe(const zf_past_run *run) {
     json_t *document = zf_document_new("stalls");
     json_object_set_new(document, "outcome", json_string(outcomes[run->outcome].name));
-    json_object_set_new(document, "steps", json_integer(run->steps));
-    json_object_set_new(document, "dropped_steps", json_integer(run->dropped_steps));
-    json_object_set_new(document, "total_seconds", zf_json_number(run->seconds));
-    json_object_set_new(document, "stall_seconds", zf_json_number(run->stall_seconds));
-    json_object_set_new(document, "stall_fraction",
-                        zf_json_number(share_of_run(run, run->stall_seconds)));
-    json_object_set_new(document, "causes", causes);
+    json_object_set_new(document, "steps", json_integer(run->total.steps));
+    json_object_set_new(document, "dropped_steps", json_integer(run->total.dropped_steps));
+    describe_time(&run->total, document);
     json_object_set_new(document, "advice", zf_stalls_advice(run));
     return document;
 }
 
-static void print_share(FILE *stream, const zf_run_totals *run, int indent, const char *words,
-                        double seconds) {
-    fprintf(stream, "%*s%-*s %9s %6.1f%%\n", indent, "", 20 - indent, words,
-            zf_show_seconds(seconds).text, 100 * share_of_run(run, seconds));
+json_t *zf_stalls_describe_step(const zf_stretch *step) {
+    json_t *document = zf_document_new("step");
+    json_object_set_new(document, "event", json_string(step->steps > 0 ? "step" : "checkpoint"));
+    json_object_set_new(document, "step", json_integer(step->first_step));
+    describe_time(step, document);
+    return document;
 }
 
-void zf_stalls_print(FILE *stream, const zf_run_totals *run) {
-    fprintf(stream, "%" PRId64 " step%s in %s; %s%s\n", run->steps, run->steps == 1 ? "" : "s",
-            zf_show_seconds(run->seconds).text, outcomes[run->outcome].words, failure_of(run));
-    if (run->seconds > 0) {
-        fputc('\n', stream);
-        print_share(stream, run, 0, "stalled", run->stall_seconds);
-        for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++)
-            if (run->cause_seconds[cause] > 0)
-                print_share(stream, run, 2, zf_cause_name(cause).words, run->cause_seconds[cause]);
+zf_shown zf_show_moment(double seconds) {
+    zf_shown shown = zf_show_seconds(seconds);
+    if (seconds > 0 && seconds < 0.01)
+        snprintf(shown.text, sizeof shown.text, "%.2g ms", fmax(seconds * 1e3, 0.001));
+    return shown;
+}
+
+char *zf_stalls_headline(const zf_past_run *run) {
+    return zf_format("%" PRId64 " step%s in %s; %s%s", run->total.steps,
+                     run->total.steps == 1 ? "" : "s", zf_show_moment(run->total.seconds).text,
+                     outcomes[run->outcome].words, failure_of(run));
+}
+
+static zf_time_share time_share(const zf_stretch *total, const char *words, int activity,
+                                bool is_cause) {
+    double seconds = activity < 0 ? total->stall_seconds : zf_stretch_part(total, activity);
+    return (zf_time_share){words, activity, is_cause, seconds, 100 * share_of(total, seconds)};
+}
+
+int zf_time_shares(const zf_stretch *total, zf_time_share shares[ZF_MOST_TIME_SHARES]) {
+    if (total->seconds <= 0)
+        return 0;
+    int count = 0;
+    shares[count++] = time_share(total, "computing", ZF_ACTIVITY_COMPUTE, false);
+    shares[count++] = time_share(total, "stalled", -1, false);
+    for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++) {
+        zf_time_share share = time_share(total, zf_activity_of(cause).name.words, cause, true);
+        if (cause != ZF_STALL_CHECKPOINT && share.percent >= least_shown_percent)
+            shares[count++] = share;
     }
-    json_t *advice = zf_stalls_advice(run);
-    for (size_t i = 0; i < json_array_size(advice); i++)
-        fprintf(stream, "%s- %s\n", i == 0 ? "\n" : "",
-                json_string_value(json_array_get(advice, i)));
-    json_decref(advice);
+    if (total->checkpoints > 0)
+        shares[count++] = time_share(total, "checkpoints, besides", ZF_STALL_CHECKPOINT, false);
+    return count;
 }
 
-bool zf_stalls_check(const zf_run_totals *run, double percent, zf_error *error) {
+bool zf_stalls_check(const zf_past_run *run, double percent, zf_error *error) {
     if (run->outcome != ZF_RUN_ENDED)
         return zf_fail(error, ZF_MISSED, "the run did not end, so it cannot pass: %s%s",
                        outcomes[run->outcome].words, failure_of(run));
-    double stalled = 100 * share_of_run(run, run->stall_seconds);
+    double stalled = 100 * share_of(&run->total, run->total.stall_seconds);
     if (stalled > percent + rounding_percent)
         return zf_fail(error, ZF_MISSED, "stalled for %.4g%% of the time, over the limit of %g%%",
                        stalled, percent);

@@ -80,6 +80,7 @@ void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts)
                          "ranks", 1, "threads", (json_int_t)facts.threads, "isa", facts.isa,
                          "parameters", (json_int_t)parameters, "records", (json_int_t)facts.records,
                          "steps", (json_int_t)events->steps));
+    json_object_set_new(event, "cores", json_integer(facts.cores));
     json_object_set_new(event, "origins", zf_job_origins(job));
     if (job->model.classes)
         json_object_set(event, "classes", job->model.classes);

@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     const char *device, *card, *isa; /* the card may be NULL */
-    int64_t threads, records;
+    int64_t threads, cores, records;
 } zf_start_facts;
 
 void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts);

@@ -115,6 +115,7 @@ static void report_start(run *self) {
                                      .card = gpu ? gpu->card : NULL,
                                      .isa = zf_isa_name(zf_best_isa()),
                                      .threads = self->target.threads,
+                                     .cores = zf_host_cores(self->target.host),
                                      .records = zf_dataset_records(self->inputs.data)});
 }
 

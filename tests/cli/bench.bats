@@ -2,30 +2,7 @@
 # shellcheck disable=SC2154 # `run` sets status, output and stderr
 
 load helpers
-
-# start [JOB]
-start() {
-    echo "{\"schema\": \"zf.events/1\", \"event\": \"start\", \"job\": ${1:-null}}"
-}
-
-# step NUMBER SECONDS DOWNLOAD HOST_UPDATE UPLOAD [MORE_FIELDS]
-step() {
-    jq -nc "{event: \"step\", step: $1, seconds: $2, stall_seconds: ($3 + $4 + $5),
-        stalls: {download_seconds: $3, host_update_seconds: $4, upload_seconds: $5}, ${6:-}}"
-}
-
-end() {
-    echo '{"event": "end"}'
-}
-
-# Stalls for 1 of its 4 seconds.
-whole_run() {
-    start '{"offload": "optimizer", "name": "café"}'
-    step 1 1 0.125 0.5 0.125
-    echo '{"event": "eval", "step": 1, "seconds": 100}'
-    step 2 3 0 0.25 0
-    end
-}
+load events
 
 # advice JOB STEP_ARGUMENT...
 advice() {
@@ -94,6 +71,9 @@ advice() {
     refused 2 "line 1: stall_seconds: expected a number" \
         zf-bench stalls <<<'{"event": "step", "seconds": 1}'
     refused 2 "found -1" zf-bench stalls <<<'{"event": "step", "seconds": -1}'
+    refused 2 "found 1e300" zf-bench stalls <<<'{"event": "step", "seconds": 1e300}'
+    refused 2 "line 1: timeline: forward: expected [begin, end] in seconds, found [2" \
+        zf-bench stalls < <(waiting data 0 'timeline: {novel: 1, forward: [[2, 1]]}' )
     refused 2 "found zf.events/2" zf-bench stalls <<<'{"schema": "zf.events/2", "event": "start"}'
     refused 2 "found zf.plan/1" zf-bench stalls <<<'{"schema": "zf.plan/1"}'
     refused 2 "expected an event of zf-train" zf-bench stalls <<<'[1]'
@@ -114,6 +94,64 @@ advice() {
     [[ $(advice "$zenflow" 3 1 0 0 0.5 'h2d_bytes: 9, reselection_bytes: 5') == Reselection* ]]
     [[ $(advice "$zenflow" 3 1 0 0 0 'dropped: true, loss: null') == "Steps were dropped"* ]]
     [[ -z $(advice "$zenflow" 3 1 0 0.01 0) ]]
+}
+
+@test "advice names the setting to use, and leaves out what cannot help" {
+    local every2='{"offload": ["zenflow", "parameters"], "update_interval": 2}'
+    [[ $(advice "$every2" 1 1 0 0.5 0) == "Raise update_interval to 4:"* ]]
+    [[ $(advice "$every2" 1 1 0 0 0.5) == "The weights are uploaded"* ]]
+    [[ $(advice "$every2" 1 1 0 0 0.5) != *update_interval* ]]
+    [[ $(advice '{"offload": "zenflow", "update_interval": 8}' 1 1 0 0.5 0) != *update_interval* ]]
+    [[ $(advice '{"offload": "activations"}' 1 1 0.5 0 0) == Activations*"then fits." ]]
+    [[ $(advice '{"passes": 2, "recompute": "full"}' 1 1 0.5 0 0) == *"back: lower seq_len"*"2 passes." ]]
+    [[ $(advice '{"offload": "zenflow", "zenflow": {"offload": true}}' 1 1 0.5 0 0) == "The hot"* ]]
+    [[ -z $(advice null 1 1 0 0 0 'dropped: true, loss_scale: 65536') ]]
+}
+
+@test "more threads are advised only where there are cores for them" {
+    local host='{"event": "start", "device": "cuda", "cores": 8, "threads":'
+    { echo "$host 3}" && waiting host_update 0.5; } | zf-bench stalls >few.json
+    { echo "$host 8}" && waiting host_update 0.5; } | zf-bench stalls >all.json
+    jq -e '.advice | (first | test("3 of its 8 cores")) and all(test("more cores") | not)' few.json
+    jq -e '.advice | any(test("more cores")) and all(test("--threads") | not)' all.json
+}
+
+@test "each kind of wait gets its own advice, the longest first" {
+    {
+        start '{"offload": ["zenflow", "nvme"], "zero_stage": 3}'
+        waiting data 0.25 && checkpoint 0.0625 && waiting collectives 0.75 && checkpoint 0.0625
+        waiting swapping 0.5 && waiting swapping 0 'paging: {major_faults: 5000, seconds: 0.375}'
+    } | zf-bench stalls >report.json
+    jq -e '[.advice, ["stage 2", "nvme_path", "paging", "ZF_TOKEN_CACHE", "--save-every 7 "]]
+        | transpose | all(.[1] as $words | .[0] | contains($words))' report.json
+}
+
+@test "checkpoints are a cause, but lie between the steps that the fraction is of" {
+    { start && waiting data 0.25 && checkpoint 3 && end; } | zf-bench stalls --max-stall 25 >report.json
+    jq -e '.causes.checkpoint_seconds == 3 and .causes.data_seconds == 0.25 and .total_seconds == 1
+        and .compute_seconds == 0.75 and .stall_fraction == 0.25' report.json
+}
+
+@test "a run that is appended to a line at which another died is read" {
+    { start && step 1 4 0 3 0 && printf '{"event": "st' && whole_run; } >events.jsonl
+    run -0 --separate-stderr zf-bench stalls --max-stall 50 events.jsonl
+    [[ $stderr == *"line 3 is cut off"* && $(jq .steps <<<"$output") == 3 ]]
+}
+
+@test "--each-step tells of a step while the pipe is open, and ^C still leaves a report" {
+    mkfifo pipe
+    env --default-signal=INT zf-bench stalls --each-step pipe >lines.jsonl 3>&- &
+    local reader=$! writer
+    exec {writer}>pipe
+    { start && step 7 2 0 0.5 0; } >&"$writer"
+    await test -s lines.jsonl
+    kill -INT "$reader"
+    { checkpoint 1 && echo '{"event": "stopped"}'; } >&"$writer"
+    exec {writer}>&-
+    wait "$reader"
+    jq -se 'map(.schema) == ["zf.step/1", "zf.step/1", "zf.stalls/1"] and last.outcome == "stopped"
+        and (.[0] | .step == 7 and .compute_seconds == 1.5 and .causes.host_update_seconds == 0.5)
+        and (.[1] | .step == 7 and .event == "checkpoint" and .causes.checkpoint_seconds == 1)' lines.jsonl
 }
 
 @test "the table shows each cause's share" {

@@ -1,6 +1,17 @@
 /* zf-bench stalls: where a training run's time goes. */
-#include "bench/stalls.h"
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
+#include "base/path.h"
+#include "bench/stalls.h"
+#include "bench/stalls/html.h"
+#include "bench/stalls/trace.h"
 #include "subcommands.h"
 
 static const zf_option options[] = {
@@ -9,25 +20,172 @@ static const zf_option options[] = {
      .argument = "PERCENT",
      .help = "exit 4 if the run stalled for more, or did not end",
      .maximum = 100},
+    {.name = "trace",
+     .kind = ZF_OPTION_TEXT,
+     .argument = "FILE",
+     .help = "write a trace that Perfetto opens"},
+    {.name = "html",
+     .kind = ZF_OPTION_TEXT,
+     .argument = "FILE",
+     .help = "write a web page with timeline, loss and traffic"},
+    {.name = "each-step",
+     .kind = ZF_OPTION_FLAG,
+     .help = "first print a line for each step, as it is read"},
     ZF_OUTPUT_OPTIONS,
 };
+
+typedef struct {
+    const char *trace_path, *html_path; /* or NULL */
+    bool as_table, shows_each_step, has_begun;
+    zf_terminal terminal;
+    zf_new_file trace_file;
+    zf_trace trace;
+} report;
+
+static bool stat_events(const char *file, struct stat *status) {
+    return (strcmp(file, "-") == 0 ? fstat(STDIN_FILENO, status) : stat(file, status)) == 0;
+}
+
+/* A new file takes the place of whatever has its name. */
+static bool check_output(const char *option, const char *path, const char *events_file,
+                         zf_error *error) {
+    struct stat old, events;
+    bool exists = path && lstat(path, &old) == 0;
+    if (path && (!*path || strcmp(path, "-") == 0 || (exists && !S_ISREG(old.st_mode))))
+        return zf_fail(error, ZF_BAD_INPUT, "--%s: \"%s\" is not a plain file; name one to write",
+                       option, path);
+    if (exists && stat_events(events_file, &events) && old.st_dev == events.st_dev &&
+        old.st_ino == events.st_ino)
+        return zf_fail(error, ZF_BAD_INPUT, "--%s: %s holds the events; name another file to write",
+                       option, path);
+    return true;
+}
+
+static bool check_outputs(const report *self, const char *events_file, zf_error *error) {
+    if (self->trace_path && self->html_path) {
+        char *trace = zf_path_absolute(NULL, self->trace_path),
+             *html = zf_path_absolute(NULL, self->html_path);
+        bool is_same = strcmp(trace, html) == 0;
+        free(trace);
+        free(html);
+        if (is_same)
+            return zf_fail(error, ZF_BAD_INPUT, "--trace and --html both name %s; give each a file",
+                           self->html_path);
+    }
+    return check_output("trace", self->trace_path, events_file, error) &&
+           check_output("html", self->html_path, events_file, error);
+}
+
+static void go_on(int signal_number) {
+    (void)signal_number;
+}
+
+/* ^C reaches the whole pipe. zf-train then saves and stops, and its last events are still to come.
+ */
+static void outlast_interrupt(const char *events_file) {
+    struct stat status;
+    struct sigaction before,
+        once = {.sa_handler = go_on, .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
+    if (stat_events(events_file, &status) && S_ISFIFO(status.st_mode) &&
+        sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+        sigaction(SIGINT, &once, NULL);
+}
+
+static bool can_create(const char *path, zf_error *error) {
+    zf_new_file file;
+    if (!zf_new_file_open(&file, path, error))
+        return false;
+    zf_new_file_discard(&file);
+    return true;
+}
+
+/* Not before the first event, since the files may be in the folder that zf-train is to make; and
+ * not later, since the run may take days. */
+static bool begin(report *self, const zf_past_run *run, zf_error *error) {
+    self->has_begun = true;
+    if ((self->html_path && !can_create(self->html_path, error)) ||
+        (self->trace_path && !zf_new_file_open(&self->trace_file, self->trace_path, error)))
+        return false;
+    if (self->trace_path)
+        self->trace = zf_trace_begin(self->trace_file.stream, run);
+    if (self->shows_each_step && self->as_table)
+        zf_stalls_print_heading(&self->terminal);
+    return true;
+}
+
+static bool print_line(json_t *document, zf_error *error) {
+    bool printed = zf_json_print(stdout, document, false, error);
+    json_decref(document);
+    return printed;
+}
+
+static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest,
+                 const zf_recorded_step *recorded, zf_error *error) {
+    report *self = context;
+    if (!self->has_begun && !begin(self, run, error))
+        return false;
+    if (latest && self->trace_path)
+        zf_trace_add(&self->trace, latest, recorded);
+    if (!latest || !self->shows_each_step)
+        return true;
+    if (!self->as_table)
+        return print_line(zf_stalls_describe_step(latest), error);
+    zf_stalls_print_step(&self->terminal, latest);
+    fflush(stdout);
+    return true;
+}
+
+static bool save_trace(report *self, zf_error *error) {
+    zf_trace_end(&self->trace);
+    return zf_new_file_commit(&self->trace_file, error);
+}
+
+static bool save_html(const report *self, const zf_past_run *run, zf_error *error) {
+    zf_new_file file;
+    if (!zf_new_file_open(&file, self->html_path, error))
+        return false;
+    zf_html_report(file.stream, run);
+    return zf_new_file_commit(&file, error);
+}
+
+static bool print_report(const report *self, const zf_past_run *run, zf_error *error) {
+    if (!self->as_table)
+        return (self->shows_each_step ? print_line : zf_print_result)(zf_stalls_describe(run),
+                                                                      error);
+    fputs(self->shows_each_step ? "\n" : "", stdout);
+    zf_stalls_print(&self->terminal, run);
+    fflush(stdout);
+    return true;
+}
+
+/* A pipe cannot be read again, so one output's failure does not cost the others. */
+static bool conclude(report *self, const zf_past_run *run, zf_error *error) {
+    bool has_trace = !self->trace_path || save_trace(self, error);
+    bool has_html = !self->html_path || save_html(self, run, error);
+    return print_report(self, run, error) && has_trace && has_html;
+}
 
 static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     const char *path = zf_input_operand(arguments);
     if (!path)
         return zf_fail(error, ZF_BAD_INPUT,
                        "no events to read; name a run's output folder, or pipe zf-train into this");
-    zf_run_totals run;
-    if (!zf_events_read(path, console, &run, error))
-        return false;
-    bool done = true;
-    if (zf_wants_table(arguments))
-        zf_stalls_print(stdout, &run);
-    else
-        done = zf_print_result(zf_stalls_describe(&run), error);
-    if (done && zf_option_given(arguments, "max-stall"))
-        done = zf_stalls_check(&run, zf_option_real(arguments, "max-stall", 0), error);
-    zf_run_totals_free(&run);
+    report self = {.trace_path = zf_option_text(arguments, "trace"),
+                   .html_path = zf_option_text(arguments, "html"),
+                   .as_table = zf_wants_table(arguments),
+                   .shows_each_step = zf_option_given(arguments, "each-step"),
+                   .terminal = zf_terminal_on(stdout)};
+    char *file = zf_events_path(path);
+    outlast_interrupt(file);
+    zf_past_run *run = check_outputs(&self, file, error)
+                           ? zf_events_read(file, (zf_events_listener){hear, &self}, console, error)
+                           : NULL;
+    bool done = run && conclude(&self, run, error) &&
+                (!zf_option_given(arguments, "max-stall") ||
+                 zf_stalls_check(run, zf_option_real(arguments, "max-stall", 0), error));
+    zf_new_file_discard(&self.trace_file);
+    zf_past_run_free(run);
+    free(file);
     return done;
 }
 

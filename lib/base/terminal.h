@@ -1,0 +1,25 @@
+/* What a stream that people read can show. */
+#ifndef ZF_BASE_TERMINAL_H
+#define ZF_BASE_TERMINAL_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef struct {
+    FILE *stream;
+    int columns;
+    bool has_colour; /* it is a terminal, and neither NO_COLOR nor TERM says otherwise */
+    bool has_utf8;   /* by the environment's locale */
+} zf_terminal;
+
+/* COLUMNS, if set, gives the width. */
+zf_terminal zf_terminal_on(FILE *stream);
+
+/* The window's own width, or 80. */
+int zf_terminal_columns(FILE *stream);
+
+/* Prints `lead` and UTF-8 `text`, broken at blanks, with later lines indented to match. What the
+ * terminal would obey or garble becomes "?". */
+void zf_terminal_wrap(const zf_terminal *terminal, const char *lead, const char *text);
+
+#endif

@@ -1,0 +1,79 @@
+/* The course of a run, in memory of a fixed size: the longer the run, the more steps are added
+ * together. */
+#ifndef ZF_BENCH_STALLS_HISTORY_H
+#define ZF_BENCH_STALLS_HISTORY_H
+
+#include "bench/stalls/activities.h"
+
+/* Sums over some steps. Checkpoints are taken between steps, so their cause is the one that is in
+ * neither `seconds` nor `stall_seconds`. */
+typedef struct {
+    int64_t first_step, last_step;
+    int64_t steps, dropped_steps, checkpoints, losses;
+    double seconds, stall_seconds, cause_seconds[ZF_CAUSE_COUNT];
+    double loss; /* of the `losses` steps that had a finite one */
+    double d2h_bytes, h2d_bytes, reselection_bytes;
+    double major_faults, paging_seconds;
+    bool was_evaluated;
+    double held_out_loss; /* the latest */
+} zf_stretch;
+
+void zf_stretch_add(zf_stretch *sum, const zf_stretch *later);
+
+/* The time of a cause, or of ZF_ACTIVITY_COMPUTE. Together they make the whole. */
+double zf_stretch_part(const zf_stretch *stretch, int activity);
+double zf_stretch_whole(const zf_stretch *stretch);
+
+typedef struct {
+    char text[48];
+} zf_stretch_label;
+
+zf_stretch_label zf_label_steps(int64_t first, int64_t last); /* "7", or "5-8" */
+
+typedef struct {
+    int activity;
+    double begin_seconds, end_seconds; /* within the step */
+} zf_busy_span;
+
+/* A step whose event has a timeline. */
+typedef struct {
+    int64_t step;
+    double seconds;
+    zf_busy_span *spans;
+    int64_t count, capacity;
+} zf_recorded_step;
+
+enum { ZF_MOST_STRETCHES = 256, ZF_MOST_RECORDED_STEPS = 32 };
+
+/* It starts as zeros. */
+typedef struct {
+    zf_stretch before; /* what came before the first step */
+    zf_stretch stretches[ZF_MOST_STRETCHES];
+    int64_t count, doublings; /* all but the last hold 2^doublings steps */
+
+    zf_recorded_step recorded[ZF_MOST_RECORDED_STEPS]; /* the latest ones, in order */
+    int64_t recorded_count;
+} zf_history;
+
+/* Takes one step, or what followed the last one. */
+void zf_history_add(zf_history *history, const zf_stretch *latest);
+
+/* Room for another step's spans, which may push the oldest out. */
+zf_recorded_step *zf_history_record(zf_history *history, int64_t step, double seconds);
+
+/* Recorded steps that follow each other, few enough to be drawn side by side. */
+typedef struct {
+    const zf_recorded_step *steps;
+    int64_t count;
+    double seconds;
+} zf_scene;
+
+/* The scene that ends just before the recorded step `end`. It is empty if `end` is 0. */
+zf_scene zf_history_scene(const zf_history *history, int64_t end);
+
+/* Whether anything is drawn on the track. */
+bool zf_scene_uses(zf_scene scene, zf_track track);
+
+void zf_history_free(zf_history *history);
+
+#endif

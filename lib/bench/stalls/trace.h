@@ -1,0 +1,20 @@
+/* A run in the JSON Trace Event Format, which Perfetto opens, written as its events arrive. Its
+ * clock is the sum of the steps and checkpoints so far. */
+#ifndef ZF_BENCH_STALLS_TRACE_H
+#define ZF_BENCH_STALLS_TRACE_H
+
+#include "bench/events.h"
+
+typedef struct {
+    FILE *stream; /* whose owner finds any write error */
+    double seconds;
+} zf_trace;
+
+zf_trace zf_trace_begin(FILE *stream, const zf_past_run *run);
+
+/* A step or a checkpoint. `recorded` may be NULL. */
+void zf_trace_add(zf_trace *trace, const zf_stretch *latest, const zf_recorded_step *recorded);
+
+void zf_trace_end(zf_trace *trace);
+
+#endif
