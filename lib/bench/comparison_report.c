@@ -37,7 +37,7 @@ static char *remedy_for(const zf_job *job, zf_offload_mode mode, const zf_trial 
     if (mode != ZF_OFFLOAD_ZENFLOW || chief_cause(trial) != ZF_STALL_HOST_UPDATE)
         return zf_copy_text("A larger global batch would make that a smaller share.");
     return zf_format(
-        "It would take a host about %.1f times as fast, or a global batch of about %.0f.",
+        "It would take a host at least %.1f times as fast, or a global batch of at least %.0f.",
         shortfall, ceil(shortfall * (double)job->global_batch));
 }
 

@@ -203,7 +203,7 @@ static void the_verdict_says_what_it_would_take(void **state) {
                    "can keep the card busy: with ZenFlow it is modelled to wait for 2.5%");
     zenflow->trial.stall_seconds = zenflow->trial.cause_seconds[ZF_STALL_HOST_UPDATE] = 3;
     assert_verdict(&comparison, "cannot keep the card busy");
-    assert_verdict(&comparison, "about 4.0 times as fast, or a global batch of about 32.");
+    assert_verdict(&comparison, "least 4.0 times as fast, or a global batch of at least 32.");
     comparison.job.zenflow.overlap = false;
     assert_verdict(&comparison, "Set overlap_step");
 }
