@@ -9,7 +9,7 @@ load cuda
 setup() {
     enter_scratch
     "$ROOT/tests/kit/pack" kit "$(type -P zf-train)" "$(type -P zf-predict)" \
-        "$(type -P collectives)" "$(type -P operators)"
+        "$(type -P zf-bench)" "$(type -P collectives)" "$(type -P operators)"
     cp "$(dirname "$(type -P operators)")"/lib*.so.* kit/lib
     mkdir few && ln -s ../kit/launch few/operators
     replace operators "[ \$1 = list ] && echo rope zero || exec $PWD/few/operators \"\$@\""
@@ -29,10 +29,13 @@ statuses() {
 }
 
 @test "the kit runs every part, and its report says that they ran on stand-ins" {
-    kit/run || { cat zf-gpu-report.json && false; }
+    cp "$(dirname "$(type -P operators)")"/../nvml/libnvidia-ml.so.1 kit/lib
+    export NVML_GPUS=L4,23034,0,8.9,4,16 ZF_KIT_BENCH='--time 0 --size 64KiB --width 16'
+    ZF_STANDIN_MACHINE=pageable=1 kit/run || { cat zf-gpu-report.json && false; }
     jq -e '.stand_ins and .passed and (.parts | INDEX(.name | split(" ") | del(.[1]) | join(" "))
         | .machine.gpu == "Stand-in GPU" and .operators.cases > 0
         and (.collectives | .cases == 12 or .status == "not available")
+        and .rates.machine.devices[0].measured.link.pcie.link.lanes == 16
         and (.parity.runs | length == 13 and all(.agrees))
         and (.layer | .agrees and .repeats)
         and .torch.status == "not available"

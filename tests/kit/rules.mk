@@ -1,6 +1,6 @@
 # `make gpu-kit` packs what a machine with a GPU needs to try the CUDA device; see zf-cuda(7).
 
-KIT_PROGRAMS := $(addprefix $(BUILD)/,bin/zf-train bin/zf-predict operators collectives)
+KIT_PROGRAMS := $(addprefix $(BUILD)/,bin/zf-train bin/zf-predict bin/zf-bench operators collectives)
 
 .PHONY: gpu-kit
 
