@@ -37,6 +37,7 @@ typedef struct {
     double nvlink_gb_per_second; /* both directions together */
     int64_t nvlink_gpus;         /* how many cards it joins: a bridge's 2, or a board's 8 */
     bool is_variant;             /* not what people mean by its short name */
+    bool is_cpu;                 /* no card but the CPU device, known only by what was measured */
     zf_rates measured;
 } zf_gpu;
 

@@ -136,20 +136,16 @@ bool zf_plan_on_cluster(zf_plan *plan, zf_chooser *chooser, const zf_cluster *cl
     return done;
 }
 
-/* The same cores run the kernels and the optimizer, so nothing overlaps, and the link is a copy. */
+/* Its link is a copy within the host's memory. */
 static zf_speed speed_on_cpu(const zf_workload *work, const zf_strategy *strategy, zf_rates rates) {
     double memory = rates.memory_bytes_per_second;
     rates.gemm_flops_per_second =
         zf_measured_or(rates.gemm_flops_per_second, rates.fp32_gemm_flops_per_second);
     rates.link_bytes_per_second = zf_measured_or(rates.link_bytes_per_second, memory / 2);
     rates.optimizer_bytes_per_second = zf_measured_or(rates.optimizer_bytes_per_second, memory);
-    const zf_gpu device = {.name = "cpu", .measured = rates};
+    const zf_gpu device = {.name = "cpu", .is_cpu = true, .measured = rates};
     const zf_node node = zf_usual_node(&device);
-    zf_job job = *work->job;
-    zf_workload in_turn = *work;
-    job.zenflow.overlap = false;
-    in_turn.job = &job;
-    return zf_speed_if_known(&in_turn, strategy, &node);
+    return zf_speed_if_known(work, strategy, &node);
 }
 
 bool zf_plan_on_cpu(zf_plan *plan, const zf_chooser *chooser, const zf_machine *machine,

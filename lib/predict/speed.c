@@ -69,8 +69,10 @@ static void time_step(const zf_workload *work, const zf_strategy *strategy, cons
         parts[use] = (double)strategy->grad_accum * slowest[use];
     parts[ZF_TIME_BUBBLE] =
         zf_sum_of_parts(inner) * (double)(strategy->pp - 1) / (double)strategy->vpp;
-    zf_time_replica_collectives(&stage, zf_sum_of_parts(slowest), parts);
-    zf_time_update(&stage, zf_sum_of_parts(slowest), parts);
+    /* On the CPU device the same cores compute and copy, so kernels hide nothing. */
+    double hiding_seconds = node->gpu->is_cpu ? 0 : zf_sum_of_parts(slowest);
+    zf_time_replica_collectives(&stage, hiding_seconds, parts);
+    zf_time_update(&stage, hiding_seconds, parts);
 }
 
 zf_speed zf_speed_on(const zf_workload *work, const zf_strategy *strategy, const zf_node *node) {

@@ -61,11 +61,17 @@ static double attention_share(const zf_job *job, const zf_gpu *gpu) {
     return job->engine == ZF_ENGINE_MEGATRON ? tuned_share_on_hopper : flash_share_on_hopper;
 }
 
+/* The CPU device cuts every product into the same tiles, so a model's are as fast as any. */
+static double product_share(const zf_gpu *gpu) {
+    if (gpu->is_cpu)
+        return 1;
+    return gpu->capability < ZF_HOPPER ? training_share : training_share_on_hopper;
+}
+
 zf_kernel_rates zf_kernel_rates_of(const zf_job *job, const zf_gpu *gpu) {
     double large = product_rate(&job->stack.recipe, gpu);
-    double share = gpu->capability < ZF_HOPPER ? training_share : training_share_on_hopper;
-    return (zf_kernel_rates){share * large, attention_share(job, gpu) * large, zf_traffic_rate(gpu),
-                             kernel_seconds};
+    return (zf_kernel_rates){product_share(gpu) * large, attention_share(job, gpu) * large,
+                             zf_traffic_rate(gpu), kernel_seconds};
 }
 
 static const layer_cost *bare_cost(const zf_job *job) {

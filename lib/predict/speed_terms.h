@@ -38,7 +38,8 @@ double zf_traffic_rate(const zf_gpu *gpu);
 void zf_time_kernels(const zf_stage_work *stage, double parts[ZF_TIME_COUNT]);
 void zf_time_layer_collectives(const zf_stage_work *stage, double parts[ZF_TIME_COUNT]);
 
-/* What a step adds to its micro-batches, each of which takes `micro_seconds`. */
+/* What a step adds to its micro-batches, each of which has `micro_seconds` of kernels that
+ * transfers can run beside. */
 void zf_time_replica_collectives(const zf_stage_work *stage, double micro_seconds,
                                  double parts[ZF_TIME_COUNT]);
 void zf_time_update(const zf_stage_work *stage, double micro_seconds, double parts[ZF_TIME_COUNT]);

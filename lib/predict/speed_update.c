@@ -7,9 +7,10 @@
 /* An update made of separate tensor operations sweeps its state this many times more. */
 static const double unfused_sweeps = 3.5;
 
-/* Bytes that the host reads and writes for a parameter: zf's one pass of AdamW, its accumulation
- * between windows, and the scaling, update and cast of other stacks. */
-static const double own_update_bytes = 28, accumulation_bytes = 10, other_update_bytes = 36;
+/* Bytes that the host reads and writes for a parameter: zf's state in its one pass of AdamW, the
+ * accumulator between windows, and the scaling, update and cast of other stacks. Gradients and new
+ * weights add to the first two. */
+static const double own_state_bytes = 24, accumulator_bytes = 8, other_update_bytes = 36;
 
 static const double extra_pass_bytes = 8;   /* the fp32 partial gradient, there and back */
 static const double automatic_interval = 3; /* the middle of its range */
@@ -62,9 +63,8 @@ static void time_host_update(const zf_stage_work *stage, double parameters, doub
     bool is_own = job->engine == ZF_ENGINE_ZF;
     double steps = window_steps(job, strategy), micro_batches = (double)strategy->grad_accum;
     double on_node = parameters * (double)zf_min(zf_strategy_gpus(strategy), node->gpus);
-    double bytes =
-        ((is_own ? own_update_bytes : other_update_bytes) + (steps - 1) * accumulation_bytes) /
-        steps;
+    double update = is_own ? own_state_bytes + 2 * stage->number_bytes : other_update_bytes;
+    double bytes = (update + (steps - 1) * (accumulator_bytes + stage->number_bytes)) / steps;
     double host =
         on_node * (bytes / node->host_bytes_per_second +
                    (strategy->offload_to_nvme ? nvme_state_bytes / nvme_bytes_per_second : 0));
@@ -73,7 +73,8 @@ static void time_host_update(const zf_stage_work *stage, double parameters, doub
     double download = is_own ? zf_exposed_seconds(copy, micro_batches * micro_seconds)
                              : micro_batches * zf_exposed_seconds(copy, micro_seconds);
     parts[ZF_TIME_PCIE] += download;
-    bool overlaps = strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.overlap;
+    bool overlaps =
+        strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.overlap && !node->gpu->is_cpu;
     double shown = overlaps ? fmax(0, 1 - zf_sum_of_parts(parts) / (host + upload)) : 1;
     parts[ZF_TIME_PCIE] += shown * upload;
     parts[ZF_TIME_HOST] += shown * host;

@@ -139,6 +139,16 @@ cluster() {
         jq -e '.plan | .gpu == "cpu" and (.tokens_per_second * 6 * 124e6 / 1e11 | . > 0.5 and . < 1)'
 }
 
+@test "on a CPU, products take their measured time, and nothing is hidden behind them" {
+    machine '"optimizer_bytes_per_second": 4e10' '{"name": "cpu", "fp32_gemm_flops_per_second": 1e11,
+        "memory_bytes_per_second": 2e10, "link_bytes_per_second": 1e10}'
+    zf-predict gpt2 --set precision=fp32 --set offload=zenflow --set seq_len=128 --set global_batch=4 \
+        --set micro_batch=4 --set recompute=false | zf-plan --machine machine.json |
+        jq -e 'def near(x): . / x - 1 | fabs < 0.01; (0.95 * 124.4e6) as $cold | .plan.step.parts
+            | (.products | near(6 * 123.5e6 * 512 / 1e11)) and (.pcie | near(1.25 * 4 * $cold / 1e10))
+            and (.["host optimizer"] | near(17 * $cold / 4e10))'
+}
+
 @test "a faulty machine document is refused by its key" {
     machine '' '{"name": "NVIDIA L4", "link_bytes_per_second": 25}'
     refused 2 "machine.json: devices[0]: link_bytes_per_second: expected" zf-plan --machine machine.json 7b.json
