@@ -27,7 +27,7 @@ static const char style[] =
     "th,td{padding:.15rem 1rem .15rem 0;text-align:left;vertical-align:top;border-bottom:1px solid "
     "var(--rule)}\n"
     "th{font-weight:400;white-space:pre-wrap;min-width:11em}.cause{padding-left:1.3rem}\n"
-    ".number{text-align:right;white-space:nowrap}\n"
+    ".number{text-align:right;white-space:nowrap}td:last-child{padding-right:0}\n"
     "figure{margin:1rem 1.5rem 2.1rem "
     "4.6rem}figure>svg{display:block;width:100%}svg{overflow:visible}\n"
     "text{font-size:12px;fill:var(--faint)}line{stroke:var(--rule)}\n"
