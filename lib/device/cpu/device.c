@@ -1,12 +1,9 @@
 #include "device/cpu/device.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/memory.h"
 #include "device/cpu/kernels.h"
-
-enum { COPY_GRAIN_BYTES = 1 << 20 };
 
 struct zf_event {
     zf_event *next;
@@ -19,6 +16,7 @@ typedef struct {
     const zf_host *host;
     zf_pool *pool;
     zf_cpu_dispatch *work_of;
+    zf_cpu_copier *copy_work;
     zf_event *events;
 } cpu_device;
 
@@ -104,21 +102,10 @@ static void launch(zf_device *device, const zf_op *op) {
         submit(device, op);
 }
 
-typedef struct {
-    char *to;
-    const char *from;
-} copy_ends;
-
-static void copy_bytes(const void *arguments, int64_t begin, int64_t end, float *scratch) {
-    (void)scratch;
-    const copy_ends *ends = arguments;
-    memcpy(ends->to + begin, ends->from + begin, (size_t)(end - begin));
-}
-
 static void copy(zf_device *device, zf_stream stream, void *to, const void *from, int64_t bytes) {
-    zf_pool_submit(cpu(device)->pool, lane_of(stream),
-                   (zf_work){copy_bytes, bytes, COPY_GRAIN_BYTES}, &(copy_ends){to, from},
-                   sizeof(copy_ends));
+    zf_cpu_copy ends = {to, from, bytes};
+    zf_pool_submit(cpu(device)->pool, lane_of(stream), cpu(device)->copy_work(&ends), &ends,
+                   sizeof ends);
 }
 
 static zf_event *new_event(zf_device *device) {
@@ -204,6 +191,7 @@ zf_device *zf_cpu_device_open(const zf_host *host, zf_pool *pool, zf_isa isa) {
         .host = host,
         .pool = pool,
         .work_of = ZF_SIMD_FOR(isa, zf_cpu_work),
+        .copy_work = ZF_SIMD_FOR(isa, zf_cpu_copy_work),
     };
     return &opened->device;
 }

@@ -7,7 +7,7 @@
 enum {
     TALLEST_TILE = 512,
     WIDEST_TILE = 1536,
-    ROW_COST = 2, /* of packing, over a column's: nothing fetches a's rows ahead */
+    ROW_COST = 2, /* of packing, over a column's: less of it is fetched ahead */
 };
 _Static_assert(PRODUCT_FLOATS(TALLEST_TILE) + TALLEST_TILE * WIDEST_TILE <= ZF_SCRATCH_FLOATS,
                "a tile's panels and sums fit in scratch");
@@ -17,12 +17,9 @@ typedef struct {
     int64_t height, width, across, count;
 } tiling;
 
-static int64_t side(int64_t length, int64_t parts, int64_t multiple) {
-    return zf_divide_up(zf_divide_up(length, parts), multiple) * multiple;
-}
-
 static tiling cut(const zf_gemm_op *op, int64_t down, int64_t across) {
-    tiling tiles = {side(op->m, down, LANES), side(op->n, across, PATCH_COLUMNS), 0, 0};
+    tiling tiles = {product_share(op->m, down, LANES), product_share(op->n, across, PATCH_COLUMNS),
+                    0, 0};
     tiles.across = zf_divide_up(op->n, tiles.width);
     tiles.count = tiles.across * zf_divide_up(op->m, tiles.height);
     return tiles;

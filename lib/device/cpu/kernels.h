@@ -10,6 +10,15 @@
 typedef zf_work zf_cpu_dispatch(const zf_op *op);
 zf_cpu_dispatch ZF_SIMD_ALL(zf_cpu_work);
 
+typedef struct {
+    char *to;
+    const char *from;
+    int64_t bytes;
+} zf_cpu_copy;
+
+typedef zf_work zf_cpu_copier(const zf_cpu_copy *copy);
+zf_cpu_copier ZF_SIMD_ALL(zf_cpu_copy_work);
+
 #ifdef ZF_ISA
 #define ZF_CPU_KERNEL(name) zf_work ZF_SIMD(zf_cpu_##name)(const zf_##name##_op *op)
 #define ZF_DECLARE_KERNEL(name) ZF_CPU_KERNEL(name);

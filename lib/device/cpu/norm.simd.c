@@ -1,8 +1,10 @@
 /* Layer and RMS norms, and the sums over rows that give 1-D parameters their gradients. */
 #include "device/cpu/kernels.h"
-#include "device/cpu/vector.h"
+#include "device/cpu/streaming.h"
 
-enum { SUMMED_COLUMNS = 256 }; /* by one task, which walks down all the rows */
+enum { SUMMED_COLUMNS = 192 }; /* by one task, which walks down all the rows */
+
+enum { ROWS_AHEAD = 4 };
 
 typedef struct {
     float mean, inverse_deviation;
@@ -15,6 +17,7 @@ static row_statistics measure_row(const zf_norm_op *op, const void *in) {
         sum += vec_load(in, op->type, i, n);
     float mean = vec_sum(sum) / (float)n;
     for (int64_t i = 0; i < n; i += LANES) {
+        fetch_ahead(in, (n + i) * zf_dtype_bytes(op->type)); /* the next row */
         vec x = vec_select(vec_before(i, n), vec_load(in, op->type, i, n) - mean, vec_splat(0));
         squares += x * x;
     }
@@ -81,21 +84,29 @@ ZF_CPU_KERNEL(norm_backward) {
     return (zf_work){differentiate_rows, op->norm.rows, zf_grain(op->norm.width)};
 }
 
-static void sum_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
-    (void)scratch;
-    const zf_sum_rows_op op = *(const zf_sum_rows_op *)arguments;
+VEC_INLINE void sum_columns_as(zf_dtype type, zf_sum_rows_op op, int64_t begin, int64_t end) {
     if (!op.accumulate)
         memset(op.sums + begin, 0, (size_t)(end - begin) * sizeof(float));
     for (int64_t row = 0; row < op.rows; row++) {
         for (int64_t i = begin; i < end; i += LANES) {
-            vec d = vec_load(zf_element(op.d_out, op.type, row * op.width), op.type, i, end);
-            if (op.in)
+            int64_t ahead = ((row + ROWS_AHEAD) * op.width + i) * zf_dtype_bytes(type);
+            fetch_ahead(op.d_out, ahead);
+            vec d = vec_load(zf_element(op.d_out, type, row * op.width), type, i, end);
+            if (op.in) {
+                fetch_ahead(op.in, ahead);
                 d *= normalised(
-                    vec_load(zf_element(op.in, op.type, row * op.width), op.type, i, end),
+                    vec_load(zf_element(op.in, type, row * op.width), type, i, end),
                     (row_statistics){op.statistics[2 * row], op.statistics[2 * row + 1]});
+            }
             vec_store(op.sums, ZF_FP32, i, end, vec_load(op.sums, ZF_FP32, i, end) + d);
         }
     }
+}
+
+static void sum_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const zf_sum_rows_op *op = arguments;
+    FOR_TYPE(op->type, sum_columns_as, *op, begin, end);
 }
 
 ZF_CPU_KERNEL(sum_rows) {

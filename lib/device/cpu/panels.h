@@ -24,18 +24,11 @@ VEC_INLINE strip strip_part(strip whole, int64_t line, int64_t most_lines, int64
  * second, and so on. This places one term of LANES lines. */
 VEC_INLINE void place(float *panels, int64_t width, int64_t depth, int64_t line, int64_t term,
                       vec x) {
-    if (width > LANES) {
-        memcpy(panels + term * width + line, &x, sizeof x);
-        return;
-    }
-#pragma GCC unroll 2
-    for (int64_t lane = 0; lane < LANES; lane += width)
-        memcpy(panels + (line + lane) * depth + term * width, (float *)&x + lane,
-               (size_t)width * sizeof(float));
+    *(vec *)(panels + line / width * width * depth + term * width + line % width) = x;
 }
 
 VEC_INLINE void pack_terms(float *panels, int64_t width, strip from) {
-    enum { TERMS = 8 }; /* stored rows that are read side by side */
+    enum { TERMS = 16 }; /* stored rows that are read side by side */
     for (int64_t first = 0; first < from.depth; first += TERMS)
         for (int64_t line = 0; line < from.lines; line += LANES)
             for (int64_t term = first; term < zf_min(first + TERMS, from.depth); term++)
@@ -81,15 +74,10 @@ VEC_INLINE void pack_as(zf_dtype type, float *panels, int64_t width, strip from)
         pack_terms(panels, width, from);
 }
 
-/* Widens to fp32, and fills up to a multiple of LANES lines with zeros. `width` divides LANES, or
- * else there is one panel. Each type gets loops of its own. */
+/* Widens to fp32, and fills up to a multiple of LANES lines with zeros. `width` is such a multiple
+ * too. */
 VEC_INLINE void pack(float *panels, int64_t width, strip from) {
-    if (from.stored.type == ZF_FP32)
-        pack_as(ZF_FP32, panels, width, from);
-    else if (from.stored.type == ZF_BF16)
-        pack_as(ZF_BF16, panels, width, from);
-    else
-        pack_as(ZF_FP16, panels, width, from);
+    FOR_TYPE(from.stored.type, pack_as, panels, width, from);
 }
 
 #endif

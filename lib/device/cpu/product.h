@@ -2,6 +2,7 @@
 #ifndef ZF_DEVICE_CPU_PRODUCT_H
 #define ZF_DEVICE_CPU_PRODUCT_H
 
+#include "base/integers.h"
 #include "device/cpu/vector.h"
 
 /* A patch of the result is summed in registers, and takes three quarters of them. */
@@ -17,6 +18,11 @@ enum { PRODUCT_DEPTH = 256 };
 
 /* The scratch for `m` rows, a multiple of LANES. A `c` that is not fp32 needs m x n floats more. */
 #define PRODUCT_FLOATS(m) (((m) + PATCH_COLUMNS) * PRODUCT_DEPTH)
+
+/* The size of one of `parts` of `length`, rounded up to a multiple. */
+static inline int64_t product_share(int64_t length, int64_t parts, int64_t multiple) {
+    return zf_divide_up(zf_divide_up(length, parts), multiple) * multiple;
+}
 
 typedef enum { AS_IS, TRANSPOSED } orientation;
 

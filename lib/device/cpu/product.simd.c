@@ -1,11 +1,15 @@
 /* A block of a's terms is packed once and stays in the second-level cache. Each narrow panel of b
- * is packed just before it meets that block, and was fetched from memory while the one before it
- * was multiplied: with a few hundred tokens a weight is used too little to be worth waiting for. */
+ * is packed just before it meets that block. What will be packed next is fetched from memory in the
+ * midst of the arithmetic: a few hundred tokens use a weight too little to repay a wait for it. */
 #include "device/cpu/product.h"
 
 #include "device/cpu/panels.h"
+#include "device/cpu/streaming.h"
 
-enum { CACHE_LINE = 64, TERMS_A_FETCH = 4, TERMS_AHEAD = 16 };
+enum { TERMS_A_FETCH = 4, TERMS_AHEAD = 16 };
+
+/* The next block of a is fetched during this many panels. Any sooner, it would be evicted. */
+enum { LAST_PANELS = 3 };
 
 /* Rows of memory that are still to be brought into cache. */
 typedef struct {
@@ -15,7 +19,7 @@ typedef struct {
 } wanted;
 
 VEC_INLINE int64_t first_line(const char *row) {
-    return -(int64_t)((uintptr_t)row % CACHE_LINE);
+    return -(int64_t)((uintptr_t)row % LINE_BYTES);
 }
 
 VEC_INLINE wanted want(view of, int64_t rows, int64_t columns) {
@@ -29,7 +33,7 @@ VEC_INLINE wanted want_strip(strip of) {
 
 VEC_INLINE void fetch_line(wanted *rest) {
     __builtin_prefetch(rest->row + rest->next, 0, 2);
-    rest->next += CACHE_LINE;
+    rest->next += LINE_BYTES;
     if (rest->next < rest->row_bytes)
         return;
     rest->row += rest->stride;
@@ -61,23 +65,23 @@ VEC_INLINE void multiply_vectors(const patch *of, int vectors) {
 #pragma GCC unroll 24
     for (int i = 0; i < PATCH_ROWS * PATCH_VECTORS; i++)
         sums[i / PATCH_VECTORS][i % PATCH_VECTORS] = (vec){0};
-    const float *a = of->a, *b = of->b, *end = a + of->depth * PATCH_ROWS;
+    const float *a = of->a, *b = of->b, *end = a + of->depth * LANES;
     wanted ahead = *of->ahead;
     wanted own = want(view_of(of->sums, ZF_FP32, of->stride), PATCH_ROWS, vectors * LANES);
-    while (end - a >= TERMS_A_FETCH * PATCH_ROWS) {
+    while (end - a >= TERMS_A_FETCH * LANES) {
         if (own.rows > 0)
             fetch_line(&own);
-        else if (ahead.rows > 0)
+        if (ahead.rows > 0)
             fetch_line(&ahead);
-#pragma GCC unroll 2
-        for (int i = 0; i < TERMS_A_FETCH * PATCH_ROWS; i += CACHE_LINE / (int)sizeof *a)
-            __builtin_prefetch(a + TERMS_AHEAD * PATCH_ROWS + i);
+#pragma GCC unroll 4
+        for (int i = 0; i < TERMS_A_FETCH * LANES; i += LINE_FLOATS)
+            __builtin_prefetch(a + TERMS_AHEAD * LANES + i);
 #pragma GCC unroll 4
         for (int i = 0; i < TERMS_A_FETCH; i++)
-            add_term(sums, vectors, a + i * PATCH_ROWS, b + i * PATCH_COLUMNS);
-        a += TERMS_A_FETCH * PATCH_ROWS, b += TERMS_A_FETCH * PATCH_COLUMNS;
+            add_term(sums, vectors, a + i * LANES, b + i * PATCH_COLUMNS);
+        a += TERMS_A_FETCH * LANES, b += TERMS_A_FETCH * PATCH_COLUMNS;
     }
-    for (; a < end; a += PATCH_ROWS, b += PATCH_COLUMNS)
+    for (; a < end; a += LANES, b += PATCH_COLUMNS)
         add_term(sums, vectors, a, b);
     *of->ahead = ahead;
 
@@ -107,10 +111,11 @@ multiply_patch(const patch *of, int64_t columns) {
 }
 
 /* A `from` whose stride is 0 goes into every row. */
-VEC_INLINE void add_rows(view to, bool keep, view from, int64_t rows, int64_t columns) {
+VEC_INLINE void add_rows(zf_dtype type, view to, bool keep, view from, int64_t rows,
+                         int64_t columns) {
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < columns; i += LANES) {
-            vec sum = vec_load(view_row(from, row), from.type, i, columns);
+            vec sum = vec_load(zf_element(from.first, type, row * from.stride), type, i, columns);
             if (keep)
                 sum += vec_load(view_row(to, row), ZF_FP32, i, columns);
             vec_store(view_row(to, row), ZF_FP32, i, columns, sum);
@@ -120,73 +125,93 @@ VEC_INLINE void add_rows(view to, bool keep, view from, int64_t rows, int64_t co
 /* One block of terms for one panel's columns. */
 typedef struct {
     const matrices *whole;
-    const float *a, *b;
+    float *a, *b; /* panels */
     int64_t column, columns, depth;
     view sums;
     bool is_first, is_last;
-    wanted ahead;
+    wanted next_a, next_b;
 } sweep;
 
-static bool start_sums(const sweep *at, view sums, int64_t row, int64_t rows) {
-    const matrices *of = at->whole;
-    bool keep = of->addend.first != NULL;
-    if (keep && of->addend.first != at->sums.first)
-        add_rows(sums, false, view_from(of->addend, row, at->column), rows, at->columns);
-    if (of->bias.first)
-        add_rows(sums, keep, view_from(of->bias, 0, at->column), rows, at->columns);
-    return keep || of->bias.first;
+static void sum_patch(sweep *at, view sums, bool keep, int64_t row, int64_t rows) {
+    patch part = {.a = at->a + row / LANES * LANES * at->depth + row % LANES,
+                  .b = at->b,
+                  .depth = at->depth,
+                  .sums = sums.first,
+                  .stride = sums.stride,
+                  .keep = keep,
+                  .ahead = at->next_b.rows > 0 ? &at->next_b : &at->next_a};
+    if (rows == PATCH_ROWS && at->columns % LANES == 0) {
+        multiply_patch(&part, at->columns);
+        return;
+    }
+    float whole[PATCH_ROWS * PATCH_COLUMNS];
+    part.sums = whole, part.stride = PATCH_COLUMNS, part.keep = false;
+    multiply_patch(&part, at->columns);
+    add_rows(ZF_FP32, sums, keep, view_of(whole, ZF_FP32, PATCH_COLUMNS), rows, at->columns);
+}
+
+static void add_to_sums(view sums, view from, int64_t rows, int64_t columns) {
+    FOR_TYPE(from.type, add_rows, sums, true, from, rows, columns);
 }
 
 static void sweep_rows(sweep *at) {
     const matrices *of = at->whole;
+    bool in_place = of->addend.first == at->sums.first;
     for (int64_t row = 0; row < of->m; row += PATCH_ROWS) {
-        int64_t rows = zf_min(PATCH_ROWS, of->m - row), columns = at->columns;
-        view sums = view_from(at->sums, row, at->column);
-        bool keep = !at->is_first || start_sums(at, sums, row, rows);
-        patch part = {
-            at->a + row * at->depth, at->b, at->depth, sums.first, sums.stride, keep, &at->ahead};
-        if (rows == PATCH_ROWS && columns % LANES == 0) {
-            multiply_patch(&part, columns);
-        } else {
-            float whole[PATCH_ROWS * PATCH_COLUMNS];
-            part.sums = whole, part.stride = PATCH_COLUMNS, part.keep = false;
-            multiply_patch(&part, columns);
-            add_rows(sums, keep, view_of(whole, ZF_FP32, PATCH_COLUMNS), rows, columns);
-        }
-        if (at->is_last && of->c.type != ZF_FP32)
-            view_copy(view_from(of->c, row, at->column), sums, rows, columns, 1);
+        int64_t rows = zf_min(PATCH_ROWS, of->m - row), column = at->column;
+        view sums = view_from(at->sums, row, column);
+        sum_patch(at, sums, !at->is_first || in_place, row, rows);
+        if (!at->is_last)
+            continue;
+        if (of->addend.first && !in_place)
+            add_to_sums(sums, view_from(of->addend, row, column), rows, at->columns);
+        if (of->bias.first)
+            add_to_sums(sums, view_from(of->bias, 0, column), rows, at->columns);
+        if (of->c.type != ZF_FP32)
+            view_copy(view_from(of->c, row, column), sums, rows, at->columns, 1);
     }
 }
 
 __attribute__((noinline)) static void pack_a(float *panels, strip from) {
-    pack(panels, PATCH_ROWS, from);
+    pack(panels, LANES, from);
 }
 
 __attribute__((noinline)) static void pack_b(float *panel, strip from) {
     pack(panel, PATCH_COLUMNS, from);
 }
 
-void ZF_SIMD(zf_cpu_multiply)(const matrices *of, float *scratch) {
+/* Adds the `depth` terms from `term`. */
+static void add_block(const matrices *of, view sums, int64_t term, int64_t depth, float *scratch) {
     strip a = {of->a, of->a_is == AS_IS, of->m, of->k};
     strip b = {of->b, of->b_is == TRANSPOSED, of->n, of->k};
-    float *b_panel = scratch, *a_panels = scratch + PRODUCT_FLOATS(0);
-    float *spare = scratch + PRODUCT_FLOATS(zf_divide_up(of->m, LANES) * LANES);
-    sweep at = {.whole = of, .a = a_panels, .b = b_panel};
-    at.sums = of->c.type == ZF_FP32 ? of->c : view_of(spare, ZF_FP32, of->n);
-    int64_t depth = zf_divide_up(zf_divide_up(of->k, zf_divide_up(of->k, PRODUCT_DEPTH)), 16) * 16;
-    for (int64_t term = 0; term < of->k; term += depth) {
-        pack_a(a_panels, strip_part(a, 0, of->m, term, depth));
-        at.is_first = term == 0, at.is_last = term + depth >= of->k;
-        for (at.column = 0; at.column < of->n; at.column += PATCH_COLUMNS) {
-            strip panel = strip_part(b, at.column, PATCH_COLUMNS, term, depth);
-            pack_b(b_panel, panel);
-            at.columns = panel.lines, at.depth = panel.depth;
-            int64_t next = at.column + PATCH_COLUMNS;
-            if (next < of->n)
-                at.ahead = want_strip(strip_part(b, next, PATCH_COLUMNS, term, depth));
-            else if (!at.is_last)
-                at.ahead = want_strip(strip_part(b, 0, PATCH_COLUMNS, term + depth, depth));
-            sweep_rows(&at);
-        }
+    sweep at = {.whole = of,
+                .a = scratch + PRODUCT_FLOATS(0),
+                .b = scratch,
+                .depth = zf_min(depth, of->k - term),
+                .sums = sums,
+                .is_first = term == 0,
+                .is_last = term + depth >= of->k};
+    pack_a(at.a, strip_part(a, 0, of->m, term, depth));
+    int64_t panels = zf_divide_up(of->n, PATCH_COLUMNS);
+    for (int64_t i = 0; i < panels; i++, at.column += PATCH_COLUMNS) {
+        strip panel = strip_part(b, at.column, PATCH_COLUMNS, term, depth);
+        pack_b(at.b, panel);
+        at.columns = panel.lines;
+        if (i + 1 < panels)
+            at.next_b =
+                want_strip(strip_part(b, at.column + PATCH_COLUMNS, PATCH_COLUMNS, term, depth));
+        else if (!at.is_last)
+            at.next_b = want_strip(strip_part(b, 0, PATCH_COLUMNS, term + depth, depth));
+        if (i == zf_max(panels - LAST_PANELS, 0) && !at.is_last)
+            at.next_a = want_strip(strip_part(a, 0, of->m, term + depth, depth));
+        sweep_rows(&at);
     }
+}
+
+void ZF_SIMD(zf_cpu_multiply)(const matrices *of, float *scratch) {
+    float *spare = scratch + PRODUCT_FLOATS(zf_divide_up(of->m, LANES) * LANES);
+    view sums = of->c.type == ZF_FP32 ? of->c : view_of(spare, ZF_FP32, of->n);
+    int64_t depth = product_share(of->k, zf_divide_up(of->k, PRODUCT_DEPTH), LINE_FLOATS);
+    for (int64_t term = 0; term < of->k; term += depth)
+        add_block(of, sums, term, depth, scratch);
 }

@@ -10,6 +10,12 @@
 
 #include "device/cpu/vector.h"
 
+/* What is this large has left a core's own caches before it is read again. */
+enum { LARGE_BYTES = 1 << 20 };
+
+/* Far enough for memory to answer in time. */
+enum { AHEAD_BYTES = 2048 };
+
 /* The address need not be valid. */
 VEC_INLINE void fetch_ahead(const void *from, int64_t bytes) {
     __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes)); // NOLINT(*-int-to-ptr)

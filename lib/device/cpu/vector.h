@@ -31,6 +31,12 @@ typedef uint16_t vec_halves __attribute__((vector_size(LANES * sizeof(uint16_t))
 
 #define VEC_INLINE static inline __attribute__((always_inline, unused))
 
+/* Calls an inline function with `type` as a constant, so that each type gets loops of its own. */
+#define FOR_TYPE(type, function, ...)                                                              \
+    ((type) == ZF_FP32   ? function(ZF_FP32, __VA_ARGS__)                                          \
+     : (type) == ZF_BF16 ? function(ZF_BF16, __VA_ARGS__)                                          \
+                         : function(ZF_FP16, __VA_ARGS__))
+
 VEC_INLINE vec vec_splat(float value) {
     return value - (vec){0};
 }
@@ -51,20 +57,6 @@ VEC_INLINE vec vec_max(vec a, vec b) {
     return vec_select(a > b, a, b);
 }
 
-VEC_INLINE float vec_sum(vec x) {
-    float sum = 0;
-    for (int lane = 0; lane < LANES; lane++)
-        sum += x[lane];
-    return sum;
-}
-
-VEC_INLINE float vec_greatest(vec x) {
-    float greatest = x[0];
-    for (int lane = 1; lane < LANES; lane++)
-        greatest = x[lane] > greatest ? x[lane] : greatest;
-    return greatest;
-}
-
 #if LANES == 16
 #define VEC_ZIP(i) VEC_ZIP4(i), VEC_ZIP4((i) + 2), VEC_ZIP4((i) + 4), VEC_ZIP4((i) + 6)
 #elif LANES == 8
@@ -80,17 +72,33 @@ VEC_INLINE float vec_greatest(vec x) {
 #define VEC_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vec_mask){__VA_ARGS__})
 #endif
 
+/* The lanes of the two vectors' first halves, or second halves, in turn. */
+VEC_INLINE vec vec_zip(vec a, vec b, bool second) {
+    return second ? VEC_SHUFFLE(a, b, VEC_ZIP(LANES / 2)) : VEC_SHUFFLE(a, b, VEC_ZIP(0));
+}
+
+VEC_INLINE float vec_sum(vec x) {
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz(LANES); round++)
+        x = vec_zip(x, x, false) + vec_zip(x, x, true);
+    return x[0];
+}
+
+VEC_INLINE float vec_greatest(vec x) {
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz(LANES); round++)
+        x = vec_max(vec_zip(x, x, false), vec_zip(x, x, true));
+    return x[0];
+}
+
 /* Interleaving the two halves of a square, log2(LANES) times over, transposes it. */
 VEC_INLINE void vec_transpose(vec rows[LANES]) {
 #pragma GCC unroll 4
     for (int round = 0; round < __builtin_ctz(LANES); round++) {
         vec zipped[LANES];
-#pragma GCC unroll 8
-        for (int i = 0; i < LANES; i += 2) {
-            vec upper = rows[i / 2], lower = rows[(i + LANES) / 2];
-            zipped[i] = VEC_SHUFFLE(upper, lower, VEC_ZIP(0));
-            zipped[i + 1] = VEC_SHUFFLE(upper, lower, VEC_ZIP(LANES / 2));
-        }
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            zipped[i] = vec_zip(rows[i / 2], rows[(i + LANES) / 2], i % 2);
 #pragma GCC unroll 16
         for (int i = 0; i < LANES; i++)
             rows[i] = zipped[i];
@@ -160,6 +168,28 @@ VEC_INLINE vec_halves vec_to_fp16(vec x) {
 #endif
 }
 
+/* Left to themselves, compilers do these two a half at a time. */
+VEC_INLINE vec_bits vec_widen(vec_halves halves) {
+#if defined(__AVX512F__)
+    return (vec_bits)_mm512_cvtepu16_epi32((__m256i)halves);
+#elif defined(__AVX2__)
+    return (vec_bits)_mm256_cvtepu16_epi32((__m128i)halves);
+#else
+    return __builtin_convertvector(halves, vec_bits);
+#endif
+}
+
+VEC_INLINE vec_halves vec_narrow(vec_bits bits) {
+#if defined(__AVX512F__)
+    return (vec_halves)_mm512_cvtepi32_epi16((__m512i)bits);
+#elif defined(__AVX2__)
+    return (vec_halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
+                                        _mm256_extracti128_si256((__m256i)bits, 1));
+#else
+    return __builtin_convertvector(bits, vec_halves);
+#endif
+}
+
 /* To the nearest number of `type`, ties to even. */
 VEC_INLINE vec vec_round(vec x, zf_dtype type) {
     if (type == ZF_FP32)
@@ -184,7 +214,7 @@ VEC_INLINE vec vec_load(const void *row, zf_dtype type, int64_t i, int64_t n) {
     memcpy(&halves, from, sizeof halves);
     if (type == ZF_FP16)
         return vec_from_fp16(halves);
-    return (vec)(__builtin_convertvector(halves, vec_bits) << 16);
+    return (vec)(vec_widen(halves) << 16);
 }
 
 VEC_INLINE void vec_store(void *row, zf_dtype type, int64_t i, int64_t n, vec x) {
@@ -195,9 +225,7 @@ VEC_INLINE void vec_store(void *row, zf_dtype type, int64_t i, int64_t n, vec x)
         memcpy(to, &x, sizeof x);
     } else {
         vec_halves halves =
-            type == ZF_FP16
-                ? vec_to_fp16(x)
-                : __builtin_convertvector((vec_bits)vec_round(x, type) >> 16, vec_halves);
+            type == ZF_FP16 ? vec_to_fp16(x) : vec_narrow((vec_bits)vec_round(x, type) >> 16);
         memcpy(to, &halves, sizeof halves);
     }
 }
