@@ -29,10 +29,18 @@ cudaError_t zf_cuda_split_columns(cudaStream_t stream, const zf_split_columns_op
     });
 }
 
+template <typename Word>
+DEVICE Word *column_of(const void *array, int64_t column, int64_t words, zf_shares shares) {
+    int64_t share = shares.columns > 0 ? column / shares.columns : 0;
+    return numbers<Word>(array, share * (shares.stride_bytes / int64_t(sizeof(Word))) +
+                                    (column - share * shares.columns) * words);
+}
+
 template <typename Word> ROW_KERNEL move_columns(Rows<Word> columns, zf_move_columns_op op) {
     int64_t i = columns.index(), words = columns.row.length;
-    const Word *from = numbers<Word>(op.from, (op.from_index ? op.from_index[i] : i) * words);
-    Word *to = numbers<Word>(op.to, (op.to_index ? op.to_index[i] : i) * words);
+    const Word *from =
+        column_of<Word>(op.from, op.from_index ? op.from_index[i] : i, words, op.from_shares);
+    Word *to = column_of<Word>(op.to, op.to_index ? op.to_index[i] : i, words, op.to_shares);
     columns.for_each([&](auto at) { to[at.first] = from[at.first]; });
 }
 
@@ -40,7 +48,9 @@ template <typename Word> ROW_KERNEL move_columns(Rows<Word> columns, zf_move_col
 template <typename Word, typename... Narrower>
 cudaError_t move_by(cudaStream_t stream, const zf_move_columns_op *op) {
     if constexpr (sizeof...(Narrower) > 0) {
-        if ((uintptr_t(op->from) | uintptr_t(op->to) | uintptr_t(op->column_bytes)) % sizeof(Word))
+        int64_t steps =
+            op->column_bytes | op->from_shares.stride_bytes | op->to_shares.stride_bytes;
+        if ((uintptr_t(op->from) | uintptr_t(op->to) | uintptr_t(steps)) % sizeof(Word))
             return move_by<Narrower...>(stream, op);
     }
     Row<Word> word_by_word = {op->column_bytes / int64_t(sizeof(Word)), 0};
@@ -72,7 +82,7 @@ template <typename T> ROW_KERNEL update_columns(Rows<T> columns, zf_adamw_op op)
     const T *gradient = numbers<T>(op.gradient, start);
     float *first = op.first_moments + start, *second = op.second_moments + start;
     float *master = op.master + start;
-    T *weights = numbers<T>(op.weights, op.order[slot] * op.length);
+    T *weights = numbers<T>(op.weights, (op.order ? op.order[slot] : slot) * op.length);
     columns.for_each([&](auto at) {
         auto g = load(gradient, at) * op.clip;
         auto m = load(first, at), v = load(second, at), w = load(master, at);

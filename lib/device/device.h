@@ -11,8 +11,13 @@
 #include "base/error.h"
 #include "device/ops.h"
 
-typedef enum { ZF_COMPUTE_STREAM, ZF_DOWNLOAD_STREAM, ZF_UPLOAD_STREAM } zf_stream;
-enum { ZF_STREAM_COUNT = ZF_UPLOAD_STREAM + 1 };
+typedef enum {
+    ZF_COMPUTE_STREAM,
+    ZF_DOWNLOAD_STREAM,
+    ZF_UPLOAD_STREAM,
+    ZF_COLLECTIVE_STREAM
+} zf_stream;
+enum { ZF_STREAM_COUNT = ZF_COLLECTIVE_STREAM + 1 };
 
 /* A card's memory as its driver counts it, which includes other processes'. */
 typedef struct {

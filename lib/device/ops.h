@@ -156,12 +156,19 @@ typedef struct {
     void *hot, *cold; /* either may be NULL, to drop those columns */
 } zf_split_columns_op;
 
+/* An array whose columns come in shares, one for each rank. With {0} it is dense. */
+typedef struct {
+    int64_t columns;      /* in a share */
+    int64_t stride_bytes; /* from one share's start to the next's */
+} zf_shares;
+
 /* to[to_index[i]] = from[from_index[i]], a column at a time. A NULL index stands for i. */
 typedef struct {
     int64_t columns, column_bytes;
     const void *from;
     const int32_t *from_index, *to_index;
     void *to;
+    zf_shares from_shares, to_shares;
 } zf_move_columns_op;
 
 /* Rounds column i of `from` into column to_index[i] of `to`. A NULL index stands for i. */
@@ -182,7 +189,7 @@ typedef struct {
 } zf_adam_constants;
 
 /* Updates slot i of the state from `clip` times slot i of the gradient, and rounds the new master
- * weights into column order[i] of `weights`. */
+ * weights into column order[i] of `weights`, or column i if there is no order. */
 typedef struct {
     zf_dtype type;
     int64_t columns, length;

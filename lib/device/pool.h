@@ -9,11 +9,12 @@
 
 #include "machine/host.h"
 
-/* The first three serve the CPU device's streams. */
+/* The first four serve the CPU device's streams. */
 typedef enum {
     ZF_COMPUTE_LANE,
     ZF_DOWNLOAD_LANE,
     ZF_UPLOAD_LANE,
+    ZF_COLLECTIVE_LANE,
     ZF_HOST_LANE,
     ZF_LANE_COUNT
 } zf_lane;

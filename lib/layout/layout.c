@@ -14,11 +14,14 @@ void zf_need(zf_layout *layout, zf_buffer_id id, const char *name, const char *p
         layout->pinned_bytes = zf_add(layout->pinned_bytes, bytes);
 }
 
-static zf_partition partition_for(const zf_job *job, const zf_shape *shape, zf_offload_mode mode) {
+static zf_partition partition_for(const zf_job *job, const zf_shape *shape,
+                                  const zf_strategy *strategy) {
+    zf_offload_mode mode = strategy->offload;
     double hot_share = mode == ZF_OFFLOAD_NONE;
     if (mode == ZF_OFFLOAD_ZENFLOW)
         hot_share = job->zenflow.topk_ratio;
-    return zf_partition_of(shape, hot_share, mode != ZF_OFFLOAD_OPTIMIZER);
+    return zf_partition_of(shape, hot_share, mode != ZF_OFFLOAD_OPTIMIZER,
+                           strategy->zero_stage > 0 ? strategy->dp : 1);
 }
 
 /* A prediction does not read the data, so it cannot know the number of classes. It is exact all the
@@ -36,7 +39,7 @@ bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *l
     int64_t head_columns = classifies ? shape->labels : shape->vocab;
     bool parks = strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.offload_moments;
     zf_layout made = {
-        .partition = partition_for(job, shape, strategy->offload),
+        .partition = partition_for(job, shape, strategy),
         .micro_batch_tokens = zf_multiply(strategy->micro_batch, job->seq_len),
         .micro_batches_per_pass = zf_divide_up(strategy->grad_accum, strategy->passes),
         .logit_stride = zf_round_up(head_columns, LOGIT_MULTIPLE),
@@ -52,7 +55,7 @@ bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *l
     zf_lay_out_optimizer(&made, job, strategy);
     if (classifies) {
         zf_partition_free(&made.partition);
-        made.partition = partition_for(job, &job->model.shape, strategy->offload);
+        made.partition = partition_for(job, &job->model.shape, strategy);
     }
     if (zf_add(made.device_bytes, made.host_bytes) == INT64_MAX) {
         zf_layout_free(&made);

@@ -8,7 +8,8 @@
 
 typedef enum { ZF_ON_DEVICE, ZF_ON_HOST, ZF_ON_HOST_PINNED } zf_buffer_place;
 
-/* Unless a line says otherwise, a buffer holds numbers in the training precision. */
+/* Unless a line says otherwise, a buffer holds numbers in the training precision. Every rank has
+ * the same buffers, and of the optimizer's state and gradients only its share (see partition.h). */
 typedef enum {
     /* On the device: the model. */
     ZF_WEIGHTS,
@@ -20,6 +21,12 @@ typedef enum {
     ZF_ORDER,        /* int32; for each piece its columns by position: hot slots, then cold */
     ZF_MOVED_SLOTS,  /* int32; for each piece the hot slots that are changing hands */
     ZF_NORMS,        /* fp32; each column's squared gradient norm */
+
+    /* On the device, with several ranks: one unit's numbers on their way between them. */
+    ZF_DEALT,     /* bytes; a share for each owner, or for the moment whatever else is exchanged */
+    ZF_SUMMED,    /* fp32; this rank's share of the gradient, summed over the ranks */
+    ZF_OWN_ORDER, /* int32; for each piece this rank's columns, hot first; then the hot ones' slots
+                   */
 
     /* On the device: a row for each token of a pass. */
     ZF_TOKENS,        /* int32; ids, then targets, then positions */
@@ -60,12 +67,14 @@ typedef enum {
     ZF_WINDOW_ENERGY,    /* fp32; each column's clipped squared norms, summed over its window */
     ZF_SCORES,           /* fp32; their mean, smoothed over windows */
     ZF_MOVED_PARTNERS,   /* int32; the cold position that each moved slot trades with */
-    ZF_HOST_ORDER,       /* the host's copies of five device buffers */
+    ZF_HOST_ORDER,       /* the host's copies of six device buffers */
     ZF_HOST_MOVED_SLOTS,
+    ZF_HOST_OWN_ORDER,
     ZF_HOST_NORMS,
     ZF_HOST_TOKENS, /* these two for a whole step */
     ZF_HOST_TOKEN_RESULTS,
     ZF_HOST_CLASS_LOGITS, /* fp32; a classifier's, for each record of an evaluation's batch */
+    ZF_HOST_NORM_SHARES,  /* fp32; every owner's ZF_NORMS */
 
     ZF_BUFFER_COUNT
 } zf_buffer_id;
@@ -92,6 +101,8 @@ typedef struct {
     int64_t exchanged_planes; /* of master, first and second moments, how many the device holds */
     int64_t tied_parameters;  /* of a tied embedding, whose gradient never leaves early */
     int64_t head_parameters;
+    bool sums_each_pass;  /* over the ranks, so that each keeps a share of the partial gradient */
+    int64_t tied_partial; /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
     zf_buffer buffers[ZF_BUFFER_COUNT];
     int64_t device_bytes;
     int64_t host_bytes; /* the pinned ones included */

@@ -1,4 +1,4 @@
-/* The gradients, the optimizer's state, and the link between its two sides. */
+/* The gradients, the optimizer's state, and the ways between its two sides and between ranks. */
 #include "layout/needs.h"
 
 int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
@@ -11,31 +11,33 @@ int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
 
 static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
     const zf_partition *partition = &layout->partition;
-    zf_extent total = partition->total;
+    zf_extent share = partition->share;
     int64_t number = zf_dtype_bytes(job->precision), gradient = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
         const zf_unit *unit = &partition->units[i];
         gradient = zf_max(gradient, zf_gradient_offset(layout, unit) + unit->size.parameters);
     }
-    bool weights_are_master = mode == ZF_OFFLOAD_NONE && job->precision == ZF_FP32;
+    bool weights_are_master =
+        mode == ZF_OFFLOAD_NONE && job->precision == ZF_FP32 && partition->owners == 1;
     bool parked = layout->exchanged_planes == 1;
 
     DEVICE(GRADIENT, "gradients", gradient, WORD);
-    DEVICE(HOT_GRADIENT, "gradients", total.hot_parameters, number);
-    DEVICE(HOT_MASTER, "optimizer", weights_are_master ? 0 : total.hot_parameters, WORD);
-    DEVICE(HOT_MOMENTS, "optimizer", parked ? 0 : 2 * total.hot_parameters, WORD);
-    HOST(MASTER, "optimizer", mode == ZF_OFFLOAD_NONE ? 0 : total.parameters, WORD);
-    HOST(MOMENTS, "optimizer", mode == ZF_OFFLOAD_NONE ? 0 : 2 * total.parameters, WORD);
-    PINNED(PARKED_MOMENTS, "optimizer", parked ? 2 * total.hot_parameters : 0, WORD);
+    DEVICE(HOT_GRADIENT, "gradients", share.hot_parameters, number);
+    DEVICE(HOT_MASTER, "optimizer", weights_are_master ? 0 : share.hot_parameters, WORD);
+    DEVICE(HOT_MOMENTS, "optimizer", parked ? 0 : 2 * share.hot_parameters, WORD);
+    HOST(MASTER, "optimizer", mode == ZF_OFFLOAD_NONE ? 0 : share.parameters, WORD);
+    HOST(MOMENTS, "optimizer", mode == ZF_OFFLOAD_NONE ? 0 : 2 * share.parameters, WORD);
+    PINNED(PARKED_MOMENTS, "optimizer", parked ? 2 * share.hot_parameters : 0, WORD);
 }
 
 static void lay_out_columns(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
-    zf_extent total = layout->partition.total;
+    zf_extent total = layout->partition.total, share = layout->partition.share;
     zf_extent selected = mode == ZF_OFFLOAD_ZENFLOW ? total : (zf_extent){0};
+    zf_extent selected_share = mode == ZF_OFFLOAD_ZENFLOW ? share : (zf_extent){0};
     bool accumulates = job->zenflow.update_interval != 1;
 
     DEVICE(ORDER, "columns", total.columns, WORD);
-    DEVICE(NORMS, "columns", total.columns, WORD);
+    DEVICE(NORMS, "columns", share.columns, WORD);
     DEVICE(MOVED_SLOTS, "columns", selected.hot_columns, WORD);
     PINNED(HOST_ORDER, "columns", total.columns, WORD);
     PINNED(HOST_NORMS, "columns", total.columns, WORD);
@@ -43,8 +45,8 @@ static void lay_out_columns(zf_layout *layout, const zf_job *job, zf_offload_mod
     HOST(MOVED_PARTNERS, "columns", selected.hot_columns, WORD);
     HOST(WINDOW_ENERGY, "columns", selected.columns, WORD);
     HOST(SCORES, "columns", selected.columns, WORD);
-    HOST(ACCUMULATOR, "gradients", accumulates ? zf_cold_parameters(selected) : 0, WORD);
-    PINNED(EXCHANGE, "transfers", layout->exchanged_planes * selected.hot_parameters, WORD);
+    HOST(ACCUMULATOR, "gradients", accumulates ? selected_share.cold_parameters : 0, WORD);
+    PINNED(EXCHANGE, "transfers", layout->exchanged_planes * selected_share.hot_parameters, WORD);
 }
 
 /* The least that the landing buffer needs to carry the model, in fp32, and the RoPE table. */
@@ -62,24 +64,57 @@ static void lay_out_link(zf_layout *layout, const zf_job *job, const zf_strategy
     int64_t hot_words = layout->exchanged_planes == 1 ? 2 : 3; /* both moments, or all three */
     int64_t landing_bytes = 0, slot_bytes = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
-        zf_extent size = partition->units[i].size;
-        int64_t sent = warms_up ? size.parameters : zf_cold_parameters(size);
+        zf_extent size = partition->units[i].share;
+        int64_t sent = warms_up ? size.parameters : size.cold_parameters;
         int64_t sent_bytes = sent * zf_dtype_bytes(job->precision);
         int64_t state_bytes = zenflow ? size.hot_parameters * hot_words * WORD : 0;
         landing_bytes += sent_bytes;
         slot_bytes = zf_max(slot_bytes, zf_max(sent_bytes, state_bytes));
     }
     layout->link_slot_bytes = zf_round_up(slot_bytes, 256);
-    bool several_passes = layout->micro_batches_per_pass < strategy->grad_accum;
-    int64_t partial = several_passes ? partition->total.parameters - layout->tied_parameters : 0;
 
     DEVICE(LINK_SLOTS, "transfers", ZF_LINK_SLOT_COUNT, layout->link_slot_bytes);
     PINNED(LANDING, "transfers", zf_max(landing_bytes, carrying_bytes(layout)), 1);
-    PINNED(PARTIAL_GRADIENT, "gradients", partial, WORD);
+}
+
+static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strategy) {
+    const zf_partition *partition = &layout->partition;
+    layout->sums_each_pass = partition->owners > 1 && strategy->zero_stage >= 2;
+    const zf_unit *untied = partition->units;
+    while (untied->start.parameters < layout->tied_parameters)
+        untied++;
+    layout->tied_partial =
+        (layout->sums_each_pass ? untied->share_start : untied->start).parameters;
+    int64_t whole = (layout->sums_each_pass ? partition->share : partition->total).parameters;
+    bool several_passes = layout->micro_batches_per_pass < strategy->grad_accum;
+
+    PINNED(PARTIAL_GRADIENT, "gradients", several_passes ? whole - layout->tied_partial : 0, WORD);
+}
+
+/* ZF_DEALT holds a gradient in fp32; or its hot slots, and after them one owner's hot columns. */
+static void lay_out_ranks(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
+    const zf_partition *partition = &layout->partition;
+    int64_t peers = partition->owners > 1 ? partition->owners : 0, summed = 0, dealt_bytes = 0;
+    for (int64_t i = 0; i < partition->unit_count; i++) {
+        zf_extent share = partition->units[i].share;
+        int64_t hot =
+            share.cold_parameters > 0 ? peers * share.hot_parameters + share.parameters : 0;
+        summed = zf_max(summed, share.parameters);
+        dealt_bytes = zf_max(dealt_bytes, zf_max(peers * share.parameters * WORD,
+                                                 hot * zf_dtype_bytes(job->precision)));
+    }
+
+    DEVICE(DEALT, "collectives", peers > 0 ? dealt_bytes : 0, 1);
+    DEVICE(SUMMED, "collectives", strategy->dp > 1 ? summed : 0, WORD);
+    DEVICE(OWN_ORDER, "columns", peers > 0 ? 2 * partition->share.columns : 0, WORD);
+    PINNED(HOST_OWN_ORDER, "columns", layout->buffers[ZF_OWN_ORDER].bytes, 1);
+    PINNED(HOST_NORM_SHARES, "columns", peers * partition->share.columns, WORD);
 }
 
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     lay_out_state(layout, job, strategy->offload);
     lay_out_columns(layout, job, strategy->offload);
     lay_out_link(layout, job, strategy);
+    lay_out_partial_gradient(layout, strategy);
+    lay_out_ranks(layout, job, strategy);
 }

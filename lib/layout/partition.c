@@ -11,6 +11,18 @@ static void extend(zf_extent *extent, zf_extent by) {
     extent->columns += by.columns;
     extent->hot_parameters += by.hot_parameters;
     extent->hot_columns += by.hot_columns;
+    extent->cold_parameters += by.cold_parameters;
+}
+
+static zf_extent share_of(int64_t columns, int64_t hot, int64_t length, int64_t owners) {
+    int64_t owned = zf_divide_up(columns, owners), slots = zf_divide_up(hot, owners);
+    return (zf_extent){owned * length, owned, slots * length, slots,
+                       zf_min(owned, columns - hot) * length};
+}
+
+zf_range zf_owned(int64_t count, int64_t share, int64_t owner) {
+    int64_t first = zf_min(owner * share, count);
+    return (zf_range){first, zf_min(share, count - first)};
 }
 
 /* Rounds up, but not for the noise in a product such as 0.07 x 100. */
@@ -35,12 +47,14 @@ static void cut_into_pieces(zf_partition *partition, double hot_share, bool hot_
             int64_t columns = zf_min(slice, tensor->columns - first);
             int64_t hot =
                 tensor->is_selected ? hot_columns_of(columns, hot_share) : hot_rest * columns;
-            zf_extent size = {columns * tensor->length, columns, hot * tensor->length, hot};
+            zf_extent size = share_of(columns, hot, tensor->length, 1);
+            zf_extent share = share_of(columns, hot, tensor->length, partition->owners);
             partition->pieces =
                 zf_grow(partition->pieces, &capacity, partition->piece_count + 1, sizeof(zf_piece));
-            partition->pieces[partition->piece_count++] =
-                (zf_piece){tensor, first, tensor->length, partition->total, size};
+            partition->pieces[partition->piece_count++] = (zf_piece){
+                tensor, first, tensor->length, partition->total, size, partition->share, share};
             extend(&partition->total, size);
+            extend(&partition->share, share);
         }
     }
 }
@@ -58,15 +72,18 @@ static void group_into_units(zf_partition *partition) {
         const zf_piece *piece = &partition->pieces[i];
         if (!unit || !share_a_unit(unit->pieces[0].tensor, piece->tensor)) {
             unit = &partition->units[partition->unit_count++];
-            *unit = (zf_unit){.pieces = piece, .start = piece->start};
+            *unit = (zf_unit){
+                .pieces = piece, .start = piece->start, .share_start = piece->share_start};
         }
         unit->piece_count++;
         extend(&unit->size, piece->size);
+        extend(&unit->share, piece->share);
     }
 }
 
-zf_partition zf_partition_of(const zf_shape *shape, double hot_share, bool hot_rest) {
-    zf_partition partition = {.tensors = zf_shape_tensors(shape)};
+zf_partition zf_partition_of(const zf_shape *shape, double hot_share, bool hot_rest,
+                             int64_t owners) {
+    zf_partition partition = {.tensors = zf_shape_tensors(shape), .owners = owners};
     cut_into_pieces(&partition, hot_share, hot_rest);
     group_into_units(&partition);
     return partition;

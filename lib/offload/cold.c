@@ -1,6 +1,20 @@
 /* The host's side of the optimizer. A unit's pass starts when its gradient has landed, and is
  * received before its next gradient is sent, because both use the same landing buffer. */
+#include <string.h>
+
 #include "offload/state.h"
+
+void zf_read_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
+                  float *to) {
+    memcpy(to, zf_host_plane(offload, piece, plane) + rows.first * piece->length,
+           (size_t)(rows.count * piece->length) * sizeof *to);
+}
+
+void zf_write_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
+                   const float *from) {
+    memcpy(zf_host_plane(offload, piece, plane) + rows.first * piece->length, from,
+           (size_t)(rows.count * piece->length) * sizeof *from);
+}
 
 void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_duty duty,
                          int64_t step) {
@@ -14,26 +28,29 @@ void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_duty 
         state->window = (zf_window){0};
     }
     state->duty = duty;
-    state->pass = zf_cold_parameters(unit->size) > 0 ? ZF_PASS_DUE : ZF_PASS_NONE;
+    state->pass = unit->size.cold_parameters > 0 ? ZF_PASS_DUE : ZF_PASS_NONE;
     offload->next_to_start = 0;
 }
 
-static void submit_piece(zf_offload *offload, const zf_piece *piece, zf_host_duty duty) {
-    int64_t first_cold = zf_cold_parameters(piece->start);
+static void submit_piece(zf_offload *offload, const zf_unit *unit, const zf_piece *piece,
+                         zf_host_duty duty) {
+    const zf_holding *own = zf_holding_of(offload, piece);
     zf_host_pass pass = {
         .duty = duty,
         .type = offload->job->precision,
-        .columns = zf_cold_columns(piece->size),
+        .columns = own->cold_columns,
         .length = piece->length,
-        .column_of = zf_selection_of(offload, piece).order + piece->size.hot_columns,
-        .landing = zf_numbers_at(offload, ZF_LANDING, first_cold),
-        .energy = zf_floats_at(offload, ZF_WINDOW_ENERGY, piece->start.columns),
+        .column_of = zf_own_order(offload, piece, false) + own->hot_columns,
+        .landing = zf_landing_of(offload, unit, piece),
+        .energy = zf_floats_at(offload, ZF_WINDOW_ENERGY,
+                               piece->start.columns + zf_own_columns(offload, piece).first),
         .master = zf_host_plane(offload, piece, ZF_MASTER_PLANE),
         .first_moments = zf_host_plane(offload, piece, ZF_FIRST_MOMENTS_PLANE),
         .second_moments = zf_host_plane(offload, piece, ZF_SECOND_MOMENTS_PLANE),
     };
     if (duty.has_accumulated || !duty.ends_window)
-        pass.accumulator = zf_floats_at(offload, ZF_ACCUMULATOR, first_cold);
+        pass.accumulator =
+            zf_floats_at(offload, ZF_ACCUMULATOR, zf_cold_start(offload, unit, piece));
     zf_pool_submit(offload->pool, ZF_HOST_LANE, offload->host_work(&pass), &pass, sizeof pass);
 }
 
@@ -43,8 +60,9 @@ static void start_pass(zf_offload *offload, const zf_unit *unit) {
     const char *name = state->duty.ends_window ? "host_update" : "host_accumulate";
     zf_open_span *span = zf_span_on_host(timeline, name, offload->pool);
     ZF_FOR_EACH_PIECE (piece, unit)
-        submit_piece(offload, piece, state->duty);
-    zf_trade_state_on_host(offload, unit, true);
+        submit_piece(offload, unit, piece, state->duty);
+    if (!zf_is_sharded(offload))
+        zf_trade_state_on_host(offload, unit, true);
     zf_span_end(timeline, span);
     state->pass = ZF_PASS_STARTED;
     state->pass_over = zf_pool_ticket(offload->pool, ZF_HOST_LANE);
@@ -92,6 +110,8 @@ void zf_receive_host_pass(zf_offload *offload, const zf_unit *unit) {
     state->pass = ZF_PASS_NONE;
     if (!state->duty.ends_window)
         return;
+    if (zf_is_sharded(offload)) /* ranks start a pass at different points, but receive it at one */
+        zf_trade_state_on_host(offload, unit, true);
     zf_merge_cold_columns(offload, unit); /* by the old order */
     zf_receive_arriving_state(offload, unit);
 }

@@ -2,13 +2,26 @@
  *
  * The leaving columns' state is packed, piece by piece and plane by plane, into the unit's exchange
  * buffer. The host trades it there for the arriving columns' state, which goes back to the same
- * slots. Moments that are parked on the host are traded where they are. */
-#include <string.h>
+ * slots. Moments that are parked on the host are traded where they are. A rank packs its own slots,
+ * and its host trades with the ranks that own the columns. */
+#include <stdlib.h>
 
+#include "base/memory.h"
 #include "offload/state.h"
 
+/* Slots are listed in ascending order, so this rank's are a run of the list. */
+static zf_range own_swaps(const zf_offload *offload, const zf_piece *piece) {
+    zf_range slots = zf_own_slots(offload, piece), own = {0};
+    for (int64_t i = 0; i < *zf_swap_count_of(offload, piece); i++) {
+        int64_t slot = zf_swaps_of(offload, piece).slots[i] - slots.first;
+        own.first += slot < 0;
+        own.count += slot >= 0 && slot < slots.count;
+    }
+    return own;
+}
+
 static int64_t packed_floats(const zf_offload *offload, const zf_piece *piece) {
-    return *zf_swap_count_of(offload, piece) * piece->length;
+    return own_swaps(offload, piece).count * piece->length;
 }
 
 static int64_t packed_bytes(const zf_offload *offload, const zf_unit *unit) {
@@ -20,108 +33,159 @@ static int64_t packed_bytes(const zf_offload *offload, const zf_unit *unit) {
 
 static float *exchange_of(const zf_offload *offload, const zf_unit *unit) {
     return zf_floats_at(offload, ZF_EXCHANGE,
-                        offload->layout->exchanged_planes * unit->start.hot_parameters);
+                        offload->layout->exchanged_planes * unit->share_start.hot_parameters);
 }
 
-static void put_indices(zf_offload *offload, zf_buffer_id to, zf_buffer_id from, int64_t first,
-                        int64_t count) {
-    int64_t bytes = count * (int64_t)sizeof(int32_t);
-    zf_link_put(offload->link, zf_indices_at(offload, to, first),
-                zf_indices_at(offload, from, first), bytes);
-    offload->link->traffic.reselection_bytes += bytes;
+bool zf_has_swaps(const zf_offload *offload, const zf_unit *unit) {
+    ZF_FOR_EACH_PIECE (piece, unit)
+        if (*zf_swap_count_of(offload, piece) > 0)
+            return true;
+    return false;
 }
 
 void zf_put_moved_slots(zf_offload *offload, const zf_unit *unit) {
-    put_indices(offload, ZF_MOVED_SLOTS, ZF_HOST_MOVED_SLOTS, unit->start.hot_columns,
-                unit->size.hot_columns);
+    zf_put_indices(offload, ZF_MOVED_SLOTS, ZF_HOST_MOVED_SLOTS,
+                   (zf_range){unit->start.hot_columns, unit->size.hot_columns});
 }
 
 typedef enum { PACK, UNPACK } direction;
 
+static void move_plane(zf_offload *offload, const zf_piece *piece, float *hot, float *packed,
+                       direction way) {
+    zf_range own = own_swaps(offload, piece);
+    const int32_t *slots =
+        zf_indices_at(offload, ZF_MOVED_SLOTS, piece->start.hot_columns + own.first);
+    zf_shares every_share_is_ours = {piece->share.hot_columns, 0};
+    int64_t bytes = piece->length * (int64_t)sizeof(float);
+    if (way == PACK)
+        zf_move(offload, (zf_move_columns_op){own.count, bytes, .from = hot, .from_index = slots,
+                                              .from_shares = every_share_is_ours, .to = packed});
+    else
+        zf_move(offload, (zf_move_columns_op){own.count, bytes, .from = packed, .to = hot,
+                                              .to_index = slots, .to_shares = every_share_is_ours});
+}
+
 static void move_state(zf_offload *offload, const zf_unit *unit, float *packed, direction way) {
-    ZF_FOR_EACH_PIECE (piece, unit) {
-        int64_t count = *zf_swap_count_of(offload, piece);
-        const int32_t *slots = zf_indices_at(offload, ZF_MOVED_SLOTS, piece->start.hot_columns);
-        for (int plane = 0; count > 0 && plane < offload->layout->exchanged_planes; plane++) {
-            float *hot = zf_hot_plane(offload, unit, piece, zf_hot_moments(offload, unit), plane);
-            ZF_LAUNCH(offload->device, move_columns, .columns = count,
-                      .column_bytes = piece->length * (int64_t)sizeof(float),
-                      .from = way == PACK ? hot : packed, .from_index = way == PACK ? slots : NULL,
-                      .to = way == PACK ? packed : hot, .to_index = way == PACK ? NULL : slots);
+    ZF_FOR_EACH_PIECE (piece, unit)
+        for (int plane = 0; plane < offload->layout->exchanged_planes; plane++) {
+            move_plane(offload, piece,
+                       zf_hot_plane(offload, unit, piece, zf_hot_moments(offload, unit), plane),
+                       packed, way);
             packed += packed_floats(offload, piece);
         }
-    }
     offload->link->traffic.reselection_bytes += packed_bytes(offload, unit);
 }
 
 void zf_send_leaving_state(zf_offload *offload, const zf_unit *unit) {
+    int64_t bytes = packed_bytes(offload, unit);
+    if (bytes == 0)
+        return;
     zf_put_moved_slots(offload, unit);
     move_state(offload, unit, zf_link_reserve(offload->link), PACK);
-    zf_link_send(offload->link, exchange_of(offload, unit), packed_bytes(offload, unit),
+    zf_link_send(offload->link, exchange_of(offload, unit), bytes,
                  zf_state_of(offload, unit)->landed);
 }
 
 /* One plane of one piece. */
 typedef struct {
+    const zf_offload *offload;
+    const zf_piece *piece;
+    int plane;
     zf_swaps swaps;
-    const int32_t *order;
-    int64_t length;
+    int64_t first_own_swap;
     bool any_leave;
-    float *by_column;
     float *hot; /* packed, or parked by slot */
     bool is_packed;
+    float *passing; /* room for a column of another rank's slot */
 } trade;
 
-static void trade_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+/* A column's state goes from the rank that has it to the one that needs it, if this is either. */
+static void relay(const trade *deal, int64_t from, int64_t to, float *values) {
+    const zf_offload *offload = deal->offload;
+    int64_t bytes = deal->piece->length * (int64_t)sizeof *values;
+    if (from == to || (offload->owner != from && offload->owner != to))
+        return;
+    if (offload->owner == from)
+        zf_team_send(offload->peers.team, (int)to, values, bytes);
+    else
+        zf_team_receive(offload->peers.team, (int)from, values, bytes);
+    offload->link->traffic.collective_bytes += bytes;
+}
+
+static void trade_slot(const trade *deal, int64_t swap) {
+    const zf_offload *offload = deal->offload;
+    const zf_piece *piece = deal->piece;
+    const int32_t *order = zf_selection_of(offload, piece).order;
+    int64_t slot = deal->swaps.slots[swap], share = piece->share.columns;
+    int64_t leaving = order[slot], arriving = order[deal->swaps.partners[swap]];
+    int64_t keeper = slot / piece->share.hot_columns;
+    int64_t place = deal->is_packed ? swap - deal->first_own_swap : slot % piece->share.hot_columns;
+    float *values = keeper == offload->owner ? deal->hot + place * piece->length : deal->passing;
+    if (deal->any_leave)
+        relay(deal, keeper, leaving / share, values);
+    if (deal->any_leave && leaving / share == offload->owner)
+        zf_write_rows(offload, piece, deal->plane, (zf_range){leaving % share, 1}, values);
+    if (arriving / share == offload->owner)
+        zf_read_rows(offload, piece, deal->plane, (zf_range){arriving % share, 1}, values);
+    relay(deal, arriving / share, keeper, values);
+}
+
+static void trade_slots(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
-    const trade *deal = arguments;
-    int64_t n = deal->length;
-    for (int64_t i = begin; i < end; i++) {
-        int32_t slot = deal->swaps.slots[i], partner = deal->swaps.partners[i];
-        float *hot = deal->hot + (deal->is_packed ? i : slot) * n;
-        if (deal->any_leave)
-            memcpy(deal->by_column + deal->order[slot] * n, hot, (size_t)n * sizeof *hot);
-        memcpy(hot, deal->by_column + deal->order[partner] * n, (size_t)n * sizeof *hot);
-    }
+    for (int64_t swap = begin; swap < end; swap++)
+        trade_slot(arguments, swap);
+}
+
+/* All ranks go through the swaps in one order, so none waits for another that waits for it. */
+static void trade_with_peers(zf_offload *offload, trade deal) {
+    deal.passing = ZF_NEW(float, deal.piece->length);
+    zf_stalls_start(&offload->link->stalls);
+    offload->device->drain(offload->device, ZF_COLLECTIVE_STREAM);
+    trade_slots(&deal, 0, deal.swaps.count, NULL);
+    zf_stalls_blame(&offload->link->stalls, ZF_STALL_COLLECTIVES);
+    free(deal.passing);
 }
 
 void zf_trade_state_on_host(zf_offload *offload, const zf_unit *unit, bool any_leave) {
     float *packed = exchange_of(offload, unit);
     ZF_FOR_EACH_PIECE (piece, unit) {
-        if (*zf_swap_count_of(offload, piece) == 0)
-            continue;
-        zf_swaps swaps = zf_swaps_of(offload, piece);
-        for (int plane = 0; plane < ZF_PLANES; plane++) {
+        for (int plane = 0; *zf_swap_count_of(offload, piece) > 0 && plane < ZF_PLANES; plane++) {
             bool is_packed = plane < offload->layout->exchanged_planes;
             float *parked =
                 zf_hot_plane(offload, unit, piece, zf_hot_moments(offload, unit), plane);
-            trade deal = {.swaps = swaps,
-                          .order = zf_selection_of(offload, piece).order,
-                          .length = piece->length,
+            trade deal = {.offload = offload,
+                          .piece = piece,
+                          .plane = plane,
+                          .swaps = zf_swaps_of(offload, piece),
+                          .first_own_swap = own_swaps(offload, piece).first,
                           .any_leave = any_leave,
-                          .by_column = zf_host_plane(offload, piece, plane),
                           .hot = is_packed ? packed : parked,
                           .is_packed = is_packed};
-            zf_pool_submit(offload->pool, ZF_HOST_LANE,
-                           (zf_work){trade_columns, swaps.count, zf_grain(piece->length)}, &deal,
-                           sizeof deal);
+            if (zf_is_sharded(offload))
+                trade_with_peers(offload, deal);
+            else
+                zf_pool_submit(offload->pool, ZF_HOST_LANE,
+                               (zf_work){trade_slots, deal.swaps.count, zf_grain(piece->length)},
+                               &deal, sizeof deal);
             packed += is_packed ? packed_floats(offload, piece) : 0;
         }
     }
 }
 
 void zf_receive_arriving_state(zf_offload *offload, const zf_unit *unit) {
-    int64_t bytes = packed_bytes(offload, unit);
-    if (bytes == 0)
+    if (!zf_has_swaps(offload, unit))
         return;
-    float *slot = zf_link_receive(offload->link, exchange_of(offload, unit), bytes,
-                                  zf_state_of(offload, unit)->landed);
-    move_state(offload, unit, slot, UNPACK);
-    zf_link_release(offload->link);
+    int64_t bytes = packed_bytes(offload, unit);
+    if (bytes > 0) {
+        float *slot = zf_link_receive(offload->link, exchange_of(offload, unit), bytes,
+                                      zf_state_of(offload, unit)->landed);
+        move_state(offload, unit, slot, UNPACK);
+        zf_link_release(offload->link);
+    }
     ZF_FOR_EACH_PIECE (piece, unit) {
         zf_swaps swaps = zf_swaps_of(offload, piece);
         zf_apply_swaps(zf_selection_of(offload, piece), &swaps);
         *zf_swap_count_of(offload, piece) = 0;
     }
-    put_indices(offload, ZF_ORDER, ZF_HOST_ORDER, unit->start.columns, unit->size.columns);
+    zf_adopt_order(offload, unit);
 }

@@ -12,6 +12,8 @@
 typedef struct {
     int64_t d2h_bytes, h2d_bytes;
     int64_t reselection_bytes; /* the part of both that moved columns between sides */
+    int64_t collective_bytes;  /* between ranks, and no part of those */
+    int64_t selection_bytes;   /* the part of that which was the columns' norms */
 } zf_traffic;
 
 typedef struct {

@@ -23,8 +23,8 @@ static void start_in_natural_order(zf_offload *offload) {
         for (int32_t column = 0; column < selection.columns; column++)
             selection.order[column] = column;
     }
-    zf_link_put(offload->link, offload->memory->at[ZF_ORDER], offload->memory->at[ZF_HOST_ORDER],
-                offload->layout->buffers[ZF_ORDER].bytes);
+    for (int64_t i = 0; i < partition->unit_count; i++)
+        zf_adopt_order(offload, &partition->units[i]);
 }
 
 zf_offload *zf_offload_new(const zf_offload_setup *setup) {
@@ -43,8 +43,13 @@ zf_offload *zf_offload_new(const zf_offload_setup *setup) {
         .pool = setup->pool,
         .host_work = ZF_SIMD_FOR(setup->isa, zf_host_work),
         .select_steps = zf_multiply(zenflow->select_interval, select_unit),
-        .all_cold = zf_partition_of(&setup->job->model.shape, 0, false),
+        .peers = zf_peers_of(setup->team, setup->collectives, setup->link),
+        .owner = partition->owners > 1 ? zf_team_rank(setup->team) : 0,
+        .summed = device->new_event(device),
+        .exchanged = device->new_event(device),
+        .all_cold = zf_partition_of(&setup->job->model.shape, 0, false, partition->owners),
         .units = ZF_NEW(zf_unit_state, partition->unit_count),
+        .holdings = ZF_NEW(zf_holding, partition->piece_count),
         .swap_counts = ZF_NEW(int64_t, partition->piece_count),
         .landing_order = ZF_NEW(int64_t, partition->unit_count),
         .next_to_start = partition->unit_count,
@@ -63,6 +68,7 @@ void zf_offload_free(zf_offload *offload) {
         return;
     zf_partition_free(&offload->all_cold);
     free(offload->units);
+    free(offload->holdings);
     free(offload->swap_counts);
     free(offload->landing_order);
     free(offload);
@@ -71,36 +77,32 @@ void zf_offload_free(zf_offload *offload) {
 void zf_offload_load_piece(zf_offload *offload, const zf_piece *piece, float *values) {
     zf_device *device = offload->device;
     zf_dtype type = offload->job->precision;
-    int64_t first = piece->start.parameters, count = piece->size.parameters;
-    if (offload->memory->at[ZF_MASTER]) {
-        memcpy(zf_floats_at(offload, ZF_MASTER, first), values, (size_t)count * sizeof *values);
-    } else if (offload->memory->at[ZF_HOT_MASTER]) {
-        zf_link_put(offload->link, zf_floats_at(offload, ZF_HOT_MASTER, first), values,
-                    count * (int64_t)sizeof *values);
+    zf_range own = zf_own_columns(offload, piece);
+    const float *own_values = values + own.first * piece->length;
+    if (offload->job->strategy.offload != ZF_OFFLOAD_NONE) {
+        zf_write_rows(offload, piece, ZF_MASTER_PLANE, (zf_range){0, own.count}, own_values);
+    } else if (offload->memory->at[ZF_HOT_MASTER] && own.count > 0) {
+        zf_link_put(offload->link,
+                    zf_floats_at(offload, ZF_HOT_MASTER, piece->share_start.parameters), own_values,
+                    own.count * piece->length * (int64_t)sizeof *values);
         device->drain(device, ZF_COMPUTE_STREAM);
     }
-    zf_from_floats(values, type, values, count);
+    zf_from_floats(values, type, values, piece->size.parameters);
     zf_put_weights(offload, piece, values);
-}
-
-void zf_offload_finish_unit(zf_offload *offload, int64_t unit_index) {
-    const zf_unit *unit = &offload->partition->units[unit_index];
-    offload->landing_order[offload->finished++] = unit_index;
-    zf_receive_host_pass(offload, unit);
-    if (zf_zenflow_step(offload) == 1)
-        zf_select_first(offload, unit);
-    zf_keep_hot_send_cold(offload, unit);
 }
 
 /* The one point in every step where the device waits for the host: the clip factor needs it. */
 static double measure_gradient(zf_offload *offload, double stall_seconds[ZF_STALL_CAUSES]) {
     const float *norms = offload->memory->at[ZF_HOST_NORMS];
-    zf_link_get(offload->link, offload->memory->at[ZF_HOST_NORMS], offload->memory->at[ZF_NORMS],
-                offload->layout->buffers[ZF_NORMS].bytes);
+    const zf_partition *partition = offload->partition;
+    const zf_unit all = {partition->pieces, partition->piece_count, .size = partition->total,
+                         .share = partition->share};
+    zf_download_norms(offload, &all);
     offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
+    zf_gather_norms(offload, &all);
     zf_stalls_collect(&offload->link->stalls, stall_seconds);
     double sum = 0;
-    for (int64_t column = 0; column < offload->partition->total.columns; column++)
+    for (int64_t column = 0; column < all.size.columns; column++)
         sum += norms[column];
     return sqrt(sum);
 }
@@ -147,6 +149,7 @@ static void receive_all(zf_offload *offload) {
 zf_update zf_offload_apply(zf_offload *offload, double learning_rate, double loss_scale) {
     ZF_REQUIRE(offload->finished == offload->partition->unit_count);
     offload->finished = 0;
+    zf_finish_sum(offload);
     zf_update update = {0};
     update.gradient_norm = measure_gradient(offload, update.stall_seconds) / loss_scale;
     update.applied = isfinite(update.gradient_norm);
@@ -156,10 +159,11 @@ zf_update zf_offload_apply(zf_offload *offload, double learning_rate, double los
     float clip = clip_factor(update.gradient_norm, offload->job->clip_norm, loss_scale);
     update_hot_side(offload, clip, learning_rate);
     extend_windows(offload, clip, learning_rate, &update);
-    if (zf_zenflow_step(offload) < 1 || !offload->job->zenflow.overlap) {
+    bool overlaps = zf_zenflow_step(offload) >= 1 && offload->job->zenflow.overlap;
+    if (!overlaps)
         receive_all(offload);
+    if (!overlaps || zf_is_sharded(offload)) /* which also finishes the collectives */
         zf_stalls_collect(&offload->link->stalls, update.stall_seconds);
-    }
     zf_hold_host_passes(offload);
     zf_begin_step(offload);
     return update;

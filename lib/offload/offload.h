@@ -2,13 +2,15 @@
  * hot columns on the device and cold ones on the host. zf-design(7) gives the rule.
  *
  * With no offload every column is hot. With plain offload, and in ZenFlow's warm-up rounds, every
- * column is cold and a window is one step. Results never depend on timing. */
+ * column is cold and a window is one step. Results never depend on timing.
+ *
+ * Every rank makes the same calls. The gradient is the sum of theirs. */
 #ifndef ZF_OFFLOAD_OFFLOAD_H
 #define ZF_OFFLOAD_OFFLOAD_H
 
 #include "device/cpu/isa.h"
 #include "device/pool.h"
-#include "offload/link.h"
+#include "offload/peers.h"
 
 /* All of it must outlive the zf_offload. The buffers start as zeros. */
 typedef struct {
@@ -16,6 +18,8 @@ typedef struct {
     const zf_layout *layout;
     const zf_memory *memory;
     zf_link *link;
+    zf_team *team; /* these two are NULL for one rank */
+    zf_collectives *collectives;
     zf_pool *pool; /* runs the host optimizer */
     zf_isa isa;
     int64_t steps_per_epoch;
@@ -39,6 +43,10 @@ void zf_offload_poll(zf_offload *offload);
 /* Call it for each unit, in the same order every step, once the compute stream has been given all
  * of the unit's backward. The unit's weights may change from then on. */
 void zf_offload_finish_unit(zf_offload *offload, int64_t unit_index);
+
+/* In a step of several passes, a unit's gradient waits on the host from one to the next. */
+void zf_offload_suspend_unit(zf_offload *offload, int64_t unit_index);
+void zf_offload_resume_unit(zf_offload *offload, int64_t unit_index);
 
 typedef struct {
     double gradient_norm;    /* without the loss scale, and before clipping */

@@ -6,6 +6,11 @@ void *zf_device_weights(const zf_offload *offload, const zf_piece *piece) {
     return zf_numbers_at(offload, ZF_WEIGHTS, piece->start.parameters);
 }
 
+void *zf_own_weights(const zf_offload *offload, const zf_piece *piece) {
+    return zf_element(zf_device_weights(offload, piece), offload->job->precision,
+                      zf_own_columns(offload, piece).first * piece->length);
+}
+
 static int64_t bytes_of(const zf_offload *offload, const zf_piece *piece) {
     return piece->size.parameters * zf_dtype_bytes(offload->job->precision);
 }

@@ -3,7 +3,9 @@
  *
  * A snapshot falls before the host passes of the step just taken. The device's weights are then the
  * master weights rounded, so they are not part of it. Nothing is copied whole: the device's share
- * goes a piece at a time through a transfer buffer that is idle or can be filled again. */
+ * goes a piece at a time through a transfer buffer that is idle or can be filled again.
+ *
+ * Every rank makes the same calls, and only rank 0's stream is used. */
 #ifndef ZF_OFFLOAD_SNAPSHOT_H
 #define ZF_OFFLOAD_SNAPSHOT_H
 
@@ -32,7 +34,7 @@ typedef struct {
 
 zf_array zf_snapshot_array(const zf_job *job, zf_array_id id);
 
-/* Writes or reads the next bytes of a tensor. NULL `values` are zeros, which nothing needs back. */
+/* Writes or reads the next bytes of a tensor. */
 typedef struct {
     bool (*move)(void *file, const zf_tensor *tensor, void *values, int64_t bytes, zf_error *error);
     void *file;

@@ -1,6 +1,8 @@
 /* Finds each column of a snapshot's arrays, wherever the optimizer keeps it. */
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/integers.h"
 #include "base/memory.h"
 #include "offload/residence.h"
 #include "offload/snapshot.h"
@@ -10,6 +12,8 @@
 typedef enum { COLD = 0, HOT = 1, ARRIVING = 2, LEAVING = 3, SIDE_COUNT } side;
 
 typedef enum { EXPORT, IMPORT } direction;
+
+enum { CHUNK_NUMBERS = 1 << 16, NO_PLANE = -1 };
 
 zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
     bool zenflow = job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
@@ -37,9 +41,20 @@ typedef struct {
     const zf_piece *piece;
 } transfer;
 
+static int rank_of(const transfer *self) {
+    return zf_team_rank(self->offload->peers.team);
+}
+
+/* Writes rank 0's values, or reads values for every rank. */
 static bool move(const transfer *self, void *values, int64_t count, zf_error *error) {
-    return self->stream.move(self->stream.file, self->piece->tensor, values,
-                             count * zf_dtype_bytes(self->array.type), error);
+    zf_team *team = self->offload->peers.team;
+    int64_t bytes = count * zf_dtype_bytes(self->array.type);
+    if (rank_of(self) == 0 &&
+        !self->stream.move(self->stream.file, self->piece->tensor, values, bytes, error))
+        return false;
+    if (self->way == IMPORT)
+        zf_team_broadcast(team, values, bytes, 0);
+    return zf_team_check(team, error);
 }
 
 /* Until ZenFlow has applied a step of its own, the host's state is the true one. */
@@ -91,8 +106,8 @@ static bool take_sides(const transfer *self, const float *sides, zf_error *error
         order[which == HOT || which == LEAVING ? hot++ : cold++] = column;
     }
     *zf_swap_count_of(offload, piece) = leaving;
-    zf_link_put(offload->link, zf_indices_at(offload, ZF_ORDER, piece->start.columns), order,
-                piece->size.columns * (int64_t)sizeof *order);
+    if (piece == &self->unit->pieces[self->unit->piece_count - 1])
+        zf_adopt_order(offload, self->unit);
     return true;
 }
 
@@ -106,91 +121,154 @@ static bool move_sides(const transfer *self, zf_error *error) {
     return moved;
 }
 
-/* Where a piece's values are on the host. Any of the three may be NULL. */
+/* The rank that has a column's true values, and where this one has them on its host, or NULL. */
 typedef struct {
-    void *by_hot_slot, *by_cold_slot, *by_column;
+    int rank;
+    void *address;
+} home;
+
+/* A column with no address is in its owner's rows of the plane, or with no plane is all zeros. */
+typedef struct {
+    home *columns;
+    int plane;
 } homes;
 
-/* Each column's address, or NULL. The caller frees the list. */
-static char **locate_columns(const transfer *self, homes at) {
-    const int32_t *order = zf_selection_of(self->offload, self->piece).order;
-    int64_t hot = hot_columns_of(self), length = self->piece->length;
-    char **columns = ZF_NEW(char *, self->piece->size.columns);
-    for (int64_t position = 0; position < self->piece->size.columns; position++) {
-        void *home = position < hot ? at.by_hot_slot
-                     : at.by_column ? at.by_column
-                                    : at.by_cold_slot;
-        int64_t index = position < hot ? position : at.by_column ? order[position] : position - hot;
-        if (home)
-            columns[order[position]] = zf_element(home, self->array.type, index * length);
-    }
-    return columns;
+static homes with_owners(const transfer *self, int plane) {
+    homes at = {ZF_NEW(home, self->piece->size.columns), plane};
+    for (int64_t column = 0; column < self->piece->size.columns; column++)
+        at.columns[column].rank = (int)(column / self->piece->share.columns);
+    return at;
 }
 
-/* Columns that are neighbours in memory go together. */
-static bool move_columns(const transfer *self, char *const *columns, zf_error *error) {
-    int64_t length = self->piece->length, bytes = length * zf_dtype_bytes(self->array.type);
-    for (int64_t first = 0, end = 1; first < self->piece->size.columns; first = end++) {
-        while (end < self->piece->size.columns &&
-               columns[end] == (columns[first] ? columns[end - 1] + bytes : NULL))
+static void *column_in(const transfer *self, void *array, int64_t index) {
+    return zf_element(array, self->array.type, index * self->piece->length);
+}
+
+static int64_t bytes_in(const transfer *self, int64_t columns) {
+    return columns * self->piece->length * zf_dtype_bytes(self->array.type);
+}
+
+static void copy_rows(const transfer *self, int plane, zf_range chunk, void *values) {
+    zf_range own = zf_own_columns(self->offload, self->piece);
+    int64_t first = zf_max(own.first, chunk.first);
+    zf_range rows = {first - own.first,
+                     zf_min(own.first + own.count, chunk.first + chunk.count) - first};
+    if (rows.count <= 0)
+        return;
+    float *part = column_in(self, values, first - chunk.first);
+    if (self->way == EXPORT)
+        zf_read_rows(self->offload, self->piece, plane, rows, part);
+    else
+        zf_write_rows(self->offload, self->piece, plane, rows, part);
+}
+
+/* Between a chunk's values and what this rank has of them. */
+static void copy_chunk(const transfer *self, homes at, zf_range chunk, void *values) {
+    if (at.plane != NO_PLANE)
+        copy_rows(self, at.plane, chunk, values);
+    else if (self->way == EXPORT)
+        memset(values, 0, (size_t)bytes_in(self, chunk.count));
+    for (int64_t i = 0; i < chunk.count; i++) {
+        void *address = at.columns[chunk.first + i].address, *column = column_in(self, values, i);
+        if (address)
+            memcpy(self->way == EXPORT ? column : address, self->way == EXPORT ? address : column,
+                   (size_t)bytes_in(self, 1));
+    }
+}
+
+/* Rank 0 gets the other ranks' columns. Neighbours of one rank go together. */
+static void collect_chunk(const transfer *self, const home *columns, int64_t count, void *values) {
+    zf_team *team = self->offload->peers.team;
+    for (int64_t first = 0, end = 1; first < count; first = end++) {
+        int rank = columns[first].rank;
+        while (end < count && columns[end].rank == rank)
             end++;
-        if (!move(self, columns[first], (end - first) * length, error))
-            return false;
+        if (rank != 0 && rank_of(self) == 0)
+            zf_team_receive(team, rank, column_in(self, values, first),
+                            bytes_in(self, end - first));
+        else if (rank != 0 && rank_of(self) == rank)
+            zf_team_send(team, 0, column_in(self, values, first), bytes_in(self, end - first));
+    }
+}
+
+/* An import also leaves all of the piece in `whole`, unless that is NULL. */
+static bool move_columns(const transfer *self, homes at, void *whole, zf_error *error) {
+    int64_t columns = self->piece->size.columns, most = 1 + CHUNK_NUMBERS / self->piece->length;
+    char *values = ZF_NEW(char, bytes_in(self, zf_min(most, columns)));
+    bool moved = true;
+    for (int64_t first = 0; moved && first < columns; first += most) {
+        zf_range chunk = {first, zf_min(most, columns - first)};
+        if (self->way == EXPORT) {
+            copy_chunk(self, at, chunk, values);
+            collect_chunk(self, at.columns + first, chunk.count, values);
+        }
+        moved = move(self, values, chunk.count * self->piece->length, error);
+        if (moved && self->way == IMPORT)
+            copy_chunk(self, at, chunk, values);
+        if (moved && whole)
+            memcpy(column_in(self, whole, first), values, (size_t)bytes_in(self, chunk.count));
+    }
+    free(values);
+    free(at.columns);
+    return moved;
+}
+
+static homes homes_of_plane(const transfer *self, int plane, float *own_slots) {
+    const zf_offload *offload = self->offload;
+    const int32_t *order = zf_selection_of(offload, self->piece).order;
+    int64_t share = self->piece->share.hot_columns;
+    homes at =
+        with_owners(self, offload->job->strategy.offload == ZF_OFFLOAD_NONE ? NO_PLANE : plane);
+    for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
+        at.columns[order[slot]] = (home){
+            (int)(slot / share),
+            slot / share == offload->owner ? column_in(self, own_slots, slot % share) : NULL};
+    return at;
+}
+
+/* The master weights are rounded in the landing buffer, which gets its gradients later. With no
+ * offload it stages the hot slots too, each where its column goes. */
+static bool move_plane(const transfer *self, int plane, zf_error *error) {
+    zf_offload *offload = self->offload;
+    const zf_piece *piece = self->piece;
+    zf_range slots = zf_owned(hot_columns_of(self), piece->share.hot_columns, offload->owner);
+    float *hot = slots.count == 0 ? NULL
+                                  : zf_hot_plane(offload, self->unit, piece,
+                                                 zf_hot_moments(offload, self->unit), plane);
+    bool is_on_device = hot && plane < offload->layout->exchanged_planes;
+    bool brings_weights = plane == ZF_MASTER_PLANE && self->way == IMPORT;
+    float *landing = offload->memory->at[ZF_LANDING], *exchange = offload->memory->at[ZF_EXCHANGE];
+    float *staged = exchange ? exchange : column_in(self, landing, slots.first);
+    if (is_on_device && self->way == EXPORT) {
+        zf_link_get(offload->link, staged, hot, bytes_in(self, slots.count));
+        offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
+    }
+    if (!move_columns(self, homes_of_plane(self, plane, is_on_device ? staged : hot),
+                      brings_weights ? landing : NULL, error))
+        return false;
+    if (is_on_device && self->way == IMPORT) {
+        zf_link_put(offload->link, hot, staged, bytes_in(self, slots.count));
+        offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
+    }
+    if (brings_weights) {
+        zf_from_floats(landing, offload->job->precision, landing, piece->size.parameters);
+        zf_put_weights(offload, piece, landing);
     }
     return true;
 }
 
-/* The landing buffer gets its gradients after this. Where it holds the master weights themselves,
- * they are in order, so each column is read before it is overwritten. */
-static void round_weights(const transfer *self, char *const *master) {
-    zf_offload *offload = self->offload;
-    const zf_piece *piece = self->piece;
-    zf_dtype type = offload->job->precision;
-    for (int64_t column = 0; column < piece->size.columns; column++)
-        zf_from_floats(zf_numbers_at(offload, ZF_LANDING, column * piece->length), type,
-                       (const float *)master[column], piece->length);
-    zf_put_weights(offload, piece, offload->memory->at[ZF_LANDING]);
-}
-
-static bool move_plane(const transfer *self, int plane, zf_error *error) {
-    zf_offload *offload = self->offload;
-    const zf_piece *piece = self->piece;
-    void *const *buffers = offload->memory->at;
-    int64_t hot_bytes = hot_columns_of(self) * piece->length * (int64_t)sizeof(float);
-    float *hot = hot_bytes == 0 ? NULL
-                                : zf_hot_plane(offload, self->unit, piece,
-                                               zf_hot_moments(offload, self->unit), plane);
-    bool is_on_device = hot && plane < offload->layout->exchanged_planes;
-    void *staged = buffers[ZF_EXCHANGE] ? buffers[ZF_EXCHANGE] : buffers[ZF_LANDING];
-    char **columns =
-        locate_columns(self, (homes){.by_hot_slot = is_on_device ? staged : hot,
-                                     .by_column = zf_host_plane(offload, piece, plane)});
-    if (is_on_device && self->way == EXPORT) {
-        zf_link_get(offload->link, staged, hot, hot_bytes);
-        offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
-    }
-    bool moved = move_columns(self, columns, error);
-    if (moved && is_on_device && self->way == IMPORT) {
-        zf_link_put(offload->link, hot, staged, hot_bytes);
-        offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
-    }
-    if (moved && plane == ZF_MASTER_PLANE && self->way == IMPORT)
-        round_weights(self, columns);
-    free(columns);
-    return moved;
-}
-
 /* What a buffer has left over from a window that is closed is saved as zeros. */
 static bool move_cold(const transfer *self, zf_buffer_id id, bool is_in_use, zf_error *error) {
-    void *buffer = self->offload->memory->at[id];
-    homes at = {0};
-    if (buffer && is_in_use)
-        at.by_cold_slot =
-            zf_element(buffer, self->array.type, zf_cold_parameters(self->piece->start));
-    char **columns = locate_columns(self, at);
-    bool moved = move_columns(self, columns, error);
-    free(columns);
-    return moved;
+    const zf_offload *offload = self->offload;
+    const zf_holding *own = zf_holding_of(offload, self->piece);
+    const int32_t *cold = zf_own_order(offload, self->piece, false) + own->hot_columns;
+    int64_t first = zf_own_columns(offload, self->piece).first;
+    int64_t start = zf_cold_start(offload, self->unit, self->piece);
+    homes at = with_owners(self, NO_PLANE);
+    for (int64_t i = 0; is_in_use && i < own->cold_columns; i++)
+        at.columns[first + cold[i]].address =
+            zf_element(offload->memory->at[id], self->array.type, start + i * self->piece->length);
+    return move_columns(self, at, NULL, error);
 }
 
 static bool move_piece(const transfer *self, zf_error *error) {

@@ -70,19 +70,11 @@ bool zf_snapshot_restore(zf_offload *offload, json_t *counters, zf_error *error)
     return true;
 }
 
-static bool has_swaps(const zf_offload *offload, const zf_unit *unit) {
-    ZF_FOR_EACH_PIECE (piece, unit)
-        if (*zf_swap_count_of(offload, piece) > 0)
-            return true;
-    return false;
-}
-
 /* The arrays went through the exchange buffer. What it should hold is still on the device. */
 void zf_snapshot_finish(zf_offload *offload) {
     const zf_partition *partition = offload->partition;
     for (int64_t i = 0; i < partition->unit_count; i++)
-        if (has_swaps(offload, &partition->units[i]))
-            zf_send_leaving_state(offload, &partition->units[i]);
+        zf_send_leaving_state(offload, &partition->units[i]);
     double of_no_step[ZF_STALL_CAUSES] = {0};
     zf_stalls_collect(&offload->link->stalls, of_no_step);
 }

@@ -19,7 +19,20 @@ typedef struct {
 
     bool has_scores;
     int64_t selected_step;
+    int64_t cold_parameters; /* that this rank holds */
 } zf_unit_state;
+
+/* How this rank's columns of a piece are divided now. */
+typedef struct {
+    int64_t hot_columns, cold_columns;
+    int64_t cold_start; /* among the cold parameters that it holds of the unit */
+} zf_holding;
+
+/* A gradient that is being summed over the ranks, and what is to be done with it. */
+typedef struct {
+    const zf_unit *unit; /* NULL for none */
+    void (*then)(zf_offload *, const zf_unit *);
+} zf_sum;
 
 struct zf_offload {
     const zf_job *job;
@@ -31,11 +44,18 @@ struct zf_offload {
     zf_host_kernel *host_work;
     int64_t select_steps; /* between selections that are not automatic; 0 for never */
 
+    zf_peers peers;
+    int64_t
+        owner; /* which of the partition's this rank is: in stage 0 every rank is the only one */
+    zf_sum sum;
+    zf_event *summed, *exchanged; /* follow that sum, and any other collective */
+
     int64_t step;                  /* the one under way, counting applied steps from 1 */
     const zf_partition *partition; /* for this step: the layout's, or `all_cold` */
     zf_partition all_cold;
 
     zf_unit_state *units;
+    zf_holding *holdings;
     int64_t *swap_counts; /* of each piece, from its unit's window end until the pass is received */
     int64_t *landing_order; /* the units as backward finishes them */
     int64_t finished;       /* how many it has in this step */
@@ -73,6 +93,44 @@ static inline int64_t *zf_swap_count_of(const zf_offload *offload, const zf_piec
     return &offload->swap_counts[piece - offload->partition->pieces];
 }
 
+static inline int64_t zf_column_bytes(const zf_offload *offload, const zf_piece *piece) {
+    return piece->length * zf_dtype_bytes(offload->job->precision);
+}
+
+/* A rank may have no columns to move. */
+static inline void zf_move(const zf_offload *offload, zf_move_columns_op move) {
+    if (move.columns > 0)
+        offload->device->launch(offload->device,
+                                &(zf_op){.kind = ZF_OP_move_columns, .as.move_columns = move});
+}
+
+static inline bool zf_is_sharded(const zf_offload *offload) {
+    return offload->layout->partition.owners > 1;
+}
+
+static inline zf_range zf_own_columns(const zf_offload *offload, const zf_piece *piece) {
+    return zf_owned(piece->size.columns, piece->share.columns, offload->owner);
+}
+
+static inline zf_range zf_own_slots(const zf_offload *offload, const zf_piece *piece) {
+    return zf_owned(piece->size.hot_columns, piece->share.hot_columns, offload->owner);
+}
+
+static inline zf_holding *zf_holding_of(const zf_offload *offload, const zf_piece *piece) {
+    return &offload->holdings[piece - offload->partition->pieces];
+}
+
+/* Where a piece's own cold columns start in ZF_LANDING and ZF_ACCUMULATOR. */
+static inline int64_t zf_cold_start(const zf_offload *offload, const zf_unit *unit,
+                                    const zf_piece *piece) {
+    return unit->share_start.cold_parameters + zf_holding_of(offload, piece)->cold_start;
+}
+
+static inline void *zf_landing_of(const zf_offload *offload, const zf_unit *unit,
+                                  const zf_piece *piece) {
+    return zf_numbers_at(offload, ZF_LANDING, zf_cold_start(offload, unit, piece));
+}
+
 static inline zf_selection zf_selection_of(const zf_offload *offload, const zf_piece *piece) {
     return (zf_selection){zf_indices_at(offload, ZF_HOST_ORDER, piece->start.columns),
                           piece->size.columns, piece->size.hot_columns};
@@ -91,20 +149,53 @@ static inline zf_swaps zf_swaps_of(const zf_offload *offload, const zf_piece *pi
 /* A column's optimizer state is three planes of fp32. */
 enum { ZF_MASTER_PLANE, ZF_FIRST_MOMENTS_PLANE, ZF_SECOND_MOMENTS_PLANE, ZF_PLANES };
 
-/* The host's plane of a piece, by column. */
+/* The host's plane of this rank's columns of a piece. */
 static inline float *zf_host_plane(const zf_offload *offload, const zf_piece *piece, int plane) {
     if (plane == ZF_MASTER_PLANE)
-        return zf_floats_at(offload, ZF_MASTER, piece->start.parameters);
+        return zf_floats_at(offload, ZF_MASTER, piece->share_start.parameters);
     return zf_floats_at(offload, ZF_MOMENTS,
-                        (plane - 1) * offload->partition->total.parameters +
-                            piece->start.parameters);
+                        (plane - 1) * offload->layout->partition.share.parameters +
+                            piece->share_start.parameters);
 }
+
+/* holdings.c: what this rank holds. */
+
+const int32_t *zf_own_order(const zf_offload *offload, const zf_piece *piece, bool on_device);
+/* On the device, and only of a sharded piece: the slots that its own hot columns have. */
+const int32_t *zf_slots_of_own_columns(const zf_offload *offload, const zf_piece *piece);
+void zf_put_indices(zf_offload *offload, zf_buffer_id to, zf_buffer_id from, zf_range which);
+/* Makes the device and the holdings follow the host's order. No window may hold a gradient. */
+void zf_adopt_order(zf_offload *offload, const zf_unit *unit);
+
+/* gradient.c: from backward to the optimizer. */
+
+/* What this rank's records gave, for every column; and what all gave, for its own columns. */
+float *zf_local_gradient(const zf_offload *offload, const zf_unit *unit, const zf_piece *piece);
+const float *zf_own_gradient(const zf_offload *offload, const zf_unit *unit, const zf_piece *piece);
+void zf_finish_sum(zf_offload *offload);
+/* Together they fill ZF_HOST_NORMS. The compute stream is to be drained between the two. */
+void zf_download_norms(zf_offload *offload, const zf_unit *units);
+void zf_gather_norms(zf_offload *offload, const zf_unit *units);
+
+/* dealing.c: between the ranks' devices. No sum may be under way. */
+
+void zf_start_sum(zf_offload *offload, const zf_unit *unit);
+/* The gradients of a rank's hot columns go to the ranks that have their slots. */
+void *zf_outgoing_hot_gradient(const zf_offload *offload, const zf_unit *unit,
+                               const zf_piece *piece);
+void zf_hand_over_hot_gradient(zf_offload *offload, const zf_unit *unit);
+/* Every rank gets the new weights of every rank's slots. */
+void *zf_outgoing_hot_weights(const zf_offload *offload, const zf_unit *unit,
+                              const zf_piece *piece);
+void zf_spread_hot_weights(zf_offload *offload, const zf_unit *unit);
+/* Every rank gets the weights of every rank's columns. */
+void zf_spread_weights(zf_offload *offload, const zf_unit *unit);
 
 /* hot.c: the device's side. */
 
 /* Where a unit's hot moments rest between updates: on the device, or parked on the host. */
 float *zf_hot_moments(const zf_offload *offload, const zf_unit *unit);
-/* A plane of a piece by hot slot, given where its unit's moments are. */
+/* A plane of a piece by own hot slot, given where its unit's moments are. */
 float *zf_hot_plane(const zf_offload *offload, const zf_unit *unit, const zf_piece *piece,
                     float *moments, int plane);
 void zf_measure_columns(zf_offload *offload, const zf_unit *unit);
@@ -115,6 +206,11 @@ void zf_merge_cold_columns(zf_offload *offload, const zf_unit *unit);
 
 /* cold.c: the host's side. */
 
+/* Copy a run of this rank's columns, counted from its first, while the unit has no pass running. */
+void zf_read_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
+                  float *to);
+void zf_write_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
+                   const float *from);
 /* Ends the unit's window if `duty` says so, and makes its pass due. */
 void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_duty duty, int64_t step);
 /* Until zf_offload_release, polling starts none. */
@@ -124,8 +220,10 @@ void zf_receive_host_pass(zf_offload *offload, const zf_unit *unit);
 
 /* exchange.c: columns that change sides take their state along. */
 
+bool zf_has_swaps(const zf_offload *offload, const zf_unit *unit);
 void zf_put_moved_slots(zf_offload *offload, const zf_unit *unit);
 void zf_send_leaving_state(zf_offload *offload, const zf_unit *unit);
+/* A sole owner's trade joins the pool's host lane. Among several, it is done when this returns. */
 void zf_trade_state_on_host(zf_offload *offload, const zf_unit *unit, bool any_leave);
 void zf_receive_arriving_state(zf_offload *offload, const zf_unit *unit);
 

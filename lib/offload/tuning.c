@@ -24,14 +24,13 @@ static void select_piece_afresh(zf_offload *offload, const zf_piece *piece) {
 void zf_select_first(zf_offload *offload, const zf_unit *unit) {
     if (unit->size.hot_columns == 0)
         return;
-    int64_t first = unit->start.columns, bytes = unit->size.columns * (int64_t)sizeof(float);
     zf_measure_columns(offload, unit);
-    zf_link_get(offload->link, zf_floats_at(offload, ZF_HOST_NORMS, first),
-                zf_floats_at(offload, ZF_NORMS, first), bytes);
-    offload->link->traffic.reselection_bytes += bytes;
+    zf_download_norms(offload, unit);
+    offload->link->traffic.reselection_bytes += unit->share.columns * (int64_t)sizeof(float);
 
     zf_stalls_start(&offload->link->stalls);
     offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
+    zf_gather_norms(offload, unit);
     ZF_FOR_EACH_PIECE (piece, unit)
         select_piece_afresh(offload, piece);
     zf_trade_state_on_host(offload, unit, false);

@@ -2,7 +2,7 @@
 
 #include "base/integers.h"
 
-zf_batch zf_batch_of(const zf_record *records, int64_t count) {
+static zf_batch batch_of(const zf_record *records, int64_t count) {
     zf_batch batch = {.records = records, .record_count = count};
     for (int64_t i = 0; i < count; i++)
         batch.tokens += records[i].length;
@@ -12,7 +12,7 @@ zf_batch zf_batch_of(const zf_record *records, int64_t count) {
 bool zf_batch_next(const zf_batch *whole, int64_t most, zf_batch *part) {
     int64_t done = part->records ? part->records + part->record_count - whole->records : 0;
     int64_t first_token = part->first_token + part->tokens;
-    *part = zf_batch_of(whole->records + done, zf_min(most, whole->record_count - done));
+    *part = batch_of(whole->records + done, zf_min(most, whole->record_count - done));
     part->first_token = first_token;
     return part->record_count > 0;
 }
@@ -40,21 +40,54 @@ static void write_targets(const zf_engine *engine, const zf_record *record, int3
         targets[zf_pooled_token(engine, record)] = record->class_index;
 }
 
-int64_t zf_batch_pack(zf_engine *engine, const zf_batch *step) {
+static void pack(zf_engine *engine, const zf_batch *step) {
     ZF_REQUIRE(step->tokens <= engine->layout.step_tokens);
     int32_t *ids = host_field(engine, ZF_IDS), *targets = host_field(engine, ZF_TARGETS);
     int32_t *positions = host_field(engine, ZF_POSITIONS);
-    int64_t token = 0, trained = 0;
+    int64_t token = 0;
     for (int64_t r = 0; r < step->record_count; r++) {
         const zf_record *record = &step->records[r];
         write_targets(engine, record, targets + token);
         for (int32_t i = 0; i < record->length; i++, token++) {
             ids[token] = record->ids[i];
             positions[token] = i;
-            trained += targets[token] != ZF_NO_LABEL;
         }
     }
-    return trained;
+}
+
+static int64_t count_targets(const zf_engine *engine, const zf_record *record) {
+    if (engine->shape->head == ZF_CLASSIFIER_HEAD)
+        return 1;
+    int64_t targets = 0;
+    for (int64_t i = 1; i < record->length; i++)
+        targets += record->labels[i] != ZF_NO_LABEL;
+    return targets;
+}
+
+/* A short batch is shared out in the proportions of a full one. */
+static zf_batch share_of(const zf_job *job, const zf_record *records, int64_t count, int rank) {
+    zf_batch_share full = zf_job_share(job, rank);
+    int64_t first = zf_divide_up(full.first * count, job->global_batch);
+    int64_t end = zf_divide_up((full.first + full.count) * count, job->global_batch);
+    return batch_of(records + first, end - first);
+}
+
+int64_t zf_records_per_pass(const zf_engine *engine) {
+    return engine->job->strategy.micro_batch * engine->layout.micro_batches_per_pass;
+}
+
+zf_step zf_step_pack(zf_engine *engine, const zf_record *records, int64_t count) {
+    zf_step step = {.own = share_of(engine->job, records, count, zf_team_rank(engine->team))};
+    for (int rank = 0; rank < zf_team_ranks(engine->team); rank++) {
+        zf_batch share = share_of(engine->job, records, count, rank);
+        step.passes =
+            zf_max(step.passes, zf_divide_up(share.record_count, zf_records_per_pass(engine)));
+        step.tokens += share.tokens;
+    }
+    for (int64_t r = 0; r < count; r++)
+        step.targets += count_targets(engine, &records[r]);
+    pack(engine, &step.own);
+    return step;
 }
 
 void zf_batch_upload(zf_engine *engine, const zf_batch *pass) {

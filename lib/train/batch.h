@@ -14,8 +14,6 @@ typedef struct {
     int64_t tokens;
 } zf_batch;
 
-zf_batch zf_batch_of(const zf_record *records, int64_t count);
-
 /* Moves `part`, which starts as {0}, to the next `most` records of `whole`. False after the last.
  */
 bool zf_batch_next(const zf_batch *whole, int64_t most, zf_batch *part);
@@ -23,8 +21,16 @@ bool zf_batch_next(const zf_batch *whole, int64_t most, zf_batch *part);
 /* The token that a classifier reads. As in transformers, it is the last that is not padding. */
 int64_t zf_pooled_token(const zf_engine *engine, const zf_record *record);
 
-/* Packs a step into the host's buffer, and returns how many of its tokens have a target. */
-int64_t zf_batch_pack(zf_engine *engine, const zf_batch *step);
+typedef struct {
+    zf_batch own;            /* this rank's records, which may be none */
+    int64_t passes;          /* that the busiest rank needs */
+    int64_t tokens, targets; /* of all ranks */
+} zf_step;
+
+int64_t zf_records_per_pass(const zf_engine *engine);
+
+/* Shares the records out, and packs this rank's into the host's buffer. */
+zf_step zf_step_pack(zf_engine *engine, const zf_record *records, int64_t count);
 
 void zf_batch_upload(zf_engine *engine, const zf_batch *pass);
 

@@ -21,6 +21,7 @@
 struct zf_checkpoints {
     const zf_job *job;
     zf_checkpoint_policy policy;
+    zf_team *team;
     zf_console *console;
     char *shelf, *identity_path;
     json_t *identity, *saved_identity; /* this run's, and that of the one it resumes or NULL */
@@ -33,6 +34,10 @@ struct zf_checkpoints {
 
     bool was_short; /* of disk */
 };
+
+static bool leads(const zf_checkpoints *self) {
+    return zf_team_rank(self->team) == 0;
+}
 
 static int64_t integer_at(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
@@ -142,18 +147,34 @@ static bool find_progress(zf_checkpoints *self, int64_t steps, zf_progress *prog
     return true;
 }
 
+static bool survey(zf_checkpoints *self, const zf_inputs *inputs, zf_progress *progress,
+                   zf_error *error) {
+    self->identity = zf_identity_of(self->job, inputs);
+    return (!self->policy.resumes || find_progress(self, inputs->steps, progress, error)) &&
+           (self->policy.keep == 0 || zf_check_checkpoint_room(self->job, error));
+}
+
+static bool follow(zf_checkpoints *self, zf_progress *progress, zf_error *error) {
+    self->manifest = zf_manifest_share(self->team, self->manifest);
+    if (!leads(self) && self->manifest) {
+        *progress = read_progress(self->manifest);
+        self->step = progress->tally.steps;
+        self->path = zf_shelf_path(self->shelf, self->step);
+    }
+    return zf_team_check(self->team, error);
+}
+
 zf_checkpoints *zf_checkpoints_open(const zf_job *job, const zf_inputs *inputs,
-                                    zf_checkpoint_policy policy, zf_console *console,
+                                    zf_checkpoint_policy policy, zf_team *team, zf_console *console,
                                     zf_progress *progress, zf_error *error) {
     zf_checkpoints *self = ZF_NEW(zf_checkpoints, 1);
     *self = (zf_checkpoints){.job = job,
                              .policy = policy,
+                             .team = team,
                              .console = console,
                              .shelf = zf_path_absolute(job->output, ZF_CHECKPOINTS_FOLDER),
-                             .identity_path = zf_path_absolute(job->output, ZF_RUN_FILE),
-                             .identity = zf_identity_of(job, inputs)};
-    if ((!policy.resumes || find_progress(self, inputs->steps, progress, error)) &&
-        (policy.keep == 0 || zf_check_checkpoint_room(job, error)))
+                             .identity_path = zf_path_absolute(job->output, ZF_RUN_FILE)};
+    if ((!leads(self) || survey(self, inputs, progress, error)) && follow(self, progress, error))
         return self;
     zf_checkpoints_close(self);
     return NULL;
@@ -172,7 +193,8 @@ static void restore_scaler(zf_scaler *scaler, const json_t *saved) {
 
 bool zf_checkpoints_restore(zf_checkpoints *self, zf_engine *engine, zf_digest weights,
                             zf_error *error) {
-    if (!zf_identity_add_weights(self->saved_identity, self->identity, weights, error))
+    if (leads(self) &&
+        !zf_identity_add_weights(self->saved_identity, self->identity, weights, error))
         return refuse(self, error);
     if (!self->manifest)
         return true;
@@ -187,6 +209,8 @@ bool zf_checkpoints_restore(zf_checkpoints *self, zf_engine *engine, zf_digest w
 
 bool zf_checkpoints_begin(zf_checkpoints *self, zf_error *error) {
     self->saved_seconds = zf_clock_seconds();
+    if (!leads(self))
+        return true;
     zf_sweep_drafts(self->job->output);
     zf_sweep_drafts(self->shelf);
     return zf_shelf_set_aside(self->shelf, self->step, error) &&
@@ -195,9 +219,10 @@ bool zf_checkpoints_begin(zf_checkpoints *self, zf_error *error) {
 
 bool zf_checkpoint_is_due(const zf_checkpoints *self, int64_t step) {
     zf_checkpoint_policy policy = self->policy;
+    bool is_time = leads(self) && policy.every_seconds > 0 &&
+                   zf_clock_seconds() - self->saved_seconds >= policy.every_seconds;
     return policy.keep > 0 && ((policy.every_steps > 0 && step % policy.every_steps == 0) ||
-                               (policy.every_seconds > 0 &&
-                                zf_clock_seconds() - self->saved_seconds >= policy.every_seconds));
+                               zf_team_max(self->team, is_time));
 }
 
 /* On a disk that is short, all checkpoints but the newest give way. */
@@ -216,7 +241,7 @@ static bool make_room(zf_checkpoints *self, int64_t bytes, zf_error *error) {
 }
 
 bool zf_checkpoints_make_way(zf_checkpoints *self, zf_error *error) {
-    return make_room(self, zf_saved_model_bytes(self->job), error);
+    return !leads(self) || make_room(self, zf_saved_model_bytes(self->job), error);
 }
 
 static bool write_draft(const zf_checkpoints *self, zf_engine *engine, zf_progress progress,
@@ -242,8 +267,8 @@ static void explain_failure(const zf_checkpoints *self, int64_t step, zf_error *
                  self->path ? self->path : "");
 }
 
-const char *zf_checkpoint_save(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
-                               zf_error *error) {
+static bool write_checkpoint(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
+                             zf_error *error) {
     int64_t step = progress.tally.steps;
     bool pruned =
         make_room(self, zf_arrays_bytes(self->job) + zf_saved_model_bytes(self->job), error);
@@ -254,15 +279,30 @@ const char *zf_checkpoint_save(zf_checkpoints *self, zf_engine *engine, zf_progr
     if (!saved) {
         zf_sweep_drafts(self->shelf);
         explain_failure(self, step, error);
-        return NULL;
+        return false;
     }
-    free(self->path);
-    self->path = zf_shelf_path(self->shelf, step);
-    self->step = step;
-    self->saved_seconds = zf_clock_seconds();
     if (!zf_shelf_prune(self->shelf, self->policy.keep, error))
         zf_console_note(self->console, "an old checkpoint stays: %s", error->message);
-    return self->path;
+    return true;
+}
+
+static bool serve(zf_engine *engine, zf_error *error) {
+    json_decref(zf_snapshot_take(engine->offload));
+    bool served = zf_arrays_serve(engine, error);
+    zf_snapshot_finish(engine->offload);
+    return served;
+}
+
+const char *zf_checkpoint_save(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
+                               zf_error *error) {
+    if (!(leads(self) ? write_checkpoint(self, engine, progress, error) : serve(engine, error)))
+        return NULL;
+    zf_team_barrier(self->team); /* a rank that left now might have the others killed */
+    free(self->path);
+    self->step = progress.tally.steps;
+    self->path = zf_shelf_path(self->shelf, self->step);
+    self->saved_seconds = zf_clock_seconds();
+    return zf_team_check(self->team, error) ? self->path : NULL;
 }
 
 void zf_checkpoints_close(zf_checkpoints *self) {

@@ -1,4 +1,6 @@
-/* A run's checkpoints, in OUTPUT/checkpoints. zf-checkpoint(5) describes what is stored. */
+/* A run's checkpoints, in OUTPUT/checkpoints. zf-checkpoint(5) describes what is stored.
+ *
+ * Every rank makes the same calls and gets the same answers. Only rank 0 touches the disk. */
 #ifndef ZF_TRAIN_CHECKPOINT_H
 #define ZF_TRAIN_CHECKPOINT_H
 
@@ -25,7 +27,7 @@ typedef struct zf_checkpoints zf_checkpoints;
 /* Writes nothing. To resume, it finds the newest whole checkpoint, sets `progress` from it, and
  * refuses a job that is not the one which the folder was begun with. Checks the disk's room. */
 zf_checkpoints *zf_checkpoints_open(const zf_job *job, const zf_inputs *inputs,
-                                    zf_checkpoint_policy policy, zf_console *console,
+                                    zf_checkpoint_policy policy, zf_team *team, zf_console *console,
                                     zf_progress *progress, zf_error *error);
 
 /* Loads what was found, if anything, over a model whose first weights had this digest. */

@@ -43,7 +43,7 @@ static bool allocate_buffer(zf_engine *engine, zf_buffer_id id, zf_error *error)
 }
 
 static void quiesce(zf_engine *engine) {
-    for (zf_stream stream = ZF_COMPUTE_STREAM; stream <= ZF_UPLOAD_STREAM; stream++)
+    for (zf_stream stream = ZF_COMPUTE_STREAM; stream <= ZF_COLLECTIVE_STREAM; stream++)
         engine->device->drain(engine->device, stream);
     zf_pool_await(engine->pool, zf_pool_ticket(engine->pool, ZF_HOST_LANE));
 }
@@ -126,6 +126,8 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
                                            .layout = &engine->layout,
                                            .memory = &engine->memory,
                                            .link = &engine->link,
+                                           .team = engine->team,
+                                           .collectives = engine->collectives,
                                            .pool = engine->pool,
                                            .isa = engine->isa,
                                            .steps_per_epoch = settings.steps_per_epoch});

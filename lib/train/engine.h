@@ -32,6 +32,8 @@ typedef struct {
     zf_pool *pool;
     zf_device *device;
     bool owns_device;
+    zf_team *team; /* these two are NULL for one rank */
+    zf_collectives *collectives;
     zf_link link;
     zf_offload *offload;
     zf_supply *supply;

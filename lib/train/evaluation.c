@@ -14,11 +14,16 @@ typedef struct {
 static void score_batch(zf_engine *engine, zf_sampler *sampler, int64_t index, findings *found) {
     zf_record *records = ZF_NEW(zf_record, engine->job->global_batch);
     int64_t count = zf_sampler_batch(sampler, index, records);
-    zf_evaluate_batch(engine, records, count, &found->score);
-    for (int64_t r = 0; r < count && zf_class_logits(engine, r); r++)
-        zf_agreement_count(found->counts, engine->shape->labels, records[r].class_index,
-                           zf_class_logits(engine, r));
+    zf_evaluate_batch(engine, records, count, &found->score, found->counts);
     free(records);
+}
+
+static void sum_over_ranks(const zf_engine *engine, zf_class_count *counts) {
+    for (zf_class_count *count = counts; count < counts + engine->shape->labels; count++) {
+        double sums[] = {(double)count->actual, (double)count->predicted, (double)count->agreed};
+        zf_team_sum(engine->team, sums, ZF_COUNT(sums));
+        *count = (zf_class_count){(int64_t)sums[0], (int64_t)sums[1], (int64_t)sums[2]};
+    }
 }
 
 bool zf_evaluate(zf_engine *engine, const zf_dataset *held_out, zf_events *events,
@@ -27,11 +32,13 @@ bool zf_evaluate(zf_engine *engine, const zf_dataset *held_out, zf_events *event
     findings found = {.counts = ZF_NEW(zf_class_count, shape->labels)};
     zf_sampler *sampler = zf_sampler_new(held_out, engine->job->global_batch, false, 0);
     int64_t batches = zf_sampler_steps_per_epoch(sampler), done = 0;
-    while (done < batches && !(is_cut_short && zf_stop_signal()) &&
+    while (done < batches &&
+           !(is_cut_short && zf_team_max(engine->team, zf_stop_signal() != NULL)) &&
            zf_engine_check(engine, error)) {
         zf_console_progress(events->console, (double)done / (double)batches, "evaluating");
         score_batch(engine, sampler, ++done, &found);
     }
+    sum_over_ranks(engine, found.counts);
     bool is_sound = zf_engine_check(engine, error);
     if (is_cut_short)
         *is_cut_short = done < batches;

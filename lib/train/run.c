@@ -39,7 +39,7 @@ static bool check_request(const run *self, zf_error *error) {
 
 static bool open_checkpoints(run *self, zf_error *error) {
     self->checkpoints = zf_checkpoints_open(self->job, &self->inputs, self->settings->checkpoints,
-                                            self->console, &self->progress, error);
+                                            NULL, self->console, &self->progress, error);
     self->events.run = self->progress.tally;
     return self->checkpoints != NULL;
 }
@@ -152,7 +152,7 @@ static bool check_final_weights(run *self, zf_error *error) {
     zf_score score = {0};
     zf_sampler_batch(self->inputs.sampler, zf_max(self->progress.last_applied_step, 1),
                      self->batch);
-    zf_evaluate_batch(self->engine, self->batch, 1, &score);
+    zf_evaluate_batch(self->engine, self->batch, 1, &score, NULL);
     return zf_engine_check(self->engine, error) &&
            (isfinite(score.loss) || give_up(self, "loss", error));
 }

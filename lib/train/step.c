@@ -9,16 +9,16 @@
 typedef struct {
     zf_engine *engine;
     zf_batch batch;
-    bool is_first, is_last; /* of its step */
+    int64_t begun; /* of its step's passes, itself included */
+    bool is_first, is_last;
 } pass;
 
-static bool next_pass(const zf_batch *step, pass *current) {
-    const zf_engine *engine = current->engine;
-    int64_t most = engine->job->strategy.micro_batch * engine->layout.micro_batches_per_pass;
-    bool found = zf_batch_next(step, most, &current->batch);
-    current->is_first = current->batch.first_token == 0;
-    current->is_last = current->batch.first_token + current->batch.tokens == step->tokens;
-    return found;
+/* A rank with few records has empty passes, since its peers wait for it in theirs. */
+static bool next_pass(const zf_step *step, pass *current) {
+    zf_batch_next(&step->own, zf_records_per_pass(current->engine), &current->batch);
+    current->is_first = current->begun++ == 0;
+    current->is_last = current->begun == step->passes;
+    return current->begun <= step->passes;
 }
 
 static bool next_micro_batch(const pass *current, zf_batch *micro) {
@@ -34,37 +34,27 @@ static bool is_tied(const zf_engine *engine, const zf_unit *unit) {
     return zf_shape_shares_head(engine->shape) && zf_unit_role(unit) == ZF_TOKEN_EMBEDDING;
 }
 
-static float *partial_gradient(const zf_engine *engine, const zf_unit *unit) {
-    return (float *)engine->memory.at[ZF_PARTIAL_GRADIENT] +
-           (unit->start.parameters - engine->layout.tied_parameters);
+static void clear_gradient(const zf_engine *engine, const zf_unit *unit) {
+    ZF_LAUNCH(engine->device, zero, .to = zf_unit_gradient(engine, unit),
+              .bytes = unit->size.parameters * (int64_t)sizeof(float));
 }
 
-static int64_t gradient_bytes(const zf_unit *unit) {
-    return unit->size.parameters * (int64_t)sizeof(float);
-}
-
-/* Brings back what earlier passes gathered. */
+/* Brings back what earlier passes gathered. In the first, the first micro-batch overwrites it. */
 static void open_gradient(const pass *current, const zf_unit *unit) {
     zf_engine *engine = current->engine;
-    if (current->is_first || is_tied(engine, unit))
-        return;
-    zf_stalls_start(&engine->link.stalls);
-    zf_link_put(&engine->link, zf_unit_gradient(engine, unit), partial_gradient(engine, unit),
-                gradient_bytes(unit));
-    zf_stalls_blame(&engine->link.stalls, ZF_STALL_UPLOAD);
+    if (current->is_first && current->batch.record_count == 0)
+        clear_gradient(engine, unit);
+    if (!current->is_first && !is_tied(engine, unit))
+        zf_offload_resume_unit(engine->offload, unit - engine->layout.partition.units);
 }
 
 /* Hands the gradient to the optimizer, or leaves it on the host for the next pass. */
 static void close_gradient(const pass *current, const zf_unit *unit) {
     zf_engine *engine = current->engine;
-    if (current->is_last) {
+    if (current->is_last)
         zf_offload_finish_unit(engine->offload, unit - engine->layout.partition.units);
-    } else if (!is_tied(engine, unit)) {
-        zf_stalls_start(&engine->link.stalls);
-        zf_link_get(&engine->link, partial_gradient(engine, unit), zf_unit_gradient(engine, unit),
-                    gradient_bytes(unit));
-        zf_stalls_blame(&engine->link.stalls, ZF_STALL_DOWNLOAD);
-    }
+    else if (!is_tied(engine, unit))
+        zf_offload_suspend_unit(engine->offload, unit - engine->layout.partition.units);
     zf_offload_poll(engine->offload);
 }
 
@@ -97,9 +87,10 @@ static void block_backward(const pass *current, const zf_unit *unit) {
 
 static void embedding_backward(const pass *current, const zf_unit *slice) {
     const zf_engine *engine = current->engine;
+    if (current->batch.record_count == 0)
+        return;
     if (current->is_first && !is_tied(engine, slice))
-        ZF_LAUNCH(engine->device, zero, .to = zf_unit_gradient(engine, slice),
-                  .bytes = gradient_bytes(slice));
+        clear_gradient(engine, slice);
     zf_embed_backward(engine, slice, &current->batch);
 }
 
@@ -133,12 +124,14 @@ static void download_results(const pass *current) {
                 2 * current->batch.tokens * (int64_t)sizeof(float));
 }
 
-static void add_results(const zf_engine *engine, const zf_batch *step, zf_score *score) {
+static void add_results(const zf_engine *engine, const zf_batch *own, zf_score *score) {
     const float *results = engine->memory.at[ZF_HOST_TOKEN_RESULTS];
-    for (int64_t token = 0; token < step->tokens; token++) {
-        score->loss += results[2 * token];
-        score->correct += results[2 * token + 1];
-    }
+    double sums[2] = {0};
+    for (int64_t i = 0; i < 2 * own->tokens; i++)
+        sums[i % 2] += results[i];
+    zf_team_sum(engine->team, sums, 2);
+    score->loss += sums[0];
+    score->correct += sums[1];
 }
 
 static void mark(const zf_engine *engine, zf_mark which) {
@@ -161,10 +154,10 @@ static void read_marks(const zf_engine *engine, zf_step_result *result) {
 zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_t count,
                              double learning_rate) {
     zf_offload_release(engine->offload);
-    zf_batch step = zf_batch_of(records, count);
     double scale = engine->scaler.scale;
     zf_stalls_start(&engine->link.stalls);
-    zf_step_result result = {.score.targets = zf_batch_pack(engine, &step),
+    zf_step step = zf_step_pack(engine, records, count);
+    zf_step_result result = {.score.targets = step.targets,
                              .records = count,
                              .tokens = step.tokens,
                              .loss_scale = engine->type == ZF_FP16 ? scale : 0};
@@ -186,27 +179,35 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
     zf_scaler_update(&engine->scaler, &engine->job->loss_scaling, !result.update.applied);
     enter_phase(engine, NULL);
     result.traffic = engine->link.traffic;
-    add_results(engine, &step, &result.score);
+    add_results(engine, &step.own, &result.score);
     return result;
 }
 
-float *zf_class_logits(const zf_engine *engine, int64_t record) {
+static float *logits_of(const zf_engine *engine, int64_t record) {
     float *logits = engine->memory.at[ZF_HOST_CLASS_LOGITS];
     return logits ? logits + record * engine->layout.logit_stride : NULL;
 }
 
-void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count,
-                       zf_score *score) {
-    zf_batch step = zf_batch_of(records, count);
-    score->targets += zf_batch_pack(engine, &step);
+static void count_classes(const zf_engine *engine, const zf_batch *own, zf_class_count *classes) {
+    for (int64_t r = 0; r < own->record_count && logits_of(engine, r); r++)
+        zf_agreement_count(classes, engine->shape->labels, own->records[r].class_index,
+                           logits_of(engine, r));
+}
+
+void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,
+                       zf_class_count *classes) {
+    zf_step step = zf_step_pack(engine, records, count);
+    score->targets += step.targets;
     enter_phase(engine, "evaluation");
     for (pass current = {.engine = engine}; next_pass(&step, &current);) {
         forward(&current, false);
         for (zf_batch micro = {0}; next_micro_batch(&current, &micro);)
-            zf_head_forward(engine, &micro, zf_class_logits(engine, micro.records - records));
+            zf_head_forward(engine, &micro, logits_of(engine, micro.records - step.own.records));
         download_results(&current);
     }
     engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
     enter_phase(engine, NULL);
-    add_results(engine, &step, score);
+    add_results(engine, &step.own, score);
+    if (classes)
+        count_classes(engine, &step.own, classes);
 }

@@ -3,6 +3,7 @@
 #define ZF_TRAIN_STEP_H
 
 #include "data/dataset.h"
+#include "train/agreement.h"
 #include "train/engine.h"
 
 /* Sums over the tokens that have a target, which can be added up over batches. A record to
@@ -21,14 +22,14 @@ typedef struct {
     zf_traffic traffic;
 } zf_step_result;
 
-/* Both take from one record up to the global batch. */
+/* Both take from one record up to the global batch. Every rank is given all of them, works on its
+ * share, and gets the score of all. */
 zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_t count,
                              double learning_rate);
 
-/* Adds to `score`, using the device's weights as they are. Later steps are not changed. */
-void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score);
-
-/* A classifier's logits for a record of the batch that was evaluated last; otherwise NULL. */
-float *zf_class_logits(const zf_engine *engine, int64_t record);
+/* Adds to `score`, using the device's weights as they are. Later steps are not changed. A
+ * classifier counts this rank's records in `classes`, unless that is NULL. */
+void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,
+                       zf_class_count *classes);
 
 #endif

@@ -195,9 +195,9 @@ static void move(trial *self, zf_dtype type, const int64_t *a) {
     void *to = OUTPUT("to", type, all * a[1], EXACT);
     int64_t bytes = a[1] * zf_dtype_bytes(type);
     if (a[2])
-        RUN(self, move_columns, a[0], bytes, from_afar(from, type, a[1]), index, NULL, to);
+        RUN(self, move_columns, a[0], bytes, from_afar(from, type, a[1]), index, .to = to);
     else
-        RUN(self, move_columns, a[0], bytes, from, NULL, index, from_afar(to, type, a[1]));
+        RUN(self, move_columns, a[0], bytes, from, NULL, index, .to = from_afar(to, type, a[1]));
 }
 
 /* columns, length, whether they are scattered */
@@ -209,17 +209,27 @@ static void rounding(trial *self, zf_dtype type, const int64_t *a) {
     RUN(self, round_columns, type, a[0], a[1], from, index, a[2] ? from_afar(to, type, a[1]) : to);
 }
 
-/* hot columns, length */
+/* columns, length, the columns of a share, the numbers between shares, whether to collect them */
+static void deal(trial *self, zf_dtype type, const int64_t *a) {
+    int64_t stride = a[2] * a[1] + a[3], count = (a[0] / a[2] + 1) * stride;
+    zf_move_columns_op op = {a[0], a[1] * zf_dtype_bytes(type), .from = INPUT(type, count)};
+    op.to_index = trial_indices(self, a[0], 0, a[0], true);
+    op.to = OUTPUT("to", type, count, EXACT);
+    *(a[4] ? &op.from_shares : &op.to_shares) = (zf_shares){a[2], stride * zf_dtype_bytes(type)};
+    trial_run(self, &(zf_op){ZF_OP_move_columns, .as.move_columns = op});
+}
+
+/* hot columns, length, whether they have no order */
 static void adamw(trial *self, zf_dtype type, const int64_t *a) {
     int64_t all = a[0] + 2, count = a[0] * a[1];
     zf_adamw_op op = {
         type, a[0], a[1], {0.9F, 0.1F, 0.8F, 0.2F, 0.95F, 0.3F, 1.7F, 0.01F}, .clip = 0.6F};
     op.gradient = INPUT(type, count);
-    op.order = FAR_INDICES(a[0], all, true);
+    op.order = a[2] ? NULL : FAR_INDICES(a[0], all, true);
     op.master = OUTPUT("master", ZF_FP32, count, ROUNDED);
     op.first_moments = OUTPUT("first_moments", ZF_FP32, count, ROUNDED);
     op.second_moments = trial_numbers(self, "second_moments", ZF_FP32, count, -1, ROUNDED);
-    op.weights = from_afar(OUTPUT("weights", type, all * a[1], ROUNDED), type, a[1]);
+    op.weights = from_afar(OUTPUT("weights", type, all * a[1], ROUNDED), type, a[2] ? 0 : a[1]);
     trial_run(self, &(zf_op){ZF_OP_adamw, .as.adamw = op});
 }
 
@@ -293,7 +303,9 @@ const operator_case operator_cases[] = {
 
     CASE(rounding, 1, 1, true), CASE(rounding, 301, 21, true), CASE(rounding, 13, 256, false),
 
-    CASE(adamw, 1, 1), CASE(adamw, 301, 21), CASE(adamw, 13, 256), CASE(adamw, 3, 9000),
+    CASE(deal, 11, 21, 4, 5, 0), CASE(deal, 11, 32, 4, 3, 1), CASE(deal, 7, 64, 3, 16, 1),
+    CASE(adamw, 1, 1), CASE(adamw, 301, 21), CASE(adamw, 5, 24, 1),
+    CASE(adamw, 13, 256), CASE(adamw, 3, 9000),
 };
 // clang-format on
 

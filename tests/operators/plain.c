@@ -314,12 +314,22 @@ static void plain_split_columns(const zf_split_columns_op *op) {
     }
 }
 
+static char *find_column(const void *array, int64_t column, int64_t bytes, zf_shares shares) {
+    char *share = (char *)array;
+    for (; shares.columns > 0 && column >= shares.columns; column -= shares.columns)
+        share += shares.stride_bytes;
+    return share + column * bytes;
+}
+
 static void plain_move_columns(const zf_move_columns_op *op) {
-    EACH (i, op->columns)
-        EACH (byte, op->column_bytes)
-            ((char *)op->to)[(op->to_index ? op->to_index[i] : i) * op->column_bytes + byte] =
-                ((const char *)
-                     op->from)[(op->from_index ? op->from_index[i] : i) * op->column_bytes + byte];
+    int64_t bytes = op->column_bytes;
+    EACH (i, op->columns) {
+        char *to = find_column(op->to, op->to_index ? op->to_index[i] : i, bytes, op->to_shares);
+        const char *from =
+            find_column(op->from, op->from_index ? op->from_index[i] : i, bytes, op->from_shares);
+        EACH (byte, bytes)
+            to[byte] = from[byte];
+    }
 }
 
 static void plain_round_columns(const zf_round_columns_op *op) {
@@ -342,7 +352,7 @@ static void plain_adamw(const zf_adamw_op *op) {
             op->first_moments[at] = (float)m;
             op->second_moments[at] = (float)v;
             op->master[at] = (float)w;
-            put(op->weights, op->type, op->order[slot] * op->length + i, w);
+            put(op->weights, op->type, (op->order ? op->order[slot] : slot) * op->length + i, w);
         }
 }
 

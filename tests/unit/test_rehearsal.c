@@ -179,8 +179,8 @@ static void the_host_works_on_normal_numbers_over_whole_windows(void **state) {
         zf_offload_close_windows(self.engine->offload);
         zf_extent total = self.engine->layout.partition.total;
         assert_int_equal(count_normal(self.engine, ZF_MASTER), total.parameters);
-        assert_int_equal(count_normal(self.engine, ZF_ACCUMULATOR), zf_cold_parameters(total));
-        assert_int_equal(count_normal(self.engine, ZF_MOMENTS), 2 * zf_cold_parameters(total));
+        assert_int_equal(count_normal(self.engine, ZF_ACCUMULATOR), total.cold_parameters);
+        assert_int_equal(count_normal(self.engine, ZF_MOMENTS), 2 * total.cold_parameters);
         finish(&self);
     }
 }

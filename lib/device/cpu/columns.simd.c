@@ -77,7 +77,7 @@ static void update_columns(const void *arguments, int64_t begin, int64_t end, fl
         int64_t at = slot * n;
         adam_column column = {op.master + at, op.first_moments + at, op.second_moments + at, n};
         const void *gradient = zf_element(op.gradient, op.type, at);
-        void *weights = zf_element(op.weights, op.type, op.order[slot] * n);
+        void *weights = zf_element(op.weights, op.type, (op.order ? op.order[slot] : slot) * n);
         for (int64_t i = 0; i < n; i += LANES) {
             vec g = vec_load(gradient, op.type, i, n) * op.clip;
             vec_store(weights, op.type, i, n, adam_update(&op.adam, column, i, g, g * g));

@@ -35,13 +35,19 @@ zf_work ZF_SIMD(zf_cpu_copy_work)(const zf_cpu_copy *copy) {
     return (zf_work){copy_bytes, copy->bytes, LARGE_BYTES};
 }
 
+static char *column_of(const void *array, int64_t column, int64_t bytes, zf_shares shares) {
+    int64_t share = shares.columns > 0 ? column / shares.columns : 0;
+    return (char *)array + share * shares.stride_bytes + (column - share * shares.columns) * bytes;
+}
+
 static void move_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_move_columns_op op = *(const zf_move_columns_op *)arguments;
     int64_t bytes = op.column_bytes;
     for (int64_t i = begin; i < end; i++) {
-        char *to = (char *)op.to + (op.to_index ? op.to_index[i] : i) * bytes;
-        const char *from = (const char *)op.from + (op.from_index ? op.from_index[i] : i) * bytes;
+        char *to = column_of(op.to, op.to_index ? op.to_index[i] : i, bytes, op.to_shares);
+        const char *from =
+            column_of(op.from, op.from_index ? op.from_index[i] : i, bytes, op.from_shares);
         if (op.columns * bytes < LARGE_BYTES)
             memcpy(to, from, (size_t)bytes);
         else

@@ -27,7 +27,8 @@ static cpu_device *cpu(zf_device *device) {
 static zf_lane lane_of(zf_stream stream) {
     static const zf_lane lanes[] = {[ZF_COMPUTE_STREAM] = ZF_COMPUTE_LANE,
                                     [ZF_DOWNLOAD_STREAM] = ZF_DOWNLOAD_LANE,
-                                    [ZF_UPLOAD_STREAM] = ZF_UPLOAD_LANE};
+                                    [ZF_UPLOAD_STREAM] = ZF_UPLOAD_LANE,
+                                    [ZF_COLLECTIVE_STREAM] = ZF_COLLECTIVE_LANE};
     return lanes[stream];
 }
 
@@ -157,7 +158,7 @@ static bool check(zf_device *device, zf_error *error) {
 }
 
 static void close_device(zf_device *device) {
-    for (zf_stream stream = ZF_COMPUTE_STREAM; stream <= ZF_UPLOAD_STREAM; stream++)
+    for (zf_stream stream = ZF_COMPUTE_STREAM; stream <= ZF_COLLECTIVE_STREAM; stream++)
         drain(device, stream);
     for (zf_event *event = cpu(device)->events, *next; event; event = next) {
         next = event->next;

@@ -7,7 +7,6 @@
 
 #include "base/digest.h"
 #include "base/file.h"
-#include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
@@ -60,17 +59,10 @@ typedef struct {
 static bool append(void *file, const zf_tensor *tensor, void *values, int64_t bytes,
                    zf_error *error) {
     (void)tensor;
-    static char zeros[CHUNK_BYTES];
     writer *self = file;
-    for (int64_t done = 0; done < bytes;) {
-        const char *from = values ? (char *)values + done : zeros;
-        int64_t size = zf_min(bytes - done, values ? 16 * CHUNK_BYTES : CHUNK_BYTES);
-        zf_digest_add(self->digester, from, size);
-        if (fwrite(from, 1, (size_t)size, self->file.stream) != (size_t)size)
-            return zf_fail(error, ZF_FAILED, "%s: cannot write: %s", self->file.path,
-                           strerror(errno));
-        done += size;
-    }
+    zf_digest_add(self->digester, values, bytes);
+    if (fwrite(values, 1, (size_t)bytes, self->file.stream) != (size_t)bytes)
+        return zf_fail(error, ZF_FAILED, "%s: cannot write: %s", self->file.path, strerror(errno));
     self->bytes += bytes;
     return true;
 }
@@ -202,18 +194,27 @@ static bool fetch(void *file, const zf_tensor *tensor, void *values, int64_t byt
     if (tensor != self->tensor && !seek_tensor(self, tensor, error))
         return false;
     self->next_byte += bytes;
-    return !values ||
-           zf_safetensors_read(&self->file, self->next_byte - bytes, bytes, values, error);
+    return zf_safetensors_read(&self->file, self->next_byte - bytes, bytes, values, error);
 }
 
 static bool read_array(zf_engine *engine, zf_array array, const char *folder, zf_error *error) {
     char *path = path_of(folder, array);
-    reader self = {.array = array};
-    bool read = zf_safetensors_open(&self.file, path, error) &&
+    reader self = {.file.descriptor = -1, .array = array};
+    bool read = (zf_team_rank(engine->team) > 0 || zf_safetensors_open(&self.file, path, error)) &&
                 zf_snapshot_import(engine->offload, array, (zf_array_stream){fetch, &self}, error);
     zf_safetensors_close(&self.file);
     free(path);
     return read;
+}
+
+bool zf_arrays_serve(zf_engine *engine, zf_error *error) {
+    for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
+        zf_array array = zf_snapshot_array(engine->job, id);
+        if (array.is_needed &&
+            !zf_snapshot_export(engine->offload, array, (zf_array_stream){0}, error))
+            return false;
+    }
+    return zf_engine_check(engine, error);
 }
 
 bool zf_arrays_read(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {

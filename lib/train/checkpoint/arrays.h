@@ -11,9 +11,13 @@ int64_t zf_arrays_bytes(const zf_job *job);
 json_t *zf_arrays_write(zf_engine *engine, const char *folder, zf_console *console,
                         zf_error *error);
 
+/* What the other ranks do while rank 0 writes. */
+bool zf_arrays_serve(zf_engine *engine, zf_error *error);
+
 /* Reads every byte of the files that such an object lists. */
 bool zf_arrays_verify(const char *folder, json_t *files, zf_console *console, zf_error *error);
 
+/* On every rank, though only rank 0 opens the files. */
 bool zf_arrays_read(zf_engine *engine, const char *folder, zf_console *console, zf_error *error);
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -90,5 +91,19 @@ json_t *zf_manifest_read(const char *folder, bool *is_later, zf_error *error) {
     }
     free(text.data);
     free(path);
+    return manifest;
+}
+
+json_t *zf_manifest_share(zf_team *team, json_t *manifest) {
+    char *text = manifest ? exact_text(manifest) : NULL;
+    int64_t size = text ? (int64_t)strlen(text) : 0;
+    zf_team_broadcast(team, &size, sizeof size, 0);
+    zf_error failure;
+    if (size > 0 && zf_team_check(team, &failure)) {
+        text = text ? text : ZF_NEW(char, size);
+        zf_team_broadcast(team, text, size, 0);
+        manifest = manifest ? manifest : json_loadb(text, (size_t)size, JSON_ALLOW_NUL, NULL);
+    }
+    free(text);
     return manifest;
 }
