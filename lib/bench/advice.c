@@ -219,10 +219,9 @@ static char *leave_disk(const findings *found) {
 }
 
 static char *free_memory(const findings *found) {
-    return zf_format(
-        "The system is paging the run's memory, which took %s: end other programs, give the "
-        "job more memory, or offload to nvme. zf-predict gives the host's need.",
-        zf_show_moment(found->total->paging_seconds).text);
+    return zf_format("The system is paging the run's memory, which took %s: end other programs, or "
+                     "give the job more memory. zf-predict gives the host's need.",
+                     zf_show_moment(found->total->paging_seconds).text);
 }
 
 typedef enum { OFFLOAD, COLLECTIVES, DATA, CHECKPOINTS, DISK, PAGING, KIND_COUNT } wait_kind;
