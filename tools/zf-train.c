@@ -46,7 +46,8 @@ static const zf_option options[] = {
     {"seed", ZF_OPTION_INTEGER, "N", "for the order of the data and new weights", 0, MOST},
     {"no-shuffle", ZF_OPTION_FLAG, NULL, "take the records in file order", 0, 0},
     {"precision", ZF_OPTION_TEXT, "P", "bf16 (default), fp16 or fp32", 0, 0},
-    {"offload", ZF_OPTION_TEXT, "MODE", "none, optimizer or zenflow", 0, 0},
+    {"offload", ZF_OPTION_TEXT, "MODE", "none, optimizer or zenflow; add ,parameters ,activations ,nvme", 0, 0},
+    {"nvme-path", ZF_OPTION_TEXT, "DIR", "with nvme, a folder for the optimizer's state", 0, 0},
     {"recompute", ZF_OPTION_FLAG, NULL, "recompute activations to save memory", 0, 0},
     {"device", ZF_OPTION_CHOICE, "cpu|cuda", "by default a GPU, if one is usable", 0, 0},
     {"threads", ZF_OPTION_INTEGER, "N", "all busy threads (default: one a core)", 1, 4096},
@@ -75,6 +76,7 @@ static const char *const job_options[][2] = {
     {"seed", "seed"},
     {"precision", "precision"},
     {"offload", "offload"},
+    {"nvme-path", "nvme_path"},
     {"recompute", "recompute"},
 };
 

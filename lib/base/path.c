@@ -38,6 +38,17 @@ const char *zf_path_shown(const char *path) {
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
+char *zf_path_nearest(const char *path) {
+    char *found = zf_copy_text(path);
+    struct stat status; /* of the name itself: a link that leads nowhere is in the way too */
+    while (lstat(found, &status) != 0 && strlen(found) > 1) {
+        char *parent = zf_path_folder(found);
+        free(found);
+        found = parent;
+    }
+    return found;
+}
+
 bool zf_path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }

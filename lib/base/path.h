@@ -14,6 +14,9 @@ char *zf_path_folder(const char *path);
 /* "standard input" for "-", otherwise `path`: the name to use in a message. */
 const char *zf_path_shown(const char *path);
 
+/* An absolute `path`, or else the nearest folder above it that exists. */
+char *zf_path_nearest(const char *path);
+
 bool zf_path_exists(const char *path);
 bool zf_path_is_file(const char *path); /* a regular one, which reading does not use up */
 bool zf_path_is_folder(const char *path);

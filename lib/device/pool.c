@@ -41,14 +41,18 @@ typedef struct {
     zf_random jitter;
 } worker;
 
+enum { SHARED_LANES = ZF_READ_LANE, DRIVE_LANES = ZF_LANE_COUNT - SHARED_LANES };
+
 struct zf_pool {
     const zf_host *host;
     worker *workers;
     int64_t threads, started;
-    bool jitters;
+    worker drivers[DRIVE_LANES]; /* each one's index is its lane */
+    int64_t started_drivers;
+    uint64_t jitter_seed;
 
     pthread_mutex_t lock; /* guards all below */
-    pthread_cond_t news, reached;
+    pthread_cond_t news, reached, drive_news;
     atomic_uint news_count; /* also read without the lock, while spinning */
     lane_queue lanes[ZF_LANE_COUNT];
     job *spare_jobs;
@@ -80,6 +84,11 @@ static bool retire_first(zf_pool *pool, zf_lane lane) {
     return true;
 }
 
+static job *untaken_job(const zf_pool *pool, zf_lane lane) {
+    job *first = pool->lanes[lane].first;
+    return first && first->taken < first->work.items ? first : NULL;
+}
+
 /* Retires every job that is over. One lane's progress may release another's hold. */
 static void advance(zf_pool *pool) {
     for (bool moved = true; moved;) {
@@ -88,15 +97,17 @@ static void advance(zf_pool *pool) {
             moved |= retire_first(pool, lane);
     }
     announce(pool);
+    if (untaken_job(pool, ZF_READ_LANE) || untaken_job(pool, ZF_WRITE_LANE))
+        pthread_cond_broadcast(&pool->drive_news);
 }
 
 /* Even threads prefer the compute lane and odd ones the others, so that work bound by arithmetic
  * runs beside work bound by memory. */
 static job *find_job(const worker *self, zf_lane *lane) {
-    for (int64_t i = 0; i < ZF_LANE_COUNT; i++) {
-        *lane = (zf_lane)((self->index % 2 + i) % ZF_LANE_COUNT);
-        job *first = self->pool->lanes[*lane].first;
-        if (first && first->taken < first->work.items)
+    for (int64_t i = 0; i < SHARED_LANES; i++) {
+        *lane = (zf_lane)((self->index % 2 + i) % SHARED_LANES);
+        job *first = untaken_job(self->pool, *lane);
+        if (first)
             return first;
     }
     return NULL;
@@ -132,7 +143,7 @@ static void run_grain(worker *self, job *current, zf_lane lane) {
     int64_t begin = current->taken, end = zf_min(begin + current->work.grain, current->work.items);
     current->taken = end;
     pthread_mutex_unlock(&pool->lock);
-    if (pool->jitters)
+    if (pool->jitter_seed != 0)
         jitter(self, lane);
     current->work.run(current->arguments, begin, end, self->scratch);
     pthread_mutex_lock(&pool->lock);
@@ -154,6 +165,21 @@ static void *serve(void *argument) {
             run_grain(self, current, lane);
         else
             wait_for_news(pool);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+static void *serve_drive(void *argument) {
+    worker *self = argument;
+    zf_pool *pool = self->pool;
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->stopping) {
+        job *current = untaken_job(pool, (zf_lane)self->index);
+        if (current)
+            run_grain(self, current, (zf_lane)self->index);
+        else
+            pthread_cond_wait(&pool->drive_news, &pool->lock);
     }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
@@ -226,10 +252,11 @@ zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_see
     pool->host = host;
     pool->workers = ZF_NEW(worker, threads);
     pool->threads = threads;
-    pool->jitters = jitter_seed != 0;
+    pool->jitter_seed = jitter_seed;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->news, NULL);
     pthread_cond_init(&pool->reached, NULL);
+    pthread_cond_init(&pool->drive_news, NULL);
     for (; pool->started < threads; pool->started++) {
         worker *next = &pool->workers[pool->started];
         *next = (worker){.pool = pool,
@@ -246,6 +273,18 @@ zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_see
     return pool;
 }
 
+bool zf_pool_open_drive_lanes(zf_pool *pool, zf_error *error) {
+    for (; pool->started_drivers < DRIVE_LANES; pool->started_drivers++) {
+        worker *next = &pool->drivers[pool->started_drivers];
+        *next = (worker){.pool = pool, .index = SHARED_LANES + pool->started_drivers};
+        next->jitter = zf_random_start(~pool->jitter_seed, (uint64_t)next->index);
+        int cause = pthread_create(&next->thread, NULL, serve_drive, next);
+        if (cause != 0)
+            return zf_fail(error, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
+    }
+    return true;
+}
+
 void zf_pool_stop(zf_pool *pool) {
     if (!pool)
         return;
@@ -254,7 +293,10 @@ void zf_pool_stop(zf_pool *pool) {
     pthread_mutex_lock(&pool->lock);
     pool->stopping = true;
     announce(pool);
+    pthread_cond_broadcast(&pool->drive_news);
     pthread_mutex_unlock(&pool->lock);
+    for (int64_t i = 0; i < pool->started_drivers; i++)
+        pthread_join(pool->drivers[i].thread, NULL);
     for (int64_t i = 0; i < pool->threads; i++) {
         if (i < pool->started)
             pthread_join(pool->workers[i].thread, NULL);
@@ -267,6 +309,7 @@ void zf_pool_stop(zf_pool *pool) {
     pthread_mutex_destroy(&pool->lock);
     pthread_cond_destroy(&pool->news);
     pthread_cond_destroy(&pool->reached);
+    pthread_cond_destroy(&pool->drive_news);
     free(pool->workers);
     free(pool);
 }

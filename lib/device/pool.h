@@ -16,6 +16,8 @@ typedef enum {
     ZF_UPLOAD_LANE,
     ZF_COLLECTIVE_LANE,
     ZF_HOST_LANE,
+    ZF_READ_LANE, /* these two only after zf_pool_open_drive_lanes */
+    ZF_WRITE_LANE,
     ZF_LANE_COUNT
 } zf_lane;
 
@@ -43,6 +45,10 @@ typedef struct zf_pool zf_pool;
 
 /* A `jitter_seed` other than 0 delays work at random, to bring out any dependence on timing. */
 zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_seed, zf_error *error);
+
+/* Work in these lanes sleeps until a drive answers, so each gets a thread of its own, which is not
+ * one of the busy `threads` and has no scratch memory. */
+bool zf_pool_open_drive_lanes(zf_pool *pool, zf_error *error);
 
 /* Finishes all work first. */
 void zf_pool_stop(zf_pool *pool);

@@ -58,6 +58,7 @@ typedef enum {
     /* On the host. */
     ZF_MASTER,           /* fp32, by column; a hot column's entry is stale */
     ZF_MOMENTS,          /* fp32, likewise; all first moments, then all second */
+    ZF_STRIPES,          /* in place of those two, what passes to and from a drive */
     ZF_ACCUMULATOR,      /* fp32, by cold slot */
     ZF_LANDING,          /* by cold slot; between runs of steps it carries the model in and out */
     ZF_EXCHANGE,         /* fp32; the state of the columns that change sides */
@@ -107,6 +108,7 @@ typedef struct {
     int64_t device_bytes;
     int64_t host_bytes; /* the pinned ones included */
     int64_t pinned_bytes;
+    int64_t drive_bytes, stripe_plane_bytes; /* see layout/stripes.h; 0 without a drive */
 } zf_layout;
 
 /* Lays out `job` run with `strategy`. Fails only if a size passes 2^63 bytes. */

@@ -24,4 +24,7 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
 void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 
+/* Part of the last, where master weights and moments are on a drive. */
+void zf_lay_out_stripes(zf_layout *layout);
+
 #endif

@@ -25,9 +25,19 @@ static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode 
     DEVICE(HOT_GRADIENT, "gradients", share.hot_parameters, number);
     DEVICE(HOT_MASTER, "optimizer", weights_are_master ? 0 : share.hot_parameters, WORD);
     DEVICE(HOT_MOMENTS, "optimizer", parked ? 0 : 2 * share.hot_parameters, WORD);
-    HOST(MASTER, "optimizer", mode == ZF_OFFLOAD_NONE ? 0 : share.parameters, WORD);
-    HOST(MOMENTS, "optimizer", mode == ZF_OFFLOAD_NONE ? 0 : 2 * share.parameters, WORD);
     PINNED(PARKED_MOMENTS, "optimizer", parked ? 2 * share.hot_parameters : 0, WORD);
+}
+
+static void lay_out_host_state(zf_layout *layout, const zf_strategy *strategy) {
+    int64_t parameters = layout->partition.share.parameters;
+    if (strategy->offload == ZF_OFFLOAD_NONE)
+        return;
+    if (strategy->offload_to_nvme) {
+        zf_lay_out_stripes(layout);
+        return;
+    }
+    HOST(MASTER, "optimizer", parameters, WORD);
+    HOST(MOMENTS, "optimizer", 2 * parameters, WORD);
 }
 
 static void lay_out_columns(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
@@ -113,6 +123,7 @@ static void lay_out_ranks(zf_layout *layout, const zf_job *job, const zf_strateg
 
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     lay_out_state(layout, job, strategy->offload);
+    lay_out_host_state(layout, strategy);
     lay_out_columns(layout, job, strategy->offload);
     lay_out_link(layout, job, strategy);
     lay_out_partial_gradient(layout, strategy);

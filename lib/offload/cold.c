@@ -1,20 +1,6 @@
 /* The host's side of the optimizer. A unit's pass starts when its gradient has landed, and is
  * received before its next gradient is sent, because both use the same landing buffer. */
-#include <string.h>
-
 #include "offload/state.h"
-
-void zf_read_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
-                  float *to) {
-    memcpy(to, zf_host_plane(offload, piece, plane) + rows.first * piece->length,
-           (size_t)(rows.count * piece->length) * sizeof *to);
-}
-
-void zf_write_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
-                   const float *from) {
-    memcpy(zf_host_plane(offload, piece, plane) + rows.first * piece->length, from,
-           (size_t)(rows.count * piece->length) * sizeof *from);
-}
 
 void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_duty duty,
                          int64_t step) {
@@ -44,14 +30,11 @@ static void submit_piece(zf_offload *offload, const zf_unit *unit, const zf_piec
         .landing = zf_landing_of(offload, unit, piece),
         .energy = zf_floats_at(offload, ZF_WINDOW_ENERGY,
                                piece->start.columns + zf_own_columns(offload, piece).first),
-        .master = zf_host_plane(offload, piece, ZF_MASTER_PLANE),
-        .first_moments = zf_host_plane(offload, piece, ZF_FIRST_MOMENTS_PLANE),
-        .second_moments = zf_host_plane(offload, piece, ZF_SECOND_MOMENTS_PLANE),
     };
     if (duty.has_accumulated || !duty.ends_window)
         pass.accumulator =
             zf_floats_at(offload, ZF_ACCUMULATOR, zf_cold_start(offload, unit, piece));
-    zf_pool_submit(offload->pool, ZF_HOST_LANE, offload->host_work(&pass), &pass, sizeof pass);
+    zf_submit_host_pass(offload, piece, pass);
 }
 
 static void start_pass(zf_offload *offload, const zf_unit *unit) {
@@ -61,6 +44,8 @@ static void start_pass(zf_offload *offload, const zf_unit *unit) {
     zf_open_span *span = zf_span_on_host(timeline, name, offload->pool);
     ZF_FOR_EACH_PIECE (piece, unit)
         submit_piece(offload, unit, piece, state->duty);
+    if (offload->drive && state->duty.ends_window)
+        zf_drive_settle(offload->drive);
     if (!zf_is_sharded(offload))
         zf_trade_state_on_host(offload, unit, true);
     zf_span_end(timeline, span);
@@ -98,8 +83,7 @@ static void await_pass(zf_offload *offload, const zf_unit *unit) {
         start_pass(offload, unit);
     }
     zf_offload_poll(offload);
-    zf_pool_await(offload->pool, state->pass_over);
-    zf_stalls_blame(stalls, ZF_STALL_HOST_UPDATE);
+    zf_await_host(offload, state->pass_over);
 }
 
 void zf_receive_host_pass(zf_offload *offload, const zf_unit *unit) {

@@ -142,8 +142,18 @@ static void trade_with_peers(zf_offload *offload, trade deal) {
     zf_stalls_start(&offload->link->stalls);
     offload->device->drain(offload->device, ZF_COLLECTIVE_STREAM);
     trade_slots(&deal, 0, deal.swaps.count, NULL);
-    zf_stalls_blame(&offload->link->stalls, ZF_STALL_COLLECTIVES);
+    zf_stalls_blame(&offload->link->stalls,
+                    offload->drive ? ZF_STALL_SWAPPING : ZF_STALL_COLLECTIVES);
     free(deal.passing);
+}
+
+/* A drive takes single rows in turn, so more threads would only wait for it. */
+static void trade_in_pool(zf_offload *offload, trade deal) {
+    int64_t grain = offload->drive ? deal.swaps.count : zf_grain(deal.piece->length);
+    zf_pool_submit(offload->pool, ZF_HOST_LANE, (zf_work){trade_slots, deal.swaps.count, grain},
+                   &deal, sizeof deal);
+    if (offload->drive)
+        zf_drive_charge(offload->drive);
 }
 
 void zf_trade_state_on_host(zf_offload *offload, const zf_unit *unit, bool any_leave) {
@@ -164,9 +174,7 @@ void zf_trade_state_on_host(zf_offload *offload, const zf_unit *unit, bool any_l
             if (zf_is_sharded(offload))
                 trade_with_peers(offload, deal);
             else
-                zf_pool_submit(offload->pool, ZF_HOST_LANE,
-                               (zf_work){trade_slots, deal.swaps.count, zf_grain(piece->length)},
-                               &deal, sizeof deal);
+                trade_in_pool(offload, deal);
             packed += is_packed ? packed_floats(offload, piece) : 0;
         }
     }

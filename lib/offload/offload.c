@@ -41,6 +41,7 @@ zf_offload *zf_offload_new(const zf_offload_setup *setup) {
         .link = setup->link,
         .device = device,
         .pool = setup->pool,
+        .drive = setup->drive,
         .host_work = ZF_SIMD_FOR(setup->isa, zf_host_work),
         .select_steps = zf_multiply(zenflow->select_interval, select_unit),
         .peers = zf_peers_of(setup->team, setup->collectives, setup->link),

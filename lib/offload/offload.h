@@ -10,6 +10,7 @@
 
 #include "device/cpu/isa.h"
 #include "device/pool.h"
+#include "offload/drive.h"
 #include "offload/peers.h"
 
 /* All of it must outlive the zf_offload. The buffers start as zeros. */
@@ -20,7 +21,8 @@ typedef struct {
     zf_link *link;
     zf_team *team; /* these two are NULL for one rank */
     zf_collectives *collectives;
-    zf_pool *pool; /* runs the host optimizer */
+    zf_pool *pool;   /* runs the host optimizer */
+    zf_drive *drive; /* NULL if master weights and moments are in memory */
     zf_isa isa;
     int64_t steps_per_epoch;
 } zf_offload_setup;

@@ -200,9 +200,11 @@ static bool move_columns(const transfer *self, homes at, void *whole, zf_error *
         zf_range chunk = {first, zf_min(most, columns - first)};
         if (self->way == EXPORT) {
             copy_chunk(self, at, chunk, values);
-            collect_chunk(self, at.columns + first, chunk.count, values);
+            moved = zf_drive_check(self->offload->drive, error); /* before another rank saves it */
         }
-        moved = move(self, values, chunk.count * self->piece->length, error);
+        if (moved && self->way == EXPORT)
+            collect_chunk(self, at.columns + first, chunk.count, values);
+        moved = moved && move(self, values, chunk.count * self->piece->length, error);
         if (moved && self->way == IMPORT)
             copy_chunk(self, at, chunk, values);
         if (moved && whole)

@@ -41,6 +41,7 @@ struct zf_offload {
     zf_link *link;
     zf_device *device;
     zf_pool *pool;
+    zf_drive *drive; /* or NULL */
     zf_host_kernel *host_work;
     int64_t select_steps; /* between selections that are not automatic; 0 for never */
 
@@ -149,15 +150,6 @@ static inline zf_swaps zf_swaps_of(const zf_offload *offload, const zf_piece *pi
 /* A column's optimizer state is three planes of fp32. */
 enum { ZF_MASTER_PLANE, ZF_FIRST_MOMENTS_PLANE, ZF_SECOND_MOMENTS_PLANE, ZF_PLANES };
 
-/* The host's plane of this rank's columns of a piece. */
-static inline float *zf_host_plane(const zf_offload *offload, const zf_piece *piece, int plane) {
-    if (plane == ZF_MASTER_PLANE)
-        return zf_floats_at(offload, ZF_MASTER, piece->share_start.parameters);
-    return zf_floats_at(offload, ZF_MOMENTS,
-                        (plane - 1) * offload->layout->partition.share.parameters +
-                            piece->share_start.parameters);
-}
-
 /* holdings.c: what this rank holds. */
 
 const int32_t *zf_own_order(const zf_offload *offload, const zf_piece *piece, bool on_device);
@@ -204,13 +196,20 @@ void zf_update_hot_columns(zf_offload *offload, const zf_unit *unit, float clip,
                            zf_adam_constants adam);
 void zf_merge_cold_columns(zf_offload *offload, const zf_unit *unit);
 
-/* cold.c: the host's side. */
+/* rows.c: the host's master weights and moments. */
 
 /* Copy a run of this rank's columns, counted from its first, while the unit has no pass running. */
 void zf_read_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
                   float *to);
 void zf_write_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
                    const float *from);
+/* Gives a pass its planes, and the host lane the pass. */
+void zf_submit_host_pass(zf_offload *offload, const zf_piece *piece, zf_host_pass pass);
+/* Waits for a ticket of the host lane, and blames the update or the drive. */
+void zf_await_host(zf_offload *offload, zf_ticket ticket);
+
+/* cold.c: the host's side. */
+
 /* Ends the unit's window if `duty` says so, and makes its pass due. */
 void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_duty duty, int64_t step);
 /* Until zf_offload_release, polling starts none. */

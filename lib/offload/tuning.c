@@ -34,8 +34,7 @@ void zf_select_first(zf_offload *offload, const zf_unit *unit) {
     ZF_FOR_EACH_PIECE (piece, unit)
         select_piece_afresh(offload, piece);
     zf_trade_state_on_host(offload, unit, false);
-    zf_pool_await(offload->pool, zf_pool_ticket(offload->pool, ZF_HOST_LANE));
-    zf_stalls_blame(&offload->link->stalls, ZF_STALL_HOST_UPDATE);
+    zf_await_host(offload, zf_pool_ticket(offload->pool, ZF_HOST_LANE));
 
     zf_put_moved_slots(offload, unit);
     zf_receive_arriving_state(offload, unit);

@@ -46,6 +46,7 @@ enum { ZF_MOST_HOST_PARTS = 12 };
 /* For one GPU's process, at its peak. The parts add up to the total. */
 typedef struct {
     int64_t total_bytes, pinned_bytes;
+    int64_t drive_bytes; /* besides those; known only for the zf engine */
     struct {
         const char *name;
         int64_t bytes;

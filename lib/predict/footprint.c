@@ -33,7 +33,9 @@ static bool add_up_layout(const zf_job *job, const zf_footprint *footprint, zf_e
     *estimate = (zf_estimate){
         .stages = {{bytes, bytes, zf_add(bytes, allowance_bytes), ZF_PHASE_BACKWARD}},
         .stage_count = 1,
-        .host = {.total_bytes = layout.host_bytes, .pinned_bytes = layout.pinned_bytes},
+        .host = {.total_bytes = layout.host_bytes,
+                 .pinned_bytes = layout.pinned_bytes,
+                 .drive_bytes = layout.drive_bytes},
         .trust = {"exact", 0, "zf-train allocates these buffers; only the runtime is estimated"},
     };
     for (zf_phase phase = 0; phase < ZF_PHASE_COUNT; phase++)
@@ -105,6 +107,7 @@ json_t *zf_footprint_describe(const zf_job *job, const zf_footprint *footprint) 
     json_t *host =
         json_pack("{s:I, s:I, s:o}", "total_bytes", (json_int_t)estimate.host.total_bytes,
                   "pinned_bytes", (json_int_t)estimate.host.pinned_bytes, "parts", host_parts);
+    add_bytes(host, "drive_bytes", estimate.host.drive_bytes);
     json_t *trust = json_pack("{s:s, s:f, s:s}", "level", estimate.trust.level, "margin",
                               estimate.trust.margin, "reason", estimate.trust.reason);
     return json_pack("{s:I, s:o, s:o, s:o, s:o}", "gpus",

@@ -60,6 +60,7 @@ static bool allocate_layout(zf_engine *engine, zf_error *error) {
 
 static void release_layout(zf_engine *engine) {
     quiesce(engine);
+    zf_drive_close(engine->drive);
     for (zf_buffer_id id = 0; id < ZF_BUFFER_COUNT; id++) {
         const zf_buffer *buffer = &engine->layout.buffers[id];
         void *memory = engine->memory.at[id];
@@ -113,9 +114,18 @@ static bool take_device(zf_engine *engine, zf_engine_settings settings, zf_error
     return true;
 }
 
+static bool open_drive(zf_engine *engine, zf_error *error) {
+    if (engine->layout.drive_bytes == 0)
+        return true;
+    engine->drive = zf_drive_open(engine->job->nvme_path, &engine->layout,
+                                  engine->memory.at[ZF_STRIPES], engine->pool, error);
+    return engine->drive != NULL;
+}
+
 static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *error) {
     if (!zf_layout_make(engine->job, &engine->job->strategy, &engine->layout, error) ||
-        !take_device(engine, settings, error) || !allocate_layout(engine, error))
+        !take_device(engine, settings, error) || !allocate_layout(engine, error) ||
+        !open_drive(engine, error))
         return false;
     for (zf_mark mark = 0; engine->job->logging.wall_clock_breakdown && mark < ZF_MARK_COUNT;
          mark++)
@@ -129,6 +139,7 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
                                            .team = engine->team,
                                            .collectives = engine->collectives,
                                            .pool = engine->pool,
+                                           .drive = engine->drive,
                                            .isa = engine->isa,
                                            .steps_per_epoch = settings.steps_per_epoch});
     engine->supply = zf_supply_new(engine);

@@ -35,6 +35,7 @@ typedef struct {
     zf_team *team; /* these two are NULL for one rank */
     zf_collectives *collectives;
     zf_link link;
+    zf_drive *drive; /* or NULL */
     zf_offload *offload;
     zf_supply *supply;
     zf_scaler scaler;
@@ -57,9 +58,10 @@ zf_engine *zf_engine_open(const zf_job *job, const zf_host *host, zf_engine_sett
                           zf_error *error);
 void zf_engine_close(zf_engine *engine);
 
-/* False if the device has failed. Nothing that came from it is to be used before this is asked. */
+/* False if the device or the drive has failed. Nothing that came from them is to be used before
+ * this is asked. */
 static inline bool zf_engine_check(const zf_engine *engine, zf_error *error) {
-    return engine->device->check(engine->device, error);
+    return engine->device->check(engine->device, error) && zf_drive_check(engine->drive, error);
 }
 
 /* Row `row` of a buffer of `width` numbers a row, in the training precision. */

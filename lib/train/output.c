@@ -62,19 +62,8 @@ bool zf_output_check_unused(const char *folder, zf_error *error) {
     return is_unused;
 }
 
-static char *nearest_existing(const char *path) {
-    char *found = zf_copy_text(path);
-    struct stat status; /* of the name itself: a link that leads nowhere is in the way too */
-    while (lstat(found, &status) != 0 && strlen(found) > 1) {
-        char *parent = zf_path_folder(found);
-        free(found);
-        found = parent;
-    }
-    return found;
-}
-
 int64_t zf_output_free_bytes(const char *folder) {
-    char *place = nearest_existing(folder);
+    char *place = zf_path_nearest(folder);
     struct statvfs disk;
     bool tells = statvfs(place, &disk) == 0 && disk.f_blocks > 0; /* some network ones do not */
     free(place);
@@ -94,7 +83,7 @@ static bool check_place(const char *place, int64_t bytes, zf_error *error) {
 }
 
 bool zf_output_check_room(const char *folder, int64_t bytes, zf_error *error) {
-    char *place = nearest_existing(folder);
+    char *place = zf_path_nearest(folder);
     bool usable = check_place(place, bytes, error);
     free(place);
     return usable;

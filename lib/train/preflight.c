@@ -1,12 +1,18 @@
 #include "train/preflight.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "base/integers.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "device/ops.h"
+#include "layout/layout.h"
 #include "train/checkpoint/arrays.h"
 #include "train/checkpoint/shelf.h"
 #include "train/inputs.h"
@@ -25,12 +31,15 @@ bool zf_check_engine(const zf_job *job, zf_error *error) {
         {job->strategy.dp > 1, "dp: several ranks"},
 
         {job->strategy.offload_parameters, "offload: parameters"},
-
-        {job->strategy.offload_to_nvme, "offload: nvme"},
     };
     for (size_t i = 0; i < sizeof lacking / sizeof *lacking; i++)
         if (lacking[i].is_asked)
             return zf_fail(error, ZF_BAD_INPUT, "%s is not supported", lacking[i].what);
+    if (job->strategy.offload_to_nvme && !job->nvme_path)
+        return zf_fail(
+            error, ZF_BAD_INPUT,
+            "offload is to nvme, but nvme_path is missing; name a folder on a fast drive "
+            "with --nvme-path, or in the config's offload_optimizer");
     if (job->model.shape.head_size > ZF_LARGEST_HEAD)
         return zf_fail(error, ZF_BAD_INPUT,
                        "an attention head of size %" PRId64 " is over the limit of %d",
@@ -42,6 +51,48 @@ int64_t zf_saved_model_bytes(const zf_job *job) {
     return zf_shape_parameters(&job->model.shape) * zf_dtype_bytes(job->precision);
 }
 
+/* Of one rank's file. */
+static int64_t drive_bytes(const zf_job *job) {
+    zf_layout layout;
+    zf_error ignored;
+    if (!job->strategy.offload_to_nvme || !zf_layout_make(job, &job->strategy, &layout, &ignored))
+        return 0;
+    zf_layout_free(&layout);
+    return layout.drive_bytes;
+}
+
+typedef struct {
+    dev_t device;
+    bool is_memory;
+} disk;
+
+static disk disk_of(const char *folder) {
+    char *nearest = zf_path_nearest(folder);
+    struct stat status = {0};
+    struct statfs kind;
+    stat(nearest, &status);
+    disk found = {status.st_dev, statfs(nearest, &kind) == 0 && kind.f_type == TMPFS_MAGIC};
+    free(nearest);
+    return found;
+}
+
+bool zf_check_drive(const zf_job *job, zf_console *console, zf_error *error) {
+    const char *folder = job->nvme_path;
+    if (!job->strategy.offload_to_nvme)
+        return true;
+    if (zf_starts_with(folder, job->output) && folder[strlen(job->output)] == '/')
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "nvme_path: %s is inside the output folder; choose one beside it", folder);
+    if (disk_of(folder).is_memory)
+        zf_console_note(console, "nvme_path: %s is a tmpfs, so it saves no memory", folder);
+    int64_t needed = drive_bytes(job), room = zf_output_free_bytes(folder);
+    return room >= needed ||
+           zf_fail(error, ZF_NO_FIT,
+                   "nvme_path: %s: the optimizer's state needs %s, and there is room for %s; free "
+                   "some, or choose another drive",
+                   folder, zf_show_bytes(needed).text, zf_show_bytes(room).text);
+}
+
 /* The room that a checkpoint takes can be had again once there is a newer. */
 bool zf_check_checkpoint_room(const zf_job *job, zf_error *error) {
     const char *output = job->output;
@@ -49,6 +100,8 @@ bool zf_check_checkpoint_room(const zf_job *job, zf_error *error) {
     int64_t needed = zf_saved_model_bytes(job) + 2 * zf_arrays_bytes(job);
     int64_t room = zf_add(zf_output_free_bytes(output), zf_shelf_bytes(shelf));
     free(shelf);
+    if (job->strategy.offload_to_nvme && disk_of(job->nvme_path).device == disk_of(output).device)
+        room = zf_max(room - job->strategy.dp * drive_bytes(job), 0);
     return room >= needed ||
            zf_fail(error, ZF_NO_FIT,
                    "output %s: the model and two checkpoints need %s of disk, and there is room "

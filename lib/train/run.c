@@ -54,6 +54,7 @@ static bool prepare(run *self, zf_error *error) {
            zf_inputs_open(self->job, self->console, &self->inputs, error) &&
            zf_inputs_open_weights(self->job, self->console, &self->inputs, error) &&
            zf_target_fit(&self->target, self->job, error) &&
+           zf_check_drive(self->job, self->console, error) &&
            (!saves || open_checkpoints(self, error));
 }
 
@@ -149,6 +150,8 @@ static bool check_final_weights(run *self, zf_error *error) {
     if (applied_steps(self) == 0)
         zf_console_note(self->console, "every step overflowed, so the model has learnt nothing; "
                                        "train for longer, or lower fp16.initial_scale_power");
+    if (!zf_engine_check(self->engine, error)) /* before the other ranks can go on to save */
+        return false;
     zf_score score = {0};
     zf_sampler_batch(self->inputs.sampler, zf_max(self->progress.last_applied_step, 1),
                      self->batch);
