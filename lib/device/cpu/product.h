@@ -14,7 +14,7 @@ enum { PATCH_ROWS = 4 };
 enum { PATCH_VECTORS = 3, PATCH_COLUMNS = PATCH_VECTORS * LANES };
 
 /* The terms of a sum are taken this many at a time, at most. */
-enum { PRODUCT_DEPTH = 256 };
+enum { PRODUCT_DEPTH = 192 };
 
 /* The scratch for `m` rows, a multiple of LANES. A `c` that is not fp32 needs m x n floats more. */
 #define PRODUCT_FLOATS(m) (((m) + PATCH_COLUMNS) * PRODUCT_DEPTH)

@@ -6,10 +6,11 @@
 #include "device/cpu/panels.h"
 #include "device/cpu/streaming.h"
 
-enum { TERMS_A_FETCH = 4, TERMS_AHEAD = 16 };
+/* A round fetches a line of the sums and one of the operands. More would slow the panels' reads. */
+enum { TERMS_A_ROUND = 6, TERMS_AHEAD = 16 };
 
 /* The next block of a is fetched during this many panels. Any sooner, it would be evicted. */
-enum { LAST_PANELS = 3 };
+enum { LAST_PANELS = 4 };
 
 /* Rows of memory that are still to be brought into cache. */
 typedef struct {
@@ -68,21 +69,20 @@ VEC_INLINE void multiply_vectors(const patch *of, int vectors) {
     const float *a = of->a, *b = of->b, *end = a + of->depth * LANES;
     wanted ahead = *of->ahead;
     wanted own = want(view_of(of->sums, ZF_FP32, of->stride), PATCH_ROWS, vectors * LANES);
-    while (end - a >= TERMS_A_FETCH * LANES) {
+    while (a < end) {
         if (own.rows > 0)
             fetch_line(&own);
         if (ahead.rows > 0)
             fetch_line(&ahead);
-#pragma GCC unroll 4
-        for (int i = 0; i < TERMS_A_FETCH * LANES; i += LINE_FLOATS)
-            __builtin_prefetch(a + TERMS_AHEAD * LANES + i);
-#pragma GCC unroll 4
-        for (int i = 0; i < TERMS_A_FETCH; i++)
-            add_term(sums, vectors, a + i * LANES, b + i * PATCH_COLUMNS);
-        a += TERMS_A_FETCH * LANES, b += TERMS_A_FETCH * PATCH_COLUMNS;
+        /* Unrolled, this loop would gain moves between registers. */
+        const float *stop = a + zf_min(TERMS_A_ROUND * LANES, end - a);
+#pragma GCC unroll 1
+        do {
+            fetch_ahead(a, TERMS_AHEAD * sizeof(vec));
+            add_term(sums, vectors, a, b);
+            a += LANES, b += PATCH_COLUMNS;
+        } while (a < stop);
     }
-    for (; a < end; a += LANES, b += PATCH_COLUMNS)
-        add_term(sums, vectors, a, b);
     *of->ahead = ahead;
 
     float *to = of->sums;
