@@ -59,10 +59,10 @@ void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strat
     DEVICE(ACTIVATED, "workspace", micro, shape->ffn * number);
     DEVICE(QKV_GRADIENT, "workspace", micro, (q + 2 * kv) * number);
     DEVICE(ATTENTION_WORKSPACE, "workspace", attention_bytes(job, micro), 1);
-    DEVICE(
-        LIBRARY_WORKSPACE, "workspace",
-        zf_min(zf_max(layout->partition.total.parameters, LEAST_LIBRARY_BYTES), MOST_LIBRARY_BYTES),
-        1);
+    DEVICE(LIBRARY_WORKSPACE, "workspace",
+           zf_min(zf_max(layout->buffers[ZF_WEIGHTS].bytes / number, LEAST_LIBRARY_BYTES),
+                  MOST_LIBRARY_BYTES),
+           1);
     DEVICE(LOGITS, "workspace", chunk, layout->logit_stride * WORD);
     DEVICE(LOGIT_GRADIENT, "workspace", number == WORD ? 0 : chunk, layout->logit_stride * number);
     DEVICE(ROPE_TABLE, "workspace", rotary ? job->seq_len : 0, shape->head_size * WORD);

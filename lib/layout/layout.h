@@ -12,15 +12,18 @@ typedef enum { ZF_ON_DEVICE, ZF_ON_HOST, ZF_ON_HOST_PINNED } zf_buffer_place;
  * the same buffers, and of the optimizer's state and gradients only its share (see partition.h). */
 typedef enum {
     /* On the device: the model. */
-    ZF_WEIGHTS,
-    ZF_GRADIENT,     /* fp32, of the units being worked on: see zf_gradient_offset */
-    ZF_HOT_GRADIENT, /* by hot slot */
-    ZF_HOT_MASTER,   /* fp32; absent where ZF_WEIGHTS would equal it */
-    ZF_HOT_MOMENTS,  /* fp32; for each unit its first moments, then its second */
-    ZF_LINK_SLOTS,   /* bytes on their way to or from the host */
-    ZF_ORDER,        /* int32; for each piece its columns by position: hot slots, then cold */
-    ZF_MOVED_SLOTS,  /* int32; for each piece the hot slots that are changing hands */
-    ZF_NORMS,        /* fp32; each column's squared gradient norm */
+    ZF_WEIGHTS,          /* all, or those of the units being worked on: see zf_weights_offset */
+    ZF_WEIGHT_SHARE,     /* this rank's columns, in stage 3 */
+    ZF_FETCHED_WEIGHTS,  /* this rank's cold columns of the unit that was uploaded last */
+    ZF_GATHERED_WEIGHTS, /* the next unit's, a share for each owner: see zf_gathered_parameters */
+    ZF_GRADIENT,         /* fp32, of the units being worked on: see zf_gradient_offset */
+    ZF_HOT_GRADIENT,     /* by hot slot */
+    ZF_HOT_MASTER,       /* fp32; absent where ZF_WEIGHTS would equal it */
+    ZF_HOT_MOMENTS,      /* fp32; for each unit its first moments, then its second */
+    ZF_LINK_SLOTS,       /* bytes on their way to or from the host */
+    ZF_ORDER,            /* int32; for each piece its columns by position: hot slots, then cold */
+    ZF_MOVED_SLOTS,      /* int32; for each piece the hot slots that are changing hands */
+    ZF_NORMS,            /* fp32; each column's squared gradient norm */
 
     /* On the device, with several ranks: one unit's numbers on their way between them. */
     ZF_DEALT,     /* bytes; a share for each owner, or for the moment whatever else is exchanged */
@@ -61,6 +64,7 @@ typedef enum {
     ZF_STRIPES,          /* in place of those two, what passes to and from a drive */
     ZF_ACCUMULATOR,      /* fp32, by cold slot */
     ZF_LANDING,          /* by cold slot; between runs of steps it carries the model in and out */
+    ZF_TWIN_LANDING,     /* takes turns with it in holding offloaded weights */
     ZF_EXCHANGE,         /* fp32; the state of the columns that change sides */
     ZF_PARKED_MOMENTS,   /* ZF_HOT_MOMENTS, when they wait on the host */
     ZF_PARKED_INPUTS,    /* each block's but the last's, from its forward to its backward */
@@ -92,16 +96,24 @@ typedef struct {
     int64_t bytes; /* 0 if this run does not need it */
 } zf_buffer;
 
+/* Where the weights stay between their uses. */
+typedef enum {
+    ZF_WHOLE_WEIGHTS,     /* on every device */
+    ZF_SHARDED_WEIGHTS,   /* each column on its owner's device */
+    ZF_OFFLOADED_WEIGHTS, /* a cold column on its owner's host, a hot one only as master weights */
+} zf_residence;
+
 typedef struct {
     zf_partition partition;
+    zf_residence residence;
     int64_t micro_batch_tokens, pass_tokens, step_tokens; /* the most that each can hold */
     int64_t micro_batches_per_pass;
     int64_t residual_rooms; /* which the blocks' inputs take in turn */
-    int64_t link_slot_bytes;
+    int64_t link_slot_count, link_slot_bytes;
     int64_t logit_stride; /* the head's columns, padded so that tensor cores find rows aligned */
     int64_t exchanged_planes; /* of master, first and second moments, how many the device holds */
     int64_t tied_parameters;  /* of a tied embedding, whose gradient never leaves early */
-    int64_t head_parameters;
+    int64_t embedding_parameters, block_parameters, head_parameters;
     bool sums_each_pass;  /* over the ranks, so that each keeps a share of the partial gradient */
     int64_t tied_partial; /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
     zf_buffer buffers[ZF_BUFFER_COUNT];
@@ -115,6 +127,14 @@ typedef struct {
 bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *layout,
                     zf_error *error);
 void zf_layout_free(zf_layout *layout);
+
+/* Where a piece starts in ZF_WEIGHTS. Unless they are whole, these take turns there: the
+ * embeddings, each block, and the head with the final norm. */
+int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece);
+
+/* An owner's share of ZF_GATHERED_WEIGHTS: its columns; of offloaded weights, those unless all are
+ * hot, and then its hot slots. */
+int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit);
 
 /* Where a unit's gradient starts in ZF_GRADIENT. The head's slices and the final norm are worked
  * on together, and a tied head's stay until the step ends; all other units take turns. */

@@ -17,8 +17,8 @@ static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode 
         const zf_unit *unit = &partition->units[i];
         gradient = zf_max(gradient, zf_gradient_offset(layout, unit) + unit->size.parameters);
     }
-    bool weights_are_master =
-        mode == ZF_OFFLOAD_NONE && job->precision == ZF_FP32 && partition->owners == 1;
+    bool weights_are_master = mode == ZF_OFFLOAD_NONE && job->precision == ZF_FP32 &&
+                              partition->owners == 1 && layout->residence == ZF_WHOLE_WEIGHTS;
     bool parked = layout->exchanged_planes == 1;
 
     DEVICE(GRADIENT, "gradients", gradient, WORD);
@@ -82,8 +82,10 @@ static void lay_out_link(zf_layout *layout, const zf_job *job, const zf_strategy
         slot_bytes = zf_max(slot_bytes, zf_max(sent_bytes, state_bytes));
     }
     layout->link_slot_bytes = zf_round_up(slot_bytes, 256);
+    /* Offloaded weights come up by a way of their own. */
+    layout->link_slot_count = ZF_LINK_SLOT_COUNT - (layout->residence == ZF_OFFLOADED_WEIGHTS);
 
-    DEVICE(LINK_SLOTS, "transfers", ZF_LINK_SLOT_COUNT, layout->link_slot_bytes);
+    DEVICE(LINK_SLOTS, "transfers", layout->link_slot_count, layout->link_slot_bytes);
     PINNED(LANDING, "transfers", zf_max(landing_bytes, carrying_bytes(layout)), 1);
 }
 

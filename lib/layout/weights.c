@@ -1,7 +1,61 @@
 /* The weights in the training precision, which the passes read. */
 #include "layout/needs.h"
 
+int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
+    const zf_tensor *tensor = piece->tensor;
+    int64_t start = piece->start.parameters;
+    if (layout->residence == ZF_WHOLE_WEIGHTS || start < layout->embedding_parameters)
+        return start;
+    if (tensor->layer >= 0)
+        return (start - layout->embedding_parameters) % layout->block_parameters;
+    if (tensor->role == ZF_HEAD)
+        return start - tensor->offset;
+    return layout->head_parameters + (tensor->is_bias ? tensor->length : 0);
+}
+
+int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit) {
+    if (layout->residence == ZF_SHARDED_WEIGHTS)
+        return unit->share.parameters;
+    return (unit->size.cold_parameters > 0 ? unit->share.parameters : 0) +
+           unit->share.hot_parameters;
+}
+
+static zf_residence residence_of(const zf_strategy *strategy) {
+    if (strategy->offload_parameters)
+        return ZF_OFFLOADED_WEIGHTS;
+    return strategy->zero_stage == 3 && strategy->dp > 1 ? ZF_SHARDED_WEIGHTS : ZF_WHOLE_WEIGHTS;
+}
+
+static void measure_blocks(zf_layout *layout) {
+    const zf_unit *first = layout->partition.units;
+    while (first->pieces[0].tensor->layer < 0)
+        first++;
+    layout->embedding_parameters = first->start.parameters;
+    layout->block_parameters = first->size.parameters;
+}
+
 void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
-    (void)strategy;
-    DEVICE(WEIGHTS, "weights", layout->partition.total.parameters, zf_dtype_bytes(job->precision));
+    const zf_partition *partition = &layout->partition;
+    layout->residence = residence_of(strategy);
+    measure_blocks(layout);
+    bool is_offloaded = layout->residence == ZF_OFFLOADED_WEIGHTS;
+    bool is_sharded = layout->residence == ZF_SHARDED_WEIGHTS;
+    bool gathers = layout->residence != ZF_WHOLE_WEIGHTS && partition->owners > 1;
+    bool zenflow = strategy->offload == ZF_OFFLOAD_ZENFLOW;
+    bool warms_up = zenflow && job->zenflow.warm_up_rounds > 0;
+    int64_t number = zf_dtype_bytes(job->precision), in_use = 0, fetched = 0, gathered = 0;
+    for (int64_t i = 0; i < partition->unit_count; i++) {
+        const zf_unit *unit = &partition->units[i];
+        const zf_piece *last = &unit->pieces[unit->piece_count - 1];
+        in_use = zf_max(in_use, zf_weights_offset(layout, last) + last->size.parameters);
+        fetched = zf_max(fetched, warms_up ? unit->share.parameters : unit->share.cold_parameters);
+        gathered = zf_max(gathered, partition->owners * zf_gathered_parameters(layout, unit));
+    }
+
+    DEVICE(WEIGHTS, "weights", in_use, number);
+    DEVICE(WEIGHT_SHARE, "weights", is_sharded ? partition->share.parameters : 0, number);
+    DEVICE(FETCHED_WEIGHTS, "transfers", is_offloaded ? fetched : 0, number);
+    DEVICE(GATHERED_WEIGHTS, "collectives", gathers ? gathered : 0, number);
+    PINNED(TWIN_LANDING, "weights", is_offloaded && zenflow ? partition->share.cold_parameters : 0,
+           number);
 }

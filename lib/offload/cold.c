@@ -27,7 +27,7 @@ static void submit_piece(zf_offload *offload, const zf_unit *unit, const zf_piec
         .columns = own->cold_columns,
         .length = piece->length,
         .column_of = zf_own_order(offload, piece, false) + own->hot_columns,
-        .landing = zf_landing_of(offload, unit, piece),
+        .landing = (duty.only_rounds ? zf_host_weights : zf_landing_of)(offload, unit, piece),
         .energy = zf_floats_at(offload, ZF_WINDOW_ENERGY,
                                piece->start.columns + zf_own_columns(offload, piece).first),
     };
@@ -37,15 +37,19 @@ static void submit_piece(zf_offload *offload, const zf_unit *unit, const zf_piec
     zf_submit_host_pass(offload, piece, pass);
 }
 
+static void submit_unit(zf_offload *offload, const zf_unit *unit, zf_host_duty duty) {
+    ZF_FOR_EACH_PIECE (piece, unit)
+        submit_piece(offload, unit, piece, duty);
+    if (offload->drive && duty.ends_window)
+        zf_drive_settle(offload->drive);
+}
+
 static void start_pass(zf_offload *offload, const zf_unit *unit) {
     zf_unit_state *state = zf_state_of(offload, unit);
     zf_timeline *timeline = &offload->link->stalls.timeline;
     const char *name = state->duty.ends_window ? "host_update" : "host_accumulate";
     zf_open_span *span = zf_span_on_host(timeline, name, offload->pool);
-    ZF_FOR_EACH_PIECE (piece, unit)
-        submit_piece(offload, unit, piece, state->duty);
-    if (offload->drive && state->duty.ends_window)
-        zf_drive_settle(offload->drive);
+    submit_unit(offload, unit, state->duty);
     if (!zf_is_sharded(offload))
         zf_trade_state_on_host(offload, unit, true);
     zf_span_end(timeline, span);
@@ -69,6 +73,7 @@ void zf_hold_host_passes(zf_offload *offload) {
 }
 
 void zf_offload_release(zf_offload *offload) {
+    zf_restore_weights(offload);
     offload->next_to_start = 0;
     zf_offload_poll(offload);
 }
@@ -98,4 +103,19 @@ void zf_receive_host_pass(zf_offload *offload, const zf_unit *unit) {
         zf_trade_state_on_host(offload, unit, true);
     zf_merge_cold_columns(offload, unit); /* by the old order */
     zf_receive_arriving_state(offload, unit);
+}
+
+void zf_round_cold_weights(zf_offload *offload, const zf_unit *unit) {
+    if (!zf_weights_are_offloaded(offload) || unit->size.cold_parameters == 0)
+        return;
+    submit_unit(offload, unit, (zf_host_duty){.ends_window = true, .only_rounds = true});
+    zf_state_of(offload, unit)->rounded = zf_pool_ticket(offload->pool, ZF_HOST_LANE);
+}
+
+void zf_await_cold_weights(zf_offload *offload, const zf_unit *unit) {
+    zf_ticket rounded = zf_state_of(offload, unit)->rounded;
+    if (zf_pool_has_reached(offload->pool, rounded))
+        return;
+    zf_stalls_start(&offload->link->stalls);
+    zf_await_host(offload, rounded);
 }

@@ -98,13 +98,20 @@ void zf_spread_hot_weights(zf_offload *offload, const zf_unit *unit) {
     gather_shares(offload, unit->share.hot_parameters);
     ZF_FOR_EACH_PIECE (piece, unit) {
         dealt from = by_slot(offload, unit, piece);
-        zf_move(offload, (zf_move_columns_op){
-                             .columns = piece->size.hot_columns,
-                             .column_bytes = zf_column_bytes(offload, piece),
-                             .from = from.at,
-                             .from_shares = from.shares,
-                             .to_index = zf_indices_at(offload, ZF_ORDER, piece->start.columns),
-                             .to = zf_device_weights(offload, piece)});
+        zf_move_columns_op move = {.columns = piece->size.hot_columns,
+                                   .column_bytes = zf_column_bytes(offload, piece),
+                                   .from = from.at,
+                                   .from_shares = from.shares,
+                                   .to_index =
+                                       zf_indices_at(offload, ZF_ORDER, piece->start.columns),
+                                   .to = zf_device_weights(offload, piece)};
+        if (offload->layout->residence == ZF_SHARDED_WEIGHTS) {
+            move.columns = zf_holding_of(offload, piece)->hot_columns;
+            move.from_index = zf_slots_of_own_columns(offload, piece);
+            move.to_index = zf_own_order(offload, piece, true);
+            move.to = zf_own_weights(offload, piece);
+        }
+        zf_move(offload, move);
     }
 }
 

@@ -196,4 +196,5 @@ void zf_receive_arriving_state(zf_offload *offload, const zf_unit *unit) {
         *zf_swap_count_of(offload, piece) = 0;
     }
     zf_adopt_order(offload, unit);
+    zf_round_cold_weights(offload, unit);
 }

@@ -120,6 +120,7 @@ void zf_gather_norms(zf_offload *offload, const zf_unit *units) {
     int64_t owners = offload->partition->owners, count = units->share.columns;
     float *shares = offload->memory->at[ZF_HOST_NORM_SHARES];
     zf_stalls_start(&offload->link->stalls);
+    offload->device->drain(offload->device, ZF_COLLECTIVE_STREAM); /* weights, gathered ahead */
     zf_team_gather(offload->peers.team, shares, shares + offload->owner * count,
                    count * FLOAT_BYTES);
     zf_stalls_blame(&offload->link->stalls, ZF_STALL_COLLECTIVES);

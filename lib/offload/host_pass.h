@@ -12,6 +12,7 @@ typedef struct {
     bool has_landed;      /* the landing buffer holds its latest, still to be clipped */
     float clip;
     bool ends_window; /* update, and write the new weights over the landing buffer */
+    bool only_rounds; /* the same without the update */
     int64_t steps;    /* in the window */
     zf_adam_constants adam;
 } zf_host_duty;

@@ -164,6 +164,17 @@ static void run(const void *arguments, int64_t begin, int64_t end, float *scratc
         run_as(*pass, ZF_FP32, begin, end);
 }
 
+static void round_master(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const zf_host_pass pass = *(const zf_host_pass *)arguments;
+    int64_t n = pass.length;
+    for (int64_t slot = begin; slot < end; slot++)
+        for (int64_t i = 0; i < n; i += LANES)
+            vec_store(zf_element(pass.landing, pass.type, slot * n), pass.type, i, n,
+                      vec_load(pass.master + pass.column_of[slot] * n, ZF_FP32, i, n));
+}
+
 zf_work ZF_SIMD(zf_host_work)(const zf_host_pass *pass) {
-    return (zf_work){run, pass->columns, UPDATING_TRACKS * 2 * zf_grain(pass->length)};
+    return (zf_work){pass->duty.only_rounds ? round_master : run, pass->columns,
+                     UPDATING_TRACKS * 2 * zf_grain(pass->length)};
 }

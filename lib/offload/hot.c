@@ -68,20 +68,29 @@ void zf_keep_hot_send_cold(zf_offload *offload, const zf_unit *unit) {
         zf_hand_over_hot_gradient(offload, unit);
 }
 
+/* Among ranks that keep whole weights, or with slots elsewhere in stage 3. Offloaded hot weights
+ * are rounded at each use instead, and what the update writes is not read. */
+static bool spreads_hot_weights(const zf_offload *offload, const zf_unit *unit) {
+    if (offload->layout->residence == ZF_SHARDED_WEIGHTS)
+        return slots_are_elsewhere(offload, unit);
+    return zf_is_sharded(offload) && !zf_weights_are_offloaded(offload);
+}
+
 static void update_piece(zf_offload *offload, const zf_unit *unit, const zf_piece *piece,
                          float *moments, float clip, zf_adam_constants adam) {
-    bool is_sharded = zf_is_sharded(offload);
+    bool spreads = spreads_hot_weights(offload, unit);
     ZF_LAUNCH(
         offload->device, adamw, .type = offload->job->precision,
         .columns = zf_own_slots(offload, piece).count, .length = piece->length, .adam = adam,
         .clip = clip,
         .gradient = zf_numbers_at(offload, ZF_HOT_GRADIENT, piece->share_start.hot_parameters),
-        .order = is_sharded ? NULL : zf_indices_at(offload, ZF_ORDER, piece->start.columns),
+        .order =
+            zf_is_sharded(offload) ? NULL : zf_indices_at(offload, ZF_ORDER, piece->start.columns),
         .master = zf_hot_plane(offload, unit, piece, moments, ZF_MASTER_PLANE),
         .first_moments = zf_hot_plane(offload, unit, piece, moments, ZF_FIRST_MOMENTS_PLANE),
         .second_moments = zf_hot_plane(offload, unit, piece, moments, ZF_SECOND_MOMENTS_PLANE),
-        .weights = is_sharded ? zf_outgoing_hot_weights(offload, unit, piece)
-                              : zf_device_weights(offload, piece));
+        .weights = spreads ? zf_outgoing_hot_weights(offload, unit, piece)
+                           : zf_own_weights(offload, piece));
 }
 
 void zf_update_hot_columns(zf_offload *offload, const zf_unit *unit, float clip,
@@ -98,28 +107,33 @@ void zf_update_hot_columns(zf_offload *offload, const zf_unit *unit, float clip,
             update_piece(offload, unit, piece, moments, clip, adam);
     if (moments_are_parked(offload))
         zf_link_send(offload->link, home, bytes, landed);
-    if (zf_is_sharded(offload))
+    if (spreads_hot_weights(offload, unit))
         zf_spread_hot_weights(offload, unit);
+}
+
+void zf_place_cold_columns(zf_offload *offload, const zf_piece *piece, void *packed,
+                           void *columns) {
+    const zf_holding *own = zf_holding_of(offload, piece);
+    if (own->cold_columns > 0)
+        ZF_LAUNCH(offload->device, move_columns, .columns = own->cold_columns,
+                  .column_bytes = zf_column_bytes(offload, piece),
+                  .from = cold_part(offload, piece, packed),
+                  .to_index = zf_own_order(offload, piece, true) + own->hot_columns, .to = columns);
 }
 
 static void merge_own_columns(zf_offload *offload, const zf_unit *unit) {
     void *slot = zf_link_receive(offload->link, zf_landing_of(offload, unit, unit->pieces),
                                  cold_bytes(offload, unit), zf_state_of(offload, unit)->landed);
-    ZF_FOR_EACH_PIECE (piece, unit) {
-        const zf_holding *own = zf_holding_of(offload, piece);
-        zf_move(offload, (zf_move_columns_op){.columns = own->cold_columns,
-                                              .column_bytes = zf_column_bytes(offload, piece),
-                                              .from = cold_part(offload, piece, slot),
-                                              .to_index = zf_own_order(offload, piece, true) +
-                                                          own->hot_columns,
-                                              .to = zf_own_weights(offload, piece)});
-    }
+    ZF_FOR_EACH_PIECE (piece, unit)
+        zf_place_cold_columns(offload, piece, slot, zf_own_weights(offload, piece));
     zf_link_release(offload->link);
 }
 
 void zf_merge_cold_columns(zf_offload *offload, const zf_unit *unit) {
-    if (cold_bytes(offload, unit) > 0)
+    if (zf_weights_are_offloaded(offload))
+        zf_keep_landed_weights(offload, unit);
+    else if (cold_bytes(offload, unit) > 0)
         merge_own_columns(offload, unit);
-    if (zf_is_sharded(offload))
+    if (zf_is_sharded(offload) && offload->layout->residence == ZF_WHOLE_WEIGHTS)
         zf_spread_weights(offload, unit);
 }

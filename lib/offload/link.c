@@ -4,6 +4,7 @@ zf_link zf_link_open(zf_device *device, const zf_layout *layout, const zf_memory
     zf_link link = {.device = device,
                     .stalls = zf_stalls_on(device),
                     .slots = memory->at[ZF_LINK_SLOTS],
+                    .slot_count = layout->link_slot_count,
                     .slot_bytes = layout->link_slot_bytes,
                     .filled = device->new_event(device)};
     for (int i = 0; i < ZF_LINK_SLOT_COUNT; i++) {
@@ -22,7 +23,7 @@ static void *slot_of(const zf_link *link) {
 }
 
 static const zf_event *open_next_slot(zf_link *link) {
-    link->open_slot = (link->open_slot + 1) % ZF_LINK_SLOT_COUNT;
+    link->open_slot = (link->open_slot + 1) % link->slot_count;
     return link->emptied[link->open_slot];
 }
 

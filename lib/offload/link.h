@@ -22,7 +22,7 @@ typedef struct {
     zf_traffic traffic;
 
     char *slots;
-    int64_t slot_bytes, open_slot;
+    int64_t slot_count, slot_bytes, open_slot;
     zf_event *emptied[ZF_LINK_SLOT_COUNT];
     zf_event *filled;
 } zf_link;

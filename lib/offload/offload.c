@@ -14,6 +14,7 @@ void zf_begin_step(zf_offload *offload) {
     bool warms_up =
         offload->job->strategy.offload == ZF_OFFLOAD_ZENFLOW && zf_zenflow_step(offload) < 1;
     offload->partition = warms_up ? &offload->all_cold : &offload->layout->partition;
+    offload->lacks_weights |= zf_zenflow_step(offload) == 1; /* they are laid out by side */
 }
 
 static void start_in_natural_order(zf_offload *offload) {
@@ -48,6 +49,8 @@ zf_offload *zf_offload_new(const zf_offload_setup *setup) {
         .owner = partition->owners > 1 ? zf_team_rank(setup->team) : 0,
         .summed = device->new_event(device),
         .exchanged = device->new_event(device),
+        .uploaded = device->new_event(device),
+        .gathered = device->new_event(device),
         .all_cold = zf_partition_of(&setup->job->model.shape, 0, false, partition->owners),
         .units = ZF_NEW(zf_unit_state, partition->unit_count),
         .holdings = ZF_NEW(zf_holding, partition->piece_count),
@@ -154,8 +157,10 @@ zf_update zf_offload_apply(zf_offload *offload, double learning_rate, double los
     zf_update update = {0};
     update.gradient_norm = measure_gradient(offload, update.stall_seconds) / loss_scale;
     update.applied = isfinite(update.gradient_norm);
-    if (!update.applied)
+    if (!update.applied) {
+        zf_note_dropped_step(offload);
         return update;
+    }
 
     float clip = clip_factor(update.gradient_norm, offload->job->clip_norm, loss_scale);
     update_hot_side(offload, clip, learning_rate);

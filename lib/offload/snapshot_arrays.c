@@ -285,7 +285,7 @@ static bool move_piece(const transfer *self, zf_error *error) {
         return move_cold(self, ZF_ACCUMULATOR,
                          is_due ? state->duty.has_accumulated : state->window.steps > 0, error);
     case ZF_GRADIENT_ARRAY:
-        return move_cold(self, ZF_LANDING, is_due, error);
+        return move_cold(self, zf_landing_buffer(offload, self->unit), is_due, error);
     case ZF_ENERGY_ARRAY:
         return move(self, zf_floats_at(offload, ZF_WINDOW_ENERGY, start.columns), size.columns,
                     error);

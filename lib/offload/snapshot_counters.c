@@ -21,6 +21,8 @@ static json_t *describe_unit(const zf_unit *unit, const zf_unit_state *state) {
 json_t *zf_snapshot_take(zf_offload *offload) {
     /* Gradients and parked moments may still be on their way. */
     offload->device->drain(offload->device, ZF_DOWNLOAD_STREAM);
+    /* The host may still be rounding offloaded weights. */
+    zf_pool_await(offload->pool, zf_pool_ticket(offload->pool, ZF_HOST_LANE));
     const zf_partition *partition = offload->partition;
     json_t *units = json_array();
     for (int64_t i = 0; offload->memory->at[ZF_SCORES] && i < partition->unit_count; i++)

@@ -20,7 +20,17 @@ typedef struct {
     bool has_scores;
     int64_t selected_step;
     int64_t cold_parameters; /* that this rank holds */
+
+    /* With offloaded weights. */
+    bool lands_in_twin;
+    zf_ticket rounded; /* follows the last zf_round_cold_weights */
 } zf_unit_state;
+
+/* The units whose weights are still to be fetched. */
+typedef struct {
+    const int64_t *units;
+    int64_t length;
+} zf_route;
 
 /* How this rank's columns of a piece are divided now. */
 typedef struct {
@@ -50,6 +60,10 @@ struct zf_offload {
         owner; /* which of the partition's this rank is: in stage 0 every rank is the only one */
     zf_sum sum;
     zf_event *summed, *exchanged; /* follow that sum, and any other collective */
+
+    zf_route route;
+    zf_event *uploaded, *gathered; /* follow the weights that are on their way */
+    bool lacks_weights;            /* offloaded ones, until zf_restore_weights */
 
     int64_t step;                  /* the one under way, counting applied steps from 1 */
     const zf_partition *partition; /* for this step: the layout's, or `all_cold` */
@@ -109,6 +123,10 @@ static inline bool zf_is_sharded(const zf_offload *offload) {
     return offload->layout->partition.owners > 1;
 }
 
+static inline bool zf_weights_are_offloaded(const zf_offload *offload) {
+    return offload->layout->residence == ZF_OFFLOADED_WEIGHTS;
+}
+
 static inline zf_range zf_own_columns(const zf_offload *offload, const zf_piece *piece) {
     return zf_owned(piece->size.columns, piece->share.columns, offload->owner);
 }
@@ -127,9 +145,14 @@ static inline int64_t zf_cold_start(const zf_offload *offload, const zf_unit *un
     return unit->share_start.cold_parameters + zf_holding_of(offload, piece)->cold_start;
 }
 
+static inline zf_buffer_id zf_landing_buffer(const zf_offload *offload, const zf_unit *unit) {
+    return zf_state_of(offload, unit)->lands_in_twin ? ZF_TWIN_LANDING : ZF_LANDING;
+}
+
 static inline void *zf_landing_of(const zf_offload *offload, const zf_unit *unit,
                                   const zf_piece *piece) {
-    return zf_numbers_at(offload, ZF_LANDING, zf_cold_start(offload, unit, piece));
+    return zf_numbers_at(offload, zf_landing_buffer(offload, unit),
+                         zf_cold_start(offload, unit, piece));
 }
 
 static inline zf_selection zf_selection_of(const zf_offload *offload, const zf_piece *piece) {
@@ -183,6 +206,18 @@ void zf_spread_hot_weights(zf_offload *offload, const zf_unit *unit);
 /* Every rank gets the weights of every rank's columns. */
 void zf_spread_weights(zf_offload *offload, const zf_unit *unit);
 
+/* residence.c: where the weights live. */
+
+/* This rank's columns of weights that stay on the device. */
+void *zf_own_weights(const zf_offload *offload, const zf_piece *piece);
+/* Its cold columns of offloaded ones, laid out as in the landing buffer. */
+void *zf_host_weights(const zf_offload *offload, const zf_unit *unit, const zf_piece *piece);
+/* What a window's last host pass wrote becomes the unit's offloaded weights. */
+void zf_keep_landed_weights(zf_offload *offload, const zf_unit *unit);
+void zf_note_dropped_step(zf_offload *offload);
+/* Makes offloaded weights that are lacking from the master weights, before any host pass starts. */
+void zf_restore_weights(zf_offload *offload);
+
 /* hot.c: the device's side. */
 
 /* Where a unit's hot moments rest between updates: on the device, or parked on the host. */
@@ -194,6 +229,8 @@ void zf_measure_columns(zf_offload *offload, const zf_unit *unit);
 void zf_keep_hot_send_cold(zf_offload *offload, const zf_unit *unit);
 void zf_update_hot_columns(zf_offload *offload, const zf_unit *unit, float clip,
                            zf_adam_constants adam);
+/* From this rank's cold columns of a unit, `packed` as they land, to its `columns` of a piece. */
+void zf_place_cold_columns(zf_offload *offload, const zf_piece *piece, void *packed, void *columns);
 void zf_merge_cold_columns(zf_offload *offload, const zf_unit *unit);
 
 /* rows.c: the host's master weights and moments. */
@@ -216,6 +253,10 @@ void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_duty 
 void zf_hold_host_passes(zf_offload *offload);
 /* Waits for the unit's pass, if it has one, and gives the device what came of it. */
 void zf_receive_host_pass(zf_offload *offload, const zf_unit *unit);
+/* Starts making a unit's offloaded weights, if there are any, from its master weights; and waits.
+ */
+void zf_round_cold_weights(zf_offload *offload, const zf_unit *unit);
+void zf_await_cold_weights(zf_offload *offload, const zf_unit *unit);
 
 /* exchange.c: columns that change sides take their state along. */
 
@@ -228,6 +269,7 @@ void zf_receive_arriving_state(zf_offload *offload, const zf_unit *unit);
 
 /* tuning.c: what is decided from the gradients' norms. */
 
+void zf_select_by_last_norms(zf_offload *offload, const zf_unit *unit);
 void zf_select_first(zf_offload *offload, const zf_unit *unit);
 int64_t zf_choose_interval(const zf_offload *offload);
 void zf_gather_energy(zf_offload *offload, const zf_unit *unit, float clip);

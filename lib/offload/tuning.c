@@ -18,6 +18,16 @@ static void select_piece_afresh(zf_offload *offload, const zf_piece *piece) {
     *zf_swap_count_of(offload, piece) = piece->size.hot_columns;
 }
 
+void zf_select_by_last_norms(zf_offload *offload, const zf_unit *unit) {
+    ZF_FOR_EACH_PIECE (piece, unit)
+        select_piece_afresh(offload, piece);
+    zf_trade_state_on_host(offload, unit, false);
+    zf_await_host(offload, zf_pool_ticket(offload->pool, ZF_HOST_LANE));
+
+    zf_put_moved_slots(offload, unit);
+    zf_receive_arriving_state(offload, unit);
+}
+
 /* This selection routes the very gradient that it is made from, so the device waits for it. The
  * host's state stays the true one until a step is applied, so after a dropped step it is made
  * again. */
@@ -31,13 +41,7 @@ void zf_select_first(zf_offload *offload, const zf_unit *unit) {
     zf_stalls_start(&offload->link->stalls);
     offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
     zf_gather_norms(offload, unit);
-    ZF_FOR_EACH_PIECE (piece, unit)
-        select_piece_afresh(offload, piece);
-    zf_trade_state_on_host(offload, unit, false);
-    zf_await_host(offload, zf_pool_ticket(offload->pool, ZF_HOST_LANE));
-
-    zf_put_moved_slots(offload, unit);
-    zf_receive_arriving_state(offload, unit);
+    zf_select_by_last_norms(offload, unit);
     zf_state_of(offload, unit)->selected_step = offload->step;
 }
 

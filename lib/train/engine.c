@@ -173,7 +173,7 @@ void zf_engine_close(zf_engine *engine) {
     zf_offload_free(engine->offload);
     zf_link_close(&engine->link);
     zf_layout_free(&engine->layout);
-    free(engine->supply);
+    zf_supply_free(engine->supply);
     free(engine->blocks);
     free(engine);
 }

@@ -30,7 +30,6 @@ bool zf_check_engine(const zf_job *job, zf_error *error) {
     } lacking[] = {
         {job->strategy.dp > 1, "dp: several ranks"},
 
-        {job->strategy.offload_parameters, "offload: parameters"},
     };
     for (size_t i = 0; i < sizeof lacking / sizeof *lacking; i++)
         if (lacking[i].is_asked)

@@ -206,6 +206,7 @@ void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t coun
         download_results(&current);
     }
     engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
+    zf_stalls_collect(&engine->link.stalls, (double[ZF_STALL_CAUSES]){0}); /* they are no step's */
     enter_phase(engine, NULL);
     add_results(engine, &step.own, score);
     if (classes)

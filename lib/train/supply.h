@@ -9,6 +9,7 @@
 #include "train/batch.h"
 
 zf_supply *zf_supply_new(zf_engine *engine);
+void zf_supply_free(zf_supply *supply);
 
 /* Begins a pass, and supplies the embeddings. */
 void zf_supply_begin(zf_supply *supply, const zf_batch *pass, bool has_backward);

@@ -23,7 +23,7 @@ FP16='del(.bf16) | .fp16 = {enabled: true}'
             [[ $status -eq 2 && -z $output && $stderr =~ \.json:\ [a-z_.0-9]+:\ .*(not\ supported|expected) ]]
         fi
     done
-    ((trained >= 18))
+    ((trained >= 26))
 }
 
 @test "an overflow drops the step and holds the schedule back, in every mode" {

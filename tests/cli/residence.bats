@@ -5,6 +5,7 @@
 load helpers
 load training
 
+WEIGHTS='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
 INPUTS='.activation_checkpointing.cpu_checkpointing = true | del(.zf.recompute)'
 
 # part SIDE PART: the bytes that zf-predict gives it in the job that ds.json holds.
@@ -39,4 +40,47 @@ changes_nothing() {
     configure "$INPUTS" && shallow=$(part device activations)
     configure "$INPUTS | .zf.model.layers = 30"
     (($(part device activations) == shallow && $(part host activations) == 29 * 4 * 40 * 24 * 4))
+}
+
+@test "offloaded weights give the same bits in every mode" {
+    for mode in 'del(zenflow) | .zf.passes = 2' . 'zenflow.overlap_step = false | .zf.model = $gpt2' \
+        'zenflow += {offload: true, full_warm_up_rounds: 2} | .bf16.enabled = true | .zf.model = $gpt2' \
+        'zenflow += {topk_ratio: 0, full_warm_up_rounds: 7}' \
+        '.zero_optimization.offload_optimizer = {device: "nvme", nvme_path: "."}' \
+        'del(zenflow, .zero_optimization.offload_optimizer)'; do
+        changes_nothing "$WEIGHTS" "$mode"
+    done
+    changes_nothing "$WEIGHTS | $INPUTS" 'zenflow += {update_interval: 1, select_interval: 1} | .zf.recompute = true'
+}
+
+@test "so they do when steps are dropped, even at the first selection" {
+    fp16='.fp16 = {enabled: true, initial_scale_power: 19, hysteresis: 1, loss_scale_window: 1} | .zf.steps = 10'
+    for mode in 'del(zenflow)' 'zenflow.full_warm_up_rounds = 1'; do
+        changes_nothing "$WEIGHTS" "$fp16 | $mode"
+        steps after .dropped | jq -e '.[:2] == [null, true] and (indices([null, true]) | length > 1)'
+    done
+}
+
+@test "a run with offloaded weights resumes to the same bits, with resident ones too, and back" {
+    job='zenflow += {full_warm_up_rounds: 2, select_interval: 3} | .bf16.enabled = true | .zf += {steps: 7, grad_accum: 1}'
+    configure "$job" && train resident --save-every 6
+    configure "$job | $WEIGHTS" && train whole --save-every 1 --keep-checkpoints 9
+    steps whole 'select(.step == 6).reselected_columns' | jq -e 'first > 0'
+    diff -r -x manifest.json {resident,whole}/checkpoints/step-6
+    for step in 1 2 6 7; do
+        ZF_JITTER=$step resumes_from whole "$step" train --threads 3
+    done
+    rm -r {resident,whole}/model.safetensors whole/checkpoints/step-7
+    train resident --resume && cmp {resident,resumed}/model.safetensors
+    configure "$job"
+    train whole --resume && cmp {whole,resumed}/model.safetensors
+}
+
+@test "only cold columns are uploaded, a block's twice a step and the rest once" {
+    configure "$WEIGHTS | zenflow += {topk_ratio: 0.25, select_interval: 100} | .zf.model += {family: \"llama\", ffn: 36, vocab: 540}"
+    train run
+    block=$((24 * 24 * 3 + 24 * 36 * 3)) ends=$((2 * 540 * 24)) tokens='3 * 4 * .tokens'
+    steps run "select(.step > 1) | (.h2d_bytes - $tokens) / (4 * 0.75 * (2 * 3 * $block + $ends))" |
+        jq -e 'debug | all(. > 0.99 and . <= 1)'
+    steps run .stalls.upload_seconds | jq -e 'all(. > 0)'
 }
