@@ -109,5 +109,11 @@ static void get_weights(zf_engine *engine, const zf_piece *piece, void *values) 
 }
 
 bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {
-    return zf_save_tensors(engine, get_weights, folder, console, error);
+    if (folder)
+        return zf_save_tensors(engine, get_weights, folder, console, error);
+    const zf_partition *partition = &engine->layout.partition;
+    for (int64_t i = 0; engine->layout.residence != ZF_WHOLE_WEIGHTS && i < partition->piece_count;
+         i++)
+        get_weights(engine, &partition->pieces[i], engine->memory.at[ZF_LANDING]);
+    return zf_engine_check(engine, error);
 }

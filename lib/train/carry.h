@@ -11,7 +11,8 @@
 bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf_console *console,
                    zf_error *error);
 
-/* Writes FOLDER/model.safetensors. */
+/* Writes FOLDER/model.safetensors. Every rank calls it, since each may hold some of the weights:
+ * all but one with no folder. */
 bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error);
 
 /* The same with other numbers for weights, which `source` puts in pinned memory piece by piece. */

@@ -12,6 +12,7 @@ BF16='.bf16.enabled = true'
 NO_OFFLOAD='del(.zero_optimization)'
 ZERO_OFFLOAD='del(zenflow)'
 PARKED='zenflow.offload = true'
+WEIGHTS='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
 PASSES='.zf.passes = 2'
 
 # job FILTER...: six steps, with windows and selections of two. Adam's epsilon is above the rounding
@@ -133,6 +134,24 @@ matches_cpu_in_every_order() {
     matches_cpu_in_every_order
     [[ $(steps card '[.loss_scale, .dropped]') == "$(steps cpu '[.loss_scale, .dropped]')" ]]
     steps card .dropped | jq -e any
+}
+
+@test "with offloaded weights and parked inputs, ZenFlow gives the bits of resident ones in every order" {
+    mode='.zf += {recompute: true, grad_accum: 1} | zenflow.full_warm_up_rounds = 1 | del(.zf.eval_data)'
+    job "$mode" "$PARKED"
+    on_card card
+    job "$mode" "$PARKED" "$WEIGHTS" '.activation_checkpointing.cpu_checkpointing = true'
+    same_under lazy eager={0,1,2} random=1
+    jq -e '.interruptions == 0 and .live == 0 and .pageable_copies == 0' lazy.counts
+}
+
+@test "offloaded weights outlive a dropped step's gradient, which lands on them" {
+    mode='.fp16 = {enabled: true, initial_scale_power: 20, hysteresis: 1} | .zf.grad_accum = 1 | del(.zf.eval_data)'
+    job "$GPT" "$ZERO_OFFLOAD" "$mode"
+    on_card card
+    steps card .dropped | jq -e 'first and (last | not)'
+    job "$GPT" "$ZERO_OFFLOAD" "$mode" "$WEIGHTS"
+    same_under lazy
 }
 
 @test "a GPT-2 classifier in fp32 matches the CPU in every order" {
