@@ -10,6 +10,7 @@ enum { BLOCK = 128 };
 _Static_assert(BLOCK *(6 * ZF_LARGEST_HEAD + 2 * BLOCK) + PRODUCT_FLOATS(BLOCK) <=
                    ZF_SCRATCH_FLOATS,
                "blocks fit");
+_Static_assert((int)BLOCK <= PRODUCT_DEPTH, "a block may be a triangle");
 
 /* Consecutive tokens of one sequence. */
 typedef struct {
@@ -40,10 +41,13 @@ static void clear_block(view block) {
 
 typedef enum { SET, ADD } writing;
 
-/* c[m][n] = a[m][k] b[k][n] */
-static void multiply(writing how, matrices of, float *scratch) {
+/* Scores are set, and products of scores are added. Where the queries are the keys, half of the
+ * scores are hidden. */
+static void multiply(writing how, bool is_diagonal, matrices of, float *scratch) {
     if (how == ADD)
         of.addend = of.c;
+    if (is_diagonal)
+        of.shortcut = how == SET ? TRIANGULAR_C : TRIANGULAR_A;
     ZF_SIMD(zf_cpu_multiply)(&of, scratch);
 }
 
@@ -60,6 +64,15 @@ VEC_INLINE vec visible_scores(const zf_attention_op *op, const float *scores, in
     return vec_select(seen, vec_load(scores, ZF_FP32, i, BLOCK), vec_splat(-INFINITY));
 }
 
+/* The query at `position` sees no key past this many, which fill whole vectors. */
+static int64_t reach(int64_t position, span keys) {
+    return zf_divide_up(zf_min(position - keys.position + 1, keys.count), LANES) * LANES;
+}
+
+static void clear_from(float *scores, int64_t first) {
+    memset(scores + first, 0, (size_t)(BLOCK - first) * sizeof *scores);
+}
+
 typedef struct {
     float greatest, sum;
 } running_softmax;
@@ -67,11 +80,13 @@ typedef struct {
 /* Turns a row of scores into weights, and rescales what earlier blocks added to the output. */
 static void weigh_row(const zf_attention_op *op, running_softmax *softmax, float *scores,
                       int64_t position, span keys, float *output) {
+    int64_t end = reach(position, keys);
+    clear_from(scores, end);
     vec greatest = vec_splat(softmax->greatest), sum = {0};
-    for (int64_t i = 0; i < keys.count; i += LANES)
+    for (int64_t i = 0; i < end; i += LANES)
         greatest = vec_max(visible_scores(op, scores, i, position, keys), greatest);
     float shift = vec_greatest(greatest), rescale = expf(softmax->greatest - shift);
-    for (int64_t i = 0; i < keys.count; i += LANES) {
+    for (int64_t i = 0; i < end; i += LANES) {
         vec weights = vec_exp(visible_scores(op, scores, i, position, keys) - shift);
         vec_store(scores, ZF_FP32, i, BLOCK, weights);
         sum += weights;
@@ -96,15 +111,17 @@ static void attend_block(const zf_attention_op *op, int64_t sequence, int64_t he
     int64_t earliest = zf_max(queries.position - op->window + 1, 0) / BLOCK * BLOCK;
     for (int64_t position = earliest; position <= queries.position; position += BLOCK) {
         span keys = block_at(op, sequence, position);
+        bool is_diagonal = position == queries.position;
         view k = head_of(op, op->k, op->kv_stride, keys, kv_head);
         view v = head_of(op, op->v, op->kv_stride, keys, kv_head);
-        multiply(SET,
+        multiply(SET, is_diagonal,
                  (matrices){queries.count, keys.count, size, q, k, .c = scores, .b_is = TRANSPOSED},
                  scratch);
         for (int64_t row = 0; row < queries.count; row++)
             weigh_row(op, &softmax[row], view_row(scores, row), queries.position + row, keys,
                       view_row(output, row));
-        multiply(ADD, (matrices){queries.count, size, keys.count, scores, v, .c = output}, scratch);
+        multiply(ADD, is_diagonal,
+                 (matrices){queries.count, size, keys.count, scores, v, .c = output}, scratch);
     }
 
     view out = head_of(op, op->out, op->heads * size, queries, head);
@@ -152,21 +169,26 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
     const zf_attention_op *op = &backward->attention;
     int64_t size = op->head_size, rows = queries.count, columns = keys->tokens.count;
     view q = take_block(&scratch, size), d_out = take_block(&scratch, size);
+    bool is_diagonal = queries.position == keys->tokens.position;
     view weights = take_block(&scratch, BLOCK), d_scores = take_block(&scratch, BLOCK);
     view out = head_of(op, op->out, op->heads * size, queries, head);
     view_copy(q, head_of(op, op->q, op->q_stride, queries, head), rows, size, score_scale(op));
     view_copy(d_out, head_of(op, backward->d_out, op->heads * size, queries, head), rows, size, 1);
 
-    multiply(SET, (matrices){rows, columns, size, q, keys->k, .c = weights, .b_is = TRANSPOSED},
+    multiply(SET, is_diagonal,
+             (matrices){rows, columns, size, q, keys->k, .c = weights, .b_is = TRANSPOSED},
              scratch);
-    multiply(SET,
+    multiply(SET, is_diagonal,
              (matrices){rows, columns, size, d_out, keys->v, .c = d_scores, .b_is = TRANSPOSED},
              scratch);
     for (int64_t row = 0; row < rows; row++) {
         float log_sum = op->log_sums[(queries.token + row) * op->heads + head];
         float mean = dot(view_row(d_out, row), view_row(out, row), op->type, size);
         float *weight_row = view_row(weights, row), *d_row = view_row(d_scores, row);
-        for (int64_t i = 0; i < columns; i += LANES) {
+        int64_t end = reach(queries.position + row, keys->tokens);
+        clear_from(weight_row, end);
+        clear_from(d_row, end);
+        for (int64_t i = 0; i < end; i += LANES) {
             vec scores = visible_scores(op, weight_row, i, queries.position + row, keys->tokens);
             vec weight = vec_exp(scores - log_sum);
             vec_store(weight_row, ZF_FP32, i, BLOCK, weight);
@@ -174,12 +196,13 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
                       weight * (vec_load(d_row, ZF_FP32, i, BLOCK) - mean));
         }
     }
-    multiply(ADD,
+    multiply(ADD, is_diagonal,
              (matrices){columns, size, rows, weights, d_out, .c = keys->d_v, .a_is = TRANSPOSED},
              scratch);
-    multiply(ADD, (matrices){columns, size, rows, d_scores, q, .c = keys->d_k, .a_is = TRANSPOSED},
+    multiply(ADD, is_diagonal,
+             (matrices){columns, size, rows, d_scores, q, .c = keys->d_k, .a_is = TRANSPOSED},
              scratch);
-    multiply(ADD,
+    multiply(ADD, is_diagonal,
              (matrices){rows, size, columns, d_scores, keys->k,
                         .c = query_sums(backward, queries, head)},
              scratch);

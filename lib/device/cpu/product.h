@@ -26,11 +26,16 @@ static inline int64_t product_share(int64_t length, int64_t parts, int64_t multi
 
 typedef enum { AS_IS, TRANSPOSED } orientation;
 
+/* A lower triangle, which spares some of the work: only that part of c is needed, or a is stored
+ * with zeros above it. For the second, k is at most PRODUCT_DEPTH. */
+typedef enum { NO_TRIANGLE, TRIANGULAR_C, TRIANGULAR_A } triangle;
+
 /* c[m][n] = a[m][k] b[k][n] + bias[n] + addend[m][n]. The last two may be left out. */
 typedef struct {
     int64_t m, n, k;
     view a, b, c, bias, addend;
     orientation a_is, b_is;
+    triangle shortcut;
 } matrices;
 
 /* The order of an element's sum depends on k alone, so a product can be cut up in any way. */

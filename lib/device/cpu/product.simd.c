@@ -53,7 +53,10 @@ typedef struct {
 
 typedef vec patch_sums[PATCH_ROWS][PATCH_VECTORS];
 
-VEC_INLINE void add_term(patch_sums sums, int vectors, const float *a, const float *b) {
+/* Sanitizers would slow the innermost loop tenfold. They see the operands as they are packed. */
+#define UNWATCHED __attribute__((no_sanitize("address", "thread", "undefined")))
+
+UNWATCHED VEC_INLINE void add_term(patch_sums sums, int vectors, const float *a, const float *b) {
 #pragma GCC unroll 8
     for (int row = 0; row < PATCH_ROWS; row++)
 #pragma GCC unroll 3
@@ -61,7 +64,7 @@ VEC_INLINE void add_term(patch_sums sums, int vectors, const float *a, const flo
             sums[row][i] += a[row] * ((const vec *)b)[i];
 }
 
-VEC_INLINE void multiply_vectors(const patch *of, int vectors) {
+UNWATCHED VEC_INLINE void multiply_vectors(const patch *of, int vectors) {
     patch_sums sums;
 #pragma GCC unroll 24
     for (int i = 0; i < PATCH_ROWS * PATCH_VECTORS; i++)
@@ -99,9 +102,8 @@ VEC_INLINE void multiply_vectors(const patch *of, int vectors) {
         }
 }
 
-/* Writes whole rows and vectors. Sanitizers would slow it tenfold; they see the packing. */
-__attribute__((noinline, no_sanitize("address", "thread", "undefined"))) static void
-multiply_patch(const patch *of, int64_t columns) {
+/* Writes whole rows and vectors. */
+UNWATCHED __attribute__((noinline)) static void multiply_patch(const patch *of, int64_t columns) {
     if (columns > 2 * LANES)
         multiply_vectors(of, 3);
     else if (columns > LANES)
@@ -133,9 +135,12 @@ typedef struct {
 } sweep;
 
 static void sum_patch(sweep *at, view sums, bool keep, int64_t row, int64_t rows) {
-    patch part = {.a = at->a + row / LANES * LANES * at->depth + row % LANES,
-                  .b = at->b,
-                  .depth = at->depth,
+    bool skips = at->whole->shortcut == TRIANGULAR_A, is_upper = at->whole->a_is == TRANSPOSED;
+    int64_t first = skips && is_upper ? zf_min(row, at->depth) : 0;
+    int64_t end = skips && !is_upper ? zf_min(row + rows, at->depth) : at->depth;
+    patch part = {.a = at->a + (row / LANES * at->depth + first) * LANES + row % LANES,
+                  .b = at->b + first * PATCH_COLUMNS,
+                  .depth = end - first,
                   .sums = sums.first,
                   .stride = sums.stride,
                   .keep = keep,
@@ -157,7 +162,8 @@ static void add_to_sums(view sums, view from, int64_t rows, int64_t columns) {
 static void sweep_rows(sweep *at) {
     const matrices *of = at->whole;
     bool in_place = of->addend.first == at->sums.first;
-    for (int64_t row = 0; row < of->m; row += PATCH_ROWS) {
+    int64_t top = of->shortcut == TRIANGULAR_C ? at->column / PATCH_ROWS * PATCH_ROWS : 0;
+    for (int64_t row = top; row < of->m; row += PATCH_ROWS) {
         int64_t rows = zf_min(PATCH_ROWS, of->m - row), column = at->column;
         view sums = view_from(at->sums, row, column);
         sum_patch(at, sums, !at->is_first || in_place, row, rows);
