@@ -20,6 +20,7 @@
 #   SANITIZE=LIST   build with -fsanitize=LIST; use a BUILD of its own
 #   WERROR=1        make warnings errors
 #   CUDA=no         build without CUDA, even where there is a toolkit
+#   MPI=no          build without Open MPI, and so for one rank only
 #   CUDA_ARCHS=N    build for these GPU architectures only, as in CUDA_ARCHS="80 90"
 
 BUILD ?= build
@@ -48,7 +49,10 @@ ISAS := baseline $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null))
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
-SOURCES := $(sort $(shell find lib -name '*.c'))
+.DEFAULT_GOAL := all
+include lib/device/team/rules.mk
+
+SOURCES := $(filter-out $(UNUSED_WIRE),$(sort $(shell find lib -name '*.c')))
 SIMD_SOURCES := $(filter %.simd.c,$(SOURCES))
 OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(SIMD_SOURCES),$(SOURCES))) \
 	$(foreach isa,$(ISAS),$(SIMD_SOURCES:%.simd.c=$(BUILD)/obj/%.$(isa).o))
@@ -77,7 +81,7 @@ test-programs: all $(UNIT_TESTS) $(PROBES)
 
 # $(call PREPARE,GROUPS,TARGET) installs those groups of packages and builds the target.
 define PREPARE
-@scripts/install-packages build run $(1)
+@scripts/install-packages build run $(filter mpi,$(MPI:yes=mpi)) $(1)
 @echo "Building in $(BUILD)" >&2
 +@$(MAKE) $(QUICKLY) $(2)
 endef
@@ -91,10 +95,10 @@ test:
 	@scripts/test
 
 lint-packages:
-	@scripts/install-packages build test lint
+	@scripts/install-packages build mpi test lint
 
 lint: lint-packages
-	@NVCC=$(if $(HAVE_CUDA),$(NVCC)) scripts/lint $(LANGUAGE) $(OPENBLAS_INCLUDES)
+	@NVCC=$(if $(HAVE_CUDA),$(NVCC)) scripts/lint $(LANGUAGE) $(MPI_INCLUDES) $(OPENBLAS_INCLUDES)
 
 test-sanitize:
 	@$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined test; asan=$$?; \

@@ -1,7 +1,10 @@
 /* The collectives of the CUDA device, on NCCL. */
 #include <nccl.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "library.h"
@@ -12,7 +15,10 @@
     X(ncclGetErrorString)                                                                          \
     X(ncclCommInitRank)                                                                            \
     X(ncclCommDestroy)                                                                             \
+    X(ncclCommGetAsyncError)                                                                       \
     X(ncclCommAbort) X(ncclAllReduce) X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast)
+
+enum { POLL_MICROSECONDS = 50000 };
 
 #define POINTER(name) __typeof__(name) *(name);
 #define SYMBOL(name) {#name, &nccl->name},
@@ -25,7 +31,12 @@ typedef struct {
     zf_collectives collectives;
     zf_cuda_device *device;
     nccl_library nccl;
-    ncclComm_t communicator;
+    zf_team *team; /* NULL unless there is a watcher */
+    pthread_t watcher;
+    atomic_bool is_closing;
+
+    pthread_mutex_t lock;    /* NCCL takes one thread at a time */
+    ncclComm_t communicator; /* NULL once it is aborted */
 } group;
 
 _Static_assert(sizeof(zf_group_key) == sizeof(ncclUniqueId), "a key is NCCL's id");
@@ -50,9 +61,13 @@ static bool succeeded(const nccl_library *nccl, ncclResult_t status, const char 
 
 /* Every collective's last two arguments are the communicator and the stream. */
 #define QUEUE(self, stream, ...)                                                                   \
-    (void)(zf_cuda_has_failed((self)->device) ||                                                   \
-           CALL(&(self)->nccl, &(self)->device->failure, __VA_ARGS__, (self)->communicator,        \
-                (self)->device->streams[stream]))
+    do {                                                                                           \
+        pthread_mutex_lock(&(self)->lock);                                                         \
+        if ((self)->communicator && !zf_cuda_has_failed((self)->device))                           \
+            CALL(&(self)->nccl, &(self)->device->failure, __VA_ARGS__, (self)->communicator,       \
+                 (self)->device->streams[stream]);                                                 \
+        pthread_mutex_unlock(&(self)->lock);                                                       \
+    } while (0)
 
 static group *group_of(zf_collectives *collectives) {
     return (group *)collectives;
@@ -81,15 +96,41 @@ static void broadcast(zf_collectives *self, zf_stream stream, void *values, int6
           root);
 }
 
+/* A collective whose peer has gone spins on the card for ever, and the thread that issues work may
+ * be blocked behind it. Only an abort from another thread frees them. */
+static void *watch(void *argument) {
+    group *self = argument;
+    for (bool is_well = true; is_well && !self->is_closing; usleep(POLL_MICROSECONDS)) {
+        zf_error error;
+        ncclResult_t state = ncclSuccess;
+        pthread_mutex_lock(&self->lock);
+        if (!CALL(&self->nccl, &error, ncclCommGetAsyncError, self->communicator, &state) ||
+            !succeeded(&self->nccl, state, "NCCL", &error))
+            zf_team_fail(self->team, &error);
+        is_well = zf_team_check(self->team, &error);
+        if (!is_well) {
+            self->nccl.ncclCommAbort(self->communicator);
+            self->communicator = NULL;
+        }
+        pthread_mutex_unlock(&self->lock);
+    }
+    return NULL;
+}
+
 /* A rank that has failed is out of step with the others, so it must not wait for them. */
 static void close_group(zf_collectives *collectives) {
     group *self = group_of(collectives);
-    if (!zf_cuda_has_failed(self->device))
+    zf_error failure;
+    if (!zf_cuda_has_failed(self->device) && zf_team_check(self->team, &failure))
         zf_cuda_finish_streams(self->device);
-    if (zf_cuda_has_failed(self->device))
-        self->nccl.ncclCommAbort(self->communicator);
-    else
+    self->is_closing = true;
+    if (self->team)
+        pthread_join(self->watcher, NULL);
+    bool is_well = !zf_cuda_has_failed(self->device) && zf_team_check(self->team, &failure);
+    if (is_well)
         CALL(&self->nccl, &self->device->failure, ncclCommDestroy, self->communicator);
+    else if (self->communicator)
+        self->nccl.ncclCommAbort(self->communicator);
     free(self);
 }
 
@@ -108,6 +149,7 @@ zf_collectives *zf_cuda_collectives_open(zf_device *device, const zf_group_key *
         .collectives = {rank, ranks, all_reduce, reduce_scatter, all_gather, broadcast,
                         close_group},
         .device = zf_cuda(device),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     ncclUniqueId id;
     memcpy(&id, key, sizeof id);
@@ -117,4 +159,29 @@ zf_collectives *zf_cuda_collectives_open(zf_device *device, const zf_group_key *
     group *self = ZF_NEW(group, 1);
     *self = joined;
     return &self->collectives;
+}
+
+/* NCCL waits without end for a rank that never comes, so all first show that they can. */
+zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_team *team, zf_error *error) {
+    int rank = zf_team_rank(team);
+    zf_group_key key = {0};
+    nccl_library nccl;
+    if (!zf_team_agree(team, rank == 0 ? zf_cuda_new_group_key(&key, error) : load(&nccl, error),
+                       error))
+        return NULL;
+    zf_team_broadcast(team, &key, sizeof key, 0);
+    group *self =
+        zf_team_check(team, error)
+            ? group_of(zf_cuda_collectives_open(device, &key, rank, zf_team_ranks(team), error))
+            : NULL;
+    if (!self)
+        return NULL;
+    self->team = team;
+    int cause = pthread_create(&self->watcher, NULL, watch, self);
+    if (cause == 0)
+        return &self->collectives;
+    zf_error_set(error, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
+    self->nccl.ncclCommAbort(self->communicator);
+    free(self);
+    return NULL;
 }

@@ -64,6 +64,10 @@ static bool try_a_kernel(zf_cuda_device *self, zf_error *error) {
                    self->card.name, self->failure.message, self->card.architecture);
 }
 
+int zf_cuda_node(zf_device *device) {
+    return zf_cuda(device)->node;
+}
+
 zf_device *zf_cuda_device_open(const zf_host *host, zf_console *console, zf_error *error) {
     zf_card card;
     if (!zf_card_take(&card, error))

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "device/ranks.h"
 #include "machine/machine.h"
 #include "train/inputs.h"
 #include "train/run.h"
@@ -50,6 +51,7 @@ static const zf_option options[] = {
     {"nvme-path", ZF_OPTION_TEXT, "DIR", "with nvme, a folder for the optimizer's state", 0, 0},
     {"recompute", ZF_OPTION_FLAG, NULL, "recompute activations to save memory", 0, 0},
     {"device", ZF_OPTION_CHOICE, "cpu|cuda", "by default a GPU, if one is usable", 0, 0},
+    {"gpus", ZF_OPTION_INTEGER, "N", "ranks to start here, each on a device of its own", 1, 256},
     {"threads", ZF_OPTION_INTEGER, "N", "all busy threads (default: one a core)", 1, 4096},
     {"check", ZF_OPTION_FLAG, NULL, "validate all, show each value's origin, and stop", 0, 0},
     {"print-tokens", ZF_OPTION_FLAG, NULL, "print the records as token ids and stop", 0, 0},
@@ -76,6 +78,7 @@ static const char *const job_options[][2] = {
     {"seed", "seed"},
     {"precision", "precision"},
     {"offload", "offload"},
+    {"gpus", "gpus"},
     {"nvme-path", "nvme_path"},
     {"recompute", "recompute"},
 };
@@ -142,17 +145,12 @@ static bool read_plan(const zf_arguments *arguments, const json_t *config, zf_co
         return true;
     if (path || await_plan(console, error))
         *plan = zf_document_read(path ? path : "-", "plan", error);
-    const json_t *gpus = json_object_get(json_object_get(*plan, "plan"), "gpus");
-    if (json_number_value(gpus) > 1)
-        return zf_fail(error, ZF_BAD_INPUT, "the plan is for %s GPUs, and zf-train uses one device",
-                       zf_json_show(gpus).text);
-    zf_machine_take_gpu(
-        json_array_get(json_object_get(json_object_get(*plan, "plan"), "placement"), 0));
     return *plan != NULL;
 }
 
 /* The job, and what it owes to a plan. */
 typedef struct {
+    const zf_arguments *arguments;
     zf_job job;
     json_t *plan; /* or NULL */
     zf_plan_origin origin;
@@ -164,19 +162,57 @@ static bool trace_plan(zf_job_sources sources, request *asked, zf_error *error) 
     sources.strategy = NULL;
     if (!zf_job_resolve(&sources, NULL, &unplanned, error))
         return false;
-    asked->origin =
-        (zf_plan_origin){json_string_value(json_object_get(choice, "gpu")), unplanned.open};
+    const char *card = json_string_value(json_object_get(choice, "gpu"));
+    asked->origin = (zf_plan_origin){json_is_true(json_object_get(choice, "mixed")) ? NULL : card,
+                                     unplanned.open};
     zf_job_free(&unplanned);
     return true;
 }
 
-static bool read_request(const zf_arguments *arguments, zf_console *console, request *asked,
-                         zf_error *error) {
+/* Gives every rank the first's document, or its NULL. */
+static void share_document(zf_team *team, json_t **document) {
+    char *text = team && *document ? json_dumps(*document, JSON_ENCODE_ANY) : NULL;
+    int64_t size = text ? (int64_t)strlen(text) : 0;
+    zf_team_broadcast(team, &size, sizeof size, 0);
+    if (size > 0 && !text)
+        text = ZF_NEW(char, size);
+    zf_team_broadcast(team, text, size, 0);
+    if (size > 0 && !*document)
+        *document = json_loadb(text, (size_t)size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    free(text);
+}
+
+/* Standard input reaches only the first rank. */
+static bool read_documents(request *asked, zf_team *team, json_t **config, zf_console *console,
+                           zf_error *error) {
+    const char *path = zf_option_text(asked->arguments, "config");
+    bool reads = zf_team_rank(team) == 0;
+    *config = reads && path ? zf_hjson_read(path, error) : NULL;
+    bool is_well = !reads || ((*config || !path) &&
+                              read_plan(asked->arguments, *config, console, &asked->plan, error));
+    if (!zf_team_agree(team, is_well, error))
+        return false;
+    share_document(team, config);
+    share_document(team, &asked->plan);
+    return true;
+}
+
+static bool count_launched(const zf_team *team, json_t *flags, zf_error *error) {
+    json_int_t wanted = json_integer_value(json_object_get(flags, "gpus"));
+    json_object_set_new(flags, "gpus", json_integer(zf_team_ranks(team)));
+    return !wanted || wanted == zf_team_ranks(team) ||
+           zf_fail(error, ZF_BAD_INPUT,
+                   "--gpus is %d, but the launcher started %d ranks; drop the option", (int)wanted,
+                   zf_team_ranks(team));
+}
+
+/* `team` is that of a launcher, or NULL. */
+static bool read_request(request *asked, zf_team *team, zf_console *console, zf_error *error) {
+    const zf_arguments *arguments = asked->arguments;
     const char *config_path = zf_option_text(arguments, "config");
-    json_t *config = config_path ? zf_hjson_read(config_path, error) : NULL;
-    bool read =
-        (config || !config_path) && read_plan(arguments, config, console, &asked->plan, error);
-    json_t *flags = job_flags(arguments);
+    json_t *config, *flags = job_flags(arguments);
+    bool read = read_documents(asked, team, &config, console, error) &&
+                (!team || count_launched(team, flags, error));
     read = read && (!zf_option_given(arguments, "column") || add_columns(arguments, flags, error));
     zf_job_sources sources = {
         .job = json_object_get(asked->plan, "job"),
@@ -226,20 +262,28 @@ static bool check_saving(const zf_arguments *arguments, const zf_run_settings *s
                       "--keep-checkpoints 0 takes none, so it cannot go with", error);
 }
 
-static bool train(const zf_arguments *arguments, request *asked, zf_console *console,
-                  zf_error *error) {
+/* mpirun gives its ranks a terminal, wherever its own output goes. */
+static bool wants_table(const zf_arguments *arguments) {
+    return zf_launched_ranks() > 0 ? zf_option_given(arguments, "table")
+                                   : zf_wants_table(arguments);
+}
+
+static bool train(zf_team *team, void *context, zf_console *console, zf_error *error) {
+    request *asked = context;
+    const zf_arguments *arguments = asked->arguments;
     const char *jitter = getenv("ZF_JITTER");
     zf_run_settings settings = {
         .target = {.device = chosen_device(arguments),
                    .threads = zf_option_integer(arguments, "threads", 0),
-                   .plan = asked->plan ? &asked->origin : NULL},
+                   .plan = asked->plan ? &asked->origin : NULL,
+                   .team = team},
         .checkpoints = chosen_policy(arguments),
         .eval_every = zf_option_integer(arguments, "eval-every", 0),
         .check_only = zf_option_given(arguments, "check"),
         .discards_model = zf_option_given(arguments, "no-save"),
         .jitter_seed = jitter ? strtoull(jitter, NULL, 10) : 0,
         .stream = stdout,
-        .as_table = zf_wants_table(arguments),
+        .as_table = wants_table(arguments),
     };
     if (!check_saving(arguments, &settings, error))
         return false;
@@ -248,12 +292,39 @@ static bool train(const zf_arguments *arguments, request *asked, zf_console *con
     return zf_train(&asked->job, &settings, console, error);
 }
 
+/* Ranks that start here cannot stand in for those of other nodes, nor for srun's other tasks. */
+static bool check_local(const request *asked, zf_error *error) {
+    json_int_t nodes =
+        json_integer_value(json_object_get(json_object_get(asked->plan, "plan"), "nodes"));
+    int64_t ranks = asked->job.strategy.dp;
+    if (nodes > 1)
+        return zf_fail(
+            error, ZF_BAD_INPUT,
+            "the plan is for %d nodes; start its %d ranks with mpirun or srun --mpi=pmix, or "
+            "use zf-plan submit",
+            (int)nodes, (int)ranks);
+    return ranks == 1 || strtol(zf_getenv("SLURM_STEP_NUM_TASKS", "1"), NULL, 10) != ranks ||
+           zf_fail(error, ZF_BAD_INPUT,
+                   "srun's %d tasks cannot find each other; give it --mpi=pmix", (int)ranks);
+}
+
+static bool serve(zf_team *team, void *context, zf_console *console, zf_error *error) {
+    request *asked = context;
+    if (!zf_team_agree(team, read_request(asked, team, console, error), error))
+        return false;
+    if (zf_option_given(asked->arguments, "print-tokens"))
+        return zf_team_rank(team) > 0 || zf_print_tokens(&asked->job, stdout, console, error);
+    zf_machine_take_gpus(json_object_get(json_object_get(asked->plan, "plan"), "placement"));
+    if (team)
+        return train(team, asked, console, error);
+    return check_local(asked, error) &&
+           zf_run_ranks((int)asked->job.strategy.dp, train, asked, console, error);
+}
+
+/* Launched ranks join before they read the job. Otherwise the job says how many to start. */
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
-    request asked = {0};
-    bool done = read_request(arguments, console, &asked, error) &&
-                (zf_option_given(arguments, "print-tokens")
-                     ? zf_print_tokens(&asked.job, stdout, console, error)
-                     : train(arguments, &asked, console, error));
+    request asked = {.arguments = arguments};
+    bool done = zf_run_ranks(1, serve, &asked, console, error);
     zf_job_free(&asked.job);
     json_decref(asked.plan);
     return done;

@@ -12,3 +12,8 @@ zf_collectives *zf_cuda_collectives_open(zf_device *device, const zf_group_key *
     zf_cuda_new_group_key(NULL, error);
     return NULL;
 }
+
+zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_team *team, zf_error *error) {
+    (void)team;
+    return zf_cuda_collectives_open(device, NULL, 0, 0, error);
+}

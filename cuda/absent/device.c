@@ -18,3 +18,8 @@ void zf_cuda_pin_on(zf_device *device, int node) {
     (void)node;
     ZF_REQUIRE(!device);
 }
+
+int zf_cuda_node(zf_device *device) {
+    (void)device;
+    return ZF_ANY_NODE;
+}

@@ -4,6 +4,7 @@
 
 #include "base/console.h"
 #include "device/collectives.h"
+#include "device/team.h"
 #include "machine/host.h"
 
 /* Opens the first card that CUDA_VISIBLE_DEVICES leaves, for the calling thread. The error says
@@ -23,11 +24,18 @@ zf_cuda_seat zf_cuda_seat_of(zf_device *device);
 /* Puts later pinned memory on another node than the card's own. */
 void zf_cuda_pin_on(zf_device *device, int node);
 
+/* The NUMA node beside the card, or ZF_ANY_NODE. */
+int zf_cuda_node(zf_device *device);
+
 /* One rank makes the key, and passes it to the others by any means. */
 bool zf_cuda_new_group_key(zf_group_key *key, zf_error *error);
 
 /* Joins a CUDA device to a group, through NCCL. Blocks until all `ranks` have called it. */
 zf_collectives *zf_cuda_collectives_open(zf_device *device, const zf_group_key *key, int rank,
                                          int ranks, zf_error *error);
+
+/* Both, for every rank of a team. From then on NCCL's failures are the team's, and the team's
+ * failure cancels the collectives that are queued. */
+zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_team *team, zf_error *error);
 
 #endif

@@ -1,4 +1,11 @@
-/* The processes of one job, and what their hosts tell each other. NULL is a team of one. */
+/* The processes of one job, and what their hosts tell each other. NULL is a team of one.
+ *
+ * One thread of each rank makes the same exchanges in the same order. They block, asleep, until all
+ * ranks have come, and are for host memory; a device's goes through device/collectives.h.
+ *
+ * A team fails as a device does. The first failure on any rank reaches all of them and is kept for
+ * zf_team_check. From then on exchanges return at once, so nothing hangs, but nothing that came
+ * from one is to be trusted. So a rank may leave at any point by returning an error. */
 #ifndef ZF_DEVICE_TEAM_H
 #define ZF_DEVICE_TEAM_H
 
@@ -11,13 +18,18 @@ typedef struct zf_team zf_team;
 int zf_team_rank(const zf_team *team);
 int zf_team_ranks(const zf_team *team);
 
+/* The same among the ranks of this node, and whether `rank` is one of those. */
+int zf_team_local_rank(const zf_team *team);
+int zf_team_local_ranks(const zf_team *team);
+bool zf_team_is_local(const zf_team *team, int rank);
+
 /* Every rank's bytes become those of rank `root`. */
 void zf_team_broadcast(zf_team *team, void *data, int64_t bytes, int root);
 
 /* `all` gets each rank's bytes, in order. `own` may be its own share of `all`. */
 void zf_team_gather(zf_team *team, void *all, const void *own, int64_t bytes);
 
-/* Between two ranks. */
+/* Between two ranks, which name the same size. */
 void zf_team_send(zf_team *team, int to, const void *data, int64_t bytes);
 void zf_team_receive(zf_team *team, int from, void *data, int64_t bytes);
 
@@ -25,9 +37,16 @@ void zf_team_receive(zf_team *team, int from, void *data, int64_t bytes);
 void zf_team_sum(zf_team *team, double *values, int64_t count);
 
 int64_t zf_team_max(zf_team *team, int64_t value);
+int64_t zf_team_min(zf_team *team, int64_t value);
 void zf_team_barrier(zf_team *team);
 
-/* False if any rank has failed. */
+/* True if `is_well` on every rank. Otherwise all get the error of the lowest rank where it is not,
+ * and may go on together: the team has not failed by it. */
+bool zf_team_agree(zf_team *team, bool is_well, zf_error *error);
+
+/* Any thread may call these two. A rank that gives up fails the team before it waits for its queued
+ * collectives, which the others may never join. */
+void zf_team_fail(zf_team *team, const zf_error *error);
 bool zf_team_check(zf_team *team, zf_error *error);
 
 #endif

@@ -23,6 +23,13 @@ static bool load_topology(hwloc_topology_t topology) {
     return hwloc_topology_set_flags(topology, flags) == 0 && hwloc_topology_load(topology) == 0;
 }
 
+static void survey(zf_host *host) {
+    host->core_depth = hwloc_get_type_or_below_depth(host->topology, HWLOC_OBJ_CORE);
+    host->visible_cores = hwloc_get_nbobjs_by_depth(host->topology, host->core_depth);
+    hwloc_cpuset_to_nodeset(host->topology, hwloc_topology_get_topology_cpuset(host->topology),
+                            host->nodes);
+}
+
 zf_host *zf_host_open(zf_error *error) {
     zf_host *host = ZF_NEW(zf_host, 1);
     if (hwloc_topology_init(&host->topology) != 0 || !load_topology(host->topology)) {
@@ -30,12 +37,9 @@ zf_host *zf_host_open(zf_error *error) {
         zf_host_close(host);
         return NULL;
     }
-    host->core_depth = hwloc_get_type_or_below_depth(host->topology, HWLOC_OBJ_CORE);
-    host->visible_cores = hwloc_get_nbobjs_by_depth(host->topology, host->core_depth);
     host->quota_cores = zf_limits_quota_cores("");
     host->nodes = hwloc_bitmap_alloc();
-    hwloc_cpuset_to_nodeset(host->topology, hwloc_topology_get_topology_cpuset(host->topology),
-                            host->nodes);
+    survey(host);
     return host;
 }
 
@@ -86,6 +90,44 @@ int zf_host_node_near(const zf_host *host, const char *pci_address) {
         hwloc_topology_load(topology) == 0 ? node_of_device(topology, pci_address) : ZF_ANY_NODE;
     hwloc_topology_destroy(topology);
     return node;
+}
+
+int64_t zf_host_affinity(const zf_host *host) {
+    hwloc_const_cpuset_t set = hwloc_topology_get_topology_cpuset(host->topology);
+    return (int64_t)hwloc_bitmap_first(set) << 40 | (int64_t)hwloc_bitmap_last(set) << 20 |
+           hwloc_bitmap_weight(set);
+}
+
+static hwloc_const_cpuset_t processors_on(const zf_host *host, int node) {
+    hwloc_obj_t place = node == ZF_ANY_NODE
+                            ? hwloc_get_root_obj(host->topology)
+                            : hwloc_get_numanode_obj_by_os_index(host->topology, (unsigned)node);
+    return place ? place->cpuset : NULL;
+}
+
+int64_t zf_host_cores_on(const zf_host *host, int node) {
+    hwloc_const_cpuset_t set = processors_on(host, node);
+    return set ? hwloc_get_nbobjs_inside_cpuset_by_depth(host->topology, set, host->core_depth) : 0;
+}
+
+int64_t zf_host_take_share(zf_host *host, int node, int64_t index, int64_t count) {
+    int64_t cores = zf_host_cores_on(host, node);
+    if (cores < count || host->quota_cores < host->visible_cores)
+        return zf_max(cores * zf_host_cores(host) / host->visible_cores / count, 1);
+    hwloc_cpuset_t share = hwloc_bitmap_alloc();
+    int64_t first = index * cores / count, end = (index + 1) * cores / count;
+    for (int64_t i = first; i < end; i++)
+        hwloc_bitmap_or(share, share,
+                        hwloc_get_obj_inside_cpuset_by_depth(host->topology,
+                                                             processors_on(host, node),
+                                                             host->core_depth, (unsigned)i)
+                            ->cpuset);
+    if (hwloc_topology_restrict(host->topology, share, 0) == 0) {
+        hwloc_set_cpubind(host->topology, share, HWLOC_CPUBIND_THREAD);
+        survey(host);
+    }
+    hwloc_bitmap_free(share);
+    return end - first;
 }
 
 /* Without HWLOC_MEMBIND_STRICT this is a preference. */

@@ -98,15 +98,35 @@ static bool is_listed(const char *list, const char *word) {
     return found;
 }
 
-void zf_machine_take_gpu(const json_t *share) {
-    const char *node = json_string_value(json_object_get(share, "node"));
-    const char *handle =
-        json_string_value(json_array_get(json_object_get(share, "cuda_visible_devices"), 0));
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+static json_t *handles_here(const json_t *placement) {
     char here[HOST_NAME_MAX + 1] = "";
-    if (node && handle && gethostname(here, sizeof here - 1) == 0 && strcmp(node, here) == 0 &&
-        (!visible || is_listed(visible, handle)))
-        setenv("CUDA_VISIBLE_DEVICES", handle, true);
+    gethostname(here, sizeof here - 1);
+    json_t *handles = json_array();
+    for (size_t i = 0; i < json_array_size(placement); i++) {
+        const json_t *share = json_array_get(placement, i);
+        const char *node = json_string_value(json_object_get(share, "node"));
+        if (node && strcmp(node, here) == 0)
+            json_array_extend(handles, json_object_get(share, "cuda_visible_devices"));
+    }
+    return handles;
+}
+
+void zf_machine_take_gpus(const json_t *placement) {
+    json_t *handles = handles_here(placement);
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    char *list = NULL;
+    size_t taken = 0;
+    for (const char *handle; (handle = json_string_value(json_array_get(handles, taken))) &&
+                             (!visible || is_listed(visible, handle));
+         taken++) {
+        char *longer = list ? zf_format("%s,%s", list, handle) : zf_copy_text(handle);
+        free(list);
+        list = longer;
+    }
+    if (list && taken == json_array_size(handles))
+        setenv("CUDA_VISIBLE_DEVICES", list, true);
+    free(list);
+    json_decref(handles);
 }
 
 const zf_rates *zf_machine_rates_of(const zf_machine *machine, const zf_catalog *catalog,

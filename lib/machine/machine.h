@@ -33,9 +33,9 @@ typedef struct {
  * card that is there and cannot be used gets a note. */
 bool zf_machine_detect(zf_machine *machine, zf_console *console, zf_error *error);
 
-/* Narrows CUDA_VISIBLE_DEVICES to the GPU of one share of a plan's placement, if that is on this
- * host and is visible now. Call it before any thread starts. */
-void zf_machine_take_gpu(const json_t *share);
+/* Narrows CUDA_VISIBLE_DEVICES to the GPUs that a plan's placement has on this host, in its order,
+ * if all are visible now. Call it before CUDA is used. */
+void zf_machine_take_gpus(const json_t *placement);
 
 /* Reads a zf.machine/1 document, whose fields zf-hardware(5) gives. */
 bool zf_machine_read(const char *path, zf_machine *machine, zf_error *error);

@@ -6,7 +6,9 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/units.h"
+#include "device/cpu/collectives.h"
 #include "device/cpu/device.h"
+#include "device/cuda.h"
 #include "offload/residence.h"
 #include "train/supply.h"
 
@@ -122,10 +124,19 @@ static bool open_drive(zf_engine *engine, zf_error *error) {
     return engine->drive != NULL;
 }
 
+static bool join_group(zf_engine *engine, zf_error *error) {
+    if (!engine->team)
+        return true;
+    engine->collectives = engine->owns_device
+                              ? zf_cpu_collectives_open(engine->pool, engine->team)
+                              : zf_cuda_collectives_join(engine->device, engine->team, error);
+    return engine->collectives != NULL;
+}
+
 static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *error) {
     if (!zf_layout_make(engine->job, &engine->job->strategy, &engine->layout, error) ||
         !take_device(engine, settings, error) || !allocate_layout(engine, error) ||
-        !open_drive(engine, error))
+        !open_drive(engine, error) || !join_group(engine, error))
         return false;
     for (zf_mark mark = 0; engine->job->logging.wall_clock_breakdown && mark < ZF_MARK_COUNT;
          mark++)
@@ -154,10 +165,12 @@ zf_engine *zf_engine_open(const zf_job *job, const zf_host *host, zf_engine_sett
                           .shape = &job->model.shape,
                           .type = job->precision,
                           .host = host,
+                          .team = settings.team,
                           .scaler = zf_scaler_start(job),
                           .isa = zf_best_isa()};
     if (start(engine, settings, error))
         return engine;
+    zf_team_fail(engine->team, error);
     zf_engine_close(engine);
     return NULL;
 }
@@ -165,6 +178,8 @@ zf_engine *zf_engine_open(const zf_job *job, const zf_host *host, zf_engine_sett
 void zf_engine_close(zf_engine *engine) {
     if (!engine)
         return;
+    if (engine->collectives)
+        engine->collectives->close(engine->collectives);
     if (engine->device)
         release_layout(engine);
     if (engine->device && engine->owns_device)

@@ -50,6 +50,7 @@ typedef struct {
     int64_t threads;      /* all that are busy */
     uint64_t jitter_seed; /* see zf_pool_start */
     int64_t steps_per_epoch;
+    zf_team *team; /* of as many ranks as the strategy has, which all open an engine */
 } zf_engine_settings;
 
 /* Allocates all that `job->strategy` needs. The weights are still to be loaded. The job, the
@@ -58,10 +59,11 @@ zf_engine *zf_engine_open(const zf_job *job, const zf_host *host, zf_engine_sett
                           zf_error *error);
 void zf_engine_close(zf_engine *engine);
 
-/* False if the device or the drive has failed. Nothing that came from them is to be used before
- * this is asked. */
+/* False if the team, the device or the drive has failed. Nothing that came from them is to be used
+ * before this is asked. */
 static inline bool zf_engine_check(const zf_engine *engine, zf_error *error) {
-    return engine->device->check(engine->device, error) && zf_drive_check(engine->drive, error);
+    return zf_team_check(engine->team, error) && engine->device->check(engine->device, error) &&
+           zf_drive_check(engine->drive, error);
 }
 
 /* Row `row` of a buffer of `width` numbers a row, in the training precision. */

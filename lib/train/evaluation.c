@@ -32,8 +32,7 @@ bool zf_evaluate(zf_engine *engine, const zf_dataset *held_out, zf_events *event
     findings found = {.counts = ZF_NEW(zf_class_count, shape->labels)};
     zf_sampler *sampler = zf_sampler_new(held_out, engine->job->global_batch, false, 0);
     int64_t batches = zf_sampler_steps_per_epoch(sampler), done = 0;
-    while (done < batches &&
-           !(is_cut_short && zf_team_max(engine->team, zf_stop_signal() != NULL)) &&
+    while (done < batches && !(is_cut_short && zf_stop_signal(engine->team)) &&
            zf_engine_check(engine, error)) {
         zf_console_progress(events->console, (double)done / (double)batches, "evaluating");
         score_batch(engine, sampler, ++done, &found);

@@ -77,9 +77,9 @@ void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts)
     json_object_update_new(
         event, json_pack("{s:s, s:o, s:s, s:s*, s:i, s:I, s:s, s:I, s:I, s:I}", "event", "start",
                          "job", zf_job_describe(job), "device", facts.device, "gpu", facts.card,
-                         "ranks", 1, "threads", (json_int_t)facts.threads, "isa", facts.isa,
-                         "parameters", (json_int_t)parameters, "records", (json_int_t)facts.records,
-                         "steps", (json_int_t)events->steps));
+                         "ranks", (int)job->strategy.dp, "threads", (json_int_t)facts.threads,
+                         "isa", facts.isa, "parameters", (json_int_t)parameters, "records",
+                         (json_int_t)facts.records, "steps", (json_int_t)events->steps));
     json_object_set_new(event, "cores", json_integer(facts.cores));
     json_object_set_new(event, "origins", zf_job_origins(job));
     if (job->model.classes)

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
 #include "base/json.h"
 #include "base/path.h"
@@ -95,6 +97,46 @@ bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs,
     if (zf_model_fetch(&job->model, true, console, error))
         inputs->weights = zf_weights_open(&job->model, job->seed, console, error);
     return inputs->weights != NULL;
+}
+
+static bool check_rereadable(const char *path, zf_error *error) {
+    struct stat status;
+    bool is_stream =
+        path && (strcmp(path, "-") == 0 || (stat(path, &status) == 0 && !S_ISREG(status.st_mode) &&
+                                            !S_ISDIR(status.st_mode)));
+    return !is_stream ||
+           zf_fail(error, ZF_BAD_INPUT,
+                   "%s: every rank reads the data, so it cannot be a pipe; save it to a file",
+                   path);
+}
+
+/* Nodes may have different files under one name. */
+static bool check_alike(zf_team *team, const char *path, const zf_dataset *data, zf_error *error) {
+    int64_t own[] = {zf_dataset_records(data), zf_dataset_tokens(data)}, first[] = {own[0], own[1]};
+    zf_team_broadcast(team, first, sizeof first, 0);
+    return zf_team_agree(team,
+                         memcmp(own, first, sizeof own) == 0 ||
+                             zf_fail(error, ZF_BAD_INPUT,
+                                     "%s gives %" PRId64 " records of %" PRId64
+                                     " tokens, but on rank 0 %" PRId64 " of %" PRId64
+                                     "; all nodes need the same files",
+                                     path, own[0], own[1], first[0], first[1]),
+                         error);
+}
+
+bool zf_inputs_open_in_turn(zf_job *job, zf_team *team, zf_console *console, zf_inputs *inputs,
+                            zf_error *error) {
+    if (team && (!check_rereadable(job->data, error) || !check_rereadable(job->eval_data, error)))
+        return false;
+    int own_turn = zf_team_rank(team) == 0 ? 0 : zf_team_local_rank(team) == 0 ? 1 : 2;
+    for (int turn = 0; turn <= 2; turn++) {
+        bool is_well = turn != own_turn || (zf_inputs_open(job, console, inputs, error) &&
+                                            zf_inputs_open_weights(job, console, inputs, error));
+        if (!zf_team_agree(team, is_well, error))
+            return false;
+    }
+    return check_alike(team, job->data, inputs->data, error) &&
+           (!job->eval_data || check_alike(team, job->eval_data, inputs->held_out, error));
 }
 
 void zf_inputs_close(zf_inputs *inputs) {

@@ -3,6 +3,7 @@
 #define ZF_TRAIN_INPUTS_H
 
 #include "data/sampler.h"
+#include "device/team.h"
 #include "job/job.h"
 #include "model/weights.h"
 
@@ -21,6 +22,11 @@ bool zf_inputs_open(const zf_job *job, zf_console *console, zf_inputs *inputs, z
 /* Comes second, so that a fault in the data is not reported after a long download. It fits a
  * classifier's head to the data's classes. */
 bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs, zf_error *error);
+
+/* Both, on every rank. Rank 0 goes first, and then one rank of each other node, so that what must
+ * be downloaded or tokenized is done once for each cache. */
+bool zf_inputs_open_in_turn(zf_job *job, zf_team *team, zf_console *console, zf_inputs *inputs,
+                            zf_error *error);
 
 void zf_inputs_close(zf_inputs *inputs);
 

@@ -20,6 +20,8 @@ typedef struct {
     zf_job *job;
     const zf_run_settings *settings;
     zf_console *console;
+    zf_team *team;
+    bool writes; /* only the first rank does */
     zf_target target;
     zf_inputs inputs;
     zf_engine *engine;
@@ -39,23 +41,28 @@ static bool check_request(const run *self, zf_error *error) {
 
 static bool open_checkpoints(run *self, zf_error *error) {
     self->checkpoints = zf_checkpoints_open(self->job, &self->inputs, self->settings->checkpoints,
-                                            NULL, self->console, &self->progress, error);
+                                            self->team, self->console, &self->progress, error);
     self->events.run = self->progress.tally;
     return self->checkpoints != NULL;
 }
 
+static bool check_places(run *self, zf_error *error) {
+    bool saves = !self->settings->discards_model, resumes = self->settings->checkpoints.resumes;
+    return !self->writes || ((!saves || zf_check_output(self->job, resumes, &self->lock, error)) &&
+                             zf_monitors_check(&self->job->logging, error));
+}
+
 /* The machine is fitted before anything large is fetched, and again beside the data. */
 static bool prepare(run *self, zf_error *error) {
-    bool saves = !self->settings->discards_model, resumes = self->settings->checkpoints.resumes;
-    return check_request(self, error) &&
+    return zf_team_agree(self->team, check_request(self, error), error) &&
            zf_target_open(&self->target, self->settings->target, self->job, self->console, error) &&
-           (!saves || zf_check_output(self->job, resumes, &self->lock, error)) &&
-           zf_monitors_check(&self->job->logging, error) &&
-           zf_inputs_open(self->job, self->console, &self->inputs, error) &&
-           zf_inputs_open_weights(self->job, self->console, &self->inputs, error) &&
-           zf_target_fit(&self->target, self->job, error) &&
-           zf_check_drive(self->job, self->console, error) &&
-           (!saves || open_checkpoints(self, error));
+           zf_team_agree(self->team, check_places(self, error), error) &&
+           zf_inputs_open_in_turn(self->job, self->team, self->console, &self->inputs, error) &&
+           zf_team_agree(self->team,
+                         zf_target_fit(&self->target, self->job, error) &&
+                             zf_check_drive(self->job, self->console, error),
+                         error) &&
+           (self->settings->discards_model || open_checkpoints(self, error));
 }
 
 /* All but the weights is written now, while a fault costs nothing and the originals are there. */
@@ -86,6 +93,7 @@ static bool start_logs(run *self, zf_error *error) {
 static bool start_engine(run *self, zf_error *error) {
     zf_engine_settings settings = {.gpu = self->target.gpu,
                                    .threads = self->target.threads,
+                                   .team = self->team,
                                    .jitter_seed = self->settings->jitter_seed,
                                    .steps_per_epoch =
                                        zf_sampler_steps_per_epoch(self->inputs.sampler)};
@@ -99,11 +107,11 @@ static bool start_engine(run *self, zf_error *error) {
 }
 
 static bool start(run *self, zf_error *error) {
-    if (!start_engine(self, error) || !start_logs(self, error))
+    if (!start_engine(self, error) || (self->writes && !start_logs(self, error)))
         return false;
     if (self->checkpoints && self->settings->checkpoints.keep > 0)
         zf_stop_listen();
-    return true;
+    return zf_team_agree(self->team, true, error); /* by the start event, all listen */
 }
 
 static void report_start(run *self) {
@@ -181,7 +189,8 @@ static bool take_step(run *self, int64_t step, zf_error *error) {
     double rate =
         zf_schedule_rate(&self->job->schedule, applied_steps(self) + 1, self->inputs.steps);
     zf_stalls *stalls = &self->engine->link.stalls;
-    zf_profile_begin_step(&self->events.profile, stalls, step, self->inputs.steps);
+    if (self->writes)
+        zf_profile_begin_step(&self->events.profile, stalls, step, self->inputs.steps);
     zf_stalls_start(stalls);
     int64_t count = zf_sampler_batch(self->inputs.sampler, step, self->batch);
     zf_stalls_blame(stalls, ZF_STALL_DATA);
@@ -207,16 +216,18 @@ static bool save_checkpoint(run *self, const char **path, zf_error *error) {
 
 static bool save_or_stop(run *self, int64_t step, zf_error *error) {
     const char *path;
-    if (!self->checkpoints || (!zf_stop_signal() && !zf_checkpoint_is_due(self->checkpoints, step)))
+    if (!self->checkpoints ||
+        (!zf_stop_signal(self->team) && !zf_checkpoint_is_due(self->checkpoints, step)))
         return true;
     if (!save_checkpoint(self, &path, error))
         return false;
-    if (!zf_stop_signal())
+    const char *signal_name = zf_stop_signal(self->team);
+    if (!signal_name)
         return true;
-    zf_report_stop(&self->events, zf_stop_signal(), path);
+    zf_report_stop(&self->events, signal_name, path);
     return zf_fail(error, ZF_STOPPED,
                    "stopped by %s after step %" PRId64 ", which is saved; go on with --resume",
-                   zf_stop_signal(), step);
+                   signal_name, step);
 }
 
 /* A stop is heeded only after a step, so a job that is always stopped early still gets on. */
@@ -239,11 +250,13 @@ static bool take_steps(run *self, zf_error *error) {
 static bool save(run *self, zf_error *error) {
     return self->settings->discards_model ||
            (zf_checkpoints_make_way(self->checkpoints, error) &&
-            zf_save_model(self->engine, self->job->output, self->console, error));
+            (!self->writes ||
+             zf_save_model(self->engine, self->job->output, self->console, error)));
 }
 
 static bool train_and_save(run *self, zf_error *error) {
-    return take_steps(self, error) && save(self, error) && evaluate(self, NULL, error);
+    return take_steps(self, error) && save(self, error) && evaluate(self, NULL, error) &&
+           zf_team_agree(self->team, true, error);
 }
 
 static bool carry_out(run *self, zf_error *error) {
@@ -265,16 +278,21 @@ static bool carry_out(run *self, zf_error *error) {
 }
 
 bool zf_train(zf_job *job, const zf_run_settings *settings, zf_console *console, zf_error *error) {
+    zf_team *team = settings->target.team;
     run self = {
         .job = job,
         .settings = settings,
         .console = console,
-        .events = {.stream = settings->stream,
+        .team = team,
+        .writes = zf_team_rank(team) == 0,
+        .events = {.stream = zf_team_rank(team) == 0 ? settings->stream : NULL,
                    .as_table = settings->as_table,
                    .console = console,
                    .logging = &job->logging},
     };
     bool done = carry_out(&self, error);
+    if (!done && error->status != ZF_STOPPED)
+        zf_team_fail(team, error);
     zf_error lesser;
     done = zf_events_close(&self.events, done ? error : &lesser) && done;
     zf_engine_close(self.engine);

@@ -37,9 +37,10 @@ void zf_stop_listen(void) {
         sigaction(signals[i].number, &action, NULL);
 }
 
-const char *zf_stop_signal(void) {
+const char *zf_stop_signal(zf_team *team) {
+    int64_t number = zf_team_max(team, first_signal);
     for (int64_t i = 0; i < ZF_COUNT(signals); i++)
-        if (signals[i].number == first_signal)
+        if (signals[i].number == number)
             return signals[i].name;
     return NULL;
 }

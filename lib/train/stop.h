@@ -2,10 +2,12 @@
 #ifndef ZF_TRAIN_STOP_H
 #define ZF_TRAIN_STOP_H
 
+#include "device/team.h"
+
 /* Catches them from now on. Another SIGINT, over a second after the first, kills at once. */
 void zf_stop_listen(void);
 
-/* The name of the first that came, or NULL. */
-const char *zf_stop_signal(void);
+/* The name of the first that came to any rank, or NULL. All ranks ask together. */
+const char *zf_stop_signal(zf_team *team);
 
 #endif

@@ -7,20 +7,23 @@
 #include "base/integers.h"
 #include "device/cuda.h"
 #include "predict/fit.h"
+#include "train/seat.h"
 
 enum {
     THREAD_BYTES = 8 << 20, /* its scratch memory and stack */
+    MPI_BYTES = 32 << 20,   /* the library, and its shared memory */
 
     /* A footprint allows for all of the CUDA runtime, but an open device holds its context already.
      * The rest of the allowance is for the kernels that are loaded on first use. */
     CONTEXT_BYTES = 768 << 20,
 };
 
-static bool measure(const zf_target *target, zf_capacity *capacity, zf_error *error) {
+static bool measure_own(const zf_target *target, zf_capacity *capacity, zf_error *error) {
     zf_device *gpu = target->gpu;
     if (!zf_local_capacity(capacity, error))
         return false;
-    capacity->host_bytes -= target->threads * THREAD_BYTES;
+    capacity->host_bytes /= zf_team_local_ranks(target->team);
+    capacity->host_bytes -= target->threads * THREAD_BYTES + (target->team ? MPI_BYTES : 0);
     if (!gpu)
         return true;
     zf_card_memory memory = gpu->measure_memory(gpu);
@@ -28,6 +31,15 @@ static bool measure(const zf_target *target, zf_capacity *capacity, zf_error *er
     capacity->device_bytes = zf_min(memory.free_bytes + CONTEXT_BYTES, memory.total_bytes);
     capacity->is_cpu = false;
     return gpu->check(gpu, error);
+}
+
+/* All ranks have one layout, so it must fit the least of them. */
+static bool measure(const zf_target *target, zf_capacity *capacity, zf_error *error) {
+    if (!zf_team_agree(target->team, measure_own(target, capacity, error), error))
+        return false;
+    capacity->host_bytes = zf_team_min(target->team, capacity->host_bytes);
+    capacity->device_bytes = zf_team_min(target->team, capacity->device_bytes);
+    return true;
 }
 
 /* The job as its planner saw it, but with the plan's global batch. */
@@ -76,7 +88,7 @@ bool zf_target_fit(zf_target *target, zf_job *job, zf_error *error) {
     char why[512];
     const char *meant = target->plan ? target->plan->device : NULL;
     const char *found = target->gpu ? target->gpu->card : "cpu";
-    if (meant && strcmp(meant, found) != 0) {
+    if (zf_team_max(target->team, meant && strcmp(meant, found) != 0)) {
         snprintf(why, sizeof why, "was made for %s, not %s", meant, found);
         return plan_again(target, job, &capacity, why, error);
     }
@@ -91,22 +103,26 @@ bool zf_target_fit(zf_target *target, zf_job *job, zf_error *error) {
     return target->plan && plan_again(target, job, &capacity, why, error);
 }
 
-static bool take_gpu(zf_target *target, zf_job *job, zf_error *error) {
+static bool open_card(zf_target *target, const zf_job *job, zf_error *error) {
+    if (!zf_seat_choose_card(target->team, error))
+        return false;
     target->gpu = zf_cuda_device_open(target->host, target->console, error);
-    if (!target->gpu)
+    return target->gpu &&
+           (job->precision != ZF_BF16 || target->gpu->has_bf16 || job->may_use_fp16 ||
+            zf_fail(error, ZF_NO_FIT,
+                    "the %s has no bf16, which the job trains in; it needs --precision fp16 or "
+                    "fp32",
+                    target->gpu->card));
+}
+
+static bool take_gpu(zf_target *target, zf_job *job, zf_error *error) {
+    if (!zf_team_agree(target->team, open_card(target, job, error), error) ||
+        !zf_target_fit(target, job, error))
         return false;
-    bool lacks_precision = job->precision == ZF_BF16 && !target->gpu->has_bf16;
-    if (lacks_precision && !job->may_use_fp16)
-        return zf_fail(error, ZF_NO_FIT,
-                       "the %s has no bf16, which the job trains in; it needs --precision fp16 or "
-                       "fp32",
-                       target->gpu->card);
-    if (!zf_target_fit(target, job, error))
-        return false;
-    if (lacks_precision) { /* the two take the same memory */
+    if (job->precision == ZF_BF16 && !zf_team_min(target->team, target->gpu->has_bf16)) {
         zf_console_note(target->console, "the %s has no bf16, so the job trains in fp16",
-                        target->gpu->card);
-        job->precision = ZF_FP16;
+                        target->gpu->has_bf16 ? "card of another rank" : target->gpu->card);
+        job->precision = ZF_FP16; /* the two take the same memory */
     }
     return true;
 }
@@ -117,22 +133,38 @@ static void close_gpu(zf_target *target) {
     target->gpu = NULL;
 }
 
-bool zf_target_open(zf_target *target, zf_target_request request, zf_job *job, zf_console *console,
-                    zf_error *error) {
-    *target = (zf_target){.host = zf_host_open(error), .plan = request.plan, .console = console};
-    if (!target->host)
-        return false;
-    target->threads = request.threads > 0 ? request.threads : zf_host_cores(target->host);
-    if (request.device == ZF_CUDA_DEVICE)
+static bool take_device(zf_target *target, zf_device_choice choice, zf_job *job, zf_error *error) {
+    if (choice == ZF_CUDA_DEVICE)
         return take_gpu(target, job, error) || zf_fail_in(error, "--device cuda");
-    if (request.device == ZF_ANY_DEVICE) {
+    if (choice == ZF_ANY_DEVICE) {
         zf_error reason;
         if (take_gpu(target, job, &reason))
             return true;
-        zf_console_note(console, "using the CPU: %s", reason.message);
+        zf_console_note(target->console, "using the CPU: %s", reason.message);
         close_gpu(target);
     }
     return zf_target_fit(target, job, error);
+}
+
+bool zf_target_open(zf_target *target, zf_target_request request, zf_job *job, zf_console *console,
+                    zf_error *error) {
+    *target = (zf_target){.host = zf_host_open(error),
+                          .team = request.team,
+                          .plan = request.plan,
+                          .console = console};
+    if (!target->host)
+        return false;
+    int64_t threads = request.threads > 0 ? request.threads : zf_host_cores(target->host);
+    target->threads = zf_max(threads / zf_team_local_ranks(target->team), 1);
+    if (!zf_team_agree(target->team, take_device(target, request.device, job, error), error))
+        return false;
+    if (!target->team)
+        return true;
+    int64_t cores = zf_seat_take_cores(target->team, target->host,
+                                       target->gpu ? zf_cuda_node(target->gpu) : ZF_ANY_NODE);
+    if (request.threads == 0)
+        target->threads = cores;
+    return true;
 }
 
 void zf_target_close(zf_target *target) {

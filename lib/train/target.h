@@ -3,6 +3,7 @@
 #define ZF_TRAIN_TARGET_H
 
 #include "device/device.h"
+#include "device/team.h"
 #include "job/job.h"
 #include "machine/host.h"
 
@@ -16,20 +17,23 @@ typedef struct {
 
 typedef struct {
     zf_device_choice device;
-    int64_t threads;            /* all that are busy; 0 for one on each core */
+    int64_t threads;            /* all that are busy on this node; 0 for one on each core */
     const zf_plan_origin *plan; /* or NULL */
+    zf_team *team;
 } zf_target_request;
 
 typedef struct {
     zf_host *host;
-    zf_device *gpu; /* NULL for the CPU device */
-    int64_t threads;
+    zf_device *gpu;  /* NULL for the CPU device */
+    int64_t threads; /* this rank's */
+    zf_team *team;
     const zf_plan_origin *plan; /* for as long as it stands */
     zf_console *console;
 } zf_target;
 
 /* Takes a device that the job fits, and settles the job's strategy for it. Where any will do, a GPU
- * comes first, and a note says why it was passed over. It is to be closed after a failure too. */
+ * comes first, and a note says why it was passed over. It is to be closed after a failure too.
+ * All ranks call these two, and get the same kind of device and the same strategy. */
 bool zf_target_open(zf_target *target, zf_target_request request, zf_job *job, zf_console *console,
                     zf_error *error);
 

@@ -38,11 +38,12 @@ typedef struct {
 } table;
 
 struct ncclComm {
-    table *table; /* NULL once it is destroyed */
+    table *table; /* stays mapped: another thread may abort a collective that is running */
+    atomic_bool is_destroyed;
     int rank, ranks, meetings;
     int64_t issued, started;
     const standin_mark *finished; /* follows its latest collective */
-    ncclResult_t error;
+    _Atomic ncclResult_t error;
     ncclComm_t older;
 };
 
@@ -129,7 +130,7 @@ static bool agree(const collective *c) {
 
 static void run(void *arguments) {
     const collective *c = arguments;
-    if (!c->comm->table || c->comm->error != ncclSuccess)
+    if (c->comm->is_destroyed || c->comm->error != ncclSuccess)
         return;
     if (c->turn != c->comm->started++)
         standin_stop("no event orders two collectives of one communicator");
@@ -155,7 +156,7 @@ static void check_buffers(const collective *c) {
 }
 
 static ncclResult_t issue(collective c, ncclRedOp_t op) {
-    if (!c.comm || !c.comm->table)
+    if (!c.comm || c.comm->is_destroyed)
         return REFUSE(ncclInvalidArgument, "a collective has no live communicator");
     if (c.terms.root < 0 || c.terms.root >= c.comm->ranks)
         return REFUSE(ncclInvalidArgument, "the root is not a rank");
@@ -284,12 +285,11 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-    if (!comm || !comm->table)
+    if (!comm || comm->is_destroyed)
         return comm ? REFUSE(ncclInvalidArgument, "a communicator is destroyed twice")
                     : ncclSuccess;
     comm->table->abandoned = true;
-    munmap(comm->table, sizeof *comm->table);
-    comm->table = NULL;
+    comm->is_destroyed = true;
     standin_count.live--;
     return ncclSuccess;
 }

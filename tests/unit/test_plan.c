@@ -158,13 +158,13 @@ static void no_plan_exceeds_a_gpu_or_a_host(void **state) {
 
 /* CUDA_VISIBLE_DEVICES after a trainer has read a placement on `node`. */
 static const char *taken(const char *node, const char *handle, const char *visible) {
-    json_t *share = json_pack("{s:s, s:[s]}", "node", node, "cuda_visible_devices", handle);
+    json_t *placement = json_pack("[{s:s, s:[s]}]", "node", node, "cuda_visible_devices", handle);
     if (visible)
         setenv("CUDA_VISIBLE_DEVICES", visible, true);
     else
         unsetenv("CUDA_VISIBLE_DEVICES");
-    zf_machine_take_gpu(share);
-    json_decref(share);
+    zf_machine_take_gpus(placement);
+    json_decref(placement);
     return getenv("CUDA_VISIBLE_DEVICES");
 }
 
@@ -177,6 +177,14 @@ static void a_trainer_takes_the_planned_gpu_only_if_it_is_given_it(void **state)
     assert_string_equal(taken(here, "1", "11,12"), "11,12");
     assert_string_equal(taken(here, "1", ""), "");
     assert_null(taken("another host", "GPU-1", NULL));
+
+    const char *key = "cuda_visible_devices";
+    json_t *placement =
+        json_pack("[{s:s, s:[s, s]}, {s:s, s:[s]}, {s:s, s:[s]}]", "node", here, key, "3", "0",
+                  "node", "another host", key, "1", "node", here, key, "2");
+    zf_machine_take_gpus(placement);
+    json_decref(placement);
+    assert_string_equal(getenv("CUDA_VISIBLE_DEVICES"), "3,0,2");
 }
 
 int main(void) {

@@ -24,7 +24,7 @@ static cpu_device *cpu(zf_device *device) {
     return (cpu_device *)device;
 }
 
-static zf_lane lane_of(zf_stream stream) {
+zf_lane zf_cpu_lane(zf_stream stream) {
     static const zf_lane lanes[] = {[ZF_COMPUTE_STREAM] = ZF_COMPUTE_LANE,
                                     [ZF_DOWNLOAD_STREAM] = ZF_DOWNLOAD_LANE,
                                     [ZF_UPLOAD_STREAM] = ZF_UPLOAD_LANE,
@@ -105,7 +105,7 @@ static void launch(zf_device *device, const zf_op *op) {
 
 static void copy(zf_device *device, zf_stream stream, void *to, const void *from, int64_t bytes) {
     zf_cpu_copy ends = {to, from, bytes};
-    zf_pool_submit(cpu(device)->pool, lane_of(stream), cpu(device)->copy_work(&ends), &ends,
+    zf_pool_submit(cpu(device)->pool, zf_cpu_lane(stream), cpu(device)->copy_work(&ends), &ends,
                    sizeof ends);
 }
 
@@ -116,8 +116,8 @@ static zf_event *new_event(zf_device *device) {
 }
 
 static void record(zf_device *device, zf_stream stream, zf_event *event) {
-    zf_pool_stamp(cpu(device)->pool, lane_of(stream), &event->seconds);
-    event->ticket = zf_pool_ticket(cpu(device)->pool, lane_of(stream));
+    zf_pool_stamp(cpu(device)->pool, zf_cpu_lane(stream), &event->seconds);
+    event->ticket = zf_pool_ticket(cpu(device)->pool, zf_cpu_lane(stream));
 }
 
 /* CUDA lets a wait on an event with no record pass at once. Here it is caught. */
@@ -127,7 +127,7 @@ static zf_ticket latest_record(const zf_event *event) {
 }
 
 static void wait_for(zf_device *device, zf_stream stream, const zf_event *event) {
-    zf_pool_hold(cpu(device)->pool, lane_of(stream), latest_record(event));
+    zf_pool_hold(cpu(device)->pool, zf_cpu_lane(stream), latest_record(event));
 }
 
 static bool has_happened(zf_device *device, const zf_event *event) {
@@ -144,7 +144,7 @@ static void await(zf_device *device, const zf_event *event) {
 }
 
 static void drain(zf_device *device, zf_stream stream) {
-    zf_pool_await(cpu(device)->pool, zf_pool_ticket(cpu(device)->pool, lane_of(stream)));
+    zf_pool_await(cpu(device)->pool, zf_pool_ticket(cpu(device)->pool, zf_cpu_lane(stream)));
 }
 
 static void enter_phase(zf_device *device, const char *name) {

@@ -9,4 +9,6 @@
 /* The host and the pool must outlive the device. */
 zf_device *zf_cpu_device_open(const zf_host *host, zf_pool *pool, zf_isa isa);
 
+zf_lane zf_cpu_lane(zf_stream stream);
+
 #endif

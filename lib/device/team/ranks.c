@@ -1,0 +1,100 @@
+#include "device/ranks.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/integers.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "device/team/spawn.h"
+#include "device/team/state.h"
+
+enum { BOX_BYTES = 1 << 20, LEAST_PIECE_BYTES = 4096, PATIENCE_SECONDS = 10 };
+
+static bool is_forked; /* and so has the environment of a launched rank, but is none */
+
+/* srun sets its count for any program, so it counts only beside a way for MPI to use it. */
+int zf_launched_ranks(void) {
+    if (is_forked)
+        return 0;
+    const char *count = zf_getenv("OMPI_COMM_WORLD_SIZE", zf_getenv("PMI_SIZE", NULL));
+    if (!count && getenv("PMIX_RANK"))
+        count = zf_getenv("SLURM_STEP_NUM_TASKS", NULL);
+    return count ? (int)strtol(count, NULL, 10) : 0;
+}
+
+/* A parent sees its children die, so they need no pulse. */
+static bool choose_timeout(zf_team *team, zf_error *error) {
+    const char *text = zf_getenv("ZF_RANK_TIMEOUT", team->told ? NULL : "20s");
+    return !text || zf_parse_seconds(text, &team->timeout_seconds, error) ||
+           zf_fail_in(error, "ZF_RANK_TIMEOUT");
+}
+
+static void make_boxes(zf_team *team) {
+    team->piece_bytes = zf_max(BOX_BYTES / LEAST_PIECE_BYTES / team->ranks, 1) * LEAST_PIECE_BYTES;
+    int64_t bytes = team->piece_bytes * team->ranks;
+    for (zf_channel channel = 0; channel < ZF_CHANNEL_COUNT; channel++)
+        team->boxes[channel] = (zf_boxes){ZF_NEW(char, bytes), ZF_NEW(char, bytes)};
+}
+
+static bool join(zf_team *team, int ranks, zf_error *error) {
+    if (!zf_wire_open(&team->rank, &team->ranks, &team->nodes, error))
+        return false;
+    if (team->ranks != ranks)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%d ranks were started, but Open MPI finds %d; start them with its own "
+                       "mpirun, or with srun --mpi=pmix",
+                       ranks, team->ranks);
+    make_boxes(team);
+    return true;
+}
+
+/* After a failure, trades may be under way that no rank will finish, and MPI is left as it is. */
+static void leave(zf_team *team, zf_status verdict) {
+    if (verdict == ZF_OK || verdict == ZF_STOPPED)
+        zf_wire_close();
+    for (zf_channel channel = 0; channel < ZF_CHANNEL_COUNT; channel++) {
+        free(team->boxes[channel].outbox);
+        free(team->boxes[channel].inbox);
+    }
+    free(team->nodes);
+}
+
+/* Most faults are every rank's. Then the first tells, and the rest are killed as they wait. */
+static bool fail_to_join(zf_team *team, zf_error *error) {
+    if (strtol(zf_getenv("PMIX_RANK", zf_getenv("PMI_RANK", "0")), NULL, 10) > 0)
+        sleep(PATIENCE_SECONDS);
+    zf_console_note(team->console, "%s", error->message);
+    if (team->told)
+        *team->told = (int)error->status;
+    *error = (zf_error){.status = error->status};
+    return false;
+}
+
+bool zf_run_ranks(int ranks, zf_rank_task *task, void *context, zf_console *console,
+                  zf_error *error) {
+    int launched = zf_launched_ranks();
+    if (ranks == 1 && launched <= 1)
+        return task(NULL, context, console, error);
+    zf_console for_the_verdict = console ? *console : (zf_console){0};
+    for_the_verdict.showing_progress = for_the_verdict.is_terminal;
+    zf_team team = {.console = console ? &for_the_verdict : NULL};
+    if (launched <= 1) {
+        bool is_well = zf_spawn_ranks(ranks, &team.told, error);
+        if (!team.told)
+            return is_well;
+        is_forked = true;
+    }
+    if (!choose_timeout(&team, error) || !join(&team, team.told ? ranks : launched, error) ||
+        !zf_team_watch(&team, error))
+        return fail_to_join(&team, error);
+    zf_error own;
+    if (task(&team, context, team.rank == 0 ? console : NULL, &own))
+        own = (zf_error){0};
+    zf_console_clear(console);
+    fflush(NULL);
+    *error = (zf_error){.status = zf_team_finish(&team, &own)};
+    leave(&team, error->status);
+    return error->status == ZF_OK;
+}

@@ -1,0 +1,37 @@
+#!/usr/bin/env bats
+# How ranks on cards start and fail, through the NCCL stand-in.
+# shellcheck disable=SC2154 # `run` sets status, output and stderr; start_endless, parent and ranks
+
+load helpers
+load training
+load cuda
+load ranks
+
+needs_nccl() {
+    [[ ${ZF_HAVE_NCCL-yes} ]] || skip "no nccl.h"
+    export CUDA_VISIBLE_DEVICES=0,1
+}
+
+@test "each rank needs a card of its own" {
+    needs_nccl
+    refused 2 '3 ranks need a card each' zf-train --config ds.json --device cuda --gpus 3
+    said_once 'names 2' <<<"$stderr"
+}
+
+@test "when one rank's card is missing, or faults in a step, all end with its message" {
+    needs_nccl
+    trainer=(zf-train --config ds.json --device cuda --no-save)
+    refused 2 'no NVIDIA driver' launch -np 1 "${trainer[@]}" : -np 1 env ZF_STANDIN_MACHINE=driver=0 "${trainer[@]}"
+    said_once 'rank 1: ' <<<"$stderr"
+
+    run -1 --separate-stderr launch -np 1 "${trainer[@]}" : -np 1 env ZF_STANDIN_MACHINE=fault=500 "${trainer[@]}"
+    grep ^zf-train <<<"$stderr" | said_once 'rank 1: the Stand-in GPU failed'
+    jq -se '.[0].event == "start" and last.event == "error"' <<<"$output"
+}
+
+@test "when a rank on a card is killed, all end with one message" {
+    needs_nccl
+    start_endless --device cuda
+    kill -KILL "${ranks[0]}"
+    ends_with 1 'rank 0 died of signal 9'
+}

@@ -1,0 +1,52 @@
+# What the tests of several ranks share. They load it after training.bash.
+
+# Every setup starts with this function. bats 1.8 cannot skip a whole file.
+if [[ -n ${ZF_NO_MPI_BECAUSE:-} ]]; then
+    enter_scratch() {
+        skip "no MPI: $ZF_NO_MPI_BECAUSE"
+    }
+fi
+
+# mpirun, kept to shared memory and loopback, and with none of its own remarks.
+launch() {
+    mpirun --allow-run-as-root --oversubscribe --bind-to none --quiet --mca plm isolated \
+        --mca oob_tcp_if_include lo --mca pml ob1 --mca btl self,vader --mca memory ^patcher \
+        --mca btl_vader_single_copy_mechanism none --mca odls_base_sigkill_timeout 0 "$@"
+}
+
+# start_endless [FLAG]...: two ranks that have taken a step. Sets `parent` and the array `ranks`.
+start_endless() {
+    zf-train --config ds.json --output endless --gpus 2 --steps 1000000 "$@" >endless.jsonl 2>notes 3>&- &
+    parent=$!
+    await grep -q '"step"' endless.jsonl
+    local child
+    ranks=()
+    for child in $(<"/proc/$parent/task/$parent/children"); do
+        [[ $(<"/proc/$child/comm") != zf-train ]] || ranks+=("$child")
+    done
+    ((${#ranks[@]} == 2))
+}
+
+is_gone() {
+    ! grep -qs '^State:.[^Z]' "/proc/$1/status"
+}
+
+# ends_with STATUS WORDS: what start_endless began exits so, leaves no rank, and says WORDS once.
+ends_with() {
+    local status=0
+    await is_gone "$parent"
+    wait "$parent" || status=$?
+    echo "status $status: $(<notes)"
+    ((status == $1)) && is_gone "${ranks[0]}" && is_gone "${ranks[1]}" && said_once "$2" <notes
+}
+
+# The last line of the input has the words, and no line is there twice.
+said_once() {
+    local lines
+    lines=$(cat)
+    [[ ${lines##*$'\n'} == "zf-train: "*"$1"* && $(grep -cF "$1" <<<"$lines") == 1 && -z $(sort <<<"$lines" | uniq -d) ]]
+}
+
+teardown() {
+    [[ -z ${parent:-} ]] || is_gone "$parent" || kill -KILL "$parent"
+}

@@ -1,0 +1,93 @@
+#!/usr/bin/env bats
+# How ranks start, stop and fail. sharding.bats has what they compute.
+# shellcheck disable=SC2154 # `run` sets status, output and stderr; start_endless, parent and ranks
+
+load helpers
+load training
+load ranks
+
+@test "--gpus, a plan on standard input and mpirun start the same ranks, and one of them speaks" {
+    configure '.zf.steps = 2'
+    train forked --gpus 2 --threads 4 2>notes
+    [[ -z $(sort notes | uniq -d) ]]
+    jq -se 'map(.event) == ["start", "step", "step", "end"] and .[0].ranks == 2 and .[0].threads == 2' forked.jsonl
+    cmp forked.jsonl forked/events.jsonl
+
+    jq '{schema: "zf.plan/1", job: (.zf | .data |= "\(env.PWD)/\(.)"), plan: {gpus: 2, strategy: {dp: 2}}}' ds.json >plan.json
+    configure 'del(.zf)'
+    train planned <plan.json
+    same_bits forked planned
+    launch -np 2 zf-train --config ds.json --output launched <plan.json >launched.jsonl
+    same_bits forked launched
+}
+
+@test "one rank does not load MPI" {
+    LD_DEBUG=files zf-train --config ds.json --check 2>alone >/dev/null
+    grep -q libjansson alone
+    run ! grep -q libmpi alone
+}
+
+@test "--check answers for all ranks, and writes nothing" {
+    zf-train --config ds.json --gpus 3 --check --output out | jq -se 'length == 1 and .[0].ranks == 3'
+    [[ ! -e out ]]
+}
+
+@test "a signal to the parent, or to one rank, stops all at one step" {
+    start_endless
+    kill -TERM "$parent"
+    ends_with 5 'stopped by SIGTERM'
+    first=$(jq -e 'select(.event == "stopped").step' endless.jsonl)
+
+    rm endless.jsonl
+    start_endless --resume
+    kill -USR1 "${ranks[1]}"
+    ends_with 5 'stopped by SIGUSR1'
+    jq -se ".[0].resumed_step == $first and last.event == \"stopped\"" endless.jsonl
+}
+
+@test "when a rank is killed, all end with one message" {
+    start_endless
+    kill -KILL "${ranks[1]}"
+    ends_with 1 'rank 1 died of signal 9'
+}
+
+@test "no rank outlives a parent that is killed, and nor does mpirun" {
+    start_endless
+    children=$(<"/proc/$parent/task/$parent/children")
+    kill -KILL "$parent"
+    for child in $children; do
+        await is_gone "$child"
+    done
+}
+
+@test "a rank that falls silent is given up" {
+    ZF_RANK_TIMEOUT=3s start_endless
+    kill -STOP "${ranks[0]}"
+    ends_with 1 'rank 0 has not been heard from for 3 s'
+}
+
+@test "when one rank cannot save, all end with its message" {
+    start_endless
+    prlimit --pid "${ranks[0]}" --fsize="$((16 << 10))"
+    kill -USR1 "$parent"
+    ends_with 1 'File too large'
+}
+
+@test "bad input is told once, with its status, whichever ranks meet it" {
+    refused 2 missing.jsonl zf-train --config ds.json --gpus 2 --data missing.jsonl
+    said_once missing.jsonl <<<"$stderr"
+    refused 2 'cannot be a pipe' zf-train --config ds.json --gpus 2 --data <(cat records.jsonl)
+    refused 3 memory zf-train --config ds.json --gpus 2 --model llama-2-70b --device cpu
+
+    trainer=(zf-train --config ds.json --output out)
+    refused 2 'rank 1: ' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --data missing.jsonl
+    said_once missing.jsonl <<<"$stderr"
+    head -n 5 records.jsonl >fewer.jsonl
+    refused 2 'need the same files' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --data fewer.jsonl
+    [[ ! -e out ]]
+}
+
+@test "ranks that cannot meet are refused" {
+    refused 2 'give it --mpi=pmix' env SLURM_STEP_NUM_TASKS=2 zf-train --config ds.json --gpus 2
+    refused 1 'mpirun, which joins the ranks, has ended' env OMPI_MCA_plm=none zf-train --config ds.json --gpus 2
+}
