@@ -115,7 +115,7 @@ test-slurm:
 	@scripts/test-slurm
 
 accept bench:
-	$(call PREPARE,$@,all)
+	$(call PREPARE,$@,all $(if $(filter accept,$@),standins))
 	@scripts/measure $@ $(PARTS)
 
 clean:

@@ -7,11 +7,6 @@ load training
 load cuda
 load ranks
 
-needs_nccl() {
-    [[ ${ZF_HAVE_NCCL-yes} ]] || skip "no nccl.h"
-    export CUDA_VISIBLE_DEVICES=0,1
-}
-
 @test "each rank needs a card of its own" {
     needs_nccl
     refused 2 '3 ranks need a card each' zf-train --config ds.json --device cuda --gpus 3

@@ -7,6 +7,11 @@ if [[ -n ${ZF_NO_MPI_BECAUSE:-} ]]; then
     }
 fi
 
+needs_nccl() {
+    [[ ${ZF_HAVE_NCCL-yes} ]] || skip "no nccl.h"
+    export CUDA_VISIBLE_DEVICES=0,1
+}
+
 # mpirun, kept to shared memory and loopback, and with none of its own remarks.
 launch() {
     mpirun --allow-run-as-root --oversubscribe --bind-to none --quiet --mca plm isolated \

@@ -1,0 +1,22 @@
+#!/usr/bin/env bats
+# Several ranks through the CUDA sources and the NCCL stand-in.
+# shellcheck disable=SC2016 # jq has variables of its own
+
+load helpers
+load training
+load ranks
+load sharding
+load cuda
+
+@test "two ranks on cards learn what one does on the CPU, in every order, and resume" {
+    needs_nccl
+    shared_job '.zf += {model: $gpt2, passes: 2, steps: 4} | del(.zf.eval_data) | .zf.model.layers = 1'
+    train cpu --device cpu
+    on_card card --gpus 2 --save-every 3
+    agree cpu card
+    for order in eager={0,3} random=1; do
+        ZF_STANDIN_ORDER=$order on_card "$order" --gpus 2
+        same_bits card "$order"
+    done
+    resumes_from card 3 on_card --gpus 2
+}
