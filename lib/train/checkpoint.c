@@ -244,6 +244,13 @@ bool zf_checkpoints_make_way(zf_checkpoints *self, zf_error *error) {
     return !leads(self) || make_room(self, zf_saved_model_bytes(self->job), error);
 }
 
+/* Every rank comes here once its device has vouched for what it sent, and again when all is saved.
+ */
+static bool meet(const zf_checkpoints *self, zf_error *error) {
+    zf_team_barrier(self->team);
+    return zf_team_check(self->team, error);
+}
+
 static bool write_draft(const zf_checkpoints *self, zf_engine *engine, zf_progress progress,
                         const char *draft, zf_error *error) {
     json_t *manifest = zf_document_new("checkpoint");
@@ -254,7 +261,7 @@ static bool write_draft(const zf_checkpoints *self, zf_engine *engine, zf_progre
     json_object_set_new(manifest, "optimizer", zf_snapshot_take(engine->offload));
     json_t *files = zf_arrays_write(engine, draft, self->console, error);
     zf_snapshot_finish(engine->offload);
-    bool written = json_object_set_new(manifest, "files", files) == 0 &&
+    bool written = json_object_set_new(manifest, "files", files) == 0 && meet(self, error) &&
                    zf_manifest_write(draft, manifest, error);
     json_decref(manifest);
     return written;
@@ -286,23 +293,24 @@ static bool write_checkpoint(zf_checkpoints *self, zf_engine *engine, zf_progres
     return true;
 }
 
-static bool serve(zf_engine *engine, zf_error *error) {
+static bool serve(const zf_checkpoints *self, zf_engine *engine, zf_error *error) {
     json_decref(zf_snapshot_take(engine->offload));
     bool served = zf_arrays_serve(engine, error);
     zf_snapshot_finish(engine->offload);
-    return served;
+    return served && meet(self, error);
 }
 
 const char *zf_checkpoint_save(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
                                zf_error *error) {
-    if (!(leads(self) ? write_checkpoint(self, engine, progress, error) : serve(engine, error)))
+    if (!(leads(self) ? write_checkpoint(self, engine, progress, error)
+                      : serve(self, engine, error)) ||
+        !meet(self, error))
         return NULL;
-    zf_team_barrier(self->team); /* a rank that left now might have the others killed */
     free(self->path);
     self->step = progress.tally.steps;
     self->path = zf_shelf_path(self->shelf, self->step);
     self->saved_seconds = zf_clock_seconds();
-    return zf_team_check(self->team, error) ? self->path : NULL;
+    return self->path;
 }
 
 void zf_checkpoints_close(zf_checkpoints *self) {
