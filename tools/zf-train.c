@@ -294,9 +294,14 @@ static bool train(zf_team *team, void *context, zf_console *console, zf_error *e
 
 /* Ranks that start here cannot stand in for those of other nodes, nor for srun's other tasks. */
 static bool check_local(const request *asked, zf_error *error) {
-    json_int_t nodes =
-        json_integer_value(json_object_get(json_object_get(asked->plan, "plan"), "nodes"));
+    const json_t *choice = json_object_get(asked->plan, "plan");
+    json_int_t nodes = json_integer_value(json_object_get(choice, "nodes"));
+    json_int_t gpus = json_integer_value(json_object_get(choice, "gpus"));
     int64_t ranks = asked->job.strategy.dp;
+    if (gpus > ranks && !zf_option_given(asked->arguments, "gpus"))
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "the plan is for %d GPUs, but its strategy for %d; plan again", (int)gpus,
+                       (int)ranks);
     if (nodes > 1)
         return zf_fail(
             error, ZF_BAD_INPUT,

@@ -21,6 +21,11 @@ load ranks
     same_bits forked launched
 }
 
+@test "collectives add in the order of the ranks, in every precision" {
+    run -0 "$(dirname "$(type -P zf-train)")/../probes/team" 3
+    [[ $output == 'team: 3 ranks' ]]
+}
+
 @test "one rank does not load MPI" {
     LD_DEBUG=files zf-train --config ds.json --check 2>alone >/dev/null
     grep -q libjansson alone

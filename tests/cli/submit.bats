@@ -66,6 +66,19 @@ plans() {
     grep -e '--plan=- --resume' slurm/script
 }
 
+@test "zf-train starts the ranks of one node, and srun those of several" {
+    slurm_node n1 gpu:rtx3090:2
+    slurm_node n2 gpu:rtx3090:2
+    jq '.job.gpus = 2' small.json | zf-plan submit --slurm --dry-run --keep-checkpoints 7 >script
+    grep -x '#SBATCH --ntasks-per-node=1' script
+    grep -E '^exec [^ ]*zf-train .*--keep-checkpoints=7' script
+    jq '.job.gpus = 4' small.json | zf-plan submit --slurm --dry-run --keep-checkpoints 0 >script
+    grep -x '#SBATCH --ntasks-per-node=2' script
+    grep '^exec srun --mpi=.*pmix.*zf-train' script
+    run ! grep -e --signal script
+    refused 2 '--keep-checkpoints is for zf-train' zf-plan submit --slurm --keep-checkpoints 1 small.json -- true
+}
+
 @test "a run counted in epochs is timed by its data" {
     slurm_node n1 gpu:rtx3090:1
     zf-predict zf-demo --set "data=$ROOT/examples/lighthouse.txt" --set seq_len=64 \

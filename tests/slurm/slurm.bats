@@ -49,7 +49,7 @@ completes() {
 
 # submit NAME [FLAG]...: the demo, into the folder NAME. Sets `id`, and writes NAME.json.
 submit() {
-    zf-predict "$ROOT/examples/model.yaml" --set steps=3 | jq --arg name "$1" --arg here "$PWD" \
+    zf-predict "$ROOT/examples/model.yaml" --set steps=3 ${gpus:+--set "gpus=$gpus"} | jq --arg name "$1" --arg here "$PWD" \
         '.job += {$name, output: "\($here)/\($name)"}' |
         zf-plan submit --slurm --gpu-map "$map" "${@:2}" >"$1.json" || return
     id=$(jq .job_id "$1.json")
@@ -145,6 +145,24 @@ interrupted() {
     done
     grep '"stopped"' "$(jq -j .log warned.json)"
     is "$cancelled" CANCELLED
+}
+
+@test "a job on two nodes finishes, and so do one that is warned and one that is pre-empted" {
+    local gpus=4 name
+    echo 'a100: a100 40gb' >map.yaml
+    export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
+    interrupted warned scancel --batch --signal=USR1
+    interrupted preempted scontrol requeue
+    submit alone --config "$ROOT/examples/ds.json"
+    for name in alone warned preempted; do
+        trained "$name"
+        [[ $(field "$(jq .job_id "$name.json")" NodeList) == 'a[40,80]' ]]
+        jq -se '.[0].ranks == 4' "$name/events.jsonl"
+        cmp {alone,"$name"}/model.safetensors
+    done
+    for name in warned preempted; do
+        jq -se 'map(select(.event == "start").resumed_step) == [null, 1]' "$name/events.jsonl"
+    done
 }
 
 @test "a GPU that holds a shard is busy, and a drained node is passed over" {

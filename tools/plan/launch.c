@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "choose.h"
 #include "plan/program.h"
 #include "predict/prediction.h"
@@ -27,9 +28,12 @@ bool zf_launcher_read_job(zf_launcher *self, zf_error *error) {
                        "engine: zf-train cannot run a job for %s; give its command after --, as "
                        "in `-- torchrun train.py`",
                        zf_engine_name(self->job.engine));
-    if (self->arguments->command && zf_option_given(self->arguments, "resume"))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "--resume is for zf-train; give the command after -- its own option");
+    static const char *const trainers[] = {"resume", "keep-checkpoints"};
+    for (int64_t i = 0; self->arguments->command && i < ZF_COUNT(trainers); i++)
+        if (zf_option_given(self->arguments, trainers[i]))
+            return zf_fail(error, ZF_BAD_INPUT,
+                           "--%s is for zf-train; give the command after -- its own option",
+                           trainers[i]);
     return zf_chooser_start(&self->chooser, &self->job, error);
 }
 
@@ -107,8 +111,17 @@ json_t *zf_launcher_words(const zf_launcher *self) {
     json_array_append_new(words, json_string("--plan=-"));
     if (zf_option_given(self->arguments, "resume"))
         json_array_append_new(words, json_string("--resume"));
+    if (zf_option_given(self->arguments, "keep-checkpoints"))
+        json_array_append_new(
+            words, json_sprintf("--keep-checkpoints=%" PRId64,
+                                zf_option_integer(self->arguments, "keep-checkpoints", 0)));
     free(trainer);
     return words;
+}
+
+bool zf_launcher_saves(const zf_launcher *self) {
+    return !self->arguments->command &&
+           zf_option_integer(self->arguments, "keep-checkpoints", 1) > 0;
 }
 
 json_t *zf_plan_variables(const json_t *document, int64_t gpus_a_node, int64_t nodes) {

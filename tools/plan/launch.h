@@ -10,6 +10,7 @@
     {"config", ZF_OPTION_TEXT, "FILE", "a ds.json, in place of the job's own", 0, 0},           \
     {"write-config", ZF_OPTION_TEXT, "FILE", "write the plan's ds.json to a new file", 0, 0},   \
     {"resume", ZF_OPTION_FLAG, NULL, "go on with the run in the job's output folder", 0, 0},    \
+    {"keep-checkpoints", ZF_OPTION_INTEGER, "N", "for zf-train (default 3)", 0, 1e15},          \
     {"gpu", ZF_OPTION_TEXTS, "NAME", "take only this card; may be repeated", 0, 0},             \
     {"catalog", ZF_OPTION_TEXT, "FILE", "cards to add or correct (default $ZF_CATALOG)", 0, 0}
 // clang-format on
@@ -51,6 +52,9 @@ bool zf_launcher_try_config(const zf_launcher *self, const zf_choice *choice, zf
 
 /* The user's command, or else zf-train on a plan from standard input: an array of strings. */
 json_t *zf_launcher_words(const zf_launcher *self);
+
+/* Whether that is zf-train, and takes checkpoints. */
+bool zf_launcher_saves(const zf_launcher *self);
 
 /* The variables that tell a command its plan: an object of strings. */
 json_t *zf_plan_variables(const json_t *document, int64_t gpus_a_node, int64_t nodes);

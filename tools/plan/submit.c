@@ -113,7 +113,8 @@ static void write_batch(submission *self, const zf_booking *booking) {
                                .comment = self->claim,
                                .words = words,
                                .variables = variables,
-                               .requeues = trains};
+                               .is_trainer = trains,
+                               .requeues = zf_launcher_saves(launcher)};
     self->batch = zf_sbatch_write(&self->site, booking, &job);
     json_decref(words);
     json_decref(variables);
@@ -186,7 +187,7 @@ static void note_short_disk(const submission *self) {
     zf_job job = *choice->job;
     job.strategy = choice->footprint.strategy;
     zf_error shortage;
-    if (!self->launcher.arguments->command && !zf_check_checkpoint_room(&job, &shortage))
+    if (zf_launcher_saves(&self->launcher) && !zf_check_checkpoint_room(&job, &shortage))
         zf_console_note(self->launcher.console, "as the disk is now, zf-train will refuse: %s",
                         shortage.message);
 }

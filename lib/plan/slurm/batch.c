@@ -16,7 +16,8 @@
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"
 #define LOG_NAME(id) "zf-" id ".log"
 
-enum { WARNING_SECONDS = 600 }; /* to finish a step and save */
+enum { WARNING_SECONDS = 600 };  /* to finish a step and save */
+enum { STRAGGLER_SECONDS = 25 }; /* a little over the silence that ranks allow each other */
 
 static bool is_plain(const char *text) {
     return *text && text[strspn(text, PLAIN)] == '\0';
@@ -69,14 +70,19 @@ static json_t *describe_limit(double seconds) {
                         (int)(minutes % 60));
 }
 
-static void ask_for_nodes(json_t *options, const zf_site *site, const zf_booking *booking) {
+static int64_t tasks_a_node(const zf_booking *booking, const zf_sbatch_job *job) {
+    return job->is_trainer && booking->choice->nodes > 1 ? booking->gpus : 1;
+}
+
+static void ask_for_nodes(json_t *options, const zf_site *site, const zf_booking *booking,
+                          int64_t tasks) {
     const char *type = booking->type->name;
     json_object_update_new(
         options,
-        json_pack("{s:o, s:s, s:o, s:o}", "nodes", json_sprintf("%" PRId64, booking->choice->nodes),
-                  "ntasks-per-node", "1", "gres",
+        json_pack("{s:o, s:o, s:o, s:o}", "nodes", json_sprintf("%" PRId64, booking->choice->nodes),
+                  "ntasks-per-node", json_sprintf("%" PRId64, tasks), "gres",
                   json_sprintf("gpu:%s%s%" PRId64, type, *type ? ":" : "", booking->gpus),
-                  "cpus-per-task", json_sprintf("%" PRId64, booking->cpus)));
+                  "cpus-per-task", json_sprintf("%" PRId64, booking->cpus / tasks)));
     if (booking->host_bytes > 0)
         json_object_set_new(options, "mem",
                             json_sprintf("%" PRId64 "M", booking->host_bytes >> 20));
@@ -102,7 +108,7 @@ static json_t *list_options(const zf_site *site, const zf_booking *booking,
     set_label(options, "partition", booking->partition->name);
     set_label(options, "account", job->account);
     set_label(options, "qos", job->qos);
-    ask_for_nodes(options, site, booking);
+    ask_for_nodes(options, site, booking, tasks_a_node(booking, job));
     set_label(options, "output", slurm_can_log_in(job->folder) ? LOG_NAME("%j") : "/dev/null");
     set_label(options, "comment", job->comment);
     if (job->requeues)
@@ -137,37 +143,50 @@ static void print_setting(FILE *script, const zf_sbatch_job *job) {
 }
 
 /* A trap waits for a command in the foreground, and cuts `wait` short. Only Slurm's warning puts
- * the job back: SIGTERM is a cancellation, or else Slurm requeues the job itself. */
-static void print_requeuing(FILE *script) {
+ * the job back: SIGTERM is a cancellation, or else Slurm requeues the job itself. srun passes
+ * SIGUSR1 on, but answers SIGTERM by killing its tasks. */
+static void print_requeuing(FILE *script, bool is_srun) {
     fprintf(
         script,
         "trainer=$! warned=\n"
         "trap 'warned=yes woken=yes; kill -USR1 $trainer' USR1\n"
-        "trap 'warned= woken=yes; kill -TERM $trainer' TERM\n"
+        "trap 'warned= woken=yes; kill -%s $trainer' TERM\n"
         "while woken=; wait $trainer; status=$?; [ $woken ] && [ $status -gt 128 ]; do :; done\n"
         "[ $status = %d ] && [ $warned ] && scontrol requeue \"$SLURM_JOB_ID\"\n"
         "exit $status\n",
-        ZF_STOPPED);
+        is_srun ? "USR1" : "TERM", ZF_STOPPED);
+}
+
+/* The ranks share out each node's cores by where their cards are, and notice a death themselves.
+ * --kill-on-bad-exit would take a stop for a failure, and its SIGKILL would hide the status. */
+static void print_srun_of_ranks(FILE *script, const zf_booking *booking) {
+    fprintf(script,
+            " srun --mpi=\"${SLURM_MPI_TYPE:-pmix}\" --cpus-per-task=%" PRId64
+            " --cpu-bind=none --input=0 --kill-on-bad-exit=0 --wait=%d --",
+            booking->cpus / booking->gpus, STRAGGLER_SECONDS);
 }
 
 static void print_command(FILE *script, const zf_booking *booking, const zf_sbatch_job *job) {
     const json_t *words = job->words;
     bool spans_nodes = booking->choice->nodes > 1;
-    if (spans_nodes)
+    if (spans_nodes && !job->is_trainer)
         fputs("export MASTER_ADDR=\"$(hostname)\"\n", script);
     fputs("exec", script);
-    if (spans_nodes && strcmp(basename(json_string_value(json_array_get(words, 0))), "srun") != 0)
+    if (spans_nodes && job->is_trainer)
+        print_srun_of_ranks(script, booking);
+    else if (spans_nodes &&
+             strcmp(basename(json_string_value(json_array_get(words, 0))), "srun") != 0)
         fprintf(script, " srun --cpus-per-task=%" PRId64 " --kill-on-bad-exit=1 --", booking->cpus);
     for (size_t i = 0; i < json_array_size(words); i++) {
         fputc(' ', script);
         print_for_shell(script, json_string_value(json_array_get(words, i)));
     }
     /* At its first start, what the output folder holds is another run's. */
-    if (job->requeues)
+    if (job->is_trainer)
         fputs(" ${SLURM_RESTART_COUNT:+--resume}", script);
     fprintf(script, " <<END%s\n$ZF_PLAN\nEND\n", job->requeues ? " &" : "");
     if (job->requeues)
-        print_requeuing(script);
+        print_requeuing(script, spans_nodes);
 }
 
 zf_sbatch zf_sbatch_write(const zf_site *site, const zf_booking *booking,

@@ -11,7 +11,8 @@ typedef struct {
     const char *account, *qos, *comment; /* any may be NULL */
     const json_t *words;                 /* the command, an array */
     const json_t *variables;             /* an object of strings; the command reads ZF_PLAN's */
-    bool requeues; /* on SIGUSR1 it saves and exits with ZF_STOPPED; it takes --resume */
+    bool is_trainer; /* across nodes it runs as an MPI rank for each GPU; it takes --resume */
+    bool requeues;   /* on SIGUSR1 it saves and exits with ZF_STOPPED */
 } zf_sbatch_job;
 
 typedef struct {
