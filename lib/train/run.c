@@ -250,8 +250,8 @@ static bool take_steps(run *self, zf_error *error) {
 static bool save(run *self, zf_error *error) {
     return self->settings->discards_model ||
            (zf_checkpoints_make_way(self->checkpoints, error) &&
-            (!self->writes ||
-             zf_save_model(self->engine, self->job->output, self->console, error)));
+            zf_save_model(self->engine, self->writes ? self->job->output : NULL, self->console,
+                          error));
 }
 
 static bool train_and_save(run *self, zf_error *error) {

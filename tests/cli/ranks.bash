@@ -13,10 +13,12 @@ needs_nccl() {
 }
 
 # mpirun, kept to shared memory and loopback, and with none of its own remarks.
+MPIRUN=(mpirun --allow-run-as-root --oversubscribe --bind-to none --quiet --mca plm isolated
+    --mca oob_tcp_if_include lo --mca pml ob1 --mca btl 'self,vader' --mca memory ^patcher
+    --mca btl_vader_single_copy_mechanism none --mca odls_base_sigkill_timeout 0)
+
 launch() {
-    mpirun --allow-run-as-root --oversubscribe --bind-to none --quiet --mca plm isolated \
-        --mca oob_tcp_if_include lo --mca pml ob1 --mca btl self,vader --mca memory ^patcher \
-        --mca btl_vader_single_copy_mechanism none --mca odls_base_sigkill_timeout 0 "$@"
+    "${MPIRUN[@]}" "$@"
 }
 
 # start_endless [FLAG]...: two ranks that have taken a step. Sets `parent` and the array `ranks`.

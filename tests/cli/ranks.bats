@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # How ranks start, stop and fail. sharding.bats has what they compute.
 # shellcheck disable=SC2154 # `run` sets status, output and stderr; start_endless, parent and ranks
+# shellcheck disable=SC2030,SC2031 # each test has its own variables
 
 load helpers
 load training
@@ -48,6 +49,23 @@ load ranks
     kill -USR1 "${ranks[1]}"
     ends_with 5 'stopped by SIGUSR1'
     jq -se ".[0].resumed_step == $first and last.event == \"stopped\"" endless.jsonl
+}
+
+@test "SIGUSR1 to mpirun stops its ranks, and it exits with their status" {
+    "${MPIRUN[@]}" -np 2 zf-train --config ds.json --steps 1000000 >events.jsonl 2>notes 3>&- &
+    parent=$!
+    await grep -q '"step"' events.jsonl
+    kill -USR1 "$parent"
+    wait "$parent" || status=$?
+    ((status == 5))
+    grep ^zf-train notes | said_once 'stopped by SIGUSR1'
+}
+
+@test "zf-plan run starts a rank for each GPU" {
+    echo 'nodes: [{name: here, gpu: RTX 4090, gpus: 2}]' >cluster.yaml
+    zf-predict --config ds.json --set gpus=2 --set steps=1 |
+        zf-plan run --cluster cluster.yaml --ledger ledger --keep-checkpoints 0 |
+        jq -se '.[0].ranks == 2 and last.event == "end"'
 }
 
 @test "when a rank is killed, all end with one message" {
