@@ -115,7 +115,7 @@ test-slurm:
 	@scripts/test-slurm
 
 accept bench:
-	$(call PREPARE,$@,all $(if $(filter accept,$@),standins))
+	$(call PREPARE,$@,all $(if $(filter accept,$@),standins,$(BUILD)/products))
 	@scripts/measure $@ $(PARTS)
 
 clean:
