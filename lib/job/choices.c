@@ -167,17 +167,18 @@ static bool fill_offload(const zf_claims *claims, zf_job *job, zf_error *error) 
     return !claim || check_offload_words(claim, error);
 }
 
+int64_t zf_usual_stage(zf_engine_kind engine, const zf_strategy *strategy) {
+    if (!zf_engine_has_zero(engine))
+        return ZF_ENGINE_DEFAULTS[engine].zero_stage;
+    if (strategy->offload_parameters || (engine != ZF_ENGINE_ZF && strategy->offload_to_nvme))
+        return 3;
+    bool is_shared = engine == ZF_ENGINE_ZF && strategy->dp > 1;
+    return strategy->offload != ZF_OFFLOAD_NONE || is_shared ? 2 : 0;
+}
+
 static void fill_stage(const zf_claims *claims, zf_job *job) {
-    zf_strategy *strategy = &job->strategy;
-    int64_t stage = ZF_ENGINE_DEFAULTS[job->engine].zero_stage;
-    if (zf_engine_has_zero(job->engine) && strategy->offload != ZF_OFFLOAD_NONE)
-        stage = 2;
-    if (job->engine == ZF_ENGINE_ZF && strategy->dp > 1)
-        stage = 2;
-    if ((zf_engine_has_zero(job->engine) && strategy->offload_parameters) ||
-        (job->engine == ZF_ENGINE_DEEPSPEED && strategy->offload_to_nvme))
-        stage = 3;
-    strategy->zero_stage = zf_claims_integer(claims, "zero_stage", stage);
+    job->strategy.zero_stage =
+        zf_claims_integer(claims, "zero_stage", zf_usual_stage(job->engine, &job->strategy));
     job->open.zero_stage &= !has(claims, "zero_stage");
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/integers.h"
 #include "base/memory.h"
@@ -12,16 +13,20 @@ static bool is_classifier(const zf_shape *shape, zf_role role) {
     return role == ZF_HEAD && shape->head == ZF_CLASSIFIER_HEAD;
 }
 
-static void name_tensor(zf_tensor *tensor, const zf_shape *shape) {
+/* A planner lists a model's tensors thousands of times, which printf would take most of. */
+static void name_tensor(zf_tensor *tensor, const zf_shape *shape, const char *block) {
     const zf_tensor_names *names = shape->family->names;
-    const char *module =
-        is_classifier(shape, tensor->role) ? "score" : names->modules[tensor->role];
-    char block[32] = "";
-    if (tensor->layer >= 0)
-        snprintf(block, sizeof block, "%s.%" PRId64 ".", names->blocks, tensor->layer);
-    snprintf(tensor->name, sizeof tensor->name, "%s%s%s.%s",
-             tensor->role == ZF_HEAD ? "" : names->prefix, block, module,
-             tensor->is_bias ? "bias" : "weight");
+    const char *parts[] = {tensor->role == ZF_HEAD ? "" : names->prefix, block,
+                           is_classifier(shape, tensor->role) ? "score"
+                                                              : names->modules[tensor->role],
+                           tensor->is_bias ? ".bias" : ".weight"};
+    size_t length = 0;
+    for (int64_t i = 0; i < ZF_COUNT(parts); i++) {
+        size_t size = strlen(parts[i]);
+        ZF_REQUIRE(length + size < sizeof tensor->name);
+        memcpy(tensor->name + length, parts[i], size + 1);
+        length += size;
+    }
 }
 
 static int64_t parameters_in(const zf_tensors *list) {
@@ -31,14 +36,17 @@ static int64_t parameters_in(const zf_tensors *list) {
     return zf_add(last->offset, zf_multiply(last->columns, last->length));
 }
 
-static void append(zf_tensors *list, const zf_shape *shape, zf_tensor tensor) {
+static void append(zf_tensors *list, const zf_shape *shape, const char *block, zf_tensor tensor) {
     tensor.offset = parameters_in(list);
-    name_tensor(&tensor, shape);
+    name_tensor(&tensor, shape, block);
     list->items[list->count++] = tensor;
 }
 
 static void append_layer(zf_tensors *list, const zf_shape *shape, int64_t layer) {
     zf_modules modules = zf_shape_modules(shape, layer);
+    char block[32] = "";
+    if (layer >= 0 && layer < shape->layers)
+        snprintf(block, sizeof block, "%s.%" PRId64 ".", shape->family->names->blocks, layer);
     for (int64_t i = 0; i < modules.count; i++) {
         const zf_module *module = &modules.items[i];
         zf_tensor weight = {.role = module->role,
@@ -51,9 +59,9 @@ static void append_layer(zf_tensors *list, const zf_shape *shape, int64_t layer)
         weight.is_selected = weight.is_matrix && !is_classifier(shape, module->role);
         weight.transposed = module->kind == ZF_LINEAR_MODULE && shape->family->names->transposed;
         bias.is_bias = true;
-        append(list, shape, weight);
+        append(list, shape, block, weight);
         if (module->has_bias)
-            append(list, shape, bias);
+            append(list, shape, block, bias);
     }
 }
 

@@ -6,13 +6,15 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "predict/fit.h"
+#include "predict/placements.h"
 
 static const double nominal_steps = 1000;
 static const zf_speed unknown_speed = {
     .step_seconds = NAN, .tokens_per_second = NAN, .total_seconds = NAN};
 
-/* ZenFlow changes what is learnt, so a gain within the speed model's error does not call for it. */
-static const double least_gain_of_offload = 1.1;
+/* ZenFlow changes what is learnt, and weights that come and go risk more stalls than are modelled.
+ * A gain within the speed model's error calls for neither. */
+static const double least_gain = 1.1;
 
 static void set_length(zf_job_form *form, int64_t steps, int64_t seq_len) {
     form->timed = *form->job;
@@ -57,6 +59,17 @@ static const zf_job_form *form_for(zf_chooser *self, const zf_gpu *gpu) {
     return self->adapted.candidates.count > 0 ? &self->adapted : &self->own;
 }
 
+json_t *zf_choice_strategy(const zf_choice *choice) {
+    json_t *strategy = zf_strategy_describe(choice->job->engine, &choice->footprint.strategy);
+    if (choice->batch_count == 0)
+        return strategy;
+    json_t *shares = json_array();
+    for (int64_t rank = 0; rank < choice->gpus; rank++)
+        json_array_append_new(shares, json_integer(zf_choice_batch(choice, rank)));
+    json_object_set_new(strategy, "rank_batches", shares);
+    return strategy;
+}
+
 double zf_choice_seconds(const zf_choice *choice) {
     if (isnan(choice->speed.step_seconds))
         return INFINITY;
@@ -65,8 +78,9 @@ double zf_choice_seconds(const zf_choice *choice) {
 }
 
 bool zf_choice_on_cpu(const zf_job *job, int64_t host_bytes, zf_choice *choice, zf_error *error) {
-    const zf_capacity capacity = {"this machine", host_bytes, host_bytes, .is_cpu = true};
-    *choice = (zf_choice){job, .gpus = 1, .nodes = 1, .speed = unknown_speed};
+    int64_t rank_bytes = host_bytes / job->strategy.dp;
+    const zf_capacity capacity = {"this machine", rank_bytes, rank_bytes, .is_cpu = true};
+    *choice = (zf_choice){job, .gpus = job->strategy.dp, .nodes = 1, .speed = unknown_speed};
     zf_strategy strategy;
     return zf_fit_strategy(job, job->open, &capacity, &strategy, error) &&
            zf_footprint_of(job, &strategy, true, &choice->footprint, error);
@@ -82,7 +96,8 @@ zf_speed zf_speed_if_known(const zf_workload *work, const zf_strategy *strategy,
 typedef struct {
     zf_footprint footprint;
     zf_capacity capacity;
-    int64_t nodes; /* 0 until there is a miss */
+    int64_t nodes;  /* 0 until there is a miss */
+    int64_t weight; /* of its host's shortage: more ranks of zf on a node only divide that up */
 } miss;
 
 typedef struct {
@@ -115,7 +130,11 @@ static zf_choice choice_of(const search *self, const zf_footprint *footprint, in
 static bool is_worth_taking(const zf_choice *next, const zf_choice *best) {
     bool adds_zenflow = next->footprint.strategy.offload == ZF_OFFLOAD_ZENFLOW &&
                         best->footprint.strategy.offload == ZF_OFFLOAD_NONE;
-    return next->speed.step_seconds * (adds_zenflow ? least_gain_of_offload : 1) <
+    bool moves_more = next->job->engine == ZF_ENGINE_ZF &&
+                      (next->footprint.strategy.zero_stage == 3 ||
+                       zf_is_last_resort(next->job, &next->footprint.strategy)) &&
+                      best->footprint.strategy.zero_stage < 3;
+    return next->speed.step_seconds * (adds_zenflow || moves_more ? least_gain : 1) <
            best->speed.step_seconds;
 }
 
@@ -141,7 +160,7 @@ static int64_t device_excess(const miss *tried) {
 }
 
 static int64_t host_excess(const miss *tried) {
-    return zf_max(tried->footprint.host_bytes - tried->capacity.host_bytes, 0);
+    return zf_max(tried->footprint.host_bytes - tried->capacity.host_bytes, 0) * tried->weight;
 }
 
 /* A host can be given more memory and a card cannot, so what fits the card is nearest. */
@@ -168,7 +187,9 @@ static bool keep_fitting(const search *self, const zf_footprint *first, int64_t 
 static bool try_split(search *self, const zf_footprint *first, int64_t count, int64_t nodes,
                       zf_error *error) {
     zf_candidates fitting;
-    miss tried = {.capacity = self->card, .nodes = nodes};
+    bool is_own = self->form->job->engine == ZF_ENGINE_ZF;
+    miss tried = {
+        .capacity = self->card, .nodes = nodes, .weight = is_own ? gpus_of(first) / nodes : 1};
     tried.capacity.host_bytes = self->hardware->host_bytes / (gpus_of(first) / nodes);
     if (!keep_fitting(self, first, count, &tried.capacity, &fitting, error))
         return false;

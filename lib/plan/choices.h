@@ -3,6 +3,7 @@
 #ifndef ZF_PLAN_CHOICES_H
 #define ZF_PLAN_CHOICES_H
 
+#include "plan/placement.h"
 #include "predict/candidates.h"
 #include "predict/speed.h"
 
@@ -22,7 +23,17 @@ typedef struct {
     const zf_workload *work; /* what the speed is of */
     bool is_adapted;         /* the card has no bf16, so `job` has another precision */
     bool is_tight;           /* the estimate is over the card's memory, by less than its margin */
+    /* For each share of its placement, the sequences of a step that each GPU there takes. */
+    int32_t batches[ZF_MOST_NODES];
+    int64_t batch_count; /* 0 where all take as many */
 } zf_choice;
+
+static inline int64_t zf_choice_batch(const zf_choice *choice, int64_t rank) {
+    return choice->batches[rank / (choice->gpus / choice->batch_count)];
+}
+
+/* Its strategy under the job's keys, with `rank_batches` where the shares are unequal. */
+json_t *zf_choice_strategy(const zf_choice *choice);
 
 /* Starts as {0}. The caller frees `items`. */
 typedef struct {
@@ -50,6 +61,7 @@ typedef struct {
     bool allows_tight; /* where nothing surely fits */
     bool seeks_remedy; /* a refusal also says what would help, which is slow to find */
     bool spreads;      /* a number of GPUs is tried on more nodes than it needs, too */
+    bool mixes_in_a_node; /* a job may take unlike cards of one node */
 } zf_chooser;
 
 /* `job` must outlive the chooser, and the chooser its choices. Close it if this succeeds. */

@@ -20,10 +20,18 @@ static json_t *block_at(json_t *object, const char *key) {
     return json_object_get(object, key);
 }
 
-static void write_batch(const zf_job *job, const zf_strategy *strategy, json_t *config) {
+/* DeepSpeed's batch sizes cannot say unequal shares, which leave the factors to the "zf" block. */
+static void write_batch(const zf_job *job, const zf_strategy *strategy, json_t *block,
+                        json_t *config) {
     put(config, "train_batch_size", json_integer(job->global_batch));
-    put(config, "train_micro_batch_size_per_gpu", json_integer(strategy->micro_batch));
-    put(config, "gradient_accumulation_steps", json_integer(strategy->grad_accum));
+    if (json_object_get(block, "rank_batches")) {
+        json_object_del(config, "train_micro_batch_size_per_gpu");
+        json_object_del(config, "gradient_accumulation_steps");
+        put(block, "micro_batch", json_integer(strategy->micro_batch));
+    } else {
+        put(config, "train_micro_batch_size_per_gpu", json_integer(strategy->micro_batch));
+        put(config, "gradient_accumulation_steps", json_integer(strategy->grad_accum));
+    }
     if (strategy->recompute == ZF_RECOMPUTE_NONE)
         json_object_del(config, "activation_checkpointing");
 }
@@ -67,27 +75,31 @@ static void write_zenflow(const zf_job *job, json_t *block) {
     json_decref(resolved);
 }
 
-static void write_destination(const zf_job *job, json_t *zero, const char *key, bool offloads) {
+static void write_destination(const zf_job *job, json_t *zero, const char *key, bool offloads,
+                              bool to_nvme) {
     if (!offloads) {
         json_object_del(zero, key);
         return;
     }
     json_t *block = block_at(zero, key);
     const char *own = json_string_value(json_object_get(block, "device"));
-    bool to_nvme = job->strategy.offload_to_nvme && !(own && strcmp(own, "cpu") == 0);
+    to_nvme &= job->engine == ZF_ENGINE_ZF || !(own && strcmp(own, "cpu") == 0);
     put(block, "device", json_string(to_nvme ? "nvme" : "cpu"));
+    if (to_nvme && job->nvme_path)
+        put(block, "nvme_path", json_string(job->nvme_path));
     json_object_set(block, "pin_memory",
                     json_object_get(json_object_get(job->stated, "options"), "pin_memory"));
 }
 
 static void write_zero(const zf_job *job, const zf_strategy *strategy, json_t *zero) {
     bool offloads = strategy->offload != ZF_OFFLOAD_NONE;
-    put(zero, "stage",
-        json_integer(offloads && strategy->zero_stage == 0 ? 2 : strategy->zero_stage));
+    int64_t stage = offloads && strategy->zero_stage == 0 ? 2 : strategy->zero_stage;
+    put(zero, "stage", json_integer(stage));
     json_object_del(zero, "cpu_offload");
     json_object_del(zero, "cpu_offload_param");
-    write_destination(job, zero, "offload_optimizer", offloads);
-    write_destination(job, zero, "offload_param", strategy->offload_parameters);
+    write_destination(job, zero, "offload_optimizer", offloads, strategy->offload_to_nvme);
+    write_destination(job, zero, "offload_param", strategy->offload_parameters,
+                      strategy->offload_to_nvme && job->engine != ZF_ENGINE_ZF);
     if (strategy->offload == ZF_OFFLOAD_ZENFLOW)
         write_zenflow(job, block_at(zero, "zenflow"));
     else
@@ -101,15 +113,20 @@ static void write_zero(const zf_job *job, const zf_strategy *strategy, json_t *z
 }
 
 /* What the config now says is left out, so that it can be edited in one place. */
-static json_t *remaining_job(const zf_job *job, const zf_strategy *strategy) {
+static json_t *remaining_job(const zf_choice *choice) {
+    const zf_job *job = choice->job;
+    const zf_strategy *strategy = &choice->footprint.strategy;
     static const char *const SAID[] = {"config",      "overrides",      "global_batch",
                                        "micro_batch", "grad_accum",     "zero_stage",
                                        "topk_ratio",  "update_interval"};
     json_t *block = json_copy(job->stated);
-    json_object_update_new(block, zf_strategy_describe(job->engine, strategy));
+    json_object_update_new(block, zf_choice_strategy(choice));
     for (int64_t i = 0; i < ZF_COUNT(SAID); i++)
         json_object_del(block, SAID[i]);
-    if (!strategy->offload_activations)
+    if (strategy->offload_to_nvme)
+        json_object_del(block, "nvme_path");
+    if (!strategy->offload_activations &&
+        (!strategy->offload_parameters || strategy->zero_stage == 3))
         json_object_del(block, "offload");
     if (json_is_string(json_object_get(block, "precision")))
         json_object_del(block, "precision");
@@ -118,20 +135,23 @@ static json_t *remaining_job(const zf_job *job, const zf_strategy *strategy) {
     return block;
 }
 
-json_t *zf_ds_config_of(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
+json_t *zf_ds_config_of(const zf_choice *choice, zf_error *error) {
+    const zf_job *job = choice->job;
+    const zf_strategy *strategy = &choice->footprint.strategy;
     const json_t *own = json_object_get(job->stated, "config");
     json_t *config = json_is_string(own) ? zf_hjson_read(json_string_value(own), error)
                      : own               ? json_deep_copy(own)
                                          : json_object();
     if (!config)
         return NULL;
-    write_batch(job, strategy, config);
+    json_t *block = remaining_job(choice);
+    write_batch(job, strategy, block, config);
     write_precision(job, config);
     write_rate(job, config);
     if (!own)
         write_optimizer(job, config);
     write_zero(job, strategy, block_at(config, "zero_optimization"));
-    put(config, "zf", remaining_job(job, strategy));
+    put(config, "zf", block);
     return config;
 }
 

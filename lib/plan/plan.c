@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "predict/placements.h"
 
 bool zf_wishes_need_prices(const zf_wishes *wishes) {
     return wishes->goal == ZF_GOAL_CHEAPEST || isfinite(wishes->budget);
@@ -60,6 +61,10 @@ static double nodes(const zf_proposal *proposal) {
     return (double)proposal->choice.nodes;
 }
 
+static double last_resort(const zf_proposal *proposal) {
+    return zf_is_last_resort(proposal->choice.job, &proposal->choice.footprint.strategy);
+}
+
 static double change_of_precision(const zf_proposal *proposal) {
     return proposal->choice.is_adapted;
 }
@@ -68,9 +73,9 @@ static double size(const zf_proposal *proposal) {
     return proposal->choice.gpu ? (double)proposal->choice.gpu->nominal_gb : 0;
 }
 
-static criterion *const ORDER_OF_GOAL[][10] = {
-    [ZF_GOAL_FEWEST] = {tightness, start, gpus, nodes, change_of_precision, size, step, step_cost,
-                        products},
+static criterion *const ORDER_OF_GOAL[][11] = {
+    [ZF_GOAL_FEWEST] = {tightness, start, gpus, nodes, last_resort, change_of_precision, size, step,
+                        step_cost, products},
     [ZF_GOAL_FASTEST] = {tightness, end, step, gpus, nodes, step_cost, products, size},
     [ZF_GOAL_CHEAPEST] = {tightness, unknown_wait, step_cost, end, step, gpus, nodes, products,
                           size},
@@ -171,20 +176,7 @@ static void sort_verdicts(zf_plan *plan) {
     }
 }
 
-/* Whether more GPUs would help, as they do not where a card suffices and its host does not. */
-static bool lacks_only_room(const zf_plan *plan) {
-    bool lacks_room = false;
-    for (int64_t i = 0; i < plan->count; i++) {
-        const char *reason = plan->verdicts[i].reason;
-        if (strstr(reason, "device memory"))
-            lacks_room = true;
-        else if (strstr(reason, "host memory"))
-            return false;
-    }
-    return lacks_room;
-}
-
-bool zf_plan_settle(zf_plan *plan, const zf_job *job, const char *among, zf_error *error) {
+bool zf_plan_settle(zf_plan *plan, const char *among, zf_error *error) {
     sort_verdicts(plan);
     plan->is_settled = true;
     for (int64_t i = 0; i < plan->count && plan->verdicts[i].best.choice.job; i++) {
@@ -197,11 +189,7 @@ bool zf_plan_settle(zf_plan *plan, const zf_job *job, const char *among, zf_erro
     if (plan->accepted > 0)
         return true;
     if (plan->count == 0 || !plan->verdicts[0].best.choice.job)
-        return zf_fail(error, ZF_NO_FIT, "no plan: the job fits no GPU of %s%s", among,
-                       job->engine == ZF_ENGINE_ZF && lacks_only_room(plan)
-                           ? ". zf-train uses one GPU; for several, plan for another engine, such "
-                             "as deepspeed or fsdp2"
-                           : "");
+        return zf_fail(error, ZF_NO_FIT, "no plan: the job fits no GPU of %s", among);
     return zf_fail(error, ZF_MISSED, "no plan: the nearest, on %s, %s", plan->verdicts[0].name,
                    plan->verdicts[0].reason);
 }

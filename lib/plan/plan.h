@@ -42,7 +42,7 @@ void zf_plan_reject(zf_plan *plan, const char *name, const char *reason);
 
 /* Ranks the verdicts. If none is accepted, the error is ZF_MISSED where only the deadline or the
  * budget stands in the way, and otherwise ZF_NO_FIT: "the job fits no GPU of `among`". */
-bool zf_plan_settle(zf_plan *plan, const zf_job *job, const char *among, zf_error *error);
+bool zf_plan_settle(zf_plan *plan, const char *among, zf_error *error);
 
 void zf_plan_free(zf_plan *plan);
 

@@ -6,10 +6,13 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "plan/balance.h"
 #include "plan/offers.h"
+#include "plan/unlike.h"
 
 typedef struct {
     zf_plan *plan;
+    zf_chooser *chooser;
     const zf_cluster *cluster;
     const zf_offers *offers;
     zf_set types;
@@ -61,6 +64,17 @@ static bool sets_the_pace(const zf_cluster *cluster, zf_set types, const zf_gpu 
     return false;
 }
 
+static void put_forward(placer *self, zf_proposal proposal, const zf_placement *placement) {
+    for (int64_t i = 0; i < placement->share_count; i++)
+        proposal.price_per_hour += self->rates[placement->shares[i].pool] *
+                                   (double)zf_set_count(placement->shares[i].gpus);
+    proposal.placement =
+        zf_shares_describe(self->cluster, placement->shares, placement->share_count);
+    char *name = name_types(self->cluster, types_in(self->cluster, placement));
+    zf_plan_propose(self->plan, name, proposal);
+    free(name);
+}
+
 /* Proposes offer `index` if it can be placed and ends before `rival_seconds`, which is NAN for no
  * rival. Gives the time at which it ends, or NAN. */
 static double propose(placer *self, int64_t index, double rival_seconds) {
@@ -69,20 +83,33 @@ static double propose(placer *self, int64_t index, double rival_seconds) {
     zf_placement placement;
     proposal.start_seconds = zf_place_earliest(&self->view, option, 0, &placement);
     double end_seconds = proposal.start_seconds + option->seconds;
-    if (isnan(end_seconds) || end_seconds >= rival_seconds)
+    if (isnan(end_seconds))
         return NAN;
     zf_set types = types_in(self->cluster, &placement);
     if (option->mixes &&
         (zf_set_count(types) == 1 || !sets_the_pace(self->cluster, types, proposal.choice.gpu)))
         return NAN;
-    for (const zf_share *share = placement.shares; share < placement.shares + option->nodes;
-         share++)
-        proposal.price_per_hour += self->rates[share->pool] * (double)zf_set_count(share->gpus);
-    proposal.placement = zf_shares_describe(self->cluster, placement.shares, placement.share_count);
-    char *name = name_types(self->cluster, types);
-    zf_plan_propose(self->plan, name, proposal);
-    free(name);
+    if (option->mixes)
+        zf_balance_choice(&proposal.choice, self->cluster, &placement);
+    if (proposal.choice.batch_count > 0)
+        end_seconds = proposal.start_seconds + zf_choice_seconds(&proposal.choice);
+    if (end_seconds >= rival_seconds)
+        return NAN;
+    put_forward(self, proposal, &placement);
     return end_seconds;
+}
+
+static void propose_unlike_cards(placer *self, double rival_seconds) {
+    const zf_gpu_pool *pools = self->view.pools;
+    for (int64_t i = 0; i + 1 < self->view.pool_count; i++) {
+        zf_proposal proposal = {.mixes = true};
+        zf_placement placement;
+        if (pools[i + 1].node == pools[i].node && (i == 0 || pools[i - 1].node != pools[i].node) &&
+            zf_choose_unlike_cards(self->chooser, self->cluster, i, self->types, &proposal.choice,
+                                   &placement) &&
+            !(zf_choice_seconds(&proposal.choice) >= rival_seconds))
+            put_forward(self, proposal, &placement);
+    }
 }
 
 /* Types are mixed only where that ends sooner than any one type could. */
@@ -95,6 +122,8 @@ static void propose_all(placer *self, double dearest) {
     for (int64_t i = 0; i < self->offers->count; i++)
         if (self->offers->options[i].mixes)
             propose(self, i, soonest);
+    if (self->chooser->mixes_in_a_node && isnan(dearest))
+        propose_unlike_cards(self, soonest);
 }
 
 /* The least rate above `rate`, or NAN. */
@@ -131,7 +160,7 @@ bool zf_plan_on_cluster(zf_plan *plan, zf_chooser *chooser, const zf_cluster *cl
         if ((types & zf_set_of(type)) && offers.reasons[type])
             zf_plan_reject(plan, zf_type_name(&cluster->types[type]), offers.reasons[type]);
     if (done)
-        place_offers(&(placer){plan, cluster, &offers, types, .view = *cluster}, prices);
+        place_offers(&(placer){plan, chooser, cluster, &offers, types, .view = *cluster}, prices);
     zf_offers_free(&offers);
     return done;
 }
@@ -161,7 +190,8 @@ bool zf_plan_on_cpu(zf_plan *plan, const zf_chooser *chooser, const zf_machine *
     if (!zf_choice_on_cpu(job, machine->host_bytes ? machine->host_bytes : ZF_UNSTATED, choice,
                           error))
         return false;
-    choice->speed = speed_on_cpu(&chooser->own.work, &choice->footprint.strategy, machine->cpu);
+    if (choice->gpus == 1) /* several ranks would share the cores that the rates are of */
+        choice->speed = speed_on_cpu(&chooser->own.work, &choice->footprint.strategy, machine->cpu);
     proposal.placement = json_pack("[{s:s, s:[i]}]", "node", machine->name, "gpus", 0);
     zf_plan_propose(plan, "cpu", proposal);
     return true;

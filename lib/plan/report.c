@@ -39,6 +39,7 @@ static json_t *describe_proposal(const zf_proposal *proposal) {
     const zf_speed *speed = &choice->speed;
     json_t *described = json_pack("{s:s}", "gpu", choice->gpu ? choice->gpu->name : "cpu");
     json_object_update_new(described, zf_footprint_describe(choice->job, &choice->footprint));
+    json_object_set_new(described, "strategy", zf_choice_strategy(choice));
     json_object_update_new(described, json_pack("{s:I, s:b, s:s, s:b}", "nodes",
                                                 (json_int_t)choice->nodes, "mixed", proposal->mixes,
                                                 "precision", zf_dtype_name(choice->job->precision),
@@ -104,6 +105,8 @@ static void print_remarks(FILE *stream, const zf_proposal *proposal) {
         fprintf(stream, "  in %s", zf_dtype_name(choice->job->precision));
     if (choice->nodes > 1)
         fprintf(stream, "  on %d nodes", (int)choice->nodes);
+    for (int64_t i = 0; i < choice->batch_count; i++)
+        fprintf(stream, "%s%d", i == 0 ? ", shares " : ":", choice->batches[i]);
     if (isinf(proposal->start_seconds))
         fputs("  busy", stream);
     else if (proposal->start_seconds > 0)
@@ -154,6 +157,10 @@ void zf_plan_print(FILE *stream, const zf_plan *plan) {
     fputs("\n* the plan", stream);
     print_placement(stream, best->placement);
     fputs(isnan(best->choice.speed.step_seconds) ? "\n" : "   ~ modelled, not measured\n", stream);
+    bool has_legend = false;
+    for (int64_t i = 0; i < plan->accepted; i++)
+        zf_print_offload_legend(stream, &plan->verdicts[i].best.choice.footprint.strategy,
+                                &has_legend);
     if (plan->accepted < plan->count)
         fputs("\nRejected:\n", stream);
     zf_plan_print_rejections(stream, plan, "  ");

@@ -3,6 +3,7 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "machine/catalog.h"
+#include "predict/placements.h"
 #include "predict/splits.h"
 
 enum {
@@ -11,34 +12,6 @@ enum {
     NODE_GPUS = 8,
     USUAL_PIPELINE = 16,
     MOST_GPUS = 1 << 14,
-};
-
-/* Where an engine keeps its state: from the fastest to the leanest on the device. */
-typedef struct {
-    zf_engine_kind engine;
-    int64_t zero_stage;
-    zf_offload_mode offload;
-    bool offload_parameters;
-    enum { ALWAYS, IF_ALONE, IF_SHARED } when; /* ZeRO does nothing for a single rank */
-} placement;
-
-static const placement PLACEMENTS[] = {
-    {ZF_ENGINE_ZF, .offload = ZF_OFFLOAD_NONE},
-    {ZF_ENGINE_ZF, .offload = ZF_OFFLOAD_ZENFLOW},
-    {ZF_ENGINE_ZF, .offload = ZF_OFFLOAD_OPTIMIZER},
-    {ZF_ENGINE_PYTORCH, .offload = ZF_OFFLOAD_NONE},
-    {ZF_ENGINE_DEEPSPEED, 0, .when = IF_ALONE},
-    {ZF_ENGINE_DEEPSPEED, 1, .when = IF_SHARED},
-    {ZF_ENGINE_DEEPSPEED, 2, .when = IF_SHARED},
-    {ZF_ENGINE_DEEPSPEED, 3, .when = IF_SHARED},
-    {ZF_ENGINE_DEEPSPEED, 2, .offload = ZF_OFFLOAD_OPTIMIZER},
-    {ZF_ENGINE_DEEPSPEED, 3, ZF_OFFLOAD_OPTIMIZER, .offload_parameters = true},
-    {ZF_ENGINE_FSDP, .offload = ZF_OFFLOAD_NONE},
-    {ZF_ENGINE_FSDP, 3, ZF_OFFLOAD_OPTIMIZER, .offload_parameters = true},
-    {ZF_ENGINE_FSDP2, .offload = ZF_OFFLOAD_NONE},
-    {ZF_ENGINE_FSDP2, 3, ZF_OFFLOAD_OPTIMIZER, .offload_parameters = true},
-    {ZF_ENGINE_MEGATRON, 0, .when = IF_ALONE},
-    {ZF_ENGINE_MEGATRON, 1, .when = IF_SHARED},
 };
 
 /* Each rung saves activation memory in another way. The last is the leanest. */
@@ -95,9 +68,10 @@ static bool is_listed(const zf_candidates *candidates, const zf_strategy *b) {
     for (int64_t i = 0; i < candidates->count; i++) {
         const zf_strategy *a = &candidates->items[i].strategy;
         if (a->offload == b->offload && a->offload_parameters == b->offload_parameters &&
-            a->micro_batch == b->micro_batch && a->recompute == b->recompute &&
-            a->zero_stage == b->zero_stage && a->dp == b->dp && a->tp == b->tp && a->pp == b->pp &&
-            a->cp == b->cp)
+            a->offload_activations == b->offload_activations &&
+            a->offload_to_nvme == b->offload_to_nvme && a->micro_batch == b->micro_batch &&
+            a->recompute == b->recompute && a->zero_stage == b->zero_stage && a->dp == b->dp &&
+            a->tp == b->tp && a->pp == b->pp && a->cp == b->cp)
             return true;
     }
     return false;
@@ -116,6 +90,8 @@ static void add_ladder(search *self, const zf_strategy *base) {
     const rung *first = self->job->engine == ZF_ENGINE_ZF ? OWN_LADDER
                         : base->pp > 1                    ? PIPELINE_LADDER
                                                           : DATA_LADDER;
+    if (zf_is_last_resort(self->job, base) && self->open.recompute)
+        first++; /* recomputation is the lesser evil */
     const rung *last = first;
     while (last[1].most_tokens)
         last++;
@@ -136,30 +112,11 @@ static void add_ladder(search *self, const zf_strategy *base) {
     }
 }
 
-/* Under an offload mode that the job fixes, DeepSpeed's stages are those of the rows that agree. */
-static bool applies(const search *self, const placement *row, const zf_strategy *split) {
-    if (row->engine != self->job->engine)
-        return false;
-    if (row->engine == ZF_ENGINE_DEEPSPEED && self->open.zero_stage && !self->open.offload &&
-        (split->offload == ZF_OFFLOAD_NONE && !split->offload_parameters) !=
-            (row->offload == ZF_OFFLOAD_NONE))
-        return false;
-    return row->when == ALWAYS || (row->when == IF_SHARED) == (split->dp * split->cp > 1);
-}
-
 static void add_placements(search *self, const zf_strategy *split) {
-    for (const placement *row = PLACEMENTS; row < PLACEMENTS + ZF_COUNT(PLACEMENTS); row++) {
-        if (!applies(self, row, split))
-            continue;
-        zf_strategy strategy = *split;
-        if (self->open.zero_stage)
-            strategy.zero_stage = row->zero_stage;
-        if (self->open.offload) {
-            strategy.offload = row->offload;
-            strategy.offload_parameters = row->offload_parameters;
-        }
-        add_ladder(self, &strategy);
-    }
+    zf_placements placements;
+    zf_placements_of(self->job, self->open, split, &placements);
+    for (int64_t i = 0; i < placements.count; i++)
+        add_ladder(self, &placements.items[i]);
 }
 
 /* Says whether anything that it added does without offload, where that is a choice. */

@@ -4,7 +4,7 @@
 
 #include "predict/footprint.h"
 
-enum { ZF_MOST_CANDIDATES = 128 };
+enum { ZF_MOST_CANDIDATES = 256 };
 
 typedef struct {
     zf_footprint items[ZF_MOST_CANDIDATES];

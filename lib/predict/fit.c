@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "machine/host.h"
+#include "predict/placements.h"
 #include "predict/remedy.h"
 #include "predict/table.h"
 
@@ -60,16 +61,23 @@ static int64_t excess_bytes(demand asked) {
     return zf_max(asked.needed_bytes - asked.available_bytes, 0);
 }
 
+static int64_t on_host(int64_t bytes, const zf_footprint *footprint, const zf_capacity *capacity) {
+    return zf_multiply(bytes, capacity->is_whole_host ? zf_strategy_gpus(&footprint->strategy) : 1);
+}
+
 /* The demand that falls as passes are added. */
 static demand device_demand(const zf_footprint *footprint, const zf_capacity *capacity) {
     demand own = {"device memory", footprint->device_bytes, capacity->device_bytes};
-    demand shared = {"memory", zf_add(footprint->device_bytes, footprint->host_bytes),
-                     capacity->host_bytes};
+    demand shared = {
+        "memory",
+        on_host(zf_add(footprint->device_bytes, footprint->host_bytes), footprint, capacity),
+        capacity->host_bytes};
     return capacity->is_cpu && excess_bytes(shared) >= excess_bytes(own) ? shared : own;
 }
 
 static demand host_demand(const zf_footprint *footprint, const zf_capacity *capacity) {
-    return (demand){"host memory", capacity->is_cpu ? 0 : footprint->host_bytes,
+    return (demand){"host memory",
+                    capacity->is_cpu ? 0 : on_host(footprint->host_bytes, footprint, capacity),
                     capacity->host_bytes};
 }
 
@@ -107,10 +115,16 @@ static bool add_passes(const zf_job *job, const zf_capacity *capacity, zf_footpr
 
 /* An extra pass sends an fp32 gradient over the link and back, twice the traffic of plain
  * offload in bf16, so passes outrank the order of preference. */
-static bool ranks_before(const zf_footprint *a, const zf_footprint *b,
+static bool ranks_before(const zf_job *job, const zf_footprint *a, const zf_footprint *b,
                          const zf_capacity *capacity) {
     int64_t a_short = shortfall_bytes(a, capacity), b_short = shortfall_bytes(b, capacity);
-    return a_short != b_short ? a_short < b_short : a->strategy.passes < b->strategy.passes;
+    if (a_short != b_short)
+        return a_short < b_short;
+    if (zf_strategy_gpus(&a->strategy) != zf_strategy_gpus(&b->strategy))
+        return zf_strategy_gpus(&a->strategy) < zf_strategy_gpus(&b->strategy);
+    if (zf_is_last_resort(job, &a->strategy) != zf_is_last_resort(job, &b->strategy))
+        return zf_is_last_resort(job, &b->strategy);
+    return a->strategy.passes < b->strategy.passes;
 }
 
 bool zf_keep_fitting(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
@@ -124,7 +138,7 @@ bool zf_keep_fitting(const zf_job *job, zf_open_choices open, const zf_capacity 
             return false;
         fitting += shortfall_bytes(&next, capacity) == 0;
         int64_t at = i;
-        for (; at > 0 && ranks_before(&next, &items[at - 1], capacity); at--)
+        for (; at > 0 && ranks_before(job, &next, &items[at - 1], capacity); at--)
             items[at] = items[at - 1];
         items[at] = next;
     }

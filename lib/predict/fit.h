@@ -9,7 +9,8 @@
 typedef struct {
     const char *name; /* for messages: "this machine", "NVIDIA GeForce RTX 4090" */
     int64_t device_bytes, host_bytes;
-    bool is_cpu; /* the device's memory comes out of `host_bytes` too */
+    bool is_cpu;        /* the device's memory comes out of `host_bytes` too */
+    bool is_whole_host; /* all ranks share `host_bytes`, which is otherwise each one's */
 } zf_capacity;
 
 /* This machine's CPU device, with the memory that is available now. */

@@ -36,7 +36,8 @@ static bool is_shown(const zf_candidates *candidates, int64_t index) {
             continue;
         is_first &= i >= index;
         if (other->strategy.offload == own->strategy.offload &&
-            other->strategy.offload_parameters == own->strategy.offload_parameters)
+            other->strategy.offload_parameters == own->strategy.offload_parameters &&
+            other->strategy.offload_to_nvme == own->strategy.offload_to_nvme)
             is_leanest &= other->device_bytes > own->device_bytes ||
                           (other->device_bytes == own->device_bytes && i >= index);
     }
@@ -57,6 +58,9 @@ void zf_prediction_print(FILE *stream, const zf_job *job, const zf_candidates *c
     }
     if (hidden > 0)
         fprintf(stream, "and %" PRId64 " more between these, which --json lists\n", hidden);
+    bool has_legend = false;
+    for (int64_t i = 0; i < candidates->count; i++)
+        zf_print_offload_legend(stream, &candidates->items[i].strategy, &has_legend);
     fprintf(stream, "\n%s holds:\n", candidates->count > 1 ? "The first" : "It");
     zf_footprint_print_bars(stream, job, &candidates->items[0]);
 }

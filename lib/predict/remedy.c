@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "predict/table.h"
@@ -60,7 +61,8 @@ static bool full_recomputation(trial *self) {
 
 static bool higher_stage(trial *self) {
     zf_strategy *strategy = &self->job.strategy;
-    if (self->job.engine == ZF_ENGINE_ZF || self->open.zero_stage || strategy->zero_stage == 3)
+    bool changes_nothing = self->job.engine == ZF_ENGINE_ZF && strategy->dp == 1;
+    if (changes_nothing || self->open.zero_stage || strategy->zero_stage == 3)
         return false;
     return note(self, "zero_stage", json_integer(++strategy->zero_stage));
 }
@@ -73,9 +75,25 @@ static bool fused_loss(trial *self) {
     return note(self, "loss", json_string("fused_linear"));
 }
 
+/* The folder is only there to be named: nothing opens it. */
+static bool state_on_a_drive(trial *self) {
+    static char folder[] = "FOLDER";
+    zf_job *job = &self->job;
+    bool offloads = job->strategy.offload != ZF_OFFLOAD_NONE;
+    if (job->engine != ZF_ENGINE_ZF || job->strategy.offload_to_nvme ||
+        (self->open.offload ? job->nvme_path != NULL : !offloads))
+        return false;
+    job->strategy.offload_to_nvme = offloads;
+    if (offloads)
+        note(self, "offload", zf_offload_describe(&job->strategy));
+    if (!job->nvme_path)
+        note(self, "nvme_path", json_string(job->nvme_path = folder));
+    return true;
+}
+
 static bool more_ranks(trial *self) {
     zf_job *job = &self->job;
-    if (job->engine == ZF_ENGINE_ZF || job->strategy.dp > MOST_ADVISED_RANKS / 2)
+    if (job->rank_batches || job->strategy.dp > MOST_ADVISED_RANKS / 2)
         return false;
     job->strategy.dp *= 2;
     if (job->gpus)
@@ -185,7 +203,8 @@ static char *search_remedies(const zf_job *job, zf_open_choices open, const zf_c
     static bool (*const SLIGHT[])(trial *) = {flash_attention,     fused_update,
                                               smaller_micro_batch, higher_stage,
                                               full_recomputation,  fused_loss};
-    static bool (*const GRAVE[])(trial *) = {more_ranks, shorter_sequences, adapters_only};
+    static bool (*const GRAVE[])(trial *) = {state_on_a_drive, more_ranks, shorter_sequences,
+                                             adapters_only};
     const zf_open_choices freer[] = {with_any_batch(job, open), with_any_placement(job, open),
                                      with_any_batch(job, with_any_placement(job, open)),
                                      with_more_gpus(job, open)};
@@ -199,31 +218,19 @@ static char *search_remedies(const zf_job *job, zf_open_choices open, const zf_c
     return advice;
 }
 
-/* No strategy takes the zf engine's weights off the device. */
+/* On the CPU device, weights that leave the device are still in the same memory. */
 static bool is_hopeless(const zf_job *job, const zf_capacity *capacity) {
     int64_t weights = zf_shape_parameters(&job->model.shape) * zf_dtype_bytes(job->precision);
-    return job->engine == ZF_ENGINE_ZF && weights > capacity->device_bytes;
-}
-
-/* DeepSpeed can take the weights off the device as well. */
-static bool fits_deepspeed(const zf_job *job, const zf_capacity *capacity) {
-    zf_job other;
-    zf_strategy best;
-    zf_error ignored;
-    if (job->engine != ZF_ENGINE_ZF || capacity->is_cpu ||
-        !zf_job_resolve_with(job, "engine", "deepspeed", NULL, &other, &ignored))
-        return false;
-    bool does_fit = fits(&other, zf_without_more_gpus(&other, other.open), capacity, &best);
-    zf_job_free(&other);
-    return does_fit;
+    return job->engine == ZF_ENGINE_ZF && capacity->is_cpu && weights > capacity->host_bytes;
 }
 
 char *zf_find_remedy(const zf_job *job, zf_open_choices open, const zf_capacity *capacity) {
-    char *advice = is_hopeless(job, capacity) ? NULL : search_remedies(job, open, capacity);
-    if (advice)
-        return advice;
-    return zf_format("use a smaller model or more memory%s",
-                     fits_deepspeed(job, capacity)
-                         ? "; outside zf-train, it would fit with engine deepspeed"
-                         : "");
+    zf_capacity room = *capacity;
+    if (job->engine == ZF_ENGINE_ZF) { /* more ranks are a remedy to name, and bring no more host */
+        open = zf_without_more_gpus(job, open);
+        room.host_bytes = zf_multiply(room.host_bytes, job->strategy.dp);
+        room.is_whole_host = true;
+    }
+    char *advice = is_hopeless(job, &room) ? NULL : search_remedies(job, open, &room);
+    return advice ? advice : zf_copy_text("use a smaller model or more memory");
 }

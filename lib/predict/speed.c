@@ -11,7 +11,7 @@ const char *zf_time_use_name(zf_time_use use) {
         [ZF_TIME_TRAFFIC] = "memory traffic",  [ZF_TIME_LAUNCHES] = "launches",
         [ZF_TIME_COLLECTIVES] = "collectives", [ZF_TIME_BUBBLE] = "pipeline bubble",
         [ZF_TIME_OPTIMIZER] = "optimizer",     [ZF_TIME_PCIE] = "pcie",
-        [ZF_TIME_HOST] = "host optimizer"};
+        [ZF_TIME_HOST] = "host optimizer",     [ZF_TIME_DRIVE] = "drive"};
     return names[use];
 }
 

@@ -18,6 +18,7 @@ typedef enum {
     ZF_TIME_OPTIMIZER,
     ZF_TIME_PCIE,
     ZF_TIME_HOST,
+    ZF_TIME_DRIVE,
     ZF_TIME_COUNT
 } zf_time_use;
 

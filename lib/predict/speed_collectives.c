@@ -89,6 +89,23 @@ static bool overlaps_gradients(const zf_job *job, const zf_strategy *strategy) {
     return job->engine != ZF_ENGINE_MEGATRON || options->megatron.overlap_grad_reduce;
 }
 
+/* The zf engine reduces fp32 gradients beside backward. Stage 3 gathers the weights twice a pass;
+ * stages 1 and 2 gather what has changed, with nothing to run beside. */
+static double own_replica_seconds(const zf_stage_work *stage, double step_seconds) {
+    const zf_strategy *strategy = stage->strategy;
+    double passes = (double)strategy->passes, window = backward_share * step_seconds;
+    double gradients = replica_seconds(stage, zf_storage_bytes(ZF_AS_FP32));
+    double weights = replica_seconds(stage, stage->number_bytes);
+    double hot = strategy->offload == ZF_OFFLOAD_ZENFLOW ? stage->job->zenflow.topk_ratio : 0;
+    if (strategy->zero_stage == 0)
+        return zf_exposed_seconds(2 * gradients, window);
+    if (strategy->zero_stage == 3)
+        return zf_exposed_seconds(passes * (gradients + 2 * weights), step_seconds) +
+               2 * hot * weights;
+    return zf_exposed_seconds((strategy->zero_stage == 2 ? passes : 1) * gradients, window) +
+           weights * (1 / zf_window_steps(stage->job, strategy) + 2 * hot);
+}
+
 /* From stage 2 on, every micro-batch's gradients are scattered. Stage 3 gathers the weights for
  * each pass as well; below it they are gathered once, or the gradients are, at stage 0. */
 void zf_time_replica_collectives(const zf_stage_work *stage, double micro_seconds,
@@ -100,7 +117,9 @@ void zf_time_replica_collectives(const zf_stage_work *stage, double micro_second
     double weights = replica_seconds(stage, zf_storage_bytes(stack->recipe.gathered_weights));
     double window = overlaps_gradients(stage->job, strategy) ? backward_share * micro_seconds : 0;
     double *seconds = &parts[ZF_TIME_COLLECTIVES];
-    if (strategy->zero_stage == 0)
+    if (stage->job->engine == ZF_ENGINE_ZF)
+        *seconds += own_replica_seconds(stage, micro_batches * micro_seconds);
+    else if (strategy->zero_stage == 0)
         *seconds += zf_exposed_seconds(2 * gradients, window);
     else if (strategy->zero_stage == 3)
         *seconds += micro_batches * (zf_exposed_seconds(weights, window / 2) +

@@ -26,6 +26,9 @@ static inline double zf_stage_layers(const zf_stage_work *stage) {
     return stage->layer_share * (double)stage->job->model.shape.layers;
 }
 
+/* The steps between two of the host's updates. */
+double zf_window_steps(const zf_job *job, const zf_strategy *strategy);
+
 double zf_sum_of_parts(const double parts[ZF_TIME_COUNT]);
 
 /* What shows of `seconds` of transfers that run beside `window_seconds` of kernels. */

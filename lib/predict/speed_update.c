@@ -47,7 +47,7 @@ static double device_share(const zf_job *job, const zf_strategy *strategy) {
     return strategy->offload == ZF_OFFLOAD_NONE;
 }
 
-static double window_steps(const zf_job *job, const zf_strategy *strategy) {
+double zf_window_steps(const zf_job *job, const zf_strategy *strategy) {
     if (strategy->offload != ZF_OFFLOAD_ZENFLOW)
         return 1;
     return job->zenflow.update_interval ? (double)job->zenflow.update_interval : automatic_interval;
@@ -61,27 +61,47 @@ static void time_host_update(const zf_stage_work *stage, double parameters, doub
     const zf_strategy *strategy = stage->strategy;
     const zf_node *node = stage->node;
     bool is_own = job->engine == ZF_ENGINE_ZF;
-    double steps = window_steps(job, strategy), micro_batches = (double)strategy->grad_accum;
+    double steps = zf_window_steps(job, strategy), micro_batches = (double)strategy->grad_accum;
     double on_node = parameters * (double)zf_min(zf_strategy_gpus(strategy), node->gpus);
     double update = is_own ? own_state_bytes + 2 * stage->number_bytes : other_update_bytes;
     double bytes = (update + (steps - 1) * (accumulator_bytes + stage->number_bytes)) / steps;
-    double host =
-        on_node * (bytes / node->host_bytes_per_second +
-                   (strategy->offload_to_nvme ? nvme_state_bytes / nvme_bytes_per_second : 0));
+    double host = on_node * bytes / node->host_bytes_per_second;
+    double drive =
+        strategy->offload_to_nvme ? on_node * nvme_state_bytes / nvme_bytes_per_second : 0;
+    if (is_own) /* it reads and writes beside the update, and only as a window ends */
+        drive = fmax(0, drive / steps - host);
     double copy = parameters * stage->number_bytes / node->pcie_bytes_per_second;
     double upload = strategy->offload_parameters ? 0 : copy / steps;
+    if (is_own && !node->gpu->is_cpu) /* one unit's weights go up while the next is updated */
+        upload = fmax(0, upload - host - drive);
     double download = is_own ? zf_exposed_seconds(copy, micro_batches * micro_seconds)
                              : micro_batches * zf_exposed_seconds(copy, micro_seconds);
     parts[ZF_TIME_PCIE] += download;
     bool overlaps =
         strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.overlap && !node->gpu->is_cpu;
-    double shown = overlaps ? fmax(0, 1 - zf_sum_of_parts(parts) / (host + upload)) : 1;
+    double shown = overlaps ? fmax(0, 1 - zf_sum_of_parts(parts) / (host + drive + upload)) : 1;
     parts[ZF_TIME_PCIE] += shown * upload;
     parts[ZF_TIME_HOST] += shown * host;
+    parts[ZF_TIME_DRIVE] += shown * drive;
+}
+
+/* The zf engine takes a unit over all micro-batches of a pass, so its weights come twice a pass.
+ * Of the activations, only each block's input goes out and back. */
+static double own_streamed_bytes(const zf_stage_work *stage) {
+    const zf_strategy *strategy = stage->strategy;
+    const zf_shape *shape = &stage->job->model.shape;
+    bool uploads = strategy->offload_parameters && strategy->offload != ZF_OFFLOAD_NONE;
+    double weights =
+        owned_parameters(stage) * (double)strategy->passes / (double)strategy->grad_accum;
+    double inputs = stage->tokens * (double)(shape->layers * shape->hidden);
+    return 2 * stage->number_bytes *
+           ((uploads ? weights : 0) + (strategy->offload_activations ? inputs : 0));
 }
 
 /* What each micro-batch moves: weights for both passes, and saved activations out and back. */
 static double streamed_bytes(const zf_stage_work *stage) {
+    if (stage->job->engine == ZF_ENGINE_ZF)
+        return own_streamed_bytes(stage);
     const zf_strategy *strategy = stage->strategy;
     const zf_workload *work = stage->work;
     const zf_shape *shape = &stage->job->model.shape;

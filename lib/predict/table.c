@@ -62,32 +62,40 @@ static bool has_model_parallelism(const zf_job *job) {
 }
 
 void zf_footprint_print_heading(FILE *stream, const zf_job *job) {
-    if (job->engine != ZF_ENGINE_ZF)
-        fprintf(stream, "gpus %szero ", has_model_parallelism(job) ? "  dp tp pp cp ep " : "");
-    fprintf(stream, "%-10s %8s %9s %s%9s %9s", "offload", "batch", "recompute",
+    fprintf(stream, "gpus %szero ", has_model_parallelism(job) ? "  dp tp pp cp ep " : "");
+    fprintf(stream, "%-13s %8s %9s %s%9s %9s", "offload", "batch", "recompute",
             job->engine == ZF_ENGINE_ZF ? "passes " : "", "device", "host");
 }
 
 void zf_footprint_print_row(FILE *stream, const zf_job *job, const zf_footprint *footprint) {
     const zf_strategy *strategy = &footprint->strategy;
-    if (job->engine != ZF_ENGINE_ZF) {
-        fprintf(stream, "%4" PRId64 " ", zf_strategy_gpus(strategy));
-        if (has_model_parallelism(job))
-            fprintf(stream, "%4" PRId64 " %2" PRId64 " %2" PRId64 " %2" PRId64 " %2" PRId64 " ",
-                    strategy->dp, strategy->tp, strategy->pp, strategy->cp, strategy->ep);
-        fprintf(stream, "%4" PRId64 " ", strategy->zero_stage);
-    }
+    fprintf(stream, "%4" PRId64 " ", zf_strategy_gpus(strategy));
+    if (has_model_parallelism(job))
+        fprintf(stream, "%4" PRId64 " %2" PRId64 " %2" PRId64 " %2" PRId64 " %2" PRId64 " ",
+                strategy->dp, strategy->tp, strategy->pp, strategy->cp, strategy->ep);
+    fprintf(stream, "%4" PRId64 " ", strategy->zero_stage);
     char batch[48];
     snprintf(batch, sizeof batch, "%" PRId64 " x %" PRId64, strategy->micro_batch,
              strategy->grad_accum);
-    json_t *offload = zf_offload_describe(strategy);
-    fprintf(stream, "%-10s %8s %9s ", show_value(offload).text, batch,
-            zf_recompute_name(strategy->recompute));
-    json_decref(offload);
+    char letters[4] = "", offload[32];
+    snprintf(letters, sizeof letters, "%s%s%s", strategy->offload_parameters ? "p" : "",
+             strategy->offload_activations ? "a" : "", strategy->offload_to_nvme ? "n" : "");
+    snprintf(offload, sizeof offload, "%s%s%s", zf_offload_mode_name(strategy->offload),
+             *letters ? "+" : "", letters);
+    fprintf(stream, "%-13s %8s %9s ", offload, batch, zf_recompute_name(strategy->recompute));
     if (job->engine == ZF_ENGINE_ZF)
         fprintf(stream, "%6" PRId64 " ", strategy->passes);
     fprintf(stream, "%9s %9s", zf_show_bytes(footprint->device_bytes).text,
             zf_show_bytes(footprint->host_bytes).text);
+}
+
+void zf_print_offload_legend(FILE *stream, const zf_strategy *strategy, bool *was_printed) {
+    if (*was_printed || !(strategy->offload_parameters || strategy->offload_activations ||
+                          strategy->offload_to_nvme))
+        return;
+    fputs("offload: +p parameters and +a activations on the host, +n optimizer state on nvme\n",
+          stream);
+    *was_printed = true;
 }
 
 /* A run of bars under one heading, which only the first shows. */
@@ -154,6 +162,9 @@ void zf_footprint_print_bars(FILE *stream, const zf_job *job, const zf_footprint
     bars.full_bytes = zf_max(bars.full_bytes, footprint->host_bytes);
     print_bars(&bars, "host", json_object_get(host, "parts"));
     print_bar(&bars, "(of those, pinned)", bytes_at(host, "pinned_bytes"));
+    bars.heading = "drive";
+    bars.full_bytes = zf_max(bars.full_bytes, bytes_at(host, "drive_bytes"));
+    print_bar(&bars, "optimizer", bytes_at(host, "drive_bytes"));
     print_trust(stream, json_object_get(described, "trust"));
     json_decref(described);
 }

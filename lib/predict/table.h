@@ -22,4 +22,7 @@ json_t *zf_telling_keys(const zf_job *job, const zf_strategy *strategy);
 /* "offload none, micro_batch 4", which the caller frees. */
 char *zf_show_keys(json_t *keys);
 
+/* Explains the letters in a row's offload column, once for a table. */
+void zf_print_offload_legend(FILE *stream, const zf_strategy *strategy, bool *was_printed);
+
 #endif

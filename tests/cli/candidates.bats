@@ -28,7 +28,7 @@ advised() {
 @test "every engine's candidates keep the global batch, and their figures add up" {
     for engine in "${ENGINES[@]}"; do
         predict llama-2-7b engine="$engine" global_batch=12 | jq -e --arg engine "$engine" '
-            .engine == $engine and (.candidates | length <= 128
+            .engine == $engine and (.candidates | length <= 256
             and (map(.gpus) | . == sort and contains([1, 2, 4, 12]))
             and (map(.strategy) | length == (unique | length))
             and all(.gpus == (.strategy | .dp * .tp * .pp * .cp)

@@ -38,6 +38,15 @@ start_endless() {
     [[ -d drive && -z $(ls -A drive) ]]
 }
 
+@test "each of two ranks streams its own share" {
+    as_in_memory 'del(.zf.grad_accum) | .zf += {dp: 2, global_batch: 4, steps: 7}' --save-every 5
+    (($(steps streamed .reselected_columns | jq add) > 0))
+    mkdir -p resumed/checkpoints && cp -r memory/checkpoints/step-5 resumed/checkpoints
+    train resumed --resume
+    jq -se 'first.resumed_step == 5' resumed.jsonl
+    cmp {memory,resumed}/model.safetensors
+}
+
 @test "checkpoints are the same files, and resume on either side" {
     as_in_memory '.zf.steps = 7' --save-every 5
     for array in memory/checkpoints/step-5/*.safetensors; do

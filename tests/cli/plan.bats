@@ -49,7 +49,7 @@ setup() {
 
 @test "ZenFlow is not turned on for a slight gain in speed" {
     for offload in "" offload=zenflow; do
-        zf-predict gpt2-355m ${offload:+--set "$offload"} | zf-plan --gpu l4 --goal fastest
+        zf-predict gpt2-355m --set dp=1 ${offload:+--set "$offload"} | zf-plan --gpu l4 --goal fastest
     done | jq -se 'map(.plan) | .[0].strategy.offload == "none"
         and (.[1].tokens_per_second / .[0].tokens_per_second | . > 1 and . < 1.1)'
 }
@@ -90,8 +90,8 @@ setup() {
 }
 
 @test "with no plan, each card's reason is given" {
-    zf-predict llama-2-7b --set offload=none >fixed.json
-    refused 3 "zf-train uses one GPU" zf-plan --gpu t4 --gpu 4090 fixed.json
+    zf-predict llama-2-7b --set offload=none --set dp=1 >fixed.json
+    refused 3 "fits no GPU of those named" zf-plan --gpu t4 --gpu 4090 fixed.json
     [[ $stderr == *"Tesla T4: has no bf16"*"RTX 4090: device memory is short by"* ]]
     zf-predict deepseek-v3 --set engine=deepspeed >vast.json
     refused 3 "Name a card with --gpu" zf-plan vast.json
@@ -107,11 +107,11 @@ setup() {
             and .host.total_bytes <= 128 * 1073741824'
         refused 3 "4090: host memory is short" zf-plan --gpu 'RTX 4090' --host-memory 32GiB job.json
         [[ $stderr == *"32.0 GiB available"* && $stderr != *"device memory"* ]]
-        [[ $stderr != *"uses one GPU"* ]]
     done
 }
 
 @test "a deadline rejects what is too slow, and exits 4 if all is" {
+    zf-predict llama-2-7b --set steps=100 --set dp=1 >7b.json
     zf-plan --gpu l4 --gpu h200 7b.json | jq '[.plan, .alternatives[0] | .total_seconds]' >seconds
     zf-plan --gpu l4 --gpu h200 --deadline "$(jq 'add / 2' seconds)s" 7b.json |
         jq -e '.plan.gpu == "NVIDIA H200" and (.rejected[0].reason | contains("past the deadline"))'

@@ -10,8 +10,8 @@ RTX4090='NVIDIA GeForce RTX 4090,24564,400,8.9,4,16'
 
 setup() {
     enter_scratch
-    zf-predict gpt2-124m --set steps=100 >small.json
-    zf-predict llama-2-7b --set steps=100 >7b.json
+    zf-predict gpt2-124m --set steps=100 --set dp=1 >small.json
+    zf-predict llama-2-7b --set steps=100 --set dp=1 >7b.json
 }
 
 # gpus LINE...: what the stand-in for the driver's library reports; see tests/nvml/nvml.c.
@@ -88,8 +88,9 @@ cluster() {
     refused 4 "has no known speed" zf-plan --local --deadline 1d small.json
     echo 'gpus: [{name: NVIDIA GeForce RTX 3060, like: A10, memory: 12GiB}]' >cards.yaml
     zf-plan --local --catalog cards.yaml small.json | jq -e '.plan.tokens_per_second > 0'
+    zf-predict llama-2-7b --set offload=none --set dp=1 >7b.json
     ZF_CATALOG=cards.yaml refused 3 "12.0 GiB available" zf-plan --gpu 3060 7b.json
-    ZF_CATALOG=cards.yaml refused 3 "12.0 GiB available" zf-predict llama-2-7b --fits 3060
+    ZF_CATALOG=cards.yaml refused 3 "12.0 GiB available" zf-predict llama-2-7b --set offload=none --fits 3060
 }
 
 @test "a narrow slot slows offload, and NVLink speeds collectives" {

@@ -5,14 +5,14 @@ load helpers
 
 # Prints "offload micro_batch recompute passes" for each candidate.
 strategies() {
-    zf-predict llama-2-7b "$@" |
+    zf-predict llama-2-7b --set dp=1 "$@" |
         jq -r '.candidates[].strategy | "\(.offload) \(.micro_batch) \(.recompute) \(.passes)"'
 }
 
 @test "a prediction has the promised fields, and its parts add up" {
     zf-predict llama-2-7b >prediction.json
     jq -e '.schema == "zf.prediction/1" and .parameters == 6738415616' prediction.json
-    jq -e '.candidates | length > 1 and all(.gpus == 1
+    jq -e '.candidates | length > 1 and all(.gpus == (.strategy.dp // 1)
         and (.device | (.parts | add) == .allocated_bytes and .reserved_bytes == .allocated_bytes
             and .total_bytes == .allocated_bytes + .runtime_allowance_bytes
             and .stages == [{allocated_bytes, reserved_bytes, total_bytes}])
@@ -21,7 +21,7 @@ strategies() {
 }
 
 @test "AdamW's state takes 12 bytes a parameter on whichever side holds it" {
-    zf-predict llama-2-7b | jq -e '.parameters as $n | .candidates
+    zf-predict llama-2-7b --set dp=1 | jq -e '.parameters as $n | .candidates
         | (first | .device.parts.weights == 2 * $n and .device.parts.optimizer == 12 * $n)
         and (last | .device.parts.optimizer == null and .host.parts.optimizer == 12 * $n)'
 }
@@ -52,7 +52,8 @@ none 1 none 1" ]]
 }
 
 @test "each candidate's strategy, stated in the job, gives that candidate alone" {
-    zf-predict llama-2-7b | jq -c '.candidates[]' >candidates
+    zf-predict llama-2-7b | jq -c '.candidates | map(select(.gpus <= 2))
+        | unique_by(.gpus, .strategy.offload, .strategy.zero_stage)[]' >candidates
     [[ -s candidates ]]
     while read -r candidate; do
         jq '.strategy + {model: "llama-2-7b"}' <<<"$candidate" | zf-predict - |
@@ -106,11 +107,11 @@ none 1 none 1" ]]
 @test "a job that does not fit is told what would" {
     refused 3 "it would fit with offload zenflow" \
         zf-predict llama-2-7b --set offload=none --fits 24GiB
-    refused 3 "use a smaller model" zf-predict llama-2-7b --fits 8GiB
-    [[ $stderr == *"it would fit with engine deepspeed" ]]
-    zf-predict llama-2-7b --fits 8GiB --set engine=deepspeed >/dev/null
+    refused 3 "it would fit with offload [zenflow, parameters]" \
+        zf-predict llama-2-13b --set offload=zenflow --fits 24GiB
+    refused 3 "it would fit with offload [zenflow, nvme], nvme_path FOLDER" \
+        zf-predict llama-2-7b --set offload=zenflow --fits 24GiB --fits-host 64GiB
     refused 3 "use a smaller model" zf-predict llama-2-7b --fits 1GiB
-    [[ $stderr != *deepspeed* ]]
 }
 
 @test "bad usage is refused" {

@@ -14,7 +14,7 @@ setup() {
 # large STEPS [--set KEY=VALUE]...: a job of some seconds a step that fits a 24 GB card.
 large() {
     zf-predict llama-2-7b --set seq_len=512 --set global_batch=32 --set offload=zenflow \
-        --set "steps=$1" "${@:2}" >large.json
+        --set dp=1 --set "steps=$1" "${@:2}" >large.json
 }
 
 # plans FILTER [FLAG]...: the filter holds for the submission of large.json.

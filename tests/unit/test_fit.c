@@ -30,8 +30,13 @@ static bool fits(const zf_job *job, const zf_strategy *strategy, const zf_capaci
 
 /* Tries every mode, micro-batch and number of passes, not only the candidates. */
 static bool anything_fits(const zf_job *job, const zf_capacity *capacity) {
-    for (int choice = 0; choice < 6; choice++) {
-        zf_strategy strategy = {.offload = (zf_offload_mode)(choice / 2), .recompute = choice % 2};
+    for (int choice = 0; choice < 24; choice++) {
+        zf_strategy strategy = job->strategy;
+        strategy.offload = (zf_offload_mode)(choice / 8);
+        strategy.recompute = choice % 2;
+        strategy.offload_activations = choice & 2 && strategy.recompute;
+        strategy.offload_parameters = choice & 4 && strategy.offload != ZF_OFFLOAD_NONE;
+        strategy.zero_stage = zf_usual_stage(job->engine, &strategy);
         for (strategy.micro_batch = 1; strategy.micro_batch <= job->global_batch;
              strategy.micro_batch++) {
             strategy.grad_accum = job->global_batch / strategy.micro_batch;
@@ -64,14 +69,14 @@ static void the_defaults_are_kept_when_they_fit(void **state) {
     int64_t bytes = need.device_bytes + need.host_bytes;
     zf_strategy found;
     zf_error error;
-    assert_true(
-        zf_fit_strategy(&job, job.open, &(zf_capacity){"box", bytes, bytes, true}, &found, &error));
+    assert_true(zf_fit_strategy(&job, job.open, &(zf_capacity){"box", bytes, bytes, .is_cpu = true},
+                                &found, &error));
     assert_true(found.offload == ZF_OFFLOAD_NONE && !found.recompute);
     assert_true(found.micro_batch == 8 && found.passes == 1);
 
     /* On the CPU device the two memories are one, so a byte less calls for a saving. */
-    assert_true(zf_fit_strategy(&job, job.open, &(zf_capacity){"box", bytes, bytes - 1, true},
-                                &found, &error));
+    assert_true(zf_fit_strategy(
+        &job, job.open, &(zf_capacity){"box", bytes, bytes - 1, .is_cpu = true}, &found, &error));
     assert_true(found.offload == ZF_OFFLOAD_NONE && found.recompute);
     zf_job_free(&job);
 }
@@ -84,7 +89,8 @@ static void the_search_succeeds_exactly_when_some_strategy_fits(void **state) {
     int64_t outcomes[2] = {0};
     for (int64_t d = 0; d < ZF_COUNT(device_gib); d++) {
         for (int64_t h = 0; h < 2 * ZF_COUNT(host_gib); h++) {
-            const zf_capacity capacity = {"box", device_gib[d] << 30, host_gib[h / 2] << 30, h % 2};
+            const zf_capacity capacity = {"box", device_gib[d] << 30, host_gib[h / 2] << 30,
+                                          .is_cpu = h % 2};
             zf_strategy found;
             zf_error error;
             bool succeeds = zf_fit_strategy(&job, job.open, &capacity, &found, &error);
@@ -105,7 +111,7 @@ static void passes_are_the_fewest_that_fit(void **state) {
     static const int64_t fewest[] = {1, 2, 3, 4, 5, 5, 5, 5, 5, 10};
     for (zf_strategy room = job.strategy; room.passes <= 10; room.passes++) {
         const zf_capacity capacity = {"box", footprint_of(&job, &room, false).device_bytes,
-                                      INT64_MAX, false};
+                                      INT64_MAX, .is_cpu = false};
         zf_strategy found;
         zf_error error;
         assert_true(zf_fit_strategy(&job, job.open, &capacity, &found, &error));
@@ -117,7 +123,7 @@ static void passes_are_the_fewest_that_fit(void **state) {
 static void expect_refusal(const char *keys, int64_t device_gib, int64_t host_gib,
                            const char *shortage, const char *remedy) {
     zf_job job = job_with(keys);
-    const zf_capacity capacity = {"box", device_gib << 30, host_gib << 30, false};
+    const zf_capacity capacity = {"box", device_gib << 30, host_gib << 30, .is_cpu = false};
     zf_strategy found;
     zf_error error;
     assert_false(zf_fit_strategy(&job, job.open, &capacity, &found, &error));
@@ -133,9 +139,9 @@ static void a_refusal_names_the_memory_and_a_change_that_fits(void **state) {
                    "it would fit with micro_batch 1, grad_accum 8");
     expect_refusal("{\"offload\": \"zenflow\"}", 24, 96, "box: host memory is short by",
                    "it would fit with offload optimizer");
-    expect_refusal("{\"seq_len\": 4096}", 17, 200, "box: device memory is short by",
+    expect_refusal("{\"seq_len\": 65536}", 17, 90, "box: device memory is short by",
                    "it would fit with seq_len");
-    expect_refusal("{}", 8, 8, "8.00 GiB available) and host memory is short by",
+    expect_refusal("{}", 1, 8, "1.00 GiB available) and host memory is short by",
                    "use a smaller model");
 }
 

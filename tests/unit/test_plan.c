@@ -84,9 +84,9 @@ typedef struct {
 } tally;
 
 /* Settles and frees a plan, and gives the array of all that it accepts. */
-static json_t *accepted_of(zf_plan *plan, const zf_job *job, tally *seen) {
+static json_t *accepted_of(zf_plan *plan, tally *seen) {
     zf_error error;
-    json_t *document = zf_plan_settle(plan, job, "these", &error) ? zf_plan_describe(plan) : NULL;
+    json_t *document = zf_plan_settle(plan, "these", &error) ? zf_plan_describe(plan) : NULL;
     json_t *all = json_array();
     json_array_append(all, json_object_get(document, "plan"));
     json_array_extend(all, json_object_get(document, "alternatives"));
@@ -108,7 +108,7 @@ static void try_cluster(zf_chooser *chooser, const zf_cluster *cluster, zf_wishe
     zf_plan plan = {.wishes = wishes};
     zf_error error;
     assert_true(zf_plan_on_cluster(&plan, chooser, cluster, ~(zf_set)0, &(zf_rentals){0}, &error));
-    json_t *all = accepted_of(&plan, chooser->job, seen);
+    json_t *all = accepted_of(&plan, seen);
     for (size_t i = 0; i < json_array_size(all); i++)
         assert_placed_within(json_array_get(all, i), cluster);
     json_decref(all);
@@ -119,7 +119,7 @@ static void try_renting(zf_chooser *chooser, const zf_rental *rental, zf_wishes 
     zf_plan plan = {.wishes = wishes};
     zf_error error;
     assert_true(zf_plan_on_rental(&plan, chooser, rental, &error));
-    json_t *all = accepted_of(&plan, chooser->job, seen), *best = json_array_get(all, 0);
+    json_t *all = accepted_of(&plan, seen), *best = json_array_get(all, 0);
     if (best) {
         int64_t each = integer_at(best, NULL, "gpus") / integer_at(best, NULL, "nodes");
         assert_true(each <= rental->gpus);

@@ -18,7 +18,7 @@ bool zf_write_config(const char *path, const zf_choice *choice, zf_console *cons
                        zf_engine_name(job->engine));
     if (strcmp(path, "-") == 0)
         return zf_fail(error, ZF_BAD_INPUT, "standard output is for the plan; name a file");
-    json_t *config = zf_ds_config_of(job, &choice->footprint.strategy, error);
+    json_t *config = zf_ds_config_of(choice, error);
     bool saved = config && zf_ds_config_save(path, config, error);
     json_decref(config);
     if (saved && job->engine == ZF_ENGINE_DEEPSPEED && choice->footprint.strategy.recompute)

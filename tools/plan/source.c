@@ -170,16 +170,20 @@ static bool has_prices(zf_source *self) {
 }
 
 /* nvidia-smi's numbers need not be CUDA's, so a placement also gets the names that CUDA takes. */
-static void name_for_cuda(const zf_machine *machine, zf_plan *plan) {
-    for (int64_t i = 0; machine->gpu_count > 0 && i < plan->count; i++) {
-        json_t *share = json_array_get(plan->verdicts[i].best.placement, 0), *names = json_array();
-        const json_t *gpus = json_object_get(share, "gpus");
-        for (size_t j = 0; j < json_array_size(gpus); j++)
-            for (int64_t k = 0; k < machine->gpu_count; k++)
-                if (machine->gpus[k].index == json_integer_value(json_array_get(gpus, j)))
-                    json_array_append_new(names, json_string(machine->gpus[k].handle));
-        json_object_set_new(share, "cuda_visible_devices", names);
-    }
+static void name_for_cuda(const zf_machine *machine, json_t *share) {
+    const json_t *gpus = json_object_get(share, "gpus");
+    json_t *names = json_array();
+    for (size_t j = 0; j < json_array_size(gpus); j++)
+        for (int64_t k = 0; k < machine->gpu_count; k++)
+            if (machine->gpus[k].index == json_integer_value(json_array_get(gpus, j)))
+                json_array_append_new(names, json_string(machine->gpus[k].handle));
+    json_object_set_new(share, "cuda_visible_devices", names);
+}
+
+static void name_all_for_cuda(const zf_machine *machine, zf_plan *plan) {
+    for (int64_t i = 0; machine->gpu_count > 0 && i < plan->count; i++)
+        for (size_t j = 0; j < json_array_size(plan->verdicts[i].best.placement); j++)
+            name_for_cuda(machine, json_array_get(plan->verdicts[i].best.placement, j));
 }
 
 bool zf_source_plan(zf_source *source, zf_chooser *chooser, zf_plan *plan, zf_error *error) {
@@ -194,11 +198,12 @@ bool zf_source_plan(zf_source *source, zf_chooser *chooser, zf_plan *plan, zf_er
     bool to_rent = source->kind == ZF_TO_RENT, is_named = has(source, "gpu");
     chooser->allows_tight = to_rent && is_named;
     chooser->seeks_remedy = is_named || source->kind == ZF_ONE_MACHINE;
+    chooser->mixes_in_a_node = chooser->job->engine == ZF_ENGINE_ZF && source->kind != ZF_SLURM;
     if (!(to_rent ? plan_to_rent : plan_on_cluster)(source, chooser, plan, error))
         return false;
     if (has(source, "local"))
-        name_for_cuda(&source->machine, plan);
-    return zf_plan_settle(plan, chooser->job,
+        name_all_for_cuda(&source->machine, plan);
+    return zf_plan_settle(plan,
                           is_named                           ? "those named"
                           : to_rent && has(source, "prices") ? "the price list"
                                                              : AMONG[source->kind],

@@ -1,0 +1,87 @@
+#!/usr/bin/env bats
+# The zf engine's strategies for jobs that outgrow a card: what is offered, and that it runs so.
+# shellcheck disable=SC2016 # jq has variables of its own
+
+load helpers
+load training
+
+unlike() {
+    echo 'nodes: [{name: fast, gpu: A100-80GB, gpus: 1}, {name: slow, gpu: L4, gpus: 1}]' >two.yaml
+    echo 'nodes: [{name: box, gpu: [RTX 3090, RTX 4090]}]' >one.yaml
+    zf-predict gpt2-355m --set global_batch=128 --set dp=2 "$@" >job.json
+}
+
+@test "Llama-2-13B fits one card of 24 GiB, with its weights on the host" {
+    zf-predict llama-2-13b --fits 24GiB | jq -e '.candidates[0] | .gpus == 1
+        and .strategy.offload == ["zenflow", "parameters"] and .device.total_bytes <= 24 * 1073741824'
+    zf-predict llama-2-13b | zf-plan --gpu 4090 | jq -e '.plan | .gpus == 1 and .step.parts.pcie > 0'
+}
+
+@test "weights leave the device only where no card holds them" {
+    zf-predict llama-2-13b | zf-plan --gpu 4090 --gpu a100-80gb |
+        jq -e '[.plan, .alternatives[] | .strategy.offload] == ["zenflow", ["zenflow", "parameters"]]'
+}
+
+@test "a drive is offered only to a job that names one, and its time is charged" {
+    local on_a_small_host=(zf-plan --gpu 4090 --host-memory 64GiB)
+    zf-predict llama-2-7b --set dp=1 >job.json
+    refused 3 "it would fit with nvme_path" "${on_a_small_host[@]}" job.json
+    zf-predict llama-2-7b --set dp=1 --set nvme_path=/fast >job.json
+    "${on_a_small_host[@]}" job.json --write-config written.json | jq -e '.plan
+        | .strategy.offload == ["zenflow", "nvme"] and .step.parts.drive > 0 and .host.drive_bytes > 0'
+    jq -e '.zero_optimization.offload_optimizer == {device: "nvme", nvme_path: "/fast"}' written.json
+    zf-plan --gpu 4090 job.json | jq -e '.plan.strategy.offload == "zenflow"'
+}
+
+@test "a config's stage and offload stay, and more GPUs make up for them" {
+    echo '{"zero_optimization": {"stage": 3}}' >ds.json
+    zf-predict llama-2-7b --config ds.json | zf-plan --gpu a100-40gb --write-config written.json |
+        jq -e '.plan | .gpus == 4 and .step.parts.collectives > 0
+            and (.strategy | .offload == "none" and .zero_stage == 3 and .dp == 4)'
+    jq -e '.train_batch_size == .train_micro_batch_size_per_gpu * .gradient_accumulation_steps * 4' written.json
+    zf-predict --config written.json | jq -e '[.candidates[].gpus] == [4]'
+}
+
+@test "a rank's host memory falls with the number of ranks" {
+    for dp in 1 4; do
+        zf-predict llama-2-7b --set offload=zenflow --set dp=$dp
+    done | jq -se 'map(.candidates[0].host.total_bytes) | last / first | . > 0.25 and . < 0.27'
+}
+
+@test "the faster of two unlike cards takes more of the batch, in one node or in two" {
+    unlike
+    for cluster in one two; do
+        zf-plan --cluster $cluster.yaml job.json --write-config $cluster.json >plan.json
+        jq -e '.plan | .strategy as $s | .mixed and ($s.rank_batches | add == 128
+            and max == $s.micro_batch * $s.grad_accum and max > 1.5 * min)
+            and (.placement[$s.rank_batches | index(max)].gpu | test("4090|A100"))' plan.json
+        zf-predict --config $cluster.json | jq -e --slurpfile plan plan.json \
+            '[.candidates[].device] == [$plan[0].plan.device]'
+    done
+}
+
+@test "a job that fixes its accumulation keeps equal shares" {
+    unlike --set grad_accum=16
+    zf-plan --cluster two.yaml job.json | jq -e '.plan | .mixed and .strategy.rank_batches == null'
+}
+
+@test "plans with the leanest strategies run in the memory that was predicted" {
+    configure '.zf |= {model, data, seq_len, steps: 1, global_batch: 2, nvme_path: "drive"}
+        | del(.zero_optimization)'
+    zf-predict --config ds.json >prediction.json
+    for gpus in 1 2; do
+        jq --argjson gpus $gpus '{schema: "zf.plan/1", job, plan: (.candidates | map(select(.gpus == $gpus
+            and .strategy.offload == ["parameters", "activations", "nvme"])) | last)}' prediction.json >plan.json
+        zf-train --plan plan.json --no-save --threads 1 | jq -se --slurpfile plan plan.json '
+            $plan[0].plan as $p | first.ranks == $p.gpus and first.job.offload == $p.strategy.offload
+            and (last | [.device_peak_bytes, .host_peak_bytes]) == [$p.device.allocated_bytes, $p.host.total_bytes]'
+    done
+}
+
+@test "a plan from before strategies had ranks still trains" {
+    configure 'del(.zf.micro_batch, .zf.grad_accum)'
+    jq -n '{schema: "zf.plan/1", job: {}, plan: {gpu: "cpu", gpus: 1, strategy:
+        {offload: "zenflow", micro_batch: 2, grad_accum: 4, passes: 2, recompute: "none"}}}' >plan.json
+    zf-train --config ds.json --plan plan.json --check --device cpu |
+        jq -se 'first.job | .passes == 2 and .micro_batch == 2 and .dp == 1'
+}
