@@ -59,7 +59,7 @@ char *zf_comparison_verdict(const zf_comparison *comparison) {
                          comparison->device, name, waits, percent);
     char *remedy = remedy_for(&comparison->job, mode, trial);
     char *verdict = zf_format("This host cannot keep the %s busy: with %s it %s for %.1f%% of a "
-                              "step, mostly for the %s. %s",
+                              "step, mostly for %s. %s",
                               comparison->device, name, waits, percent,
                               zf_stall_names[chief_cause(trial)].words, remedy);
     free(remedy);

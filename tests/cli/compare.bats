@@ -67,6 +67,17 @@ card() {
             and .modes.optimizer.link_bytes > 1.5 * $one[0].modes.optimizer.link_bytes'
 }
 
+@test "what else the job offloads is rehearsed too" {
+    link_bytes() {
+        zf-bench compare --gpu 4090 job.yaml --set nvme_path=drive --set "offload=[zenflow$1]" |
+            jq -c '[.modes[].link_bytes]'
+    }
+    plain=$(link_bytes '')
+    [[ $(link_bytes ,nvme) == "$plain" && -d drive && -z $(ls -A drive) ]]
+    jq -ne "[$(link_bytes ,activations), $plain] | transpose | map(.[0] > .[1]) == [true, true, true]"
+    jq -ne "[$(link_bytes ,parameters), $plain] | transpose | map(.[0] > .[1]) == [false, true, true]"
+}
+
 @test "a card without bf16 rehearses in fp16, unless the job insists" {
     zf-bench compare --gpu t4 job.yaml | jq -e '.precision == "fp16"'
     refused 3 "has no bf16" zf-bench compare --gpu t4 job.yaml --set precision=bf16
