@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # zf-bench's measurements of a GPU: on the stand-ins for CUDA and NVML, and on a made-up bus.
-# shellcheck disable=SC2154 # `run` sets status, output and stderr
+# shellcheck disable=SC2030,SC2031,SC2154 # each test exports its own; `run` sets output and stderr
 
 load helpers
 load cuda
@@ -92,4 +92,21 @@ link_warnings() {
     ZF_STANDIN_MACHINE=driver=0 zf-bench machine "${QUICK[@]}" --width 16 >machine.json
     jq -e '(.devices | map(.name) == ["NVIDIA L4", "cpu"] and .[0].measured == null)
         and any(.warnings[]; . == "NVIDIA L4: not measured: no NVIDIA driver is installed")' machine.json
+}
+
+@test "collectives need two GPUs, and wrong numbers on any rank fail their row" {
+    export NVML_GPUS='L4,23034,0,8.9,4,16'
+    zf-bench collectives "${QUICK[@]}" |
+        jq -e '.exchanges == [{status: "not_available", reason: "there is only one GPU"}]'
+    refused 2 "each rank needs a GPU" zf-bench collectives --gpus 2
+    unset HWLOC_{FSROOT,XMLFILE,COMPONENTS,THISSYSTEM} # MPI reads them too
+    NVML_GPUS+=$'\n'$NVML_GPUS
+    zf-bench machine "${QUICK[@]}" --width 16 >machine.json
+    reason=$(jq -r '.host.measured.collectives.exchanges[0].reason' machine.json)
+    [[ $reason != *@("Open MPI"|"without NCCL")* ]] || skip "$reason"
+    jq -e '.host.measured.collectives.library == "NCCL"
+        and (.devices | length == 2 and all(.peer_bytes_per_second > 0))' machine.json
+    ZF_STANDIN_MACHINE=garble=65536 run -1 --separate-stderr zf-bench collectives "${QUICK[@]}"
+    [[ $stderr == *"all_reduce of 64.0 KiB gave rank 0 wrong numbers"* ]]
+    jq -e '.exchanges[:3] | map(.status) == ["ok", "failed", "ok"]' <<<"$output"
 }

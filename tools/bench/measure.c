@@ -15,19 +15,26 @@ static const double usual_seconds = 0.25;
 #define SIZE(help) {"size", ZF_OPTION_BYTES, "SIZE", help, 0, 0}
 #define THREADS(help) {"threads", ZF_OPTION_INTEGER, "N", help, 1, 4096}
 #define ALL_THREADS THREADS("busy threads (default: one a core)")
+#define PRECISION(help) {"precision", ZF_OPTION_CHOICE, "bf16|fp16|fp32", help, 0, 0}
+#define GPUS(help) {"gpus", ZF_OPTION_INTEGER, "N", help, 2, 64}
 #define COMMON {"time", ZF_OPTION_REAL, "SECONDS", "for each figure (0.25)", 0, 60}, ZF_OUTPUT_OPTIONS
 
 static const zf_option link_options[] = {DEVICE, SIZE("of the largest copy (256MiB)"), ALL_THREADS, COMMON};
 static const zf_option host_options[] = {
-    {"precision", ZF_OPTION_CHOICE, "bf16|fp16|fp32", "of gradients and new weights (bf16)", 0, 0},
+    PRECISION("of gradients and new weights (bf16)"),
     SIZE("of the optimizer's state (1GiB, or more for large caches)"),
     THREADS("only this many (default: 1, 2, 4, ... and all cores)"),
     COMMON,
 };
 static const zf_option device_options[] = {
     DEVICE, WIDTH, SIZE("of the copy that measures its memory (256MiB)"), ALL_THREADS, COMMON};
+static const zf_option collectives_options[] = {
+    DEVICE, GPUS("ranks to start (default: one a GPU; 2 on the CPU)"),
+    PRECISION("of the numbers (bf16)"), SIZE("of the largest buffer (256MiB; 64MiB on the CPU)"),
+    ALL_THREADS, COMMON};
 static const zf_option machine_options[] = {
-    DEVICE, WIDTH, SIZE("for every measurement, in place of its own"), ALL_THREADS, COMMON};
+    DEVICE, GPUS("ranks for the collectives (default: one a GPU)"), WIDTH,
+    SIZE("for every measurement, in place of its own"), ALL_THREADS, COMMON};
 // clang-format on
 
 static bool is_given_as(const zf_arguments *arguments, const char *name, const char *word) {
@@ -43,6 +50,7 @@ static bool read_request(const zf_arguments *arguments, zf_rig_request *request,
                          .threads = zf_option_integer(arguments, "threads", 0),
                          .size_bytes = zf_option_integer(arguments, "size", 0),
                          .width = zf_option_integer(arguments, "width", 0),
+                         .ranks = zf_option_integer(arguments, "gpus", 0),
                          .seconds = zf_option_real(arguments, "time", usual_seconds)};
     for (zf_dtype type = ZF_FP32; type <= ZF_FP16; type++)
         if (is_given_as(arguments, "precision", zf_dtype_name(type)))
@@ -98,6 +106,13 @@ static bool run_device(const zf_arguments *arguments, zf_console *console, zf_er
                    zf_print_device, error);
 }
 
+static bool run_collectives(const zf_arguments *arguments, zf_console *console, zf_error *error) {
+    zf_rig_request request;
+    return read_request(arguments, &request, error) &&
+           present(arguments, zf_measure_collectives(request, console, error), zf_print_collectives,
+                   error);
+}
+
 static bool run_machine(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     zf_rig_request request;
     return read_request(arguments, &request, error) &&
@@ -124,6 +139,9 @@ SUBCOMMAND(host, "the host optimizer, beside the memory's bandwidth",
 SUBCOMMAND(device, "matrix products and memory on the device",
            "Times the three products of a linear layer in each precision, and a kernel that\n"
            "only moves memory.");
+SUBCOMMAND(collectives, "exchanges among GPUs over NCCL, or among CPU ranks over MPI",
+           "Times all-reduce, reduce-scatter, all-gather and broadcast by size. It starts its\n"
+           "ranks itself, or joins those of mpirun or srun.");
 SUBCOMMAND(machine, "all of those, for zf-plan --machine",
            "Measures the host and every GPU, and prints the document that zf-plan --machine\n"
            "uses in place of the catalog's figures.");

@@ -14,7 +14,7 @@ static _Noreturn void answer(zf_apart_task *task, const void *context, int file)
     json_t *result = task(context, &error);
     if (result || *error.message)
         json_dumpfd(json_pack("[o?is]", result, error.status, error.message), file, JSON_COMPACT);
-    _exit(0);
+    _exit(result ? ZF_OK : (int)error.status);
 }
 
 static json_t *take_answer(int file, int how, zf_error *error) {
@@ -22,7 +22,10 @@ static json_t *take_answer(int file, int how, zf_error *error) {
     json_t *answered = json_loadfd(file, JSON_DISABLE_EOF_CHECK, NULL), *result = NULL;
     const char *message;
     int status;
-    if (json_unpack(answered, "[ois]", &result, &status, &message) != 0)
+    bool has_answer = json_unpack(answered, "[ois]", &result, &status, &message) == 0;
+    if (!has_answer && WIFEXITED(how) && WEXITSTATUS(how) != ZF_OK) /* it has said why */
+        *error = (zf_error){.status = ZF_FAILED};
+    else if (!has_answer)
         zf_error_set(error, ZF_FAILED, "the measuring process ended with no result: %s",
                      WIFSIGNALED(how) ? strsignal(WTERMSIG(how)) : "it exited");
     else if (json_is_null(result))

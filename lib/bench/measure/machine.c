@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "bench/measure/apart.h"
 #include "bench/measure/measure.h"
+#include "device/ranks.h"
 #include "machine/machine.h"
 
 typedef struct {
@@ -133,7 +134,30 @@ static bool add_cpu(const survey *self, zf_error *error) {
     return measured != NULL;
 }
 
+/* With --gpus, also among ranks on the CPU. */
+static bool add_peers(const survey *self, zf_error *error) {
+    zf_rig_request request = self->request;
+    request.device = self->measured_gpus > 0 ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
+    if (request.ranks == 0 &&
+        (self->measured_gpus < 2 || self->measured_gpus < self->machine.gpu_count))
+        return true;
+    json_t *measured = zf_measure_collectives(request, self->console, error);
+    if (!measured)
+        return false;
+    const json_t *devices = json_object_get(self->document, "devices");
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        if (json_object_get(json_array_get(devices, i), "measured"))
+            take_rate(json_array_get(devices, i), "peer_bytes_per_second", measured,
+                      "peer_bytes_per_second");
+    json_object_set_new(json_object_get(json_object_get(self->document, "host"), "measured"),
+                        "collectives", measured);
+    return true;
+}
+
 static bool take_survey(survey *self, zf_error *error) {
+    if (zf_launched_ranks() > 1)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "several ranks would disturb each other; start one task");
     if (!zf_machine_detect(&self->machine, self->console, error))
         return false;
     if (self->request.device == ZF_CPU_DEVICE)
@@ -143,7 +167,7 @@ static bool take_survey(survey *self, zf_error *error) {
                                      "memory_bytes", self->machine.host_bytes, "cores",
                                      self->machine.cores, "devices", "warnings"));
     return add_gpus(self, error) && (self->measured_gpus > 0 || add_cpu(self, error)) &&
-           add_host(self, error);
+           add_host(self, error) && add_peers(self, error);
 }
 
 json_t *zf_measure_machine(zf_rig_request request, zf_console *console, zf_error *error) {

@@ -18,38 +18,50 @@ static int by_value(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-double zf_median(double *values, int64_t count) {
+static double median(double *values, int64_t count) {
     qsort(values, (size_t)count, sizeof *values, by_value);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-static double take_turn(const zf_trial *trial, int64_t times) {
+/* Gives the whole turn's seconds, the same on every rank. */
+static double take_turn(zf_team *team, const zf_trial *trial, int64_t times) {
+    zf_team_barrier(team);
     double start = zf_clock_seconds();
     trial->run(trial->context, times);
-    return (zf_clock_seconds() - start) / (double)times;
+    return 1e-9 * (double)zf_team_max(team, 1 + llround((zf_clock_seconds() - start) * 1e9));
 }
 
-void zf_time_trials(zf_trial *trials, int64_t count, double seconds_each) {
+static void time_in_turn(zf_team *team, zf_trial *trials, int64_t count, double seconds_each) {
     record *records = ZF_NEW(record, count);
     for (int64_t i = 0; i < count; i++) {
-        take_turn(&trials[i], 1);
+        take_turn(team, &trials[i], 1);
         records[i].times = 1;
     }
-    double deadline = zf_clock_seconds() + seconds_each * (double)count;
+    double left_seconds = seconds_each * (double)count;
     int64_t turn = 0;
-    for (; turn < FEWEST_TURNS || (turn < MOST_TURNS && zf_clock_seconds() < deadline); turn++) {
+    for (; turn < FEWEST_TURNS || (turn < MOST_TURNS && left_seconds > 0); turn++) {
         for (int64_t i = 0; i < count; i++) {
-            double seconds = records[i].seconds[turn] = take_turn(&trials[i], records[i].times);
+            double seconds = take_turn(team, &trials[i], records[i].times);
+            double once = records[i].seconds[turn] = seconds / (double)records[i].times;
             records[i].times =
-                (int64_t)fmax(fmin(seconds_each / USUAL_TURNS / seconds, MOST_TIMES), 1);
+                (int64_t)fmax(fmin(seconds_each / USUAL_TURNS / once, MOST_TIMES), 1);
+            left_seconds -= seconds;
         }
     }
     for (int64_t i = 0; i < count; i++)
-        trials[i].seconds = zf_median(records[i].seconds, turn);
+        trials[i].seconds = median(records[i].seconds, turn);
     free(records);
 }
 
+void zf_time_trials(zf_trial *trials, int64_t count, double seconds_each) {
+    time_in_turn(NULL, trials, count, seconds_each);
+}
+
 double zf_time_trial(zf_trial trial, double seconds) {
-    zf_time_trials(&trial, 1, seconds);
+    return zf_time_together(NULL, trial, seconds);
+}
+
+double zf_time_together(zf_team *team, zf_trial trial, double seconds) {
+    time_in_turn(team, &trial, 1, seconds);
     return trial.seconds;
 }

@@ -2,7 +2,7 @@
 #ifndef ZF_BENCH_MEASURE_TIMING_H
 #define ZF_BENCH_MEASURE_TIMING_H
 
-#include <stdint.h>
+#include "device/team.h"
 
 typedef struct {
     void (*run)(const void *context, int64_t times); /* does the work so often, and waits for it */
@@ -18,7 +18,7 @@ void zf_time_trials(zf_trial *trials, int64_t count, double seconds_each);
 /* The same for one trial. */
 double zf_time_trial(zf_trial trial, double seconds);
 
-/* Sorts `values`. */
-double zf_median(double *values, int64_t count);
+/* The same on all ranks of a team, which take as many turns and get the slowest rank's time. */
+double zf_time_together(zf_team *team, zf_trial trial, double seconds);
 
 #endif

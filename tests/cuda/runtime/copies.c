@@ -38,7 +38,7 @@ static void run_transfer(void *arguments) {
     else
         memset(t->to, t->value, t->bytes);
     if (t->from && (int64_t)t->bytes == standin_the_machine()->garble)
-        ((unsigned char *)t->to)[t->bytes - 1] = 0x40;
+        ((unsigned char *)t->to)[t->bytes - 1] = 0x55;
     free(t);
 }
 
