@@ -33,6 +33,18 @@ unlike() {
     zf-plan --gpu 4090 job.json | jq -e '.plan.strategy.offload == "zenflow"'
 }
 
+@test "a drive moves 24 bytes a parameter at 6 GB/s, beside the update" {
+    zf-predict llama-2-7b --set dp=1 --set offload=nvme | zf-plan --gpu h100 | jq -e '.plan.step.parts
+        | (.drive + .["host optimizer"]) / (24 * 6738415616 / 6e9) - 1 | fabs < 1e-4'
+}
+
+@test "a simulated job does not stream its weights through a small card while a large one exists" {
+    echo 'nodes: [{name: big, gpu: A100-80GB, gpus: 1}, {name: small, gpu: L4, gpus: 1}]' >cluster.yaml
+    jq -nc 'range(2) | {id: ., arrival_seconds: 0, job: {model: "llama-2-13b", steps: 10}}' >trace.jsonl
+    zf-plan simulate --cluster cluster.yaml --policy opportunistic trace.jsonl |
+        jq -e '[.jobs[].placement[].node] == ["big", "big"]'
+}
+
 @test "a config's stage and offload stay, and more GPUs make up for them" {
     echo '{"zero_optimization": {"stage": 3}}' >ds.json
     zf-predict llama-2-7b --config ds.json | zf-plan --gpu a100-40gb --write-config written.json |

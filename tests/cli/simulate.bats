@@ -175,7 +175,7 @@ END
 2#{"id": 2, $start, ${option/1\}/-1\}}}#options[0]: seconds: expected a number
 2#{"id": 2, $start, "job": {"model": "zf-demo", "stesp": 1}}#job: stesp
 3#{"id": 2, $start, ${option/1,/3,}}#job 2 can never run
-3#{"id": 2, $start, "job": {"model": "llama-2-70b"}}#no plan
+3#{"id": 2, $start, "job": {"model": "llama-2-70b", "offload": "none"}}#no plan
 END
     refused 2 "has no jobs" zf-plan simulate --cluster cluster.json /dev/null
     refused 2 "no cluster to read" zf-plan simulate trace.jsonl

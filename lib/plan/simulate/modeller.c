@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "plan/offers.h"
+#include "predict/placements.h"
 
 struct zf_modeller {
     const zf_cluster *cluster;
@@ -45,6 +46,24 @@ static json_t *describe_choice(const zf_choice *choice) {
                      (json_int_t)footprint->host_bytes);
 }
 
+static bool is_last_resort(const zf_choice *choice) {
+    return zf_is_last_resort(choice->job, &choice->footprint.strategy);
+}
+
+/* The baselines take any option that is free, however slow, so one that no owner would ask for
+ * would only flatter the zf policy. */
+static void drop_last_resorts(zf_offers *offers) {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < offers->count; i++) {
+        if (is_last_resort(&offers->choices[i]))
+            continue;
+        offers->options[kept] = offers->options[i];
+        offers->choices[kept++] = offers->choices[i];
+    }
+    if (kept > 0)
+        offers->count = kept;
+}
+
 static void keep_offers(zf_modeller *self, const zf_offers *offers) {
     zf_run_option *sorted = ZF_NEW(zf_run_option, offers->count);
     json_t *details = json_array();
@@ -69,8 +88,10 @@ static bool add_resolved(zf_modeller *self, const zf_job *job, zf_error *error) 
         return false;
     zf_offers offers;
     bool done = zf_offers_on(&chooser, self->cluster, &offers, error);
-    if (done)
+    if (done) {
+        drop_last_resorts(&offers);
         keep_offers(self, &offers);
+    }
     zf_offers_free(&offers);
     zf_chooser_close(&chooser);
     return done;
