@@ -2,19 +2,25 @@
 #
 #   make                  build the tools
 #   make demo             train a small model through the whole pipe, offline
+#   make install          install them, with the manual, the examples and libzf.a
+#   make uninstall        remove those again
+#   make dist             pack the last commit's source
+#   make deb              make a Debian package
 #   make test             test the library and the tools
 #   make test-cuda        of those, only the CUDA device's, which run on the CPU
 #   make lint             check formatting and warnings, and run the linters
 #   make test-sanitize    run the tests under ASan and UBSan, and under TSan
 #   make test-reference   compare with torch, transformers, tokenizers and DeepSpeed
 #   make test-slurm       submit jobs to a real Slurm, started for the purpose (as root)
+#   make test-install     install from a package and from a clone, and use what was installed
 #   make test-mutants     remove each wait and barrier in turn, and see a test fail
 #   make accept           measure what takes too long for a test: scripts/accept-*
 #   make bench            time the tools, beside their peers: scripts/bench-*
 #   make gpu-kit          pack the checks and timings for a machine with a GPU
 #
-# Every target but the first installs the packages that it lacks (scripts/packages.txt).
+# Every target from deb on, and demo, installs the packages that it lacks (scripts/packages.txt).
 #
+#   PREFIX=DIR      where to install (default: /usr/local); DESTDIR goes before it
 #   PARTS=NAMES     the parts of accept or bench to run, as in PARTS=zenflow:memory (default: all)
 #   BUILD=DIR       where to build (default: build)
 #   SANITIZE=LIST   build with -fsanitize=LIST; use a BUILD of its own
@@ -154,6 +160,6 @@ $(BUILD)/probes/%: $(BUILD)/obj/tests/probes/%.o $(LIBRARY)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(LIBRARIES) -o $@
 
-include cuda/rules.mk $(wildcard tests/*/rules.mk)
+include cuda/rules.mk scripts/packaging/rules.mk $(wildcard tests/*/rules.mk)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,29 @@
+# Installs zf, and packs it. DESTDIR and PREFIX reach the shell as variables, so they may hold
+# blanks and quotes.
+
+PREFIX ?= /usr/local
+export DESTDIR PREFIX
+export ZF_VERSION := $(shell sed -n 's/^.define ZF_VERSION "\(.*\)"/\1/p' lib/base/*.h)
+export ZF_PACKAGES := $(PACKAGES)
+
+.PHONY: install uninstall dist deb test-install
+
+install: all
+	@scripts/packaging/install
+
+uninstall:
+	@scripts/packaging/install --remove
+
+dist:
+	@test -e .git || { echo "make dist packs a git commit, and this is no clone" >&2; exit 1; }
+	@git diff --quiet HEAD || echo "Changes that are not committed are left out" >&2
+	@mkdir -p $(BUILD)
+	git archive --prefix=zf-$(ZF_VERSION)/ --output=$(BUILD)/zf-$(ZF_VERSION).tar.gz HEAD
+
+deb:
+	$(call PREPARE,deb,all)
+	@ZF_HAVE_CUDA=$(HAVE_CUDA) scripts/packaging/make-deb
+
+test-install:
+	@scripts/install-packages build run mpi test deb install
+	@scripts/test-install

@@ -1,0 +1,152 @@
+#!/usr/bin/env bats
+# zf as a stranger gets it. A clone is built once, installed and packed, and then deleted.
+# shellcheck disable=SC2154,SC2016 # `run` sets status and output; jq has variables of its own
+
+bats_require_minimum_version 1.5.0
+
+WORK=$BATS_FILE_TMPDIR
+INSTALLED="$WORK/my prefix"
+
+# Unoptimised and without CUDA, for speed. No setting of the make that runs the tests gets through.
+make_in() {
+    env -u MAKEFLAGS -u MAKELEVEL -u KERNEL_BUILD -u BUILD -u SANITIZE -u DESTDIR -u PREFIX \
+        make -s -j"$(nproc)" -C "$@" CUDA=no CFLAGS=-O0
+}
+
+setup_file() {
+    cd "$WORK" || return
+    git clone --quiet "file://$(realpath "$BATS_TEST_DIRNAME/../..")" clone
+    make_in clone dist
+    tar -xzf clone/build/zf-*.tar.gz
+    mv zf-* unpacked
+
+    mkdir no-git
+    ln -s /bin/false no-git/git
+    PATH=$WORK/no-git:$PATH make_in clone install "PREFIX=$INSTALLED"
+    (umask 077 && make_in clone install "DESTDIR=$WORK/staged")
+    make_in clone deb
+    mv clone/build/zf_*.deb zf.deb
+    diff -r -x .git -x build clone unpacked >tarball.diff || true
+    rm -rf clone
+}
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    export HOME=$PWD HF_HUB_OFFLINE=1 CUDA_VISIBLE_DEVICES='' PKG_CONFIG_PATH=$INSTALLED/lib/pkgconfig
+    unset ZF_CATALOG XDG_CACHE_HOME
+    PATH=$INSTALLED/bin:$PATH
+}
+
+# runs_the_pipe PREFIX: with its tools and its examples, to which nothing is written.
+runs_the_pipe() {
+    local PATH=$1/bin:/usr/bin:/bin examples=$1/share/zf/examples
+    set -o pipefail
+    touch before
+    zf-predict "$examples/model.yaml" --set steps=3 --set global_batch=2 | zf-plan --local |
+        zf-train --config "$examples/ds.json" | zf-bench stalls >stalls.json &&
+        jq -e '.outcome == "ended" and .steps == 3' stalls.json &&
+        [[ -s zf-out/model.safetensors && -z $(find "$1" -newer before) ]]
+}
+
+# dpkg under a root of its own, which believes that it has this machine's packages.
+dpkg_apart() {
+    PATH=$PATH:/usr/sbin:/sbin dpkg --root="$PWD/root" --log=/dev/null --force-not-root --no-triggers "$@" \
+        2> >(grep -v 'files list file' >&2)
+}
+
+# completes WORD...: what bash offers for the last word.
+completes() {
+    # shellcheck source=scripts/packaging/completion.bash
+    source "$INSTALLED/share/bash-completion/completions/$1"
+    COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+    _zf_complete "$1"
+    echo "${COMPREPLY[*]}"
+}
+
+build_example() {
+    eval "$* \"\$INSTALLED/share/zf/examples/fits.c\" -x none $(pkg-config --cflags --libs zf) -o fits"
+}
+
+@test "installed from a clone that is gone, the pipe runs in another folder" {
+    runs_the_pipe "$INSTALLED"
+}
+
+@test "the package's dependencies are met, its pipe runs, and purging it leaves nothing" {
+    mkdir -p root/var/lib/dpkg/{info,updates}
+    cp /var/lib/dpkg/status root/var/lib/dpkg
+    dpkg_apart --install "$WORK/zf.deb"
+    runs_the_pipe "$PWD/root/usr"
+    dpkg_apart --purge zf
+    [[ ! -e root/usr ]]
+}
+
+@test "the package declares what is linked, and what is opened later" {
+    run -0 dpkg-deb --field "$WORK/zf.deb" Depends Recommends Suggests
+    for name in libjansson4 libyaml libhwloc libcurl libpcre2 ca-certificates libopenmpi3 libnvidia-ml1; do
+        [[ $output == *"$name"* ]]
+    done
+    [[ $output != *python* && $output != *blas* ]]
+}
+
+@test "lintian finds no error in the package, and gives no warning" {
+    lintian --fail-on error,warning "$WORK/zf.deb"
+}
+
+@test "the tarball holds just what the clone was built from, without git" {
+    cat "$WORK/tarball.diff"
+    [[ ! -s $WORK/tarball.diff && ! -e $WORK/unpacked/.git ]]
+}
+
+@test "DESTDIR is in no installed file, all can read them, and uninstall removes only zf's" {
+    grep -x prefix=/usr/local "$WORK/staged/usr/local/lib/pkgconfig/zf.pc"
+    run -1 grep -rlF "$WORK/staged" "$WORK/staged"
+    [[ -z $(find "$WORK/staged" ! -perm -o+r) ]]
+    touch "$WORK/staged/usr/local/bin/other"
+    make_in "$WORK/unpacked" uninstall "DESTDIR=$WORK/staged"
+    [[ $(find "$WORK/staged" ! -type d -o -name zf) == "$WORK/staged/usr/local/bin/other" ]]
+    run -2 make_in "$WORK/unpacked" uninstall PREFIX=here
+    [[ $output == *"PREFIX must be an absolute path"* ]]
+}
+
+@test "man finds every page beside the tools" {
+    for page in "$WORK"/unpacked/man/*; do
+        page=${page##*/}
+        [[ $(man -M "$INSTALLED/share/man" -w "${page##*.}" "${page%.*}") == "$INSTALLED"/*/"$page" ]]
+    done
+}
+
+@test "bash completes subcommands, options and their choices, and leaves files to itself" {
+    [[ $(completes zf-plan s) == "status submit simulate" ]]
+    [[ $(completes zf-plan --go) == --goal ]]
+    [[ $(completes zf-plan submit --dr) == --dry-run ]]
+    [[ $(completes zf-plan --goal f) == "fewest fastest" ]]
+    [[ $(completes zf-train --device = cu) == cuda ]]
+    [[ -z $(completes zf-train --config '') && -z $(completes zf-predict --fits '') ]]
+    [[ -z $(completes zf-plan run -- python --g) ]]
+}
+
+@test "a C program built from the installed files alone predicts as zf-predict does" {
+    build_example cc -std=c99 -pedantic -Wall -Wextra -Werror
+    ./fits >reply.json
+    zf-predict llama-2-7b --set seq_len=512 --fits 'RTX 4090' --fits-host 128GiB >tool.json
+    jq -e --slurpfile tool tool.json '.notes == [] and del(.notes) == $tool[0]' reply.json
+    ./fits '{"job": "zf-demo", "fits": "V100 16GB"}' | jq -e '.notes[0] | test("^[A-Z].* has no bf16")'
+    [[ "zf-predict $(pkg-config --modversion zf)" == "$(zf-predict --version)" ]]
+}
+
+@test "the library answers what it cannot do with a status and a document, and prints nothing" {
+    build_example cc
+    while IFS='|' read -r expected words request; do
+        run "-$expected" --separate-stderr ./fits "$request" </dev/null
+        [[ -z $stderr ]]
+        jq -e --arg words "$words" '.schema == "zf.error/1" and (.message | contains($words))' <<<"$output"
+    done <<'END'
+3|does not fit|{"job": "llama-2-7b", "fits": "1GiB"}
+2|line 1|{"job":
+2|fits|{"job": "zf-demo", "fit": "1GiB"}
+2|job|{}
+2|expected|[]
+2|expected an object|{"job": "-"}
+2|seq_len|{"job": {"model": "zf-demo", "seq_ln": 8}}
+END
+}
