@@ -21,6 +21,7 @@
 # Every target from deb on, and demo, installs the packages that it lacks (scripts/packages.txt).
 #
 #   PREFIX=DIR      where to install (default: /usr/local); DESTDIR goes before it
+#   LIBDIR=NAME     the library's folder under PREFIX (default: lib)
 #   PARTS=NAMES     the parts of accept or bench to run, as in PARTS=zenflow:memory (default: all)
 #   BUILD=DIR       where to build (default: build)
 #   SANITIZE=LIST   build with -fsanitize=LIST; use a BUILD of its own

@@ -2,7 +2,8 @@
 # blanks and quotes.
 
 PREFIX ?= /usr/local
-export DESTDIR PREFIX
+LIBDIR ?= lib
+export DESTDIR PREFIX LIBDIR
 export ZF_VERSION := $(shell sed -n 's/^.define ZF_VERSION "\(.*\)"/\1/p' lib/base/*.h)
 export ZF_PACKAGES := $(PACKAGES)
 

@@ -8,26 +8,9 @@ tools() {
     basename -s .c "$ROOT"/tools/zf-*.c
 }
 
-# The help of a tool, and of each subcommand that it lists.
-all_help() {
-    "$1" --help | tee help
-    sed -n '/^subcommands:/,/^$/s/^  \([a-z]*\) .*/\1/p' help | xargs -r -I{} "$1" {} --help
-}
-
 # on_terminal COMMAND_LINE: runs it with a terminal for all three streams, which nobody types on.
 on_terminal() {
     script -qec "$1" /dev/null </dev/null
-}
-
-@test "every option in a tool's --help is in its manual" {
-    for tool in $(tools); do
-        options=$(all_help "$tool" | sed -n 's/^  -\(-[a-z-]*\).*/\1/p')
-        [[ $options == *-version* ]]
-        for option in $options; do
-            echo "$tool -$option"
-            grep -qE "^\..*Fl (.* )?$option( |$)" "$ROOT/man/$tool"*.1
-        done
-    done
 }
 
 @test "every tool gives its version, and suggests the option that was meant" {

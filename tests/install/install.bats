@@ -9,7 +9,7 @@ INSTALLED="$WORK/my prefix"
 
 # Unoptimised and without CUDA, for speed. No setting of the make that runs the tests gets through.
 make_in() {
-    env -u MAKEFLAGS -u MAKELEVEL -u KERNEL_BUILD -u BUILD -u SANITIZE -u DESTDIR -u PREFIX \
+    env -u MAKEFLAGS -u MAKELEVEL -u KERNEL_BUILD -u BUILD -u SANITIZE -u DESTDIR -u PREFIX -u LIBDIR \
         make -s -j"$(nproc)" -C "$@" CUDA=no CFLAGS=-O0
 }
 

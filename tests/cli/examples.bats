@@ -1,0 +1,154 @@
+#!/usr/bin/env bats
+# Runs the commands that the manual, the README and examples/ show. Hub models are a tiny one, Slurm
+# is the mock, runs are two steps long, and what needs a GPU is only parsed by its tool.
+
+load helpers
+load mock_slurm
+
+# Prints each example that has one of the tools as a command, ending it with a NUL.
+examples_in() {
+    awk '
+        function flush() { if (text ~ /(^|[\n |])zf-(predict|plan|train|bench)( |\n)/) printf "%s%c", text, 0; text = "" }
+        /^\.Dl / { text = substr($0, 5) "\n"; flush() }
+        /^(\.Ed|```)$/ { inside = 0; flush() }
+        inside && !/^(export PATH|make |sudo |git |cd )/ { text = text $0 "\n" }
+        inside && FILENAME ~ /md$/ && !/[|\\]$/ { flush() }
+        /^(\.Bd -literal|```sh)/ { inside = 1 }' "$1" |
+        sed -e "s/\\\\(aq/'/g" -e 's/\\(dq/"/g' -e 's/\\&//g' -e 's/\\e/\\/g'
+}
+
+# stand_in NAME BODY: a program, in which $real is the one that it hides.
+stand_in() {
+    printf '#!/bin/bash\nreal=%q\nexport CUDA_VISIBLE_DEVICES=\n%s\n' "$(command -v "$1")" "$2" >"$BATS_FILE_TMPDIR/bin/$1"
+    chmod +x "$BATS_FILE_TMPDIR/bin/$1"
+}
+
+# shellcheck disable=SC2016 # for the stand-ins
+make_stand_ins() {
+    mkdir bin
+    stand_in zf-train '[[ " $* " != *" --gpus "* ]] || exec "$real" "$@" --check --gpus 1
+        exec "$real" "$@" --steps 2 --seq-len 96 --threads 1'
+    stand_in zf-bench 'case "$*" in
+        stalls*) exec "$real" "$@" ;;
+        *cuda* | *llama* | collectives*) "$real" "$@" --help >/dev/null && echo "{\"warnings\": []}" ;;
+        compare*) exec "$real" "$@" --steps 1 ;;
+        machine*) exec "$real" "$@" --size 1MiB --time 0.001 --width 64 ;;
+        *) exec "$real" "$@" --size 1MiB --time 0.001 ;;
+        esac'
+    stand_in zf-plan '[[ $1 != run || $* != *" -- "* ]] || set -- run --cluster node.yaml "${@:2}"
+        exec "$real" "$@"'
+    stand_in tail 'set -- "${@/#-F/-q}"; [[ ${*: -1} != *.log ]] || touch "${@: -1}"; exec "$real" "$@"'
+    for name in mpirun srun; do
+        stand_in $name 'while [[ $1 != zf-* ]]; do shift || exit; done; exec "$@" --help'
+    done
+    stand_in torchrun '[[ $1 == --nproc-per-node && $2 -ge 1 ]]'
+    stand_in python true
+}
+
+# The files that the examples take for granted.
+make_files() {
+    mkdir -p files/{MRPC,SST-2} && cd files || return
+    cp -r "$ROOT/examples" .
+    cp examples/lighthouse.txt my.txt && cp my.txt notes.txt
+    echo '{model: zf-demo, data: my.txt, seq_len: 16, global_batch: 2, steps: 2}' >model.yaml
+    jq '.zf = {model: "zf-demo", data: "my.txt", eval_fraction: 0.05}' examples/ds.json >ds.json
+    printf '%s\n' Ticket,Reply 'Is the lamp lit?,It is.' 'Any ships?,Two.' >faq.csv
+    printf '%s\t%s\n' sentence label 'A fine night.' 1 'A foul night.' 0 | tee {MRPC,SST-2}/{train,dev}.tsv
+    printf '%s\n' gpu,gpus,price_per_hour,host_memory H100,8,24,2TiB >prices.csv
+    echo 'nodes: [{name: here, gpu: H100, gpus: 2}]' >node.yaml
+    echo '{"id": "a", "arrival_seconds": 0, "job": {"model": "llama-2-7b"}}' >trace.jsonl
+}
+
+# A finished run, whose model also stands for those on the hub.
+make_model() {
+    echo '{}' >plain.json
+    zf-train --config plain.json --model zf-demo --data "$ROOT/examples/lighthouse.txt" --steps 2 \
+        --seq-len 16 --output finished >/dev/null
+    # Its times are made even, for the examples that set limits on them.
+    jq -c 'if .event == "step" then .seconds = 1000 else . end' finished/events.jsonl >events
+    mv events finished/events.jsonl
+    local name commit=0123456789abcdef0123456789abcdef01234567
+    for name in distilbert--distilgpt2 HuggingFaceTB--SmolLM2-135M-Instruct; do
+        mkdir -p "hub/models--$name"/{refs,snapshots}
+        printf $commit >"hub/models--$name/refs/main"
+        cp -r finished "hub/models--$name/snapshots/$commit"
+    done
+}
+
+setup_file() {
+    cd "$BATS_FILE_TMPDIR" || return
+    export CUDA_VISIBLE_DEVICES='' ZF_TOKEN_CACHE=$PWD/token-cache
+    make_model && make_stand_ins && make_files
+}
+
+setup() {
+    enter_scratch
+    export HF_HUB_CACHE=$BATS_FILE_TMPDIR/hub ZF_LEDGER=$PWD/ledger
+    mock_slurm
+    slurm_node n1 gpu:h100:2
+    PATH=$BATS_FILE_TMPDIR/bin:$PATH
+}
+
+# try EXAMPLE: in a folder of its own. One that trains nothing may look at a finished run.
+try() (
+    echo "$1"
+    rm -rf here && cp -r "$BATS_FILE_TMPDIR/files" here && cd here || exit
+    [[ $1 =~ zf-train|zf-plan\ (run|submit) ]] || cp -r "$BATS_FILE_TMPDIR/finished" zf-out
+    [[ $1 != *"--write-config ds.json"* ]] || rm ds.json
+    bash -eo pipefail -c "$1" </dev/null >/dev/null
+)
+
+# try_all FILE...: says which examples failed, and fails if one did or if there were none.
+try_all() {
+    local file example count=0 failed=0
+    for file; do
+        while IFS= read -rd '' example; do
+            count=$((count + 1))
+            try "$example" >log 2>&1 || { cat log && failed=1; }
+        done < <(examples_in "$file")
+    done
+    echo "$count examples"
+    ((count > 0 && !failed))
+}
+
+@test "the manual's examples run" {
+    try_all "$ROOT"/man/*
+}
+
+@test "the README's examples run" {
+    try_all "$ROOT/README.md"
+}
+
+# sample PAGE N: the page's Nth display.
+sample() {
+    awk -v n="$2" '/^\.Ed/ { inside = 0 } inside; /^\.Bd/ { inside = ++seen == n }' "$ROOT/man/$1"
+}
+
+@test "the files that the manual shows are read as they stand" {
+    zf-predict <(sample zf-job.5 1) | jq -e '.job.offload == "zenflow"'
+    zf-predict <(sample zf-model.5 2) | jq -e '.job.model.layers == 4'
+    zf-predict <(sample zf-model.5 3) | jq -e '.engine == "megatron"'
+    zf-predict --config <(sample zf-config.5 1) >prediction
+    zf-plan --cluster <(sample zf-cluster.5 1) prediction | jq -e '.plan.placement != []'
+    zf-plan --catalog <(sample zf-hardware.5 1) --gpu 3060 prediction
+    zf-plan --prices <(sample zf-hardware.5 2) prediction | jq -e '.plan.price_per_hour == 0.4'
+    zf-plan --machine <(sample zf-hardware.5 3) prediction | jq -e '.plan.placement[0].node == "box"'
+    sample zf-plan-simulate.1 1 | zf-plan simulate --cluster "$ROOT/examples/cluster.yaml" | jq -e '.jobs[1]'
+}
+
+@test "an example with an option that is gone is found, also where it is only parsed" {
+    for example in 'zf-predict zf-demo --fitz 1GiB | cat' 'srun zf-bench collectives --ranks 2' \
+        'zf-bench link --device cuda --fast'; do
+        echo ".Dl $example" >page.1
+        run -1 try_all page.1
+        [[ $output == *"unknown option"* ]]
+    done
+}
+
+@test "the Slurm walk-through queues its job only when told to" {
+    run -0 "$ROOT/examples/slurm/walk-through"
+    [[ $output == *"#SBATCH --gres=gpu:h100:1"*"Nothing was queued"* && ! -e slurm/script ]]
+    run -0 "$ROOT/examples/slurm/walk-through" --submit '' --account lab
+    [[ $output == *"scancel 41"* ]]
+    grep -x '#SBATCH --account=lab' slurm/script
+}

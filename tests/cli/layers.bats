@@ -1,0 +1,41 @@
+#!/usr/bin/env bats
+# scripts/check-layers, on a small tree with the real table.
+
+load helpers
+
+setup() {
+    enter_scratch
+    mkdir -p scripts man cuda {.,build/obj}/lib/{base,job,plan}
+    cp "$ROOT/scripts/check-layers" scripts
+    cp "$ROOT/man/zf-design.7" man
+    compile base 'int low;'
+    compile plan 'extern int low; int *high = &low;'
+    echo '#include "base/low.h"' >lib/job/job.h
+}
+
+compile() {
+    echo "$2" >"lib/$1/part.c"
+    cc -c "lib/$1/part.c" -o "build/obj/lib/$1/part.o"
+}
+
+@test "a folder may use what the table gives it, and what that uses" {
+    scripts/check-layers
+}
+
+@test "each kind of breach of the layers is named" {
+    mkdir lib/extra
+    echo '#include <stdio.h>' >lib/extra/extra.c
+    printf '#include %s\n' '"data/reader.h"' '<machine/host.h>' '"../plan/plan.h"' >>lib/job/job.h
+    printf '#include %s\n' '"device/cpu/isa.h"' '"layout/layout.h"' >cuda/card.c
+    compile job 'extern int *high; int **middle = &high;'
+    run -1 scripts/check-layers
+    diff - <(LC_ALL=C sort <<<"$output") <<'END'
+cuda/card.c: includes device/cpu/isa.h, which is behind the interface
+cuda/card.c: includes layout/layout.h, but cuda may not use layout
+extra: the table in man/zf-design.7 lacks this folder
+lib/job/job.h: includes ../plan/plan.h, by a path that climbs
+lib/job/job.h: includes data/reader.h, but job may not use data
+lib/job/job.h: includes machine/host.h, but job may not use machine
+lib/job/part.o: links high, but job may not use plan
+END
+}
