@@ -31,6 +31,9 @@ void zf_console_note(zf_console *console, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    for (char *letter = text; *letter; letter++)
+        if ((unsigned char)*letter < ' ' && *letter != '\n' && *letter != '\t')
+            *letter = '?'; /* a terminal would obey it, and hide what the message is about */
     /* One write, so that the tools of a pipe do not break into each other's lines. */
     fprintf(console->stream, "%s: %s\n", console->program, text);
     fflush(console->stream);

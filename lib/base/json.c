@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/hints.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -43,6 +44,8 @@ static json_t *read_json(const char *path, const char *if_empty, zf_error *error
                          ? " (is it cut off?)"
                          : "",
                      syntax.text);
+    if (!value)
+        zf_hint_at_cause(text.data, syntax.line, error);
     free(text.data);
     return value;
 }

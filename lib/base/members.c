@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/syntax.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -15,14 +16,23 @@ static bool read_text(const json_t *value, const char **text, zf_error *error) {
     return true;
 }
 
+static bool is_quoted_number(const json_t *value) {
+    json_t *number =
+        json_is_string(value) ? zf_numeral_value(json_string_value(value), ZF_YAML_NUMERAL) : NULL;
+    bool is_number = number != NULL;
+    json_decref(number);
+    return is_number;
+}
+
 static bool read_number(const zf_member *row, const json_t *value, void *member, zf_error *error) {
     double number = json_number_value(value);
     bool is_whole = row->kind == ZF_MEMBER_INTEGER;
     if (!json_is_number(value) || number < row->minimum || number > row->maximum ||
         (is_whole && number != floor(number)))
-        return zf_fail(error, ZF_BAD_INPUT, "expected a %snumber from %.10g to %.10g, found %s",
+        return zf_fail(error, ZF_BAD_INPUT, "expected a %snumber from %.10g to %.10g, found %s%s",
                        is_whole ? "whole " : "", row->minimum, row->maximum,
-                       zf_json_show(value).text);
+                       zf_json_show(value).text,
+                       is_quoted_number(value) ? "; remove the quotes" : "");
     if (is_whole)
         *(int64_t *)member = (int64_t)number;
     else

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "base/hints.h"
 #include "base/syntax.h"
 #include "base/text.h"
 
@@ -225,6 +226,8 @@ json_t *zf_yaml_parse(const char *text, zf_error *error) {
                (reader.event.type != YAML_DOCUMENT_START_EVENT || read_document(&reader, &root));
     bool is_malformed =
         reader.parser.error == YAML_SCANNER_ERROR || reader.parser.error == YAML_PARSER_ERROR;
+    if (is_malformed)
+        zf_hint_at_cause(text, (int64_t)reader.parser.problem_mark.line + 1, error);
     yaml_event_delete(&reader.event);
     yaml_parser_delete(&reader.parser);
     json_decref(reader.anchors);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/hints.h"
 #include "base/json.h"
 #include "base/members.h"
 #include "base/memory.h"
@@ -170,9 +171,12 @@ static bool read_line(const reader *self, const char *text, int64_t line, zf_tra
                       zf_error *error) {
     json_error_t syntax;
     json_t *record = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &syntax);
-    if (!record)
-        return zf_fail(error, ZF_BAD_INPUT, "not valid JSON: %s; write one job to a line",
-                       syntax.text);
+    if (!record) {
+        zf_error_set(error, ZF_BAD_INPUT, "not valid JSON: %s; write one job to a line",
+                     syntax.text);
+        zf_hint_at_cause(text, 1, error);
+        return false;
+    }
     trace->jobs = zf_grow(trace->jobs, &trace->capacity, trace->count + 1, sizeof *trace->jobs);
     zf_trace_job *job = &trace->jobs[trace->count++];
     *job = (zf_trace_job){0};

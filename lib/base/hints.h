@@ -1,0 +1,13 @@
+/* The usual reasons why a file that looks right does not parse. */
+#ifndef ZF_BASE_HINTS_H
+#define ZF_BASE_HINTS_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Adds to a parser's error what editors and web pages left on `line` of `text`, counting from 1,
+ * or on the line before it, where a parser may not yet notice. */
+void zf_hint_at_cause(const char *text, int64_t line, zf_error *error);
+
+#endif
