@@ -228,11 +228,6 @@ static bool read_request(request *asked, zf_team *team, zf_console *console, zf_
     return resolved;
 }
 
-static zf_device_choice chosen_device(const zf_arguments *arguments) {
-    const char *name = zf_option_text(arguments, "device");
-    return !name ? ZF_ANY_DEVICE : strcmp(name, "cuda") == 0 ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
-}
-
 static zf_checkpoint_policy chosen_policy(const zf_arguments *arguments) {
     int64_t steps = zf_option_integer(arguments, "save-every", 0);
     return (zf_checkpoint_policy){
@@ -273,7 +268,7 @@ static bool train(zf_team *team, void *context, zf_console *console, zf_error *e
     const zf_arguments *arguments = asked->arguments;
     const char *jitter = getenv("ZF_JITTER");
     zf_run_settings settings = {
-        .target = {.device = chosen_device(arguments),
+        .target = {.device = zf_device_named(zf_option_text(arguments, "device")),
                    .threads = zf_option_integer(arguments, "threads", 0),
                    .plan = asked->plan ? &asked->origin : NULL,
                    .team = team},
@@ -285,11 +280,8 @@ static bool train(zf_team *team, void *context, zf_console *console, zf_error *e
         .stream = stdout,
         .as_table = wants_table(arguments),
     };
-    if (!check_saving(arguments, &settings, error))
-        return false;
-    signal(SIGXFSZ, SIG_IGN); /* a limit on files' size is reported as a full disk is */
-    signal(SIGPIPE, SIG_IGN); /* losing its reader must not cost a run its model */
-    return zf_train(&asked->job, &settings, console, error);
+    return check_saving(arguments, &settings, error) &&
+           zf_train(&asked->job, &settings, console, error);
 }
 
 /* Ranks that start here cannot stand in for those of other nodes, nor for srun's other tasks. */
@@ -328,6 +320,8 @@ static bool serve(zf_team *team, void *context, zf_console *console, zf_error *e
 
 /* Launched ranks join before they read the job. Otherwise the job says how many to start. */
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
+    if (!zf_option_given(arguments, "check") && !zf_option_given(arguments, "print-tokens"))
+        signal(SIGPIPE, SIG_IGN); /* losing its reader must not cost a run its model */
     request asked = {.arguments = arguments};
     bool done = zf_run_ranks(1, serve, &asked, console, error);
     zf_job_free(&asked.job);

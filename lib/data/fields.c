@@ -129,10 +129,6 @@ char *zf_usual_names(bool classify, const zf_chosen_columns *chosen) {
     return names;
 }
 
-static const char *name_at(const json_t *names, int64_t column) {
-    return json_string_value(json_array_get(names, (size_t)column));
-}
-
 bool zf_binding_uses(const zf_binding *binding, int64_t column) {
     for (int role = 0; binding && role < ZF_ROLES; role++)
         if (binding->columns[role] == column)
@@ -144,7 +140,7 @@ bool zf_binding_uses(const zf_binding *binding, int64_t column) {
 static int64_t find_name(const json_t *names, int64_t from, const char *name,
                          const zf_binding *binding) {
     for (int64_t i = from; i < (int64_t)json_array_size(names); i++)
-        if (zf_is_named(name_at(names, i), name) && !zf_binding_uses(binding, i))
+        if (zf_is_named(zf_column_name(names, i), name) && !zf_binding_uses(binding, i))
             return i;
     return -1;
 }
@@ -219,7 +215,7 @@ static bool bind_usual(const json_t *names, const char *const usual[], zf_bindin
 static bool check_distinct(const json_t *names, const zf_chosen_columns *chosen,
                            const zf_binding *binding, zf_error *error) {
     for (int role = 0; role < ZF_ROLES; role++) {
-        const char *name = name_at(names, binding->columns[role]);
+        const char *name = zf_column_name(names, binding->columns[role]);
         bool is_by_name = name && (!chosen->of[role] || zf_is_named(name, chosen->of[role]));
         if (is_by_name && find_name(names, binding->columns[role] + 1, name, binding) >= 0)
             return zf_fail(error, ZF_BAD_INPUT,

@@ -78,4 +78,8 @@ zf_name_list zf_show_names(const json_t *names);
 /* Says what `names` lack, and how to name columns. Returns false. */
 bool zf_refuse_names(const json_t *names, bool classify, zf_error *error);
 
+static inline const char *zf_column_name(const json_t *names, int64_t column) {
+    return json_string_value(json_array_get(names, (size_t)column));
+}
+
 #endif

@@ -8,13 +8,9 @@
 
 enum { RECORDS_A_REDRAW = 64, MOST_BINDING_NOTES = 12 };
 
-static const char *name_at(const json_t *names, int64_t column) {
-    return json_string_value(json_array_get(names, (size_t)column));
-}
-
 static bool has_name(const json_t *names, const char *wanted) {
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (zf_is_named(name_at(names, (int64_t)i), wanted))
+        if (zf_is_named(zf_column_name(names, (int64_t)i), wanted))
             return true;
     return false;
 }
@@ -27,7 +23,7 @@ static void note_binding(zf_reader *reader) {
     json_t *unused = json_deep_copy(reader->names);
     char *used = zf_copy_text("");
     for (int role = 0; role < ZF_ROLES; role++) {
-        const char *name = name_at(reader->names, reader->binding.columns[role]);
+        const char *name = zf_column_name(reader->names, reader->binding.columns[role]);
         if (!name)
             continue;
         const char *meaning =
@@ -39,7 +35,7 @@ static void note_binding(zf_reader *reader) {
         json_array_set_new(unused, (size_t)reader->binding.columns[role], json_string(""));
     }
     for (size_t i = json_array_size(unused); i-- > 0;)
-        if (zf_is_blank(name_at(unused, (int64_t)i)))
+        if (zf_is_blank(zf_column_name(unused, (int64_t)i)))
             json_array_remove(unused, i);
     bool uses_all = json_array_size(unused) == 0;
     zf_summary_note(&reader->summary, "reading %s from %s%s%s", reader->binding.kind->name, used,
@@ -58,7 +54,7 @@ static bool check_not_partial(const zf_reader *reader, const json_t *names, cons
     for (int role = 0; role < ZF_ROLES; role++) {
         if (!before->kind->required[role])
             continue;
-        const char *name = name_at(reader->names, before->columns[role]);
+        const char *name = zf_column_name(reader->names, before->columns[role]);
         *(has_name(names, name) ? &kept : &lost) = name;
     }
     return !lost || (!kept && found->kind) ||
@@ -70,7 +66,7 @@ static bool check_not_partial(const zf_reader *reader, const json_t *names, cons
 /* A message has a "content", as a text may, but as one it would lose its chat and its role. */
 static bool check_not_message(const zf_reader *reader, const json_t *names, const zf_binding *found,
                               zf_error *error) {
-    const char *text = name_at(names, found->columns[ZF_ROLE_TEXT]);
+    const char *text = zf_column_name(names, found->columns[ZF_ROLE_TEXT]);
     return reader->reading->classify || reader->columns.of[ZF_ROLE_TEXT] || !text ||
            !zf_is_named(text, "content") || !has_name(names, "role") ||
            zf_fail(error, ZF_BAD_INPUT,
@@ -104,7 +100,7 @@ static zf_record_fields gather(const zf_reader *reader, const json_t *values, bo
         json_t *value = json_array_get(values, (size_t)column);
         bool is_empty =
             json_is_null(value) || (json_is_string(value) && zf_is_blank(json_string_value(value)));
-        fields.names[role] = name_at(reader->names, column);
+        fields.names[role] = zf_column_name(reader->names, column);
         fields.values[role] = is_empty && reader->binding.kind->optional[role] ? NULL : value;
     }
     return fields;
@@ -114,11 +110,11 @@ static zf_record_fields gather(const zf_reader *reader, const json_t *values, bo
 static void note_disapproval(zf_reader *reader, const json_t *values) {
     for (size_t i = 0; !reader->reading->classify && i < json_array_size(values); i++)
         if (json_is_false(json_array_get(values, i)) &&
-            zf_is_named(name_at(reader->names, (int64_t)i), "label|kto_tag"))
+            zf_is_named(zf_column_name(reader->names, (int64_t)i), "label|kto_tag"))
             zf_summary_note(&reader->summary,
                             "records whose \"%s\" is false are trained on like the rest; if that "
                             "marks a bad answer, remove them",
-                            name_at(reader->names, (int64_t)i));
+                            zf_column_name(reader->names, (int64_t)i));
 }
 
 bool zf_read_record(zf_reader *reader, const json_t *values, bool is_row, zf_error *error) {

@@ -108,7 +108,7 @@ static double overrun(const zf_wishes *wishes, const zf_proposal *proposal) {
     return fmax(lateness(wishes, proposal), overspend(wishes, proposal));
 }
 
-static bool ranks_before(const zf_wishes *wishes, const zf_proposal *a, const zf_proposal *b) {
+bool zf_ranks_before(const zf_wishes *wishes, const zf_proposal *a, const zf_proposal *b) {
     if (!a->choice.job || !b->choice.job)
         return a->choice.job != NULL;
     int order = compare_numbers(overrun(wishes, a), overrun(wishes, b));
@@ -138,7 +138,7 @@ void zf_plan_propose(zf_plan *plan, const char *name, zf_proposal proposal) {
     json_t *dropped = proposal.placement;
     if (isnan(proposal.price_per_hour) && zf_wishes_need_prices(&plan->wishes)) {
         zf_plan_reject(plan, name, "has no price");
-    } else if (ranks_before(&plan->wishes, &proposal, &verdict->best)) {
+    } else if (zf_ranks_before(&plan->wishes, &proposal, &verdict->best)) {
         dropped = verdict->best.placement;
         verdict->best = proposal;
     }
@@ -169,7 +169,7 @@ static void sort_verdicts(zf_plan *plan) {
     for (int64_t i = 1; i < plan->count; i++) {
         zf_verdict next = plan->verdicts[i];
         int64_t at = i;
-        for (; at > 0 && ranks_before(&plan->wishes, &next.best, &plan->verdicts[at - 1].best);
+        for (; at > 0 && zf_ranks_before(&plan->wishes, &next.best, &plan->verdicts[at - 1].best);
              at--)
             plan->verdicts[at] = plan->verdicts[at - 1];
         plan->verdicts[at] = next;

@@ -34,6 +34,8 @@ typedef struct {
     bool is_settled;
 } zf_plan;
 
+bool zf_ranks_before(const zf_wishes *wishes, const zf_proposal *a, const zf_proposal *b);
+
 /* Keeps a proposal if it is the best so far under its name. Takes over its placement. */
 void zf_plan_propose(zf_plan *plan, const char *name, zf_proposal proposal);
 

@@ -171,3 +171,7 @@ void zf_target_close(zf_target *target) {
     close_gpu(target);
     zf_host_close(target->host);
 }
+
+zf_device_choice zf_device_named(const char *name) {
+    return !name ? ZF_ANY_DEVICE : strcmp(name, "cuda") == 0 ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
+}

@@ -9,6 +9,9 @@
 
 typedef enum { ZF_ANY_DEVICE, ZF_CPU_DEVICE, ZF_CUDA_DEVICE } zf_device_choice;
 
+/* "cpu", "cuda", or NULL for any. */
+zf_device_choice zf_device_named(const char *name);
+
 /* What a job owes to its plan. */
 typedef struct {
     const char *device;    /* that it was made for: "cpu" or a card; NULL if it does not say */

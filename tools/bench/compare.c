@@ -1,6 +1,5 @@
 /* zf-bench compare: no offload, plain offload and ZenFlow side by side. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/memory.h"
 #include "bench/comparison.h"
@@ -31,8 +30,7 @@ static bool read_request(const zf_arguments *arguments, const zf_catalog *catalo
     if (device && gpu)
         return zf_fail(error, ZF_BAD_INPUT,
                        "--gpu models a card and --device times a real one; give one of them");
-    if (device)
-        request->device = strcmp(device, "cpu") == 0 ? ZF_CPU_DEVICE : ZF_CUDA_DEVICE;
+    request->device = zf_device_named(device);
     if (gpu)
         request->gpu = zf_catalog_find(catalog, gpu, error);
     return !gpu || request->gpu || zf_fail_in(error, "--gpu");

@@ -1,5 +1,6 @@
 /* zf-plan run: waits for GPUs of this machine, runs a job on them, and gives them back. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -55,11 +56,9 @@ static bool claim_bare(runner *self, zf_set types, int64_t gpus, zf_error *error
 }
 
 static bool is_better(const zf_choice *a, const zf_choice *b, bool wants_speed) {
-    if (!wants_speed && a->gpus != b->gpus)
-        return a->gpus < b->gpus;
-    if (!wants_speed && a->gpu->nominal_gb != b->gpu->nominal_gb)
-        return a->gpu->nominal_gb < b->gpu->nominal_gb;
-    return zf_choice_seconds(a) < zf_choice_seconds(b);
+    const zf_wishes wishes = {wants_speed ? ZF_GOAL_FASTEST : ZF_GOAL_FEWEST, INFINITY, INFINITY};
+    return zf_ranks_before(&wishes, &(zf_proposal){.choice = *a, .price_per_hour = NAN},
+                           &(zf_proposal){.choice = *b, .price_per_hour = NAN});
 }
 
 /* Each type's best offer, best first. In a cluster of one node, a type's pool has its number. */

@@ -23,7 +23,7 @@ typedef struct {
     _Atomic int *told; /* by rank, shared with them */
     zf_usher usher;
     sigset_t heard, received, old_mask;
-    int fatal_signal; /* one that was sent to this process, and that the ranks did not catch */
+    int fatal_signal; /* that ended a rank: one sent to this process, or a closed pipe's */
     zf_error outcome;
     bool is_killing;
 } family;
@@ -55,7 +55,8 @@ static void judge(family *self, int rank, int status) {
             &self->outcome, ZF_FAILED, "rank %d died of signal %d (%s), so all were ended%s", rank,
             number, strsignal(number),
             number == SIGKILL ? "; if nobody killed it, the system was out of memory" : "");
-    self->fatal_signal = number && sigismember(&self->received, number) ? number : 0;
+    bool is_shared = number == SIGPIPE || (number && sigismember(&self->received, number));
+    self->fatal_signal = is_shared ? number : 0;
     kill_all(self);
 }
 
