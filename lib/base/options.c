@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/page.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -36,32 +38,37 @@ static int64_t label_width(const zf_option *option) {
     return (int64_t)(strlen(option->name) + (option->argument ? 1 + strlen(option->argument) : 0));
 }
 
-static void print_subcommands(const zf_command *command) {
+static void print_subcommands(FILE *stream, const zf_command *command) {
     int64_t width = 0;
     for (int64_t i = 0; i < command->subcommand_count; i++)
         width = zf_max(width, (int64_t)strlen(command->subcommands[i]->name));
-    puts("subcommands:");
+    fputs("subcommands:\n", stream);
     for (int64_t i = 0; i < command->subcommand_count; i++)
-        printf("  %-*s  %s\n", (int)width, command->subcommands[i]->name,
-               command->subcommands[i]->help);
-    puts("\nEach subcommand has its own --help.\n");
+        fprintf(stream, "  %-*s  %s\n", (int)width, command->subcommands[i]->name,
+                command->subcommands[i]->help);
+    fputs("\nEach subcommand has its own --help.\n\n", stream);
 }
 
 static void print_help(const zf_command *command) {
-    printf("usage: %s %s\n\n%s\n\n", command->program, command->synopsis, command->summary);
+    zf_page page;
+    FILE *stream = zf_page_open(&page, stdout);
+    fprintf(stream, "usage: %s %s\n\n%s\n\n", command->program, command->synopsis,
+            command->summary);
     if (command->subcommand_count > 0)
-        print_subcommands(command);
-    puts("options:");
+        print_subcommands(stream, command);
+    fputs("options:\n", stream);
     int64_t width = 0;
     for (int64_t i = 0; i < row_count(command); i++)
         width = zf_max(width, label_width(row_at(command, i)));
     for (int64_t i = 0; i < row_count(command); i++) {
         const zf_option *option = row_at(command, i);
-        printf("  --%s%s%s%*s  %s\n", option->name, option->argument ? " " : "",
-               option->argument ? option->argument : "", (int)(width - label_width(option)), "",
-               option->help);
+        fprintf(stream, "  --%s%s%s%*s  %s\n", option->name, option->argument ? " " : "",
+                option->argument ? option->argument : "", (int)(width - label_width(option)), "",
+                option->help);
     }
-    printf("\nThe manual is %.*s(1).\n", (int)strcspn(command->program, " "), command->program);
+    fprintf(stream, "\nThe manual is %.*s(1).\n", (int)strcspn(command->program, " "),
+            command->program);
+    zf_page_close(&page);
 }
 
 static json_t *read_number(const zf_option *option, const char *text, zf_error *error) {
@@ -232,6 +239,8 @@ static bool refuse_subcommand(const zf_command *command, const char *word, zf_er
 
 static int run_parsed(const zf_command *command, int argc, char **argv, zf_command_body *run) {
     reserve_standard_streams();
+    signal(SIGPIPE, SIG_DFL); /* systemd and CI runners pass it on ignored */
+    signal(SIGXFSZ, SIG_IGN); /* a limit on files' size is reported as a full disk is */
     zf_console console = zf_console_on(stderr, command->program);
     zf_arguments arguments = {.options = json_object(), .operands = json_array()};
     zf_error error = {.status = ZF_FAILED};

@@ -55,6 +55,10 @@ static int spell(const zf_terminal *terminal, const char *word, size_t bytes, FI
     return width;
 }
 
+int zf_terminal_width(const zf_terminal *terminal, const char *text) {
+    return spell(terminal, text, strlen(text), NULL);
+}
+
 void zf_terminal_wrap(const zf_terminal *terminal, const char *lead, const char *text) {
     static const char blanks[] = " \t\n";
     FILE *stream = terminal->stream;

@@ -18,6 +18,9 @@ zf_terminal zf_terminal_on(FILE *stream);
 /* The window's own width, or 80. */
 int zf_terminal_columns(FILE *stream);
 
+/* How many columns `text` takes. */
+int zf_terminal_width(const zf_terminal *terminal, const char *text);
+
 /* Prints `lead` and UTF-8 `text`, broken at blanks, with later lines indented to match. What the
  * terminal would obey or garble becomes "?". */
 void zf_terminal_wrap(const zf_terminal *terminal, const char *lead, const char *text);

@@ -38,7 +38,7 @@ bool zf_compare(const zf_job *job, zf_comparison_request request, zf_console *co
 
 /* A zf.comparison/1 document, and the same for a person. */
 json_t *zf_comparison_describe(const zf_comparison *comparison);
-void zf_comparison_print(FILE *stream, const zf_comparison *comparison);
+void zf_comparison_print(FILE *destination, const zf_comparison *comparison);
 
 /* Whether the host keeps the device busy, in a sentence or two that the caller frees. */
 char *zf_comparison_verdict(const zf_comparison *comparison);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/page.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/comparison.h"
@@ -102,19 +103,25 @@ json_t *zf_comparison_describe(const zf_comparison *comparison) {
 static void print_mode(FILE *stream, const zf_job *job, zf_offload_mode which,
                        const zf_compared_mode *mode) {
     const zf_trial *trial = &mode->trial;
-    fprintf(stream, "%-10s", zf_offload_mode_name(which));
+    fprintf(stream, "%-9s", zf_offload_mode_name(which));
     if (!mode->fits) {
-        fprintf(stream, "%s\n", mode->obstacle.message);
+        fprintf(stream, ZF_REMARK " %s\n", mode->obstacle.message);
         return;
     }
-    fprintf(stream, "%11" PRId64 "%11s%8" PRId64 "%10s%10s%7.1f%%%12s%10.0f\n",
+    fprintf(stream, ZF_COLUMN "%11" PRId64 ZF_COLUMN "%10s" ZF_COLUMN "%7" PRId64,
             mode->strategy.micro_batch, zf_recompute_name(mode->strategy.recompute),
-            mode->strategy.passes, zf_show_seconds(trial->step_seconds).text,
-            zf_show_seconds(trial->stall_seconds).text, 100 * stall_share(trial),
-            zf_show_bytes(trial->link_bytes).text, tokens_per_second(job, trial));
+            mode->strategy.passes);
+    fprintf(stream,
+            ZF_COLUMN "%9s" ZF_COLUMN "%9s" ZF_COLUMN "%6.1f%%" ZF_COLUMN "%11s" ZF_COLUMN
+                      "%9.0f\n",
+            zf_show_seconds(trial->step_seconds).text, zf_show_seconds(trial->stall_seconds).text,
+            100 * stall_share(trial), zf_show_bytes(trial->link_bytes).text,
+            tokens_per_second(job, trial));
 }
 
-void zf_comparison_print(FILE *stream, const zf_comparison *comparison) {
+void zf_comparison_print(FILE *destination, const zf_comparison *comparison) {
+    zf_page page;
+    FILE *stream = zf_page_open(&page, destination);
     const char *plural = zf_plural(comparison->threads);
     if (comparison->is_modelled)
         fprintf(stream,
@@ -124,11 +131,16 @@ void zf_comparison_print(FILE *stream, const zf_comparison *comparison) {
         fprintf(stream, "Measured on the %s, with %" PRId64 " thread%s\n", comparison->device,
                 comparison->threads, plural);
     zf_job_print_title(stream, &comparison->job);
-    fprintf(stream, "%-10s%11s%11s%8s%10s%10s%8s%12s%10s\n", "offload", "micro-batch", "recompute",
-            "passes", "step", "stall", "share", "link", "tokens/s");
+    fprintf(stream, "%-9s" ZF_MINOR_COLUMN "%11s" ZF_MINOR_COLUMN "%10s" ZF_MINOR_COLUMN "%7s",
+            "offload", "micro-batch", "recompute", "passes");
+    fprintf(stream,
+            ZF_COLUMN "%9s" ZF_MINOR_COLUMN "%9s" ZF_COLUMN "%7s" ZF_MINOR_COLUMN "%11s" ZF_COLUMN
+                      "%9s\n",
+            "step", "stall", "share", "link", "tokens/s");
     for (zf_offload_mode mode = 0; mode <= ZF_OFFLOAD_ZENFLOW; mode++)
         print_mode(stream, &comparison->job, mode, &comparison->modes[mode]);
     char *verdict = zf_comparison_verdict(comparison);
     fprintf(stream, "\n%s\n", verdict);
     free(verdict);
+    zf_page_close(&page);
 }

@@ -87,7 +87,7 @@ static void print_estimate(FILE *stream, double value, const char *unit) {
     char text[32] = "-";
     if (isfinite(value))
         snprintf(text, sizeof text, "~%.10g%s", round_to(value, TABLE_DIGITS), unit);
-    fprintf(stream, " %9s", text);
+    fprintf(stream, ZF_COLUMN "%9s", text);
 }
 
 static void print_duration(FILE *stream, double seconds) {
@@ -101,6 +101,7 @@ static void print_duration(FILE *stream, double seconds) {
 
 static void print_remarks(FILE *stream, const zf_proposal *proposal) {
     const zf_choice *choice = &proposal->choice;
+    fputs(ZF_REMARK, stream);
     if (choice->is_adapted)
         fprintf(stream, "  in %s", zf_dtype_name(choice->job->precision));
     if (choice->nodes > 1)
@@ -120,9 +121,9 @@ static void print_proposal(FILE *stream, const zf_proposal *proposal, bool has_p
     print_estimate(stream, choice->speed.tokens_per_second, "");
     print_duration(stream, choice->speed.total_seconds);
     if (has_prices && isnan(proposal->price_per_hour))
-        fprintf(stream, " %9s", "-");
+        fprintf(stream, ZF_COLUMN "%9s", "-");
     else if (has_prices)
-        fprintf(stream, " %9.2f", proposal->price_per_hour);
+        fprintf(stream, ZF_COLUMN "%9.2f", proposal->price_per_hour);
     if (has_prices)
         print_estimate(stream, zf_proposal_cost(proposal), "");
     print_remarks(stream, proposal);
@@ -138,7 +139,9 @@ static void print_placement(FILE *stream, const json_t *placement) {
     }
 }
 
-void zf_plan_print(FILE *stream, const zf_plan *plan) {
+void zf_plan_print(FILE *destination, const zf_plan *plan) {
+    zf_page page;
+    FILE *stream = zf_page_open(&page, destination);
     const zf_proposal *best = &plan->verdicts[0].best;
     int width = (int)strlen("gpu");
     bool has_prices = false;
@@ -147,11 +150,16 @@ void zf_plan_print(FILE *stream, const zf_plan *plan) {
         has_prices |= !isnan(plan->verdicts[i].best.price_per_hour);
     }
     zf_job_print_title(stream, best->choice.job);
-    fprintf(stream, "  %-*s ", width, "gpu");
+    fprintf(stream, "  %-*s" ZF_COLUMN, width, "gpu");
     zf_footprint_print_heading(stream, best->choice.job);
-    fprintf(stream, " %9s %9s%s\n", "tokens/s", "time", has_prices ? "   price/h      cost" : "");
+    if (has_prices)
+        fprintf(stream,
+                ZF_MINOR_COLUMN "%9s" ZF_COLUMN "%9s" ZF_MINOR_COLUMN "%9s" ZF_COLUMN "%9s\n",
+                "tokens/s", "time", "price/h", "cost");
+    else
+        fprintf(stream, ZF_COLUMN "%9s" ZF_COLUMN "%9s\n", "tokens/s", "time");
     for (int64_t i = 0; i < plan->accepted; i++) {
-        fprintf(stream, "%c %-*s ", i == 0 ? '*' : ' ', width, plan->verdicts[i].name);
+        fprintf(stream, "%c %-*s" ZF_COLUMN, i == 0 ? '*' : ' ', width, plan->verdicts[i].name);
         print_proposal(stream, &plan->verdicts[i].best, has_prices);
     }
     fputs("\n* the plan", stream);
@@ -164,6 +172,7 @@ void zf_plan_print(FILE *stream, const zf_plan *plan) {
     if (plan->accepted < plan->count)
         fputs("\nRejected:\n", stream);
     zf_plan_print_rejections(stream, plan, "  ");
+    zf_page_close(&page);
 }
 
 static bool share_reason(const zf_verdict *a, const zf_verdict *b) {

@@ -8,7 +8,7 @@
 
 /* The zf.plan/1 document, and the same as a table. */
 json_t *zf_plan_describe(const zf_plan *plan);
-void zf_plan_print(FILE *stream, const zf_plan *plan);
+void zf_plan_print(FILE *destination, const zf_plan *plan);
 
 /* A line for each reason, after the names that it rejects. */
 void zf_plan_print_rejections(FILE *stream, const zf_plan *plan, const char *margin);

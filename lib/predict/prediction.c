@@ -44,7 +44,9 @@ static bool is_shown(const zf_candidates *candidates, int64_t index) {
     return candidates->count <= LONGEST_TABLE || is_first || is_leanest;
 }
 
-void zf_prediction_print(FILE *stream, const zf_job *job, const zf_candidates *candidates) {
+void zf_prediction_print(FILE *destination, const zf_job *job, const zf_candidates *candidates) {
+    zf_page page;
+    FILE *stream = zf_page_open(&page, destination);
     zf_job_print_title(stream, job);
     zf_footprint_print_heading(stream, job);
     fputc('\n', stream);
@@ -62,7 +64,8 @@ void zf_prediction_print(FILE *stream, const zf_job *job, const zf_candidates *c
     for (int64_t i = 0; i < candidates->count; i++)
         zf_print_offload_legend(stream, &candidates->items[i].strategy, &has_legend);
     fprintf(stream, "\n%s holds:\n", candidates->count > 1 ? "The first" : "It");
-    zf_footprint_print_bars(stream, job, &candidates->items[0]);
+    zf_footprint_print_bars(&page.terminal, job, &candidates->items[0]);
+    zf_page_close(&page);
 }
 
 bool zf_prediction_read_job(const char *path, zf_job *job, zf_error *error) {

@@ -5,7 +5,7 @@
 #include "predict/candidates.h"
 
 json_t *zf_prediction_describe(const zf_job *job, const zf_candidates *candidates);
-void zf_prediction_print(FILE *stream, const zf_job *job, const zf_candidates *candidates);
+void zf_prediction_print(FILE *destination, const zf_job *job, const zf_candidates *candidates);
 
 /* Resolves the job of a prediction, read from a file or "-". It gives no notes: whoever made the
  * prediction has seen them. */

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-enum { BAR_WIDTH = 40 };
+enum { BAR_WIDTH = 40, BAR_MARGIN = 41 };
 
 void zf_job_print_title(FILE *stream, const zf_job *job) {
     const zf_shape *shape = &job->model.shape;
@@ -61,19 +61,25 @@ static bool has_model_parallelism(const zf_job *job) {
     return zf_usual_choices(job->engine).tp || own->tp * own->pp * own->cp * own->ep > 1;
 }
 
+#define SETTINGS ZF_COLUMN "%-13s" ZF_MINOR_COLUMN "%8s" ZF_MINOR_COLUMN "%9s"
+#define SIZES ZF_COLUMN "%9s" ZF_COLUMN "%9s"
+
 void zf_footprint_print_heading(FILE *stream, const zf_job *job) {
-    fprintf(stream, "gpus %szero ", has_model_parallelism(job) ? "  dp tp pp cp ep " : "");
-    fprintf(stream, "%-13s %8s %9s %s%9s %9s", "offload", "batch", "recompute",
-            job->engine == ZF_ENGINE_ZF ? "passes " : "", "device", "host");
+    fprintf(stream, "gpus%s" ZF_MINOR_COLUMN "zero",
+            has_model_parallelism(job) ? ZF_MINOR_COLUMN "  dp tp pp cp ep" : "");
+    fprintf(stream, SETTINGS, "offload", "batch", "recompute");
+    fputs(job->engine == ZF_ENGINE_ZF ? ZF_MINOR_COLUMN "passes" : "", stream);
+    fprintf(stream, SIZES, "device", "host");
 }
 
 void zf_footprint_print_row(FILE *stream, const zf_job *job, const zf_footprint *footprint) {
     const zf_strategy *strategy = &footprint->strategy;
-    fprintf(stream, "%4" PRId64 " ", zf_strategy_gpus(strategy));
+    fprintf(stream, "%4" PRId64, zf_strategy_gpus(strategy));
     if (has_model_parallelism(job))
-        fprintf(stream, "%4" PRId64 " %2" PRId64 " %2" PRId64 " %2" PRId64 " %2" PRId64 " ",
+        fprintf(stream,
+                ZF_MINOR_COLUMN "%4" PRId64 " %2" PRId64 " %2" PRId64 " %2" PRId64 " %2" PRId64,
                 strategy->dp, strategy->tp, strategy->pp, strategy->cp, strategy->ep);
-    fprintf(stream, "%4" PRId64 " ", strategy->zero_stage);
+    fprintf(stream, ZF_MINOR_COLUMN "%4" PRId64, strategy->zero_stage);
     char batch[48];
     snprintf(batch, sizeof batch, "%" PRId64 " x %" PRId64, strategy->micro_batch,
              strategy->grad_accum);
@@ -82,10 +88,10 @@ void zf_footprint_print_row(FILE *stream, const zf_job *job, const zf_footprint 
              strategy->offload_activations ? "a" : "", strategy->offload_to_nvme ? "n" : "");
     snprintf(offload, sizeof offload, "%s%s%s", zf_offload_mode_name(strategy->offload),
              *letters ? "+" : "", letters);
-    fprintf(stream, "%-13s %8s %9s ", offload, batch, zf_recompute_name(strategy->recompute));
+    fprintf(stream, SETTINGS, offload, batch, zf_recompute_name(strategy->recompute));
     if (job->engine == ZF_ENGINE_ZF)
-        fprintf(stream, "%6" PRId64 " ", strategy->passes);
-    fprintf(stream, "%9s %9s", zf_show_bytes(footprint->device_bytes).text,
+        fprintf(stream, ZF_MINOR_COLUMN "%6" PRId64, strategy->passes);
+    fprintf(stream, SIZES, zf_show_bytes(footprint->device_bytes).text,
             zf_show_bytes(footprint->host_bytes).text);
 }
 
@@ -101,6 +107,7 @@ void zf_print_offload_legend(FILE *stream, const zf_strategy *strategy, bool *wa
 /* A run of bars under one heading, which only the first shows. */
 typedef struct {
     FILE *stream;
+    int64_t width;
     const char *heading;
     int64_t full_bytes;
 } chart;
@@ -108,7 +115,7 @@ typedef struct {
 static void print_bar(chart *self, const char *name, int64_t bytes) {
     if (bytes == 0)
         return;
-    int64_t length = llround(BAR_WIDTH * (double)bytes / (double)self->full_bytes);
+    int64_t length = llround((double)self->width * (double)bytes / (double)self->full_bytes);
     fprintf(self->stream, "  %-7s %-20s %9s%s", self->heading, name, zf_show_bytes(bytes).text,
             length > 0 ? " " : "");
     for (int64_t i = 0; i < length; i++)
@@ -147,11 +154,13 @@ static void print_trust(FILE *stream, const json_t *trust) {
     fprintf(stream, "\n  (%s)\n", json_string_value(json_object_get(trust, "reason")));
 }
 
-void zf_footprint_print_bars(FILE *stream, const zf_job *job, const zf_footprint *footprint) {
+void zf_footprint_print_bars(const zf_terminal *terminal, const zf_job *job,
+                             const zf_footprint *footprint) {
     json_t *described = zf_footprint_describe(job, footprint);
     const json_t *device = json_object_get(described, "device");
     const json_t *host = json_object_get(described, "host");
-    chart bars = {stream, "", zf_max(footprint->device_bytes, 1)};
+    chart bars = {terminal->stream, zf_min(BAR_WIDTH, terminal->columns - BAR_MARGIN), "",
+                  zf_max(footprint->device_bytes, 1)};
     print_bars(&bars, "device", json_object_get(device, "parts"));
     print_bar(&bars, "allocator's slack",
               bytes_at(device, "reserved_bytes") - footprint->allocated_bytes);
@@ -165,6 +174,6 @@ void zf_footprint_print_bars(FILE *stream, const zf_job *job, const zf_footprint
     bars.heading = "drive";
     bars.full_bytes = zf_max(bars.full_bytes, bytes_at(host, "drive_bytes"));
     print_bar(&bars, "optimizer", bytes_at(host, "drive_bytes"));
-    print_trust(stream, json_object_get(described, "trust"));
+    print_trust(terminal->stream, json_object_get(described, "trust"));
     json_decref(described);
 }

@@ -4,17 +4,19 @@
 
 #include <stdio.h>
 
+#include "base/page.h"
 #include "predict/footprint.h"
 
 /* The line that heads a table about `job`. */
 void zf_job_print_title(FILE *stream, const zf_job *job);
 
-/* The columns that the tables share. Neither ends the line. */
+/* The columns that the tables share, for a page. Neither ends the line. */
 void zf_footprint_print_heading(FILE *stream, const zf_job *job);
 void zf_footprint_print_row(FILE *stream, const zf_job *job, const zf_footprint *footprint);
 
 /* Where the memory goes, as bars: by part, and by phase and stage where those differ. */
-void zf_footprint_print_bars(FILE *stream, const zf_job *job, const zf_footprint *footprint);
+void zf_footprint_print_bars(const zf_terminal *terminal, const zf_job *job,
+                             const zf_footprint *footprint);
 
 /* A strategy's keys, without the kinds of parallelism that it does not use. */
 json_t *zf_telling_keys(const zf_job *job, const zf_strategy *strategy);

@@ -12,6 +12,7 @@
 
 #include "base/integers.h"
 #include "base/json.h"
+#include "base/page.h"
 #include "base/units.h"
 
 enum { TABLE_ROWS = 20 };
@@ -51,11 +52,15 @@ static ZF_PRINTF(2) void print_line(zf_events *events, const char *format, ...) 
     if (!events->stream || !events->as_table)
         return;
     zf_console_clear(events->console);
+    zf_page page;
+    FILE *line = zf_page_open(&page, events->stream);
     va_list arguments;
     va_start(arguments, format);
-    vfprintf(events->stream, format, arguments);
+    vfprintf(line, format, arguments);
     va_end(arguments);
-    if (fputc('\n', events->stream) == EOF || fflush(events->stream) != 0)
+    fputc('\n', line);
+    zf_page_close(&page);
+    if (fflush(events->stream) != 0 || ferror(events->stream))
         abandon(events, &events->stream, "the table");
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/page.h"
 #include "subcommands.h"
 
 static const double usual_seconds = 0.25;
@@ -42,16 +43,13 @@ static bool is_given_as(const zf_arguments *arguments, const char *name, const c
 }
 
 static bool read_request(const zf_arguments *arguments, zf_rig_request *request, zf_error *error) {
-    *request =
-        (zf_rig_request){.device = is_given_as(arguments, "device", "cpu")    ? ZF_CPU_DEVICE
-                                   : is_given_as(arguments, "device", "cuda") ? ZF_CUDA_DEVICE
-                                                                              : ZF_ANY_DEVICE,
-                         .precision = ZF_BF16,
-                         .threads = zf_option_integer(arguments, "threads", 0),
-                         .size_bytes = zf_option_integer(arguments, "size", 0),
-                         .width = zf_option_integer(arguments, "width", 0),
-                         .ranks = zf_option_integer(arguments, "gpus", 0),
-                         .seconds = zf_option_real(arguments, "time", usual_seconds)};
+    *request = (zf_rig_request){.device = zf_device_named(zf_option_text(arguments, "device")),
+                                .precision = ZF_BF16,
+                                .threads = zf_option_integer(arguments, "threads", 0),
+                                .size_bytes = zf_option_integer(arguments, "size", 0),
+                                .width = zf_option_integer(arguments, "width", 0),
+                                .ranks = zf_option_integer(arguments, "gpus", 0),
+                                .seconds = zf_option_real(arguments, "time", usual_seconds)};
     for (zf_dtype type = ZF_FP32; type <= ZF_FP16; type++)
         if (is_given_as(arguments, "precision", zf_dtype_name(type)))
             request->precision = type;
@@ -66,10 +64,13 @@ static bool present(const zf_arguments *arguments, json_t *document, zf_measurem
     if (!document)
         return false;
     bool done = true;
-    if (zf_wants_table(arguments))
-        print(stdout, document);
-    else
+    if (zf_wants_table(arguments)) {
+        zf_page page;
+        print(zf_page_open(&page, stdout), document);
+        zf_page_close(&page);
+    } else {
         done = zf_print_result(json_incref(document), error);
+    }
     done = done && zf_check_rows(document, error);
     json_decref(document);
     return done;

@@ -6,6 +6,7 @@
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/page.h"
 #include "base/units.h"
 #include "here.h"
 #include "subcommands.h"
@@ -97,36 +98,38 @@ static json_t *describe(const zf_here *here) {
     return document;
 }
 
-#define ROW "%-9s  %-10s  %-10s  %8s  %8s  %s\n"
+#define ROW                                                                                        \
+    "%-10s" ZF_COLUMN "%-11s" ZF_MINOR_COLUMN "%-11s" ZF_COLUMN "%8s" ZF_MINOR_COLUMN              \
+    "%9s" ZF_REMARK "  %s\n"
 
-static void print_entry(const zf_entry *entry) {
+static void print_entry(FILE *stream, const zf_entry *entry) {
     const zf_ledger_claim *claim = &entry->claims[0];
     zf_shown_set gpus = claim->gpus ? zf_show_set(claim->among) : (zf_shown_set){"cpu"};
     if (!entry->holds && claim->gpus)
         snprintf(gpus.text, sizeof gpus.text, "wants %" PRId64, claim->gpus);
     char pid[32];
     snprintf(pid, sizeof pid, "%" PRId64, pid_of(entry));
-    printf(ROW, state_of(entry), gpus.text, user_of(entry).text, pid,
-           zf_show_seconds((double)zf_max(1, elapsed_seconds(entry))).text, entry->name.text);
+    fprintf(stream, ROW, state_of(entry), gpus.text, user_of(entry).text, pid,
+            zf_show_seconds((double)zf_max(1, elapsed_seconds(entry))).text, entry->name.text);
 }
 
-static void print(const zf_here *here) {
+static void print(FILE *stream, const zf_here *here) {
     const zf_ledger *ledger = &here->ledger;
     for (int64_t i = 0; i < ZF_SET_SIZE; i++)
         if (gpu_name(&here->cluster, i))
-            printf("GPU %-2" PRId64 "  %-7s  %s\n", i, gpu_state(here, i),
-                   gpu_name(&here->cluster, i));
+            fprintf(stream, "GPU %-2" PRId64 "  %-7s  %s\n", i, gpu_state(here, i),
+                    gpu_name(&here->cluster, i));
     if (here->cluster.pool_count > 0)
-        putchar('\n');
+        fputc('\n', stream);
     if (ledger->entry_count == 0) {
-        puts("No job runs or waits.");
+        fputs("No job runs or waits.\n", stream);
         return;
     }
-    printf(ROW, "state", "gpus", "user", "pid", "for", "name");
+    fprintf(stream, ROW, "state", "gpus", "user", "pid", "for", "name");
     for (int holds = 1; holds >= 0; holds--)
         for (int64_t i = 0; i < ledger->entry_count; i++)
             if (ledger->entries[i].holds == holds)
-                print_entry(&ledger->entries[i]);
+                print_entry(stream, &ledger->entries[i]);
 }
 
 static bool show(const zf_arguments *arguments, zf_console *console, zf_error *error) {
@@ -135,10 +138,13 @@ static bool show(const zf_arguments *arguments, zf_console *console, zf_error *e
         return false;
     zf_here here;
     bool done = zf_here_open(&here, arguments, &catalog, false, console, error);
-    if (done && zf_wants_table(arguments))
-        print(&here);
-    else if (done)
+    if (done && zf_wants_table(arguments)) {
+        zf_page page;
+        print(zf_page_open(&page, stdout), &here);
+        zf_page_close(&page);
+    } else if (done) {
         done = zf_print_result(describe(&here), error);
+    }
     zf_here_close(&here);
     zf_catalog_close(&catalog);
     return done;

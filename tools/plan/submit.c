@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/page.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -166,19 +167,23 @@ static json_t *describe(const submission *self, int64_t id, const char *log) {
 
 static void print(const submission *self, int64_t id, const char *log) {
     const zf_booking *booking = self->booking;
-    printf("job    %" PRId64 ", in partition %s\n", id, booking->partition->name);
-    printf("gpus   %" PRId64 " x %s", booking->choice->gpus, zf_type_name(booking->type));
+    zf_page page;
+    FILE *stream = zf_page_open(&page, stdout);
+    fprintf(stream, "job    %" PRId64 ", in partition %s\n", id, booking->partition->name);
+    fprintf(stream, "gpus   %" PRId64 " x %s", booking->choice->gpus, zf_type_name(booking->type));
     if (booking->choice->nodes > 1)
-        printf(", on %" PRId64 " nodes", booking->choice->nodes);
+        fprintf(stream, ", on %" PRId64 " nodes", booking->choice->nodes);
     if (booking->start_seconds > 0 && isfinite(booking->start_seconds))
-        printf("\nstart  in about %s\n", zf_show_seconds(booking->start_seconds).text);
+        fprintf(stream, "\nstart  in about %s\n", zf_show_seconds(booking->start_seconds).text);
     else
-        printf("\nstart  %s\n", booking->start_seconds > 0 ? "when GPUs come free" : "now");
+        fprintf(stream, "\nstart  %s\n",
+                booking->start_seconds > 0 ? "when GPUs come free" : "now");
     if (booking->has_length)
-        printf("run    about %s, modelled\n", zf_show_seconds(booking->run_seconds).text);
+        fprintf(stream, "run    about %s, modelled\n", zf_show_seconds(booking->run_seconds).text);
     if (option_of(self, "time"))
-        printf("limit  %s\n", option_of(self, "time"));
-    printf("log    %s\n", log);
+        fprintf(stream, "limit  %s\n", option_of(self, "time"));
+    fprintf(stream, "log    %s\n", log);
+    zf_page_close(&page);
 }
 
 /* Only a note: there may be room by the time that the job starts. */

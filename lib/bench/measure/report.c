@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/page.h"
 #include "base/units.h"
 
 json_t *zf_add_row(json_t *rows, json_t *labels) {
@@ -113,10 +114,11 @@ static int width_of(const json_t *rows, const zf_column *column) {
 static void print_row(FILE *stream, const json_t *row, const zf_column *columns, const int *widths,
                       int64_t count) {
     for (int64_t i = 0; i < count && (zf_row_is_ok(row) || !columns[i].meaning); i++)
-        fprintf(stream, "  %*s", widths[i], show_cell(row, &columns[i]).text);
+        fprintf(stream, "%s %*s", i > 0 ? ZF_COLUMN : " ", widths[i],
+                show_cell(row, &columns[i]).text);
     if (!zf_row_is_ok(row))
-        fprintf(stream, "  %s: %s", has_status(row, "failed") ? "FAILED" : "not available",
-                zf_text_at(row, "reason"));
+        fprintf(stream, ZF_REMARK "  %s: %s",
+                has_status(row, "failed") ? "FAILED" : "not available", zf_text_at(row, "reason"));
     fputc('\n', stream);
 }
 
@@ -125,7 +127,7 @@ void zf_print_rows(FILE *stream, const json_t *rows, const zf_column *columns, i
     fputc('\n', stream);
     for (int64_t i = 0; i < count; i++) {
         widths[i] = width_of(rows, &columns[i]);
-        fprintf(stream, "  %*s", widths[i], columns[i].heading);
+        fprintf(stream, "%s %*s", i > 0 ? ZF_COLUMN : " ", widths[i], columns[i].heading);
     }
     fputc('\n', stream);
     for (size_t i = 0; i < json_array_size(rows); i++)

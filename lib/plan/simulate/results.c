@@ -4,6 +4,7 @@
 
 #include "base/integers.h"
 #include "base/json.h"
+#include "base/page.h"
 #include "base/units.h"
 #include "plan/simulate/simulate.h"
 
@@ -64,10 +65,12 @@ static zf_shown show_milliseconds(double seconds) {
     return shown;
 }
 
+#define SPREAD "%-12s" ZF_COLUMN "%10s" ZF_COLUMN "%10s" ZF_MINOR_COLUMN "%10s" ZF_COLUMN "%10s\n"
+
 static void print_spread(FILE *stream, const char *name, const zf_spread *spread,
                          zf_shown (*show)(double)) {
-    fprintf(stream, "%-12s %10s %10s %10s %10s\n", name, show(spread->mean).text,
-            show(spread->median).text, show(spread->p99).text, show(spread->max).text);
+    fprintf(stream, SPREAD, name, show(spread->mean).text, show(spread->median).text,
+            show(spread->p99).text, show(spread->max).text);
 }
 
 static void print_types(FILE *stream, const zf_simulation *simulation) {
@@ -75,19 +78,23 @@ static void print_types(FILE *stream, const zf_simulation *simulation) {
     int width = 12;
     for (int64_t i = 0; i < cluster->type_count; i++)
         width = (int)zf_max(width, (int64_t)strlen(zf_type_name(&cluster->types[i])));
-    fprintf(stream, "\n%-*s %6s %6s\n", width, "gpu", "gpus", "used");
+    fprintf(stream, "\n%-*s" ZF_COLUMN "%6s" ZF_COLUMN "%6s\n", width, "gpu", "gpus", "used");
     for (int64_t i = 0; i < cluster->type_count; i++)
-        fprintf(stream, "%-*s %6" PRId64 " %5.0f%%\n", width, zf_type_name(&cluster->types[i]),
-                zf_cluster_gpus(cluster, zf_set_of(i)), 100 * utilization(simulation, i));
+        fprintf(stream, "%-*s" ZF_COLUMN "%6" PRId64 ZF_COLUMN "%5.0f%%\n", width,
+                zf_type_name(&cluster->types[i]), zf_cluster_gpus(cluster, zf_set_of(i)),
+                100 * utilization(simulation, i));
 }
 
-void zf_simulation_print(FILE *stream, const zf_simulation *simulation) {
+void zf_simulation_print(FILE *destination, const zf_simulation *simulation) {
+    zf_page page;
+    FILE *stream = zf_page_open(&page, destination);
     int64_t jobs = simulation->trace->count;
     fprintf(stream, "%" PRId64 " job%s in %s, policy %s\n\n", jobs, jobs == 1 ? "" : "s",
             zf_show_seconds(simulation->makespan_seconds).text, simulation->policy);
-    fprintf(stream, "%-12s %10s %10s %10s %10s\n", "", "mean", "median", "99th", "longest");
+    fprintf(stream, SPREAD, "", "mean", "median", "99th", "longest");
     print_spread(stream, "completion", &simulation->completion_seconds, zf_show_seconds);
     print_spread(stream, "queueing", &simulation->queue_seconds, zf_show_seconds);
     print_spread(stream, "decision", &simulation->decision_seconds, show_milliseconds);
     print_types(stream, simulation);
+    zf_page_close(&page);
 }

@@ -24,6 +24,6 @@ zf_simulation zf_simulate(zf_cluster *cluster, zf_trace *trace, const char *poli
 
 /* The zf.simulation/1 document, and its totals as a table. */
 json_t *zf_simulation_describe(const zf_simulation *simulation);
-void zf_simulation_print(FILE *stream, const zf_simulation *simulation);
+void zf_simulation_print(FILE *destination, const zf_simulation *simulation);
 
 #endif
