@@ -70,7 +70,7 @@ make_model() {
     local name commit=0123456789abcdef0123456789abcdef01234567
     for name in distilbert--distilgpt2 HuggingFaceTB--SmolLM2-135M-Instruct; do
         mkdir -p "hub/models--$name"/{refs,snapshots}
-        printf $commit >"hub/models--$name/refs/main"
+        echo -n "$commit" >"hub/models--$name/refs/main"
         cp -r finished "hub/models--$name/snapshots/$commit"
     done
 }
