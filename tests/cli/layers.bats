@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# scripts/check-layers, on a small tree with the real table.
+# scripts/check-layers, on the source, and on a small tree with the real table.
 
 load helpers
 
@@ -16,6 +16,10 @@ setup() {
 compile() {
     echo "$2" >"lib/$1/part.c"
     cc -c "lib/$1/part.c" -o "build/obj/lib/$1/part.o"
+}
+
+@test "the source keeps to its layers" {
+    "$ROOT/scripts/check-layers" "${ZF_BUILD:-build}"
 }
 
 @test "a folder may use what the table gives it, and what that uses" {
