@@ -9,6 +9,15 @@ export ZF_PACKAGES := $(PACKAGES)
 
 .PHONY: install uninstall dist deb test-install
 
+# sudo drops the variables that chose a toolkit, and so would have zf built again without it.
+ifeq ($(MAKECMDGOALS),install)
+keep_choice = $(if $(wildcard $(BUILD)/$(1)-choice),$(if $(subst |$(2)|,,|$(file <$(BUILD)/$(1)-choice)|),\
+	$(error The last make said "$(file <$(BUILD)/$(1)-choice)", and this one would say "$(2)". \
+	Give it the same variables, or run `make all install` to build anew)))
+$(call keep_choice,cuda,$(CUDA_CHOICE))
+$(call keep_choice,mpi,$(MPI_CHOICE))
+endif
+
 install: all
 	@scripts/packaging/install
 

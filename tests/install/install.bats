@@ -1,11 +1,12 @@
 #!/usr/bin/env bats
-# zf as a stranger gets it. A clone is built once, installed and packed, and then deleted.
+# zf as a stranger gets it. A clone is built, installed and deleted. Its objects go to the unpacked
+# tarball, which makes the package, so that nothing is compiled twice.
 # shellcheck disable=SC2154,SC2016 # `run` sets status and output; jq has variables of its own
 
 bats_require_minimum_version 1.5.0
 
 WORK=$BATS_FILE_TMPDIR
-INSTALLED="$WORK/my prefix"
+INSTALLED="$WORK/Ann's prefix #2"
 
 # Unoptimised and without CUDA, for speed. No setting of the make that runs the tests gets through.
 make_in() {
@@ -20,14 +21,18 @@ setup_file() {
     tar -xzf clone/build/zf-*.tar.gz
     mv zf-* unpacked
 
-    mkdir no-git
-    ln -s /bin/false no-git/git
-    PATH=$WORK/no-git:$PATH make_in clone install "PREFIX=$INSTALLED"
-    (umask 077 && make_in clone install "DESTDIR=$WORK/staged")
-    make_in clone deb
-    mv clone/build/zf_*.deb zf.deb
     diff -r -x .git -x build clone unpacked >tarball.diff || true
+
+    make_in clone install "PREFIX=$INSTALLED"
+    mv clone/build unpacked
     rm -rf clone
+
+    export GIT_CEILING_DIRECTORIES=$WORK
+    (umask 077 && make_in unpacked install "DESTDIR=$WORK/staged")
+    make_in unpacked deb
+    mv unpacked/build/zf_*.deb zf.deb
+    mv unpacked/build/{cuda,mpi}-choice .
+    rm -rf unpacked/build
 }
 
 setup() {
@@ -106,6 +111,15 @@ build_example() {
     [[ $(find "$WORK/staged" ! -type d -o -name zf) == "$WORK/staged/usr/local/bin/other" ]]
     run -2 make_in "$WORK/unpacked" uninstall PREFIX=here
     [[ $output == *"PREFIX must be an absolute path"* ]]
+}
+
+@test "make install does not quietly build again with other choices than the last make's" {
+    cp "$WORK"/{cuda,mpi}-choice .
+    run -2 make_in "$WORK/unpacked" install "BUILD=$PWD" "DESTDIR=$PWD/to" MPI=no
+    [[ $output == *'last make said "Building with Open MPI'*"Give it the same variables"* ]]
+    echo 'Building with CUDA 13.0 in /opt/toolkit, for sm_80 and PTX' >cuda-choice
+    run -2 make_in "$WORK/unpacked" install "BUILD=$PWD" "DESTDIR=$PWD/to"
+    [[ $output == *'last make said "Building with CUDA 13.0'* && ! -e to ]]
 }
 
 @test "man finds every page beside the tools" {
