@@ -1,5 +1,5 @@
 /* Asks libzf whether Llama 2 7B can be fine-tuned on an RTX 4090, or what else the argument asks.
- * See zf(3).
+ * See libzf(3).
  *
  *     cc fits.c $(pkg-config --cflags --libs zf) -o fits
  */

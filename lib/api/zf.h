@@ -1,4 +1,4 @@
-/* The public interface of libzf, described in zf(3). Requests and replies are JSON text, so that
+/* The public interface of libzf, described in libzf(3). Requests and replies are JSON text, so that
  * both can gain fields while these declarations stay as they are. */
 #ifndef ZF_H
 #define ZF_H

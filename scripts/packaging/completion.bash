@@ -3,6 +3,7 @@
 _zf_complete() {
     local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
     local tool=${1/#\~\//$HOME/} help subcommands choices
+    local -x COLUMNS=200
     COMPREPLY=()
     # What follows a lone -- is another program's.
     [[ " ${COMP_WORDS[*]:1:COMP_CWORD-1} " != *" -- "* ]] || return 0

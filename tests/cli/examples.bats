@@ -133,7 +133,7 @@ sample() {
     zf-plan --catalog <(sample zf-hardware.5 1) --gpu 3060 prediction
     zf-plan --prices <(sample zf-hardware.5 2) prediction | jq -e '.plan.price_per_hour == 0.4'
     zf-plan --machine <(sample zf-hardware.5 3) prediction | jq -e '.plan.placement[0].node == "box"'
-    sample zf-plan-simulate.1 1 | zf-plan simulate --cluster "$ROOT/examples/cluster.yaml" | jq -e '.jobs[1]'
+    sample zf-plan-simulate.1 1 | jq -c . | zf-plan simulate --cluster "$ROOT/examples/cluster.yaml" | jq -e '.jobs[1]'
 }
 
 @test "an example with an option that is gone is found, also where it is only parsed" {

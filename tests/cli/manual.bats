@@ -59,7 +59,7 @@ described() {
 }
 
 @test "the overview names every page" {
-    for page in "$MAN"/zf-*; do
+    for page in "$MAN"/{libzf.3,zf-*}; do
         page=${page##*/}
         echo "$page"
         grep -q "Xr ${page%.*} ${page##*.}" "$MAN/zf.7"

@@ -122,10 +122,15 @@ build_example() {
     [[ $output == *'last make said "Building with CUDA 13.0'* && ! -e to ]]
 }
 
-@test "man finds every page beside the tools" {
+@test "man finds every page by its name alone, and sets it on 80 columns" {
+    export LC_ALL=C.UTF-8 MANWIDTH=80 MANPATH=$INSTALLED/share/man
     for page in "$WORK"/unpacked/man/*; do
         page=${page##*/}
-        [[ $(man -M "$INSTALLED/share/man" -w "${page##*.}" "${page%.*}") == "$INSTALLED"/*/"$page" ]]
+        [[ $(man -w "${page%.*}") == "$INSTALLED"/*/"$page" ]]
+        man --warnings "${page%.*}" >text 2>warnings
+        grep -q '^NAME' text
+        diff /dev/null warnings
+        run -1 grep -E '.{81}' text
     done
 }
 
