@@ -256,8 +256,8 @@ static int run_parsed(const zf_command *command, int argc, char **argv, zf_comma
     json_decref(arguments.options);
     json_decref(arguments.operands);
 
-    if ((fflush(stdout) != 0 || ferror(stdout)) && done)
-        done = zf_fail(&error, ZF_FAILED, "cannot write the output: %s", strerror(errno));
+    done = done && zf_flush_output(&error);
+    fflush(stdout); /* before the message, where both go to one place */
     zf_console_clear(&console);
     if (!done && *error.message)
         zf_console_note(&console, "%s", error.message);
@@ -305,8 +305,21 @@ const char *zf_input_operand(const zf_arguments *arguments) {
     return operand || isatty(STDIN_FILENO) ? operand : "-";
 }
 
-bool zf_print_result(json_t *document, zf_error *error) {
-    bool printed = zf_json_print(stdout, document, true, error);
+static bool print_document(json_t *document, bool indented, zf_error *error) {
+    bool printed = zf_json_print(stdout, document, indented, error);
     json_decref(document);
     return printed;
+}
+
+bool zf_print_result(json_t *document, zf_error *error) {
+    return print_document(document, true, error);
+}
+
+bool zf_print_result_line(json_t *document, zf_error *error) {
+    return print_document(document, false, error);
+}
+
+bool zf_flush_output(zf_error *error) {
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           zf_fail(error, ZF_FAILED, "cannot write the output: %s", strerror(errno));
 }

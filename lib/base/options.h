@@ -82,5 +82,9 @@ bool zf_wants_table(const zf_arguments *arguments);
 
 /* Prints a tool's document on stdout, and releases it. */
 bool zf_print_result(json_t *document, zf_error *error);
+bool zf_print_result_line(json_t *document, zf_error *error);
+
+/* Fails if anything that was printed to stdout could not be written. */
+bool zf_flush_output(zf_error *error);
 
 #endif

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "bench/stalls.h"
@@ -91,6 +90,14 @@ static void outlast_interrupt(const char *events_file) {
         sigaction(SIGINT, &once, NULL);
 }
 
+/* A closed pipe ends the tool only when it has removed the trace that it had begun. */
+static void mask_closed_pipe(int how) {
+    sigset_t closed_pipe;
+    sigemptyset(&closed_pipe);
+    sigaddset(&closed_pipe, SIGPIPE);
+    sigprocmask(how, &closed_pipe, NULL);
+}
+
 static bool can_create(const char *path, zf_error *error) {
     zf_new_file file;
     if (!zf_new_file_open(&file, path, error))
@@ -113,12 +120,6 @@ static bool begin(report *self, const zf_past_run *run, zf_error *error) {
     return true;
 }
 
-static bool print_line(json_t *document, zf_error *error) {
-    bool printed = zf_json_print(stdout, document, false, error);
-    json_decref(document);
-    return printed;
-}
-
 static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest,
                  const zf_recorded_step *recorded, zf_error *error) {
     report *self = context;
@@ -129,10 +130,9 @@ static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest
     if (!latest || !self->shows_each_step)
         return true;
     if (!self->as_table)
-        return print_line(zf_stalls_describe_step(latest), error);
+        return zf_print_result_line(zf_stalls_describe_step(latest), error);
     zf_stalls_print_step(&self->terminal, latest);
-    fflush(stdout);
-    return true;
+    return zf_flush_output(error);
 }
 
 static bool save_trace(report *self, zf_error *error) {
@@ -150,12 +150,11 @@ static bool save_html(const report *self, const zf_past_run *run, zf_error *erro
 
 static bool print_report(const report *self, const zf_past_run *run, zf_error *error) {
     if (!self->as_table)
-        return (self->shows_each_step ? print_line : zf_print_result)(zf_stalls_describe(run),
-                                                                      error);
+        return (self->shows_each_step ? zf_print_result_line
+                                      : zf_print_result)(zf_stalls_describe(run), error);
     fputs(self->shows_each_step ? "\n" : "", stdout);
     zf_stalls_print(&self->terminal, run);
-    fflush(stdout);
-    return true;
+    return zf_flush_output(error);
 }
 
 /* A pipe cannot be read again, so one output's failure does not cost the others. */
@@ -177,6 +176,7 @@ static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf
                    .terminal = zf_terminal_on(stdout)};
     char *file = zf_events_path(path);
     outlast_interrupt(file);
+    mask_closed_pipe(SIG_BLOCK);
     zf_past_run *run = check_outputs(&self, file, error)
                            ? zf_events_read(file, (zf_events_listener){hear, &self}, console, error)
                            : NULL;
@@ -184,6 +184,7 @@ static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf
                 (!zf_option_given(arguments, "max-stall") ||
                  zf_stalls_check(run, zf_option_real(arguments, "max-stall", 0), error));
     zf_new_file_discard(&self.trace_file);
+    mask_closed_pipe(SIG_UNBLOCK);
     zf_past_run_free(run);
     free(file);
     return done;

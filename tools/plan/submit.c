@@ -219,7 +219,8 @@ static bool hand_over(const submission *self, zf_error *error) {
     else
         printed = zf_print_result(describe(self, id, log), error);
     free(log);
-    return printed || zf_fail_in(error, "job %" PRId64 " is queued", id);
+    return (printed && zf_flush_output(error)) ||
+           zf_fail_in(error, "job %" PRId64 " is queued", id);
 }
 
 static bool submit(const zf_arguments *arguments, zf_console *console, zf_error *error) {
