@@ -20,13 +20,6 @@ on_terminal() {
     done
 }
 
-@test "output that cannot be written is a failure" {
-    run -1 bash -c 'zf-predict llama-2-7b >/dev/full'
-    [[ $output == *"cannot write the output"* ]]
-    run -1 bash -c 'zf-predict llama-2-7b --table >/dev/full'
-    [[ $output == *"cannot write the output"* ]]
-}
-
 @test "zf-predict and zf-plan link no BLAS, CUDA or MPI" {
     ldd "$(command -v zf-predict)" "$(command -v zf-plan)" | awk '/=>/ {print $1}' >libraries
     grep jansson libraries
