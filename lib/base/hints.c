@@ -7,35 +7,37 @@
 
 enum { LONGEST_LOOK = 4096 };
 
-/* Patterns for two lines without their blanks, each after a line break. */
+/* Patterns for lines without their blanks, each after a line break. To YAML a comment of C's kind
+ * is text, so its parser may stumble only some lines later. */
 static const struct {
+    int lines;
     const char *pattern, *hint;
 } CAUSES[] = {
-    {"*\n```*", "remove the Markdown fence (```)"},
-    {"*\u00a0*", "there is a no-break space, as web pages have; type a plain one"},
-    {"*[:,{\n]\u201c*", "there are curly quotes, as word processors make; type plain ones"},
-    {"*\n/[/*]*", "remove the comment, which JSON does not allow"},
-    {"*,[]}]*", "remove the comma before the closing bracket"},
-    {"*,\n[]}]*", "remove the comma before the closing bracket"},
+    {2, "*\n```*", "remove the Markdown fence (```)"},
+    {2, "*\u00a0*", "there is a no-break space, as web pages have; type a plain one"},
+    {2, "*[:,{\n]\u201c*", "there are curly quotes, as word processors make; type plain ones"},
+    {20, "*[\n,{[]/[/*]*", "remove the comment; JSON has none, and YAML's begin with #"},
+    {2, "*,[]}]*", "remove the comma before the closing bracket"},
+    {2, "*,\n[]}]*", "remove the comma before the closing bracket"},
 };
 
-static char *squeeze_lines(const char *text, int64_t last) {
+static char *squeeze_lines(const char *text, int64_t first, int64_t last) {
     char *kept = ZF_NEW(char, LONGEST_LOOK + 1);
     int64_t size = 0;
     kept[size++] = '\n';
     for (int64_t line = 1; *text && line <= last && size < LONGEST_LOOK; line += *text++ == '\n')
-        if (line >= last - 1 && *text != ' ' && *text != '\t')
+        if (line >= first && *text != ' ' && *text != '\t')
             kept[size++] = *text;
     return kept;
 }
 
 void zf_hint_at_cause(const char *text, int64_t line, zf_error *error) {
-    char *lines = squeeze_lines(text, line);
-    for (int64_t i = 0; i < ZF_COUNT(CAUSES); i++) {
-        if (fnmatch(CAUSES[i].pattern, lines, 0) == 0) {
+    bool is_found = false;
+    for (int64_t i = 0; !is_found && i < ZF_COUNT(CAUSES); i++) {
+        char *lines = squeeze_lines(text, line - CAUSES[i].lines + 1, line);
+        is_found = fnmatch(CAUSES[i].pattern, lines, 0) == 0;
+        if (is_found)
             zf_error_set(error, error->status, "%s; %s", error->message, CAUSES[i].hint);
-            break;
-        }
+        free(lines);
     }
-    free(lines);
 }

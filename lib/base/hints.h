@@ -7,7 +7,7 @@
 #include "base/error.h"
 
 /* Adds to a parser's error what editors and web pages left on `line` of `text`, counting from 1,
- * or on the line before it, where a parser may not yet notice. */
+ * or on those before it, where a parser may not yet notice. */
 void zf_hint_at_cause(const char *text, int64_t line, zf_error *error);
 
 #endif
