@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/json_text.h"
 #include "base/members.h"
 #include "base/memory.h"
 #include "base/options.h"
@@ -55,7 +56,8 @@ static json_t *predict(const json_t *request, zf_console *console, zf_error *err
 
 static json_t *read_request(const char *text, zf_error *error) {
     json_error_t syntax;
-    json_t *request = json_loads(text ? text : "", JSON_REJECT_DUPLICATES, &syntax);
+    json_t *request = zf_json_parse(text ? text : "", text ? (int64_t)strlen(text) : 0,
+                                    JSON_REJECT_DUPLICATES, &syntax);
     if (!request)
         zf_error_set(error, ZF_BAD_INPUT, "the request, line %d: %s", syntax.line, syntax.text);
     return request;

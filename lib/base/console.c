@@ -31,9 +31,7 @@ void zf_console_note(zf_console *console, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    for (char *letter = text; *letter; letter++)
-        if ((unsigned char)*letter < ' ' && *letter != '\n' && *letter != '\t')
-            *letter = '?'; /* a terminal would obey it, and hide what the message is about */
+    zf_terminal_defuse(text, "\n\t");
     /* One write, so that the tools of a pipe do not break into each other's lines. */
     fprintf(console->stream, "%s: %s\n", console->program, text);
     fflush(console->stream);
@@ -54,6 +52,7 @@ void zf_console_progress(zf_console *console, double fraction, const char *forma
     va_start(arguments, format);
     vsnprintf(line + BAR_WIDTH + 3, sizeof line - BAR_WIDTH - 3, format, arguments);
     va_end(arguments);
+    zf_terminal_defuse(line, "");
     fprintf(console->stream, "\r%.*s\033[K", zf_terminal_columns(console->stream) - 1, line);
     fflush(console->stream);
     console->showing_progress = true;

@@ -53,6 +53,10 @@ zf_split_row zf_dialect_split(zf_dialect dialect, const char *text) {
         const char *first = at + strspn(at, " ");
         at = dialect.quotes && *first == '"' ? split_quoted(first + 1, dialect.separator, &row)
                                              : split_bare(at, dialect.separator, &row);
+        if (*at == dialect.separator && json_array_size(row.cells) == ZF_MOST_COLUMNS) {
+            row.traits |= ZF_ROW_TOO_WIDE;
+            at = strchrnul(at, '\n');
+        }
         if (*at != dialect.separator) {
             row.bytes = at - text + (*at == '\n');
             return row;

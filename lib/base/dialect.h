@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum { ZF_MOST_COLUMNS = 16384 }; /* a spreadsheet's */
+
 typedef struct {
     char separator;
     bool quotes; /* as in RFC 4180; otherwise a quote is text */
@@ -21,6 +23,7 @@ typedef enum {
     ZF_ROW_ESCAPED = 1 << 5,      /* a doubled quote inside quotes */
     ZF_ROW_QUOTED_COMMA = 1 << 6, /* a comma inside quotes */
     ZF_ROW_MULTILINE = 1 << 7,    /* a line end inside quotes */
+    ZF_ROW_TOO_WIDE = 1 << 8,     /* the line goes on after ZF_MOST_COLUMNS cells */
 } zf_row_trait;
 
 typedef struct {

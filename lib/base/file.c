@@ -23,7 +23,7 @@ bool zf_file_read(const char *path, zf_bytes *bytes, zf_error *error) {
         data = zf_grow(data, &capacity, size + READ_BYTES + 1, 1);
         got = fread(data + size, 1, READ_BYTES, stream);
         size += (int64_t)got;
-    } while (got == READ_BYTES);
+    } while (got == READ_BYTES && size <= ZF_LARGEST_FILE);
     int cause = ferror(stream) ? errno : 0;
     if (stream != stdin)
         fclose(stream);
@@ -32,17 +32,21 @@ bool zf_file_read(const char *path, zf_bytes *bytes, zf_error *error) {
         return zf_fail(error, ZF_BAD_INPUT, "%s: cannot read: %s", zf_path_shown(path),
                        strerror(cause));
     }
+    if (!zf_check_size("the file", size, ZF_LARGEST_FILE, error)) {
+        free(data);
+        return zf_fail_in(error, "%s", zf_path_shown(path));
+    }
     data[size] = '\0';
     *bytes = (zf_bytes){data, size};
     return true;
 }
 
-bool zf_file_read_text(const char *path, zf_bytes *text, zf_error *error) {
+bool zf_file_read_text(const char *path, int64_t most_bytes, zf_bytes *text, zf_error *error) {
     zf_text_stream stream;
-    bool read = zf_text_open(&stream, path, error) && zf_text_fill(&stream, INT64_MAX, error);
+    bool read =
+        zf_text_open(&stream, path, most_bytes, error) && zf_text_fill(&stream, INT64_MAX, error);
     if (read)
-        *text = (zf_bytes){memcpy(ZF_NEW(char, stream.size + 1), stream.text, (size_t)stream.size),
-                           stream.size};
+        *text = (zf_bytes){zf_text_take(&stream), stream.size};
     zf_text_close(&stream);
     return read || zf_fail_in(error, "%s", zf_path_shown(path));
 }

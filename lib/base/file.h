@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "base/bounds.h"
 #include "base/error.h"
 
 typedef struct {
@@ -12,12 +13,13 @@ typedef struct {
     int64_t size;
 } zf_bytes;
 
-/* Reads a file, or stdin for "-". */
+/* Reads a file, or stdin for "-", of up to ZF_LARGEST_FILE. */
 bool zf_file_read(const char *path, zf_bytes *bytes, zf_error *error);
 
-/* The same for text, which comes back as valid UTF-8 with no byte-order mark and with "\n" for
- * each "\r\n". A mark may announce UTF-16. Anything else is an error that names the line. */
-bool zf_file_read_text(const char *path, zf_bytes *text, zf_error *error);
+/* The same for text of up to `most_bytes`, which comes back as valid UTF-8 with no byte-order mark
+ * and with "\n" for each "\r\n". A mark may announce UTF-16. Anything else is an error that names
+ * the line. */
+bool zf_file_read_text(const char *path, int64_t most_bytes, zf_bytes *text, zf_error *error);
 
 /* A file being written under a temporary name. Write to `stream`; commit finds any write error. */
 typedef struct {

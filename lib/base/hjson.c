@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/syntax.h"
@@ -18,7 +19,7 @@
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define CURLY_QUOTE "\xe2\x80\x9c"
 
-enum { DEEPEST = 64, LONGEST_LITERAL = 400, LONGEST_EXCERPT = 60 };
+enum { LONGEST_LITERAL = 400, LONGEST_EXCERPT = 60 };
 
 typedef struct {
     const char *text, *at;
@@ -118,8 +119,9 @@ static json_t *read_long_string(hjson_reader *reader) {
     const char *start = reader->at, *end = strstr(start + 3, LONG_QUOTE);
     if (!end)
         return refuse(reader, start, "this string is never closed");
-    int64_t indent = 0;
-    for (const char *at = start; at > reader->text && at[-1] != '\n'; at--)
+    int64_t indent = 0; /* measured only if it is needed: a line may hold many such strings */
+    bool has_lines = memchr(start, '\n', (size_t)(end - start)) != NULL;
+    for (const char *at = start; has_lines && at > reader->text && at[-1] != '\n'; at--)
         indent += (at[-1] & 0xc0) != 0x80;
     const char *from = skip_indent(start + 3, end, INT64_MAX);
     if (*from == '\n')
@@ -218,8 +220,11 @@ static json_t *read_container(hjson_reader *reader, char closer, int depth) {
 
 static json_t *read_value(hjson_reader *reader, int depth) {
     const char *at = reader->at;
-    if (depth > DEEPEST)
-        return refuse(reader, at, "nested too deeply");
+    if (depth > ZF_DEEPEST_WRITTEN) {
+        zf_error_set(reader->error, ZF_BAD_INPUT, "line %" PRId64 ": " ZF_TOO_DEEP,
+                     line_of(reader, at), ZF_DEEPEST_WRITTEN);
+        return NULL;
+    }
     if (*at == '{' || *at == '[')
         return read_container(reader, *at == '{' ? '}' : ']', depth);
     if (strchr(PUNCTUATION, *at))

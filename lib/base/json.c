@@ -7,34 +7,23 @@
 
 #include "base/file.h"
 #include "base/hints.h"
+#include "base/json_text.h"
 #include "base/path.h"
 #include "base/text.h"
 
 #define DUMP_FLAGS (JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))
 
-/* transformers writes 10^30 as an integer for "no limit", which Jansson refuses. Turning such an
- * integer's last two digits into an exponent changes it by less than a double can show. */
-static bool make_real(zf_bytes text, const json_error_t *syntax) {
-    enum { FEWEST_DIGITS = 19 };
-    if (json_error_code(syntax) != json_error_numeric_overflow || syntax->position < FEWEST_DIGITS)
-        return false;
-    char *end = text.data + syntax->position;
-    if (strspn(end - FEWEST_DIGITS, "0123456789") != FEWEST_DIGITS)
-        return false;
-    end[-2] = 'e';
-    end[-1] = '2';
-    return true;
-}
-
-static json_t *read_json(const char *path, const char *if_empty, zf_error *error) {
+static json_t *read_json(const char *path, int64_t most_bytes, const char *if_empty,
+                         zf_error *error) {
     zf_bytes text;
-    if (!zf_file_read_text(path, &text, error))
+    if (!zf_file_read_text(path, most_bytes, &text, error))
         return NULL;
     json_error_t syntax;
-    json_t *value;
-    do
-        value = json_loadb(text.data, (size_t)text.size, JSON_ALLOW_NUL, &syntax);
-    while (!value && make_real(text, &syntax));
+    json_t *value = zf_json_parse(text.data, text.size, JSON_ALLOW_NUL, &syntax);
+    if (!value && json_error_code(&syntax) == json_error_numeric_overflow) {
+        zf_json_widen(text.data); /* transformers writes 10^30 for "no limit" */
+        value = zf_json_parse(text.data, text.size, JSON_ALLOW_NUL, &syntax);
+    }
     if (text.data[strspn(text.data, " \t\r\n")] == '\0')
         zf_error_set(error, ZF_BAD_INPUT, "%s: %s", zf_path_shown(path), if_empty);
     else if (!value)
@@ -51,7 +40,11 @@ static json_t *read_json(const char *path, const char *if_empty, zf_error *error
 }
 
 json_t *zf_json_read(const char *path, zf_error *error) {
-    return read_json(path, "the file is empty", error);
+    return read_json(path, ZF_LARGEST_DOCUMENT, "the file is empty", error);
+}
+
+json_t *zf_json_read_large(const char *path, zf_error *error) {
+    return read_json(path, ZF_LARGEST_FILE, "the file is empty", error);
 }
 
 bool zf_json_print(FILE *stream, const json_t *value, bool indented, zf_error *error) {
@@ -75,13 +68,21 @@ json_t *zf_json_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+/* Stops the dump when the excerpt is full: the value may be of any size. */
+static int add_to_excerpt(const char *text, size_t size, void *context) {
+    zf_json_excerpt *excerpt = context;
+    size_t used = strlen(excerpt->text), room = sizeof excerpt->text - 1 - used;
+    memcpy(excerpt->text + used, text, size < room ? size : room);
+    if (size <= room)
+        return 0;
+    memcpy(excerpt->text + sizeof excerpt->text - sizeof "...", "...", sizeof "...");
+    return -1;
+}
+
 zf_json_excerpt zf_json_show(const json_t *value) {
-    zf_json_excerpt excerpt = {"nothing"};
-    char *text = json_dumps(value, DUMP_FLAGS | JSON_ENSURE_ASCII);
-    if (text && snprintf(excerpt.text, sizeof excerpt.text, "%s", text) >= (int)sizeof excerpt.text)
-        memcpy(excerpt.text + sizeof excerpt.text - sizeof "...", "...", sizeof "...");
-    free(text);
-    return excerpt;
+    zf_json_excerpt excerpt = {""};
+    json_dump_callback(value, add_to_excerpt, &excerpt, DUMP_FLAGS | JSON_ENSURE_ASCII);
+    return *excerpt.text ? excerpt : (zf_json_excerpt){"nothing"};
 }
 
 json_t *zf_document_new(const char *name) {
@@ -104,7 +105,8 @@ bool zf_document_check(const json_t *document, const char *name, zf_error *error
 }
 
 json_t *zf_document_read(const char *path, const char *name, zf_error *error) {
-    json_t *document = read_json(path, "empty; did the command that writes it fail?", error);
+    json_t *document =
+        read_json(path, ZF_LARGEST_DOCUMENT, "empty; did the command that writes it fail?", error);
     if (document && !zf_document_check(document, name, error)) {
         zf_error_prefix(error, "%s", zf_path_shown(path));
         json_decref(document);

@@ -11,6 +11,9 @@
  * beyond 64 bits is read as a real. */
 json_t *zf_json_read(const char *path, zf_error *error);
 
+/* The same, with ZF_LARGEST_FILE for its limit instead of ZF_LARGEST_DOCUMENT. */
+json_t *zf_json_read_large(const char *path, zf_error *error);
+
 /* Writes `value` and a newline, indented or on one line, and flushes. Numbers keep 15 digits, so
  * what a person typed comes back as typed. */
 bool zf_json_print(FILE *stream, const json_t *value, bool indented, zf_error *error);

@@ -180,6 +180,7 @@ FILE *zf_page_open(zf_page *page, FILE *destination) {
 void zf_page_close(zf_page *page) {
     ZF_REQUIRE(fclose(page->terminal.stream) == 0);
     page->terminal.stream = page->destination;
+    zf_terminal_defuse(page->text, SEPARATORS "\n");
     char **lines = NULL;
     int64_t count = 0, capacity = 0;
     for (char *rest = page->text; rest && *rest;) {

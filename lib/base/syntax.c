@@ -56,7 +56,7 @@ json_t *zf_numeral_value(const char *text, zf_numeral_style style) {
 json_t *zf_syntax_read(const char *path, json_t *(*parse)(const char *text, zf_error *error),
                        zf_error *error) {
     zf_bytes text;
-    if (!zf_file_read_text(path, &text, error))
+    if (!zf_file_read_text(path, ZF_LARGEST_WRITTEN_FILE, &text, error))
         return NULL;
     json_t *value = parse(text.data, error);
     if (!value)

@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/integers.h"
 #include "base/text.h"
 
 enum {
     SAMPLE_BYTES = 1 << 18,
-    LONGEST_ROW_BYTES = 1 << 26,
     MOST_TITLE_ROWS = 16,
     PREVIEWED_ROWS = 1000,
 };
@@ -70,6 +70,15 @@ int64_t zf_table_count_names(const char *text, const char *names) {
     return choose_dialect(text, ',', names).names;
 }
 
+static bool check_extent(const zf_split_row *row, zf_error *error) {
+    if (row->traits & ZF_ROW_TOO_WIDE)
+        return zf_fail(error, ZF_BAD_INPUT, "the row is " ZF_OVER_LIMIT("%d columns"),
+                       ZF_MOST_COLUMNS);
+    return zf_check_size(
+        row->traits & ZF_ROW_UNCLOSED ? "a quote opens and is never closed, or its row" : "the row",
+        row->bytes, ZF_LONGEST_UNBROKEN, error);
+}
+
 /* Splits the next row, however many blocks it spans, and leaves it unread. */
 static bool split_next(const zf_table *table, zf_split_row *row, zf_error *error) {
     zf_text_stream *stream = table->stream;
@@ -77,11 +86,13 @@ static bool split_next(const zf_table *table, zf_split_row *row, zf_error *error
         if (zf_starts_with(stream->text, ZF_BYTE_ORDER_MARK))
             zf_text_skip(stream, (int64_t)strlen(ZF_BYTE_ORDER_MARK));
         *row = zf_dialect_split(table->dialect, stream->text);
-        if (row->bytes < stream->size || stream->is_whole ||
-            (row->traits & ZF_ROW_UNCLOSED && stream->size > LONGEST_ROW_BYTES))
+        bool fits = check_extent(row, error);
+        if (fits && (row->bytes < stream->size || stream->is_whole))
             return true;
         json_decref(row->cells);
-        if (!zf_text_fill(stream, 2 * stream->size + 1, error))
+        if (!fits)
+            return zf_fail_in(error, "line %" PRId64, stream->line);
+        if (!zf_text_fill(stream, zf_min(2 * stream->size, ZF_LONGEST_UNBROKEN) + 1, error))
             return false;
     }
 }

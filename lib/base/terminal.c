@@ -59,6 +59,16 @@ int zf_terminal_width(const zf_terminal *terminal, const char *text) {
     return spell(terminal, text, strlen(text), NULL);
 }
 
+void zf_terminal_defuse(char *text, const char *kept) {
+    while (*text) {
+        utf8proc_int32_t point;
+        utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &point);
+        if (length > 0 && utf8proc_category(point) == UTF8PROC_CATEGORY_CC && !strchr(kept, *text))
+            memset(text, '?', (size_t)length);
+        text += length > 0 ? length : 1;
+    }
+}
+
 void zf_terminal_wrap(const zf_terminal *terminal, const char *lead, const char *text) {
     static const char blanks[] = " \t\n";
     FILE *stream = terminal->stream;

@@ -21,6 +21,9 @@ int zf_terminal_columns(FILE *stream);
 /* How many columns `text` takes. */
 int zf_terminal_width(const zf_terminal *terminal, const char *text);
 
+/* Makes "?" of each control character that is not among `kept`: a terminal would obey it. */
+void zf_terminal_defuse(char *text, const char *kept);
+
 /* Prints `lead` and UTF-8 `text`, broken at blanks, with later lines indented to match. What the
  * terminal would obey or garble becomes "?". */
 void zf_terminal_wrap(const zf_terminal *terminal, const char *lead, const char *text);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <utf8proc.h>
 
+#include "base/bounds.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -22,7 +23,7 @@ typedef struct {
 
 typedef struct zf_text_source {
     FILE *file;
-    int64_t file_bytes, read_bytes;
+    int64_t file_bytes, read_bytes, most_bytes;
     bool is_utf16, has_started;
     bool ends_lines_with_cr; /* as its first does; otherwise a lone CR is text */
     iconv_t converter;
@@ -55,6 +56,8 @@ static bool read_block(source *self, zf_error *error) {
         return zf_fail(error, ZF_BAD_INPUT, "cannot read: %s", strerror(errno));
     raw->count += got;
     self->read_bytes += (int64_t)got;
+    if (!zf_check_size("the file", self->read_bytes, self->most_bytes, error))
+        return false;
     if (self->has_started ||
         !(zf_starts_with(raw->bytes, "\xff\xfe") || zf_starts_with(raw->bytes, "\xfe\xff")))
         return true;
@@ -149,7 +152,7 @@ bool zf_text_fill(zf_text_stream *stream, int64_t wanted, zf_error *error) {
     return true;
 }
 
-bool zf_text_open(zf_text_stream *stream, const char *path, zf_error *error) {
+bool zf_text_open(zf_text_stream *stream, const char *path, int64_t most_bytes, zf_error *error) {
     source *self = ZF_NEW(source, 1);
     self->buffer = ZF_NEW(char, self->capacity = 1);
     *stream = (zf_text_stream){.text = self->buffer, .line = 1, .source = self};
@@ -159,7 +162,8 @@ bool zf_text_open(zf_text_stream *stream, const char *path, zf_error *error) {
     struct stat status;
     if (fstat(fileno(self->file), &status) == 0 && S_ISREG(status.st_mode))
         self->file_bytes = status.st_size;
-    return true;
+    self->most_bytes = most_bytes;
+    return zf_check_size("the file", self->file_bytes, most_bytes, error);
 }
 
 void zf_text_skip(zf_text_stream *stream, int64_t bytes) {
@@ -167,6 +171,13 @@ void zf_text_skip(zf_text_stream *stream, int64_t bytes) {
     stream->line += count_lines(stream->text, bytes);
     stream->text += bytes;
     stream->size -= bytes;
+}
+
+char *zf_text_take(zf_text_stream *stream) {
+    char *text = stream->source->buffer;
+    ZF_REQUIRE(text == stream->text);
+    stream->source->buffer = NULL;
+    return text;
 }
 
 double zf_text_fraction(const zf_text_stream *stream) {

@@ -19,14 +19,18 @@ typedef struct {
     struct zf_text_source *source;
 } zf_text_stream;
 
-/* Opens a file, or stdin for "-". The stream is to be closed after a failure too. */
-bool zf_text_open(zf_text_stream *stream, const char *path, zf_error *error);
+/* Opens a file, or stdin for "-", which may have `most_bytes`. The stream is to be closed after a
+ * failure too. */
+bool zf_text_open(zf_text_stream *stream, const char *path, int64_t most_bytes, zf_error *error);
 
 /* Reads on until `size` is at least `wanted`, or the text is whole. `text` may move. */
 bool zf_text_fill(zf_text_stream *stream, int64_t wanted, zf_error *error);
 
 /* Drops the first `bytes` of `text`. The rest stays where it is. */
 void zf_text_skip(zf_text_stream *stream, int64_t bytes);
+
+/* Hands over the text of a stream that has skipped nothing, for the caller to free. */
+char *zf_text_take(zf_text_stream *stream);
 
 /* The share of the file that has been read; 0 for a pipe. */
 double zf_text_fraction(const zf_text_stream *stream);

@@ -4,11 +4,13 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "base/bounds.h"
 #include "base/hints.h"
+#include "base/json_text.h"
 #include "base/syntax.h"
 #include "base/text.h"
 
-enum { DEEPEST = 64, MOST_EXPANSION = 1 << 20 };
+enum { MOST_EXPANSION = 1000000 };
 
 typedef struct {
     yaml_parser_t parser;
@@ -52,14 +54,19 @@ static bool advance(yaml_reader *reader) {
 }
 
 static bool check_depth(yaml_reader *reader, int depth) {
-    return depth <= DEEPEST || refuse(reader, "nested too deeply");
+    return depth <= ZF_DEEPEST_WRITTEN ||
+           zf_fail(reader->error, ZF_BAD_INPUT, "line %zu: " ZF_TOO_DEEP,
+                   reader->event.start_mark.line + 1, ZF_DEEPEST_WRITTEN);
 }
 
 /* Counts what an alias adds, before anything is copied. */
 static bool charge(yaml_reader *reader, json_t *value, int depth) {
     reader->expansion += 1 + json_string_length(value);
     if (reader->expansion > MOST_EXPANSION)
-        return refuse(reader, "the aliases expand to too much data");
+        return zf_fail(
+            reader->error, ZF_BAD_INPUT,
+            "line %zu: the aliases expand to too much data, " ZF_OVER_LIMIT("%d values and bytes"),
+            reader->event.start_mark.line + 1, MOST_EXPANSION);
     const char *key;
     json_t *item;
     json_object_foreach(value, key, item) {
@@ -207,7 +214,7 @@ static json_t *parse_as_json(const char *text, zf_error *error) {
     while (length > 0 && strchr(blanks, text[length - 1]))
         length--;
     json_error_t problem;
-    json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
+    json_t *value = zf_json_parse(text, (int64_t)length, JSON_REJECT_DUPLICATES, &problem);
     if (!value && text[strspn(text, blanks)] == '{' && text[length - 1] != '}' &&
         (size_t)problem.position >= length)
         zf_error_set(error, ZF_BAD_INPUT, "line %d: the JSON is cut off: %s", problem.line,

@@ -5,14 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/json.h"
+#include "base/json_text.h"
+#include "base/line.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "bench/stalls/step_event.h"
 #include "job/rule.h"
-
-enum { LONGEST_LINE_BYTES = 64 << 20 };
 
 static const struct {
     const char *event;
@@ -43,8 +44,8 @@ typedef struct {
     zf_console *console;
     zf_past_run *run;
 
-    char *line;
-    int64_t length, capacity, line_number, events;
+    zf_line line;
+    int64_t line_number, events;
 
     zf_stretch latest;
     zf_recorded_step *recorded;
@@ -100,41 +101,27 @@ static bool take_event(reader *self, json_t *event, zf_error *error) {
     return true;
 }
 
-static bool read_line(reader *self) {
-    self->length = 0;
-    for (int c = 0; c != '\n' && self->length < LONGEST_LINE_BYTES &&
-                    (c = getc_unlocked(self->stream)) != EOF;) {
-        if (self->length + 2 > self->capacity)
-            self->line = zf_grow(self->line, &self->capacity, self->length + 2, 1);
-        self->line[self->length++] = (char)c;
-        self->line[self->length] = '\0';
-    }
-    self->line_number++;
-    return self->length > 0;
-}
-
 /* A run that is appended to a log starts in the middle of the line at which the last one died. */
 static json_t *start_within_line(const reader *self) {
     static const char opening[] = "{\"schema\": \"zf.events/";
-    const char *start = memmem(self->line, (size_t)self->length, opening, strlen(opening));
-    return start ? json_loads(start, JSON_ALLOW_NUL, NULL) : NULL;
+    const char *start = memmem(self->line.text, (size_t)self->line.size, opening, strlen(opening));
+    return start ? zf_json_parse(start, (int64_t)strlen(start), JSON_ALLOW_NUL, NULL) : NULL;
 }
 
 /* Gives no event for a line that is left out. */
 static bool parse_line(const reader *self, json_t **event, zf_error *error) {
     *event = NULL;
-    if (self->length == LONGEST_LINE_BYTES)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "expected one JSON event a line, found a line of over %d MiB",
-                       LONGEST_LINE_BYTES >> 20);
-    if ((int64_t)strspn(self->line, " \t\r\n") == self->length)
+    if (!zf_check_size("expected one JSON event a line, but the line", self->line.size,
+                       ZF_LONGEST_RECORD, error))
+        return false;
+    if ((int64_t)strspn(self->line.text, " \t\r\n") == self->line.size)
         return true;
     json_error_t syntax;
-    *event = json_loadb(self->line, (size_t)self->length, JSON_ALLOW_NUL, &syntax);
+    *event = zf_json_parse(self->line.text, self->line.size, JSON_ALLOW_NUL, &syntax);
     if (*event)
         return true;
     *event = self->events > 0 ? start_within_line(self) : NULL;
-    if (!*event && (self->events == 0 || self->line[self->length - 1] == '\n'))
+    if (!*event && (self->events == 0 || self->line.text[self->line.size - 1] == '\n'))
         return zf_fail(error, ZF_BAD_INPUT,
                        "expected one JSON event a line, as zf-train writes: %s", syntax.text);
     zf_console_note(self->console, "line %" PRId64 " is cut off, and is left out",
@@ -156,7 +143,8 @@ static bool take_line(reader *self, zf_error *error) {
 
 static bool take_lines(reader *self, const char *name, zf_events_listener listener,
                        zf_error *error) {
-    while (read_line(self)) {
+    while (zf_line_read(&self->line, self->stream)) {
+        self->line_number++;
         if (!take_line(self, error))
             return zf_fail_in(error, "%s: line %" PRId64, name, self->line_number);
         const zf_stretch *latest =
@@ -189,7 +177,7 @@ zf_past_run *zf_events_read(const char *file, zf_events_listener listener, zf_co
     bool read = take_lines(&self, zf_path_shown(file), listener, error);
     if (!is_stdin)
         fclose(self.stream);
-    free(self.line);
+    free(self.line.text);
     if (read)
         return self.run;
     zf_past_run_free(self.run);

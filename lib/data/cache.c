@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/bounds.h"
 #include "base/digest.h"
 #include "base/options.h"
 #include "base/path.h"
@@ -15,7 +16,7 @@
 /* A smaller file is read in about the time that its tokenizer takes to load. */
 enum { LEAST_CACHED_BYTES = 4 << 20 };
 
-static json_t *digest_of_file(const char *folder, const char *name) {
+static json_t *digest_of_file(const char *folder, const char *name, size_t most_bytes) {
     char *path = zf_path_absolute(folder, name);
     FILE *stream = fopen(path, "rbe");
     free(path);
@@ -23,7 +24,8 @@ static json_t *digest_of_file(const char *folder, const char *name) {
         return json_null();
     zf_digester *digester = zf_digest_start();
     char block[BUFSIZ];
-    for (size_t bytes; (bytes = fread(block, 1, sizeof block, stream)) > 0;)
+    for (size_t bytes, left = most_bytes;
+         left >= sizeof block && (bytes = fread(block, 1, sizeof block, stream)) > 0; left -= bytes)
         zf_digest_add(digester, block, (int64_t)bytes);
     fclose(stream);
     return json_string(zf_digest_finish(digester).text);
@@ -45,7 +47,7 @@ static json_t *describe_reading(const char *path, const zf_reading *reading) {
     const zf_model *model = reading->model;
     json_t *files = json_object();
     for (const char *const *name = zf_companion_files; model->folder && *name; name++)
-        json_object_set_new(files, *name, digest_of_file(model->folder, *name));
+        json_object_set_new(files, *name, digest_of_file(model->folder, *name, ZF_LARGEST_FILE));
     char *real_path = realpath(path, NULL);
     const char *base_name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     char *names = zf_format("%s\n%s", real_path ? real_path : path, base_name);
@@ -79,7 +81,8 @@ static json_t *make_key(const char *path, const zf_reading *reading) {
         return NULL;
     return json_pack("{s:o, s:o, s:s, s:o, s:o}", "reading", describe_reading(path, reading),
                      "state", state, "version", ZF_VERSION, "program",
-                     digest_of_file(NULL, "/proc/self/exe"), "unicode", zf_tokenizer_libraries());
+                     digest_of_file(NULL, "/proc/self/exe", SIZE_MAX), "unicode",
+                     zf_tokenizer_libraries());
 }
 
 typedef struct {

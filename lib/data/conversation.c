@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "data/records.h"
 
@@ -102,7 +103,11 @@ static json_t *text_of(json_t *content, zf_error *error) {
  * templates demand a link of nine characters. */
 static void structure_call(const zf_conversation *self, json_t *message, const char *speaker) {
     json_t *id = json_sprintf("call%05zu", json_array_size(self->trained) % 100000);
-    json_t *call = json_loads(json_string_value(json_object_get(message, "content")), 0, NULL);
+    const json_t *content = json_object_get(message, "content");
+    json_t *call = json_is_string(content)
+                       ? zf_json_parse(json_string_value(content),
+                                       (int64_t)json_string_length(content), 0, NULL)
+                       : NULL;
     if (zf_is_named(speaker, "observation")) {
         json_object_set_new(
             message, "tool_call_id",

@@ -128,7 +128,8 @@ bool zf_read_data_file(zf_reader *reader, const char *path, zf_error *error) {
                        "Lines, JSON arrays, CSV and TSV",
                        named->name);
     zf_text_stream stream;
-    bool read = zf_text_open(&stream, path, error) && zf_text_fill(&stream, SAMPLE_BYTES, error) &&
+    bool read = zf_text_open(&stream, path, INT64_MAX, error) &&
+                zf_text_fill(&stream, SAMPLE_BYTES, error) &&
                 choose_format(reader, named, stream.text)->read(reader, &stream, error);
     zf_text_close(&stream);
     return read;

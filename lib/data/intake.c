@@ -20,7 +20,7 @@ static void note_binding(zf_reader *reader) {
         zf_summary_note(&reader->summary, "further sets of fields are not listed");
         return;
     }
-    json_t *unused = json_deep_copy(reader->names);
+    json_t *unused = json_array();
     char *used = zf_copy_text("");
     for (int role = 0; role < ZF_ROLES; role++) {
         const char *name = zf_column_name(reader->names, reader->binding.columns[role]);
@@ -32,11 +32,10 @@ static void note_binding(zf_reader *reader) {
                                  meaning ? " as " : "", meaning ? meaning : "");
         free(used);
         used = longer;
-        json_array_set_new(unused, (size_t)reader->binding.columns[role], json_string(""));
     }
-    for (size_t i = json_array_size(unused); i-- > 0;)
-        if (zf_is_blank(zf_column_name(unused, (int64_t)i)))
-            json_array_remove(unused, i);
+    for (int64_t i = 0; i < (int64_t)json_array_size(reader->names); i++)
+        if (!zf_binding_uses(&reader->binding, i) && !zf_is_blank(zf_column_name(reader->names, i)))
+            json_array_append(unused, json_array_get(reader->names, (size_t)i));
     bool uses_all = json_array_size(unused) == 0;
     zf_summary_note(&reader->summary, "reading %s from %s%s%s", reader->binding.kind->name, used,
                     uses_all ? "" : ", and not using ", uses_all ? "" : zf_show_names(unused).text);

@@ -3,12 +3,14 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/integers.h"
 #include "base/json.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "data/reader.h"
 
-enum { LONGEST_ESCAPE = 16, LONGEST_RECORD_MIB = 64 };
+enum { LONGEST_ESCAPE = 16, EAGER_BYTES = 1 << 19 };
 
 /* Skips white space, and the marks that joining files leaves. `next` is NUL at the end. */
 static bool peek(zf_text_stream *stream, char *next, zf_error *error) {
@@ -27,10 +29,10 @@ static bool peek(zf_text_stream *stream, char *next, zf_error *error) {
 static json_t *parse(const zf_text_stream *stream, json_error_t *syntax) {
     const size_t flags =
         JSON_DISABLE_EOF_CHECK | JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
-    json_t *value = json_loadb(stream->text, (size_t)stream->size, flags, syntax);
+    json_t *value = zf_json_parse(stream->text, stream->size, flags, syntax);
     if (value || json_error_code(syntax) != json_error_numeric_overflow)
         return value;
-    return json_loadb(stream->text, (size_t)stream->size, flags | JSON_DECODE_INT_AS_REAL, syntax);
+    return zf_json_parse(stream->text, stream->size, flags | JSON_DECODE_INT_AS_REAL, syntax);
 }
 
 static bool refuse_syntax(const zf_reader *reader, const json_error_t *syntax, zf_error *error) {
@@ -44,24 +46,36 @@ static bool refuse_syntax(const zf_reader *reader, const json_error_t *syntax, z
 
 static bool refuse_size(const zf_reader *reader, zf_error *error) {
     zf_error_set(error, ZF_BAD_INPUT,
-                 "a record is longer than %d MiB; if it wraps the records, take them out with "
-                 "jq -c '.KEY[]', and if it is one text, save that as a .txt file",
-                 LONGEST_RECORD_MIB);
+                 "%s; if it wraps the records, take them out with jq -c '.KEY[]', and if it is one "
+                 "text, save that as a .txt file",
+                 error->message);
     return zf_reader_blame(reader, error);
 }
 
-/* Takes the next value, however many blocks it spans. Parsed, it is many times its size. */
+/* Parsed, a value is many times its size, so a long one is not tried until its end is in sight. */
+static bool read_on(const zf_reader *reader, zf_text_stream *stream, zf_error *error) {
+    for (bool runs_on = true; runs_on;) {
+        if (!zf_check_size("the record", stream->size, ZF_LONGEST_RECORD, error))
+            return refuse_size(reader, error);
+        if (stream->is_whole)
+            return true;
+        if (!zf_text_fill(stream, zf_min(2 * stream->size, ZF_LONGEST_RECORD) + 1, error))
+            return false;
+        runs_on = stream->size > EAGER_BYTES && zf_json_runs_on(stream->text, stream->size);
+    }
+    return true;
+}
+
+/* Takes the next value, however many blocks it spans. */
 static json_t *take_value(const zf_reader *reader, zf_text_stream *stream, zf_error *error) {
     json_error_t syntax;
     json_t *value;
-    const int64_t longest = (int64_t)LONGEST_RECORD_MIB << 20;
     while (!(value = parse(stream, &syntax))) {
         if (stream->is_whole || syntax.position + LONGEST_ESCAPE < stream->size) {
             refuse_syntax(reader, &syntax, error);
             return NULL;
         }
-        if (!(stream->size < longest || refuse_size(reader, error)) ||
-            !zf_text_fill(stream, zf_min(2 * stream->size + 1, longest), error))
+        if (!read_on(reader, stream, error))
             return NULL;
     }
     zf_text_skip(stream, syntax.position);

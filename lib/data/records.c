@@ -7,6 +7,7 @@
 
 #include "base/integers.h"
 #include "base/json.h"
+#include "base/json_text.h"
 #include "base/text.h"
 
 bool zf_expect_text(const json_t *value, const char *name, zf_error *error) {
@@ -21,7 +22,9 @@ json_t *zf_list_field(const zf_record_fields *fields, zf_record_role role, const
                       zf_error *error) {
     json_t *value = fields->values[role];
     json_t *list =
-        json_is_string(value) ? json_loads(json_string_value(value), 0, NULL) : json_incref(value);
+        json_is_string(value)
+            ? zf_json_parse(json_string_value(value), (int64_t)json_string_length(value), 0, NULL)
+            : json_incref(value);
     if (json_is_array(list))
         return list;
     json_decref(list);

@@ -177,7 +177,7 @@ static bool recognize(zf_template *template, zf_error *error) {
 
 /* `chat_template` is a string, or a list of named ones. */
 static bool read_setting(const char *path, char **source, zf_error *error) {
-    json_t *settings = zf_json_read(path, error);
+    json_t *settings = zf_json_read_large(path, error);
     const json_t *found = json_object_get(settings, "chat_template"), *list = found;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *name = json_string_value(json_object_get(json_array_get(list, i), "name"));
@@ -199,7 +199,7 @@ static bool find_source(const char *folder, char **source, const char **file, zf
         char *path = zf_path_absolute(folder, *file = FILES[i]);
         zf_bytes text = {0};
         if (zf_path_exists(path))
-            read = i == 0 ? zf_file_read_text(path, &text, error)
+            read = i == 0 ? zf_file_read_text(path, ZF_LARGEST_SMALL_FILE, &text, error)
                           : read_setting(path, &text.data, error);
         *source = text.data;
         free(path);

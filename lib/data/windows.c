@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/integers.h"
 #include "data/reader.h"
 #include "data/tokenizer/pieces.h"
@@ -43,7 +44,11 @@ static bool add_windows(zf_reader *reader, const int32_t *ids, int64_t count, zf
 static bool read_piece(zf_reader *reader, zf_text_stream *stream, zf_pieces *pieces, zf_ids *ids,
                        zf_error *error) {
     int64_t used;
-    if (!zf_text_fill(stream, PIECE_BYTES + 2 * stream->size, error) ||
+    if (!zf_check_size("a stretch of text with no end of a word", stream->size, ZF_LONGEST_UNBROKEN,
+                       error))
+        return zf_fail_in(error, "line %" PRId64, stream->line);
+    if (!zf_text_fill(stream, zf_min(PIECE_BYTES + 2 * stream->size, ZF_LONGEST_UNBROKEN + 1),
+                      error) ||
         !zf_pieces_encode(pieces, stream->text, stream->size, stream->is_whole, ids, &used,
                           error) ||
         !zf_reader_check_ids(reader, ids, error))

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/integers.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 #define USUAL .is_variant = false
@@ -64,15 +65,20 @@ const zf_catalog zf_built_in_catalog = {.gpus = zf_gpus, .count = ZF_GPU_COUNT};
 /* Whether `text` can be put together from `words`. Only whole words count, so "L40" is no L4 and
  * "H20" is no H200. */
 static bool is_made_of(const char *text, const char *words) {
-    if (*text == '\0')
-        return true;
-    for (const char *word = words; *word; word += strspn(word, " -")) {
-        size_t length = strcspn(word, " -");
-        if (length > 0 && strncasecmp(text, word, length) == 0 && is_made_of(text + length, words))
-            return true;
-        word += length;
+    size_t size = strlen(text);
+    bool *is_reached = ZF_NEW(bool, (int64_t)size + 1);
+    is_reached[0] = true;
+    for (size_t at = 0; at < size; at++) {
+        for (const char *word = words; is_reached[at] && *word; word += strspn(word, " -")) {
+            size_t length = strcspn(word, " -");
+            if (strncasecmp(text + at, word, length) == 0)
+                is_reached[at + length] = true;
+            word += length;
+        }
     }
-    return false;
+    bool is_made = is_reached[size];
+    free(is_reached);
+    return is_made;
 }
 
 /* A card's number is the first word of its name that has a digit and is no size. Without it,
@@ -111,10 +117,10 @@ static char *letters_and_digits(const char *name) {
 }
 
 static bool is_called(const zf_gpu *gpu, const char *letters) {
-    char *own = letters_and_digits(gpu->name);
-    bool same = strcmp(own, letters) == 0;
-    free(own);
-    return same;
+    for (const char *own = gpu->name; *own; own++)
+        if (isalnum((unsigned char)*own) && tolower((unsigned char)*own) != *letters++)
+            return false;
+    return *letters == '\0';
 }
 
 typedef enum { NO_MATCH, AS_VARIANT, BY_WORDS, BY_FULL_NAME } match;
@@ -122,7 +128,7 @@ typedef enum { NO_MATCH, AS_VARIANT, BY_WORDS, BY_FULL_NAME } match;
 static match match_of(const zf_gpu *gpu, const char *letters) {
     if (is_called(gpu, letters))
         return BY_FULL_NAME;
-    if (!answers_to(gpu, letters) || !has_number_of(gpu, letters))
+    if (!has_number_of(gpu, letters) || !answers_to(gpu, letters))
         return NO_MATCH;
     return gpu->is_variant ? AS_VARIANT : BY_WORDS;
 }

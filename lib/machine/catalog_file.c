@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/json.h"
 #include "base/members.h"
 #include "base/memory.h"
@@ -10,6 +11,8 @@
 #include "base/text.h"
 #include "base/yaml.h"
 #include "machine/catalog.h"
+
+enum { MOST_ENTRIES = 256 }; /* a name is sought in each */
 
 typedef struct {
     zf_gpu gpu;
@@ -116,7 +119,8 @@ static bool take_aliases(zf_catalog *catalog, const json_t *aliases, const zf_gp
 
 static bool take_entry(zf_catalog *catalog, zf_gpu *gpus, const json_t *mapping, zf_error *error) {
     entry read = {0};
-    if (!zf_members_read_all(mapping, ENTRY_KEYS, ZF_COUNT(ENTRY_KEYS), &read, error))
+    if (!zf_members_read_all(mapping, ENTRY_KEYS, ZF_COUNT(ENTRY_KEYS), &read, error) ||
+        !zf_check_name("name", read.gpu.name, error))
         return false;
     zf_gpu *gpu = card_of(catalog, gpus, &read, error);
     if (!gpu || !take_figures(mapping, gpu, error))
@@ -137,6 +141,9 @@ static bool take_entries(zf_catalog *catalog, zf_error *error) {
         return zf_fail(error, ZF_BAD_INPUT,
                        "gpus: expected a list such as [{name: L40, like: L40S}], found %s",
                        zf_json_show(entries).text);
+    if (json_array_size(entries) > MOST_ENTRIES)
+        return zf_fail(error, ZF_BAD_INPUT, "gpus: the list is " ZF_OVER_LIMIT("%d cards"),
+                       MOST_ENTRIES);
     zf_gpu *gpus = ZF_NEW(zf_gpu, ZF_GPU_COUNT + (int64_t)json_array_size(entries));
     catalog->gpus = memcpy(gpus, zf_gpus, sizeof zf_gpus);
     for (size_t i = 0; i < json_array_size(entries); i++)

@@ -105,7 +105,7 @@ static json_t *read_companion(const char *folder, const char *name, zf_error *er
     if (!folder || !zf_folder_has(folder, name))
         return json_object();
     char *path = zf_path_absolute(folder, name);
-    json_t *contents = zf_json_read(path, error);
+    json_t *contents = zf_json_read_large(path, error);
     free(path);
     return contents;
 }

@@ -47,31 +47,27 @@ static bool is_plain_name(const json_t *name) {
            strspn(text, ".") < json_string_length(name);
 }
 
-static bool holds(const json_t *array, const json_t *value) {
-    for (size_t i = json_array_size(array); i-- > 0;)
-        if (json_equal(json_array_get(array, i), value))
-            return true;
-    return false;
-}
-
 static bool list_shards(const json_t *index, json_t *shards, zf_error *error) {
     json_t *map = json_object_get(index, "weight_map"), *shard;
     if (json_object_size(map) == 0)
         return zf_setting_refuse(index, "weight_map", "expected a file for each tensor", error);
+    json_t *listed = json_object();
     const char *tensor;
     json_object_foreach(map, tensor, shard) {
         if (!is_plain_name(shard))
-            return zf_setting_refuse(map, tensor, "expected the name of a file in this folder",
-                                     error);
-        if (!holds(shards, shard))
+            break;
+        if (!json_object_get(listed, json_string_value(shard)))
             json_array_append(shards, shard);
+        json_object_set(listed, json_string_value(shard), json_true());
     }
-    return true;
+    json_decref(listed);
+    return !tensor ||
+           zf_setting_refuse(map, tensor, "expected the name of a file in this folder", error);
 }
 
 static json_t *read_index(const char *folder, zf_error *error) {
     char *path = zf_path_absolute(folder, ZF_SHARD_INDEX_FILE);
-    json_t *index = zf_json_read(path, error), *shards = index ? json_array() : NULL;
+    json_t *index = zf_json_read_large(path, error), *shards = index ? json_array() : NULL;
     if (index && !list_shards(index, shards, error)) {
         zf_error_prefix(error, "%s", path);
         json_decref(shards);

@@ -39,7 +39,7 @@ char *zf_hub_cache_commit(const zf_hub_cache *cache) {
     char *path = zf_format("%s/refs/main", cache->folder), commit[128];
     zf_bytes text = {0};
     zf_error not_cached;
-    bool found = zf_file_read_text(path, &text, &not_cached) &&
+    bool found = zf_file_read_text(path, ZF_LARGEST_SMALL_FILE, &text, &not_cached) &&
                  sscanf(text.data, "%127[-0-9A-Za-z]", commit) == 1;
     free(text.data);
     free(path);

@@ -36,7 +36,9 @@ static char *read_token(const char *home) {
     char *path = place(zf_getenv("HF_TOKEN_PATH", NULL), home, "token");
     zf_bytes text = {0};
     zf_error no_token;
-    char *token = zf_file_read_text(path, &text, &no_token) ? first_word(text.data) : NULL;
+    char *token = zf_file_read_text(path, ZF_LARGEST_SMALL_FILE, &text, &no_token)
+                      ? first_word(text.data)
+                      : NULL;
     free(text.data);
     free(path);
     return token;

@@ -8,8 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/bounds.h"
 #include "base/integers.h"
 #include "base/json.h"
+#include "base/json_text.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -54,8 +56,9 @@ static bool read_header(zf_safetensors *file, int64_t file_bytes, int64_t *data_
         return zf_fail(error, ZF_BAD_INPUT, "this is a Git LFS pointer; run `git lfs pull`");
     if (length < 0 || length > MOST_HEADER_BYTES)
         return zf_fail(error, ZF_BAD_INPUT,
-                       "not a safetensors file: it claims a header of %" PRIu64 " bytes",
-                       (uint64_t)length);
+                       "not a safetensors file: it claims a header of %" PRIu64
+                       " bytes, " ZF_OVER_LIMIT("%d MB"),
+                       (uint64_t)length, MOST_HEADER_BYTES / 1000000);
     *data_start = LENGTH_BYTES + length;
     if (!check_whole(file_bytes, *data_start, error))
         return false;
@@ -63,7 +66,7 @@ static bool read_header(zf_safetensors *file, int64_t file_bytes, int64_t *data_
     bool read = read_at(file->descriptor, LENGTH_BYTES, length, text, error);
     json_error_t syntax = {.text = ""};
     if (read)
-        file->header = json_loadb(text, (size_t)length, JSON_REJECT_DUPLICATES, &syntax);
+        file->header = zf_json_parse(text, length, JSON_REJECT_DUPLICATES, &syntax);
     free(text);
     return read && (json_is_object(file->header) ||
                     zf_fail(error, ZF_BAD_INPUT, "not a safetensors file: bad header: %s",

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/json.h"
 #include "base/members.h"
 #include "base/memory.h"
@@ -96,6 +97,8 @@ static bool read_entry(const json_t *item, entry *self, zf_error *error) {
         (entry){.count = 1, .cores = ZF_UNSTATED, .host_bytes = ZF_UNSTATED, .price_per_hour = NAN};
     if (!zf_members_read_all(item, NODE_KEYS, ZF_COUNT(NODE_KEYS), self, error))
         return false;
+    if (!zf_check_name("name", self->name, error))
+        return false;
     if (self->nvlink && !json_is_boolean(self->nvlink))
         return refuse("nvlink", self->nvlink, "true or false", error);
     return count_gpus(self, error) && read_busy(self, error) &&
@@ -141,6 +144,8 @@ static bool read_type(const reader *file, const entry *self, const json_t *name,
                       zf_error *error) {
     if (json_string_length(name) == 0 && !json_is_integer(name))
         return refuse("gpu", name, "a GPU's name", error);
+    if (json_is_string(name) && !zf_check_name("gpu", json_string_value(name), error))
+        return false;
     *type = (zf_gpu_type){.name = zf_copy_text(json_is_string(name) ? json_string_value(name)
                                                                     : zf_json_show(name).text),
                           .pcie_bytes_per_second = self->pcie_bytes_per_second,
@@ -167,7 +172,8 @@ static bool add_node(reader *file, const entry *self, const char *name, const zf
     if (json_object_get(file->names, name))
         return zf_fail(error, ZF_BAD_INPUT, "name: two nodes are called %s; rename one", name);
     if (cluster->node_count == MOST_NODES)
-        return zf_fail(error, ZF_BAD_INPUT, "count: a cluster may have %d nodes", MOST_NODES);
+        return zf_fail(error, ZF_BAD_INPUT, "count: the cluster is " ZF_OVER_LIMIT("%d nodes"),
+                       MOST_NODES);
     json_object_set_new(file->names, name, json_true());
     zf_cluster_node *node = zf_cluster_add_node(cluster, name, self->host_bytes, self->cores);
     node->price_per_hour = self->price_per_hour;

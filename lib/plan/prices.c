@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/table.h"
@@ -120,13 +121,12 @@ static const struct {
     {"host_memory", read_host, true},
 };
 
-static bool add_row(const zf_table *table, const json_t *row, const zf_catalog *catalog,
-                    zf_rentals *rentals, zf_error *error) {
+static bool add_row(const zf_table *table, const int64_t *places, const json_t *row,
+                    const zf_catalog *catalog, zf_rentals *rentals, zf_error *error) {
     /* A spreadsheet parts its cells with semicolons because it writes decimal commas. */
     entry self = {catalog, .has_decimal_commas = table->dialect.separator == ';'};
     for (int64_t i = 0; i < ZF_COUNT(COLUMNS); i++) {
-        int64_t column = zf_table_column(table, COLUMNS[i].name);
-        const json_t *cell = column < 0 ? NULL : json_array_get(row, (size_t)column);
+        const json_t *cell = places[i] < 0 ? NULL : json_array_get(row, (size_t)places[i]);
         int64_t size = (int64_t)json_string_length(cell);
         const char *start = zf_trim(cell ? json_string_value(cell) : "", &size);
         char *text = zf_format("%.*s", (int)size, start);
@@ -141,15 +141,18 @@ static bool add_row(const zf_table *table, const json_t *row, const zf_catalog *
 
 static bool add_rows(zf_table *table, const zf_catalog *catalog, zf_rentals *rentals,
                      zf_error *error) {
-    for (int64_t i = 0; i < ZF_COUNT(COLUMNS); i++)
-        if (!COLUMNS[i].is_optional && zf_table_column(table, COLUMNS[i].name) < 0)
+    int64_t places[ZF_COUNT(COLUMNS)];
+    for (int64_t i = 0; i < ZF_COUNT(COLUMNS); i++) {
+        places[i] = zf_table_column(table, COLUMNS[i].name);
+        if (!COLUMNS[i].is_optional && places[i] < 0)
             return zf_fail(error, ZF_BAD_INPUT,
                            "has no column %s; begin with the header gpu,gpus,price_per_hour",
                            COLUMNS[i].name);
+    }
     json_t *row;
     bool read;
     while ((read = zf_table_next(table, &row, error)) && row) {
-        read = add_row(table, row, catalog, rentals, error);
+        read = add_row(table, places, row, catalog, rentals, error);
         json_decref(row);
         if (!read)
             return false;
@@ -162,7 +165,7 @@ bool zf_prices_read(const char *path, const zf_catalog *catalog, zf_rentals *ren
                     zf_error *error) {
     zf_text_stream stream;
     zf_table table = {0};
-    bool read = zf_text_open(&stream, path, error) &&
+    bool read = zf_text_open(&stream, path, ZF_LARGEST_SMALL_FILE, error) &&
                 zf_table_open(&table, &stream, ',', "gpu|gpus|price_per_hour|host_memory", error) &&
                 add_rows(&table, catalog, rentals, error);
     zf_table_close(&table);

@@ -1,14 +1,18 @@
 #include "plan/program.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "base/bounds.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -56,7 +60,7 @@ int zf_exit_status(int how) {
 }
 
 int zf_text_as_file(const char *text, zf_error *error) {
-    int file = memfd_create("zf", MFD_CLOEXEC);
+    int file = memfd_create("zf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (file >= 0 && pwrite(file, text, strlen(text), 0) == (ssize_t)strlen(text))
         return file;
     zf_error_set(error, ZF_FAILED, "cannot make a file in memory: %s", strerror(errno));
@@ -75,6 +79,32 @@ static char *text_of_file(int file) {
     return text;
 }
 
+static bool check_output(const int *streams, zf_error *error) {
+    struct stat status;
+    for (int i = STDOUT_FILENO; i < STANDARD_STREAMS; i++)
+        if (fstat(streams[i], &status) == 0 &&
+            !zf_check_size("its output", status.st_size, ZF_LARGEST_FILE, error))
+            return false;
+    return true;
+}
+
+/* The output is watched, since sbatch would pass a resource limit on to the job. The seals stop
+ * what the program has started. */
+static bool await(pid_t child, const int *streams, int *how, zf_error *error) {
+    pid_t ended;
+    while ((ended = waitpid(child, how, WNOHANG)) == 0 && check_output(streams, error))
+        nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+    if (ended < 0)
+        return zf_fail(error, ZF_FAILED, "cannot run: %s", strerror(errno));
+    if (ended == 0) {
+        for (int i = STDOUT_FILENO; i < STANDARD_STREAMS; i++)
+            fcntl(streams[i], F_ADD_SEALS, F_SEAL_GROW);
+        kill(child, SIGKILL);
+        waitpid(child, how, 0);
+    }
+    return ended > 0 && check_output(streams, error);
+}
+
 /* Files, unlike pipes, need no reader while the program writes. */
 static bool run_on(const char *const *words, const int *streams, int *status, zf_error *error) {
     posix_spawn_file_actions_t actions;
@@ -85,9 +115,10 @@ static bool run_on(const char *const *words, const int *streams, int *status, zf
     pid_t child;
     int how, cause = posix_spawnp(&child, words[0], &actions, NULL, (char *const *)words, environ);
     posix_spawn_file_actions_destroy(&actions);
-    if (cause != 0 || waitpid(child, &how, 0) != child)
-        return zf_fail(error, ZF_FAILED, "%s: cannot run: %s", words[0],
-                       strerror(cause ? cause : errno));
+    if (cause != 0)
+        return zf_fail(error, ZF_FAILED, "%s: cannot run: %s", words[0], strerror(cause));
+    if (!await(child, streams, &how, error))
+        return zf_fail_in(error, "%s", words[0]);
     *status = zf_exit_status(how);
     return true;
 }

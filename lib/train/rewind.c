@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/json_text.h"
+#include "base/line.h"
 #include "job/rule.h"
 
 /* The end of a file that is to go. */
@@ -18,8 +20,12 @@ static bool cut(FILE *file, const char *name, tail end, zf_error *error) {
                    strerror(errno));
 }
 
-static bool is_step_after(const char *line, int64_t step) {
-    json_t *event = json_loads(line, JSON_ALLOW_NUL, NULL);
+static bool is_cut_off(const zf_line *line) {
+    return line->text[line->size - 1] != '\n';
+}
+
+static bool is_step_after(const zf_line *line, int64_t step) {
+    json_t *event = zf_json_parse(line->text, line->size, JSON_ALLOW_NUL, NULL);
     bool is_after = event && zf_value_is(json_object_get(event, "event"), "step") &&
                     json_integer_value(json_object_get(event, "step")) > step;
     json_decref(event);
@@ -27,31 +33,29 @@ static bool is_step_after(const char *line, int64_t step) {
 }
 
 bool zf_rewind_events(FILE *events, int64_t step, int64_t *cut_lines, zf_error *error) {
-    char *line = NULL;
-    size_t capacity = 0;
+    zf_line line = {0};
     tail end = {0};
-    for (ssize_t length; (length = getline(&line, &capacity, events)) > 0;) {
-        if (step == 0 || end.lines > 0 || line[length - 1] != '\n' || is_step_after(line, step))
+    while (zf_line_read(&line, events)) {
+        if (step == 0 || end.lines > 0 || is_cut_off(&line) || is_step_after(&line, step))
             end.lines++;
         else
-            end.kept_bytes += length;
+            end.kept_bytes += line.size;
     }
-    free(line);
+    free(line.text);
     *cut_lines = end.lines;
     return cut(events, "events.jsonl", end, error);
 }
 
 static tail rows_after(FILE *table, int64_t records) {
-    char *line = NULL;
-    size_t capacity = 0;
+    zf_line line = {0};
     tail end = {0};
-    for (ssize_t length; (length = getline(&line, &capacity, table)) > 0;) {
-        if (line[length - 1] != '\n' || strtoll(line, NULL, 10) > records)
+    while (zf_line_read(&line, table)) {
+        if (is_cut_off(&line) || strtoll(line.text, NULL, 10) > records)
             end.lines++;
         else
             end = (tail){.kept_bytes = ftell(table)};
     }
-    free(line);
+    free(line.text);
     return end;
 }
 

@@ -22,7 +22,8 @@ static void assert_owned_text(char *found, const char *expected) {
 
 static void assert_reads_as(const void *stored, int64_t size, const char *expected) {
     zf_bytes text;
-    assert_true(zf_file_read_text(scratch_bytes("text", stored, size), &text, &error));
+    assert_true(
+        zf_file_read_text(scratch_bytes("text", stored, size), ZF_LARGEST_FILE, &text, &error));
     assert_int_equal(text.size, strlen(expected));
     assert_owned_text(text.data, expected);
 }
@@ -41,7 +42,8 @@ static void text_reads_the_same_however_it_was_saved(void **state) {
 static void text_in_another_encoding_is_refused_with_its_line(void **state) {
     (void)state;
     zf_bytes text;
-    assert_false(zf_file_read_text(scratch_text("latin", "one\ncaf\xe9\n"), &text, &error));
+    assert_false(
+        zf_file_read_text(scratch_text("latin", "one\ncaf\xe9\n"), ZF_LARGEST_FILE, &text, &error));
     assert_error(&error, ZF_BAD_INPUT, "latin: line 2: byte 0xe9");
 }
 

@@ -17,7 +17,7 @@ static char *read_rows(const char *content, char usual) {
     zf_text_stream stream;
     zf_table table;
     zf_error error;
-    assert_true(zf_text_open(&stream, scratch_text("table", content), &error));
+    assert_true(zf_text_open(&stream, scratch_text("table", content), INT64_MAX, &error));
     bool read = zf_table_open(&table, &stream, usual, "text|label", &error);
     for (json_t *row; read && (read = zf_table_next(&table, &row, &error)) && row;) {
         fprintf(out, "%" PRId64, table.line);
@@ -122,11 +122,12 @@ static void a_block_may_end_inside_a_character_or_a_line_end(void **state) {
     zf_bytes text;
     zf_error error;
     for (int64_t i = 0; i < ZF_COUNT(paths); i++) {
-        assert_true(zf_file_read_text(paths[i], &text, &error));
+        assert_true(zf_file_read_text(paths[i], ZF_LARGEST_FILE, &text, &error));
         assert_true(strcmp(text.data, expected) == 0);
         free(text.data);
     }
-    assert_false(zf_file_read_text(scratch_bytes("cut", utf16, 16), &text, &error));
+    assert_false(
+        zf_file_read_text(scratch_bytes("cut", utf16, 16), ZF_LARGEST_FILE, &text, &error));
     assert_error(&error, ZF_BAD_INPUT, "line 2: broken UTF-16");
     free(expected);
     free(utf8);

@@ -154,10 +154,7 @@ zf_jinja_node *zf_parse_unconditional(zf_parser *parser) {
 }
 
 zf_jinja_node *zf_parse_expression(zf_parser *parser) {
-    if (++parser->depth > ZF_DEEPEST_TEMPLATE) {
-        zf_parser_refuse(parser, "less nesting");
-        return zf_jinja_node_literal(parser, NULL);
-    }
+    zf_parser_descend(parser);
     zf_jinja_node *node = zf_parse_unconditional(parser);
     if (zf_parser_accept(parser, "if")) {
         node = zf_jinja_node_new(parser, ZF_NODE_IF, NULL, zf_parse_unconditional(parser), node);

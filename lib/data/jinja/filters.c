@@ -55,7 +55,8 @@ static json_t *split_text(const zf_call *call, const json_t *most) {
     json_t *parts = zf_heap_keep(call->heap, json_array());
     const char *at = json_string_value(subject), *end = at + json_string_length(subject), *found;
     for (json_int_t left = most ? json_integer_value(most) : -1;
-         left != 0 && (found = memmem(at, (size_t)(end - at), json_string_value(separator), step));
+         left != 0 && !call->heap->has_failed &&
+         (found = memmem(at, (size_t)(end - at), json_string_value(separator), step));
          left--, at = found + step)
         json_array_append(parts, keep_text(call, at, found - at));
     json_array_append(parts, keep_text(call, at, end - at));
@@ -83,7 +84,7 @@ static json_t *has_affix(const zf_call *call) {
 static json_t *change_case(const zf_call *call) {
     const json_t *letters = zf_as_list(call->heap, as_text(call));
     json_t *changed = zf_heap_keep(call->heap, json_array());
-    for (size_t i = 0; i < json_array_size(letters); i++) {
+    for (size_t i = 0; i < json_array_size(letters) && !call->heap->has_failed; i++) {
         int32_t code;
         utf8proc_iterate((const uint8_t *)json_string_value(json_array_get(letters, i)), -1, &code);
         bool is_upper = zf_is_one_of(call->name, i == 0 ? "upper|capitalize" : "upper");
@@ -134,7 +135,9 @@ static json_t *items(const zf_call *call) {
     json_t *mapping = call->arguments[0], *list = zf_heap_keep(call->heap, json_array());
     if (mapping && !json_is_object(mapping))
         return zf_call_refuse(call);
-    for (void *at = json_object_iter(mapping); at; at = json_object_iter_next(mapping, at))
+    for (void *at = json_object_iter(mapping);
+         at && zf_heap_charge(call->heap, 2 * (int64_t)ZF_STEP_BYTES);
+         at = json_object_iter_next(mapping, at))
         json_array_append_new(
             list, *call->name == 'v'
                       ? json_incref(json_object_iter_value(at))
@@ -147,7 +150,8 @@ static json_t *select_items(const zf_call *call) {
     const char *test = json_string_value(zf_argument(call, test_at));
     const json_t *list = as_list(call);
     json_t *chosen = zf_heap_keep(call->heap, json_array());
-    for (size_t i = 0; i < json_array_size(list); i++) {
+    for (size_t i = 0; i < json_array_size(list) && zf_heap_charge(call->heap, ZF_STEP_BYTES);
+         i++) {
         json_t *item = json_array_get(list, i),
                *arguments[] = {item, zf_argument(call, test_at + 1)};
         if (test_at == 2)
@@ -165,7 +169,7 @@ static json_t *map_attribute(const zf_call *call) {
     const char *name = json_string_value(json_object_get(call->keywords, "attribute"));
     const json_t *list = as_list(call);
     json_t *values = zf_heap_keep(call->heap, json_array());
-    for (size_t i = 0; i < json_array_size(list); i++)
+    for (size_t i = 0; i < json_array_size(list) && zf_heap_charge(call->heap, ZF_STEP_BYTES); i++)
         if (json_array_append(values, json_object_get(json_array_get(list, i), name)) != 0)
             return zf_call_refuse(call);
     return values;
@@ -179,6 +183,8 @@ static json_t *to_json(const zf_call *call) {
     if (json_object_get(call->keywords, "separators") ||
         zf_is_truthy(zf_named_argument(call, 1, "ensure_ascii")))
         return zf_call_refuse(call);
+    if (!zf_heap_charge_walk(call->heap, call->arguments[0], true))
+        return NULL;
     json_t *text = zf_python_json(call->arguments[0], flags);
     return text ? zf_heap_keep(call->heap, text) : zf_call_refuse(call);
 }

@@ -55,8 +55,10 @@ static const char *unescape(const char *at, char **to) {
 }
 
 static bool lex_string(lexer *self) {
-    char *text = zf_copy_text(self->at), *to = text;
-    const char *at = self->at + 1;
+    const char *at = self->at + 1, *end = at;
+    while (*end && *end != *self->at)
+        end += *end == '\\' && end[1] ? 2 : 1;
+    char *text = ZF_NEW(char, end - self->at), *to = text;
     while (*at && *at != *self->at) {
         if (*at == '\\')
             at = unescape(at + 1, &to);

@@ -18,7 +18,7 @@ static json_t *make_list(const zf_call *call) {
     json_t *list = zf_heap_keep(call->heap, json_array());
     for (int64_t i = 0; i < call->count; i++)
         json_array_append(list, call->arguments[i] ? call->arguments[i] : json_null());
-    return list;
+    return zf_heap_charge_walk(call->heap, list, false) ? list : NULL;
 }
 
 static json_t *make_mapping(const zf_call *call) {
@@ -28,7 +28,7 @@ static json_t *make_mapping(const zf_call *call) {
         if (json_object_set(mapping, json_string_value(call->arguments[i]),
                             zf_argument(call, i + 1)) != 0)
             return zf_call_refuse(call);
-    return mapping;
+    return zf_heap_charge_walk(call->heap, mapping, false) ? mapping : NULL;
 }
 
 static json_t *subscript(const zf_call *call) {
@@ -60,6 +60,7 @@ static json_t *slice(const zf_call *call) {
     for (int64_t i = bound(call->arguments[1], size, step, step < 0 ? size - 1 : 0);
          step < 0 ? i > end : i < end; i += step)
         json_array_append(part, json_array_get(list, (size_t)i));
+    zf_heap_charge(call->heap, (int64_t)(json_array_size(part) * sizeof(json_t *)));
     return json_is_string(call->arguments[0]) ? zf_joined(call->heap, part, "") : part;
 }
 
@@ -160,13 +161,16 @@ static double number_of(const json_t *value) {
     return json_is_true(value) ? 1 : json_number_value(value);
 }
 
-static bool are_equal(const json_t *a, const json_t *b) {
+static bool are_equal(zf_heap *heap, json_t *a, const json_t *b) {
+    if (!zf_heap_charge_walk(heap, a, true))
+        return false;
     return is_numeric(a) && is_numeric(b) ? number_of(a) == number_of(b)
                                           : a == b || json_equal(a, b);
 }
 
 static json_t *equals(const zf_call *call) {
-    return json_boolean(are_equal(zf_argument(call, 0), zf_argument(call, 1)) != is(call, "!=|ne"));
+    return json_boolean(are_equal(call->heap, zf_argument(call, 0), zf_argument(call, 1)) !=
+                        is(call, "!=|ne"));
 }
 
 static json_t *compares(const zf_call *call) {
@@ -185,7 +189,7 @@ static json_t *is_in(const zf_call *call) {
                                         json_string_value(item), json_string_length(item));
     const json_t *list = json_is_string(whole) ? NULL : zf_as_list(call->heap, whole);
     for (size_t i = 0; i < json_array_size(list); i++)
-        is_found |= are_equal(item, json_array_get(list, i));
+        is_found |= are_equal(call->heap, item, json_array_get(list, i));
     return json_boolean(is_found == is(call, "in"));
 }
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/memory.h"
 #include "data/jinja/values.h"
 
@@ -12,10 +13,11 @@ typedef struct scope {
 
 typedef struct {
     zf_heap heap;
-    const zf_jinja_node *root;
-    const scope *top; /* what a macro sees */
-    json_t *output;   /* an array of strings */
-    const char *jump; /* a "break" or a "continue" on its way to its loop */
+    const zf_jinja_node **macros;
+    json_t *macro_places; /* by name */
+    const scope *top;     /* what a macro sees */
+    json_t *output;       /* an array of strings */
+    const char *jump;     /* a "break" or a "continue" on its way to its loop */
     int64_t depth;
 } renderer;
 
@@ -35,11 +37,17 @@ static void assign(json_t *variables, const char *name, json_t *value) {
         json_object_del(variables, name);
 }
 
-static const zf_jinja_node *find_macro(const renderer *self, const char *name) {
-    for (const zf_jinja_node *node = self->root->child; node; node = node->next)
-        if (node->kind == ZF_NODE_MACRO && strcmp(node->name, name) == 0)
-            return node;
-    return NULL;
+/* The first of a name wins. */
+static void list_macros(renderer *self, const zf_jinja_node *root) {
+    int64_t count = 0, capacity = 0;
+    self->macro_places = zf_heap_keep(&self->heap, json_object());
+    for (const zf_jinja_node *node = root->child; node; node = node->next) {
+        if (node->kind != ZF_NODE_MACRO || json_object_get(self->macro_places, node->name))
+            continue;
+        self->macros = zf_grow(self->macros, &capacity, count + 1, sizeof(zf_jinja_node *));
+        self->macros[count] = node;
+        json_object_set_new(self->macro_places, node->name, json_integer(count++));
+    }
 }
 
 static json_t *call_macro(renderer *self, const zf_jinja_node *macro, const zf_call *call) {
@@ -60,8 +68,9 @@ static json_t *apply(renderer *self, const zf_jinja_node *node, const zf_call *c
     if (node->kind != ZF_NODE_FUNCTION)
         return zf_call_builtin(node->kind == ZF_NODE_TEST ? zf_jinja_tests : zf_jinja_filters,
                                call);
-    const zf_jinja_node *macro = find_macro(self, node->name);
-    return macro ? call_macro(self, macro, call) : zf_call_builtin(zf_jinja_functions, call);
+    const json_t *place = json_object_get(self->macro_places, node->name);
+    return place ? call_macro(self, self->macros[json_integer_value(place)], call)
+                 : zf_call_builtin(zf_jinja_functions, call);
 }
 
 static json_t *evaluate_call(renderer *self, const zf_jinja_node *node, const scope *here) {
@@ -104,13 +113,13 @@ static json_t *run_loop(renderer *self, const zf_jinja_node *loop, const scope *
     const zf_jinja_node *source = loop->child->next, *condition = source->next;
     const json_t *all = zf_as_list(&self->heap, evaluate(self, source, here));
     json_t *items = zf_heap_keep(&self->heap, json_array());
-    for (size_t i = 0; i < json_array_size(all); i++) {
+    for (size_t i = 0; i < json_array_size(all) && !self->heap.has_failed; i++) {
         scope inner = enter_loop(self, loop, json_array_get(all, i), here);
         if (zf_is_truthy(evaluate(self, condition, &inner)))
             json_array_append(items, json_array_get(all, i));
     }
     bool is_broken = false;
-    for (size_t i = 0; i < json_array_size(items) && !is_broken; i++) {
+    for (size_t i = 0; i < json_array_size(items) && !is_broken && !self->heap.has_failed; i++) {
         scope inner = enter_loop(self, loop, json_array_get(items, i), here);
         json_object_set_new(inner.variables, "loop", describe_turn(items, i));
         evaluate(self, condition->next, &inner);
@@ -128,6 +137,8 @@ static json_t *run_set(renderer *self, const zf_jinja_node *node, const scope *h
         return zf_heap_fail(&self->heap, "only a namespace has attributes to set");
     zf_heap_keep(&self->heap, json_incref(json_object_get(owner, node->name)));
     assign(owner, node->name, value);
+    if (owner != here->variables && !zf_heap_charge_walk(&self->heap, value, false))
+        assign(owner, node->name, NULL); /* it may hold itself, and would never be freed */
     return NULL;
 }
 
@@ -187,11 +198,11 @@ static json_t *dispatch(renderer *self, const zf_jinja_node *node, const scope *
 }
 
 static json_t *evaluate(renderer *self, const zf_jinja_node *node, const scope *here) {
-    if (self->heap.has_failed)
+    if (!zf_heap_charge(&self->heap, ZF_STEP_BYTES))
         return NULL;
     self->heap.line = node->line;
     if (self->depth > ZF_DEEPEST_TEMPLATE)
-        return zf_heap_fail(&self->heap, "nests too deeply");
+        return zf_heap_fail(&self->heap, ZF_TOO_DEEP, ZF_DEEPEST_TEMPLATE);
     self->depth++;
     json_t *value = dispatch(self, node, here);
     self->depth--;
@@ -200,8 +211,8 @@ static json_t *evaluate(renderer *self, const zf_jinja_node *node, const scope *
 
 json_t *zf_jinja_render(const zf_jinja *program, json_t *variables, const struct tm *now,
                         zf_error *error) {
-    renderer self = {.heap = {.kept = json_array(), .now = now, .error = error},
-                     .root = program->root};
+    renderer self = {.heap = zf_heap_open(variables, now, error)};
+    list_macros(&self, program->root);
     /* Templates ask whether this function is defined. */
     scope given = {variables, NULL};
     scope top = {zf_heap_keep(&self.heap, json_pack("{s:b}", "strftime_now", true)), &given};
@@ -209,5 +220,6 @@ json_t *zf_jinja_render(const zf_jinja *program, json_t *variables, const struct
     json_t *text = capture(&self, program->root, &top);
     text = self.heap.has_failed ? NULL : json_incref(text);
     json_decref(self.heap.kept);
+    free(self.macros);
     return text;
 }

@@ -3,15 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "data/jinja/tree.h"
 
 zf_jinja_node *zf_jinja_node_add(zf_jinja_node *parent, zf_jinja_node *child) {
-    zf_jinja_node **last = &parent->child;
-    while (*last)
-        last = &(*last)->next;
-    *last = child;
+    if (child) {
+        *(parent->last_child ? &parent->last_child->next : &parent->child) = child;
+        parent->last_child = child;
+    }
     return parent;
 }
 
@@ -29,12 +30,24 @@ zf_jinja_node *zf_jinja_node_literal(zf_parser *parser, json_t *value) {
     return node;
 }
 
+static void give_up(zf_parser *parser) {
+    parser->has_failed = true;
+    parser->at = &parser->program->lexemes.items[parser->program->lexemes.count - 1];
+}
+
 void zf_parser_refuse(zf_parser *parser, const char *wanted) {
     if (!parser->has_failed)
         zf_error_set(parser->error, ZF_BAD_INPUT, "line %" PRId64 ": expected %s, found %s",
                      parser->at->line, wanted, zf_json_show(parser->at->value).text);
-    parser->has_failed = true;
-    parser->at = &parser->program->lexemes.items[parser->program->lexemes.count - 1];
+    give_up(parser);
+}
+
+void zf_parser_descend(zf_parser *parser) {
+    if (++parser->depth <= ZF_DEEPEST_TEMPLATE || parser->has_failed)
+        return;
+    zf_error_set(parser->error, ZF_BAD_INPUT, "line %" PRId64 ": " ZF_TOO_DEEP, parser->at->line,
+                 ZF_DEEPEST_TEMPLATE);
+    give_up(parser);
 }
 
 const char *zf_parser_accept(zf_parser *parser, const char *words) {
@@ -166,8 +179,7 @@ static zf_jinja_node *print(zf_parser *parser, zf_jinja_node *value) {
 /* Reads up to and with one of `closers`, or for "" to the end. */
 static zf_jinja_node *parse_block(zf_parser *parser, const char *closers, const char **closer) {
     zf_jinja_node *block = zf_jinja_node_new(parser, ZF_NODE_BLOCK, NULL, NULL, NULL);
-    if (++parser->depth > ZF_DEEPEST_TEMPLATE)
-        zf_parser_refuse(parser, "less nesting");
+    zf_parser_descend(parser);
     const char *found = NULL;
     while (parser->at->kind != ZF_LEXEME_END) {
         if (parser->at->kind == ZF_LEXEME_TEXT) {
@@ -193,6 +205,8 @@ static zf_jinja_node *parse_block(zf_parser *parser, const char *closers, const 
 }
 
 zf_jinja *zf_jinja_parse(const char *source, zf_error *error) {
+    if (!zf_check_size("it", (int64_t)strlen(source), ZF_LARGEST_SMALL_FILE, error))
+        return NULL;
     zf_jinja *program = ZF_NEW(zf_jinja, 1);
     if (zf_jinja_lex(source, &program->lexemes, error)) {
         zf_parser parser = {program, program->lexemes.items, .error = error};

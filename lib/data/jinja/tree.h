@@ -30,7 +30,7 @@ typedef struct zf_jinja_node {
     const char *name;
     json_t *value; /* a literal's */
     int64_t line;
-    struct zf_jinja_node *child, *next;
+    struct zf_jinja_node *child, *last_child, *next;
     struct zf_jinja_node *older; /* chains every node of a template, to free them */
 } zf_jinja_node;
 
@@ -63,6 +63,9 @@ const char *zf_parser_accept(zf_parser *parser, const char *words);
 void zf_parser_expect(zf_parser *parser, const char *word);
 const char *zf_parser_name(zf_parser *parser);
 void zf_parser_refuse(zf_parser *parser, const char *wanted);
+
+/* Adds a level to `depth`, and fails if that is one too many. */
+void zf_parser_descend(zf_parser *parser);
 
 zf_jinja_node *zf_parse_expression(zf_parser *parser);
 

@@ -7,10 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/json.h"
+#include "base/memory.h"
 #include "base/text.h"
 
-enum { MOST_KEPT_BYTES = 1 << 29, BYTES_A_VALUE = 512 };
+enum { FREE_BYTES = 64 << 20, BYTES_A_GIVEN_BYTE = 256, BYTES_A_VALUE = 512, BYTES_A_VISIT = 16 };
 
 json_t *zf_heap_fail(zf_heap *heap, const char *format, ...) {
     if (heap->has_failed)
@@ -25,16 +27,53 @@ json_t *zf_heap_fail(zf_heap *heap, const char *format, ...) {
     return NULL;
 }
 
+bool zf_heap_charge(zf_heap *heap, int64_t bytes) {
+    if (bytes > heap->allowance)
+        zf_heap_fail(heap, "runs on without end, " ZF_OVER_LIMIT("%d MiB of work"),
+                     FREE_BYTES >> 20);
+    else
+        heap->allowance -= bytes;
+    return !heap->has_failed;
+}
+
+static bool walk(zf_heap *heap, json_t *value, bool reads_text, int depth) {
+    if (depth > ZF_DEEPEST_TEMPLATE)
+        zf_heap_fail(heap, "a value is " ZF_TOO_DEEP, ZF_DEEPEST_TEMPLATE);
+    /* Written out, a value may be indented by its depth. */
+    zf_heap_charge(
+        heap, BYTES_A_VISIT +
+                  (reads_text ? BYTES_A_VISIT * depth + (int64_t)json_string_length(value) : 0));
+    for (size_t i = 0; i < json_array_size(value) && !heap->has_failed; i++)
+        walk(heap, json_array_get(value, i), reads_text, depth + 1);
+    for (void *at = json_object_iter(value);
+         at && zf_heap_charge(heap, (int64_t)json_object_iter_key_len(at));
+         at = json_object_iter_next(value, at))
+        walk(heap, json_object_iter_value(at), reads_text, depth + 1);
+    return !heap->has_failed;
+}
+
+bool zf_heap_charge_walk(zf_heap *heap, json_t *value, bool reads_text) {
+    return walk(heap, value, reads_text, 0);
+}
+
+zf_heap zf_heap_open(json_t *variables, const struct tm *now, zf_error *error) {
+    zf_heap heap = {json_array(), INT64_MAX, now, .error = error};
+    zf_heap_charge_walk(&heap, variables, true);
+    heap.allowance = FREE_BYTES + BYTES_A_GIVEN_BYTE * (INT64_MAX - heap.allowance);
+    return heap;
+}
+
 json_t *zf_heap_keep(zf_heap *heap, json_t *value) {
-    heap->kept_bytes += BYTES_A_VALUE + (int64_t)json_string_length(value) +
-                        (int64_t)(json_array_size(value) * sizeof(json_t *));
-    if (heap->kept_bytes > MOST_KEPT_BYTES)
-        zf_heap_fail(heap, "runs on without end");
+    zf_heap_charge(heap, BYTES_A_VALUE + (int64_t)json_string_length(value) +
+                             (int64_t)(json_array_size(value) * sizeof(json_t *)));
     return json_array_append_new(heap->kept, value) == 0 ? value : NULL;
 }
 
 json_t *zf_call_builtin(const zf_builtin *table, const zf_call *call) {
-    if (call->heap->has_failed)
+    int64_t bytes = ZF_STEP_BYTES;
+    for (int64_t i = 0; i < call->count; i++)
+        bytes += (int64_t)json_string_length(call->arguments[i]);
+    if (!zf_heap_charge(call->heap, bytes))
         return NULL;
     for (; table->names; table++)
         if (zf_is_one_of(call->name, table->names))
@@ -117,6 +156,9 @@ json_t *zf_as_list(zf_heap *heap, json_t *value) {
     if (value && !json_is_string(value) && !json_is_object(value))
         zf_heap_fail(heap, "expected a list, found %s", zf_json_show(value).text);
     json_t *list = zf_heap_keep(heap, json_array());
+    if (!zf_heap_charge(heap, ZF_STEP_BYTES *
+                                  (int64_t)(json_object_size(value) + json_string_length(value))))
+        return list;
     for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
         json_array_append_new(list, json_string(json_object_iter_key(at)));
     const char *text = json_string_value(value);
@@ -130,17 +172,22 @@ json_t *zf_as_list(zf_heap *heap, json_t *value) {
 }
 
 json_t *zf_joined(zf_heap *heap, const json_t *list, const char *separator) {
-    char *text = NULL;
-    size_t size = 0;
-    FILE *stream = open_memstream(&text, &size);
-    ZF_REQUIRE(stream);
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *item = zf_as_text(heap, json_array_get(list, i));
-        fputs(i > 0 ? separator : "", stream);
-        fwrite(json_string_value(item), 1, json_string_length(item), stream);
+    json_t *texts = zf_heap_keep(heap, json_array());
+    int64_t size = 0, gap = (int64_t)strlen(separator);
+    for (size_t i = 0; i < json_array_size(list) && !heap->has_failed; i++) {
+        json_t *item = zf_as_text(heap, json_array_get(list, i));
+        json_array_append(texts, item);
+        size += (int64_t)json_string_length(item) + (i > 0 ? gap : 0);
     }
-    fclose(stream);
-    json_t *joined = json_stringn_nocheck(text, size);
+    if (!zf_heap_charge(heap, size + BYTES_A_VISIT * (int64_t)json_array_size(texts)))
+        return zf_heap_keep(heap, json_string(""));
+    char *text = ZF_NEW(char, size), *to = text;
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        const json_t *item = json_array_get(texts, i);
+        to = mempcpy(to, separator, i > 0 ? (size_t)gap : 0);
+        to = mempcpy(to, json_string_value(item), json_string_length(item));
+    }
+    json_t *joined = json_stringn_nocheck(text, (size_t)size);
     free(text);
     return zf_heap_keep(heap, joined);
 }

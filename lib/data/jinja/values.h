@@ -8,12 +8,25 @@
 /* After a failure every operation gives undefined, so that callers unwind without checks. */
 typedef struct {
     json_t *kept;
-    int64_t kept_bytes; /* roughly */
+    int64_t allowance; /* of memory and of time, both counted in bytes, roughly */
     const struct tm *now;
     int64_t line;
     bool has_failed;
     zf_error *error;
 } zf_heap;
+
+/* What is charged for a step of evaluation, and for an item that is listed. */
+enum { ZF_STEP_BYTES = 96 };
+
+/* A heap with an allowance that suits the size of `variables`. Release `kept` to free it. */
+zf_heap zf_heap_open(json_t *variables, const struct tm *now, zf_error *error);
+
+/* Takes from the allowance, before the work if it may be large. False after any failure. */
+bool zf_heap_charge(zf_heap *heap, int64_t bytes);
+
+/* Charges for a walk over all of a value, whose parts may be shared many times over, and
+ * over its text if `reads_text`. Fails if it is too deep, as one that holds itself is. */
+bool zf_heap_charge_walk(zf_heap *heap, json_t *value, bool reads_text);
 
 /* Takes over a new value, and lends it back. */
 json_t *zf_heap_keep(zf_heap *heap, json_t *value);

@@ -2,7 +2,11 @@
 
 #include <stdlib.h>
 
+#include "base/bounds.h"
 #include "data/tokenizer/characters.h"
+
+/* The search may go this far ahead from every byte of a text. */
+enum { LONGEST_TOKEN = 1024, ROOT = 0 };
 
 typedef struct zf_added_token {
     int32_t id;
@@ -12,11 +16,28 @@ typedef struct zf_added_token {
     bool strips_right; /* and after it */
 } added_token;
 
+static int64_t follow(const zf_added_tokens *set, int64_t node, char byte) {
+    int64_t branch = node << 8 | (unsigned char)byte;
+    const int64_t *next =
+        zf_span_table_get(&set->branches, zf_span_at((const char *)&branch, sizeof branch));
+    return next ? *next : ROOT;
+}
+
+static int64_t sprout(zf_added_tokens *set, int64_t node, char byte) {
+    int64_t branch = node << 8 | (unsigned char)byte;
+    zf_ids_add(&set->spelled, -1);
+    zf_span_table_put(&set->branches, zf_span_at((const char *)&branch, sizeof branch),
+                      set->spelled.count);
+    return set->spelled.count;
+}
+
 static void add_token(zf_added_tokens *set, zf_span content, int32_t id, const json_t *entry) {
-    for (int64_t size = 1; size < content.size; size++)
-        if (!zf_span_table_get(&set->prefixes, zf_span_part(content, 0, size)))
-            zf_span_table_put(&set->prefixes, zf_span_part(content, 0, size), -1);
-    zf_span_table_put(&set->prefixes, content, set->count);
+    int64_t node = ROOT;
+    for (int64_t i = 0; i < content.size; i++) {
+        int64_t next = follow(set, node, content.data[i]);
+        node = next != ROOT ? next : sprout(set, node, content.data[i]);
+    }
+    set->spelled.items[node - 1] = (int32_t)set->count;
     set->is_first_byte[(unsigned char)content.data[0]] = true;
     set->tokens = zf_grow(set->tokens, &set->capacity, set->count + 1, sizeof *set->tokens);
     set->tokens[set->count++] = (added_token){
@@ -45,6 +66,9 @@ bool zf_added_tokens_read(zf_added_tokens *raw, zf_added_tokens *normalized, con
         zf_span_table_put(&set->ids, content, id);
         if (set == normalized && !zf_normalize(normalizer, &content, error))
             return false;
+        if (content.size > LONGEST_TOKEN)
+            return zf_fail(error, ZF_BAD_INPUT, "added_tokens[%zu] is " ZF_OVER_LIMIT("%d bytes"),
+                           i, LONGEST_TOKEN);
         if (content.size > 0)
             add_token(set, content, id, entry);
     }
@@ -55,13 +79,10 @@ static const added_token *longest_at(const zf_added_tokens *set, zf_span text, i
     if (!set->is_first_byte[(unsigned char)text.data[at]])
         return NULL;
     const added_token *longest = NULL;
-    for (int64_t end = at + 1; end <= text.size; end++) {
-        const int64_t *index = zf_span_table_get(&set->prefixes, zf_span_part(text, at, end));
-        if (!index)
-            break;
-        if (*index >= 0)
-            longest = &set->tokens[*index];
-    }
+    for (int64_t node = ROOT; at < text.size && (node = follow(set, node, text.data[at])) != ROOT;
+         at++)
+        if (set->spelled.items[node - 1] >= 0)
+            longest = &set->tokens[set->spelled.items[node - 1]];
     return longest;
 }
 
@@ -94,6 +115,7 @@ bool zf_added_tokens_split(const zf_added_tokens *set, zf_span text, zf_tokens t
 
 void zf_added_tokens_free(zf_added_tokens *set) {
     free(set->tokens);
-    zf_span_table_free(&set->prefixes);
+    free(set->spelled.items);
+    zf_span_table_free(&set->branches);
     zf_span_table_free(&set->ids);
 }

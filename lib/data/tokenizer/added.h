@@ -10,7 +10,8 @@
 typedef struct {
     struct zf_added_token *tokens;
     int64_t count, capacity;
-    zf_span_table prefixes; /* every prefix of a token, to the token that it spells or to -1 */
+    zf_span_table branches; /* a trie: a node and a byte, to the next node; the root is 0 */
+    zf_ids spelled;         /* for each node but the root, the token that ends there, or -1 */
     zf_span_table ids;      /* by content, as it was before any normalization */
     bool is_first_byte[256];
 } zf_added_tokens;

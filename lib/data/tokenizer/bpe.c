@@ -5,6 +5,7 @@
 #include "data/tokenizer/merges.h"
 
 enum { NO_ID = -1, MOST_CACHED_WORDS = 3 << 17, LONGEST_CACHED_WORD = 64 };
+enum { MOST_SPLITS_TRIED = 256 };
 
 struct zf_bpe {
     bool is_byte_level;
@@ -99,10 +100,14 @@ static bool read_merge(zf_bpe *bpe, const json_t *merge, const json_t *vocab,
         return add_merge(bpe, zf_part_span(json_array_get(merge, 0)),
                          zf_part_span(json_array_get(merge, 1)), vocab, joined);
     zf_span line = zf_part_span(merge);
-    for (int64_t at = 0; at < line.size; at++)
-        if (line.data[at] == ' ' && add_merge(bpe, zf_span_part(line, 0, at),
-                                              zf_span_part(line, at + 1, line.size), vocab, joined))
+    for (int64_t at = 0, tried = 0; at < line.size && tried < MOST_SPLITS_TRIED; at++) {
+        if (line.data[at] != ' ')
+            continue;
+        if (add_merge(bpe, zf_span_part(line, 0, at), zf_span_part(line, at + 1, line.size), vocab,
+                      joined))
             return true;
+        tried++;
+    }
     return false;
 }
 

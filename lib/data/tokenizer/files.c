@@ -25,7 +25,7 @@ const char *zf_token_content(const json_t *token) {
 }
 
 static json_t *read_object(const char *path, zf_error *error) {
-    json_t *value = zf_json_read(path, error);
+    json_t *value = zf_json_read_large(path, error);
     if (!value || json_is_object(value))
         return value;
     zf_part_damaged(error, path, "an object", value);
@@ -44,7 +44,7 @@ static bool read_optional(const char *folder, const char *name, json_t *fields, 
 static json_t *read_merges(const char *folder, zf_error *error) {
     char *path = zf_path_absolute(folder, MERGES_FILE);
     zf_bytes text;
-    bool read = zf_file_read_text(path, &text, error);
+    bool read = zf_file_read_text(path, ZF_LARGEST_FILE, &text, error);
     free(path);
     if (!read)
         return NULL;

@@ -1,8 +1,12 @@
 #include "data/tokenizer/normalizer.h"
 
+#include "base/bounds.h"
 #include "data/tokenizer/characters.h"
 #include "data/tokenizer/forms.h"
 #include "data/tokenizer/pattern.h"
+
+/* Each of several replacements could double a text. NFKD makes one character 11 times as long. */
+enum { MOST_GROWTH = 32, FREE_GROWTH_BYTES = 1024 };
 
 typedef struct zf_normal_step {
     /* Gets text that is not empty, and an empty `result`. */
@@ -12,6 +16,7 @@ typedef struct zf_normal_step {
     zf_pattern *pattern;
     zf_span content;
     zf_rewrite result;
+    int64_t most_bytes; /* of the result; a step may stop past them */
 } normal_step;
 
 static bool add_step(zf_normalizer *normalizer, normal_step step) {
@@ -70,7 +75,8 @@ static bool read_prepend(void *stage, const json_t *part, zf_error *error) {
 }
 
 static bool apply_replace(normal_step *step, zf_span *text, zf_error *error) {
-    for (int64_t done = 0, start, end; done < text->size; done = end) {
+    for (int64_t done = 0, start, end;
+         done < text->size && step->result.text.size <= step->most_bytes; done = end) {
         if (!zf_pattern_find(step->pattern, *text, done, &start, &end, error))
             return false;
         if (start == end && start < text->size)
@@ -128,11 +134,18 @@ bool zf_normalizer_read(zf_normalizer *normalizer, const json_t *part, zf_error 
 }
 
 bool zf_normalize(zf_normalizer *normalizer, zf_span *text, zf_error *error) {
+    int64_t most_bytes = FREE_GROWTH_BYTES + MOST_GROWTH * text->size;
     for (int64_t i = 0; i < normalizer->count && text->size > 0; i++) {
         normal_step *step = &normalizer->steps[i];
         zf_rewrite_clear(&step->result);
+        step->most_bytes = most_bytes;
         if (!step->apply(step, text, error))
             return false;
+        if (text->size > most_bytes)
+            return zf_fail(
+                error, ZF_BAD_INPUT,
+                "the tokenizer's normalizer makes a text " ZF_OVER_LIMIT("%d times its size"),
+                MOST_GROWTH);
     }
     return true;
 }

@@ -2,30 +2,44 @@
 
 #include <stdarg.h>
 
+#include "base/bounds.h"
 #include "base/json.h"
 
-static bool read_sequence(const zf_part_kind *kind, const json_t *members, void *stage,
+enum { MOST_STEPS = 64 }; /* each is a pass over all the text, and may be a level of recursion */
+
+static bool read_part(const zf_part_kind *kind, const json_t *part, void *stage, int *steps,
+                      zf_error *error);
+
+static bool read_sequence(const zf_part_kind *kind, const json_t *members, void *stage, int *steps,
                           zf_error *error) {
     if (!json_is_array(members))
         return zf_part_damaged(error, kind->members_key, "a list", members);
     for (size_t i = 0; i < json_array_size(members); i++)
-        if (!zf_part_read(kind, json_array_get(members, i), stage, error))
+        if (!read_part(kind, json_array_get(members, i), stage, steps, error))
             return false;
     return true;
 }
 
-bool zf_part_read(const zf_part_kind *kind, const json_t *part, void *stage, zf_error *error) {
+static bool read_part(const zf_part_kind *kind, const json_t *part, void *stage, int *steps,
+                      zf_error *error) {
     if (!part || json_is_null(part))
         return true;
     const char *type = zf_part_text(part, "type");
     if (!*type)
         return zf_part_damaged(error, kind->noun, "an object with a \"type\"", part);
     if (strcmp(type, "Sequence") == 0)
-        return read_sequence(kind, json_object_get(part, kind->members_key), stage, error);
+        return read_sequence(kind, json_object_get(part, kind->members_key), stage, steps, error);
+    if (++*steps > MOST_STEPS)
+        return zf_fail(error, ZF_BAD_INPUT, "the %s is " ZF_OVER_LIMIT("%d steps"), kind->noun,
+                       MOST_STEPS);
     for (int64_t i = 0; i < kind->type_count; i++)
         if (strcmp(type, kind->types[i].name) == 0)
             return kind->types[i].read(stage, part, error);
     return zf_part_refuse(error, "the %s %s", type, kind->noun);
+}
+
+bool zf_part_read(const zf_part_kind *kind, const json_t *part, void *stage, zf_error *error) {
+    return read_part(kind, part, stage, &(int){0}, error);
 }
 
 bool zf_part_refuse(zf_error *error, const char *format, ...) {

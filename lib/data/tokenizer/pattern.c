@@ -4,7 +4,12 @@
 #include <pcre2.h>
 #include <stdlib.h>
 
+#include "base/bounds.h"
+#include "base/integers.h"
 #include "base/text.h"
+
+/* A sound pattern backs over a long run of spaces, but a few times and not without end. */
+enum { FREE_STEPS = 1000000, STEPS_A_BYTE = 16 };
 
 struct zf_pattern {
     zf_span literal; /* if there is no `code` */
@@ -64,6 +69,10 @@ static bool translate(const char *source, zf_span_buffer *result, zf_error *erro
 }
 
 static bool fail_with(zf_error *error, int code) {
+    if (code == PCRE2_ERROR_MATCHLIMIT)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "a search with the tokenizer's pattern is " ZF_OVER_LIMIT("%d steps a byte"),
+                       STEPS_A_BYTE);
     PCRE2_UCHAR cause[128];
     pcre2_get_error_message(code, cause, sizeof cause);
     return zf_fail(error, ZF_BAD_INPUT, "the tokenizer's pattern failed: %s", (char *)cause);
@@ -95,8 +104,6 @@ zf_pattern *zf_pattern_compile(const char *source, zf_error *error) {
         .limits = pcre2_match_context_create(NULL),
     };
     ZF_REQUIRE(pattern->match && pattern->limits);
-    pcre2_set_match_limit(pattern->limits,
-                          UINT32_MAX); /* a long run of spaces passes the default */
     return pattern;
 }
 
@@ -121,6 +128,9 @@ bool zf_pattern_find(zf_pattern *pattern, zf_span text, int64_t from, int64_t *s
         *end = *start < text.size ? *start + pattern->literal.size : text.size;
         return true;
     }
+    pcre2_set_match_limit(
+        pattern->limits,
+        (uint32_t)zf_min(FREE_STEPS + STEPS_A_BYTE * (text.size - from), UINT32_MAX));
     /* Checking the encoding would read the rest of the text again for every match. */
     int result = (pattern->is_native ? pcre2_jit_match : pcre2_match)(
         pattern->code, (PCRE2_SPTR)text.data, (size_t)text.size, (size_t)from, PCRE2_NO_UTF_CHECK,

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/bounds.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -16,6 +17,7 @@ enum {
     /* A line never crosses a page, so a writer that is killed writes all of it or none. */
     LINE_BYTES = 4096,
     HEADER_LINE = 0,
+    MOST_JOBS = 4096,
 
     /* Clear of the descriptors that shell scripts redirect. */
     LOWEST_LIFELINE = 100,
@@ -122,13 +124,15 @@ static bool job_runs(const zf_entry *entry) {
     return false;
 }
 
-static void insert(zf_ledger *ledger, const zf_entry *entry) {
+static void append(zf_ledger *ledger, const zf_entry *entry) {
     ledger->entries =
         zf_grow(ledger->entries, &ledger->entry_capacity, ledger->entry_count + 1, sizeof *entry);
-    int64_t at = ledger->entry_count++;
-    for (; at > 0 && ledger->entries[at - 1].ticket > entry->ticket; at--)
-        ledger->entries[at] = ledger->entries[at - 1];
-    ledger->entries[at] = *entry;
+    ledger->entries[ledger->entry_count++] = *entry;
+}
+
+static int by_ticket(const void *left, const void *right) {
+    const zf_entry *a = left, *b = right;
+    return (a->ticket > b->ticket) - (a->ticket < b->ticket);
 }
 
 static bool read_entry(zf_ledger *ledger, int64_t line, zf_error *error) {
@@ -142,10 +146,16 @@ static bool read_entry(zf_ledger *ledger, int64_t line, zf_error *error) {
                        "when that job has ended",
                        ledger->path, line + 1);
     if (valid && (locked || job_runs(&entry)))
-        insert(ledger, &entry);
+        append(ledger, &entry);
     else
         ledger->free_line = line;
     return true;
+}
+
+static bool check_room(const zf_ledger *ledger, int64_t last_line, zf_error *error) {
+    return last_line <= MOST_JOBS ||
+           zf_fail(error, ZF_BAD_INPUT, "%s: the ledger is " ZF_OVER_LIMIT("%d jobs"), ledger->path,
+                   MOST_JOBS);
 }
 
 static bool read_entries(zf_ledger *ledger, zf_error *error) {
@@ -157,9 +167,11 @@ static bool read_entries(zf_ledger *ledger, zf_error *error) {
     ledger->free_line = status.st_size > LINE_BYTES ? (status.st_size - 1) / LINE_BYTES + 1 : 1;
     if (status.st_size == 0)
         return !ledger->writes || write_line(ledger, HEADER_LINE, zf_document_new("ledger"), error);
-    bool read = check_header(ledger, error);
+    bool read = check_header(ledger, error) && check_room(ledger, ledger->free_line - 1, error);
     for (int64_t line = ledger->free_line - 1; read && line > HEADER_LINE; line--)
         read = read_entry(ledger, line, error);
+    if (ledger->entry_count > 0)
+        qsort(ledger->entries, (size_t)ledger->entry_count, sizeof *ledger->entries, by_ticket);
     return read;
 }
 
@@ -188,6 +200,8 @@ void zf_ledger_unlock(zf_ledger *ledger) {
 
 /* The lifeline is an opening of its own, and read-only: a job can keep the lock, and no more. */
 static bool take_line(zf_ledger *ledger, zf_error *error) {
+    if (!check_room(ledger, ledger->free_line, error))
+        return false;
     char path[64];
     snprintf(path, sizeof path, "/proc/self/fd/%d", ledger->file);
     int opened = open(path, O_RDONLY | O_CLOEXEC);

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/hints.h"
 #include "base/json.h"
+#include "base/json_text.h"
 #include "base/members.h"
 #include "base/memory.h"
 #include "base/path.h"
@@ -170,7 +171,8 @@ static bool read_record(const reader *self, const json_t *record, int64_t line, 
 static bool read_line(const reader *self, const char *text, int64_t line, zf_trace *trace,
                       zf_error *error) {
     json_error_t syntax;
-    json_t *record = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &syntax);
+    json_t *record = zf_json_parse(text, (int64_t)strlen(text),
+                                   JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &syntax);
     if (!record) {
         zf_error_set(error, ZF_BAD_INPUT, "not valid JSON: %s; write one job to a line",
                      syntax.text);
@@ -197,7 +199,7 @@ static bool read_lines(const reader *self, char *rest, zf_trace *trace, zf_error
 bool zf_trace_read(const char *path, const zf_cluster *cluster, const zf_catalog *catalog,
                    zf_console *console, zf_trace *trace, zf_error *error) {
     zf_bytes text;
-    if (!zf_file_read_text(path, &text, error))
+    if (!zf_file_read_text(path, ZF_LARGEST_FILE, &text, error))
         return false;
     const reader self = {cluster,       catalog,
                          console,       zf_modeller_open(cluster, path, console),

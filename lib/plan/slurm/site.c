@@ -211,13 +211,13 @@ static bool is_lookalike(const zf_slurm_node *node, const zf_gpu_type *type) {
 
 char *zf_site_lookalikes(const zf_site *site, const zf_slurm_partition *partition,
                          const zf_gpu_type *type) {
-    char *names = zf_copy_text("");
-    for (const zf_slurm_node *node = site->nodes; node < site->nodes + site->node_count; node++) {
-        if (!zf_slurm_lists(node->partitions, partition->name) || !is_lookalike(node, type))
-            continue;
-        char *longer = zf_format("%s%s%s", names, *names ? "," : "", node->name);
-        free(names);
-        names = longer;
-    }
+    char *names = NULL;
+    size_t size;
+    FILE *stream = open_memstream(&names, &size);
+    ZF_REQUIRE(stream);
+    for (const zf_slurm_node *node = site->nodes; node < site->nodes + site->node_count; node++)
+        if (zf_slurm_lists(node->partitions, partition->name) && is_lookalike(node, type))
+            fprintf(stream, "%s%s", ftell(stream) > 0 ? "," : "", node->name);
+    fclose(stream);
     return names;
 }

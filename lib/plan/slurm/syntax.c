@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/integers.h"
 #include "base/text.h"
 
@@ -59,19 +60,23 @@ static const char *read_range(const char *text, long *first, long *last) {
     return end + (*end == ',');
 }
 
-static void expand(const char *pattern, json_t *hosts) {
+/* `tries` also counts the names that come to nothing, as those before [2-1] do. */
+static void expand(const char *pattern, json_t *hosts, int64_t *tries) {
     const char *open = strchr(pattern, '['), *close = open ? strchr(open, ']') : NULL;
     if (!close) {
         json_array_append_new(hosts, json_string(pattern));
         return;
     }
+    if (strlen(close) + (size_t)(open - pattern) > ZF_LONGEST_NAME)
+        return;
     long first, last;
     for (const char *range = open + 1, *next; (next = read_range(range, &first, &last));
          range = next) {
-        for (long i = first; i <= last && json_array_size(hosts) < MOST_HOSTS; i++) {
+        for (long i = first; i <= last && ++*tries <= MOST_HOSTS; i++) {
             char *name = zf_format("%.*s%0*ld%s", (int)(open - pattern), pattern,
-                                   (int)strspn(range, DIGITS), i, close + 1);
-            expand(name, hosts);
+                                   (int)zf_min((int64_t)strspn(range, DIGITS), ZF_LONGEST_NAME), i,
+                                   close + 1);
+            expand(name, hosts, tries);
             free(name);
         }
     }
@@ -87,9 +92,9 @@ static size_t item_length(const char *list) {
 
 json_t *zf_slurm_hosts(const char *list) {
     json_t *hosts = json_array();
-    for (; *list; list += *list == ',') {
+    for (int64_t tries = 0; *list; list += *list == ',') {
         char *pattern = zf_format("%.*s", (int)item_length(list), list);
-        expand(pattern, hosts);
+        expand(pattern, hosts, &tries);
         list += strlen(pattern);
         free(pattern);
     }
@@ -152,9 +157,13 @@ bool zf_gres_parse(const char *text, zf_gres_list *list, zf_error *error) {
     if (zf_is_one_of(text, "(null)|N/A"))
         return true;
     for (const char *rest = text; *rest; rest += *rest == ',') {
+        if (list->count == ZF_MOST_GRES)
+            return zf_fail(error, ZF_FAILED,
+                           "cannot read the GRES: the list is " ZF_OVER_LIMIT("%d items"),
+                           ZF_MOST_GRES);
         char *item = zf_format("%.*s", (int)item_length(rest), rest);
         rest += strlen(item);
-        bool read = list->count < ZF_MOST_GRES && read_item(item, &list->items[list->count++]);
+        bool read = read_item(item, &list->items[list->count++]);
         free(item);
         if (!read)
             return zf_fail(error, ZF_FAILED, "cannot read the GRES \"%s\"", text);

@@ -6,6 +6,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_text.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -65,8 +66,6 @@ static bool is_sealed(const json_t *manifest, zf_bytes text) {
 }
 
 static bool check(const json_t *manifest, zf_bytes text, bool *is_later, zf_error *error) {
-    if (!manifest)
-        return zf_fail(error, ZF_BAD_INPUT, "it is not valid JSON");
     if (!zf_document_check(manifest, "checkpoint", error)) {
         const char *schema = json_string_value(json_object_get(manifest, "schema"));
         *is_later = schema && zf_starts_with(schema, "zf.checkpoint/");
@@ -82,8 +81,10 @@ json_t *zf_manifest_read(const char *folder, bool *is_later, zf_error *error) {
     json_t *manifest = NULL;
     *is_later = false;
     if (zf_file_read(path, &text, error)) {
-        manifest = json_loadb(text.data, (size_t)text.size, JSON_ALLOW_NUL, NULL);
-        if (!check(manifest, text, is_later, error)) {
+        json_error_t syntax;
+        manifest = zf_json_parse(text.data, text.size, JSON_ALLOW_NUL, &syntax);
+        if (!(manifest ? check(manifest, text, is_later, error)
+                       : zf_fail(error, ZF_BAD_INPUT, "it is not valid JSON: %s", syntax.text))) {
             zf_error_prefix(error, "%s", path);
             json_decref(manifest);
             manifest = NULL;

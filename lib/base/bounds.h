@@ -1,0 +1,39 @@
+/* How large and how deep input may be, where several readers share a limit. zf-limits(7) lists
+ * them all. */
+#ifndef ZF_BASE_BOUNDS_H
+#define ZF_BASE_BOUNDS_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include "base/error.h"
+
+enum {
+    ZF_LARGEST_SMALL_FILE = 1 << 20,   /* prices, a chat template */
+    ZF_LARGEST_WRITTEN_FILE = 8 << 20, /* YAML and Hjson */
+    ZF_LARGEST_DOCUMENT = 32 << 20,    /* JSON */
+    ZF_LARGEST_FILE = 96 << 20,        /* what grows with a vocabulary, a model or a cluster */
+    ZF_LONGEST_RECORD = 64 << 20,      /* of a stream of JSON values */
+    ZF_LONGEST_UNBROKEN = 16 << 20,    /* a row of a table, or text with no end of a word */
+    ZF_DEEPEST_WRITTEN = 64,
+    ZF_LONGEST_NAME = 255, /* of a node or a card */
+};
+
+/* The end of a refusal: "found " ZF_OVER_LIMIT("%d nodes"). */
+#define ZF_OVER_LIMIT(limit) "over the limit of " limit " in zf-limits(7)"
+#define ZF_TOO_DEEP "nested too deeply, " ZF_OVER_LIMIT("%d levels")
+
+/* Fails with "WHAT is over the limit of N MiB" unless `bytes` is within it. */
+static inline bool zf_check_size(const char *what, int64_t bytes, int64_t most_bytes,
+                                 zf_error *error) {
+    return bytes <= most_bytes || zf_fail(error, ZF_BAD_INPUT, "%s is " ZF_OVER_LIMIT("%d MiB"),
+                                          what, (int)(most_bytes >> 20));
+}
+
+static inline bool zf_check_name(const char *key, const char *name, zf_error *error) {
+    return strlen(name) <= ZF_LONGEST_NAME ||
+           zf_fail(error, ZF_BAD_INPUT, "%s: the name is " ZF_OVER_LIMIT("%d bytes"), key,
+                   ZF_LONGEST_NAME);
+}
+
+#endif
