@@ -24,6 +24,10 @@ bool zf_check_engine(const zf_job *job, zf_error *error) {
                        "engine: \"%s\" is not supported; zf-train is the zf engine, and only "
                        "zf-predict and zf-plan know the others. Remove the key",
                        zf_engine_name(job->engine));
+    if (job->strategy.offload_to_nvme && !job->nvme_path)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "offload is to nvme, but nvme_path is missing; name a folder on a fast "
+                       "drive with --nvme-path, or in the config's offload_optimizer");
     if (job->model.shape.head_size > ZF_LARGEST_HEAD)
         return zf_fail(error, ZF_BAD_INPUT,
                        "an attention head of size %" PRId64 " is over the limit of %d",
