@@ -40,7 +40,7 @@ static void submit_piece(zf_offload *offload, const zf_unit *unit, const zf_piec
 static void submit_unit(zf_offload *offload, const zf_unit *unit, zf_host_duty duty) {
     ZF_FOR_EACH_PIECE (piece, unit)
         submit_piece(offload, unit, piece, duty);
-    if (offload->drive && duty.ends_window)
+    if (offload->drive && duty.ends_window && !duty.only_rounds)
         zf_drive_settle(offload->drive);
 }
 

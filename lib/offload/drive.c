@@ -20,8 +20,8 @@ struct zf_drive {
     atomic_int fault; /* the first: an errno, negated for a write */
 
     char *buffers;
-    int64_t turn;                         /* of the buffer that the next stripe takes */
-    zf_ticket written[ZF_STRIPE_BUFFERS]; /* each is free from then on */
+    int64_t turn; /* of the buffer that the next stripe takes */
+    zf_ticket free_from[ZF_STRIPE_BUFFERS];
 
     /* The places at which the host lane waits for the drive, in order. */
     zf_ticket *holds;
@@ -143,15 +143,18 @@ bool zf_drive_next(zf_drive *drive, const zf_piece *piece, zf_stripe_view *view)
     int64_t row = view->rows.first + view->rows.count;
     if (row > 0) {
         zf_stripe last = zf_stripe_at(drive->layout, piece, row - 1);
-        drive->written[drive->turn] = queue(whole_stripe(drive, piece, last, WRITE),
-                                            zf_pool_ticket(drive->pool, ZF_HOST_LANE));
+        zf_ticket used = zf_pool_ticket(drive->pool, ZF_HOST_LANE);
+        drive->free_from[drive->turn] =
+            view->reads_first_plane ? used : queue(whole_stripe(drive, piece, last, WRITE), used);
         drive->turn = (drive->turn + 1) % ZF_STRIPE_BUFFERS;
     }
     if (row == piece->share.columns)
         return false;
     zf_stripe next = zf_stripe_at(drive->layout, piece, row);
     transfer reading = whole_stripe(drive, piece, next, READ);
-    hold_host_lane(drive, queue(reading, drive->written[drive->turn]));
+    if (view->reads_first_plane)
+        reading.bytes = next.plane_bytes;
+    hold_host_lane(drive, queue(reading, drive->free_from[drive->turn]));
     view->rows = next.rows;
     for (int plane = 0; plane < ZF_STRIPE_PLANES; plane++)
         view->planes[plane] = (float *)(reading.memory + plane * next.plane_bytes);

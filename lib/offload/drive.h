@@ -22,12 +22,13 @@ bool zf_drive_check(zf_drive *drive, zf_error *error);
 
 /* Some rows of a piece's state. Each plane starts at the first of them. */
 typedef struct {
+    bool reads_first_plane; /* and nothing else: the others are not there, and none is stored */
     zf_range rows;
     float *planes[ZF_STRIPE_PLANES];
 } zf_stripe_view;
 
-/* Goes through a piece, from `view` = {0}, and says whether there are more. What the host lane is
- * given before the next call finds the rows there, and what it leaves in them is stored. */
+/* Goes through a piece, from a `view` of no rows, and says whether there are more. What the host
+ * lane is given before the next call finds the rows there, and what it leaves in them is stored. */
 bool zf_drive_next(zf_drive *drive, const zf_piece *piece, zf_stripe_view *view);
 
 /* Holds the host lane until all of those are stored. A piece is used again only after that point

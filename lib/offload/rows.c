@@ -80,7 +80,8 @@ static zf_host_pass with_planes(zf_host_pass pass, float *const planes[ZF_PLANES
 
 static void submit_in_stripes(zf_offload *offload, const zf_piece *piece, zf_host_pass pass) {
     zf_work work = {update_at_hand, pass.columns, offload->host_work(&pass).grain};
-    for (zf_stripe_view at = {0}; zf_drive_next(offload->drive, piece, &at);) {
+    zf_stripe_view at = {.reads_first_plane = pass.duty.only_rounds};
+    while (zf_drive_next(offload->drive, piece, &at)) {
         partial_pass part = {with_planes(pass, at.planes), at.rows, offload->host_work};
         zf_pool_submit(offload->pool, ZF_HOST_LANE, work, &part, sizeof part);
     }

@@ -38,6 +38,17 @@ start_endless() {
     [[ -d drive && -z $(ls -A drive) ]]
 }
 
+@test "offloaded weights are made from the drive's master weights without writing to it" {
+    # A shell's count takes in those of the children that it has waited for.
+    written() {
+        bash -ec 'zf-train --config ds.json --no-save &>said; sed -n "s/^wchar: //p" /proc/$$/io' >all
+        echo $(($(<all) - $(stat -c %s said)))
+    }
+    configure "$NVME" && resident=$(written)
+    configure "$NVME | .zero_optimization += {stage: 3, offload_param: {device: \"cpu\"}}"
+    ((resident > 1000000 && $(written) == resident))
+}
+
 @test "each of two ranks streams its own share" {
     as_in_memory 'del(.zf.grad_accum) | .zf += {dp: 2, global_batch: 4, steps: 7}' --save-every 5
     (($(steps streamed .reselected_columns | jq add) > 0))
