@@ -29,10 +29,6 @@ bool zf_source_has_speed(const zf_source *source);
 /* Fills and settles a plan. */
 bool zf_source_plan(zf_source *source, zf_chooser *chooser, zf_plan *plan, zf_error *error);
 
-/* The types that --gpu names, or all without it. Each type must have a card. */
-bool zf_allowed_types(const zf_arguments *arguments, const zf_cluster *cluster,
-                      const zf_catalog *catalog, zf_set *types, zf_error *error);
-
 /* Reads the data of a run counted in epochs, and tells the chooser how long it is. That is an
  * error only if the length is needed. */
 bool zf_find_length(zf_chooser *chooser, bool is_needed, zf_console *console, zf_error *error);

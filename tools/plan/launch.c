@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "choose.h"
+#include "plan/named.h"
 #include "plan/program.h"
 #include "predict/prediction.h"
 #include "predict/table.h"
@@ -39,7 +40,8 @@ bool zf_launcher_read_job(zf_launcher *self, zf_error *error) {
 
 bool zf_launcher_types(const zf_launcher *self, const zf_cluster *cluster, zf_set *types,
                        zf_error *error) {
-    return zf_allowed_types(self->arguments, cluster, &self->catalog, types, error);
+    return zf_allowed_types(json_object_get(self->arguments->options, "gpu"), cluster,
+                            &self->catalog, types, error);
 }
 
 bool zf_launcher_find_offers(zf_launcher *self, const zf_cluster *cluster, zf_set types,

@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "choose.h"
+#include "plan/named.h"
 #include "plan/one_node.h"
 #include "plan/proposals.h"
 
@@ -154,7 +155,8 @@ static bool plan_to_rent(zf_source *self, zf_chooser *chooser, zf_plan *plan, zf
 
 static bool plan_on_cluster(zf_source *self, zf_chooser *chooser, zf_plan *plan, zf_error *error) {
     zf_set types;
-    if (!zf_allowed_types(self->arguments, cluster_of(self), &self->catalog, &types, error))
+    if (!zf_allowed_types(json_object_get(self->arguments->options, "gpu"), cluster_of(self),
+                          &self->catalog, &types, error))
         return false;
     if (cluster_of(self)->type_count == 0)
         return zf_plan_on_cpu(plan, chooser, &self->machine, error);

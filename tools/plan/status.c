@@ -137,7 +137,7 @@ static bool show(const zf_arguments *arguments, zf_console *console, zf_error *e
     if (!zf_catalog_open(zf_option_text(arguments, "catalog"), &catalog, error))
         return false;
     zf_here here;
-    bool done = zf_here_open(&here, arguments, &catalog, false, console, error);
+    bool done = zf_here_open(&here, zf_here_named(arguments), &catalog, false, console, error);
     if (done && zf_wants_table(arguments)) {
         zf_page page;
         print(zf_page_open(&page, stdout), &here);

@@ -1,4 +1,4 @@
-#include "here.h"
+#include "plan/local/here.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -89,17 +89,15 @@ static void count_held_memory(zf_here *here) {
     node->free_host_bytes = node->host_bytes;
 }
 
-bool zf_here_open(zf_here *here, const zf_arguments *arguments, const zf_catalog *catalog,
-                  bool writes, zf_console *console, zf_error *error) {
+bool zf_here_open(zf_here *here, zf_here_names names, const zf_catalog *catalog, bool writes,
+                  zf_console *console, zf_error *error) {
     *here = (zf_here){.ledger = {.file = -1, .lifeline = -1}};
-    const char *file = zf_option_text(arguments, "cluster");
-    const char *node = zf_option_text(arguments, "node");
+    const char *file = names.cluster_path, *node = names.node;
     if (node && !file)
         return zf_fail(error, ZF_BAD_INPUT, "--node names a node of --cluster FILE; give both");
     if (!(file ? read_node(here, file, node, catalog, error)
                : detect(here, catalog, console, error)) ||
-        !zf_ledger_open(&here->ledger, zf_ledger_path(zf_option_text(arguments, "ledger")), writes,
-                        error) ||
+        !zf_ledger_open(&here->ledger, zf_ledger_path(names.ledger_path), writes, error) ||
         !read_holders(here, error))
         return false;
     if (here->machine)

@@ -1,8 +1,7 @@
-/* Which of a cluster's types --gpu allows. */
+#include "plan/named.h"
+
 #include <string.h>
 #include <strings.h>
-
-#include "choose.h"
 
 static zf_set types_of_card(const zf_cluster *cluster, const zf_gpu *card) {
     zf_set types = 0;
@@ -37,9 +36,8 @@ static bool add_named(const zf_cluster *cluster, const zf_catalog *catalog, cons
     return named || card || zf_fail_in(error, "--gpu");
 }
 
-bool zf_allowed_types(const zf_arguments *arguments, const zf_cluster *cluster,
-                      const zf_catalog *catalog, zf_set *types, zf_error *error) {
-    const json_t *names = json_object_get(arguments->options, "gpu");
+bool zf_allowed_types(const json_t *names, const zf_cluster *cluster, const zf_catalog *catalog,
+                      zf_set *types, zf_error *error) {
     *types = names ? 0 : ~(zf_set)0;
     for (size_t i = 0; i < json_array_size(names); i++)
         if (!add_named(cluster, catalog, json_string_value(json_array_get(names, i)), types, error))
