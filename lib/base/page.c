@@ -168,10 +168,14 @@ static void print_paragraph(const zf_terminal *terminal, char *const *lines, int
     name_dropped(terminal, &rows);
 }
 
+int zf_page_columns(FILE *destination) {
+    bool has_width = isatty(fileno(destination)) || zf_getenv("COLUMNS", NULL);
+    return has_width ? zf_terminal_on(destination).columns : INT_MAX;
+}
+
 FILE *zf_page_open(zf_page *page, FILE *destination) {
     *page = (zf_page){.terminal = zf_terminal_on(destination), .destination = destination};
-    if (!isatty(fileno(destination)) && !zf_getenv("COLUMNS", NULL))
-        page->terminal.columns = INT_MAX;
+    page->terminal.columns = zf_page_columns(destination);
     page->terminal.stream = open_memstream(&page->text, &page->size);
     ZF_REQUIRE(page->terminal.stream);
     return page->terminal.stream;

@@ -19,7 +19,10 @@ typedef struct {
     size_t size;
 } zf_page;
 
-/* Returns the stream to write to. A pipe or a file has no width unless COLUMNS gives one. */
+/* A pipe or a file has room for any line, unless COLUMNS gives a width. */
+int zf_page_columns(FILE *destination);
+
+/* Returns the stream to write to. */
 FILE *zf_page_open(zf_page *page, FILE *destination);
 
 /* Prints the page. Any failure to write shows on the destination. */

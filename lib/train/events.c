@@ -13,6 +13,7 @@
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/page.h"
+#include "base/text.h"
 #include "base/units.h"
 
 enum { TABLE_ROWS = 20 };
@@ -100,15 +101,25 @@ void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts)
                events->steps, job->global_batch, job->seq_len);
 }
 
+/* Wrapped like prose, the origin would run into the value. */
+static void print_origin(zf_events *events, const char *key, const char *value,
+                         const char *origin) {
+    char *line = zf_format("%-20s  %-28s  %s", key, value, origin);
+    if (events->stream && strlen(line) > (size_t)zf_page_columns(events->stream))
+        print_line(events, "%-20s  %s\n    from %s", key, value, origin);
+    else
+        print_line(events, "%s", line);
+    free(line);
+}
+
 void zf_report_origins(zf_events *events, const zf_job *job) {
     json_t *values = zf_job_describe(job), *origins = zf_job_origins(job), *value;
     const char *key;
     print_line(events, "%-20s  %-28s  %s", "key", "value", "from");
     json_object_foreach(values, key, value) {
         char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-        print_line(events, "%-20s  %-28s  %s", key,
-                   json_is_string(value) ? json_string_value(value) : text,
-                   json_string_value(json_object_get(origins, key)));
+        print_origin(events, key, json_is_string(value) ? json_string_value(value) : text,
+                     json_string_value(json_object_get(origins, key)));
         free(text);
     }
     json_decref(values);

@@ -99,4 +99,6 @@ FP16='del(.bf16) | .fp16 = {enabled: true}'
             gradient_clipping: "default", recompute: "fitted to the machine",
             topk_ratio: "DeepSpeed\u0027s default"}'
     zf-train --config ds.json --check --table | grep -E '^eps +1e-6 +ds.json: optimizer.params.eps$'
+    COLUMNS=70 zf-train --config ds.json --check --table | grep -A1 -xE 'eps +1e-6' |
+        grep -x '    from ds.json: optimizer.params.eps'
 }
