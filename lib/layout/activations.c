@@ -19,6 +19,12 @@ static int64_t attention_bytes(const zf_job *job, int64_t tokens) {
     return zf_add(zf_add(zf_multiply(tokens, rows), zf_multiply(keys, scores)), 4096);
 }
 
+/* Its size decides how a GPU splits its sums, so it depends on the model's shape alone. */
+static int64_t library_bytes(const zf_layout *layout) {
+    int64_t parameters = zf_max(layout->embedding_parameters, layout->block_parameters);
+    return zf_min(zf_max(parameters, LEAST_LIBRARY_BYTES), MOST_LIBRARY_BYTES);
+}
+
 static void lay_out_residuals(zf_layout *layout, const zf_job *job, bool parks) {
     const zf_shape *shape = &job->model.shape;
     int64_t room_bytes =
@@ -59,10 +65,7 @@ void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strat
     DEVICE(ACTIVATED, "workspace", micro, shape->ffn * number);
     DEVICE(QKV_GRADIENT, "workspace", micro, (q + 2 * kv) * number);
     DEVICE(ATTENTION_WORKSPACE, "workspace", attention_bytes(job, micro), 1);
-    DEVICE(LIBRARY_WORKSPACE, "workspace",
-           zf_min(zf_max(layout->buffers[ZF_WEIGHTS].bytes / number, LEAST_LIBRARY_BYTES),
-                  MOST_LIBRARY_BYTES),
-           1);
+    DEVICE(LIBRARY_WORKSPACE, "workspace", library_bytes(layout), 1);
     DEVICE(LOGITS, "workspace", chunk, layout->logit_stride * WORD);
     DEVICE(LOGIT_GRADIENT, "workspace", number == WORD ? 0 : chunk, layout->logit_stride * number);
     DEVICE(ROPE_TABLE, "workspace", rotary ? job->seq_len : 0, shape->head_size * WORD);

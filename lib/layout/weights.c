@@ -1,16 +1,28 @@
 /* The weights in the training precision, which the passes read. */
 #include "layout/needs.h"
 
+/* A GPU's kernels, and cuBLAS's, sum in an order that depends on their operands' alignment. So
+ * wherever a unit is put, it is aligned as it is among whole weights. */
+enum { ALIGNMENT = 128 };
+
+/* Of parameters that take their turn together, where the first goes. */
+static int64_t aligned_like(int64_t first_parameter, int64_t least) {
+    return zf_round_up(least, ALIGNMENT) + first_parameter % ALIGNMENT;
+}
+
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     const zf_tensor *tensor = piece->tensor;
     int64_t start = piece->start.parameters;
     if (layout->residence == ZF_WHOLE_WEIGHTS || start < layout->embedding_parameters)
         return start;
+    int64_t within = tensor->is_bias ? tensor->length : 0, least = 0;
     if (tensor->layer >= 0)
-        return (start - layout->embedding_parameters) % layout->block_parameters;
-    if (tensor->role == ZF_HEAD)
-        return start - tensor->offset;
-    return layout->head_parameters + (tensor->is_bias ? tensor->length : 0);
+        within = (start - layout->embedding_parameters) % layout->block_parameters;
+    else if (tensor->role == ZF_HEAD)
+        within = start - tensor->offset;
+    else
+        least = layout->head_parameters + ALIGNMENT;
+    return aligned_like(start - within, least) + within;
 }
 
 int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit) {
@@ -51,6 +63,8 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
         fetched = zf_max(fetched, warms_up ? unit->share.parameters : unit->share.cold_parameters);
         gathered = zf_max(gathered, partition->owners * zf_gathered_parameters(layout, unit));
     }
+    if (layout->residence != ZF_WHOLE_WEIGHTS)
+        in_use += ALIGNMENT; /* the final norm's place depends on the number of classes */
 
     DEVICE(WEIGHTS, "weights", in_use, number);
     DEVICE(WEIGHT_SHARE, "weights", is_sharded ? partition->share.parameters : 0, number);

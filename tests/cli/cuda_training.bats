@@ -13,6 +13,7 @@ NO_OFFLOAD='del(.zero_optimization)'
 ZERO_OFFLOAD='del(zenflow)'
 PARKED='zenflow.offload = true'
 WEIGHTS='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
+NVME='.zero_optimization.offload_optimizer = {device: "nvme", nvme_path: "drive"}'
 PASSES='.zf.passes = 2'
 
 # job FILTER...: six steps, with windows and selections of two. Adam's epsilon is above the rounding
@@ -143,6 +144,29 @@ matches_cpu_in_every_order() {
     job "$mode" "$PARKED" "$WEIGHTS" '.activation_checkpointing.cpu_checkpointing = true'
     same_under lazy eager={0,1,2} random=1
     jq -e '.interruptions == 0 and .live == 0 and .pageable_copies == 0' lazy.counts
+}
+
+@test "offloaded weights give those bits even where each block is aligned in its own way" {
+    mode='.zf += {model: ($gpt2 + {hidden: 16, heads: 2, ffn: 37}), steps: 2} | del(.zf.eval_data)'
+    job "$mode"
+    on_card card
+    job "$mode" "$WEIGHTS"
+    same_under lazy
+}
+
+@test "with state on a drive, ZenFlow gives the bits of state in memory, and resumes to them" {
+    mode='.zf += {grad_accum: 1, steps: 5} | .zf.model.layers = 1 | del(.zf.eval_data)'
+    job "$mode"
+    on_card card --save-every 4
+    steps card .reselected_columns | jq -e 'add > 0'
+    job "$mode" "$NVME"
+    same_under lazy eager=0
+    jq -e '.interruptions == 0 and .live == 0 and .pageable_copies == 0' lazy.counts
+    job "$mode" "$NVME" "$WEIGHTS"
+    rm card/model.safetensors
+    on_card card --resume
+    jq -se 'first.resumed_step == 4' card.jsonl
+    cmp {card,lazy}/model.safetensors
 }
 
 @test "offloaded weights outlive a dropped step's gradient, which lands on them" {
