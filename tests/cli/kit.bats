@@ -38,6 +38,8 @@ statuses() {
         and .rates.machine.devices[0].measured.link.pcie.link.lanes == 16
         and (.parity.runs | length == 13 and all(.agrees))
         and (.layer | .agrees and .repeats)
+        and .residence.agrees
+        and .["train zenflow,parameters,activations"].link_bytes > .["train zenflow"].link_bytes
         and .torch.status == "not available"
         and .["train none"].link_bytes < .["train zenflow"].link_bytes
         and .["train zenflow"].link_bytes < .["train optimizer"].link_bytes
@@ -55,8 +57,8 @@ statuses() {
 }
 
 @test "a GPU that faults fails parity and the timing" {
-    ZF_STANDIN_MACHINE=fault=20 run -1 kit/run parity 'layer*' 'train*none'
-    [[ $(statuses) == "failed, failed, failed" ]]
+    ZF_STANDIN_MACHINE=fault=20 run -1 kit/run parity 'layer*' 'residence*' 'train*none'
+    [[ $(statuses) == "failed, failed, failed, failed" ]]
     jq -e 'all(.parts[]; any(.log[]; contains("the Stand-in GPU failed")))' zf-gpu-report.json
 }
 
