@@ -10,4 +10,7 @@
  * or on those before it, where a parser may not yet notice. */
 void zf_hint_at_cause(const char *text, int64_t line, zf_error *error);
 
+/* The same for the bytes around `position` alone, where the rest may be anybody's text. */
+void zf_hint_at_position(const char *text, int64_t position, zf_error *error);
+
 #endif

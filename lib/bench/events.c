@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/bounds.h"
+#include "base/hints.h"
 #include "base/json.h"
 #include "base/json_text.h"
 #include "base/line.h"
@@ -121,9 +122,12 @@ static bool parse_line(const reader *self, json_t **event, zf_error *error) {
     if (*event)
         return true;
     *event = self->events > 0 ? start_within_line(self) : NULL;
-    if (!*event && (self->events == 0 || self->line.text[self->line.size - 1] == '\n'))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "expected one JSON event a line, as zf-train writes: %s", syntax.text);
+    if (!*event && (self->events == 0 || self->line.text[self->line.size - 1] == '\n')) {
+        zf_error_set(error, ZF_BAD_INPUT, "expected one JSON event a line, as zf-train writes: %s",
+                     syntax.text);
+        zf_hint_at_position(self->line.text, syntax.position, error);
+        return false;
+    }
     zf_console_note(self->console, "line %" PRId64 " is cut off, and is left out",
                     self->line_number);
     return true;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/bounds.h"
+#include "base/hints.h"
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/json_text.h"
@@ -35,10 +36,13 @@ static json_t *parse(const zf_text_stream *stream, json_error_t *syntax) {
     return zf_json_parse(stream->text, stream->size, flags | JSON_DECODE_INT_AS_REAL, syntax);
 }
 
-static bool refuse_syntax(const zf_reader *reader, const json_error_t *syntax, zf_error *error) {
+static bool refuse_syntax(const zf_reader *reader, const char *text, const json_error_t *syntax,
+                          zf_error *error) {
     bool is_cut = json_error_code(syntax) == json_error_premature_end_of_input;
     zf_error_set(error, ZF_BAD_INPUT, "not valid JSON%s: %s",
                  is_cut ? " (is the file cut off?)" : "", syntax->text);
+    if (!is_cut)
+        zf_hint_at_position(text, syntax->position, error);
     if (syntax->line > 1)
         zf_error_prefix(error, "at line %" PRId64, reader->summary.line + syntax->line - 1);
     return zf_reader_blame(reader, error);
@@ -72,7 +76,7 @@ static json_t *take_value(const zf_reader *reader, zf_text_stream *stream, zf_er
     json_t *value;
     while (!(value = parse(stream, &syntax))) {
         if (stream->is_whole || syntax.position + LONGEST_ESCAPE < stream->size) {
-            refuse_syntax(reader, &syntax, error);
+            refuse_syntax(reader, stream->text, &syntax, error);
             return NULL;
         }
         if (!read_on(reader, stream, error))

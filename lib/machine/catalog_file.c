@@ -93,6 +93,13 @@ static zf_gpu *card_of(zf_catalog *catalog, zf_gpu *gpus, const entry *read, zf_
         zf_error_prefix(error, "like");
         return NULL;
     }
+    if (strstr(read->gpu.name, "\u00a0")) {
+        zf_error_set(
+            error, ZF_BAD_INPUT,
+            "name: \"%s\" has a no-break space, so no search would find it; type a plain one",
+            read->gpu.name);
+        return NULL;
+    }
     zf_gpu *added = &gpus[catalog->count++];
     *added = known ? *known : (zf_gpu){0};
     added->name = read->gpu.name;
