@@ -15,6 +15,7 @@
 #include "machine/machine.h"
 #include "train/inputs.h"
 #include "train/run.h"
+#include "train/share_json.h"
 
 enum { PATIENCE_MILLISECONDS = 3000, SAVE_SECONDS = 30 * 60, KEPT_CHECKPOINTS = 3 };
 #define MOST 1e15
@@ -169,19 +170,6 @@ static bool trace_plan(zf_job_sources sources, request *asked, zf_error *error) 
     return true;
 }
 
-/* Gives every rank the first's document, or its NULL. */
-static void share_document(zf_team *team, json_t **document) {
-    char *text = team && *document ? json_dumps(*document, JSON_ENCODE_ANY) : NULL;
-    int64_t size = text ? (int64_t)strlen(text) : 0;
-    zf_team_broadcast(team, &size, sizeof size, 0);
-    if (size > 0 && !text)
-        text = ZF_NEW(char, size);
-    zf_team_broadcast(team, text, size, 0);
-    if (size > 0 && !*document)
-        *document = json_loadb(text, (size_t)size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    free(text);
-}
-
 /* Standard input reaches only the first rank. */
 static bool read_documents(request *asked, zf_team *team, json_t **config, zf_console *console,
                            zf_error *error) {
@@ -192,8 +180,8 @@ static bool read_documents(request *asked, zf_team *team, json_t **config, zf_co
                               read_plan(asked->arguments, *config, console, &asked->plan, error));
     if (!zf_team_agree(team, is_well, error))
         return false;
-    share_document(team, config);
-    share_document(team, &asked->plan);
+    *config = zf_share_json(team, *config);
+    asked->plan = zf_share_json(team, asked->plan);
     return true;
 }
 

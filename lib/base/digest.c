@@ -26,8 +26,12 @@ zf_digest zf_digest_finish(zf_digester *digester) {
     return digest;
 }
 
-zf_digest zf_digest_of_text(const char *text) {
+zf_digest zf_digest_of(const void *data, int64_t bytes) {
     zf_digester *digester = zf_digest_start();
-    zf_digest_add(digester, text, (int64_t)strlen(text));
+    zf_digest_add(digester, data, bytes);
     return zf_digest_finish(digester);
+}
+
+zf_digest zf_digest_of_text(const char *text) {
+    return zf_digest_of(text, (int64_t)strlen(text));
 }

@@ -16,6 +16,7 @@ zf_digester *zf_digest_start(void);
 void zf_digest_add(zf_digester *digester, const void *data, int64_t bytes);
 zf_digest zf_digest_finish(zf_digester *digester); /* frees it */
 
+zf_digest zf_digest_of(const void *data, int64_t bytes);
 zf_digest zf_digest_of_text(const char *text);
 
 #endif

@@ -17,6 +17,7 @@
 #include "train/checkpoint/shelf.h"
 #include "train/output.h"
 #include "train/preflight.h"
+#include "train/share_json.h"
 
 struct zf_checkpoints {
     const zf_job *job;
@@ -155,7 +156,7 @@ static bool survey(zf_checkpoints *self, const zf_inputs *inputs, zf_progress *p
 }
 
 static bool follow(zf_checkpoints *self, zf_progress *progress, zf_error *error) {
-    self->manifest = zf_manifest_share(self->team, self->manifest);
+    self->manifest = zf_share_json(self->team, self->manifest);
     if (!leads(self) && self->manifest) {
         *progress = read_progress(self->manifest);
         self->step = progress->tally.steps;

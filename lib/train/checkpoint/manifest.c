@@ -17,12 +17,6 @@
 /* The checksum is of the file's text, with this where the checksum stands. It comes last. */
 static const zf_digest blank = {"00000000000000000000000000000000"};
 
-static zf_digest digest_of(const char *text, int64_t size) {
-    zf_digester *digester = zf_digest_start();
-    zf_digest_add(digester, text, size);
-    return zf_digest_finish(digester);
-}
-
 static char *find_last(char *text, const char *digits) {
     char *last = NULL;
     for (char *at = text; (at = strstr(at, digits)); at++)
@@ -49,7 +43,7 @@ bool zf_manifest_write(const char *folder, json_t *manifest, zf_error *error) {
     json_object_set_new(manifest, KEY, json_string(blank.text));
     char *text = exact_text(manifest), *path = zf_path_absolute(folder, FILE_NAME);
     int64_t size = (int64_t)strlen(text);
-    memcpy(find_last(text, blank.text), digest_of(text, size).text, ZF_DIGEST_DIGITS);
+    memcpy(find_last(text, blank.text), zf_digest_of(text, size).text, ZF_DIGEST_DIGITS);
     bool written = zf_file_write(path, text, size, error);
     free(path);
     free(text);
@@ -62,7 +56,7 @@ static bool is_sealed(const json_t *manifest, zf_bytes text) {
     if (!place)
         return false;
     memcpy(place, blank.text, ZF_DIGEST_DIGITS);
-    return strcmp(digest_of(text.data, text.size).text, saved) == 0;
+    return strcmp(zf_digest_of(text.data, text.size).text, saved) == 0;
 }
 
 static bool check(const json_t *manifest, zf_bytes text, bool *is_later, zf_error *error) {
@@ -92,19 +86,5 @@ json_t *zf_manifest_read(const char *folder, bool *is_later, zf_error *error) {
     }
     free(text.data);
     free(path);
-    return manifest;
-}
-
-json_t *zf_manifest_share(zf_team *team, json_t *manifest) {
-    char *text = manifest ? exact_text(manifest) : NULL;
-    int64_t size = text ? (int64_t)strlen(text) : 0;
-    zf_team_broadcast(team, &size, sizeof size, 0);
-    zf_error failure;
-    if (size > 0 && zf_team_check(team, &failure)) {
-        text = text ? text : ZF_NEW(char, size);
-        zf_team_broadcast(team, text, size, 0);
-        manifest = manifest ? manifest : json_loadb(text, (size_t)size, JSON_ALLOW_NUL, NULL);
-    }
-    free(text);
     return manifest;
 }

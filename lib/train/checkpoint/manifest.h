@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "device/team.h"
+#include "base/error.h"
 
 /* Unlike zf_json_save, it rounds no number. */
 bool zf_exact_json_write(const char *path, const json_t *value, zf_error *error);
@@ -13,8 +13,5 @@ bool zf_manifest_write(const char *folder, json_t *manifest, zf_error *error);
 
 /* On failure, `is_later` tells a version that is not known from damage. */
 json_t *zf_manifest_read(const char *folder, bool *is_later, zf_error *error);
-
-/* Rank 0 gives a manifest, or NULL, and gets it back. The others give NULL, and get a copy. */
-json_t *zf_manifest_share(zf_team *team, json_t *manifest);
 
 #endif
