@@ -13,6 +13,7 @@
 #   make test-reference   compare with torch, transformers, tokenizers and DeepSpeed
 #   make test-slurm       submit jobs to a real Slurm, started for the purpose (as root)
 #   make test-install     install from a package and from a clone, and use what was installed
+#   make test-leaks       run the pipe under valgrind
 #   make test-mutants     remove each wait and barrier in turn, and see a test fail
 #   make accept           measure what takes too long for a test: scripts/accept-*
 #   make bench            time the tools, beside their peers: scripts/bench-*
@@ -78,7 +79,7 @@ export ZF_BUILD := $(BUILD)
 export ZF_SANITIZE := $(SANITIZE)
 
 .PHONY: all test-programs demo test lint test-sanitize test-reference accept bench clean
-.PHONY: test-slurm packages lint-packages
+.PHONY: test-slurm test-leaks packages lint-packages
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -120,6 +121,10 @@ test-reference:
 test-slurm:
 	$(call PREPARE,test slurm,all)
 	@scripts/test-slurm
+
+test-leaks:
+	$(call PREPARE,leaks,all)
+	@scripts/test-leaks
 
 accept bench:
 	$(call PREPARE,$@,all $(if $(filter accept,$@),standins,$(BUILD)/products))
