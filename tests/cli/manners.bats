@@ -130,11 +130,11 @@ on_terminal() {
         'zf-bench stalls --trace new events.jsonl' 'zf-bench stalls --html new events.jsonl'; do
         echo "$call"
         run -1 bash -c "ulimit -f 0; $call >/dev/null"
-        [[ ${lines[-1]} == *"cannot write"*"File too large"* && -z $(find . -name 'new*') ]]
+        [[ $output == *"cannot write"*"File too large"* && -z $(find . -name 'new*') ]]
     done
     for blocks in 0 4; do
         run -1 bash -c "ulimit -f $blocks; zf-train $JOB --keep-checkpoints 0 --output out$blocks >/dev/null"
-        [[ ${lines[-1]} == *"File too large"* && ! -e out$blocks/model.safetensors ]]
+        [[ $output == *"zf-train: "*"File too large"* && ! -e out$blocks/model.safetensors ]]
     done
 }
 
