@@ -16,6 +16,7 @@ static const struct {
     const char *pattern, *hint;
 } CAUSES[] = {
     {2, "*\n```*", "remove the Markdown fence (```)"},
+    {20, "\n{\\\\rtf*", "it is rich text (RTF); save it as plain text"},
     {2, "*\n\ufeff*", "remove the byte-order mark"},
     {2, "\n\xff\xfe*", "it is UTF-16; save it as UTF-8"},
     {2, "*\u00a0*", "there is a no-break space, as web pages have; type a plain one"},

@@ -125,6 +125,8 @@ static bool read_pair(yaml_reader *reader, json_t *mapping, int depth) {
     const char *text = scalar_text(reader);
     if (!text)
         return false;
+    if (zf_starts_with(text, "\u00a0"))
+        return refuse(reader, "indented with a no-break space, as web pages are; type plain ones");
     if (json_object_get(mapping, text))
         return zf_fail(reader->error, ZF_BAD_INPUT,
                        "line %zu: the key \"%s\" is repeated; keep one",
@@ -132,6 +134,13 @@ static bool read_pair(yaml_reader *reader, json_t *mapping, int depth) {
     char *key = zf_copy_text(text);
     bool read =
         advance(reader) && json_object_set_new(mapping, key, read_node(reader, depth + 1)) == 0;
+    /* {price: 0,75} is valid: a price of 0, and the key 75. */
+    if (read && *key && !key[strspn(key, "0123456789")] &&
+        json_is_null(json_object_get(mapping, key)))
+        read =
+            zf_fail(reader->error, ZF_BAD_INPUT,
+                    "line %zu: %s stands alone; write a number with no comma in it, as in 1234.5",
+                    reader->event.start_mark.line + 1, key);
     free(key);
     return read;
 }
