@@ -17,7 +17,7 @@ static const zf_unit *unit_ahead(const zf_offload *offload, int64_t distance) {
 static int64_t uploaded_bytes(const zf_offload *offload, const zf_unit *unit) {
     if (!unit || !zf_weights_are_offloaded(offload))
         return 0;
-    return zf_state_of(offload, unit)->cold_parameters * zf_dtype_bytes(offload->job->precision);
+    return zf_cold_bytes(offload, unit);
 }
 
 static void start_upload(zf_offload *offload, const zf_unit *unit) {

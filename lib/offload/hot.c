@@ -26,10 +26,6 @@ static void *cold_part(const zf_offload *offload, const zf_piece *piece, void *s
     return zf_element(slot, offload->job->precision, zf_holding_of(offload, piece)->cold_start);
 }
 
-static int64_t cold_bytes(const zf_offload *offload, const zf_unit *unit) {
-    return zf_state_of(offload, unit)->cold_parameters * zf_dtype_bytes(offload->job->precision);
-}
-
 /* Where all is hot, a column's slot is its index, so it has one owner. */
 static bool slots_are_elsewhere(const zf_offload *offload, const zf_unit *unit) {
     return zf_is_sharded(offload) && unit->size.hot_parameters > 0 &&
@@ -59,7 +55,7 @@ void zf_measure_columns(zf_offload *offload, const zf_unit *unit) {
 }
 
 void zf_keep_hot_send_cold(zf_offload *offload, const zf_unit *unit) {
-    int64_t bytes = cold_bytes(offload, unit);
+    int64_t bytes = zf_cold_bytes(offload, unit);
     split(offload, unit, true, bytes > 0 ? zf_link_reserve(offload->link) : NULL);
     if (bytes > 0)
         zf_link_send(offload->link, zf_landing_of(offload, unit, unit->pieces), bytes,
@@ -123,7 +119,7 @@ void zf_place_cold_columns(zf_offload *offload, const zf_piece *piece, void *pac
 
 static void merge_own_columns(zf_offload *offload, const zf_unit *unit) {
     void *slot = zf_link_receive(offload->link, zf_landing_of(offload, unit, unit->pieces),
-                                 cold_bytes(offload, unit), zf_state_of(offload, unit)->landed);
+                                 zf_cold_bytes(offload, unit), zf_state_of(offload, unit)->landed);
     ZF_FOR_EACH_PIECE (piece, unit)
         zf_place_cold_columns(offload, piece, slot, zf_own_weights(offload, piece));
     zf_link_release(offload->link);
@@ -132,7 +128,7 @@ static void merge_own_columns(zf_offload *offload, const zf_unit *unit) {
 void zf_merge_cold_columns(zf_offload *offload, const zf_unit *unit) {
     if (zf_weights_are_offloaded(offload))
         zf_keep_landed_weights(offload, unit);
-    else if (cold_bytes(offload, unit) > 0)
+    else if (zf_cold_bytes(offload, unit) > 0)
         merge_own_columns(offload, unit);
     if (zf_is_sharded(offload) && offload->layout->residence == ZF_WHOLE_WEIGHTS)
         zf_spread_weights(offload, unit);

@@ -104,6 +104,10 @@ static inline zf_unit_state *zf_state_of(const zf_offload *offload, const zf_uni
     return &offload->units[unit - offload->partition->units];
 }
 
+static inline int64_t zf_cold_bytes(const zf_offload *offload, const zf_unit *unit) {
+    return zf_state_of(offload, unit)->cold_parameters * zf_dtype_bytes(offload->job->precision);
+}
+
 static inline int64_t *zf_swap_count_of(const zf_offload *offload, const zf_piece *piece) {
     return &offload->swap_counts[piece - offload->partition->pieces];
 }

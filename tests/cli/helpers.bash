@@ -19,6 +19,19 @@ setup() {
     enter_scratch
 }
 
+tools() {
+    basename -s .c "$ROOT"/tools/zf-*.c
+}
+
+# Each tool, and each subcommand that its --help lists.
+commands() {
+    local tool
+    for tool in $(tools); do
+        echo "$tool"
+        "$tool" --help | sed -n "/^subcommands:/,/^\$/s/^  \([a-z]*\) .*/$tool \1/p"
+    done
+}
+
 # refused STATUS WORDS COMMAND...: the command exits so, says WORDS, and leaves stdout empty.
 refused() {
     local expected=$1 words=$2

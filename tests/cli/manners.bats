@@ -54,14 +54,6 @@ setup() {
     slurm_node n1 gpu:rtx4090:1
 }
 
-commands() {
-    local tool
-    for tool in $(basename -s .c "$ROOT"/tools/zf-*.c); do
-        echo "$tool"
-        "$tool" --help | sed -n "/^subcommands:/,/^\$/s/^  \([a-z]\+\) .*/$tool \1/p"
-    done
-}
-
 # Sets `calls` to a call of everything that prints, in each of its forms.
 list_calls() {
     mapfile -t calls < <(commands | sed 's/$/ --help/')

@@ -5,15 +5,6 @@ load helpers
 
 MAN=$ROOT/man
 
-# Each tool, and each subcommand that its --help lists.
-commands() {
-    local tool
-    for tool in $(basename -s .c "$ROOT"/tools/zf-*.c); do
-        echo "$tool"
-        "$tool" --help | sed -n "/^subcommands:/,/^\$/s/^  \([a-z]*\) .*/$tool \1/p"
-    done
-}
-
 page_of() {
     local page=${1// /-}.1
     [[ $page != zf-plan-status.1 ]] || page=zf-plan-run.1

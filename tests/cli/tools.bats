@@ -4,10 +4,6 @@
 
 load helpers
 
-tools() {
-    basename -s .c "$ROOT"/tools/zf-*.c
-}
-
 # on_terminal COMMAND_LINE: runs it with a terminal for all three streams, which nobody types on.
 on_terminal() {
     script -qec "$1" /dev/null </dev/null
