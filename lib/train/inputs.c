@@ -110,18 +110,35 @@ static bool check_rereadable(const char *path, zf_error *error) {
                    path);
 }
 
-/* Nodes may have different files under one name. */
+zf_digest zf_digest_of_data(const zf_dataset *data) {
+    zf_digester *digester = zf_digest_start();
+    const json_t *classes = zf_dataset_classes(data);
+    for (int64_t i = 0; i < zf_dataset_records(data); i++) {
+        zf_record record = zf_dataset_record(data, i);
+        int64_t bytes = record.length * (int64_t)sizeof *record.ids;
+        zf_digest_add(digester, &record.length, sizeof record.length);
+        zf_digest_add(digester, record.ids, bytes);
+        if (classes)
+            zf_digest_add(digester, &record.class_index, sizeof record.class_index);
+        else
+            zf_digest_add(digester, record.labels, bytes);
+    }
+    return zf_digest_finish(digester);
+}
+
+bool zf_inputs_check_alike(zf_team *team, const char *what, zf_digest own, zf_error *error) {
+    zf_digest first = own;
+    zf_team_broadcast(team, &first, sizeof first, 0);
+    return zf_team_agree(
+        team,
+        memcmp(&own, &first, sizeof own) == 0 ||
+            zf_fail(error, ZF_BAD_INPUT,
+                    "%s is not the same as on rank 0; all nodes need the same files", what),
+        error);
+}
+
 static bool check_alike(zf_team *team, const char *path, const zf_dataset *data, zf_error *error) {
-    int64_t own[] = {zf_dataset_records(data), zf_dataset_tokens(data)}, first[] = {own[0], own[1]};
-    zf_team_broadcast(team, first, sizeof first, 0);
-    return zf_team_agree(team,
-                         memcmp(own, first, sizeof own) == 0 ||
-                             zf_fail(error, ZF_BAD_INPUT,
-                                     "%s gives %" PRId64 " records of %" PRId64
-                                     " tokens, but on rank 0 %" PRId64 " of %" PRId64
-                                     "; all nodes need the same files",
-                                     path, own[0], own[1], first[0], first[1]),
-                         error);
+    return !team || zf_inputs_check_alike(team, path, zf_digest_of_data(data), error);
 }
 
 bool zf_inputs_open_in_turn(zf_job *job, zf_team *team, zf_console *console, zf_inputs *inputs,

@@ -2,6 +2,7 @@
 #ifndef ZF_TRAIN_INPUTS_H
 #define ZF_TRAIN_INPUTS_H
 
+#include "base/digest.h"
 #include "data/sampler.h"
 #include "device/team.h"
 #include "job/job.h"
@@ -27,6 +28,12 @@ bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs,
  * be downloaded or tokenized is done once for each cache. */
 bool zf_inputs_open_in_turn(zf_job *job, zf_team *team, zf_console *console, zf_inputs *inputs,
                             zf_error *error);
+
+/* Of the tokens and the labels. */
+zf_digest zf_digest_of_data(const zf_dataset *data);
+
+/* Nodes may have different files under one name. It fails on all ranks if any digest differs. */
+bool zf_inputs_check_alike(zf_team *team, const char *what, zf_digest own, zf_error *error);
 
 void zf_inputs_close(zf_inputs *inputs);
 

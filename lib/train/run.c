@@ -102,6 +102,7 @@ static bool start_engine(run *self, zf_error *error) {
     zf_digest weights;
     return self->engine &&
            zf_load_model(self->engine, self->inputs.weights, &weights, self->console, error) &&
+           zf_inputs_check_alike(self->team, "the model", weights, error) &&
            (!self->checkpoints ||
             zf_checkpoints_restore(self->checkpoints, self->engine, weights, error));
 }

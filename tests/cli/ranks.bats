@@ -105,8 +105,16 @@ load ranks
     trainer=(zf-train --config ds.json --output out)
     refused 2 'rank 1: ' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --data missing.jsonl
     said_once missing.jsonl <<<"$stderr"
-    head -n 5 records.jsonl >fewer.jsonl
-    refused 2 'need the same files' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --data fewer.jsonl
+    tac records.jsonl >reversed.jsonl
+    refused 2 'need the same files' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --data reversed.jsonl
+    [[ ! -e out ]]
+}
+
+@test "a rank with other weights than the first's is refused" {
+    train one --steps 1
+    train other --steps 1 --seed 1
+    trainer=(zf-train --config ds.json --output out)
+    refused 2 'rank 1: the model is not the same' launch -np 1 "${trainer[@]}" --model one : -np 1 "${trainer[@]}" --model other
     [[ ! -e out ]]
 }
 

@@ -22,21 +22,9 @@ static json_t *describe_model(const zf_model *model) {
 }
 
 static json_t *describe_data(const zf_dataset *data) {
-    zf_digester *digester = zf_digest_start();
-    const json_t *classes = zf_dataset_classes(data);
-    for (int64_t i = 0; i < zf_dataset_records(data); i++) {
-        zf_record record = zf_dataset_record(data, i);
-        int64_t bytes = record.length * (int64_t)sizeof *record.ids;
-        zf_digest_add(digester, &record.length, sizeof record.length);
-        zf_digest_add(digester, record.ids, bytes);
-        if (classes)
-            zf_digest_add(digester, &record.class_index, sizeof record.class_index);
-        else
-            zf_digest_add(digester, record.labels, bytes);
-    }
     return json_pack("{s:I, s:I, s:O*, s:s}", "records", (json_int_t)zf_dataset_records(data),
-                     "tokens", (json_int_t)zf_dataset_tokens(data), "classes", classes, "xxh128",
-                     zf_digest_finish(digester).text);
+                     "tokens", (json_int_t)zf_dataset_tokens(data), "classes",
+                     zf_dataset_classes(data), "xxh128", zf_digest_of_data(data).text);
 }
 
 static json_t *describe_settings(const zf_job *job) {
