@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { FIRST_CARD = 0, TOOLKIT_MAJOR = CUDART_VERSION / 1000 };
+enum { TOOLKIT_MAJOR = CUDART_VERSION / 1000 };
 
 bool zf_cuda_succeeded(cudaError_t status, const char *call, zf_error *error) {
     return status == cudaSuccess ||
@@ -26,13 +26,12 @@ static bool check_driver(zf_error *error) {
     return true;
 }
 
-static bool check_presence(zf_error *error) {
-    int count = 0;
-    cudaError_t status = cudaGetDeviceCount(&count);
+static bool count_cards(int *count, zf_error *error) {
+    cudaError_t status = cudaGetDeviceCount(count);
     if (status != cudaSuccess && status != cudaErrorNoDevice)
         return zf_fail(error, ZF_BAD_INPUT, "the NVIDIA driver does not work: %s",
                        cudaGetErrorString(status));
-    if (count > 0)
+    if (status == cudaSuccess && *count > 0)
         return true;
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     return visible ? zf_fail(error, ZF_BAD_INPUT,
@@ -41,16 +40,17 @@ static bool check_presence(zf_error *error) {
                    : zf_fail(error, ZF_BAD_INPUT, "the NVIDIA driver finds no card");
 }
 
-bool zf_card_take(zf_card *card, zf_error *error) {
+bool zf_card_take(int index, zf_card *card, zf_error *error) {
+    int count = 1;
     struct cudaDeviceProp properties;
-    if (!check_driver(error) || !check_presence(error) ||
-        !ZF_CUDA_CALL(error, cudaGetDeviceProperties, &properties, FIRST_CARD))
+    if (!check_driver(error) || !count_cards(&count, error) ||
+        !ZF_CUDA_CALL(error, cudaGetDeviceProperties, &properties, index % count))
         return false;
     snprintf(card->name, sizeof card->name, "%s", properties.name);
     snprintf(card->pci_address, sizeof card->pci_address, "%04x:%02x:%02x.0",
              (unsigned)properties.pciDomainID, (unsigned)properties.pciBusID,
              (unsigned)properties.pciDeviceID);
     card->architecture = 10 * properties.major + properties.minor;
-    return ZF_CUDA_CALL(error, cudaSetDevice, FIRST_CARD) ||
+    return ZF_CUDA_CALL(error, cudaSetDevice, index % count) ||
            zf_fail_in(error, "cannot use the %s", card->name);
 }

@@ -12,8 +12,8 @@ typedef struct {
     int architecture; /* 86 for sm_86 */
 } zf_card;
 
-/* Makes the first visible card the calling thread's. */
-bool zf_card_take(zf_card *card, zf_error *error);
+/* Makes a card the calling thread's; see zf_cuda_device_open. */
+bool zf_card_take(int index, zf_card *card, zf_error *error);
 
 /* False, with an error that names the call, unless `status` is success. */
 bool zf_cuda_succeeded(cudaError_t status, const char *call, zf_error *error);

@@ -10,13 +10,12 @@
 #include "library.h"
 #include "state.h"
 
+// clang-format off
 #define FUNCTIONS(X)                                                                               \
-    X(ncclGetUniqueId)                                                                             \
-    X(ncclGetErrorString)                                                                          \
-    X(ncclCommInitRank)                                                                            \
-    X(ncclCommDestroy)                                                                             \
-    X(ncclCommGetAsyncError)                                                                       \
-    X(ncclCommAbort) X(ncclAllReduce) X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast)
+    X(ncclGetUniqueId) X(ncclGetErrorString) X(ncclGetLastError) X(ncclCommInitRank)               \
+    X(ncclCommDestroy) X(ncclCommGetAsyncError) X(ncclCommAbort) X(ncclAllReduce)                  \
+    X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast)
+// clang-format on
 
 enum { POLL_MICROSECONDS = 50000 };
 
@@ -51,10 +50,14 @@ static bool load(nccl_library *nccl, zf_error *error) {
     return zf_library_load(sonames, symbols, ZF_COUNT(symbols), error);
 }
 
+/* A status says little more than "system error". The cause is in NCCL's last warning. */
 static bool succeeded(const nccl_library *nccl, ncclResult_t status, const char *call,
                       zf_error *error) {
-    return status == ncclSuccess ||
-           zf_fail(error, ZF_FAILED, "%s: %s", call, nccl->ncclGetErrorString(status));
+    if (status == ncclSuccess)
+        return true;
+    const char *cause = nccl->ncclGetLastError(NULL);
+    return zf_fail(error, ZF_FAILED, "%s: %s%s%s", call, nccl->ncclGetErrorString(status),
+                   *cause ? ": " : "", cause);
 }
 
 #define CALL(nccl, error, name, ...) succeeded(nccl, (nccl)->name(__VA_ARGS__), #name, error)
@@ -123,6 +126,7 @@ static void close_group(zf_collectives *collectives) {
     zf_error failure;
     if (!zf_cuda_has_failed(self->device) && zf_team_check(self->team, &failure))
         zf_cuda_finish_streams(self->device);
+    zf_team_heed(self->team, NULL);
     self->is_closing = true;
     if (self->team)
         pthread_join(self->watcher, NULL);
@@ -178,8 +182,10 @@ zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_team *team, zf_er
         return NULL;
     self->team = team;
     int cause = pthread_create(&self->watcher, NULL, watch, self);
-    if (cause == 0)
+    if (cause == 0) {
+        zf_team_heed(team, device);
         return &self->collectives;
+    }
     zf_error_set(error, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
     self->nccl.ncclCommAbort(self->communicator);
     free(self);

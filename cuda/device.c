@@ -68,9 +68,10 @@ int zf_cuda_node(zf_device *device) {
     return zf_cuda(device)->node;
 }
 
-zf_device *zf_cuda_device_open(const zf_host *host, zf_console *console, zf_error *error) {
+zf_device *zf_cuda_device_open(const zf_host *host, int index, zf_console *console,
+                               zf_error *error) {
     zf_card card;
-    if (!zf_card_take(&card, error))
+    if (!zf_card_take(index, &card, error))
         return NULL;
     zf_cuda_device *self = ZF_NEW(zf_cuda_device, 1);
     *self = (zf_cuda_device){

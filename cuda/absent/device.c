@@ -1,8 +1,9 @@
 /* Takes the device's place in a build without the CUDA toolkit. */
 #include "device/cuda.h"
 
-zf_device *zf_cuda_device_open(const zf_host *host, zf_console *console, zf_error *error) {
-    (void)host, (void)console;
+zf_device *zf_cuda_device_open(const zf_host *host, int index, zf_console *console,
+                               zf_error *error) {
+    (void)host, (void)index, (void)console;
     zf_error_set(error, ZF_BAD_INPUT, "this zf was built without CUDA; see zf-cuda(7)");
     return NULL;
 }

@@ -7,10 +7,14 @@
 #include "device/team.h"
 #include "machine/host.h"
 
-/* Opens the first card that CUDA_VISIBLE_DEVICES leaves, for the calling thread. The error says
- * what is missing: CUDA in this build, the driver, a newer driver, a card, cuBLAS, or memory. The
- * host and the console must outlive the device. */
-zf_device *zf_cuda_device_open(const zf_host *host, zf_console *console, zf_error *error);
+/* Opens a card for the calling thread: number `index` of those that CUDA_VISIBLE_DEVICES leaves,
+ * counting on from the first after the last. The others stay visible, since NCCL takes it on trust
+ * that it can reach a hidden card's memory, and on most consumer cards it cannot.
+ *
+ * The error says what is missing: CUDA in this build, the driver, a newer driver, a card, cuBLAS,
+ * or memory. The host and the console must outlive the device. */
+zf_device *zf_cuda_device_open(const zf_host *host, int index, zf_console *console,
+                               zf_error *error);
 
 /* Where a CUDA device's card sits. */
 typedef struct {

@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "device/device.h"
 
 typedef struct zf_team zf_team;
 
@@ -48,5 +49,10 @@ bool zf_team_agree(zf_team *team, bool is_well, zf_error *error);
  * collectives, which the others may never join. */
 void zf_team_fail(zf_team *team, const zf_error *error);
 bool zf_team_check(zf_team *team, zf_error *error);
+
+/* A device that has failed skips its collectives, where the others wait while this rank waits for
+ * their hosts. So until this is called with NULL, an exchange first makes its failure the team's.
+ */
+void zf_team_heed(zf_team *team, zf_device *device);
 
 #endif

@@ -1,31 +1,42 @@
 #include "train/seat.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/text.h"
-#include "device/ranks.h"
+#include "device/cuda.h"
 
-#define VISIBLE "CUDA_VISIBLE_DEVICES"
+typedef struct {
+    char text[32];
+} bus_address;
 
-bool zf_seat_choose_card(const zf_team *team, zf_error *error) {
-    const char *visible = getenv(VISIBLE), *own = visible;
-    int index = zf_team_local_rank(team);
-    if (!team || (visible && !strchr(visible, ',') && (!*visible || zf_launched_ranks() > 1)))
-        return true;
-    for (int i = 0; visible && i < index; i++) {
-        own = strchr(own, ',');
-        if (!own)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%d ranks need a card each, and " VISIBLE "=\"%s\" names %d",
-                           zf_team_local_ranks(team), visible, i + 1);
-        own++;
+/* How many different cards this node's ranks have. */
+static int count_cards(const zf_team *team, const bus_address *cards) {
+    int count = 0;
+    for (int rank = 0; rank < zf_team_ranks(team); rank++) {
+        bool is_new = zf_team_is_local(team, rank);
+        for (int earlier = 0; is_new && earlier < rank; earlier++)
+            is_new = !zf_team_is_local(team, earlier) ||
+                     strcmp(cards[earlier].text, cards[rank].text) != 0;
+        count += is_new;
     }
-    char *card = own ? zf_format("%.*s", (int)strcspn(own, ","), own) : zf_format("%d", index);
-    setenv(VISIBLE, card, true);
-    free(card);
-    return true;
+    return count;
+}
+
+bool zf_seat_check_cards(zf_team *team, zf_device *gpu, zf_error *error) {
+    bus_address own = {0}, *cards = ZF_NEW(bus_address, zf_team_ranks(team));
+    snprintf(own.text, sizeof own.text, "%s", zf_cuda_seat_of(gpu).pci_address);
+    zf_team_gather(team, cards, &own, sizeof own);
+    int count = count_cards(team, cards), ranks = zf_team_local_ranks(team);
+    free(cards);
+    return zf_team_agree(team,
+                         count == ranks ||
+                             zf_fail(error, ZF_BAD_INPUT,
+                                     "%d ranks on one node need a card each, and find %d; start "
+                                     "fewer, or name more in CUDA_VISIBLE_DEVICES",
+                                     ranks, count),
+                         error);
 }
 
 typedef struct {

@@ -104,9 +104,8 @@ bool zf_target_fit(zf_target *target, zf_job *job, zf_error *error) {
 }
 
 static bool open_card(zf_target *target, const zf_job *job, zf_error *error) {
-    if (!zf_seat_choose_card(target->team, error))
-        return false;
-    target->gpu = zf_cuda_device_open(target->host, target->console, error);
+    target->gpu =
+        zf_cuda_device_open(target->host, zf_team_local_rank(target->team), target->console, error);
     return target->gpu &&
            (job->precision != ZF_BF16 || target->gpu->has_bf16 || job->may_use_fp16 ||
             zf_fail(error, ZF_NO_FIT,
@@ -117,6 +116,7 @@ static bool open_card(zf_target *target, const zf_job *job, zf_error *error) {
 
 static bool take_gpu(zf_target *target, zf_job *job, zf_error *error) {
     if (!zf_team_agree(target->team, open_card(target, job, error), error) ||
+        !zf_seat_check_cards(target->team, target->gpu, error) ||
         !zf_target_fit(target, job, error))
         return false;
     if (job->precision == ZF_BF16 && !zf_team_min(target->team, target->gpu->has_bf16)) {

@@ -101,6 +101,7 @@ link_warnings() {
     refused 2 "each rank needs a GPU" zf-bench collectives --gpus 2
     unset HWLOC_{FSROOT,XMLFILE,COMPONENTS,THISSYSTEM} # MPI reads them too
     NVML_GPUS+=$'\n'$NVML_GPUS
+    export CUDA_VISIBLE_DEVICES=0,1
     zf-bench machine "${QUICK[@]}" --width 16 >machine.json
     reason=$(jq -r '.host.measured.collectives.exchanges[0].reason' machine.json)
     [[ $reason != *@("Open MPI"|"without NCCL")* ]] || skip "$reason"

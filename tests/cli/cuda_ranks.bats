@@ -9,8 +9,17 @@ load ranks
 
 @test "each rank needs a card of its own" {
     needs_nccl
-    refused 2 '3 ranks need a card each' zf-train --config ds.json --device cuda --gpus 3
-    said_once 'names 2' <<<"$stderr"
+    trainer=(zf-train --config ds.json --device cuda --no-save)
+    refused 2 '3 ranks on one node need a card each' "${trainer[@]}" --gpus 3
+    said_once 'find 2' <<<"$stderr"
+    CUDA_VISIBLE_DEVICES=1 refused 2 'find 1' launch -np 2 "${trainer[@]}"
+}
+
+@test "a launcher may give each rank one card, and then NCCL's cause for failing is told" {
+    needs_nccl
+    trainer=(zf-train --config ds.json --device cuda --no-save)
+    refused 1 'ncclCommInitRank: unhandled cuda error: peer access is not supported' \
+        launch -np 1 env CUDA_VISIBLE_DEVICES=0 "${trainer[@]}" : -np 1 env CUDA_VISIBLE_DEVICES=1 "${trainer[@]}"
 }
 
 @test "when one rank's card is missing, or faults in a step, all end with its message" {

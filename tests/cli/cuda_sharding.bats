@@ -14,9 +14,12 @@ load cuda
     train cpu --device cpu
     on_card card --gpus 2 --save-every 3
     agree cpu card
-    for order in eager={0,3} random=1; do
+    for order in eager=0 random=1; do
         ZF_STANDIN_ORDER=$order on_card "$order" --gpus 2
         same_bits card "$order"
     done
+    trainer=(zf-train --config ds.json --device cuda --output unlike)
+    launch -np 1 "${trainer[@]}" : -np 1 env ZF_STANDIN_ORDER=eager=3 "${trainer[@]}" >unlike.jsonl
+    same_bits card unlike
     resumes_from card 3 on_card --gpus 2
 }

@@ -70,7 +70,7 @@ passed_over() {
 @test "the collectives give every rank the right numbers" {
     [[ -n ${ZF_HAVE_NCCL-yes} ]] || skip "this build has no NCCL"
     for ranks in 1 3; do
-        on "" collectives $ranks | tee tap
+        on cards=3 collectives $ranks | tee tap
         [[ $(grep -c '^ok ' tap) == 12 ]]
     done
     on cards=0 run -1 collectives 2

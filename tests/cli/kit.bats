@@ -40,12 +40,19 @@ statuses() {
         and (.layer | .agrees and .repeats)
         and .residence.agrees
         and .["train zenflow,parameters,activations"].link_bytes > .["train zenflow"].link_bytes
-        and .torch.status == "not available"
+        and .ranks.status == "not available" and .torch.status == "not available"
         and .["train none"].link_bytes < .["train zenflow"].link_bytes
         and .["train zenflow"].link_bytes < .["train optimizer"].link_bytes
         and (.["train zenflow"] | .step_seconds > 0 and (.memory | all(.measured > 0)
             and (.device_allocated_bytes | .predicted == .measured))))' zf-gpu-report.json
     refused 2 "overwrites nothing" kit/run
+}
+
+@test "with two cards, the collectives and training are tried on both" {
+    [[ -z ${ZF_NO_MPI_BECAUSE:-} && ${ZF_HAVE_NCCL-yes} ]] || skip "no MPI, or no nccl.h"
+    CUDA_VISIBLE_DEVICES=0,1 kit/run collectives ranks || { cat zf-gpu-report.json && false; }
+    [[ $(statuses) == "passed, passed" ]]
+    jq -e '.parts[1] | .ranks == 2 and (.runs | length == 3)' zf-gpu-report.json
 }
 
 @test "a part that fails or does not fit stops no other" {

@@ -31,7 +31,7 @@ typedef struct {
     atomic_bool abandoned;
     struct seat {
         atomic_bool taken;
-        char card[64];
+        int bus;
         terms terms;
         float numbers[CHUNK];
     } seats[MOST_RANKS];
@@ -60,7 +60,11 @@ static ncclComm_t communicators; /* kept, because aborted work may still be queu
 static collective grouped[MOST_GROUPED];
 static int grouped_count, group_depth;
 
-#define REFUSE(result, ...) (standin_explain(__VA_ARGS__), result)
+static char last_error[256];
+
+#define REFUSE(result, ...)                                                                        \
+    (snprintf(last_error, sizeof last_error, __VA_ARGS__), standin_explain("%s", last_error),      \
+     result)
 
 /* Waits for every rank, or until one of them has left. */
 static bool meet(ncclComm_t comm) {
@@ -246,7 +250,21 @@ static table *open_table(const ncclUniqueId *id) {
     return t == MAP_FAILED ? NULL : t;
 }
 
-/* A card is known by its number and by CUDA_VISIBLE_DEVICES. */
+static int bus_of(int card) {
+    struct cudaDeviceProp properties = {0};
+    cudaGetDeviceProperties(&properties, card);
+    return properties.pciBusID;
+}
+
+static bool is_visible(int bus) {
+    for (int card = 0; card < standin_the_machine()->cards; card++)
+        if (bus_of(card) == bus)
+            return true;
+    return false;
+}
+
+/* The cards are like consumer ones, which cannot reach each other's memory. NCCL can ask CUDA about
+ * that only for a card that it sees. */
 static ncclResult_t join(ncclComm_t comm) {
     struct seat *seats = comm->table->seats, *own = &seats[comm->rank];
     int earlier = atomic_exchange(&comm->table->ranks, comm->ranks), card;
@@ -255,13 +273,15 @@ static ncclResult_t join(ncclComm_t comm) {
                       "two ranks have one number, or differ in how many there are");
     if (cudaGetDevice(&card) != cudaSuccess)
         return ncclUnhandledCudaError;
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    snprintf(own->card, sizeof own->card, "%d of %s", card, visible ? visible : "all");
+    own->bus = bus_of(card);
     if (!meet(comm))
         return comm->error;
-    for (int rank = 0; rank < comm->ranks; rank++)
-        if (rank != comm->rank && !strcmp(seats[rank].card, own->card))
-            return REFUSE(ncclInvalidUsage, "two ranks use one card; set CUDA_VISIBLE_DEVICES");
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        if (rank != comm->rank && seats[rank].bus == own->bus)
+            return REFUSE(ncclInvalidUsage, "two ranks use one card");
+        if (!is_visible(seats[rank].bus))
+            return REFUSE(ncclUnhandledCudaError, "peer access is not supported");
+    }
     return ncclSuccess;
 }
 
@@ -304,6 +324,11 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
     *asyncError = comm->error;
     return ncclSuccess;
+}
+
+const char *ncclGetLastError(ncclComm_t comm) {
+    (void)comm;
+    return last_error;
 }
 
 const char *ncclGetErrorString(ncclResult_t result) {

@@ -27,7 +27,7 @@ enum { STANDIN_STOPPED = 70, STANDIN_POISON = 0xff /* a NaN in every type, and a
 
 typedef struct {
     int64_t driver;     /* its CUDA version, as 12040; 0 for no driver */
-    int64_t cards;      /* how many */
+    int64_t cards;      /* how many; by default those of CUDA_VISIBLE_DEVICES, or one */
     int64_t capability; /* as 80; bf16 needs that much */
     int64_t memory;     /* bytes on the card */
     int64_t pinnable;   /* bytes of host memory that can be pinned */

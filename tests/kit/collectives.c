@@ -109,12 +109,10 @@ static bool take_part(zf_device *device, int rank, int ranks, const int pipe_end
 }
 
 static int be_rank(int rank, int ranks, const int pipe_ends[2], verdicts *found) {
-    if (ranks > 1)
-        setenv("CUDA_VISIBLE_DEVICES", (char[]){(char)('0' + rank), 0}, 1);
     zf_error error;
     zf_console console = zf_console_on(stderr, "collectives");
     zf_host *host = zf_host_open(&error);
-    zf_device *device = host ? zf_cuda_device_open(host, &console, &error) : NULL;
+    zf_device *device = host ? zf_cuda_device_open(host, rank, &console, &error) : NULL;
     bool done = device && take_part(device, rank, ranks, pipe_ends, found, &error);
     if (!done)
         zf_console_note(&console, "rank %d: %s", rank, error.message);

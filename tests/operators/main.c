@@ -88,7 +88,7 @@ int main(int argc, char **argv) {
     zf_pool *pool = host ? zf_pool_start(host, 2, 0, &error) : NULL;
     zf_device *cpu = pool ? zf_cpu_device_open(host, pool, zf_best_isa()) : NULL;
     bool wants_gpu = strcmp(argv[1], "cuda") == 0;
-    zf_device *device = cpu && wants_gpu ? zf_cuda_device_open(host, &console, &error) : cpu;
+    zf_device *device = cpu && wants_gpu ? zf_cuda_device_open(host, 0, &console, &error) : cpu;
     if (!device)
         zf_console_note(&console, "%s", error.message);
     bool passed =

@@ -44,6 +44,8 @@ static json_t *not_available(const survey *self, const char *reason) {
 static zf_collectives *join_devices(const zf_rig *rig, zf_team *team, zf_error *error) {
     if (!rig->device->card)
         return zf_cpu_collectives_open(rig->pool, team);
+    if (!zf_seat_check_cards(team, rig->device, error))
+        return NULL;
     zf_collectives *group = zf_cuda_collectives_join(rig->device, team, error);
     if (zf_team_agree(team, group != NULL, error))
         return group;
@@ -83,12 +85,12 @@ static bool be_rank(zf_team *team, void *context, zf_console *console, zf_error 
     zf_rig_request request = self->request;
     request.threads = zf_max(
         (request.threads ? request.threads : self->machine.cores) / zf_team_local_ranks(team), 1);
+    request.card = zf_team_local_rank(team);
     if (self->falls_back)
         zf_console_note(console, "measuring the CPU device: there is no usable GPU");
     zf_rig rig = {0};
     zf_error failure = {0};
-    bool is_open = (request.device != ZF_CUDA_DEVICE || zf_seat_choose_card(team, &failure)) &&
-                   zf_rig_open(&rig, request, console, &failure);
+    bool is_open = zf_rig_open(&rig, request, console, &failure);
     json_t *document = zf_team_agree(team, is_open, &failure) && is_open
                            ? measure_group(self, &rig, team, &failure)
                            : NULL;

@@ -11,7 +11,7 @@
 static bool open_device(zf_rig *rig, zf_error *error) {
     zf_device_choice choice = rig->request.device;
     if (choice != ZF_CPU_DEVICE &&
-        (rig->device = zf_cuda_device_open(rig->host, rig->console, error)))
+        (rig->device = zf_cuda_device_open(rig->host, rig->request.card, rig->console, error)))
         return true;
     if (choice == ZF_CUDA_DEVICE)
         return false;

@@ -14,6 +14,7 @@ enum { ZF_LEAST_SIZE_BYTES = 32 << 10 };
 /* A number that is 0 gets the measurement's own default. */
 typedef struct {
     zf_device_choice device;
+    int card; /* which of the visible ones */
     zf_dtype precision;
     int64_t threads, size_bytes, width, ranks;
     double seconds; /* for each figure, which takes three turns even so */

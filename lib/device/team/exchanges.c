@@ -58,8 +58,16 @@ static bool poll_trade(zf_team *team, zf_channel channel, const zf_trade *fresh,
     return is_well;
 }
 
+void zf_team_heed(zf_team *team, zf_device *device) {
+    if (team)
+        team->heeded = device;
+}
+
 bool zf_team_trade(zf_team *team, zf_channel channel, zf_pattern pattern, int root,
                    int64_t piece_bytes) {
+    zf_error fault;
+    if (team->heeded && !team->heeded->check(team->heeded, &fault))
+        zf_team_fail(team, &fault);
     zf_boxes boxes = team->boxes[channel];
     zf_trade trade = {pattern, root, piece_bytes, boxes.outbox, boxes.inbox};
     double since = zf_clock_seconds();

@@ -24,6 +24,7 @@ struct zf_team {
     zf_console *console;    /* on every rank, since any may be the last that can speak */
     _Atomic int *told;      /* where a parent reads the status that was told; or NULL */
     double timeout_seconds; /* of a neighbour's silence; 0 for no limit */
+    zf_device *heeded;      /* or NULL */
     pthread_t watcher;
 
     pthread_mutex_t lock; /* guards the wire, and all below */

@@ -6,7 +6,7 @@
 
 static zf_device *new_device(void) {
     zf_error error;
-    zf_device *device = zf_cuda_device_open(zf_host_open(&error), NULL, &error);
+    zf_device *device = zf_cuda_device_open(zf_host_open(&error), 0, NULL, &error);
     EXPECT(device != NULL);
     return device;
 }

@@ -128,7 +128,7 @@ PASSES("closing the CUDA device's group finishes what follows a collective too")
     zf_error error;
     zf_group_key key;
     zf_host *host = zf_host_open(&error);
-    zf_device *device = zf_cuda_device_open(host, NULL, &error);
+    zf_device *device = zf_cuda_device_open(host, 0, NULL, &error);
     EXPECT(device && zf_cuda_new_group_key(&key, &error));
     zf_collectives *group = zf_cuda_collectives_open(device, &key, 0, 1, &error);
     float *value = card_copy(new_stream(), (float[]){7}, 4), *sum = pinned(1);

@@ -1,4 +1,5 @@
 /* The pretended machine, what the runtime says of it, and the counts of what it was asked to do. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,11 +7,8 @@
 
 #include "runtime.h"
 
-static standin_machine machine = {.driver = CUDART_VERSION,
-                                  .cards = 1,
-                                  .capability = 80,
-                                  .memory = INT64_C(16) << 30,
-                                  .pinnable = INT64_MAX};
+static standin_machine machine = {
+    .driver = CUDART_VERSION, .capability = 80, .memory = INT64_C(16) << 30, .pinnable = INT64_MAX};
 static int current_card;
 
 standin_counts standin_count;
@@ -61,6 +59,19 @@ void standin_read_settings(const char *variable, const standin_setting *settings
     }
 }
 
+/* The entry of CUDA_VISIBLE_DEVICES for a card, and those after it; NULL past the last. */
+static const char *entry_of(int card) {
+    const char *entry = getenv("CUDA_VISIBLE_DEVICES");
+    for (; entry && card > 0; card--)
+        entry = strchr(entry, ',') ? strchr(entry, ',') + 1 : NULL;
+    return entry;
+}
+
+static int bus_of(int card) {
+    const char *entry = entry_of(card);
+    return 0xe0 + (entry && isdigit((unsigned char)*entry) ? *entry - '0' : card);
+}
+
 const standin_machine *standin_the_machine(void) {
     static const standin_setting settings[] = {{"driver", &machine.driver},
                                                {"cards", &machine.cards},
@@ -72,8 +83,11 @@ const standin_machine *standin_the_machine(void) {
                                                {"garble", &machine.garble},
                                                {0}};
     static bool known;
-    if (!known)
-        standin_read_settings("ZF_STANDIN_MACHINE", settings);
+    if (known)
+        return &machine;
+    for (machine.cards = 1; entry_of((int)machine.cards);)
+        machine.cards++;
+    standin_read_settings("ZF_STANDIN_MACHINE", settings);
     known = true;
     return &machine;
 }
@@ -134,7 +148,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
                                         .asyncEngineCount = 2,
                                         .unifiedAddressing = 1,
                                         .hostRegisterSupported = 1,
-                                        .pciBusID = 0xe0 + device};
+                                        .pciBusID = bus_of(device)};
     return error;
 }
 
