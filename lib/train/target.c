@@ -88,7 +88,7 @@ bool zf_target_fit(zf_target *target, zf_job *job, zf_error *error) {
     char why[512];
     const char *meant = target->plan ? target->plan->device : NULL;
     const char *found = target->gpu ? target->gpu->card : "cpu";
-    if (zf_team_max(target->team, meant && strcmp(meant, found) != 0)) {
+    if (meant && zf_team_max(target->team, strcmp(meant, found) != 0)) {
         snprintf(why, sizeof why, "was made for %s, not %s", meant, found);
         return plan_again(target, job, &capacity, why, error);
     }
