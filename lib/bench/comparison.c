@@ -38,7 +38,7 @@ static bool draw_weights(zf_engine *engine, zf_console *console, zf_error *error
 /* The job was fitted with its warm-up rounds, and is timed as it runs after them. */
 static bool time_mode(zf_comparison *comparison, zf_job job, const zf_target *target, int64_t steps,
                       zf_error *error) {
-    if (!zf_check_drive(&job, target->console, error))
+    if (!zf_check_drive(&job, 1, target->console, error))
         return false;
     job.zenflow.warm_up_rounds = 0;
     zf_engine_settings settings = {

@@ -64,16 +64,18 @@ static disk disk_of(const char *folder) {
     return found;
 }
 
-bool zf_check_drive(const zf_job *job, zf_console *console, zf_error *error) {
+bool zf_check_drive(const zf_job *job, int ranks, zf_console *console, zf_error *error) {
     const char *folder = job->nvme_path;
     if (!job->strategy.offload_to_nvme)
         return true;
     if (zf_starts_with(folder, job->output) && folder[strlen(job->output)] == '/')
         return zf_fail(error, ZF_BAD_INPUT,
                        "nvme_path: %s is inside the output folder; choose one beside it", folder);
+    if (!zf_output_check_room(folder, 0, error))
+        return zf_fail_in(error, "nvme_path");
     if (disk_of(folder).is_memory)
         zf_console_note(console, "nvme_path: %s is a tmpfs, so it saves no memory", folder);
-    int64_t needed = drive_bytes(job), room = zf_output_free_bytes(folder);
+    int64_t needed = zf_multiply(ranks, drive_bytes(job)), room = zf_output_free_bytes(folder);
     return room >= needed ||
            zf_fail(error, ZF_NO_FIT,
                    "nvme_path: %s: the optimizer's state needs %s, and there is room for %s; free "

@@ -9,8 +9,8 @@ int64_t zf_saved_model_bytes(const zf_job *job);
 /* Whether the output's disk can hold the model and two checkpoints of the job's strategy. */
 bool zf_check_checkpoint_room(const zf_job *job, zf_error *error);
 
-/* Whether nvme_path can take one rank's state, if the job keeps that there. It writes nothing. */
-bool zf_check_drive(const zf_job *job, zf_console *console, zf_error *error);
+/* Whether nvme_path can take so many ranks' state, if the job keeps that there. Writes nothing. */
+bool zf_check_drive(const zf_job *job, int ranks, zf_console *console, zf_error *error);
 
 /* Whether the job is one for this engine, and whether its output folder can be had. To resume, the
  * folder is locked as by zf_output_hold. */

@@ -58,10 +58,11 @@ static bool prepare(run *self, zf_error *error) {
            zf_target_open(&self->target, self->settings->target, self->job, self->console, error) &&
            zf_team_agree(self->team, check_places(self, error), error) &&
            zf_inputs_open_in_turn(self->job, self->team, self->console, &self->inputs, error) &&
-           zf_team_agree(self->team,
-                         zf_target_fit(&self->target, self->job, error) &&
-                             zf_check_drive(self->job, self->console, error),
-                         error) &&
+           zf_team_agree(
+               self->team,
+               zf_target_fit(&self->target, self->job, error) &&
+                   zf_check_drive(self->job, zf_team_local_ranks(self->team), self->console, error),
+               error) &&
            (self->settings->discards_model || open_checkpoints(self, error));
 }
 

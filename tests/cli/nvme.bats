@@ -104,7 +104,7 @@ start_endless() {
     [[ ! -e out ]]
     refused 2 "inside the output folder" zf-train --config ds.json --output out --nvme-path out/state
     touch plain-file
-    refused 2 "nvme_path: " zf-train --config ds.json --nvme-path plain-file/below --no-save
+    refused 2 "plain-file is not a folder" zf-train --config ds.json --nvme-path plain-file/below --check
     configure .
     refused 2 "nvme_path is missing" zf-train --config ds.json --offload zenflow,nvme --check
 }

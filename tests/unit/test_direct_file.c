@@ -7,9 +7,11 @@
 
 #include "layout/stripes.h"
 #include "offload/direct_file.h"
+#include "resolving.h"
+#include "train/preflight.h"
 
 static const int64_t BLOCK = ZF_BLOCK_BYTES;
-static _Alignas(ZF_BLOCK_BYTES) char written[ZF_BLOCK_BYTES], found[3 * ZF_BLOCK_BYTES];
+static _Alignas(ZF_BLOCK_BYTES) char pattern[ZF_BLOCK_BYTES], found[3 * ZF_BLOCK_BYTES];
 
 static zf_direct_file three_blocks(void) {
     zf_direct_file file;
@@ -26,12 +28,12 @@ static void what_was_not_written_reads_as_zeros_with_or_without_direct_io(void *
         zf_direct_file file = three_blocks();
         if (is_cached)
             file.is_direct = fcntl(file.descriptor, F_SETFL, 0) != 0;
-        memset(written, 'a' + is_cached, sizeof written);
+        memset(pattern, 'a' + is_cached, sizeof pattern);
         memset(found, '?', sizeof found);
-        assert_int_equal(zf_direct_write(&file, written, BLOCK, BLOCK), 0);
+        assert_int_equal(zf_direct_write(&file, pattern, BLOCK, BLOCK), 0);
         assert_int_equal(zf_direct_read(&file, found, 0, 3 * BLOCK), 0);
         assert_memory_equal(found, zeros, sizeof zeros);
-        assert_memory_equal(found + BLOCK, written, sizeof written);
+        assert_memory_equal(found + BLOCK, pattern, sizeof pattern);
         assert_memory_equal(found + 2 * BLOCK, zeros, sizeof zeros);
         zf_direct_file_close(&file);
     }
@@ -53,11 +55,22 @@ static void more_than_the_drive_has_is_refused_with_both_sizes(void **state) {
     assert_error(&error, ZF_NO_FIT, ", and there is room for ");
 }
 
+static void the_drive_needs_room_for_every_rank_of_the_node(void **state) {
+    (void)state;
+    outcome made = resolve((written){.job = "model: zf-demo\noffload: nvme\nnvme_path: drive"});
+    zf_console console = zf_console_on(stderr, "zf");
+    assert_true(made.resolved && zf_check_drive(&made.job, 1, &console, &made.error));
+    assert_false(zf_check_drive(&made.job, INT32_MAX, &console, &made.error));
+    assert_error(&made.error, ZF_NO_FIT, ", and there is room for ");
+    zf_job_free(&made.job);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_was_not_written_reads_as_zeros_with_or_without_direct_io),
         cmocka_unit_test(a_read_that_ends_early_is_a_fault),
         cmocka_unit_test(more_than_the_drive_has_is_refused_with_both_sizes),
+        cmocka_unit_test(the_drive_needs_room_for_every_rank_of_the_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
