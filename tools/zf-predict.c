@@ -46,28 +46,24 @@ static bool wants_marp(const zf_arguments *arguments) {
 
 static bool resolve_job(const zf_arguments *arguments, zf_console *console, zf_job *job,
                         zf_error *error) {
-    json_t *flags = json_object();
     const json_t *assignments = json_object_get(arguments->options, "set");
     const zf_job_sources sources = {
         .job_path = json_string_value(json_array_get(arguments->operands, 0)),
         .config_path = zf_option_text(arguments, "config"),
-        .flags = flags,
         .default_engine = wants_marp(arguments) ? ZF_ENGINE_MEGATRON : ZF_ENGINE_ZF,
         .any_engine = true,
         .infers_ranks = true};
-    bool resolved =
-        sources.job_path || sources.config_path || assignments ||
-        zf_fail(error, ZF_BAD_INPUT, "name a job file or a model, as in `zf-predict llama-2-7b`");
-    for (size_t i = 0; resolved && i < json_array_size(assignments); i++)
-        resolved = zf_job_set_flag(flags, json_string_value(json_array_get(assignments, i)), error);
-    resolved = resolved && zf_job_resolve(&sources, console, job, error);
-    json_decref(flags);
-    if (resolved && wants_marp(arguments))
+    if (!sources.job_path && !sources.config_path && !assignments)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "name a job file or a model, as in `zf-predict llama-2-7b`");
+    if (!zf_job_resolve_assigning(sources, assignments, console, job, error))
+        return false;
+    if (wants_marp(arguments))
         zf_use_marp(job);
-    if (resolved && sources.config_path && !json_object_get(job->stated, "engine"))
+    if (sources.config_path && !json_object_get(job->stated, "engine"))
         zf_console_note(console, "these figures are for zf-train; to ask about DeepSpeed itself, "
                                  "add --set engine=deepspeed");
-    return resolved;
+    return true;
 }
 
 static bool predict(const zf_arguments *arguments, zf_console *console, zf_error *error) {

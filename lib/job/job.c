@@ -180,6 +180,18 @@ bool zf_job_resolve_with(const zf_job *job, const char *key, const char *word, z
     return resolved;
 }
 
+bool zf_job_resolve_assigning(zf_job_sources sources, const json_t *assignments,
+                              zf_console *console, zf_job *job, zf_error *error) {
+    json_t *flags = json_object();
+    bool resolved = true;
+    for (size_t i = 0; resolved && i < json_array_size(assignments); i++)
+        resolved = zf_job_set_flag(flags, json_string_value(json_array_get(assignments, i)), error);
+    sources.flags = flags;
+    resolved = resolved && zf_job_resolve(&sources, console, job, error);
+    json_decref(flags);
+    return resolved;
+}
+
 /* `draft` failed to resolve. Only Megatron's candidates share out experts. */
 static bool try_another_engine(const zf_job *draft, zf_console *console, zf_job *job,
                                zf_error *error) {

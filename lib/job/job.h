@@ -105,6 +105,10 @@ bool zf_config_names_model(const json_t *config);
 /* Adds "KEY=VALUE" to an object of flags. The value is read as YAML. */
 bool zf_job_set_flag(json_t *flags, const char *assignment, zf_error *error);
 
+/* Resolves with the flags of an array of such assignments, which may be NULL. */
+bool zf_job_resolve_assigning(zf_job_sources sources, const json_t *assignments,
+                              zf_console *console, zf_job *job, zf_error *error);
+
 /* Every resolved value of a job for the zf engine, under the job's keys where it has them. */
 json_t *zf_job_describe(const zf_job *job);
 

@@ -41,6 +41,16 @@ bool zf_job_for_gpu(const zf_job *job, const zf_gpu *gpu, zf_job *adapted) {
     return false;
 }
 
+void zf_adapt_precision(zf_job *job, const zf_gpu *gpu, zf_console *console) {
+    zf_job adapted;
+    if (!zf_job_for_gpu(job, gpu, &adapted))
+        return;
+    zf_job_free(job);
+    *job = adapted;
+    zf_console_note(console, "%s has no bf16, so these figures are for %s", gpu->name,
+                    json_string_value(json_object_get(job->stated, "precision")));
+}
+
 bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity, zf_error *error) {
     if (lacks_bf16(job, gpu))
         return zf_fail(error, ZF_NO_FIT,

@@ -20,6 +20,9 @@ bool zf_local_capacity(zf_capacity *capacity, zf_error *error);
  * in fp32 if its config disables that. Says whether it filled `adapted`. */
 bool zf_job_for_gpu(const zf_job *job, const zf_gpu *gpu, zf_job *adapted);
 
+/* The same in place, with a note. */
+void zf_adapt_precision(zf_job *job, const zf_gpu *gpu, zf_console *console);
+
 /* One card on a host of any size. The error is ZF_NO_FIT if it lacks the job's precision. */
 bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity, zf_error *error);
 

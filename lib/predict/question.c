@@ -5,16 +5,6 @@
 #include "base/units.h"
 #include "predict/fit.h"
 
-static void adapt_precision(const zf_gpu *gpu, zf_console *console, zf_job *job) {
-    zf_job adapted;
-    if (!zf_job_for_gpu(job, gpu, &adapted))
-        return;
-    zf_job_free(job);
-    *job = adapted;
-    zf_console_note(console, "%s has no bf16, so these figures are for %s", gpu->name,
-                    json_string_value(json_object_get(job->stated, "precision")));
-}
-
 /* A number that names a card, such as 4090, is that card rather than so many bytes. */
 static bool read_device(const char *text, const zf_catalog *catalog, zf_console *console,
                         zf_job *job, zf_capacity *capacity, zf_error *error) {
@@ -24,7 +14,7 @@ static bool read_device(const char *text, const zf_catalog *catalog, zf_console 
     const zf_gpu *gpu = zf_catalog_find(catalog, text, error);
     if (!gpu || (is_size && !is_model_number))
         return is_size || zf_fail_in(error, "--fits takes a size such as 24GiB, or a GPU");
-    adapt_precision(gpu, console, job);
+    zf_adapt_precision(job, gpu, console);
     return zf_gpu_capacity(job, gpu, capacity, error) || zf_fail_in(error, "%s", gpu->name);
 }
 

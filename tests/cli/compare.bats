@@ -79,7 +79,8 @@ card() {
 }
 
 @test "a card without bf16 rehearses in fp16, unless the job insists" {
-    zf-bench compare --gpu t4 job.yaml | jq -e '.precision == "fp16"'
+    zf-bench compare --gpu t4 job.yaml 2>notes | jq -e '.precision == "fp16"'
+    grep -q "Tesla T4 has no bf16, so these figures are for fp16" notes
     refused 3 "has no bf16" zf-bench compare --gpu t4 job.yaml --set precision=bf16
 }
 

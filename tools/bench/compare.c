@@ -44,14 +44,8 @@ static bool read_job(const zf_arguments *arguments, zf_console *console, zf_job 
     if (!path && !config && !settings)
         return zf_fail(error, ZF_BAD_INPUT,
                        "name a job file or a model, as in `zf-bench compare --gpu 4090 gpt2-124m`");
-    json_t *flags = json_object();
-    bool resolved = true;
-    for (size_t i = 0; resolved && i < json_array_size(settings); i++)
-        resolved = zf_job_set_flag(flags, json_string_value(json_array_get(settings, i)), error);
-    zf_job_sources sources = {.job_path = path, .config_path = config, .flags = flags};
-    resolved = resolved && zf_job_resolve(&sources, console, job, error);
-    json_decref(flags);
-    return resolved;
+    return zf_job_resolve_assigning((zf_job_sources){.job_path = path, .config_path = config},
+                                    settings, console, job, error);
 }
 
 static bool cut_layers(const zf_arguments *arguments, zf_shape *shape, zf_console *console,
@@ -72,13 +66,8 @@ static bool cut_layers(const zf_arguments *arguments, zf_shape *shape, zf_consol
 
 static bool compare_job(const zf_arguments *arguments, zf_comparison_request request, zf_job *job,
                         zf_console *console, zf_error *error) {
-    zf_job adapted;
-    if (request.gpu && zf_job_for_gpu(job, request.gpu, &adapted)) {
-        zf_console_note(console, "the %s has no bf16, so the job is timed in %s", request.gpu->name,
-                        zf_dtype_name(adapted.precision));
-        zf_job_free(job);
-        *job = adapted;
-    }
+    if (request.gpu)
+        zf_adapt_precision(job, request.gpu, console);
     zf_comparison comparison;
     if (!cut_layers(arguments, &job->model.shape, console, error) ||
         !zf_compare(job, request, console, &comparison, error))
