@@ -6,7 +6,8 @@
 #include "device/cpu/adam.h"
 #include "device/cpu/streaming.h"
 
-enum { ACCUMULATING_TRACKS = 4, UPDATING_TRACKS = 2, AHEAD_NUMBERS = 256 };
+enum { UPDATING_TRACKS = 2, AHEAD_NUMBERS = 256 };
+enum { ACCUMULATING_AHEAD_NUMBERS = 1024 }; /* in all tracks together */
 
 /* Keeps a window whose gradients cancel from overshooting. */
 static const float largest_ratio = 16;
@@ -23,14 +24,13 @@ VEC_INLINE vec window_gradient(const zf_host_pass *pass, int64_t first, int64_t 
 }
 
 VEC_INLINE void fetch_gradient(const zf_host_pass *pass, int64_t number) {
-    number += AHEAD_NUMBERS;
     if (pass->duty.has_accumulated)
         fetch_ahead(pass->accumulator, number * 4);
     fetch_ahead(pass->landing, number * zf_dtype_bytes(pass->type));
 }
 
-VEC_INLINE void accumulate_line(const zf_host_pass *pass, int64_t first) {
-    fetch_gradient(pass, first);
+VEC_INLINE void accumulate_line(const zf_host_pass *pass, int64_t first, int64_t ahead) {
+    fetch_gradient(pass, first + ahead);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < LINE_FLOATS; i += LANES)
         vec_put(pass->accumulator + first + i, window_gradient(pass, first + i, 0, LANES),
@@ -46,12 +46,13 @@ VEC_INLINE void accumulate_edge(const zf_host_pass *pass, int64_t first, int64_t
 VEC_INLINE void accumulate_slots(const zf_host_pass *pass, int64_t begin, int64_t end) {
     int64_t first = begin * pass->length, last = end * pass->length;
     int64_t start = zf_min(first + floats_before_line(pass->accumulator + first), last);
-    int64_t each = (last - start) / ACCUMULATING_TRACKS / LINE_FLOATS * LINE_FLOATS;
-    int64_t stop = start + ACCUMULATING_TRACKS * each;
+    int64_t tracks = is_amd() ? 1 : 4, ahead = ACCUMULATING_AHEAD_NUMBERS / tracks;
+    int64_t each = (last - start) / tracks / LINE_FLOATS * LINE_FLOATS;
+    int64_t stop = start + tracks * each;
     accumulate_edge(pass, first, start - first);
     for (int64_t i = start; i < start + each; i += LINE_FLOATS)
         for (int64_t at = i; at < stop; at += each)
-            accumulate_line(pass, at);
+            accumulate_line(pass, at, ahead);
     accumulate_edge(pass, stop, last - stop);
     finish_puts();
 }
@@ -82,7 +83,7 @@ typedef struct {
 } track;
 
 VEC_INLINE void add_squares(const zf_host_pass *pass, track *on, int64_t i, int64_t n) {
-    fetch_gradient(pass, on->next_first + i);
+    fetch_gradient(pass, on->next_first + i + AHEAD_NUMBERS);
     if (pass->duty.steps > 1) {
         vec g = window_gradient(pass, on->next_first + i, 0, n);
         on->next_squares = adam_fuse(g, g, on->next_squares);

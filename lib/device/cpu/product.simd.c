@@ -33,7 +33,7 @@ VEC_INLINE wanted want_strip(strip of) {
 }
 
 VEC_INLINE void fetch_line(wanted *rest) {
-    __builtin_prefetch(rest->row + rest->next, 0, 2);
+    fetch_for_later(rest->row + rest->next);
     rest->next += LINE_BYTES;
     if (rest->next < rest->row_bytes)
         return;

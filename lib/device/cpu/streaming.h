@@ -21,6 +21,24 @@ VEC_INLINE void fetch_ahead(const void *from, int64_t bytes) {
     __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes)); // NOLINT(*-int-to-ptr)
 }
 
+/* For the few loops that AMD's Zen 5 and Intel's Ice Lake run fastest in different ways. */
+VEC_INLINE bool is_amd(void) {
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
+/* For a line that is read only after much else, so that its place is the second-level cache. Zen
+ * reads such lines twice as fast if they went through the first. */
+VEC_INLINE void fetch_for_later(const void *line) {
+    if (is_amd())
+        __builtin_prefetch(line, 0, 3);
+    else
+        __builtin_prefetch(line, 0, 2);
+}
+
 enum { LINE_BYTES = 64, LINE_FLOATS = LINE_BYTES / sizeof(float) };
 
 /* Up to the next start of a cache line; 0 at one. */
