@@ -26,8 +26,9 @@ static const struct {
 };
 
 static const zf_sweep_manner MANNERS[] = {
-    {1, 0, false},  {1, 2048, false}, {1, 0, true},    {1, 2048, true},
-    {2, 512, true}, {2, 2048, true},  {4, 1024, true}, {4, 2048, true},
+    {1, 0, false, false},   {1, 2048, false, false}, {1, 0, true, false},
+    {1, 2048, true, false}, {2, 512, true, false},   {2, 2048, true, false},
+    {4, 1024, true, false}, {4, 2048, true, false},  {1, 4096, true, true},
 };
 
 typedef struct {
@@ -62,8 +63,8 @@ static void choose_manner(subject *it) {
     double best_rate = 0;
     for (int64_t i = 0; i < ZF_COUNT(MANNERS); i++) {
         it->sweep.manner = MANNERS[i];
-        if (MANNERS[i].parts == 1 && MANNERS[i].skips_cache && it->sweep.mix.written == 0)
-            continue; /* the same as an earlier one */
+        if (!MANNERS[i].skips_cache && it->sweep.mix.written == 0)
+            continue; /* the same as a later one */
         double rate = sweep_rate(it, zf_time_trial((zf_trial){run_sweep, it, 0}, 0));
         if (rate > best_rate) {
             best_rate = rate;

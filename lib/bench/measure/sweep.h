@@ -15,6 +15,7 @@ typedef struct {
     int64_t parts;       /* that each array is cut into, to be gone through side by side */
     int64_t ahead_bytes; /* how far to prefetch, or 0 */
     bool skips_cache;    /* the arrays that are only written are not read in first */
+    bool interleaves;    /* the arrays of one use alternate by line, and so make one stream */
 } zf_sweep_manner;
 
 typedef struct {
