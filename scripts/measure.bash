@@ -27,6 +27,14 @@ describe_machine() {
     echo "$(sed -n 's/^model name\s*: //p;T;q' /proc/cpuinfo), $(nproc) cores"
 }
 
+# An OpenBLAS that is older than the processor may not know that it has AVX-512, and then runs at
+# half speed. This prints the setting that tells it, unless one was given.
+openblas_kernels() {
+    if [[ ! ${OPENBLAS_CORETYPE-} ]] && grep -qw avx512vl /proc/cpuinfo; then
+        echo OPENBLAS_CORETYPE=SkylakeX
+    fi
+}
+
 # print_records MODEL TEXT: the text as zf-train cuts it up, a record to a line.
 print_records() {
     zf-train --config examples/distilgpt2/ds.json --model "$1" --data "$2" --seq-len "$SEQ_LEN" \
