@@ -265,15 +265,17 @@ static bool train(zf_team *team, void *context, zf_console *console, zf_error *e
         .check_only = zf_option_given(arguments, "check"),
         .discards_model = zf_option_given(arguments, "no-save"),
         .jitter_seed = jitter ? strtoull(jitter, NULL, 10) : 0,
-        .stream = stdout,
         .as_table = wants_table(arguments),
     };
-    return check_saving(arguments, &settings, error) &&
-           zf_train(&asked->job, &settings, console, error);
+    settings.stream = team ? zf_divert_stdout() : stdout;
+    bool done = check_saving(arguments, &settings, error) &&
+                zf_train(&asked->job, &settings, console, error);
+    zf_restore_stdout(settings.stream);
+    return done;
 }
 
 /* Ranks that start here cannot stand in for those of other nodes, nor for srun's other tasks. */
-static bool check_local(const request *asked, zf_error *error) {
+static bool check_local(const request *asked, zf_console *console, zf_error *error) {
     const json_t *choice = json_object_get(asked->plan, "plan");
     json_int_t nodes = json_integer_value(json_object_get(choice, "nodes"));
     json_int_t gpus = json_integer_value(json_object_get(choice, "gpus"));
@@ -288,7 +290,13 @@ static bool check_local(const request *asked, zf_error *error) {
             "the plan is for %d nodes; start its %d ranks with mpirun or srun --mpi=pmix, or "
             "use zf-plan submit",
             (int)nodes, (int)ranks);
-    return ranks == 1 || strtol(zf_getenv("SLURM_STEP_NUM_TASKS", "1"), NULL, 10) != ranks ||
+    long tasks = strtol(zf_getenv("SLURM_STEP_NUM_TASKS", "1"), NULL, 10);
+    if (tasks > 1 && tasks != ranks)
+        zf_console_note(console,
+                        "this is one of srun's %ld tasks, and trains without the others; "
+                        "to make them one job, give it --mpi=pmix",
+                        tasks);
+    return tasks == 1 || tasks != ranks ||
            zf_fail(error, ZF_BAD_INPUT,
                    "srun's %d tasks cannot find each other; give it --mpi=pmix", (int)ranks);
 }
@@ -302,7 +310,7 @@ static bool serve(zf_team *team, void *context, zf_console *console, zf_error *e
     zf_machine_take_gpus(json_object_get(json_object_get(asked->plan, "plan"), "placement"));
     if (team)
         return train(team, asked, console, error);
-    return check_local(asked, error) &&
+    return check_local(asked, console, error) &&
            zf_run_ranks((int)asked->job.strategy.dp, train, asked, console, error);
 }
 

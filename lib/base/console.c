@@ -1,5 +1,6 @@
 #include "base/console.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <unistd.h>
 
@@ -57,4 +58,21 @@ void zf_console_progress(zf_console *console, double fraction, const char *forma
     fflush(console->stream);
     console->showing_progress = true;
     console->drawn_seconds = now;
+}
+
+FILE *zf_divert_stdout(void) {
+    fflush(stdout);
+    FILE *results = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "w");
+    if (!results)
+        return stdout;
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    return results;
+}
+
+void zf_restore_stdout(FILE *results) {
+    if (results == stdout)
+        return;
+    fflush(stdout);
+    dup2(fileno(results), STDOUT_FILENO);
+    fclose(results);
 }

@@ -102,7 +102,7 @@ link_warnings() {
     unset HWLOC_{FSROOT,XMLFILE,COMPONENTS,THISSYSTEM} # MPI reads them too
     NVML_GPUS+=$'\n'$NVML_GPUS
     export CUDA_VISIBLE_DEVICES=0,1
-    zf-bench machine "${QUICK[@]}" --width 16 >machine.json
+    NCCL_DEBUG=VERSION zf-bench machine "${QUICK[@]}" --width 16 >machine.json
     reason=$(jq -r '.host.measured.collectives.exchanges[0].reason' machine.json)
     [[ $reason != *@("Open MPI"|"without NCCL")* ]] || skip "$reason"
     jq -e '.host.measured.collectives.library == "NCCL"

@@ -33,6 +33,13 @@ load ranks
     jq -se '.[0].event == "start" and last.event == "error"' <<<"$output"
 }
 
+@test "NCCL's log stays out of the events" {
+    needs_nccl
+    NCCL_DEBUG=VERSION train logged --device cuda --gpus 2 --steps 1 2>notes
+    cmp logged.jsonl logged/events.jsonl
+    grep 'NCCL version' notes
+}
+
 @test "when a rank on a card is killed, all end with one message" {
     needs_nccl
     start_endless --device cuda

@@ -68,10 +68,12 @@ load ranks
         jq -se '.[0].ranks == 2 and last.event == "end"'
 }
 
-@test "when a rank is killed, all end with one message" {
+@test "when a rank crashes, all end with one message" {
+    ulimit -c 0
     start_endless
-    kill -KILL "${ranks[1]}"
-    ends_with 1 'rank 1 died of signal 9'
+    kill -ABRT "${ranks[1]}"
+    ends_with 1 'rank 1 died of signal 6'
+    run ! grep -v '^zf-train: ' notes
 }
 
 @test "no rank outlives a parent that is killed, and nor does mpirun" {
@@ -120,5 +122,6 @@ load ranks
 
 @test "ranks that cannot meet are refused" {
     refused 2 'give it --mpi=pmix' env SLURM_STEP_NUM_TASKS=2 zf-train --config ds.json --gpus 2
+    SLURM_STEP_NUM_TASKS=2 zf-train --config ds.json --check 2>&1 | grep 'trains without the others'
     refused 1 'mpirun, which joins the ranks, has ended' env OMPI_MCA_plm=none zf-train --config ds.json --gpus 2
 }

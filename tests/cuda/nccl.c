@@ -288,6 +288,8 @@ static ncclResult_t join(ncclComm_t comm) {
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
     if (rank < 0 || rank >= nranks || nranks > MOST_RANKS)
         return REFUSE(ncclInvalidArgument, "there is no rank %d of %d", rank, nranks);
+    if (getenv("NCCL_DEBUG"))
+        puts("NCCL version of the stand-in");
     table *t = open_table(&commId);
     if (!t)
         return REFUSE(ncclSystemError, "the id is not a fresh one from ncclGetUniqueId");

@@ -88,6 +88,7 @@ static bool be_rank(zf_team *team, void *context, zf_console *console, zf_error 
     request.card = zf_team_local_rank(team);
     if (self->falls_back)
         zf_console_note(console, "measuring the CPU device: there is no usable GPU");
+    FILE *results = zf_divert_stdout();
     zf_rig rig = {0};
     zf_error failure = {0};
     bool is_open = zf_rig_open(&rig, request, console, &failure);
@@ -95,6 +96,7 @@ static bool be_rank(zf_team *team, void *context, zf_console *console, zf_error 
                            ? measure_group(self, &rig, team, &failure)
                            : NULL;
     zf_rig_close(&rig);
+    zf_restore_stdout(results);
     bool is_well = zf_team_check(team, error);
     if (is_well && zf_team_rank(team) == 0) {
         self->document = document;

@@ -22,7 +22,8 @@ static const char placeholder[] =
     "{ env -0; printf '\\0'; } >$files/$1; read -r _ <$files/$hold; exit 0";
 
 /* Shared memory and loopback only, with no search for network cards, which takes most of MPI's
- * start. Containers often forbid one process to read another's memory. The user's settings win. */
+ * start. Containers often forbid one process to read another's memory. A crash is told by the
+ * parent, and not by Open MPI too. The user's settings win. */
 static const struct {
     int last_version;
     const char *name, *value;
@@ -30,6 +31,7 @@ static const struct {
     {9, "OMPI_MCA_pml", "ob1"},
     {9, "OMPI_MCA_btl", "self,vader"},
     {9, "OMPI_MCA_memory", "^patcher"},
+    {9, "OMPI_MCA_opal_signal", ""},
     {9, "OMPI_MCA_btl_vader_max_send_size", "262144"},
     {4, "OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
     {4, "OMPI_MCA_plm", "isolated"},
