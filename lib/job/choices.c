@@ -68,7 +68,8 @@ static bool check_batch(const zf_claims *claims, const zf_job *job, zf_error *er
     if (global && !job->rank_batches && job->global_batch % (dp * each) != 0)
         return zf_fail(error, ZF_BAD_INPUT,
                        "%s: found %" PRId64 ", which is no multiple of dp %" PRId64
-                       "; the global batch must be micro_batch x grad_accum x dp",
+                       "; the global batch must be micro_batch x grad_accum x dp, unless "
+                       "rank_batches shares it out",
                        global->place, job->global_batch, dp);
     return true;
 }

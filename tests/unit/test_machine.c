@@ -158,13 +158,17 @@ static const char two_sockets[] =
     "</object></topology>";
 /* clang-format on */
 
-static void a_card_belongs_to_the_node_of_its_socket(void **state) {
-    (void)state;
+static zf_host *open_two_sockets(void) {
     char xml[sizeof two_sockets];
     for (size_t i = 0; i < sizeof xml; i++) /* hwloc's own parser knows only double quotes */
         xml[i] = (char)(two_sockets[i] == '\'' ? '"' : two_sockets[i]);
     setenv("HWLOC_XMLFILE", scratch_text("sockets.xml", xml), 1);
-    zf_host *host = open_host();
+    return open_host();
+}
+
+static void a_card_belongs_to_the_node_of_its_socket(void **state) {
+    (void)state;
+    zf_host *host = open_two_sockets();
     assert_int_equal(zf_host_node_near(host, "0000:3b:00.0"), 0);
     assert_int_equal(zf_host_node_near(host, "0001:AF:00.0"), 1);
     assert_int_equal(zf_host_node_near(host, "0000:01:00.0"), ZF_ANY_NODE);
@@ -178,6 +182,27 @@ static void a_card_belongs_to_the_node_of_its_socket(void **state) {
     zf_host_close(host);
 }
 
+/* The made-up sockets are this machine's processors 0 and 1, if it may have both to itself. */
+static void a_rank_is_bound_to_its_share_of_the_cores_or_of_its_cards_node(void **state) {
+    (void)state;
+    static const struct {
+        int node, index, count;
+        size_t processor;
+    } shares[] = {{1, 0, 1, 1}, {0, 0, 1, 0}, {ZF_ANY_NODE, 0, 2, 0}, {ZF_ANY_NODE, 1, 2, 1}};
+    cpu_set_t all = affinity();
+    for (size_t i = 0; i < sizeof shares / sizeof *shares; i++) {
+        zf_host *host = open_two_sockets();
+        unsetenv("HWLOC_XMLFILE");
+        bool binds = CPU_ISSET(0, &all) && CPU_ISSET(1, &all) && zf_host_cores(host) == 2;
+        int64_t cores = zf_host_take_share(host, shares[i].node, shares[i].index, shares[i].count);
+        cpu_set_t own = affinity();
+        assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
+        zf_host_close(host);
+        assert_int_equal(cores, 1);
+        assert_true(!binds || (CPU_COUNT(&own) == 1 && CPU_ISSET(shares[i].processor, &own)));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_a_cgroup_the_kernels_estimate_is_what_is_available),
@@ -188,6 +213,7 @@ int main(void) {
         cmocka_unit_test(threads_get_cores_of_their_own_only_when_they_take_them_all),
         cmocka_unit_test(memory_is_zeroed_and_aligned_or_refused),
         cmocka_unit_test(a_card_belongs_to_the_node_of_its_socket),
+        cmocka_unit_test(a_rank_is_bound_to_its_share_of_the_cores_or_of_its_cards_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
