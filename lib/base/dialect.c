@@ -74,7 +74,7 @@ typedef struct {
  * short text. */
 static survey take_survey(zf_dialect dialect, const char *text) {
     survey seen = {0};
-    while (*text && seen.rows < SURVEYED_ROWS) {
+    while (*(text += strspn(text, "\n")) && seen.rows < SURVEYED_ROWS) {
         zf_split_row row = zf_dialect_split(dialect, text);
         text += row.bytes;
         bool is_doubtful = !*text && (text[-1] != '\n' || row.traits & ZF_ROW_UNCLOSED);

@@ -43,6 +43,7 @@ static verdict measure(const char *at, const char *end, int *line) {
         case '}':
             if (--depth <= 0)
                 return ENDS;
+            values -= at[-1] == '[' || at[-1] == '{';
             break;
         default:
             break;

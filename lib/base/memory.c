@@ -2,15 +2,31 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <jansson.h>
+#include <unistd.h>
 
 #include "base/integers.h"
+#include "base/error.h"
+
+static bool is_tool;
 
 static void *checked(void *memory) {
     if (!memory) {
         fputs("zf: out of memory\n", stderr);
+        if (is_tool)
+            _exit(ZF_FAILED);
         abort();
     }
     return memory;
+}
+
+static void *allocate_json(size_t bytes) {
+    return checked(malloc(bytes));
+}
+
+void zf_exit_when_memory_ends(void) {
+    is_tool = true;
+    json_set_alloc_funcs(allocate_json, free);
 }
 
 void *zf_calloc(int64_t count, size_t item_bytes) {

@@ -8,6 +8,10 @@
 
 #define ZF_COUNT(array) ((int64_t)(sizeof(array) / sizeof((array)[0])))
 
+/* For a tool: exhaustion gives status 1 instead, in Jansson too, whose callers would take it for
+ * a missing value. */
+void zf_exit_when_memory_ends(void);
+
 /* Zeroed room for `count` items. Never NULL. */
 void *zf_calloc(int64_t count, size_t item_bytes) __attribute__((returns_nonnull));
 #define ZF_NEW(type, count) ((type *)zf_calloc(count, sizeof(type)))

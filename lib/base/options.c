@@ -239,6 +239,7 @@ static bool refuse_subcommand(const zf_command *command, const char *word, zf_er
 
 static int run_parsed(const zf_command *command, int argc, char **argv, zf_command_body *run) {
     reserve_standard_streams();
+    zf_exit_when_memory_ends();
     signal(SIGPIPE, SIG_DFL); /* systemd and CI runners pass it on ignored */
     signal(SIGXFSZ, SIG_IGN); /* a limit on files' size is reported as a full disk is */
     zf_console console = zf_console_on(stderr, command->program);

@@ -33,9 +33,9 @@ typedef struct {
 /* One known word may be a cell of data, so it makes a header only under narrower rows. */
 static header_sighting find_header(zf_dialect dialect, const char *text, const char *names) {
     header_sighting best = {.dialect = dialect};
-    for (int64_t above = 0, widest = 0; *text && above <= MOST_TITLE_ROWS;) {
+    for (int64_t above = 0, widest = 0; *(text += strspn(text, "\n")) && above <= MOST_TITLE_ROWS;) {
         zf_split_row row = zf_dialect_split(dialect, text);
-        int64_t count = count_names(row.cells, names);
+        int64_t count = row.filled > 0 ? count_names(row.cells, names) : 0;
         bool is_alone = row.filled == 1 && widest == 1 && count == 1;
         if (count > best.names && (count > 1 || row.filled > widest || is_alone))
             best = (header_sighting){dialect, count, above};
@@ -120,7 +120,7 @@ static bool peek_row(zf_table *table, zf_split_row *row, zf_error *error) {
         row->cells = NULL;
         if (row->bytes == 0)
             return true;
-        zf_text_skip(table->stream, row->bytes);
+        zf_text_skip(table->stream, row->bytes + (int64_t)strspn(table->stream->text + row->bytes, "\n"));
     }
     return false;
 }

@@ -126,9 +126,11 @@ static int64_t edit_distance(const char *a, const char *b) {
 }
 
 void zf_suggestion_offer(zf_suggestion *suggestion, const char *known) {
+    int64_t length = (int64_t)strlen(known), farthest = zf_max(2, length / 2);
+    if ((int64_t)strnlen(suggestion->word, (size_t)(length + farthest + 1)) > length + farthest)
+        return;
     int64_t distance = edit_distance(suggestion->word, known);
-    bool close = distance <= zf_max(2, (int64_t)strlen(known) / 2);
-    if (close && (!suggestion->nearest || distance < suggestion->distance)) {
+    if (distance <= farthest && (!suggestion->nearest || distance < suggestion->distance)) {
         suggestion->nearest = known;
         suggestion->distance = distance;
     }

@@ -10,7 +10,7 @@
 #include "base/syntax.h"
 #include "base/text.h"
 
-enum { MOST_EXPANSION = 1000000 };
+enum { MOST_EXPANSION = 1000000, MOST_DIRECTIVES = 64 };
 
 typedef struct {
     yaml_parser_t parser;
@@ -231,7 +231,17 @@ static json_t *parse_as_json(const char *text, zf_error *error) {
     return value;
 }
 
+/* libyaml compares each with all before it. */
+static bool check_directives(const char *text, zf_error *error) {
+    int count = 0;
+    for (const char *at = text; (at = strstr(at, "%TAG")); at++)
+        count++;
+    return count <= MOST_DIRECTIVES || zf_fail(error, ZF_BAD_INPUT, "the file is " ZF_OVER_LIMIT("%d %%TAG directives"), MOST_DIRECTIVES);
+}
+
 json_t *zf_yaml_parse(const char *text, zf_error *error) {
+    if (!check_directives(text, error))
+        return NULL;
     yaml_reader reader = {.anchors = json_object(), .error = error};
     ZF_REQUIRE(yaml_parser_initialize(&reader.parser));
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, strlen(text));

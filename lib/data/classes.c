@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-enum { MOST_CLASSES = 10000, SHOWN_CLASSES = 8, LONGEST_NUMBER = 32 };
+enum { MOST_CLASSES = 10000, SHOWN_CLASSES = 8, LONGEST_NUMBER = 32, LONGEST_FOLDED = 256 };
 
 typedef struct zf_class {
     char *name, *folded;
@@ -54,7 +54,10 @@ static char *name_of(const json_t *label, zf_error *error) {
     return zf_format("%.*s", (int)size, text);
 }
 
+/* utf8proc takes quadratic time over a run of accents. */
 static char *fold(const char *name) {
+    if (strlen(name) > LONGEST_FOLDED)
+        return zf_copy_text(name);
     utf8proc_uint8_t *folded = NULL;
     utf8proc_map((const uint8_t *)name, 0, &folded,
                  UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD);

@@ -166,14 +166,17 @@ static bool read_type(const reader *file, const entry *self, const json_t *name,
     return true;
 }
 
+static bool check_count(int64_t nodes, zf_error *error) {
+    return nodes <= MOST_NODES || zf_fail(error, ZF_BAD_INPUT, "the cluster is " ZF_OVER_LIMIT("%d nodes"), MOST_NODES);
+}
+
 static bool add_node(reader *file, const entry *self, const char *name, const zf_gpu_type *types,
                      zf_error *error) {
     zf_cluster *cluster = &file->cluster;
     if (json_object_get(file->names, name))
         return zf_fail(error, ZF_BAD_INPUT, "name: two nodes are called %s; rename one", name);
-    if (cluster->node_count == MOST_NODES)
-        return zf_fail(error, ZF_BAD_INPUT, "count: the cluster is " ZF_OVER_LIMIT("%d nodes"),
-                       MOST_NODES);
+    if (!check_count(cluster->node_count + 1, error))
+        return zf_fail_in(error, "count");
     json_object_set_new(file->names, name, json_true());
     zf_cluster_node *node = zf_cluster_add_node(cluster, name, self->host_bytes, self->cores);
     node->price_per_hour = self->price_per_hour;
@@ -214,6 +217,8 @@ static bool add_entries(reader *file, const json_t *document, zf_error *error) {
         return false;
     if (json_array_size(nodes) == 0)
         return refuse("nodes", nodes, "a list such as [{name: a1, gpu: L40S, gpus: 4}]", error);
+    if (!check_count((int64_t)json_array_size(nodes), error))
+        return zf_fail_in(error, "nodes");
     for (size_t i = 0; i < json_array_size(nodes); i++)
         if (!add_entry(file, json_array_get(nodes, i), error))
             return zf_fail_in(error, "nodes[%zu]", i);

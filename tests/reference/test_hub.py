@@ -188,6 +188,19 @@ def test_the_token_goes_to_the_hub_and_not_where_it_redirects(user, hub, source)
     assert seen == [("GET", None)]
 
 
+def test_the_token_is_neither_printed_nor_stored(user, hub, dead_endpoint):
+    user.environment["HF_TOKEN"] = TOKEN + "\r\nX-Smuggled: yes"
+    output, message = (process := user.start()).communicate()
+    assert process.returncode == 0 and TOKEN.encode() not in output + message
+    assert {(h["Authorization"], h["X-Smuggled"]) for *_, h in hub.requests} == {
+        (f"Bearer {TOKEN}", None)
+    }
+    files = [file for file in user.home.rglob("*") if file.is_file()]
+    assert files and not any(TOKEN.encode() in file.read_bytes() for file in files)
+    user.environment["HF_ENDPOINT"] = dead_endpoint
+    assert TOKEN not in user.fails(1, model="owner/other")
+
+
 @pytest.mark.parametrize(
     ("status", "exit_status", "advice"),
     [(401, 2, "HF_TOKEN"), (403, 2, "gated"), (404, 2, "no such model"), (503, 1, "try again")],

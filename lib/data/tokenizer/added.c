@@ -4,6 +4,7 @@
 
 #include "base/bounds.h"
 #include "data/tokenizer/characters.h"
+#include "base/integers.h"
 
 /* The search may go this far ahead from every byte of a text. */
 enum { LONGEST_TOKEN = 1024, ROOT = 0 };
@@ -106,7 +107,7 @@ bool zf_added_tokens_split(const zf_added_tokens *set, zf_span text, zf_tokens t
         if (!zf_sink_put(rest, zf_span_part(text, done, start), error))
             return false;
         zf_tokens_add(tokens, token->id, text, at);
-        done = at;
+        done = zf_max(done, at); /* a token of white space may have been swallowed already */
         while (token->strips_right && zf_is_space(zf_code_at(text, done)))
             done = zf_step(text, done, +1);
     }
