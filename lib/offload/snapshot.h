@@ -44,8 +44,9 @@ typedef struct {
 json_t *zf_snapshot_take(zf_offload *offload);
 bool zf_snapshot_export(zf_offload *offload, zf_array array, zf_array_stream to, zf_error *error);
 
-/* To load, before the first step: restore the counters, import each array, and finish. */
-bool zf_snapshot_restore(zf_offload *offload, json_t *counters, zf_error *error);
+/* To load what was saved after so many steps: restore the counters, import each array, and finish.
+ */
+bool zf_snapshot_restore(zf_offload *offload, json_t *counters, int64_t steps, zf_error *error);
 bool zf_snapshot_import(zf_offload *offload, zf_array array, zf_array_stream from, zf_error *error);
 
 void zf_snapshot_finish(zf_offload *offload);

@@ -1,4 +1,5 @@
 /* The part of a snapshot that is not in arrays: where each unit stands in its window. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -43,6 +44,12 @@ static bool restore_unit(zf_offload *offload, const zf_unit *unit, json_t *saved
         first_column != unit->pieces[0].first_column)
         return zf_fail(error, ZF_BAD_INPUT, "units: expected the one that starts in %s, found %s",
                        unit->pieces[0].tensor->name, zf_json_show(saved).text);
+    /* The first selection may have been made in a step that was then dropped. */
+    if (steps < is_due || steps >= offload->step || selected < 0 || selected > offload->step)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "units: %s: window_steps or selected_update does not go with %" PRId64
+                       " updates",
+                       name, offload->step - 1);
     zf_unit_state *state = zf_state_of(offload, unit);
     state->window = (zf_window){steps, rate_sum};
     state->has_scores = has_scores;
@@ -53,12 +60,15 @@ static bool restore_unit(zf_offload *offload, const zf_unit *unit, json_t *saved
     return true;
 }
 
-bool zf_snapshot_restore(zf_offload *offload, json_t *counters, zf_error *error) {
+bool zf_snapshot_restore(zf_offload *offload, json_t *counters, int64_t steps, zf_error *error) {
     json_int_t updates;
     json_t *units;
     if (json_unpack(counters, "{s:I, s:o}", "updates", &updates, "units", &units) != 0)
         return zf_fail(error, ZF_BAD_INPUT, "expected updates and units, found %s",
                        zf_json_show(counters).text);
+    if (updates < 0 || updates > steps)
+        return zf_fail(error, ZF_BAD_INPUT, "updates: found %" PRId64 " in %" PRId64 " steps",
+                       (int64_t)updates, steps);
     offload->step = updates;
     zf_begin_step(offload);
     const zf_partition *partition = offload->partition;

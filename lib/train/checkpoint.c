@@ -12,6 +12,7 @@
 #include "model/folder.h"
 #include "offload/snapshot.h"
 #include "train/checkpoint/arrays.h"
+#include "train/checkpoint/counters.h"
 #include "train/checkpoint/identity.h"
 #include "train/checkpoint/manifest.h"
 #include "train/checkpoint/shelf.h"
@@ -40,13 +41,9 @@ static bool leads(const zf_checkpoints *self) {
     return zf_team_rank(self->team) == 0;
 }
 
-static int64_t integer_at(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
-
 /* Names decide which is removed first, so one that was named too high would outlive newer ones. */
 static bool check_step(const json_t *manifest, int64_t step, zf_error *error) {
-    int64_t saved = integer_at(manifest, "step");
+    int64_t saved = json_integer_value(json_object_get(manifest, "step"));
     return saved == step ||
            zf_fail(error, ZF_BAD_INPUT, "its manifest.json is that of step-%" PRId64, saved);
 }
@@ -98,39 +95,13 @@ static bool refuse(const zf_checkpoints *self, zf_error *error) {
                    self->manifest ? self->path : self->job->output, reason.message);
 }
 
-static json_t *describe_progress(zf_progress progress) {
-    zf_tally tally = progress.tally;
-    return json_pack("{s:I, s:I, s:I, s:I, s:f, s:f, s:b}", "dropped_steps",
-                     (json_int_t)tally.dropped_steps, "last_applied_step",
-                     (json_int_t)progress.last_applied_step, "records", (json_int_t)tally.records,
-                     "tokens", (json_int_t)tally.tokens, "seconds", tally.seconds, "stall_seconds",
-                     tally.stall_seconds, "owes_evaluation", progress.owes_evaluation);
-}
-
-static double real_at(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
-
-static zf_progress read_progress(const json_t *manifest) {
-    const json_t *saved = json_object_get(manifest, "progress");
-    return (zf_progress){
-        .tally = {.steps = integer_at(manifest, "step"),
-                  .dropped_steps = integer_at(saved, "dropped_steps"),
-                  .records = integer_at(saved, "records"),
-                  .tokens = integer_at(saved, "tokens"),
-                  .seconds = real_at(saved, "seconds"),
-                  .stall_seconds = real_at(saved, "stall_seconds")},
-        .last_applied_step = integer_at(saved, "last_applied_step"),
-        .owes_evaluation = json_is_true(json_object_get(saved, "owes_evaluation")),
-    };
-}
-
 static bool find_progress(zf_checkpoints *self, int64_t steps, zf_progress *progress,
                           zf_error *error) {
     if (!find_newest(self, error) || !read_saved_identity(self, error))
         return false;
-    *progress = read_progress(self->manifest);
-    if (progress->tally.steps > steps) {
+    if (self->manifest && !zf_progress_read(self->manifest, progress, error))
+        return refuse(self, error);
+    if (self->step > steps) {
         zf_error_set(error, ZF_BAD_INPUT, "it is past the job's %" PRId64 " steps", steps);
         return refuse(self, error);
     }
@@ -158,7 +129,7 @@ static bool survey(zf_checkpoints *self, const zf_inputs *inputs, zf_progress *p
 static bool follow(zf_checkpoints *self, zf_progress *progress, zf_error *error) {
     self->manifest = zf_share_json(self->team, self->manifest);
     if (!leads(self) && self->manifest) {
-        *progress = read_progress(self->manifest);
+        ZF_REQUIRE(zf_progress_read(self->manifest, progress, error)); /* as the leader has */
         self->step = progress->tally.steps;
         self->path = zf_shelf_path(self->shelf, self->step);
     }
@@ -181,17 +152,6 @@ zf_checkpoints *zf_checkpoints_open(const zf_job *job, const zf_inputs *inputs,
     return NULL;
 }
 
-static json_t *describe_scaler(const zf_scaler *scaler) {
-    return json_pack("{s:f, s:I, s:I}", "scale", scaler->scale, "calm_steps",
-                     (json_int_t)scaler->calm_steps, "patience", (json_int_t)scaler->patience);
-}
-
-static void restore_scaler(zf_scaler *scaler, const json_t *saved) {
-    scaler->scale = real_at(saved, "scale");
-    scaler->calm_steps = integer_at(saved, "calm_steps");
-    scaler->patience = integer_at(saved, "patience");
-}
-
 bool zf_checkpoints_restore(zf_checkpoints *self, zf_engine *engine, zf_digest weights,
                             zf_error *error) {
     if (leads(self) &&
@@ -199,9 +159,9 @@ bool zf_checkpoints_restore(zf_checkpoints *self, zf_engine *engine, zf_digest w
         return refuse(self, error);
     if (!self->manifest)
         return true;
-    restore_scaler(&engine->scaler, json_object_get(self->manifest, "loss_scale"));
-    if (!zf_snapshot_restore(engine->offload, json_object_get(self->manifest, "optimizer"),
-                             error) ||
+    if (!zf_scaler_read(self->manifest, &engine->scaler, error) ||
+        !zf_snapshot_restore(engine->offload, json_object_get(self->manifest, "optimizer"),
+                             self->step, error) ||
         !zf_arrays_read(engine, self->path, self->console, error))
         return zf_fail_in(error, "cannot resume %s", self->path);
     zf_snapshot_finish(engine->offload);
@@ -257,8 +217,8 @@ static bool write_draft(const zf_checkpoints *self, zf_engine *engine, zf_progre
     json_t *manifest = zf_document_new("checkpoint");
     json_object_set_new(manifest, "step", json_integer(progress.tally.steps));
     json_object_set(manifest, "run", self->identity);
-    json_object_set_new(manifest, "progress", describe_progress(progress));
-    json_object_set_new(manifest, "loss_scale", describe_scaler(&engine->scaler));
+    json_object_set_new(manifest, "progress", zf_progress_describe(progress));
+    json_object_set_new(manifest, "loss_scale", zf_scaler_describe(&engine->scaler));
     json_object_set_new(manifest, "optimizer", zf_snapshot_take(engine->offload));
     json_t *files = zf_arrays_write(engine, draft, self->console, error);
     zf_snapshot_finish(engine->offload);

@@ -57,7 +57,7 @@ static json_t *split_text(const zf_call *call, const json_t *most) {
     for (json_int_t left = most ? json_integer_value(most) : -1;
          left != 0 && !call->heap->has_failed &&
          (found = memmem(at, (size_t)(end - at), json_string_value(separator), step));
-         left--, at = found + step)
+         left -= left > 0, at = found + step)
         json_array_append(parts, keep_text(call, at, found - at));
     json_array_append(parts, keep_text(call, at, end - at));
     return parts;

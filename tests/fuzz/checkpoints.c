@@ -1,0 +1,117 @@
+/* Resumes the job of tests/fixtures/checkpoint-1 from an input's files, and takes two steps. The
+ * checksums are made right first: they find damage, and anyone can forge them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "fuzz.h"
+#include "train/carry.h"
+#include "train/checkpoint.h"
+#include "train/checkpoint/manifest.h"
+#include "train/step.h"
+#include "train/target.h"
+
+#define FIXTURE "tests/fixtures/checkpoint-1/"
+#define SAVED "saved/checkpoints/step-4"
+
+static zf_job job;
+static zf_target target;
+static zf_inputs inputs;
+
+/* The input's file, or else the fixture's. */
+static zf_bytes given_or_usual(const char *name, const char *usual_folder) {
+    if (zf_path_exists(name))
+        return fuzz_file(name);
+    char *relative = zf_format(FIXTURE "%s/%s", usual_folder, name);
+    char *path = fuzz_source_path(relative);
+    zf_bytes bytes = fuzz_file(path);
+    free(path);
+    free(relative);
+    return bytes;
+}
+
+static void open_job(void) {
+    const char *const names[] = {"ds.json", "records.jsonl"};
+    for (int64_t i = 0; i < ZF_COUNT(names); i++) {
+        zf_bytes bytes = given_or_usual(names[i], ".");
+        fuzz_write(names[i], bytes.data, bytes.size);
+        free(bytes.data);
+    }
+    json_t *flags = json_pack("{s:s}", "output", "saved");
+    const zf_job_sources sources = {.config_path = "ds.json", .flags = flags};
+    const zf_target_request request = {ZF_CPU_DEVICE, .threads = 1};
+    zf_error error;
+    ZF_REQUIRE(zf_make_folders(SAVED, &error) && zf_job_resolve(&sources, NULL, &job, &error) &&
+               zf_target_open(&target, request, &job, NULL, &error) &&
+               zf_inputs_open(&job, NULL, &inputs, &error) &&
+               zf_inputs_open_weights(&job, NULL, &inputs, &error));
+    json_decref(flags);
+}
+
+static void place_array(const char *array, json_t *files) {
+    char *name = zf_format("%s.safetensors", array), *path = zf_format(SAVED "/%s", name);
+    zf_bytes bytes = given_or_usual(name, SAVED);
+    fuzz_write(path, bytes.data, bytes.size);
+    zf_digester *digester = zf_digest_start();
+    zf_digest_add(digester, bytes.data, bytes.size);
+    json_t *entry = json_object_get(files, name);
+    json_object_set_new(entry, "xxh128", json_string(zf_digest_finish(digester).text));
+    json_object_set_new(entry, "size_bytes", json_integer(bytes.size));
+    free(bytes.data);
+    free(path);
+    free(name);
+}
+
+static void place_files(void) {
+    const char *const arrays[] = {"master",   "first_moments", "second_moments", "accumulator",
+                                  "gradient", "energy",        "scores",         "sides"};
+    zf_bytes text = given_or_usual("manifest.json", SAVED);
+    json_t *manifest = json_loadb(text.data, (size_t)text.size, JSON_ALLOW_NUL, NULL);
+    for (int64_t i = 0; i < ZF_COUNT(arrays); i++)
+        place_array(arrays[i], json_object_get(manifest, "files"));
+    zf_error error;
+    if (json_is_object(manifest))
+        ZF_REQUIRE(zf_manifest_write(SAVED, manifest, &error));
+    else
+        fuzz_write(SAVED "/manifest.json", text.data, text.size);
+    json_decref(manifest);
+    free(text.data);
+}
+
+static bool take_steps(zf_engine *engine, zf_progress progress, zf_error *error) {
+    zf_record *batch = ZF_NEW(zf_record, job.global_batch);
+    for (int64_t step = progress.tally.steps + 1; step <= progress.tally.steps + 2; step++) {
+        double rate =
+            zf_schedule_rate(&job.schedule, step - progress.tally.dropped_steps, inputs.steps);
+        zf_train_step(engine, batch, zf_sampler_batch(inputs.sampler, step, batch), rate);
+    }
+    free(batch);
+    return zf_engine_check(engine, error);
+}
+
+static bool resume(zf_error *error) {
+    if (!inputs.data)
+        open_job();
+    place_files();
+    zf_progress progress = {0};
+    zf_checkpoints *checkpoints =
+        zf_checkpoints_open(&job, &inputs, (zf_checkpoint_policy){.resumes = true}, NULL,
+                            fuzz_console, &progress, error);
+    const zf_engine_settings settings = {.threads = 1, .steps_per_epoch = 4};
+    zf_engine *engine = checkpoints ? zf_engine_open(&job, target.host, settings, error) : NULL;
+    zf_digest weights;
+    bool resumed = engine && zf_load_model(engine, inputs.weights, &weights, NULL, error) &&
+                   zf_checkpoints_restore(checkpoints, engine, weights, error) &&
+                   take_steps(engine, progress, error);
+    zf_engine_close(engine);
+    zf_checkpoints_close(checkpoints);
+    return resumed;
+}
+
+const fuzz_target checkpoint_targets[] = {
+    {"checkpoint", {"manifest.json", "sides.safetensors", "scores.safetensors"}, resume},
+    {0},
+};

@@ -1,0 +1,47 @@
+/* A run's events, through every report that zf-bench makes of them. */
+#include "bench/stalls.h"
+#include "bench/stalls/html.h"
+#include "bench/stalls/trace.h"
+#include "fuzz.h"
+#include "train/rewind.h"
+
+static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest,
+                 const zf_recorded_step *recorded, zf_error *error) {
+    (void)error;
+    zf_trace *trace = context;
+    if (!trace->stream)
+        *trace = zf_trace_begin(fuzz_sink, run);
+    if (latest) {
+        zf_trace_add(trace, latest, recorded);
+        fuzz_print(zf_stalls_describe_step(latest));
+        zf_stalls_print_step(&(zf_terminal){fuzz_sink, .columns = 80}, latest);
+    }
+    return true;
+}
+
+static void rewind_events(void) {
+    FILE *events = fopen("events.jsonl", "r+e");
+    if (!events)
+        return;
+    int64_t cut_lines = 0;
+    zf_error error;
+    zf_rewind_events(events, 1, &cut_lines, &error);
+    fclose(events);
+}
+
+static bool read_events(zf_error *error) {
+    zf_trace trace = {0};
+    zf_past_run *run =
+        zf_events_read("events.jsonl", (zf_events_listener){hear, &trace}, fuzz_console, error);
+    if (run) {
+        fuzz_print(zf_stalls_describe(run));
+        zf_stalls_print(&(zf_terminal){fuzz_sink, 80, true, true}, run);
+        zf_html_report(fuzz_sink, run);
+        zf_stalls_check(run, 5, error);
+    }
+    zf_past_run_free(run);
+    rewind_events();
+    return run != NULL;
+}
+
+const fuzz_target event_targets[] = {{"events", {"events.jsonl"}, read_events}, {0}};
