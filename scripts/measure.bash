@@ -30,7 +30,9 @@ describe_machine() {
 # An OpenBLAS that is older than the processor may not know that it has AVX-512, and then runs at
 # half speed. This prints the setting that tells it, unless one was given.
 openblas_kernels() {
-    if [[ ! ${OPENBLAS_CORETYPE-} ]] && grep -qw avx512vl /proc/cpuinfo; then
+    if [[ ${OPENBLAS_CORETYPE-} ]]; then
+        echo "OPENBLAS_CORETYPE holds OpenBLAS to its $OPENBLAS_CORETYPE kernels; unset it for its best" >&2
+    elif grep -qw avx512vl /proc/cpuinfo; then
         echo OPENBLAS_CORETYPE=SkylakeX
     fi
 }
