@@ -13,6 +13,7 @@
 #   make test-reference   compare with torch, transformers, tokenizers and DeepSpeed
 #   make test-slurm       submit jobs to a real Slurm, started for the purpose (as root)
 #   make test-install     install from a package and from a clone, and use what was installed
+#   make test-fuzz        fuzz every parser briefly, and replay what fuzzing has found
 #   make test-leaks       run the pipe under valgrind
 #   make test-mutants     remove each wait and barrier in turn, and see a test fail
 #   make accept           measure what takes too long for a test: scripts/accept-*
