@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/hjson.h"
+#include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/options.h"
@@ -165,7 +166,7 @@ static bool trace_plan(zf_job_sources sources, request *asked, zf_error *error) 
         return false;
     const char *card = json_string_value(json_object_get(choice, "gpu"));
     asked->origin = (zf_plan_origin){json_is_true(json_object_get(choice, "mixed")) ? NULL : card,
-                                     unplanned.open};
+                                     unplanned.open, unplanned.strategy.offload_activations};
     zf_job_free(&unplanned);
     return true;
 }
@@ -274,13 +275,19 @@ static bool train(zf_team *team, void *context, zf_console *console, zf_error *e
     return done;
 }
 
+static bool is_solitary(const zf_arguments *arguments) {
+    return zf_option_integer(arguments, "gpus", 0) == 1;
+}
+
 /* Ranks that start here cannot stand in for those of other nodes, nor for srun's other tasks. */
 static bool check_local(const request *asked, zf_console *console, zf_error *error) {
     const json_t *choice = json_object_get(asked->plan, "plan");
     json_int_t nodes = json_integer_value(json_object_get(choice, "nodes"));
     json_int_t gpus = json_integer_value(json_object_get(choice, "gpus"));
     int64_t ranks = asked->job.strategy.dp;
-    if (gpus > ranks && !zf_option_given(asked->arguments, "gpus"))
+    json_int_t planned =
+        json_integer_value(json_object_get(json_object_get(choice, "strategy"), "dp"));
+    if (gpus > zf_max(ranks, planned) && !zf_option_given(asked->arguments, "gpus"))
         return zf_fail(error, ZF_BAD_INPUT,
                        "the plan is for %d GPUs, but its strategy for %d; plan again", (int)gpus,
                        (int)ranks);
@@ -291,7 +298,7 @@ static bool check_local(const request *asked, zf_console *console, zf_error *err
             "use zf-plan submit",
             (int)nodes, (int)ranks);
     long tasks = strtol(zf_getenv("SLURM_STEP_NUM_TASKS", "1"), NULL, 10);
-    if (tasks > 1 && tasks != ranks)
+    if (tasks > 1 && tasks != ranks && !is_solitary(asked->arguments))
         zf_console_note(console,
                         "this is one of srun's %ld tasks, and trains without the others; "
                         "to make them one job, give it --mpi=pmix",
@@ -318,6 +325,8 @@ static bool serve(zf_team *team, void *context, zf_console *console, zf_error *e
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     if (!zf_option_given(arguments, "check") && !zf_option_given(arguments, "print-tokens"))
         signal(SIGPIPE, SIG_IGN); /* losing its reader must not cost a run its model */
+    if (is_solitary(arguments))
+        zf_ignore_launcher();
     request asked = {.arguments = arguments};
     bool done = zf_run_ranks(1, serve, &asked, console, error);
     zf_job_free(&asked.job);

@@ -1,12 +1,12 @@
 #include "base/memory.h"
 
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <jansson.h>
 #include <unistd.h>
 
-#include "base/integers.h"
 #include "base/error.h"
+#include "base/integers.h"
 
 static bool is_tool;
 

@@ -33,7 +33,8 @@ typedef struct {
 /* One known word may be a cell of data, so it makes a header only under narrower rows. */
 static header_sighting find_header(zf_dialect dialect, const char *text, const char *names) {
     header_sighting best = {.dialect = dialect};
-    for (int64_t above = 0, widest = 0; *(text += strspn(text, "\n")) && above <= MOST_TITLE_ROWS;) {
+    for (int64_t above = 0, widest = 0;
+         *(text += strspn(text, "\n")) && above <= MOST_TITLE_ROWS;) {
         zf_split_row row = zf_dialect_split(dialect, text);
         int64_t count = row.filled > 0 ? count_names(row.cells, names) : 0;
         bool is_alone = row.filled == 1 && widest == 1 && count == 1;
@@ -120,7 +121,8 @@ static bool peek_row(zf_table *table, zf_split_row *row, zf_error *error) {
         row->cells = NULL;
         if (row->bytes == 0)
             return true;
-        zf_text_skip(table->stream, row->bytes + (int64_t)strspn(table->stream->text + row->bytes, "\n"));
+        zf_text_skip(table->stream,
+                     row->bytes + (int64_t)strspn(table->stream->text + row->bytes, "\n"));
     }
     return false;
 }
@@ -187,7 +189,7 @@ static bool check_row(const zf_table *table, const zf_split_row *row, zf_error *
         if (!zf_is_blank(cell(row->cells, (size_t)i - 1)))
             return zf_fail(error, ZF_BAD_INPUT,
                            "found %" PRId64 " cells in a table of %" PRId64 " column%s; %s", i,
-                           table->width, table->width == 1 ? "" : "s",
+                           table->width, zf_plural(table->width),
                            table->dialect.separator == '\t'
                                ? "remove any tab from inside a cell"
                                : "put quotes around a cell that holds the separator");

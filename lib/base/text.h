@@ -40,4 +40,8 @@ typedef struct {
 
 void zf_suggestion_offer(zf_suggestion *suggestion, const char *known);
 
+static inline const char *zf_plural(int64_t count) {
+    return count == 1 ? "" : "s";
+}
+
 #endif

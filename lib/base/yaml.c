@@ -236,7 +236,9 @@ static bool check_directives(const char *text, zf_error *error) {
     int count = 0;
     for (const char *at = text; (at = strstr(at, "%TAG")); at++)
         count++;
-    return count <= MOST_DIRECTIVES || zf_fail(error, ZF_BAD_INPUT, "the file is " ZF_OVER_LIMIT("%d %%TAG directives"), MOST_DIRECTIVES);
+    return count <= MOST_DIRECTIVES ||
+           zf_fail(error, ZF_BAD_INPUT, "the file is " ZF_OVER_LIMIT("%d %%TAG directives"),
+                   MOST_DIRECTIVES);
 }
 
 json_t *zf_yaml_parse(const char *text, zf_error *error) {

@@ -22,8 +22,7 @@ static zf_job job_in_mode(const zf_job *job, zf_offload_mode mode) {
     strategy->offload = mode;
     if (mode == ZF_OFFLOAD_NONE)
         strategy->offload_parameters = strategy->offload_to_nvme = false;
-    else if (strategy->zero_stage == 0)
-        strategy->zero_stage = 2;
+    strategy->zero_stage = zf_workable_stage(strategy);
     return changed;
 }
 

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/comparison.h"
-#include "data/summary.h"
 #include "predict/table.h"
 
 static const double busy_stall_share = 0.05; /* a device that waits for less is kept busy */

@@ -30,7 +30,8 @@ static double share_of(const zf_stretch *stretch, double seconds) {
 static void describe_time(const zf_stretch *stretch, json_t *document) {
     json_t *causes = json_object();
     for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++)
-        json_object_set_new(causes, zf_activity_of(cause).name.key,
+        json_object_set_new(cause == ZF_STALL_CHECKPOINT ? document : causes,
+                            zf_activity_of(cause).name.key,
                             json_real(stretch->cause_seconds[cause]));
     json_object_update_new(
         document,
@@ -67,7 +68,7 @@ zf_shown zf_show_moment(double seconds) {
 
 char *zf_stalls_headline(const zf_past_run *run) {
     return zf_format("%" PRId64 " step%s in %s; %s%s", run->total.steps,
-                     run->total.steps == 1 ? "" : "s", zf_show_moment(run->total.seconds).text,
+                     zf_plural(run->total.steps), zf_show_moment(run->total.seconds).text,
                      outcomes[run->outcome].words, failure_of(run));
 }
 

@@ -39,8 +39,4 @@ int64_t zf_summary_dropped(const zf_summary *summary);
 /* Adds the lines of the losses, and of the totals unless there is no record. */
 void zf_summary_close(zf_summary *summary, int64_t records, int64_t tokens, int64_t seq_len);
 
-static inline const char *zf_plural(int64_t count) {
-    return count == 1 ? "" : "s";
-}
-
 #endif

@@ -11,6 +11,9 @@ typedef bool zf_rank_task(zf_team *team, void *context, zf_console *console, zf_
 /* How many ranks mpirun or srun started, this process among them; 0 if neither did. */
 int zf_launched_ranks(void);
 
+/* From now on, this process counts as started by neither. */
+void zf_ignore_launcher(void);
+
 /* Joins the launched ranks if there are several, whatever `ranks` is. Otherwise it forks that many,
  * so the caller must have no other threads and no GPU yet; one rank is a plain call, without MPI.
  *

@@ -104,7 +104,7 @@ static bool fill_batch(zf_claims *claims, zf_console *console, zf_job *job, zf_e
     strategy->dp = claims->dp;
     job->global_batch = zf_claims_global_batch(claims);
     open->dp &= !has(claims, "dp") && !(has_micro && has_accum);
-    open->dp &= !is_own || !zf_claims_name_ranks(claims);
+    open->dp &= !is_own || !zf_claims_named_ranks(claims, ZF_ALL_RANKS);
     open->micro_batch = !has_micro && !has_accum;
     open->grad_accum = !has_accum;
     /* The other sizes can take up the GPUs that the batch has no sequences for. */
@@ -175,6 +175,11 @@ int64_t zf_usual_stage(zf_engine_kind engine, const zf_strategy *strategy) {
         return 3;
     bool is_shared = engine == ZF_ENGINE_ZF && strategy->dp > 1;
     return strategy->offload != ZF_OFFLOAD_NONE || is_shared ? 2 : 0;
+}
+
+int64_t zf_workable_stage(const zf_strategy *strategy) {
+    return strategy->offload != ZF_OFFLOAD_NONE && strategy->zero_stage == 0 ? 2
+                                                                             : strategy->zero_stage;
 }
 
 static void fill_stage(const zf_claims *claims, zf_job *job) {

@@ -139,26 +139,22 @@ static int64_t ranks_named(const zf_claims *claims, const zf_claim *claim) {
     return counts ? json_integer_value(claim->value) : 0;
 }
 
-bool zf_claims_name_ranks(const zf_claims *claims) {
-    for (int64_t i = 0; i < claims->count; i++)
-        if (ranks_named(claims, &claims->items[i]))
-            return true;
-    return false;
+int64_t zf_claims_named_ranks(const zf_claims *claims, int ranks) {
+    int64_t named = 0;
+    for (int64_t i = 0; !named && i < claims->count; i++)
+        if ((int)claims->items[i].rank & ranks)
+            named = ranks_named(claims, &claims->items[i]);
+    return named;
 }
 
 /* A source that names dp is held to its own, and any other to the strongest. Only a plan for zf
  * binds the others: its ranks are started whatever becomes of the rest of it. */
 static int64_t data_parallel_ranks(const zf_claims *claims, int ranks) {
-    int64_t strongest = 0;
-    for (int64_t i = 0; i < claims->count; i++) {
-        const zf_claim *claim = &claims->items[i];
-        int64_t named = ranks_named(claims, claim);
-        if (named && ((int)claim->rank & ranks))
-            return named;
-        if (!strongest && (claim->rank != ZF_FROM_PLAN || claims->engine == ZF_ENGINE_ZF))
-            strongest = named;
-    }
-    return strongest ? strongest : claims->engine == ZF_ENGINE_ZF;
+    bool is_own = claims->engine == ZF_ENGINE_ZF;
+    int64_t named = zf_claims_named_ranks(claims, ranks);
+    if (!named)
+        named = zf_claims_named_ranks(claims, ZF_ALL_RANKS & ~(is_own ? 0 : ZF_FROM_PLAN));
+    return named ? named : is_own;
 }
 
 /* The stronger claim that gives another number of ranks than a list of shares does, or NULL. */

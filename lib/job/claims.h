@@ -71,8 +71,9 @@ int64_t zf_claims_global_batch(const zf_claims *claims);
 /* The most sequences that a rank takes, by the standing claims and `claims->dp`. */
 int64_t zf_claims_largest_share(const zf_claims *claims);
 
-/* Whether any claim, standing or not, gives the number of data-parallel ranks. */
-bool zf_claims_name_ranks(const zf_claims *claims);
+/* The number of data-parallel ranks in the first claim of `ranks` that has one, standing or not;
+ * or 0. */
+int64_t zf_claims_named_ranks(const zf_claims *claims, int ranks);
 
 void zf_claims_free(zf_claims *claims);
 

@@ -132,6 +132,9 @@ zf_open_choices zf_usual_choices(zf_engine_kind engine);
 /* The stage of a job that names none. */
 int64_t zf_usual_stage(zf_engine_kind engine, const zf_strategy *strategy);
 
+/* A strategy's stage once it has been given an offload mode, which stage 0 cannot have. */
+int64_t zf_workable_stage(const zf_strategy *strategy);
+
 /* A strategy under the job's keys, as zf_job_sources takes it back. */
 json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy);
 

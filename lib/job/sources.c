@@ -193,17 +193,24 @@ static int64_t config_count(const zf_claims *claims, const char *key) {
     return json_integer_value(json_object_get(claims->config_values, key));
 }
 
-/* DeepSpeed runs a config that gives all three batch sizes on just one number of GPUs. */
-static void infer_ranks(zf_claims *claims, zf_console *console) {
+/* DeepSpeed runs a config that gives all three batch sizes on just one number of GPUs. Else 0. */
+static int64_t ranks_of_batch(const zf_claims *claims) {
     int64_t global = config_count(claims, "train_batch_size");
     int64_t each = config_count(claims, "train_micro_batch_size_per_gpu") *
                    config_count(claims, "gradient_accumulation_steps");
-    if (claims->engine != ZF_ENGINE_ZF || zf_claims_name_ranks(claims) || each == 0 ||
-        global <= each || global % each != 0 || global / each > ZF_MOST_RANKS)
+    return each > 0 && global % each == 0 && global / each <= ZF_MOST_RANKS ? global / each : 0;
+}
+
+/* That number may also lower a plan's, which was chosen without the config. */
+static void infer_ranks(zf_claims *claims, bool may_add, zf_console *console) {
+    int64_t ranks = claims->engine == ZF_ENGINE_ZF ? ranks_of_batch(claims) : 0;
+    int64_t planned = zf_claims_named_ranks(claims, ZF_FROM_PLAN);
+    if (ranks == 0 || zf_claims_named_ranks(claims, ZF_ALL_RANKS & ~ZF_FROM_PLAN) ||
+        !(planned ? ranks < planned : may_add && ranks > 1))
         return;
-    zf_console_note(console, "%s: its batch sizes are those of %" PRId64 " GPUs",
-                    claims->config_name, global / each);
-    zf_claims_add(claims, "dp", json_integer(global / each), ZF_FROM_JOB,
+    zf_console_note(console, "%s: its batch sizes are those of %" PRId64 " GPU%s",
+                    claims->config_name, ranks, zf_plural(ranks));
+    zf_claims_add(claims, "dp", json_integer(ranks), ZF_FROM_JOB,
                   zf_format("%s: train_batch_size", claims->config_name));
 }
 
@@ -218,8 +225,8 @@ static bool add_config(zf_claims *claims, const config_file *config, bool infers
                  add_source(claims, &(source){block, ZF_FROM_BLOCK, name, config->folder}, error);
     free(name);
     json_decref(block);
-    if (added && infers_ranks)
-        infer_ranks(claims, console);
+    if (added)
+        infer_ranks(claims, infers_ranks, console);
     return added && zf_claims_check_source(claims, ZF_FROM_CONFIG, error) &&
            check_source(claims, ZF_FROM_BLOCK, error);
 }

@@ -34,6 +34,8 @@ static void write_batch(const zf_job *job, const zf_strategy *strategy, json_t *
     }
     if (strategy->recompute == ZF_RECOMPUTE_NONE)
         json_object_del(config, "activation_checkpointing");
+    else if (!strategy->offload_activations)
+        json_object_del(json_object_get(config, "activation_checkpointing"), "cpu_checkpointing");
 }
 
 static void write_precision(const zf_job *job, json_t *config) {
@@ -93,8 +95,7 @@ static void write_destination(const zf_job *job, json_t *zero, const char *key, 
 
 static void write_zero(const zf_job *job, const zf_strategy *strategy, json_t *zero) {
     bool offloads = strategy->offload != ZF_OFFLOAD_NONE;
-    int64_t stage = offloads && strategy->zero_stage == 0 ? 2 : strategy->zero_stage;
-    put(zero, "stage", json_integer(stage));
+    put(zero, "stage", json_integer(zf_workable_stage(strategy)));
     json_object_del(zero, "cpu_offload");
     json_object_del(zero, "cpu_offload_param");
     write_destination(job, zero, "offload_optimizer", offloads, strategy->offload_to_nvme);

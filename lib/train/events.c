@@ -96,7 +96,7 @@ void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts)
     print_line(events, "%s parameters in %s, offload %s, on %s%s%" PRId64 " cpu thread%s",
                zf_show_count(parameters).text, zf_dtype_name(job->precision),
                zf_offload_mode_name(job->strategy.offload), facts.card ? facts.card : "",
-               facts.card ? " and " : "", facts.threads, facts.threads == 1 ? "" : "s");
+               facts.card ? " and " : "", facts.threads, zf_plural(facts.threads));
     print_line(events, "%" PRId64 " steps of %" PRId64 " records, up to %" PRId64 " tokens each\n",
                events->steps, job->global_batch, job->seq_len);
 }

@@ -9,9 +9,10 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "data/summary.h"
 #include "model/classifier.h"
+#include "train/alike.h"
 #include "train/output.h"
+#include "train/share_json.h"
 
 /* The last records of a file that is sorted by label say little about a classifier. */
 static void note_hold_out(const zf_dataset *held, zf_console *console) {
@@ -44,21 +45,19 @@ static char *date_of_earlier_run(const zf_job *job) {
     return date;
 }
 
-static bool read_records(const zf_job *job, zf_console *console, zf_inputs *inputs,
-                         zf_error *error) {
+static bool read_records(const zf_job *job, const char *date, zf_console *console,
+                         zf_inputs *inputs, zf_error *error) {
     if (!job->data)
         return zf_fail(error, ZF_BAD_INPUT,
                        "no data to train on; give --data FILE, or `data` in the job");
     if (!zf_model_fetch(&job->model, false, console, error))
         return false;
-    char *date = date_of_earlier_run(job);
     zf_reading reading = {.model = &job->model,
                           .seq_len = job->seq_len,
                           .classify = job->model.shape.head == ZF_CLASSIFIER_HEAD,
                           .keys = job->reading_keys,
                           .date = date};
     inputs->data = zf_dataset_read(job->data, &reading, console, error);
-    free(date);
     if (!inputs->data)
         return false;
     const json_t *saved = zf_classifier_renumbering(&job->model, zf_dataset_classes(inputs->data));
@@ -81,13 +80,21 @@ static int64_t count_steps(const zf_job *job, zf_sampler *sampler) {
     return (int64_t)fmin(ceil(steps * (1 - 1e-12)), 0x1p62); /* 0.07 x 100 is 7 */
 }
 
-bool zf_inputs_open(const zf_job *job, zf_console *console, zf_inputs *inputs, zf_error *error) {
+static bool open_on_date(const zf_job *job, const char *date, zf_console *console,
+                         zf_inputs *inputs, zf_error *error) {
     *inputs = (zf_inputs){0};
-    if (!read_records(job, console, inputs, error))
+    if (!read_records(job, date, console, inputs, error))
         return false;
     inputs->sampler = zf_sampler_new(inputs->data, job->global_batch, job->shuffle, job->seed);
     inputs->steps = count_steps(job, inputs->sampler);
     return true;
+}
+
+bool zf_inputs_open(const zf_job *job, zf_console *console, zf_inputs *inputs, zf_error *error) {
+    char *date = date_of_earlier_run(job);
+    bool opened = open_on_date(job, date, console, inputs, error);
+    free(date);
+    return opened;
 }
 
 bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs, zf_error *error) {
@@ -126,33 +133,35 @@ zf_digest zf_digest_of_data(const zf_dataset *data) {
     return zf_digest_finish(digester);
 }
 
-bool zf_inputs_check_alike(zf_team *team, const char *what, zf_digest own, zf_error *error) {
-    zf_digest first = own;
-    zf_team_broadcast(team, &first, sizeof first, 0);
-    return zf_team_agree(
-        team,
-        memcmp(&own, &first, sizeof own) == 0 ||
-            zf_fail(error, ZF_BAD_INPUT,
-                    "%s is not the same as on rank 0; all nodes need the same files", what),
-        error);
+static bool check_alike(zf_team *team, const char *path, const zf_dataset *data, zf_error *error) {
+    return !team || zf_check_same_contents(team, path, zf_digest_of_data(data), error);
 }
 
-static bool check_alike(zf_team *team, const char *path, const zf_dataset *data, zf_error *error) {
-    return !team || zf_inputs_check_alike(team, path, zf_digest_of_data(data), error);
+/* Only rank 0 sees the output folder, and midnight may pass between the turns. */
+static bool follow_first(zf_job *job, zf_team *team, zf_inputs *inputs, zf_error *error) {
+    bool is_first = zf_team_rank(team) == 0;
+    json_t *date =
+        zf_share_json(team, is_first ? json_string(zf_dataset_date(inputs->data)) : NULL);
+    int own_turn = is_first ? 0 : zf_team_local_rank(team) == 0 ? 1 : 2;
+    bool is_well = true;
+    for (int turn = 1; is_well && turn <= 2; turn++)
+        is_well = zf_team_agree(
+            team,
+            turn != own_turn || (open_on_date(job, json_string_value(date), NULL, inputs, error) &&
+                                 zf_inputs_open_weights(job, NULL, inputs, error)),
+            error);
+    json_decref(date);
+    return is_well;
 }
 
 bool zf_inputs_open_in_turn(zf_job *job, zf_team *team, zf_console *console, zf_inputs *inputs,
                             zf_error *error) {
     if (team && (!check_rereadable(job->data, error) || !check_rereadable(job->eval_data, error)))
         return false;
-    int own_turn = zf_team_rank(team) == 0 ? 0 : zf_team_local_rank(team) == 0 ? 1 : 2;
-    for (int turn = 0; turn <= 2; turn++) {
-        bool is_well = turn != own_turn || (zf_inputs_open(job, console, inputs, error) &&
-                                            zf_inputs_open_weights(job, console, inputs, error));
-        if (!zf_team_agree(team, is_well, error))
-            return false;
-    }
-    return check_alike(team, job->data, inputs->data, error) &&
+    bool is_well = zf_team_rank(team) > 0 || (zf_inputs_open(job, console, inputs, error) &&
+                                              zf_inputs_open_weights(job, console, inputs, error));
+    return zf_team_agree(team, is_well, error) && follow_first(job, team, inputs, error) &&
+           check_alike(team, job->data, inputs->data, error) &&
            (!job->eval_data || check_alike(team, job->eval_data, inputs->held_out, error));
 }
 

@@ -32,9 +32,6 @@ bool zf_inputs_open_in_turn(zf_job *job, zf_team *team, zf_console *console, zf_
 /* Of the tokens and the labels. */
 zf_digest zf_digest_of_data(const zf_dataset *data);
 
-/* Nodes may have different files under one name. It fails on all ranks if any digest differs. */
-bool zf_inputs_check_alike(zf_team *team, const char *what, zf_digest own, zf_error *error);
-
 void zf_inputs_close(zf_inputs *inputs);
 
 /* Prints the training records in file order, one JSON object a line. */

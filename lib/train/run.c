@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/integers.h"
 #include "base/memory.h"
+#include "train/alike.h"
 #include "train/carry.h"
 #include "train/evaluation.h"
 #include "train/output.h"
@@ -54,7 +55,8 @@ static bool check_places(run *self, zf_error *error) {
 
 /* The machine is fitted before anything large is fetched, and again beside the data. */
 static bool prepare(run *self, zf_error *error) {
-    return zf_team_agree(self->team, check_request(self, error), error) &&
+    return zf_check_same_request(self->job, self->settings, error) &&
+           zf_team_agree(self->team, check_request(self, error), error) &&
            zf_target_open(&self->target, self->settings->target, self->job, self->console, error) &&
            zf_team_agree(self->team, check_places(self, error), error) &&
            zf_inputs_open_in_turn(self->job, self->team, self->console, &self->inputs, error) &&
@@ -103,7 +105,7 @@ static bool start_engine(run *self, zf_error *error) {
     zf_digest weights;
     return self->engine &&
            zf_load_model(self->engine, self->inputs.weights, &weights, self->console, error) &&
-           zf_inputs_check_alike(self->team, "the model", weights, error) &&
+           zf_check_same_contents(self->team, "the model", weights, error) &&
            (!self->checkpoints ||
             zf_checkpoints_restore(self->checkpoints, self->engine, weights, error));
 }
@@ -126,7 +128,7 @@ static void report_start(run *self) {
                                      .card = gpu ? gpu->card : NULL,
                                      .isa = zf_isa_name(zf_best_isa()),
                                      .threads = self->target.threads,
-                                     .cores = zf_host_cores(self->target.host),
+                                     .cores = self->target.cores,
                                      .records = zf_dataset_records(self->inputs.data)});
 }
 

@@ -34,7 +34,7 @@ bool zf_seat_check_cards(zf_team *team, zf_device *gpu, zf_error *error) {
                          count == ranks ||
                              zf_fail(error, ZF_BAD_INPUT,
                                      "%d ranks on one node need a card each, and find %d; start "
-                                     "fewer, or name more in CUDA_VISIBLE_DEVICES",
+                                     "fewer, as with --gpus, or name more in CUDA_VISIBLE_DEVICES",
                                      ranks, count),
                          error);
 }

@@ -1,12 +1,13 @@
 #include "train/target.h"
 
-#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/integers.h"
 #include "device/cuda.h"
 #include "predict/fit.h"
+#include "predict/table.h"
 #include "train/seat.h"
 
 enum {
@@ -43,13 +44,17 @@ static bool measure(const zf_target *target, zf_capacity *capacity, zf_error *er
 }
 
 /* The job as its planner saw it, but with the plan's global batch. */
-static zf_job before_plan(const zf_job *job, zf_open_choices chose) {
+static zf_job before_plan(const zf_job *job, const zf_plan_origin *plan) {
+    zf_open_choices chose = plan->chose;
     zf_job open = *job;
     zf_strategy *strategy = &open.strategy;
     open.open = chose;
     open.open.offload &= !job->open.offload; /* a plan that was overruled chose nothing */
-    if (open.open.offload)
+    if (open.open.offload) {
         strategy->offload = ZF_OFFLOAD_NONE;
+        strategy->offload_parameters = strategy->offload_to_nvme = false;
+        strategy->offload_activations = plan->parks_activations;
+    }
     if (chose.micro_batch) {
         strategy->micro_batch = job->global_batch;
         strategy->grad_accum = 1;
@@ -63,17 +68,16 @@ static zf_job before_plan(const zf_job *job, zf_open_choices chose) {
 
 static bool plan_again(zf_target *target, zf_job *job, const zf_capacity *capacity, const char *why,
                        zf_error *error) {
-    zf_job open = before_plan(job, target->plan->chose);
+    zf_job open = before_plan(job, target->plan);
     zf_strategy found;
     if (!zf_fit_strategy(&open, open.open, capacity, &found, error))
         return false;
-    zf_console_note(target->console,
-                    "the plan %s, so it is fitted again: offload %s, micro_batch %" PRId64
-                    ", recompute %s, passes %" PRId64,
-                    why, zf_offload_mode_name(found.offload), found.micro_batch,
-                    found.recompute ? "full" : "none", found.passes);
-    if (found.offload != ZF_OFFLOAD_NONE && found.zero_stage == 0)
-        found.zero_stage = 2; /* as for any job that offloads and names no stage */
+    json_t *keys = zf_strategy_describe(job->engine, &found);
+    char *shown = zf_show_keys(keys);
+    zf_console_note(target->console, "the plan %s, so it is fitted again: %s", why, shown);
+    free(shown);
+    json_decref(keys);
+    found.zero_stage = zf_workable_stage(&found);
     job->strategy = found;
     job->open = open.open;
     target->plan = NULL;
@@ -114,10 +118,8 @@ static bool open_card(zf_target *target, const zf_job *job, zf_error *error) {
                     target->gpu->card));
 }
 
-static bool take_gpu(zf_target *target, zf_job *job, zf_error *error) {
-    if (!zf_team_agree(target->team, open_card(target, job, error), error) ||
-        !zf_seat_check_cards(target->team, target->gpu, error) ||
-        !zf_target_fit(target, job, error))
+static bool fit_gpu(zf_target *target, zf_job *job, zf_error *error) {
+    if (!zf_target_fit(target, job, error))
         return false;
     if (job->precision == ZF_BF16 && !zf_team_min(target->team, target->gpu->has_bf16)) {
         zf_console_note(target->console, "the %s has no bf16, so the job trains in fp16",
@@ -133,16 +135,19 @@ static void close_gpu(zf_target *target) {
     target->gpu = NULL;
 }
 
+/* More ranks than cards is a mistake, which the CPU would only make slow. */
 static bool take_device(zf_target *target, zf_device_choice choice, zf_job *job, zf_error *error) {
+    if (choice == ZF_CPU_DEVICE)
+        return zf_target_fit(target, job, error);
+    bool has_card = zf_team_agree(target->team, open_card(target, job, error), error);
+    if (has_card && !zf_seat_check_cards(target->team, target->gpu, error))
+        return false;
+    if (has_card && fit_gpu(target, job, error))
+        return true;
     if (choice == ZF_CUDA_DEVICE)
-        return take_gpu(target, job, error) || zf_fail_in(error, "--device cuda");
-    if (choice == ZF_ANY_DEVICE) {
-        zf_error reason;
-        if (take_gpu(target, job, &reason))
-            return true;
-        zf_console_note(target->console, "using the CPU: %s", reason.message);
-        close_gpu(target);
-    }
+        return zf_fail_in(error, "--device cuda");
+    zf_console_note(target->console, "using the CPU: %s", error->message);
+    close_gpu(target);
     return zf_target_fit(target, job, error);
 }
 
@@ -154,16 +159,17 @@ bool zf_target_open(zf_target *target, zf_target_request request, zf_job *job, z
                           .console = console};
     if (!target->host)
         return false;
-    int64_t threads = request.threads > 0 ? request.threads : zf_host_cores(target->host);
+    target->cores = zf_host_cores(target->host);
+    int64_t threads = request.threads > 0 ? request.threads : target->cores;
     target->threads = zf_max(threads / zf_team_local_ranks(target->team), 1);
     if (!zf_team_agree(target->team, take_device(target, request.device, job, error), error))
         return false;
     if (!target->team)
         return true;
-    int64_t cores = zf_seat_take_cores(target->team, target->host,
+    target->cores = zf_seat_take_cores(target->team, target->host,
                                        target->gpu ? zf_cuda_node(target->gpu) : ZF_ANY_NODE);
     if (request.threads == 0)
-        target->threads = cores;
+        target->threads = target->cores;
     return true;
 }
 

@@ -14,8 +14,9 @@ zf_device_choice zf_device_named(const char *name);
 
 /* What a job owes to its plan. */
 typedef struct {
-    const char *device;    /* that it was made for: "cpu" or a card; NULL if it does not say */
-    zf_open_choices chose; /* what the job leaves open without it */
+    const char *device;     /* that it was made for: "cpu" or a card; NULL if it does not say */
+    zf_open_choices chose;  /* what the job leaves open without it */
+    bool parks_activations; /* also without it */
 } zf_plan_origin;
 
 typedef struct {
@@ -27,8 +28,8 @@ typedef struct {
 
 typedef struct {
     zf_host *host;
-    zf_device *gpu;  /* NULL for the CPU device */
-    int64_t threads; /* this rank's */
+    zf_device *gpu;         /* NULL for the CPU device */
+    int64_t threads, cores; /* this rank's */
     zf_team *team;
     const zf_plan_origin *plan; /* for as long as it stands */
     zf_console *console;

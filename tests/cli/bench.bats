@@ -126,10 +126,10 @@ advice() {
         | transpose | all(.[1] as $words | .[0] | contains($words))' report.json
 }
 
-@test "checkpoints are a cause, but lie between the steps that the fraction is of" {
+@test "checkpoints are counted, but lie between the steps that the fraction is of" {
     { start && waiting data 0.25 && checkpoint 3 && end; } | zf-bench stalls --max-stall 25 >report.json
-    jq -e '.causes.checkpoint_seconds == 3 and .causes.data_seconds == 0.25 and .total_seconds == 1
-        and .compute_seconds == 0.75 and .stall_fraction == 0.25' report.json
+    jq -e '.checkpoint_seconds == 3 and .causes.data_seconds == 0.25 and .total_seconds == 1
+        and (.causes | add) == .stall_seconds and .compute_seconds == 0.75 and .stall_fraction == 0.25' report.json
 }
 
 @test "a run that is appended to a line at which another died is read" {
@@ -151,7 +151,7 @@ advice() {
     wait "$reader"
     jq -se 'map(.schema) == ["zf.step/1", "zf.step/1", "zf.stalls/1"] and last.outcome == "stopped"
         and (.[0] | .step == 7 and .compute_seconds == 1.5 and .causes.host_update_seconds == 0.5)
-        and (.[1] | .step == 7 and .event == "checkpoint" and .causes.checkpoint_seconds == 1)' lines.jsonl
+        and (.[1] | .step == 7 and .event == "checkpoint" and .checkpoint_seconds == 1)' lines.jsonl
 }
 
 @test "the table shows each cause's share" {

@@ -12,6 +12,7 @@ load ranks
     trainer=(zf-train --config ds.json --device cuda --no-save)
     refused 2 '3 ranks on one node need a card each' "${trainer[@]}" --gpus 3
     said_once 'find 2' <<<"$stderr"
+    refused 2 'need a card each' zf-train --config ds.json --no-save --gpus 3
     CUDA_VISIBLE_DEVICES=1 refused 2 'find 1' launch -np 2 "${trainer[@]}"
 }
 

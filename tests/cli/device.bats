@@ -58,6 +58,9 @@ passed_over() {
     [[ $(grep -c "does not fit Stand-in GPU, so it is fitted again" notes) == 1 ]]
     on "" zf-train --plan own.json --check --no-save 2>notes | jq -e '.job.offload == "none"'
     run -1 grep "fitted again" notes
+
+    jq '.plan.strategy += {offload: ["zenflow", "parameters", "activations"], recompute: "full"}' plan.json |
+        on "" zf-train --check --no-save | jq -e '.job.offload == "none"'
 }
 
 @test "fitting a plan again changes nothing that the job fixes" {

@@ -54,6 +54,16 @@ unlike() {
     zf-predict --config written.json | jq -e '[.candidates[].gpus] == [4]'
 }
 
+@test "a written config parks activations only where the plan does" {
+    echo '{"activation_checkpointing": {"cpu_checkpointing": true}}' >ds.json
+    zf-predict gpt2-124m --config ds.json --set offload=optimizer --set recompute=full |
+        zf-plan --gpu 4090 --write-config written.json >plan.json
+    zf-predict --config written.json | jq -e --slurpfile plan plan.json \
+        '.candidates[0].strategy.offload == $plan[0].plan.strategy.offload'
+    jq -e '(.activation_checkpointing.cpu_checkpointing == true) ==
+        (input | [.plan.strategy.offload] | flatten | any(. == "activations"))' written.json plan.json
+}
+
 @test "a rank's host memory falls with the number of ranks" {
     for dp in 1 4; do
         zf-predict llama-2-7b --set offload=zenflow --set dp=$dp

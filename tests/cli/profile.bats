@@ -21,7 +21,7 @@ holds() {
     [[ $(steps whole 'select(.timeline).step') == "$(jq -nc '[range(23; 27), range(32; 36), range(41; 45)]')" ]]
     zf-bench stalls --max-stall 100 whole >report.json
     jq -se --slurpfile report report.json '$report[0] as $run | $run.steps == 44
-        and ($run.causes.checkpoint_seconds / (map(select(.event == "checkpoint").seconds) | add) - 1 | fabs) < 1e-9
+        and ($run.checkpoint_seconds / (map(select(.event == "checkpoint").seconds) | add) - 1 | fabs) < 1e-9
         and $run.causes.unattributed_seconds == 0' whole/events.jsonl
 }
 

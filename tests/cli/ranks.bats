@@ -12,6 +12,7 @@ load ranks
     train forked --gpus 2 --threads 4 2>notes
     [[ -z $(sort notes | uniq -d) ]]
     jq -se 'map(.event) == ["start", "step", "step", "end"] and .[0].ranks == 2 and .[0].threads == 2' forked.jsonl
+    zf-train --config ds.json --gpus 2 --check | jq -e '.threads == .cores'
     cmp forked.jsonl forked/events.jsonl
 
     jq '{schema: "zf.plan/1", job: (.zf | .data |= "\(env.PWD)/\(.)"), plan: {gpus: 2, strategy: {dp: 2}}}' ds.json >plan.json
@@ -118,6 +119,26 @@ load ranks
     trainer=(zf-train --config ds.json --output out)
     refused 2 'rank 1: the model is not the same' launch -np 1 "${trainer[@]}" --model one : -np 1 "${trainer[@]}" --model other
     [[ ! -e out ]]
+}
+
+@test "ranks with different options are refused, unless each is a run of its own" {
+    trainer=(zf-train --config ds.json --steps 2)
+    refused 2 'rank 1: lr: found 0.5, but rank 0 has 0.001' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --lr 0.5
+    refused 2 'rank 1: --no-save: found false' launch -np 1 "${trainer[@]}" --no-save : -np 1 "${trainer[@]}"
+    [[ ! -e zf-out ]]
+
+    launch -np 1 "${trainer[@]}" --gpus 1 --output a : -np 1 "${trainer[@]}" --gpus 1 --output b --lr 0.5 >/dev/null
+    train alone --steps 2 --lr 0.5
+    cmp {alone,b}/model.safetensors
+    run -1 cmp {a,b}/model.safetensors
+}
+
+@test "a config whose batch sizes are those of fewer GPUs overrules a plan" {
+    jq '{schema: "zf.plan/1", job: (.zf | .data |= "\(env.PWD)/\(.)" | del(.micro_batch, .grad_accum)),
+        plan: {gpus: 2, strategy: {dp: 2, micro_batch: 4}}}' ds.json >plan.json
+    configure 'del(.zf) + {train_batch_size: 6, train_micro_batch_size_per_gpu: 3, gradient_accumulation_steps: 2}'
+    zf-train --config ds.json --check <plan.json 2>notes | jq -e '.job | .dp == 1 and .global_batch == 6'
+    grep 'those of 1 GPU$' notes
 }
 
 @test "ranks that cannot meet are refused" {

@@ -43,6 +43,13 @@ plans() {
     (cd / && sh "$OLDPWD/script") | jq -se '.[-1].event == "end"'
 }
 
+@test "a large model is warned in time to save twice over, at 200 MB/s" {
+    slurm_node n1 gpu:RTX4090:1 CPUTot=64
+    large 1000 --set "data=$ROOT/examples/model.yaml"
+    lead=$(zf-plan submit --slurm --time 24h --dry-run large.json | sed -n 's/^#SBATCH --signal=B:USR1@//p')
+    ((lead > 2 * 20 * 6738 / 200 && lead < 1800))
+}
+
 @test "zf-train's job asks for a warning, and on that alone saves and puts itself back" {
     slurm_node n1 gpu:rtx3090:1 CPUTot=1
     jq '.job.steps = 1000000' small.json | zf-plan submit --slurm --time 20min --dry-run >script

@@ -191,7 +191,9 @@ static void a_rank_is_bound_to_its_share_of_the_cores_or_of_its_cards_node(void 
     } shares[] = {{1, 0, 1, 1}, {0, 0, 1, 0}, {ZF_ANY_NODE, 0, 2, 0}, {ZF_ANY_NODE, 1, 2, 1}};
     cpu_set_t all = affinity();
     for (size_t i = 0; i < sizeof shares / sizeof *shares; i++) {
+        setenv("HWLOC_THISSYSTEM", "1", 1); /* or hwloc only pretends to bind */
         zf_host *host = open_two_sockets();
+        unsetenv("HWLOC_THISSYSTEM");
         unsetenv("HWLOC_XMLFILE");
         bool binds = CPU_ISSET(0, &all) && CPU_ISSET(1, &all) && zf_host_cores(host) == 2;
         int64_t cores = zf_host_take_share(host, shares[i].node, shares[i].index, shares[i].count);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/order.h"
 
 enum { FEWEST_TURNS = 3, USUAL_TURNS = 10, MOST_TURNS = 101, MOST_TIMES = 1000 };
 
@@ -13,13 +14,8 @@ typedef struct {
     double seconds[MOST_TURNS];
 } record;
 
-static int by_value(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 static double median(double *values, int64_t count) {
-    qsort(values, (size_t)count, sizeof *values, by_value);
+    zf_sort_reals(values, count);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 

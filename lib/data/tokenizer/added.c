@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/bounds.h"
-#include "data/tokenizer/characters.h"
 #include "base/integers.h"
+#include "data/tokenizer/characters.h"
 
 /* The search may go this far ahead from every byte of a text. */
 enum { LONGEST_TOKEN = 1024, ROOT = 0 };

@@ -12,11 +12,15 @@
 
 enum { BOX_BYTES = 1 << 20, LEAST_PIECE_BYTES = 4096, PATIENCE_SECONDS = 10 };
 
-static bool is_forked; /* and so has the environment of a launched rank, but is none */
+static bool ignores_launcher; /* a forked rank does, whose environment is that of a launched one */
+
+void zf_ignore_launcher(void) {
+    ignores_launcher = true;
+}
 
 /* srun sets its count for any program, so it counts only beside a way for MPI to use it. */
 int zf_launched_ranks(void) {
-    if (is_forked)
+    if (ignores_launcher)
         return 0;
     const char *count = zf_getenv("OMPI_COMM_WORLD_SIZE", zf_getenv("PMI_SIZE", NULL));
     if (!count && getenv("PMIX_RANK"))
@@ -84,7 +88,10 @@ bool zf_run_ranks(int ranks, zf_rank_task *task, void *context, zf_console *cons
         bool is_well = zf_spawn_ranks(ranks, &team.told, error);
         if (!team.told)
             return is_well;
-        is_forked = true;
+        zf_ignore_launcher();
+    } else if (getenv("SLURM_PTY_PORT") && isatty(STDIN_FILENO)) {
+        zf_console_note(console, "waiting for the other tasks of srun --pty; if they will not "
+                                 "come, give --gpus 1, or start all with srun");
     }
     if (!choose_timeout(&team, error) || !join(&team, team.told ? ranks : launched, error) ||
         !zf_team_watch(&team, error))

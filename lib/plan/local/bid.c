@@ -58,8 +58,9 @@ bool zf_bid_for_cpu(zf_bid *self, const zf_job *job, zf_error *error) {
     zf_choice *choice = &self->choices[0];
     if (!zf_choice_on_cpu(job, node->host_bytes, choice, error))
         return false;
-    self->entry.claims[self->entry.claim_count++] = (zf_ledger_claim){
-        .host_bytes = choice->footprint.device_bytes + choice->footprint.host_bytes};
+    self->entry.claims[self->entry.claim_count++] =
+        (zf_ledger_claim){.host_bytes = choice->gpus * (choice->footprint.device_bytes +
+                                                        choice->footprint.host_bytes)};
     return true;
 }
 

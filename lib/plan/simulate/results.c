@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/page.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "plan/simulate/simulate.h"
 
@@ -89,7 +90,7 @@ void zf_simulation_print(FILE *destination, const zf_simulation *simulation) {
     zf_page page;
     FILE *stream = zf_page_open(&page, destination);
     int64_t jobs = simulation->trace->count;
-    fprintf(stream, "%" PRId64 " job%s in %s, policy %s\n\n", jobs, jobs == 1 ? "" : "s",
+    fprintf(stream, "%" PRId64 " job%s in %s, policy %s\n\n", jobs, zf_plural(jobs),
             zf_show_seconds(simulation->makespan_seconds).text, simulation->policy);
     fprintf(stream, SPREAD, "", "mean", "median", "99th", "longest");
     print_spread(stream, "completion", &simulation->completion_seconds, zf_show_seconds);

@@ -6,6 +6,7 @@
 
 #include "base/integers.h"
 #include "base/memory.h"
+#include "base/order.h"
 
 typedef struct {
     zf_queue *queue;
@@ -74,13 +75,8 @@ static double cpu_seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-static int by_value(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static zf_spread spread_of(double *values, int64_t count) {
-    qsort(values, (size_t)count, sizeof *values, by_value);
+    zf_sort_reals(values, count);
     double sum = 0;
     for (int64_t i = 0; i < count; i++)
         sum += values[i];

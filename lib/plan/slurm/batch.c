@@ -16,7 +16,8 @@
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"
 #define LOG_NAME(id) "zf-" id ".log"
 
-enum { WARNING_SECONDS = 600 };  /* to finish a step and save */
+enum { WARNING_SECONDS = 600, LONGEST_WARNING_SECONDS = 65535 }; /* the second is Slurm's limit */
+enum { SAVED_BYTES_A_PARAMETER = 20, SAVED_BYTES_A_SECOND = 200000000 }; /* a busy file server */
 enum { STRAGGLER_SECONDS = 25 }; /* a little over the silence that ranks allow each other */
 
 static bool is_plain(const char *text) {
@@ -94,9 +95,18 @@ static void ask_for_nodes(json_t *options, const zf_site *site, const zf_booking
     free(lookalikes);
 }
 
+/* To finish a step and save, with as much again to spare. */
+static double seconds_to_stop(const zf_choice *choice) {
+    double parameters = choice->job ? (double)zf_shape_parameters(&choice->job->model.shape) : 0;
+    double saving = parameters * SAVED_BYTES_A_PARAMETER / SAVED_BYTES_A_SECOND;
+    return 2 * (fmax(choice->speed.step_seconds, 0) + saving);
+}
+
 /* Slurm may send it up to a minute early. */
-static void ask_for_warning(json_t *options, double limit_seconds) {
-    int lead = (int)fmin(WARNING_SECONDS, 60 * ceil(limit_seconds / 60) / 4);
+static void ask_for_warning(json_t *options, const zf_booking *booking) {
+    double wanted =
+        fmin(fmax(WARNING_SECONDS, seconds_to_stop(booking->choice)), LONGEST_WARNING_SECONDS);
+    int lead = (int)fmin(wanted, 60 * ceil(booking->limit_seconds / 60) / 4);
     json_object_update_new(options, json_pack("{s:b, s:s, s:o}", "requeue", true, "open-mode",
                                               "append", "signal", json_sprintf("B:USR1@%d", lead)));
 }
@@ -112,7 +122,7 @@ static json_t *list_options(const zf_site *site, const zf_booking *booking,
     set_label(options, "output", slurm_can_log_in(job->folder) ? LOG_NAME("%j") : "/dev/null");
     set_label(options, "comment", job->comment);
     if (job->requeues)
-        ask_for_warning(options, booking->limit_seconds);
+        ask_for_warning(options, booking);
     return options;
 }
 

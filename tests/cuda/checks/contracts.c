@@ -13,7 +13,7 @@ static zf_device *new_device(void) {
 
 PASSES("the link uploads what was sent only once it has landed") {
     zf_device *device = new_device();
-    zf_layout layout = {.link_slot_bytes = 4};
+    zf_layout layout = {.link_slot_count = ZF_LINK_SLOT_COUNT, .link_slot_bytes = 4};
     zf_memory memory = {0};
     memory.at[ZF_LINK_SLOTS] = on_card(ZF_LINK_SLOT_COUNT);
     zf_link link = zf_link_open(device, &layout, &memory);

@@ -1,0 +1,69 @@
+#include "train/alike.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "train/share_json.h"
+
+static json_t *describe_request(const zf_job *job, const zf_run_settings *settings) {
+    static const char *const PLACES[] = {"name",   "model",     "config",      "data",
+                                         "output", "nvme_path", "csv_monitor", "tensorboard"};
+    static const char *const DEVICES[] = {
+        [ZF_ANY_DEVICE] = NULL, [ZF_CPU_DEVICE] = "cpu", [ZF_CUDA_DEVICE] = "cuda"};
+    const zf_checkpoint_policy *saving = &settings->checkpoints;
+    json_t *keys = zf_job_describe(job);
+    for (int64_t i = 0; i < ZF_COUNT(PLACES); i++)
+        json_object_del(keys, PLACES[i]);
+    json_object_update_new(
+        keys,
+        json_pack("{s:b, s:s*, s:b, s:b, s:b, s:I, s:I, s:f, s:I}", "eval_data",
+                  job->eval_data != NULL, "--device", DEVICES[settings->target.device], "--check",
+                  settings->check_only, "--no-save", settings->discards_model, "--resume",
+                  saving->resumes, "--eval-every", (json_int_t)settings->eval_every, "--save-every",
+                  (json_int_t)saving->every_steps, "--save-interval", saving->every_seconds,
+                  "--keep-checkpoints", (json_int_t)saving->keep));
+    return keys;
+}
+
+/* The first key of `some` that has another value in `others`, or NULL. */
+static const char *find_difference(json_t *some, const json_t *others) {
+    const char *key;
+    const json_t *value;
+    json_object_foreach(some, key, value) {
+        if (!json_equal(value, json_object_get(others, key)))
+            return key;
+    }
+    return NULL;
+}
+
+bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, zf_error *error) {
+    zf_team *team = settings->target.team;
+    if (!team)
+        return true;
+    json_t *own = describe_request(job, settings);
+    json_t *first = zf_share_json(team, zf_team_rank(team) == 0 ? json_incref(own) : NULL);
+    const char *key = find_difference(own, first);
+    key = key ? key : find_difference(first, own);
+    if (key)
+        zf_error_set(error, ZF_BAD_INPUT,
+                     "%s: found %s, but rank 0 has %s; give all ranks the same options, or "
+                     "--gpus 1 for runs of their own",
+                     key, zf_json_show(json_object_get(own, key)).text,
+                     zf_json_show(json_object_get(first, key)).text);
+    bool is_same = zf_team_agree(team, !key, error);
+    json_decref(first);
+    json_decref(own);
+    return is_same;
+}
+
+bool zf_check_same_contents(zf_team *team, const char *what, zf_digest own, zf_error *error) {
+    zf_digest first = own;
+    zf_team_broadcast(team, &first, sizeof first, 0);
+    return zf_team_agree(
+        team,
+        memcmp(&own, &first, sizeof own) == 0 ||
+            zf_fail(error, ZF_BAD_INPUT,
+                    "%s is not the same as on rank 0; all nodes need the same files", what),
+        error);
+}
