@@ -68,7 +68,7 @@ void zf_timeline_enter_phase(zf_timeline *timeline, const char *name) {
     timeline->phase = name ? zf_span_on_stream(timeline, name, ZF_COMPUTE_STREAM) : NULL;
 }
 
-static void keep(zf_timeline *timeline, zf_span span) {
+static void keep(zf_timeline *timeline, zf_timed_span span) {
     timeline->spans =
         zf_grow(timeline->spans, &timeline->capacity, timeline->count + 1, sizeof *timeline->spans);
     timeline->spans[timeline->count++] = span;
@@ -81,7 +81,8 @@ static double since_origin(const zf_timeline *timeline, const zf_event *event) {
 void zf_timeline_add(zf_timeline *timeline, const char *name, const zf_event *begin,
                      const zf_event *end) {
     if (timeline->is_on && timeline->device->has_happened(timeline->device, timeline->origin))
-        keep(timeline, (zf_span){name, since_origin(timeline, begin), since_origin(timeline, end)});
+        keep(timeline,
+             (zf_timed_span){name, since_origin(timeline, begin), since_origin(timeline, end)});
 }
 
 void zf_timeline_begin_step(zf_timeline *timeline, bool is_recorded) {
@@ -118,8 +119,9 @@ static void gather(zf_timeline *timeline) {
     for (zf_open_span **link = &timeline->open, *span; (span = *link);) {
         bool is_over = is_past(timeline->device, span, &span->end);
         if (timeline->is_on && is_past(timeline->device, span, &span->begin))
-            keep(timeline, (zf_span){span->name, time_of(timeline, span, &span->begin),
-                                     is_over ? time_of(timeline, span, &span->end) : INFINITY});
+            keep(timeline,
+                 (zf_timed_span){span->name, time_of(timeline, span, &span->begin),
+                                 is_over ? time_of(timeline, span, &span->end) : INFINITY});
         if (is_over) {
             *link = span->next;
             span->next = timeline->spare;
@@ -137,7 +139,7 @@ void zf_timeline_end_step(zf_timeline *timeline, double step_seconds) {
     timeline->is_on = false;
     double shift = timeline->origin_seconds - timeline->started_seconds;
     for (int64_t i = 0; i < timeline->count; i++) {
-        zf_span *span = &timeline->spans[i];
+        zf_timed_span *span = &timeline->spans[i];
         span->begin_seconds = fmin(fmax(span->begin_seconds + shift, 0), step_seconds);
         span->end_seconds = fmin(fmax(span->end_seconds + shift, 0), step_seconds);
     }

@@ -10,7 +10,7 @@
 typedef struct {
     const char *name;
     double begin_seconds, end_seconds;
-} zf_span;
+} zf_timed_span;
 
 typedef struct zf_open_span zf_open_span;
 
@@ -21,7 +21,7 @@ typedef struct {
     zf_event *origin;
     double started_seconds, origin_seconds; /* on the host's clock */
     zf_open_span *open, *spare, *phase;
-    zf_span *spans;
+    zf_timed_span *spans;
     int64_t count, capacity;
 } zf_timeline;
 

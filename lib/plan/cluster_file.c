@@ -167,7 +167,8 @@ static bool read_type(const reader *file, const entry *self, const json_t *name,
 }
 
 static bool check_count(int64_t nodes, zf_error *error) {
-    return nodes <= MOST_NODES || zf_fail(error, ZF_BAD_INPUT, "the cluster is " ZF_OVER_LIMIT("%d nodes"), MOST_NODES);
+    return nodes <= MOST_NODES ||
+           zf_fail(error, ZF_BAD_INPUT, "the cluster is " ZF_OVER_LIMIT("%d nodes"), MOST_NODES);
 }
 
 static bool add_node(reader *file, const entry *self, const char *name, const zf_gpu_type *types,

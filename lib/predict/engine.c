@@ -47,7 +47,7 @@ static int64_t sum_parts(const zf_uses *uses) {
     return total;
 }
 
-static zf_stage_memory sum_stage(const zf_run *run, const zf_timeline *timeline) {
+static zf_stage_memory sum_stage(const zf_run *run, const zf_memory_timeline *timeline) {
     zf_stage_memory memory = {0};
     for (zf_phase phase = 0; phase < ZF_PHASE_COUNT; phase++) {
         int64_t bytes = sum_parts(&timeline->peaks[phase]);
@@ -63,7 +63,7 @@ static zf_stage_memory sum_stage(const zf_run *run, const zf_timeline *timeline)
     return memory;
 }
 
-static void record_parts(const zf_timeline *timeline, zf_estimate *estimate) {
+static void record_parts(const zf_memory_timeline *timeline, zf_estimate *estimate) {
     for (zf_phase phase = 0; phase < ZF_PHASE_COUNT; phase++) {
         estimate->phase_bytes[phase] = sum_parts(&timeline->peaks[phase]);
         for (int use = 0; use < ZF_USE_COUNT; use++)
@@ -72,7 +72,7 @@ static void record_parts(const zf_timeline *timeline, zf_estimate *estimate) {
 }
 
 static zf_host_estimate host_of(const zf_estimator *engine, const zf_run *run,
-                                const zf_stage *stage, const zf_timeline *timeline) {
+                                const zf_stage *stage, const zf_memory_timeline *timeline) {
     zf_host_estimate host = {0};
     engine->hold_on_host(run, stage, &host);
     zf_host_add_pinned(&host, "activations", timeline->offloaded_bytes, zf_stream_bytes(run));
@@ -83,7 +83,7 @@ static void add_stage(const zf_estimator *engine, const zf_run *run, zf_estimate
     int64_t index = estimate->stage_count++;
     zf_stage stage = zf_stage_of(run, index);
     zf_holdings holdings = engine->hold(run, &stage);
-    zf_timeline timeline = zf_timeline_of(run, &stage, &holdings);
+    zf_memory_timeline timeline = zf_timeline_of(run, &stage, &holdings);
     estimate->stages[index] = sum_stage(run, &timeline);
     if (index == 0 || estimate->stages[index].allocated_bytes >
                           estimate->stages[estimate->worst_stage].allocated_bytes) {

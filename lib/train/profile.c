@@ -59,7 +59,7 @@ static double to_microsecond(double seconds) {
 static json_t *describe_spans(const zf_timeline *timeline) {
     json_t *lists = json_object();
     for (int64_t i = 0; i < timeline->count; i++) {
-        zf_span span = timeline->spans[i];
+        zf_timed_span span = timeline->spans[i];
         double begin = to_microsecond(span.begin_seconds), end = to_microsecond(span.end_seconds);
         if (end <= begin)
             continue;

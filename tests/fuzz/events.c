@@ -8,11 +8,11 @@
 static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest,
                  const zf_recorded_step *recorded, zf_error *error) {
     (void)error;
-    zf_trace *trace = context;
+    zf_perfetto *trace = context;
     if (!trace->stream)
-        *trace = zf_trace_begin(fuzz_sink, run);
+        *trace = zf_perfetto_begin(fuzz_sink, run);
     if (latest) {
-        zf_trace_add(trace, latest, recorded);
+        zf_perfetto_add(trace, latest, recorded);
         fuzz_print(zf_stalls_describe_step(latest));
         zf_stalls_print_step(&(zf_terminal){fuzz_sink, .columns = 80}, latest);
     }
@@ -30,7 +30,7 @@ static void rewind_events(void) {
 }
 
 static bool read_events(zf_error *error) {
-    zf_trace trace = {0};
+    zf_perfetto trace = {0};
     zf_past_run *run =
         zf_events_read("events.jsonl", (zf_events_listener){hear, &trace}, fuzz_console, error);
     if (run) {

@@ -38,7 +38,7 @@ typedef struct {
     bool as_table, shows_each_step, has_begun;
     zf_terminal terminal;
     zf_new_file trace_file;
-    zf_trace trace;
+    zf_perfetto trace;
 } report;
 
 static bool stat_events(const char *file, struct stat *status) {
@@ -114,7 +114,7 @@ static bool begin(report *self, const zf_past_run *run, zf_error *error) {
         (self->trace_path && !zf_new_file_open(&self->trace_file, self->trace_path, error)))
         return false;
     if (self->trace_path)
-        self->trace = zf_trace_begin(self->trace_file.stream, run);
+        self->trace = zf_perfetto_begin(self->trace_file.stream, run);
     if (self->shows_each_step && self->as_table)
         zf_stalls_print_heading(&self->terminal);
     return true;
@@ -126,7 +126,7 @@ static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest
     if (!self->has_begun && !begin(self, run, error))
         return false;
     if (latest && self->trace_path)
-        zf_trace_add(&self->trace, latest, recorded);
+        zf_perfetto_add(&self->trace, latest, recorded);
     if (!latest || !self->shows_each_step)
         return true;
     if (!self->as_table)
@@ -136,7 +136,7 @@ static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest
 }
 
 static bool save_trace(report *self, zf_error *error) {
-    zf_trace_end(&self->trace);
+    zf_perfetto_end(&self->trace);
     return zf_new_file_commit(&self->trace_file, error);
 }
 

@@ -20,14 +20,15 @@ static double median(double *values, int64_t count) {
 }
 
 /* Gives the whole turn's seconds, the same on every rank. */
-static double take_turn(zf_team *team, const zf_trial *trial, int64_t times) {
+static double take_turn(zf_team *team, const zf_timed_trial *trial, int64_t times) {
     zf_team_barrier(team);
     double start = zf_clock_seconds();
     trial->run(trial->context, times);
     return 1e-9 * (double)zf_team_max(team, 1 + llround((zf_clock_seconds() - start) * 1e9));
 }
 
-static void time_in_turn(zf_team *team, zf_trial *trials, int64_t count, double seconds_each) {
+static void time_in_turn(zf_team *team, zf_timed_trial *trials, int64_t count,
+                         double seconds_each) {
     record *records = ZF_NEW(record, count);
     for (int64_t i = 0; i < count; i++) {
         take_turn(team, &trials[i], 1);
@@ -49,15 +50,15 @@ static void time_in_turn(zf_team *team, zf_trial *trials, int64_t count, double 
     free(records);
 }
 
-void zf_time_trials(zf_trial *trials, int64_t count, double seconds_each) {
+void zf_time_trials(zf_timed_trial *trials, int64_t count, double seconds_each) {
     time_in_turn(NULL, trials, count, seconds_each);
 }
 
-double zf_time_trial(zf_trial trial, double seconds) {
+double zf_time_trial(zf_timed_trial trial, double seconds) {
     return zf_time_together(NULL, trial, seconds);
 }
 
-double zf_time_together(zf_team *team, zf_trial trial, double seconds) {
+double zf_time_together(zf_team *team, zf_timed_trial trial, double seconds) {
     time_in_turn(team, &trial, 1, seconds);
     return trial.seconds;
 }

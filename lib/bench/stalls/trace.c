@@ -14,7 +14,7 @@ static void name_thread(FILE *stream, int thread, const char *name) {
             thread, name);
 }
 
-zf_trace zf_trace_begin(FILE *stream, const zf_past_run *run) {
+zf_perfetto zf_perfetto_begin(FILE *stream, const zf_past_run *run) {
     json_t *process = json_pack("{s:s, s:i, s:s, s:{s:s}}", "ph", "M", "pid", 1, "name",
                                 "process_name", "args", "name", zf_past_title(run));
     fputs("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n", stream);
@@ -23,15 +23,15 @@ zf_trace zf_trace_begin(FILE *stream, const zf_past_run *run) {
     name_thread(stream, STEPS_THREAD, "steps");
     for (int track = 0; track < ZF_TRACK_COUNT; track++)
         name_thread(stream, FIRST_TRACK_THREAD + track, zf_track_names[track]);
-    return (zf_trace){.stream = stream};
+    return (zf_perfetto){.stream = stream};
 }
 
-static double microseconds(const zf_trace *trace, double offset_seconds) {
+static double microseconds(const zf_perfetto *trace, double offset_seconds) {
     return round(1e6 * (trace->seconds + offset_seconds));
 }
 
 /* Leaves the slice's object open. */
-static void open_slice(const zf_trace *trace, int thread, const char *name, double begin_seconds,
+static void open_slice(const zf_perfetto *trace, int thread, const char *name, double begin_seconds,
                        double end_seconds) {
     double begin = microseconds(trace, begin_seconds), end = microseconds(trace, end_seconds);
     fprintf(trace->stream,
@@ -39,13 +39,13 @@ static void open_slice(const zf_trace *trace, int thread, const char *name, doub
             thread, begin, end - begin, name);
 }
 
-static void count(const zf_trace *trace, const char *name, const char *unit, double value) {
+static void count(const zf_perfetto *trace, const char *name, const char *unit, double value) {
     fprintf(trace->stream,
             ",\n{\"ph\":\"C\",\"pid\":1,\"ts\":%.0f,\"name\":\"%s\",\"args\":{\"%s\":%.10g}}",
             microseconds(trace, 0), name, unit, value);
 }
 
-static void add_step(const zf_trace *trace, const zf_stretch *step) {
+static void add_step(const zf_perfetto *trace, const zf_stretch *step) {
     open_slice(trace, STEPS_THREAD, "step", 0, step->seconds);
     fprintf(trace->stream, ",\"args\":{\"step\":%" PRId64 ",\"compute_seconds\":%.6g",
             step->first_step, zf_stretch_part(step, ZF_ACTIVITY_COMPUTE));
@@ -62,13 +62,14 @@ static void add_step(const zf_trace *trace, const zf_stretch *step) {
     count(trace, "upload", "bytes", step->h2d_bytes);
 }
 
-static void add_span(const zf_trace *trace, zf_busy_span span) {
+static void add_span(const zf_perfetto *trace, zf_busy_span span) {
     open_slice(trace, FIRST_TRACK_THREAD + (int)zf_activity_of(span.activity).track,
                zf_activity_words_of(span.activity).text, span.begin_seconds, span.end_seconds);
     fputc('}', trace->stream);
 }
 
-void zf_trace_add(zf_trace *trace, const zf_stretch *latest, const zf_recorded_step *recorded) {
+void zf_perfetto_add(zf_perfetto *trace, const zf_stretch *latest,
+                     const zf_recorded_step *recorded) {
     double saving_seconds = latest->cause_seconds[ZF_STALL_CHECKPOINT];
     if (latest->steps > 0)
         add_step(trace, latest);
@@ -79,6 +80,6 @@ void zf_trace_add(zf_trace *trace, const zf_stretch *latest, const zf_recorded_s
     trace->seconds += latest->seconds + saving_seconds;
 }
 
-void zf_trace_end(zf_trace *trace) {
+void zf_perfetto_end(zf_perfetto *trace) {
     fputs("\n]}\n", trace->stream);
 }

@@ -8,13 +8,14 @@
 typedef struct {
     FILE *stream; /* whose owner finds any write error */
     double seconds;
-} zf_trace;
+} zf_perfetto;
 
-zf_trace zf_trace_begin(FILE *stream, const zf_past_run *run);
+zf_perfetto zf_perfetto_begin(FILE *stream, const zf_past_run *run);
 
 /* A step or a checkpoint. `recorded` may be NULL. */
-void zf_trace_add(zf_trace *trace, const zf_stretch *latest, const zf_recorded_step *recorded);
+void zf_perfetto_add(zf_perfetto *trace, const zf_stretch *latest,
+                     const zf_recorded_step *recorded);
 
-void zf_trace_end(zf_trace *trace);
+void zf_perfetto_end(zf_perfetto *trace);
 
 #endif

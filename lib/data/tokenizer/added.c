@@ -88,7 +88,7 @@ static const added_token *longest_at(const zf_added_tokens *set, zf_span text, i
 }
 
 static bool touches_word(zf_span text, int64_t start, int64_t end) {
-    return zf_is_in_word(zf_code_at(text, zf_step(text, start, -1))) ||
+    return zf_is_in_word(zf_code_at(text, zf_step_character(text, start, -1))) ||
            zf_is_in_word(zf_code_at(text, end));
 }
 
@@ -102,14 +102,14 @@ bool zf_added_tokens_split(const zf_added_tokens *set, zf_span text, zf_tokens t
         if (!token || (token->single_word && touches_word(text, start, at)))
             continue;
         while (token->strips_left && start > done &&
-               zf_is_space(zf_code_at(text, zf_step(text, start, -1))))
-            start = zf_step(text, start, -1);
+               zf_is_space(zf_code_at(text, zf_step_character(text, start, -1))))
+            start = zf_step_character(text, start, -1);
         if (!zf_sink_put(rest, zf_span_part(text, done, start), error))
             return false;
         zf_tokens_add(tokens, token->id, text, at);
         done = zf_max(done, at); /* a token of white space may have been swallowed already */
         while (token->strips_right && zf_is_space(zf_code_at(text, done)))
-            done = zf_step(text, done, +1);
+            done = zf_step_character(text, done, +1);
     }
     return zf_sink_put(rest, zf_span_part(text, done, text.size), error);
 }

@@ -17,7 +17,7 @@ zf_alphabet zf_alphabet_make(void) {
 
 bool zf_alphabet_read(const zf_alphabet *letters, zf_span token, zf_span_buffer *bytes) {
     bytes->size = 0;
-    for (int64_t at = 0; at < token.size; at = zf_step(token, at, +1)) {
+    for (int64_t at = 0; at < token.size; at = zf_step_character(token, at, +1)) {
         int32_t code = zf_code_at(token, at);
         if (code >= ZF_COUNT(letters->byte_of) || letters->byte_of[code] < 0)
             return false;

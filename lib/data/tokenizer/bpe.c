@@ -52,7 +52,7 @@ static void read_tokens(zf_bpe *bpe, json_t *vocab, const zf_alphabet *letters,
         zf_span token = zf_span_at(json_object_iter_key(at), (int64_t)json_object_iter_key_len(at));
         if (id == NO_ID || token.size == 0)
             continue;
-        if (!bpe->is_byte_level && zf_step(token, 0, +1) == token.size)
+        if (!bpe->is_byte_level && zf_step_character(token, 0, +1) == token.size)
             zf_span_table_put(&bpe->characters, token, id);
         bpe->parts_at_marks = bpe->parts_at_marks && !has_inner_mark(token);
         if (ignores_merges && !bpe->is_byte_level)
@@ -180,7 +180,7 @@ static void spell(zf_bpe *bpe, zf_span word) {
     zf_tokens spelled = {&bpe->word, &bpe->word_ends};
     bool after_unknown = false;
     for (int64_t at = 0, end; at < word.size; at = end) {
-        end = bpe->is_byte_level ? at + 1 : zf_step(word, at, +1);
+        end = bpe->is_byte_level ? at + 1 : zf_step_character(word, at, +1);
         bool is_known = spell_symbol(bpe, zf_span_part(word, at, end), spelled);
         if (!is_known && bpe->unknown_id != NO_ID && !(after_unknown && bpe->fuses_unknowns))
             zf_tokens_add(spelled, bpe->unknown_id, word, end);

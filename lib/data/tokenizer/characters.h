@@ -15,7 +15,7 @@ static inline int32_t zf_code_at(zf_span text, int64_t at) {
 }
 
 /* Where the character before (-1) or after (+1) the one at `at` begins. */
-static inline int64_t zf_step(zf_span text, int64_t at, int direction) {
+static inline int64_t zf_step_character(zf_span text, int64_t at, int direction) {
     do
         at += direction;
     while (at > 0 && !zf_span_is_boundary(text, at));

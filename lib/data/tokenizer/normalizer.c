@@ -43,7 +43,7 @@ static bool read_form(void *stage, const json_t *part, zf_error *error) {
 static bool apply_lowercase(normal_step *step, zf_span *text, zf_error *error) {
     (void)error;
     for (int64_t at = 0, next; at < text->size; at = next) {
-        next = zf_step(*text, at, +1);
+        next = zf_step_character(*text, at, +1);
         int32_t code = zf_code_at(*text, at);
         char bytes[4];
         zf_rewrite_replace(&step->result, zf_span_part(*text, at, next),
@@ -102,10 +102,10 @@ static bool apply_strip(normal_step *step, zf_span *text, zf_error *error) {
     (void)error;
     int64_t start = 0, end = text->size;
     while (step->strips_left && zf_is_space(zf_code_at(*text, start)))
-        start = zf_step(*text, start, +1);
+        start = zf_step_character(*text, start, +1);
     while (step->strips_right && end > start &&
-           zf_is_space(zf_code_at(*text, zf_step(*text, end, -1))))
-        end = zf_step(*text, end, -1);
+           zf_is_space(zf_code_at(*text, zf_step_character(*text, end, -1))))
+        end = zf_step_character(*text, end, -1);
     *text = zf_span_part(*text, start, end);
     return true;
 }

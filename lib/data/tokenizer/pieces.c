@@ -12,14 +12,14 @@
 enum { CONTEXT_BYTES = 1024, MOST_TRIES = 64 };
 
 static int64_t boundary_before(zf_span text, int64_t at) {
-    return zf_step(text, at + 1, -1);
+    return zf_step_character(text, at + 1, -1);
 }
 
 /* The last end of a word before `at` and after `lowest`, or else `lowest`. */
 static int64_t previous_word_end(zf_span text, int64_t at, int64_t lowest) {
-    while ((at = zf_step(text, at, -1)) > lowest)
+    while ((at = zf_step_character(text, at, -1)) > lowest)
         if (!zf_is_in_word(zf_code_at(text, at)) &&
-            zf_is_in_word(zf_code_at(text, zf_step(text, at, -1))))
+            zf_is_in_word(zf_code_at(text, zf_step_character(text, at, -1))))
             return at;
     return lowest;
 }

@@ -50,7 +50,7 @@ static void add_inbox(const call *self, void *to, int64_t count) {
     }
 }
 
-static bool trade(const call *self, zf_pattern pattern, int64_t count) {
+static bool trade(const call *self, zf_trade_pattern pattern, int64_t count) {
     return zf_team_trade(self->team, ZF_DEVICE_CHANNEL, pattern, 0, bytes_of(self, count));
 }
 

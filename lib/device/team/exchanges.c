@@ -63,7 +63,7 @@ void zf_team_heed(zf_team *team, zf_device *device) {
         team->heeded = device;
 }
 
-bool zf_team_trade(zf_team *team, zf_channel channel, zf_pattern pattern, int root,
+bool zf_team_trade(zf_team *team, zf_channel channel, zf_trade_pattern pattern, int root,
                    int64_t piece_bytes) {
     zf_error fault;
     if (team->heeded && !team->heeded->check(team->heeded, &fault))

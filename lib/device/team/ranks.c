@@ -78,6 +78,7 @@ static bool fail_to_join(zf_team *team, zf_error *error) {
 
 bool zf_run_ranks(int ranks, zf_rank_task *task, void *context, zf_console *console,
                   zf_error *error) {
+    ZF_REQUIRE(ranks > 0);
     int launched = zf_launched_ranks();
     if (ranks == 1 && launched <= 1)
         return task(NULL, context, console, error);
@@ -93,7 +94,7 @@ bool zf_run_ranks(int ranks, zf_rank_task *task, void *context, zf_console *cons
         zf_console_note(console, "waiting for the other tasks of srun --pty; if they will not "
                                  "come, give --gpus 1, or start all with srun");
     }
-    if (!choose_timeout(&team, error) || !join(&team, team.told ? ranks : launched, error) ||
+    if (!choose_timeout(&team, error) || !join(&team, launched > 1 ? launched : ranks, error) ||
         !zf_team_watch(&team, error))
         return fail_to_join(&team, error);
     zf_error own;

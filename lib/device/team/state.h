@@ -38,7 +38,7 @@ struct zf_team {
 };
 
 /* Trades what is in the channel's outbox, and waits. False if the team has failed. */
-bool zf_team_trade(zf_team *team, zf_channel channel, zf_pattern pattern, int root,
+bool zf_team_trade(zf_team *team, zf_channel channel, zf_trade_pattern pattern, int root,
                    int64_t piece_bytes);
 
 /* zf_team_broadcast and zf_team_gather, on either channel. */

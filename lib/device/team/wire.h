@@ -16,11 +16,11 @@ typedef enum {
     ZF_EACH_TO_EACH, /* each rank has a piece for each */
     ZF_TO_ROOT,      /* these two are between this rank and one other, the root */
     ZF_FROM_ROOT,
-} zf_pattern;
+} zf_trade_pattern;
 
 /* Pieces lie side by side, in the order of the ranks. */
 typedef struct {
-    zf_pattern pattern;
+    zf_trade_pattern pattern;
     int root;
     int64_t piece_bytes;
     void *outbox, *inbox;

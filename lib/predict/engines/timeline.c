@@ -15,7 +15,7 @@ typedef struct {
     const zf_holdings *holdings;
     zf_uses live; /* what lasts from one moment to the next, `resident` apart */
     zf_allocator allocator;
-    zf_timeline timeline;
+    zf_memory_timeline timeline;
 } walk;
 
 double zf_uses_total(const zf_uses *uses) {
@@ -159,7 +159,8 @@ static void walk_backward(walk *w) {
          (zf_uses){{[ZF_USE_TEMPORARIES] = new_gradient_bytes(run, table) + zf_stream_bytes(run)}});
 }
 
-zf_timeline zf_timeline_of(const zf_run *run, const zf_stage *stage, const zf_holdings *holdings) {
+zf_memory_timeline zf_timeline_of(const zf_run *run, const zf_stage *stage,
+                                  const zf_holdings *holdings) {
     walk w = {.run = run,
               .stage = stage,
               .holdings = holdings,

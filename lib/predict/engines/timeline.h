@@ -34,8 +34,9 @@ typedef struct {
     zf_uses peaks[ZF_PHASE_COUNT];
     double reserved_bytes;
     double offloaded_bytes; /* of activations, on the host */
-} zf_timeline;
+} zf_memory_timeline;
 
-zf_timeline zf_timeline_of(const zf_run *run, const zf_stage *stage, const zf_holdings *holdings);
+zf_memory_timeline zf_timeline_of(const zf_run *run, const zf_stage *stage,
+                                  const zf_holdings *holdings);
 
 #endif
