@@ -6,6 +6,8 @@
 #include "base/integers.h"
 #include "base/memory.h"
 
+enum { MOST_SLICES = 4096 }; /* of a tensor, however small the blocks are */
+
 static void extend(zf_extent *extent, zf_extent by) {
     extent->parameters += by.parameters;
     extent->columns += by.columns;
@@ -42,7 +44,8 @@ static void cut_into_pieces(zf_partition *partition, double hot_share, bool hot_
     int64_t block = block_parameters(partition->tensors), capacity = 0;
     for (int64_t i = 0; i < partition->tensors.count; i++) {
         const zf_tensor *tensor = &partition->tensors.items[i];
-        int64_t slice = zf_max(1, block / tensor->length); /* a block's own tensors stay whole */
+        /* A block's own tensors stay whole. */
+        int64_t slice = zf_max(block / tensor->length, zf_divide_up(tensor->columns, MOST_SLICES));
         for (int64_t first = 0; first < tensor->columns; first += slice) {
             int64_t columns = zf_min(slice, tensor->columns - first);
             int64_t hot =

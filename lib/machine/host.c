@@ -9,6 +9,7 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "machine/limits.h"
+#include "machine/topology.h"
 
 struct zf_host {
     hwloc_topology_t topology; /* only the processors that this process may run on */
@@ -72,23 +73,14 @@ void zf_host_place_thread(const zf_host *host, int64_t index, int64_t count) {
         hwloc_set_cpubind(host->topology, place->cpuset, HWLOC_CPUBIND_THREAD);
 }
 
-static int node_of_device(hwloc_topology_t topology, const char *pci_address) {
-    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(topology, pci_address);
-    hwloc_obj_t place = device ? hwloc_get_non_io_ancestor_obj(topology, device) : NULL;
-    return place && hwloc_bitmap_weight(place->nodeset) == 1 ? hwloc_bitmap_first(place->nodeset)
-                                                             : ZF_ANY_NODE;
-}
-
 /* Walking the PCI bus is slow, so the host's own topology leaves it out. */
 int zf_host_node_near(const zf_host *host, const char *pci_address) {
-    hwloc_topology_t topology;
-    if (hwloc_get_nbobjs_by_type(host->topology, HWLOC_OBJ_NUMANODE) < 2 ||
-        hwloc_topology_init(&topology) != 0)
+    if (hwloc_get_nbobjs_by_type(host->topology, HWLOC_OBJ_NUMANODE) < 2)
         return ZF_ANY_NODE;
-    hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
-    int node =
-        hwloc_topology_load(topology) == 0 ? node_of_device(topology, pci_address) : ZF_ANY_NODE;
-    hwloc_topology_destroy(topology);
+    zf_error unused;
+    zf_topology *topology = zf_topology_open(&unused);
+    int node = topology ? zf_topology_node_near(topology, pci_address) : ZF_ANY_NODE;
+    zf_topology_close(topology);
     return node;
 }
 

@@ -12,7 +12,9 @@ struct zf_topology {
     hwloc_cpuset_t usable; /* by this process */
 };
 
+/* hwloc reads the bus from sysfs. Its pci plugin would add only names, and leaks. */
 static bool load(hwloc_topology_t tree) {
+    hwloc_topology_set_components(tree, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "pci");
     return hwloc_topology_set_type_filter(tree, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL) ==
                0 &&
            hwloc_topology_set_type_filter(tree, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL) ==
@@ -76,6 +78,13 @@ json_t *zf_topology_describe(const zf_topology *topology) {
 int zf_topology_node(const zf_topology *topology, int64_t index) {
     hwloc_obj_t node = hwloc_get_obj_by_type(topology->tree, HWLOC_OBJ_NUMANODE, (unsigned)index);
     return node ? (int)node->os_index : ZF_ANY_NODE;
+}
+
+int zf_topology_node_near(const zf_topology *topology, const char *pci_address) {
+    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(topology->tree, pci_address);
+    hwloc_obj_t place = device ? hwloc_get_non_io_ancestor_obj(topology->tree, device) : NULL;
+    return place && hwloc_bitmap_weight(place->nodeset) == 1 ? hwloc_bitmap_first(place->nodeset)
+                                                             : ZF_ANY_NODE;
 }
 
 bool zf_topology_runs_on(const zf_topology *topology, int node) {

@@ -1,5 +1,5 @@
 /* This machine's processors, NUMA nodes and PCI bus, as hwloc finds them. Reading the bus is slow,
- * so only measurements use this. hwloc's own variables, such as HWLOC_XMLFILE, apply. */
+ * so a zf_host does without. hwloc's own variables, such as HWLOC_XMLFILE, apply. */
 #ifndef ZF_MACHINE_TOPOLOGY_H
 #define ZF_MACHINE_TOPOLOGY_H
 
@@ -20,6 +20,9 @@ int64_t zf_topology_cache_bytes(const zf_topology *topology);
 
 /* The system's number for the NUMA node at `index`, or ZF_ANY_NODE past the last. */
 int zf_topology_node(const zf_topology *topology, int64_t index);
+
+/* The one node that a PCI device is attached to, or ZF_ANY_NODE. */
+int zf_topology_node_near(const zf_topology *topology, const char *pci_address);
 
 /* Says whether this process may run on a core of that node. */
 bool zf_topology_runs_on(const zf_topology *topology, int node);

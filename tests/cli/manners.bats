@@ -189,7 +189,8 @@ outlives_reader() {
 
 @test "a locale with decimal commas changes no number, read or written" {
     localedef -i de_DE -f ISO-8859-1 "$PWD/de_DE"
-    german() { LOCPATH=$PWD LC_ALL=de_DE "$@"; }
+    # glibc leaks its copy of LOCPATH.
+    german() { LOCPATH=$PWD LC_ALL=de_DE LSAN_OPTIONS=detect_leaks=0 "$@"; }
     [[ $(german env printf %.1f 1) == 1,0 ]]
     for call in "${REPORTS[@]::2}" "${REPORTS[@]:5:2}" "zf-train $JOB --lr 1.5e-3 --check" \
         'zf-plan --cluster cluster.yaml --budget 0.5 --deadline 1.5h prediction.json'; do

@@ -191,6 +191,6 @@ int __lsan_is_turned_off(void) {
 const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void) {
     return EXCUSE("libpmix.so") EXCUSE("libopen-pal.so") EXCUSE("libopen-rte.so")
-        EXCUSE("libevent_") EXCUSE("mca_pmix");
+        EXCUSE("libevent_") EXCUSE("mca_pmix") EXCUSE("mca_btl_");
 }
 #endif
