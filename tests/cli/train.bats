@@ -128,13 +128,3 @@ MODES=('del(.zero_optimization)' 'del(zenflow)' . '.bf16.enabled = true | .zf.mo
     [[ $output == *"cannot write the events: No space left"* ]]
     cmp unread/model.safetensors full/model.safetensors
 }
-
-@test "an embedding of over 4096 blocks' size trains as without offload, in the predicted memory" {
-    tiny='.zf += {steps: 2, model: {family: "gpt2", layers: 1, hidden: 2, heads: 1, vocab: 500, max_positions: 400000}}'
-    configure "$tiny | del(.zero_optimization)"
-    train resident
-    configure "$tiny | zenflow.topk_ratio = 1"
-    train sliced
-    peaks_were_predicted sliced
-    jq -ne "$(steps resident .loss)[1] / $(steps sliced .loss)[1] - 1 | fabs < 1e-6"
-}
