@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "device/ranks.h"
 #include "machine/machine.h"
+#include "train/alike.h"
 #include "train/inputs.h"
 #include "train/run.h"
 #include "train/share_json.h"
@@ -162,6 +163,7 @@ static bool trace_plan(zf_job_sources sources, request *asked, zf_error *error) 
     const json_t *choice = json_object_get(asked->plan, "plan");
     zf_job unplanned;
     sources.strategy = NULL;
+    sources.infers_ranks = true; /* or a config for several GPUs would contradict itself */
     if (!zf_job_resolve(&sources, NULL, &unplanned, error))
         return false;
     const char *card = json_string_value(json_object_get(choice, "gpu"));
@@ -248,8 +250,9 @@ static bool check_saving(const zf_arguments *arguments, const zf_run_settings *s
 
 /* mpirun gives its ranks a terminal, wherever its own output goes. */
 static bool wants_table(const zf_arguments *arguments) {
-    return zf_launched_ranks() > 0 ? zf_option_given(arguments, "table")
-                                   : zf_wants_table(arguments);
+    return getenv("OMPI_COMM_WORLD_SIZE") || zf_launched_ranks() > 0
+               ? zf_option_given(arguments, "table")
+               : zf_wants_table(arguments);
 }
 
 static bool train(zf_team *team, void *context, zf_console *console, zf_error *error) {
@@ -308,9 +311,21 @@ static bool check_local(const request *asked, zf_console *console, zf_error *err
                    "srun's %d tasks cannot find each other; give it --mpi=pmix", (int)ranks);
 }
 
+/* Only the first rank opens these, so another's would be passed over without a word. */
+static bool check_same_files(const zf_arguments *arguments, zf_team *team, zf_error *error) {
+    json_t *names =
+        json_pack("{s:O*, s:O*, s:O*}", "--config", json_object_get(arguments->options, "config"),
+                  "--plan", json_object_get(arguments->options, "plan"), "--output",
+                  json_object_get(arguments->options, "output"));
+    bool are_same = zf_check_same_keys(team, names, error);
+    json_decref(names);
+    return are_same;
+}
+
 static bool serve(zf_team *team, void *context, zf_console *console, zf_error *error) {
     request *asked = context;
-    if (!zf_team_agree(team, read_request(asked, team, console, error), error))
+    if (!check_same_files(asked->arguments, team, error) ||
+        !zf_team_agree(team, read_request(asked, team, console, error), error))
         return false;
     if (zf_option_given(asked->arguments, "print-tokens"))
         return zf_team_rank(team) > 0 || zf_print_tokens(&asked->job, stdout, console, error);

@@ -34,7 +34,7 @@ static void write_batch(const zf_job *job, const zf_strategy *strategy, json_t *
     }
     if (strategy->recompute == ZF_RECOMPUTE_NONE)
         json_object_del(config, "activation_checkpointing");
-    else if (!strategy->offload_activations)
+    else if (job->engine == ZF_ENGINE_ZF && !strategy->offload_activations)
         json_object_del(json_object_get(config, "activation_checkpointing"), "cpu_checkpointing");
 }
 

@@ -37,11 +37,7 @@ static const char *find_difference(json_t *some, const json_t *others) {
     return NULL;
 }
 
-bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, zf_error *error) {
-    zf_team *team = settings->target.team;
-    if (!team)
-        return true;
-    json_t *own = describe_request(job, settings);
+bool zf_check_same_keys(zf_team *team, json_t *own, zf_error *error) {
     json_t *first = zf_share_json(team, zf_team_rank(team) == 0 ? json_incref(own) : NULL);
     const char *key = find_difference(own, first);
     key = key ? key : find_difference(first, own);
@@ -53,6 +49,12 @@ bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, z
                      zf_json_show(json_object_get(first, key)).text);
     bool is_same = zf_team_agree(team, !key, error);
     json_decref(first);
+    return is_same;
+}
+
+bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, zf_error *error) {
+    json_t *own = describe_request(job, settings);
+    bool is_same = zf_check_same_keys(settings->target.team, own, error);
     json_decref(own);
     return is_same;
 }

@@ -6,6 +6,9 @@
 #include "base/digest.h"
 #include "train/run.h"
 
+/* Of an object. The error names the first that differs. */
+bool zf_check_same_keys(zf_team *team, json_t *own, zf_error *error);
+
 /* Paths may differ, since what they hold is compared later. */
 bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, zf_error *error);
 

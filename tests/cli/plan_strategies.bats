@@ -62,6 +62,8 @@ unlike() {
         '.candidates[0].strategy.offload == $plan[0].plan.strategy.offload'
     jq -e '(.activation_checkpointing.cpu_checkpointing == true) ==
         (input | [.plan.strategy.offload] | flatten | any(. == "activations"))' written.json plan.json
+    zf-predict gpt2-124m --config ds.json --set engine=deepspeed | zf-plan --gpu 4090 --write-config kept.json
+    jq -e .activation_checkpointing.cpu_checkpointing kept.json
 }
 
 @test "a rank's host memory falls with the number of ranks" {

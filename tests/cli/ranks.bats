@@ -125,7 +125,9 @@ load ranks
     trainer=(zf-train --config ds.json --steps 2)
     refused 2 'rank 1: lr: found 0.5, but rank 0 has 0.001' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --lr 0.5
     refused 2 'rank 1: --no-save: found false' launch -np 1 "${trainer[@]}" --no-save : -np 1 "${trainer[@]}"
-    [[ ! -e zf-out ]]
+    refused 2 'rank 1: --output: found "b"' launch -np 1 "${trainer[@]}" --output a : -np 1 "${trainer[@]}" --output b
+    [[ ! -e zf-out && ! -e a ]]
+    launch -np 1 "${trainer[@]}" --gpus 1 --check | jq -e '.ranks == 1'
 
     launch -np 1 "${trainer[@]}" --gpus 1 --output a : -np 1 "${trainer[@]}" --gpus 1 --output b --lr 0.5 >/dev/null
     train alone --steps 2 --lr 0.5
@@ -139,6 +141,12 @@ load ranks
     configure 'del(.zf) + {train_batch_size: 6, train_micro_batch_size_per_gpu: 3, gradient_accumulation_steps: 2}'
     zf-train --config ds.json --check <plan.json 2>notes | jq -e '.job | .dp == 1 and .global_batch == 6'
     grep 'those of 1 GPU$' notes
+
+    configure 'del(.zf) + {train_batch_size: 12, train_micro_batch_size_per_gpu: 3, gradient_accumulation_steps: 2}'
+    for planned in 2 4; do
+        jq ".plan |= (.gpus = $planned | .strategy.dp = $planned)" plan.json |
+            zf-train --config ds.json --check | jq -e '.ranks == 2 and .job.global_batch == 12'
+    done
 }
 
 @test "ranks that cannot meet are refused" {
