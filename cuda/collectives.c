@@ -17,7 +17,7 @@
     X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast)
 // clang-format on
 
-enum { POLL_MICROSECONDS = 50000 };
+enum { POLL_MICROSECONDS = 50000, POLLS_FOR_A_CAUSE = 40 };
 
 #define POINTER(name) __typeof__(name) *(name);
 #define SYMBOL(name) {#name, &nccl->name},
@@ -99,6 +99,13 @@ static void broadcast(zf_collectives *self, zf_stream stream, void *values, int6
           root);
 }
 
+/* A peer that leaves says why, but NCCL may notice before that arrives. */
+static void await_cause(zf_team *team) {
+    zf_error cause;
+    for (int i = 0; i < POLLS_FOR_A_CAUSE && zf_team_check(team, &cause); i++)
+        usleep(POLL_MICROSECONDS);
+}
+
 /* A collective whose peer has gone spins on the card for ever, and the thread that issues work may
  * be blocked behind it. Only an abort from another thread frees them. */
 static void *watch(void *argument) {
@@ -108,8 +115,10 @@ static void *watch(void *argument) {
         ncclResult_t state = ncclSuccess;
         pthread_mutex_lock(&self->lock);
         if (!CALL(&self->nccl, &error, ncclCommGetAsyncError, self->communicator, &state) ||
-            !succeeded(&self->nccl, state, "NCCL", &error))
+            !succeeded(&self->nccl, state, "NCCL", &error)) {
+            await_cause(self->team);
             zf_team_fail(self->team, &error);
+        }
         is_well = zf_team_check(self->team, &error);
         if (!is_well) {
             self->nccl.ncclCommAbort(self->communicator);

@@ -2,6 +2,7 @@
  * can be poisoned before each block. A section attribute would not do: GCC ignores it in templates,
  * and AddressSanitizer does not guard a variable that has one. */
 SECTIONS {
+    .line_counts : { *.emulated.o(.bss.__gcov*) } /* are no shared memory */
     .shared_memory : ALIGN(64) {
         standin_shared_start = .;
         *.emulated.o(.bss .bss.*)
