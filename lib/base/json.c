@@ -68,6 +68,37 @@ json_t *zf_json_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+static bool same_elements(json_t *a, json_t *b) {
+    for (size_t i = 0; i < json_array_size(a); i++)
+        if (!zf_json_same(json_array_get(a, i), json_array_get(b, i)))
+            return false;
+    return json_array_size(a) == json_array_size(b);
+}
+
+bool zf_json_same(json_t *a, json_t *b) {
+    if (json_is_object(a) && json_is_object(b))
+        return !zf_json_differing_key(a, b);
+    if (json_is_array(a) && json_is_array(b))
+        return same_elements(a, b);
+    if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b))
+        return json_number_value(a) == json_number_value(b);
+    return a == b || json_equal(a, b);
+}
+
+const char *zf_json_differing_key(json_t *a, json_t *b) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(a, key, value) {
+        if (!zf_json_same(value, json_object_get(b, key)))
+            return key;
+    }
+    json_object_foreach(b, key, value) {
+        if (!json_object_get(a, key))
+            return key;
+    }
+    return NULL;
+}
+
 /* Stops the dump when the excerpt is full: the value may be of any size. */
 static int add_to_excerpt(const char *text, size_t size, void *context) {
     zf_json_excerpt *excerpt = context;

@@ -26,21 +26,9 @@ static json_t *describe_request(const zf_job *job, const zf_run_settings *settin
     return keys;
 }
 
-/* The first key of `some` that has another value in `others`, or NULL. */
-static const char *find_difference(json_t *some, const json_t *others) {
-    const char *key;
-    const json_t *value;
-    json_object_foreach(some, key, value) {
-        if (!json_equal(value, json_object_get(others, key)))
-            return key;
-    }
-    return NULL;
-}
-
 bool zf_check_same_keys(zf_team *team, json_t *own, zf_error *error) {
     json_t *first = zf_share_json(team, zf_team_rank(team) == 0 ? json_incref(own) : NULL);
-    const char *key = find_difference(own, first);
-    key = key ? key : find_difference(first, own);
+    const char *key = zf_json_differing_key(own, first);
     if (key)
         zf_error_set(error, ZF_BAD_INPUT,
                      "%s: found %s, but rank 0 has %s; give all ranks the same options, or "

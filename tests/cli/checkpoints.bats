@@ -62,6 +62,13 @@ scribble() {
     not_resumed "not empty"
 }
 
+@test "seeds that a double cannot tell apart are different runs" {
+    sed -i 's/"zf": *{/&"seed": 9007199254740992, /' ds.json
+    train saved --steps 1
+    sed -i s/9007199254740992/9007199254740993/ ds.json
+    not_resumed "seed was 9007199254740992, and is now 9007199254740993" --steps 1
+}
+
 @test "events.jsonl alone does not make a folder a run's" {
     mkdir saved
     echo mine >saved/events.jsonl

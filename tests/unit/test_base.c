@@ -149,6 +149,28 @@ static void a_document_of_another_kind_or_version_is_refused_by_name(void **stat
     assert_error(&error, ZF_BAD_INPUT, "expected a zf.prediction/1 document, found zf.plan/2");
 }
 
+static void values_are_the_same_whether_their_numbers_are_whole_or_real(void **state) {
+    (void)state;
+    static const char *const cases[][3] = {
+        {"{\"a\": [0, {\"b\": 1.0}], \"c\": null}", "{\"c\": null, \"a\": [0.0, {\"b\": 1}]}",
+         NULL},
+        {"{\"a\": 9007199254740992}", "{\"a\": 9007199254740993}", "a"},
+        {"{\"a\": [1]}", "{\"a\": [1, 1]}", "a"},
+        {"{\"a\": 0}", "{\"a\": false}", "a"},
+        {"{\"a\": 1}", "{\"a\": 1, \"b\": null}", "b"},
+    };
+    for (int64_t i = 0; i < ZF_COUNT(cases); i++)
+        for (int side = 0; side < 2; side++) {
+            json_t *a = json_loads(cases[i][side], 0, NULL),
+                   *b = json_loads(cases[i][!side], 0, NULL);
+            assert_int_equal(zf_json_same(a, b), !cases[i][2]);
+            if (cases[i][2])
+                assert_string_equal(zf_json_differing_key(a, b), cases[i][2]);
+            json_decref(a);
+            json_decref(b);
+        }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_reads_the_same_however_it_was_saved),
@@ -162,6 +184,7 @@ int main(void) {
         cmocka_unit_test(sizes_saturate_instead_of_wrapping),
         cmocka_unit_test(only_a_close_word_is_suggested),
         cmocka_unit_test(a_document_of_another_kind_or_version_is_refused_by_name),
+        cmocka_unit_test(values_are_the_same_whether_their_numbers_are_whole_or_real),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,5 @@
 #include "train/checkpoint/identity.h"
 
-#include <stdlib.h>
-
 #include "base/json.h"
 #include "base/text.h"
 
@@ -55,45 +53,12 @@ json_t *zf_identity_of(const zf_job *job, const zf_inputs *inputs) {
     return identity;
 }
 
-/* A tool that rewrites a config may turn 0.0 into 0. */
-static json_t *with_reals(const json_t *value) {
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(17));
-    json_t *copy =
-        json_loads(text, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
-    free(text);
-    return copy;
-}
-
-static bool differ(const json_t *a, const json_t *b) {
-    if (!a || !b)
-        return a != b;
-    json_t *left = with_reals(a), *right = with_reals(b);
-    bool equal = json_equal(left, right);
-    json_decref(left);
-    json_decref(right);
-    return !equal;
-}
-
-static const char *differing_key(json_t *a, json_t *b) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(a, key, value) {
-        if (differ(value, json_object_get(b, key)))
-            return key;
-    }
-    json_object_foreach(b, key, value) {
-        if (!json_object_get(a, key))
-            return key;
-    }
-    return NULL;
-}
-
 /* Names the innermost key that differs. */
 static bool match(const char *key, json_t *saved, json_t *now, zf_error *change) {
-    if (!differ(saved, now))
+    if (zf_json_same(saved, now))
         return true;
     while (json_is_object(saved) && json_is_object(now)) {
-        key = differing_key(saved, now);
+        key = zf_json_differing_key(saved, now);
         saved = json_object_get(saved, key);
         now = json_object_get(now, key);
     }
