@@ -154,6 +154,7 @@ static bool read_plan(const zf_arguments *arguments, const json_t *config, zf_co
 /* The job, and what it owes to a plan. */
 typedef struct {
     const zf_arguments *arguments;
+    bool as_table;
     zf_job job;
     json_t *plan; /* or NULL */
     zf_plan_origin origin;
@@ -250,9 +251,8 @@ static bool check_saving(const zf_arguments *arguments, const zf_run_settings *s
 
 /* mpirun gives its ranks a terminal, wherever its own output goes. */
 static bool wants_table(const zf_arguments *arguments) {
-    return getenv("OMPI_COMM_WORLD_SIZE") || zf_launched_ranks() > 0
-               ? zf_option_given(arguments, "table")
-               : zf_wants_table(arguments);
+    return zf_launched_ranks() > 0 ? zf_option_given(arguments, "table")
+                                   : zf_wants_table(arguments);
 }
 
 static bool train(zf_team *team, void *context, zf_console *console, zf_error *error) {
@@ -269,7 +269,7 @@ static bool train(zf_team *team, void *context, zf_console *console, zf_error *e
         .check_only = zf_option_given(arguments, "check"),
         .discards_model = zf_option_given(arguments, "no-save"),
         .jitter_seed = jitter ? strtoull(jitter, NULL, 10) : 0,
-        .as_table = wants_table(arguments),
+        .as_table = asked->as_table,
     };
     settings.stream = team ? zf_divert_stdout() : stdout;
     bool done = check_saving(arguments, &settings, error) &&
@@ -340,9 +340,9 @@ static bool serve(zf_team *team, void *context, zf_console *console, zf_error *e
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     if (!zf_option_given(arguments, "check") && !zf_option_given(arguments, "print-tokens"))
         signal(SIGPIPE, SIG_IGN); /* losing its reader must not cost a run its model */
+    request asked = {.arguments = arguments, .as_table = wants_table(arguments)};
     if (is_solitary(arguments))
         zf_ignore_launcher();
-    request asked = {.arguments = arguments};
     bool done = zf_run_ranks(1, serve, &asked, console, error);
     zf_job_free(&asked.job);
     json_decref(asked.plan);
