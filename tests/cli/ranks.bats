@@ -121,6 +121,18 @@ load ranks
     [[ ! -e out ]]
 }
 
+@test "ranks in two time zones give a chat template one date" {
+    mkdir model
+    echo '{"model_type": "gpt2", "n_layer": 1, "n_embd": 8, "n_head": 1, "vocab_size": 256}' >model/config.json
+    echo "{{ strftime_now('%d') }}{% for m in messages %}<|im_start|>{{ m.role }}
+{{ m.content }}<|im_end|>{% endfor %}" >model/chat_template.jinja
+    echo '{"instruction": "Q", "output": "A"}' >a.jsonl
+    trainer=(zf-train --config ds.json --model model/config.json --data a.jsonl --steps 1 --seq-len 80)
+    TZ=WEST+12 "${trainer[@]}" --output alone >/dev/null
+    launch -np 1 env TZ=WEST+12 "${trainer[@]}" : -np 1 env TZ=EAST-14 "${trainer[@]}" >/dev/null
+    [[ $(jq -c '[.date, .data]' zf-out/run.json) == "$(jq -ce '[.date, .data]' alone/run.json)" ]]
+}
+
 @test "ranks with different options are refused, unless each is a run of its own" {
     trainer=(zf-train --config ds.json --steps 2)
     refused 2 'rank 1: lr: found 0.5, but rank 0 has 0.001' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --lr 0.5
@@ -153,4 +165,7 @@ load ranks
     refused 2 'give it --mpi=pmix' env SLURM_STEP_NUM_TASKS=2 zf-train --config ds.json --gpus 2
     SLURM_STEP_NUM_TASKS=2 zf-train --config ds.json --check 2>&1 | grep 'trains without the others'
     refused 1 'mpirun, which joins the ranks, has ended' env OMPI_MCA_plm=none zf-train --config ds.json --gpus 2
+    command -v script || skip "script(1) is not installed"
+    run -2 env SLURM_PTY_PORT=1 PMI_SIZE=2 ZF_RANK_TIMEOUT=soon script -qec 'zf-train --config ds.json' /dev/null </dev/null
+    [[ $output == *"waiting for the other tasks of srun --pty"*ZF_RANK_TIMEOUT* ]]
 }
