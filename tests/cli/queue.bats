@@ -179,6 +179,13 @@ finish() {
     refused 2 "the output folder is not empty" zf-plan run prediction.json
 }
 
+@test "ranks on the CPU claim the memory of them all, device and host" {
+    predict --set gpus=2 >prediction.json
+    zf-plan --local prediction.json >plan.json
+    zf-plan run prediction.json -- zf-plan status | jq -e --slurpfile planned plan.json '
+        .holders[0].host_bytes == ($planned[0].plan | 2 * (.device.total_bytes + .host.total_bytes))'
+}
+
 @test "live GPUs are named by UUID, and one that another program uses is avoided" {
     unset CUDA_VISIBLE_DEVICES
     export LD_LIBRARY_PATH=${PATH%%:*}/../nvml NVML_GPUS='Tesla T4,15360,0,7.5,3,16
