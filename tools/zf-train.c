@@ -15,7 +15,7 @@
 #include "device/ranks.h"
 #include "machine/machine.h"
 #include "train/alike.h"
-#include "train/inputs.h"
+#include "train/print_tokens.h"
 #include "train/run.h"
 #include "train/share_json.h"
 

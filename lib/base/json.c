@@ -43,8 +43,15 @@ json_t *zf_json_read(const char *path, zf_error *error) {
     return read_json(path, ZF_LARGEST_DOCUMENT, "the file is empty", error);
 }
 
-json_t *zf_json_read_large(const char *path, zf_error *error) {
-    return read_json(path, ZF_LARGEST_FILE, "the file is empty", error);
+json_t *zf_json_read_object(const char *path, zf_error *error) {
+    json_t *value = read_json(path, ZF_LARGEST_FILE, "the file is empty", error);
+    if (!value || json_is_object(value))
+        return value;
+    zf_error_set(error, ZF_BAD_INPUT,
+                 "%s: expected an object, found %s; get a fresh copy of the file", path,
+                 zf_json_show(value).text);
+    json_decref(value);
+    return NULL;
 }
 
 bool zf_json_print(FILE *stream, const json_t *value, bool indented, zf_error *error) {

@@ -11,8 +11,9 @@
  * beyond 64 bits is read as a real. */
 json_t *zf_json_read(const char *path, zf_error *error);
 
-/* The same, with ZF_LARGEST_FILE for its limit instead of ZF_LARGEST_DOCUMENT. */
-json_t *zf_json_read_large(const char *path, zf_error *error);
+/* The same for a file that must hold an object, and may be up to ZF_LARGEST_FILE instead of
+ * ZF_LARGEST_DOCUMENT. */
+json_t *zf_json_read_object(const char *path, zf_error *error);
 
 /* Writes `value` and a newline, indented or on one line, and flushes. Numbers keep 15 digits, so
  * what a person typed comes back as typed. */

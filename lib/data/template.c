@@ -177,7 +177,7 @@ static bool recognize(zf_template *template, zf_error *error) {
 
 /* `chat_template` is a string, or a list of named ones. */
 static bool read_setting(const char *path, char **source, zf_error *error) {
-    json_t *settings = zf_json_read_large(path, error);
+    json_t *settings = zf_json_read_object(path, error);
     const json_t *found = json_object_get(settings, "chat_template"), *list = found;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *name = json_string_value(json_object_get(json_array_get(list, i), "name"));

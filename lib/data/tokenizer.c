@@ -7,6 +7,7 @@
 #include "data/tokenizer/files.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/pipeline.h"
+#include "model/folder.h"
 
 enum { NO_ID = -1 };
 

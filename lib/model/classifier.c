@@ -11,7 +11,6 @@
 #include "model/folder.h"
 #include "model/setting.h"
 
-#define TOKENIZER_CONFIG "tokenizer_config.json"
 #define PLACEHOLDER "LABEL_" /* before the number of a class that transformers has no name for */
 
 enum { MOST_CLASSES = 1 << 20 };
@@ -100,16 +99,6 @@ static void settle_classes(zf_model *model, const json_t *classes, zf_console *c
     json_decref(saved);
 }
 
-/* An empty object stands for a file that is not there. */
-static json_t *read_companion(const char *folder, const char *name, zf_error *error) {
-    if (!folder || !zf_folder_has(folder, name))
-        return json_object();
-    char *path = zf_path_absolute(folder, name);
-    json_t *contents = zf_json_read_large(path, error);
-    free(path);
-    return contents;
-}
-
 /* The entry of tokenizer.json's added_tokens whose `key` is `value`, or NULL. */
 static const json_t *find_added(const json_t *tokenizer, const char *key, const json_t *value) {
     const json_t *added = json_object_get(tokenizer, "added_tokens");
@@ -121,12 +110,12 @@ static const json_t *find_added(const json_t *tokenizer, const char *key, const 
 
 static int64_t choose_padding(const zf_model *model, const json_t *tokenizer,
                               const json_t *settings) {
-    const json_t *text = json_object_get(settings, "pad_token");
+    json_t *text = json_string(zf_token_content(json_object_get(settings, "pad_token")));
     const json_t *end = zf_setting(model->config, "eos_token_id");
-    text = json_is_object(text) ? json_object_get(text, "content") : text;
     const json_t *candidates[] = {zf_setting(model->config, "pad_token_id"),
                                   json_object_get(find_added(tokenizer, "content", text), "id"),
                                   json_is_array(end) ? json_array_get(end, 0) : end};
+    json_decref(text);
     for (int64_t i = 0; i < ZF_COUNT(candidates); i++) {
         int64_t id = json_integer_value(candidates[i]);
         if (json_is_integer(candidates[i]) && id >= 0 && id < model->shape.vocab)
@@ -138,9 +127,9 @@ static int64_t choose_padding(const zf_model *model, const json_t *tokenizer,
 bool zf_classifier_fit(zf_model *model, const json_t *classes, zf_console *console,
                        zf_error *error) {
     settle_classes(model, classes, console);
-    json_t *settings = read_companion(model->folder, TOKENIZER_CONFIG, error);
-    json_t *tokenizer = settings ? read_companion(model->folder, ZF_TOKENIZER_FILE, error) : NULL;
-    bool read = tokenizer != NULL;
+    json_t *settings = json_object(), *tokenizer = json_object();
+    bool read = zf_folder_token_settings(model->folder, settings, error) &&
+                zf_folder_overlay(model->folder, ZF_TOKENIZER_FILE, tokenizer, error);
     model->padding_id = choose_padding(model, tokenizer, settings);
     json_t *id = json_integer(model->padding_id);
     model->padding_text = json_incref(json_object_get(find_added(tokenizer, "id", id), "content"));
@@ -169,10 +158,11 @@ void zf_classifier_describe(const zf_model *model, json_t *config) {
 bool zf_classifier_save_padding(const zf_model *model, const char *folder, zf_error *error) {
     if (!model->padding_text)
         return true;
-    json_t *settings = read_companion(folder, TOKENIZER_CONFIG, error);
-    char *path = zf_path_absolute(folder, TOKENIZER_CONFIG);
-    json_object_set(settings, "pad_token", model->padding_text);
-    bool saved = settings && zf_json_save(path, settings, error);
+    json_t *settings = json_object();
+    char *path = zf_path_absolute(folder, ZF_TOKENIZER_CONFIG_FILE);
+    bool saved = zf_folder_overlay(folder, ZF_TOKENIZER_CONFIG_FILE, settings, error) &&
+                 json_object_set(settings, "pad_token", model->padding_text) == 0 &&
+                 zf_json_save(path, settings, error);
     free(path);
     json_decref(settings);
     return saved;

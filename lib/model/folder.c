@@ -9,16 +9,18 @@
 #include "base/text.h"
 #include "model/setting.h"
 
+#define SPECIAL_TOKENS_FILE "special_tokens_map.json"
+
 const char *const zf_companion_files[] = {
     "generation_config.json",
     "chat_template.jinja",
     "chat_template.json",
-    "special_tokens_map.json",
+    SPECIAL_TOKENS_FILE,
     "added_tokens.json",
     "vocab.json",
     "merges.txt",
     "tokenizer.model",
-    "tokenizer_config.json",
+    ZF_TOKENIZER_CONFIG_FILE,
     ZF_TOKENIZER_FILE,
     NULL,
 };
@@ -28,6 +30,24 @@ bool zf_folder_has(const char *folder, const char *file) {
     bool exists = zf_path_exists(path);
     free(path);
     return exists;
+}
+
+bool zf_folder_overlay(const char *folder, const char *file, json_t *fields, zf_error *error) {
+    if (!folder || !zf_folder_has(folder, file))
+        return true;
+    char *path = zf_path_absolute(folder, file);
+    json_t *found = zf_json_read_object(path, error);
+    free(path);
+    return found && json_object_update_new(fields, found) == 0;
+}
+
+bool zf_folder_token_settings(const char *folder, json_t *settings, zf_error *error) {
+    return zf_folder_overlay(folder, SPECIAL_TOKENS_FILE, settings, error) &&
+           zf_folder_overlay(folder, ZF_TOKENIZER_CONFIG_FILE, settings, error);
+}
+
+const char *zf_token_content(const json_t *token) {
+    return json_string_value(json_is_object(token) ? json_object_get(token, "content") : token);
 }
 
 bool zf_folder_has_safetensors(const char *folder) {
@@ -67,7 +87,7 @@ static bool list_shards(const json_t *index, json_t *shards, zf_error *error) {
 
 static json_t *read_index(const char *folder, zf_error *error) {
     char *path = zf_path_absolute(folder, ZF_SHARD_INDEX_FILE);
-    json_t *index = zf_json_read_large(path, error), *shards = index ? json_array() : NULL;
+    json_t *index = zf_json_read_object(path, error), *shards = index ? json_array() : NULL;
     if (index && !list_shards(index, shards, error)) {
         zf_error_prefix(error, "%s", path);
         json_decref(shards);

@@ -8,6 +8,7 @@
 
 #define ZF_CONFIG_FILE "config.json"
 #define ZF_TOKENIZER_FILE "tokenizer.json"
+#define ZF_TOKENIZER_CONFIG_FILE "tokenizer_config.json"
 #define ZF_WEIGHTS_FILE "model.safetensors"
 #define ZF_SHARD_INDEX_FILE "model.safetensors.index.json"
 
@@ -16,6 +17,15 @@
 extern const char *const zf_companion_files[];
 
 bool zf_folder_has(const char *folder, const char *file);
+
+/* Lays a JSON file's fields over `fields`, if there is a folder and it has such a file. */
+bool zf_folder_overlay(const char *folder, const char *file, json_t *fields, zf_error *error);
+
+/* The same for special_tokens_map.json, and then for tokenizer_config.json. */
+bool zf_folder_token_settings(const char *folder, json_t *settings, zf_error *error);
+
+/* A token as those settings write it: a string, or an object with a "content". Otherwise NULL. */
+const char *zf_token_content(const json_t *token);
 
 /* Whether there is a shard index or a safetensors file of any name. */
 bool zf_folder_has_safetensors(const char *folder);

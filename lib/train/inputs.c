@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/integers.h"
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -97,6 +98,13 @@ bool zf_inputs_open(const zf_job *job, zf_console *console, zf_inputs *inputs, z
     return opened;
 }
 
+zf_run_length zf_inputs_length(const zf_job *job, const zf_inputs *inputs) {
+    int64_t held_out = inputs->held_out ? zf_dataset_records(inputs->held_out) : 0;
+    return (zf_run_length){
+        zf_add(inputs->steps, zf_divide_up(held_out, job->global_batch)),
+        zf_divide_up(zf_dataset_tokens(inputs->data), zf_dataset_records(inputs->data))};
+}
+
 bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs, zf_error *error) {
     if (job->model.shape.head == ZF_CLASSIFIER_HEAD &&
         !zf_classifier_fit(&job->model, zf_dataset_classes(inputs->data), console, error))
@@ -170,27 +178,4 @@ void zf_inputs_close(zf_inputs *inputs) {
     zf_sampler_free(inputs->sampler);
     zf_dataset_free(inputs->held_out);
     zf_dataset_free(inputs->data);
-}
-
-static json_t *array_of(const int32_t *numbers, int64_t count) {
-    json_t *array = json_array();
-    for (int64_t i = 0; i < count; i++)
-        json_array_append_new(array, json_integer(numbers[i]));
-    return array;
-}
-
-bool zf_print_tokens(const zf_job *job, FILE *stream, zf_console *console, zf_error *error) {
-    zf_inputs inputs;
-    bool printed = zf_inputs_open(job, console, &inputs, error);
-    for (int64_t i = 0; printed && i < zf_dataset_records(inputs.data); i++) {
-        zf_record record = zf_dataset_record(inputs.data, i);
-        json_t *labels = zf_dataset_classes(inputs.data) ? json_integer(record.class_index)
-                                                         : array_of(record.labels, record.length);
-        json_t *line = json_pack("{s:o, s:o}", "input_ids", array_of(record.ids, record.length),
-                                 "labels", labels);
-        printed = zf_json_print(stream, line, false, error);
-        json_decref(line);
-    }
-    zf_inputs_close(&inputs);
-    return printed;
 }

@@ -29,12 +29,16 @@ bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs,
 bool zf_inputs_open_in_turn(zf_job *job, zf_team *team, zf_console *console, zf_inputs *inputs,
                             zf_error *error);
 
+typedef struct {
+    int64_t steps; /* with each held-out batch counted as one */
+    int64_t mean_seq_len;
+} zf_run_length;
+
+zf_run_length zf_inputs_length(const zf_job *job, const zf_inputs *inputs);
+
 /* Of the tokens and the labels. */
 zf_digest zf_digest_of_data(const zf_dataset *data);
 
 void zf_inputs_close(zf_inputs *inputs);
-
-/* Prints the training records in file order, one JSON object a line. */
-bool zf_print_tokens(const zf_job *job, FILE *stream, zf_console *console, zf_error *error);
 
 #endif

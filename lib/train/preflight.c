@@ -113,10 +113,7 @@ bool zf_preflight(zf_job *job, bool with_weights, bool resumes, zf_console *cons
                   zf_inputs_open(job, console, &inputs, error) &&
                   (!with_weights || zf_inputs_open_weights(job, console, &inputs, error));
     if (passed)
-        *length = (zf_run_length){inputs.steps, zf_divide_up(zf_dataset_tokens(inputs.data),
-                                                             zf_dataset_records(inputs.data))};
-    if (passed && inputs.held_out)
-        length->steps += zf_divide_up(zf_dataset_records(inputs.held_out), job->global_batch);
+        *length = zf_inputs_length(job, &inputs);
     if (lock)
         fclose(lock);
     zf_inputs_close(&inputs);

@@ -3,6 +3,7 @@
 #define ZF_TRAIN_PREFLIGHT_H
 
 #include "job/job.h"
+#include "train/inputs.h"
 
 int64_t zf_saved_model_bytes(const zf_job *job);
 
@@ -16,11 +17,6 @@ bool zf_check_drive(const zf_job *job, int ranks, zf_console *console, zf_error 
  * folder is locked as by zf_output_hold. */
 bool zf_check_engine(const zf_job *job, zf_error *error);
 bool zf_check_output(const zf_job *job, bool resumes, FILE **lock, zf_error *error);
-
-typedef struct {
-    int64_t steps; /* with each held-out batch counted as one */
-    int64_t mean_seq_len;
-} zf_run_length;
 
 /* Both, and then reads the data, and fetches and opens the weights if asked. */
 bool zf_preflight(zf_job *job, bool with_weights, bool resumes, zf_console *console,

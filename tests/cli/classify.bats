@@ -83,4 +83,7 @@ evaluations() {
     echo '{"pad_token": {"content": "<pad>"}}' >model/tokenizer_config.json
     classify pads --model model --steps 1
     jq -se '[.[0].pad_token_id, .[1].pad_token] == [4, "<pad>"]' pads/{,tokenizer_}config.json
+    mv model/{tokenizer_config,special_tokens_map}.json
+    classify mapped --model model --steps 1
+    jq -se '[.[0].pad_token_id, .[1].pad_token] == [4, "<pad>"]' mapped/{,tokenizer_}config.json
 }

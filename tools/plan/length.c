@@ -1,7 +1,6 @@
 /* How many steps a run counted in epochs takes. */
 #include <sys/stat.h>
 
-#include "base/integers.h"
 #include "choose.h"
 #include "train/inputs.h"
 
@@ -18,10 +17,10 @@ static bool count_steps(zf_chooser *chooser, bool is_needed, zf_error *error) {
                        "data as large as %s is read only for a deadline or a budget", job->data);
     zf_inputs inputs;
     bool read = zf_inputs_open(job, NULL, &inputs, error);
-    if (read)
-        zf_chooser_set_length(
-            chooser, inputs.steps,
-            zf_divide_up(zf_dataset_tokens(inputs.data), zf_dataset_records(inputs.data)));
+    if (read) {
+        zf_run_length length = zf_inputs_length(job, &inputs);
+        zf_chooser_set_length(chooser, length.steps, length.mean_seq_len);
+    }
     zf_inputs_close(&inputs);
     return read;
 }

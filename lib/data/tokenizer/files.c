@@ -20,27 +20,6 @@ bool zf_tokenizer_is_in(const char *folder) {
            zf_folder_has(folder, BINARY_FILE);
 }
 
-const char *zf_token_content(const json_t *token) {
-    return json_string_value(json_is_object(token) ? json_object_get(token, "content") : token);
-}
-
-static json_t *read_object(const char *path, zf_error *error) {
-    json_t *value = zf_json_read_large(path, error);
-    if (!value || json_is_object(value))
-        return value;
-    zf_part_damaged(error, path, "an object", value);
-    json_decref(value);
-    return NULL;
-}
-
-/* Lays a file's fields over `fields`, if there is such a file. */
-static bool read_optional(const char *folder, const char *name, json_t *fields, zf_error *error) {
-    char *path = zf_path_absolute(folder, name);
-    json_t *found = zf_path_exists(path) ? read_object(path, error) : json_object();
-    free(path);
-    return found && json_object_update_new(fields, found) == 0;
-}
-
 static json_t *read_merges(const char *folder, zf_error *error) {
     char *path = zf_path_absolute(folder, MERGES_FILE);
     zf_bytes text;
@@ -58,7 +37,7 @@ static json_t *read_merges(const char *folder, zf_error *error) {
 
 static bool read_vocab_and_merges(zf_tokenizer_files *files, const char *folder,
                                   const char *model_type, zf_error *error) {
-    json_t *vocab = read_object(files->path, error);
+    json_t *vocab = zf_json_read_object(files->path, error);
     json_t *merges = vocab ? read_merges(folder, error) : NULL;
     if (merges) {
         json_t *model = json_pack("{s:O, s:o}", "vocab", vocab, "merges", merges);
@@ -135,7 +114,7 @@ static bool gather_added_tokens(zf_tokenizer_files *files, const char *folder, b
     for (size_t i = 0; i < json_array_size(added); i++)
         json_object_set(known, zf_part_text(json_array_get(added, i), "content"), json_true());
     add_in_order(added, known, json_object_get(files->settings, "added_tokens_decoder"));
-    bool read = read_optional(folder, "added_tokens.json", older, error);
+    bool read = zf_folder_overlay(folder, "added_tokens.json", older, error);
     add_in_order(added, known, older);
     if (!is_complete)
         add_named(added, known, files->settings,
@@ -159,11 +138,10 @@ bool zf_tokenizer_files_read(zf_tokenizer_files *files, const char *folder, cons
                        "%s is missing, and zf does not read " BINARY_FILE "; load the tokenizer "
                        "with transformers and let its save_pretrained write the file",
                        files->path);
-    if (!read_optional(folder, "special_tokens_map.json", files->settings, error) ||
-        !read_optional(folder, "tokenizer_config.json", files->settings, error))
+    if (!zf_folder_token_settings(folder, files->settings, error))
         return false;
     if (has_json || !has_vocab)
-        files->file = read_object(files->path, error);
+        files->file = zf_json_read_object(files->path, error);
     else
         read_vocab_and_merges(files, folder, model_type, error);
     return files->file && gather_added_tokens(files, folder, has_json, error);

@@ -16,9 +16,6 @@ typedef struct {
 bool zf_tokenizer_files_read(zf_tokenizer_files *files, const char *folder, const char *model_type,
                              zf_error *error);
 
-/* A token as the settings write it: a string, or an object with a "content". Otherwise NULL. */
-const char *zf_token_content(const json_t *token);
-
 void zf_tokenizer_files_free(zf_tokenizer_files *files);
 
 #endif
