@@ -25,7 +25,14 @@ static inline int64_t zf_common_divisor(int64_t a, int64_t b) {
     return a;
 }
 
-/* These two saturate at INT64_MAX, so one check at the end of a formula finds any overflow. */
+static inline int64_t zf_largest_divisor(int64_t number, int64_t at_most) {
+    int64_t divisor = zf_max(zf_min(number, at_most), 1);
+    while (number % divisor != 0)
+        divisor--;
+    return divisor;
+}
+
+/* These three saturate at INT64_MAX, so one check at the end of a formula finds any overflow. */
 static inline int64_t zf_multiply(int64_t a, int64_t b) {
     int64_t product;
     return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
@@ -34,6 +41,10 @@ static inline int64_t zf_multiply(int64_t a, int64_t b) {
 static inline int64_t zf_add(int64_t a, int64_t b) {
     int64_t sum;
     return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
+}
+
+static inline int64_t zf_round_up(int64_t count, int64_t multiple) {
+    return zf_multiply(zf_divide_up(count, multiple), multiple);
 }
 
 #endif

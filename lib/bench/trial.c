@@ -105,7 +105,7 @@ bool zf_trial_run(zf_engine *engine, int64_t steps, zf_console *console, zf_tria
                    .expected = SETTLING_STEPS + steps};
     int64_t window = 1;
     bool timed = settle(&self, &window, error);
-    *trial = (zf_trial){.steps = zf_divide_up(steps, window) * window};
+    *trial = (zf_trial){.steps = zf_round_up(steps, window)};
     timed = timed && time_steps(&self, trial, error);
     zf_console_clear(console);
     free(self.records);

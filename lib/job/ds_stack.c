@@ -7,10 +7,6 @@
 #include "base/text.h"
 #include "job/ds_keys.h"
 
-static bool is_true(const zf_ds_file *file, const char *key) {
-    return json_is_true(zf_ds_value(file, key));
-}
-
 static const char *optimizer_of(const zf_ds_file *file, const char *type) {
     static const struct {
         const char *type, *optimizer;
@@ -24,7 +20,7 @@ static const char *optimizer_of(const zf_ds_file *file, const char *type) {
     const json_t *momentum = json_object_get(zf_ds_value(file, "optimizer.params"), "momentum");
     if (strcasecmp(type, "SGD") == 0 || strcasecmp(type, "MuSGD") == 0)
         return json_number_value(momentum) > 0 ? "sgd_momentum" : "sgd";
-    if (is_true(file, "optimizer.params.torch_adam"))
+    if (zf_ds_is_true(file, "optimizer.params.torch_adam"))
         return "adamw_foreach";
     for (int64_t i = 0; i < ZF_COUNT(TYPES); i++)
         if (strcasecmp(type, TYPES[i].type) == 0)
@@ -63,10 +59,10 @@ static void read_options(zf_ds_file *file) {
 json_t *zf_ds_recipe(const zf_ds_file *file, const char *type) {
     const json_t *accumulation = zf_ds_value(file, "data_types.grad_accum_dtype");
     json_t *parts = json_object();
-    if (is_true(file, "bf16.bf16_master_weights_and_grads") ||
-        is_true(file, "fp16.fp16_master_weights_and_grads"))
+    if (zf_ds_is_true(file, "bf16.bf16_master_weights_and_grads") ||
+        zf_ds_is_true(file, "fp16.fp16_master_weights_and_grads"))
         json_object_set_new(parts, "master", json_string(type));
-    if (is_true(file, "bf16.bf16_optimizer_states"))
+    if (zf_ds_is_true(file, "bf16.bf16_optimizer_states"))
         json_object_set_new(parts, "optimizer_states", json_string(type));
     if (zf_value_is(accumulation, "fp32"))
         json_object_set_new(parts, "grads", json_string("fp32"));
@@ -79,7 +75,7 @@ json_t *zf_ds_recipe(const zf_ds_file *file, const char *type) {
 
 void zf_ds_read_stack(zf_ds_file *file, zf_console *console) {
     bool has_precision = zf_claims_find(file->claims, "precision") || zf_ds_value(file, "bf16") ||
-                         zf_ds_value(file, "bfloat16") || is_true(file, "fp16.enabled");
+                         zf_ds_value(file, "bfloat16") || zf_ds_is_true(file, "fp16.enabled");
     if (!has_precision)
         zf_console_note(console,
                         "%s has no bf16 block, and bf16 is assumed; DeepSpeed alone would train "

@@ -122,7 +122,7 @@ static inline bool zf_deepspeed_overlaps(const zf_deepspeed_options *options, in
 
 typedef struct {
     bool local_transformer; /* Megatron's own layers, not Transformer Engine's */
-    bool deterministic_mode, no_gradient_accumulation_fusion, attention_softmax_in_fp32;
+    bool deterministic_mode, no_gradient_accumulation_fusion;
     bool overlap_grad_reduce, overlap_param_gather;
     bool moe_grouped_gemm, moe_pad_to_capacity;
     bool moe_all_to_all;        /* the token dispatcher; all-gather otherwise */
@@ -140,7 +140,7 @@ typedef struct {
     bool async_tp;       /* tensor-parallel collectives overlap the products beside them */
     bool liger;          /* fused norms, RoPE and gated activations */
     bool loss_in_fp32;   /* transformers widens the logits before the plain loss */
-    bool optimizer_in_backward, packed;
+    bool optimizer_in_backward;
 } zf_stack_options;
 
 typedef struct {

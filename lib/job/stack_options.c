@@ -50,7 +50,6 @@ static const option OPTIONS[] = {
 
     {MEGATRON_SWITCH(deterministic_mode)},
     {MEGATRON_SWITCH(no_gradient_accumulation_fusion)},
-    {MEGATRON_SWITCH(attention_softmax_in_fp32)},
     {MEGATRON_SWITCH(overlap_grad_reduce)},
     {MEGATRON_SWITCH(overlap_param_gather)},
     {MEGATRON_SWITCH(moe_grouped_gemm)},
@@ -76,7 +75,6 @@ static const option OPTIONS[] = {
     {"liger", OTHERS, AT(liger), .rule = ZF_SWITCH},
     {"loss_in_fp32", OTHERS, AT(loss_in_fp32), .rule = ZF_SWITCH},
     {"optimizer_in_backward", OTHERS, AT(optimizer_in_backward), .rule = ZF_SWITCH},
-    {"packed", OTHERS, AT(packed), .rule = ZF_SWITCH},
 };
 
 static const zf_stack_options DEFAULTS = {

@@ -7,10 +7,6 @@
 
 enum { WORD = 4 }; /* the bytes of an fp32 or an int32 */
 
-static inline int64_t zf_round_up(int64_t count, int64_t multiple) {
-    return zf_multiply(zf_divide_up(count, multiple), multiple);
-}
-
 void zf_need(zf_layout *layout, zf_buffer_id id, const char *name, const char *part,
              zf_buffer_place place, int64_t count, int64_t item_bytes);
 

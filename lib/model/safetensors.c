@@ -192,7 +192,7 @@ void zf_safetensors_write_header(FILE *stream, const zf_tensors *tensors, zf_dty
     char *text = json_dumps(header, JSON_COMPACT);
     ZF_REQUIRE(text);
     /* Spaces pad the header, so that a reader that maps the file finds the data aligned. */
-    int64_t length = zf_divide_up((int64_t)strlen(text), LENGTH_BYTES) * LENGTH_BYTES;
+    int64_t length = zf_round_up((int64_t)strlen(text), LENGTH_BYTES);
     fwrite(&length, sizeof length, 1, stream);
     fprintf(stream, "%-*s", (int)length, text);
     free(text);

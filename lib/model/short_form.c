@@ -196,7 +196,7 @@ static bool read_form(const json_t *form, zf_shape *shape, zf_error *error) {
         !zf_setting_count(form, "vocab_pad_multiple", 1, &multiple, error) ||
         !zf_sizes_settle(all_fields, shape, error))
         return false;
-    shape->vocab = zf_divide_up(shape->vocab, multiple) * multiple;
+    shape->vocab = zf_round_up(shape->vocab, multiple);
     zf_windows_spread(shape);
     return zf_sizes_check_total(all_fields, shape, error);
 }

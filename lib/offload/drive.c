@@ -186,7 +186,7 @@ static void copy_bytes(zf_drive *drive, direction way, char *values, int64_t off
                        int64_t bytes) {
     int64_t margin = offset % ZF_BLOCK_BYTES;
     transfer blocks = {drive, READ, drive->spare, offset - margin,
-                       zf_divide_up(margin + bytes, ZF_BLOCK_BYTES) * ZF_BLOCK_BYTES};
+                       zf_round_up(margin + bytes, ZF_BLOCK_BYTES)};
     pthread_mutex_lock(&drive->spare_lock);
     if (way == READ || blocks.bytes > bytes)
         carry_out(blocks);

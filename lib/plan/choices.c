@@ -271,3 +271,10 @@ bool zf_choices_on(zf_chooser *chooser, const zf_hardware *hardware, zf_choices 
     return self.form != &chooser->own &&
            zf_fail_in(error, "has no bf16, and in %s", zf_dtype_name(job->precision));
 }
+
+bool zf_choice_fits(const zf_choice *choice, const zf_gpu *gpu) {
+    zf_capacity capacity;
+    zf_error ignored;
+    return zf_gpu_capacity(choice->job, gpu, &capacity, &ignored) &&
+           choice->footprint.device_bytes <= capacity.device_bytes;
+}

@@ -87,4 +87,7 @@ zf_speed zf_speed_if_known(const zf_workload *work, const zf_strategy *strategy,
  * one of unknown speed as INFINITY. */
 double zf_choice_seconds(const zf_choice *choice);
 
+/* Whether it would also fit on a card of this kind. */
+bool zf_choice_fits(const zf_choice *choice, const zf_gpu *gpu);
+
 #endif

@@ -3,10 +3,18 @@
 #include <string.h>
 #include <strings.h>
 
-static zf_set types_of_card(const zf_cluster *cluster, const zf_gpu *card) {
+zf_set zf_types_of_card(const zf_cluster *cluster, const zf_gpu *card) {
     zf_set types = 0;
     for (int64_t i = 0; card && i < cluster->type_count; i++)
-        if (strcmp(cluster->types[i].card.name, card->name) == 0)
+        if (strcmp(zf_type_name(&cluster->types[i]), card->name) == 0)
+            types |= zf_set_of(i);
+    return types;
+}
+
+zf_set zf_types_spelt(const zf_cluster *cluster, const char *name) {
+    zf_set types = 0;
+    for (int64_t i = 0; i < cluster->type_count; i++)
+        if (strcasecmp(cluster->types[i].name, name) == 0)
             types |= zf_set_of(i);
     return types;
 }
@@ -16,20 +24,17 @@ static zf_set types_of_own_card(const zf_cluster *cluster, const char *name) {
     zf_gpu cards[ZF_SET_SIZE];
     zf_catalog own = {.gpus = cards};
     for (int64_t i = 0; i < cluster->type_count; i++)
-        if (zf_set_first(types_of_card(cluster, &cluster->types[i].card)) == i)
+        if (zf_set_first(zf_types_of_card(cluster, &cluster->types[i].card)) == i)
             cards[own.count++] = cluster->types[i].card;
     zf_error ignored;
-    return types_of_card(cluster, zf_catalog_find(&own, name, &ignored));
+    return zf_types_of_card(cluster, zf_catalog_find(&own, name, &ignored));
 }
 
 /* A card that the cluster lacks is no error by itself: its nodes may only be down. */
 static bool add_named(const zf_cluster *cluster, const zf_catalog *catalog, const char *name,
                       zf_set *types, zf_error *error) {
     const zf_gpu *card = zf_catalog_find(catalog, name, error);
-    zf_set named = types_of_card(cluster, card);
-    for (int64_t i = 0; i < cluster->type_count; i++)
-        if (strcasecmp(cluster->types[i].name, name) == 0)
-            named |= zf_set_of(i);
+    zf_set named = zf_types_of_card(cluster, card) | zf_types_spelt(cluster, name);
     if (!named)
         named = types_of_own_card(cluster, name);
     *types |= named;

@@ -46,10 +46,7 @@ static void offer(lister *self, const zf_choice *choice, zf_set types) {
 /* Whether a type's GPUs could join a choice without holding it back. */
 static bool keeps_pace(const lister *self, const zf_choice *choice, int64_t type) {
     zf_node node = self->nodes[type];
-    zf_capacity capacity;
-    zf_error ignored;
-    if (!node.gpu || !zf_gpu_capacity(choice->job, node.gpu, &capacity, &ignored) ||
-        choice->footprint.device_bytes > capacity.device_bytes)
+    if (!node.gpu || !zf_choice_fits(choice, node.gpu))
         return false;
     node.gpus = choice->gpus / choice->nodes;
     return zf_speed_on(choice->work, &choice->footprint.strategy, &node).step_seconds <=

@@ -41,13 +41,9 @@ static void list_free_cards(const zf_chooser *chooser, const zf_cluster *cluster
 
 static bool suits_all(const zf_choice *choice, const zf_cluster *cluster,
                       const zf_placement *team) {
-    for (int64_t i = 0; i < team->share_count; i++) {
-        zf_capacity capacity;
-        zf_error ignored;
-        if (!zf_gpu_capacity(choice->job, card_of(cluster, team->shares[i]), &capacity, &ignored) ||
-            choice->footprint.device_bytes > capacity.device_bytes)
+    for (int64_t i = 0; i < team->share_count; i++)
+        if (!zf_choice_fits(choice, card_of(cluster, team->shares[i])))
             return false;
-    }
     return true;
 }
 

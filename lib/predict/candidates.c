@@ -36,13 +36,6 @@ typedef struct {
     zf_error *refusal; /* the first */
 } search;
 
-static int64_t largest_divisor(int64_t number, int64_t at_most) {
-    int64_t divisor = zf_max(zf_min(number, at_most), 1);
-    while (number % divisor != 0)
-        divisor--;
-    return divisor;
-}
-
 static int64_t largest_share(const zf_job *job, int64_t dp) {
     int64_t share = job->global_batch / dp;
     for (int64_t rank = 0; job->rank_batches && rank < dp; rank++)
@@ -55,7 +48,7 @@ static zf_strategy on_rung(const search *self, zf_strategy strategy, const rung 
     if (self->open.recompute && limit->recompute)
         strategy.recompute = ZF_RECOMPUTE_FULL;
     if (self->open.micro_batch) /* a pipeline needs a micro-batch for each stage */
-        strategy.micro_batch = largest_divisor(
+        strategy.micro_batch = zf_largest_divisor(
             share, zf_min(share / strategy.pp,
                           limit->most_tokens / zf_divide_up(self->job->seq_len, strategy.cp)));
     else if (!self->open.grad_accum)
@@ -187,7 +180,7 @@ static void add_larger_counts(search *self) {
         layers / odd >= USUAL_PIPELINE || odd == 1)
         return;
     zf_job deeper = *job;
-    int64_t divisor = largest_divisor(odd, USUAL_PIPELINE);
+    int64_t divisor = zf_largest_divisor(odd, USUAL_PIPELINE);
     deeper.strategy.pp = divisor > 1 ? divisor : odd;
     self->job = &deeper;
     add_counts(self, zf_strategy_gpus(&deeper.strategy));

@@ -44,9 +44,7 @@ static bool smaller_micro_batch(trial *self) {
     if (self->open.micro_batch || strategy->micro_batch == 1)
         return false;
     int64_t share = strategy->micro_batch * strategy->grad_accum;
-    strategy->micro_batch = strategy->micro_batch * 3 / 4;
-    while (share % strategy->micro_batch != 0)
-        strategy->micro_batch--;
+    strategy->micro_batch = zf_largest_divisor(share, strategy->micro_batch * 3 / 4);
     strategy->grad_accum = share / strategy->micro_batch;
     return note(self, "micro_batch", json_integer(strategy->micro_batch)) &&
            note(self, "grad_accum", json_integer(strategy->grad_accum));

@@ -31,7 +31,6 @@ typedef enum {
     ZF_SHOW_INTEGER,
     ZF_SHOW_BYTES,
     ZF_SHOW_MICRO,
-    ZF_SHOW_MILLI,
     ZF_SHOW_MEGA,
     ZF_SHOW_GIGA,
     ZF_SHOW_PERCENT,

@@ -66,7 +66,7 @@ VEC_INLINE vec visible_scores(const zf_attention_op *op, const float *scores, in
 
 /* The query at `position` sees no key past this many, which fill whole vectors. */
 static int64_t reach(int64_t position, span keys) {
-    return zf_divide_up(zf_min(position - keys.position + 1, keys.count), LANES) * LANES;
+    return zf_round_up(zf_min(position - keys.position + 1, keys.count), LANES);
 }
 
 static void clear_from(float *scores, int64_t first) {

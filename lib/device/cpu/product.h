@@ -21,7 +21,7 @@ enum { PRODUCT_DEPTH = 192 };
 
 /* The size of one of `parts` of `length`, rounded up to a multiple. */
 static inline int64_t product_share(int64_t length, int64_t parts, int64_t multiple) {
-    return zf_divide_up(zf_divide_up(length, parts), multiple) * multiple;
+    return zf_round_up(zf_divide_up(length, parts), multiple);
 }
 
 typedef enum { AS_IS, TRANSPOSED } orientation;

@@ -215,7 +215,7 @@ static void add_block(const matrices *of, view sums, int64_t term, int64_t depth
 }
 
 void ZF_SIMD(zf_cpu_multiply)(const matrices *of, float *scratch) {
-    float *spare = scratch + PRODUCT_FLOATS(zf_divide_up(of->m, LANES) * LANES);
+    float *spare = scratch + PRODUCT_FLOATS(zf_round_up(of->m, LANES));
     view sums = of->c.type == ZF_FP32 ? of->c : view_of(spare, ZF_FP32, of->n);
     int64_t depth = product_share(of->k, zf_divide_up(of->k, PRODUCT_DEPTH), LINE_FLOATS);
     for (int64_t term = 0; term < of->k; term += depth)

@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/random.h"
+#include "plan/named.h"
 #include "plan/simulate/modeller.h"
 
 /* Far beyond any real time, and small enough that no sum of such times overflows. */
@@ -57,18 +58,10 @@ static const zf_member OPTION_KEYS[] = {
 
 /* The cluster's own spelling wins, so that a file can tell two kinds of one card apart. */
 static zf_set find_types(const reader *self, const char *name) {
-    const zf_cluster *cluster = self->cluster;
     zf_error ignored;
-    const zf_gpu *card = zf_catalog_find(self->catalog, name, &ignored);
-    zf_set spelt = 0, meant = 0;
-    for (int64_t i = 0; i < cluster->type_count; i++) {
-        const zf_gpu_type *type = &cluster->types[i];
-        if (strcasecmp(type->name, name) == 0)
-            spelt |= zf_set_of(i);
-        if (card && strcmp(zf_type_name(type), card->name) == 0)
-            meant |= zf_set_of(i);
-    }
-    return spelt ? spelt : meant;
+    zf_set spelt = zf_types_spelt(self->cluster, name);
+    return spelt ? spelt
+                 : zf_types_of_card(self->cluster, zf_catalog_find(self->catalog, name, &ignored));
 }
 
 static zf_set types_named(const reader *self, const char *name) {

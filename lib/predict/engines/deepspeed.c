@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "model/modules.h"
-#include "predict/deepspeed_host.h"
+#include "predict/engines/deepspeed_host.h"
 #include "predict/engines/engines.h"
 #include "predict/engines/host.h"
 #include "predict/engines/states.h"

@@ -5,9 +5,6 @@
 
 #include "base/integers.h"
 
-/* With torch and transformers imported. CUDA's own host memory is left out. */
-static const double python_bytes = 0.85e9;
-
 int64_t zf_whole_bytes(double bytes) {
     return bytes < 0x1p62 ? llround(fmax(0, bytes)) : INT64_MAX;
 }
@@ -25,17 +22,20 @@ void zf_host_add(zf_host_estimate *host, const char *name, double bytes) {
     host->total_bytes = zf_add(host->total_bytes, whole);
 }
 
-/* torch rounds each pinned block up to a power of two. */
+double zf_pinned_block(double bytes) {
+    return bytes < 1 ? 0 : exp2(ceil(log2(bytes)));
+}
+
 void zf_host_add_pinned(zf_host_estimate *host, const char *name, double bytes,
                         double block_bytes) {
     if (bytes <= 0)
         return;
-    double rounded = bytes * exp2(ceil(log2(block_bytes))) / block_bytes;
+    double rounded = bytes * zf_pinned_block(block_bytes) / block_bytes;
     zf_host_add(host, name, rounded);
     host->pinned_bytes = zf_add(host->pinned_bytes, zf_whole_bytes(rounded));
 }
 
 void zf_host_add_process(zf_host_estimate *host, double bytes) {
     zf_host_add(host, "model while loading", bytes - (double)host->total_bytes);
-    zf_host_add(host, "python", python_bytes);
+    zf_host_add(host, "python", ZF_PYTHON_BYTES);
 }

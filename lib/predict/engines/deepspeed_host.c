@@ -1,14 +1,14 @@
-#include "predict/deepspeed_host.h"
+#include "predict/engines/deepspeed_host.h"
 
 #include <math.h>
 
 #include "model/modules.h"
+#include "predict/engines/host.h"
 
 enum { FP32_BYTES = 4 };
 
-/* Resident, with torch, transformers and DeepSpeed imported. ZenFlow's optimizer process shares the
- * libraries' pages, so it adds only its heap. */
-static const double python_bytes = 0.85e9, second_python_bytes = 0.5e9;
+/* ZenFlow's optimizer process shares the libraries' pages, so it adds only its heap. */
+static const double second_python_bytes = 0.5e9;
 
 /* DeepSpeed's defaults for offload to a drive. */
 static const double swapped_sub_groups = 4, swap_buffer_parameters = 5e8, parameters_kept = 1e9;
@@ -52,14 +52,9 @@ typedef struct {
     bool pins;
 } rank;
 
-/* torch's pinned allocator rounds each block up to a power of two. */
-static double pinned_block(double bytes) {
-    return bytes < 1 ? 0 : exp2(ceil(log2(bytes)));
-}
-
 static double pinned_blocks(double bytes, double block_bytes) {
-    return floor(bytes / block_bytes) * pinned_block(block_bytes) +
-           pinned_block(fmod(bytes, block_bytes));
+    return floor(bytes / block_bytes) * zf_pinned_block(block_bytes) +
+           zf_pinned_block(fmod(bytes, block_bytes));
 }
 
 /* One block for each tensor of the model, with `bytes` for each of its elements. */
@@ -69,8 +64,8 @@ static double pinned_tensors(const zf_shape *shape, double bytes) {
         zf_modules modules = zf_shape_modules(shape, layer);
         for (const zf_module *module = modules.items; module < modules.items + modules.count;
              module++)
-            total +=
-                pinned_block(bytes * (double)(module->inputs * module->outputs * module->copies));
+            total += zf_pinned_block(bytes *
+                                     (double)(module->inputs * module->outputs * module->copies));
     }
     return total;
 }
@@ -83,7 +78,7 @@ static void hold(ledger *to, part what, double bytes, double blocks) {
 }
 
 static void hold_buffer(ledger *to, part what, double bytes, bool pinned) {
-    hold(to, what, bytes, pinned ? pinned_block(bytes) : 0);
+    hold(to, what, bytes, pinned ? zf_pinned_block(bytes) : 0);
 }
 
 static double state_bytes(const zf_job *job) {
@@ -169,7 +164,7 @@ static void offload_weights(ledger *to, const rank *self) {
 static ledger training(const rank *self) {
     const zf_strategy *strategy = self->strategy;
     const zf_zenflow *zenflow = &self->job->zenflow;
-    ledger held = {.bytes[PYTHON] = python_bytes};
+    ledger held = {.bytes[PYTHON] = ZF_PYTHON_BYTES};
     if (strategy->offload != ZF_OFFLOAD_NONE && strategy->zero_stage == 3)
         offload_grouped_optimizer(&held, self);
     else if (strategy->offload != ZF_OFFLOAD_NONE)
@@ -186,7 +181,7 @@ static ledger training(const rank *self) {
  * host before the optimizer's buffers are made. */
 static ledger loading(const rank *self, int64_t largest_tensor) {
     bool sharded = self->strategy->zero_stage == 3 && self->job->stack.options.deepspeed.zero_init;
-    ledger held = {.bytes[PYTHON] = python_bytes};
+    ledger held = {.bytes[PYTHON] = ZF_PYTHON_BYTES};
     held.bytes[LOADED_MODEL] =
         self->weight_bytes * (sharded ? (double)largest_tensor : self->parameters);
     return held;
@@ -194,14 +189,8 @@ static ledger loading(const rank *self, int64_t largest_tensor) {
 
 static zf_host_estimate summarise(ledger held) {
     zf_host_estimate estimate = {.pinned_bytes = (int64_t)held.pinned_bytes};
-    for (part what = 0; what < PART_COUNT; what++) {
-        int64_t bytes = (int64_t)held.bytes[what];
-        if (bytes == 0)
-            continue;
-        estimate.parts[estimate.part_count].name = part_names[what];
-        estimate.parts[estimate.part_count++].bytes = bytes;
-        estimate.total_bytes += bytes;
-    }
+    for (part what = 0; what < PART_COUNT; what++)
+        zf_host_add(&estimate, part_names[what], floor(held.bytes[what]));
     return estimate;
 }
 
