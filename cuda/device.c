@@ -4,9 +4,10 @@
 
 #include "base/memory.h"
 #include "launch.h"
+#include "machine/catalog.h"
 #include "state.h"
 
-enum { FIRST_WITH_BF16 = 80, TRIAL_BYTES = 256 };
+enum { TRIAL_BYTES = 256 };
 
 static void lend_workspace(zf_device *device, void *memory, int64_t bytes) {
     zf_cuda_device *self = zf_cuda(device);
@@ -77,7 +78,7 @@ zf_device *zf_cuda_device_open(const zf_host *host, int index, zf_console *conso
     *self = (zf_cuda_device){
         .device = {.name = "cuda",
                    .card = self->card.name,
-                   .has_bf16 = card.architecture >= FIRST_WITH_BF16,
+                   .has_bf16 = card.architecture >= ZF_AMPERE,
                    .lend_workspace = lend_workspace,
                    .launch = launch,
                    .enter_phase = enter_phase,

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -46,12 +45,7 @@ bool zf_library_load(const char *const *sonames, const zf_symbol *symbols, int64
         *error = missing;
         return false;
     }
-    for (int64_t i = 0; i < count; i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address)
-            return zf_fail(error, ZF_BAD_INPUT, "%s has no %s; install a newer one", *sonames,
-                           symbols[i].name);
-        memcpy(symbols[i].pointer, &address, sizeof address);
-    }
-    return true;
+    const char *lacked = zf_bind_symbols(library, symbols, count);
+    return !lacked ||
+           zf_fail(error, ZF_BAD_INPUT, "%s has no %s; install a newer one", *sonames, lacked);
 }

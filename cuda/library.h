@@ -5,15 +5,11 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/symbols.h"
 
 /* The text of a macro's value, or of a name after its header has renamed it. */
 #define ZF_SPELL(name) ZF_SPELL_AS_IS(name)
 #define ZF_SPELL_AS_IS(name) #name
-
-typedef struct {
-    const char *name;
-    void *pointer; /* the address of the function pointer to set */
-} zf_symbol;
 
 /* Tries the loader's paths, then the usual places of a toolkit, for each of `sonames` up to a NULL,
  * and sets every symbol's pointer. The library stays loaded, since it keeps threads and exit

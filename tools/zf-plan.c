@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/money.h"
 #include "base/units.h"
 #include "plan/choose.h"
 #include "plan/report.h"
@@ -55,7 +56,7 @@ static bool read_wishes(const zf_arguments *arguments, zf_wishes *wishes, zf_err
     for (zf_goal known = 0; goal && known < ZF_COUNT(goals); known++)
         if (strcmp(goal, goals[known]) == 0)
             wishes->goal = known;
-    const char *fault = budget ? zf_parse_amount(budget, &wishes->budget) : NULL;
+    const char *fault = budget ? zf_parse_amount(budget, false, &wishes->budget) : NULL;
     return !fault || zf_fail(error, ZF_BAD_INPUT, "--budget: \"%s\" %s", budget, fault);
 }
 

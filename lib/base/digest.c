@@ -1,11 +1,12 @@
 #include "base/digest.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/error.h"
+enum { CHUNK_BYTES = 1 << 16 };
 
 zf_digester *zf_digest_start(void) {
     zf_digester *digester = XXH3_createState();
@@ -34,4 +35,22 @@ zf_digest zf_digest_of(const void *data, int64_t bytes) {
 
 zf_digest zf_digest_of_text(const char *text) {
     return zf_digest_of(text, (int64_t)strlen(text));
+}
+
+bool zf_digest_of_file(const char *path, int64_t most_bytes, int64_t *bytes, zf_digest *digest,
+                       zf_error *error) {
+    FILE *stream = fopen(path, "rbe");
+    if (!stream)
+        return zf_fail(error, ZF_BAD_INPUT, "cannot open: %s", strerror(errno));
+    zf_digester *digester = zf_digest_start();
+    char chunk[CHUNK_BYTES];
+    for (*bytes = 0; *bytes < most_bytes && !feof(stream) && !ferror(stream);) {
+        int64_t got = (int64_t)fread(chunk, 1, sizeof chunk, stream);
+        zf_digest_add(digester, chunk, got);
+        *bytes += got;
+    }
+    bool read = !ferror(stream) || zf_fail(error, ZF_BAD_INPUT, "cannot read: %s", strerror(errno));
+    *digest = zf_digest_finish(digester);
+    fclose(stream);
+    return read;
 }

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "base/error.h"
+
 enum { ZF_DIGEST_DIGITS = 32 };
 
 typedef struct {
@@ -18,5 +20,9 @@ zf_digest zf_digest_finish(zf_digester *digester); /* frees it */
 
 zf_digest zf_digest_of(const void *data, int64_t bytes);
 zf_digest zf_digest_of_text(const char *text);
+
+/* Stops once it has read `most_bytes`, and says how many it read. The error lacks the path. */
+bool zf_digest_of_file(const char *path, int64_t most_bytes, int64_t *bytes, zf_digest *digest,
+                       zf_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -95,4 +96,19 @@ bool zf_file_write(const char *path, const void *data, int64_t size, zf_error *e
         return false;
     fwrite(data, 1, (size_t)size, file.stream);
     return zf_new_file_commit(&file, error);
+}
+
+/* Network file systems lack O_TMPFILE. There the file has a name while it is still empty. */
+int zf_nameless_file(const char *folder) {
+    int descriptor = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    if (descriptor >= 0 || (errno != EOPNOTSUPP && errno != EISDIR))
+        return descriptor;
+    char *path = zf_format("%s/.zf-XXXXXX", folder);
+    descriptor = mkostemp(path, O_CLOEXEC);
+    int cause = errno;
+    if (descriptor >= 0)
+        unlink(path);
+    free(path);
+    errno = cause;
+    return descriptor;
 }

@@ -75,6 +75,12 @@ json_t *zf_json_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+json_t *zf_json_name(const json_t *value) {
+    if (json_is_integer(value))
+        return json_string(zf_json_show(value).text);
+    return json_is_string(value) ? json_deep_copy(value) : NULL;
+}
+
 static bool same_elements(json_t *a, json_t *b) {
     for (size_t i = 0; i < json_array_size(a); i++)
         if (!zf_json_same(json_array_get(a, i), json_array_get(b, i)))

@@ -25,6 +25,9 @@ bool zf_json_save(const char *path, const json_t *value, zf_error *error);
 /* A number, or null for one that is not finite. */
 json_t *zf_json_number(double value);
 
+/* A new string from a string or an integer, since a name may look like a number. Otherwise NULL. */
+json_t *zf_json_name(const json_t *value);
+
 /* Says whether a value is false or the number 0. */
 static inline bool zf_json_is_off(const json_t *value) {
     return json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0);

@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/integers.h"
 #include "base/text.h"
 
 char *zf_path_absolute(const char *folder, const char *path) {
@@ -75,4 +77,12 @@ bool zf_make_folders(const char *path, zf_error *error) {
     if (cause == 0 || zf_path_is_folder(path))
         return true;
     return zf_fail(error, ZF_BAD_INPUT, "%s: cannot create the folder: %s", path, strerror(cause));
+}
+
+int64_t zf_path_free_bytes(const char *folder) {
+    char *place = zf_path_nearest(folder);
+    struct statvfs disk;
+    bool tells = statvfs(place, &disk) == 0 && disk.f_blocks > 0; /* some network ones do not */
+    free(place);
+    return tells ? zf_multiply((int64_t)disk.f_bavail, (int64_t)disk.f_frsize) : INT64_MAX;
 }

@@ -2,6 +2,8 @@
 #ifndef ZF_BASE_PATH_H
 #define ZF_BASE_PATH_H
 
+#include <stdint.h>
+
 #include "base/error.h"
 
 /* `path` made absolute against `folder`, itself taken against the working directory (NULL for the
@@ -20,6 +22,9 @@ char *zf_path_nearest(const char *path);
 bool zf_path_exists(const char *path);
 bool zf_path_is_file(const char *path); /* a regular one, which reading does not use up */
 bool zf_path_is_folder(const char *path);
+
+/* The room on the disk that holds, or will hold, a folder. INT64_MAX if it does not tell. */
+int64_t zf_path_free_bytes(const char *folder);
 
 /* Creates a folder and any missing folders above it. */
 bool zf_make_folders(const char *path, zf_error *error);

@@ -11,14 +11,29 @@
 
 enum { LONGEST_WORD = 64 };
 
-char *zf_format(const char *format, ...) {
+static char *format_from(const char *format, va_list arguments) {
     char *text = NULL;
-    va_list arguments;
-    va_start(arguments, format);
     int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
     ZF_REQUIRE(length >= 0);
     return text;
+}
+
+char *zf_format(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = format_from(format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void zf_append(char **list, const char *separator, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *item = format_from(format, arguments), *before = *list;
+    va_end(arguments);
+    *list = zf_format("%s%s%s", before ? before : "", before && *before ? separator : "", item);
+    free(before);
+    free(item);
 }
 
 char *zf_copy_text(const char *text) {
@@ -39,14 +54,18 @@ bool zf_ends_with(const char *text, const char *suffix) {
     return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
 }
 
-bool zf_is_one_of(const char *word, const char *words) {
-    while (*words) {
-        size_t length = strcspn(words, "|");
-        if (length == strlen(word) && strncmp(words, word, length) == 0)
+bool zf_is_listed(const char *word, const char *list, char separator) {
+    while (*list) {
+        size_t length = (size_t)(strchrnul(list, separator) - list);
+        if (length == strlen(word) && strncmp(list, word, length) == 0)
             return true;
-        words += length + (words[length] == '|');
+        list += length + (list[length] == separator);
     }
     return false;
+}
+
+bool zf_is_one_of(const char *word, const char *words) {
+    return zf_is_listed(word, words, '|');
 }
 
 /* The bytes of the white space character that starts `text`, or 0. */
@@ -133,5 +152,16 @@ void zf_suggestion_offer(zf_suggestion *suggestion, const char *known) {
     if (distance <= farthest && (!suggestion->nearest || distance < suggestion->distance)) {
         suggestion->nearest = known;
         suggestion->distance = distance;
+    }
+}
+
+void zf_suggestion_offer_each(zf_suggestion *suggestion, const char *known) {
+    for (size_t length; *known; known += length + (known[length] == '|')) {
+        char word[sizeof suggestion->copy];
+        length = strcspn(known, "|");
+        snprintf(word, sizeof word, "%.*s", (int)length, known);
+        zf_suggestion_offer(suggestion, word);
+        if (suggestion->nearest == word)
+            suggestion->nearest = memcpy(suggestion->copy, word, sizeof word);
     }
 }

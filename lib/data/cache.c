@@ -16,19 +16,13 @@
 /* A smaller file is read in about the time that its tokenizer takes to load. */
 enum { LEAST_CACHED_BYTES = 4 << 20 };
 
-static json_t *digest_of_file(const char *folder, const char *name, size_t most_bytes) {
+static json_t *digest_of_file(const char *folder, const char *name, int64_t most_bytes) {
     char *path = zf_path_absolute(folder, name);
-    FILE *stream = fopen(path, "rbe");
+    zf_digest digest;
+    zf_error ignored;
+    bool read = zf_digest_of_file(path, most_bytes, &(int64_t){0}, &digest, &ignored);
     free(path);
-    if (!stream)
-        return json_null();
-    zf_digester *digester = zf_digest_start();
-    char block[BUFSIZ];
-    for (size_t bytes, left = most_bytes;
-         left >= sizeof block && (bytes = fread(block, 1, sizeof block, stream)) > 0; left -= bytes)
-        zf_digest_add(digester, block, (int64_t)bytes);
-    fclose(stream);
-    return json_string(zf_digest_finish(digester).text);
+    return read ? json_string(digest.text) : json_null();
 }
 
 static json_t *digest_of_text(const char *text) {
@@ -81,7 +75,7 @@ static json_t *make_key(const char *path, const zf_reading *reading) {
         return NULL;
     return json_pack("{s:o, s:o, s:s, s:o, s:o}", "reading", describe_reading(path, reading),
                      "state", state, "version", ZF_VERSION, "program",
-                     digest_of_file(NULL, "/proc/self/exe", SIZE_MAX), "unicode",
+                     digest_of_file(NULL, "/proc/self/exe", INT64_MAX), "unicode",
                      zf_tokenizer_libraries());
 }
 

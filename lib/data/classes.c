@@ -132,12 +132,9 @@ static int compare_classes(const void *left, const void *right) {
 
 static void note_sizes(const zf_classes *classes, zf_summary *summary) {
     char *list = zf_copy_text("");
-    for (int64_t i = 0; i < classes->count && i < SHOWN_CLASSES; i++) {
-        char *longer = zf_format("%s%s%s (%" PRId64 ")", list, i ? ", " : "",
-                                 classes->items[i].name, classes->items[i].records);
-        free(list);
-        list = longer;
-    }
+    for (int64_t i = 0; i < classes->count && i < SHOWN_CLASSES; i++)
+        zf_append(&list, ", ", "%s (%" PRId64 ")", classes->items[i].name,
+                  classes->items[i].records);
     zf_summary_note(summary, "%" PRId64 " classes: %s%s", classes->count, list,
                     classes->count > SHOWN_CLASSES ? ", ..." : "");
     free(list);

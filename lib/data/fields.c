@@ -86,8 +86,7 @@ static bool choose_column(const char *key, const json_t *value, zf_chosen_column
             return zf_fail(error, ZF_BAD_INPUT,
                            "columns.%s: expected a column's name or its number from 1, found %s",
                            key, zf_json_show(value).text);
-        json_t *text =
-            json_is_string(value) ? json_deep_copy(value) : json_string(zf_json_show(value).text);
+        json_t *text = zf_json_name(value);
         json_array_append_new(chosen->storage, text);
         chosen->of[role] = json_string_value(text);
         return true;

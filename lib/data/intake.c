@@ -28,10 +28,7 @@ static void note_binding(zf_reader *reader) {
             continue;
         const char *meaning =
             zf_is_named(name, zf_record_role_name(role)) ? NULL : zf_record_role_name(role);
-        char *longer = zf_format("%s%s\"%s\"%s%s", used, *used ? ", " : "", name,
-                                 meaning ? " as " : "", meaning ? meaning : "");
-        free(used);
-        used = longer;
+        zf_append(&used, ", ", "\"%s\"%s%s", name, meaning ? " as " : "", meaning ? meaning : "");
     }
     for (int64_t i = 0; i < (int64_t)json_array_size(reader->names); i++)
         if (!zf_binding_uses(&reader->binding, i) && !zf_is_blank(zf_column_name(reader->names, i)))

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -52,22 +53,12 @@ static const char *folder_of(const zf_spool *spool) {
     return spool->home == ZF_IN_FOLDER ? spool->folder : zf_getenv("TMPDIR", "/tmp");
 }
 
-static int create_nameless(const char *folder) {
-    char *path = zf_format("%s/zf-tokens-XXXXXX", folder);
-    int file = mkostemp(path, O_CLOEXEC), cause = errno;
-    if (file >= 0)
-        unlink(path);
-    free(path);
-    errno = cause;
-    return file;
-}
-
 /* Returns 0 or the error's number. A write past `ulimit -f` would raise a fatal signal. */
 static int write_buffer(zf_spool *spool) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)zf_spool_size(spool) > limit.rlim_cur)
         return EFBIG;
-    if (spool->file < 0 && (spool->file = create_nameless(folder_of(spool))) < 0)
+    if (spool->file < 0 && (spool->file = zf_nameless_file(folder_of(spool))) < 0)
         return errno;
     for (int64_t done = 0; done < spool->held;) {
         ssize_t count = pwrite(spool->file, spool->buffer + done, (size_t)(spool->held - done),

@@ -53,20 +53,12 @@ static const zf_ds_key *find_row(const zf_ds_key *rows, const char *name) {
 
 /* "did you mean NAME?", or NULL if no key of the block is within `most_edits`. */
 static char *suggest(const zf_ds_key *rows, const char *name, int64_t most_edits) {
-    char *question = NULL;
-    for (; rows->names; rows++) {
-        char *names = zf_copy_text(rows->names), *rest = names;
-        zf_suggestion suggestion = {.word = name};
-        while (rest)
-            zf_suggestion_offer(&suggestion, strsep(&rest, "|"));
-        if (suggestion.nearest && suggestion.distance <= most_edits) {
-            free(question);
-            question = zf_format("did you mean %s?", suggestion.nearest);
-            most_edits = suggestion.distance - 1;
-        }
-        free(names);
-    }
-    return question;
+    zf_suggestion suggestion = {.word = name};
+    for (; rows->names; rows++)
+        zf_suggestion_offer_each(&suggestion, rows->names);
+    return suggestion.nearest && suggestion.distance <= most_edits
+               ? zf_format("did you mean %s?", suggestion.nearest)
+               : NULL;
 }
 
 static bool read_unknown(zf_ds_file *file, const zf_ds_key *block, const char *name,

@@ -52,9 +52,7 @@ static json_t *as_switch(const json_t *value) {
 }
 
 static json_t *as_text(const json_t *value) {
-    if (json_is_integer(value))
-        return json_string(zf_json_show(value).text);
-    return json_string_length(value) > 0 ? json_deep_copy(value) : NULL;
+    return json_is_integer(value) || json_string_length(value) > 0 ? zf_json_name(value) : NULL;
 }
 
 static bool is_in_range(const zf_rule *rule, double number) {

@@ -1,7 +1,5 @@
 /* The job's `options`: the switches of other stacks, under their own names. */
 #include <stddef.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -128,18 +126,13 @@ static const option *find_option(const char *name, zf_engine_kind engine) {
 static void note_unknown(const char *place, const char *name, zf_engine_kind engine,
                          zf_console *console) {
     zf_suggestion suggestion = {.word = name};
-    char *spellings[ZF_COUNT(OPTIONS)];
-    for (int64_t i = 0; i < ZF_COUNT(OPTIONS); i++) {
-        char *rest = spellings[i] = zf_copy_text(OPTIONS[i].names);
-        while (rest && OPTIONS[i].engines & 1 << engine)
-            zf_suggestion_offer(&suggestion, strsep(&rest, "|"));
-    }
+    for (int64_t i = 0; i < ZF_COUNT(OPTIONS); i++)
+        if (OPTIONS[i].engines & 1 << engine)
+            zf_suggestion_offer_each(&suggestion, OPTIONS[i].names);
     const char *nearest = suggestion.nearest;
     zf_console_note(console, "%s.%s is not modelled for the %s engine, and has no effect%s%s",
                     place, name, zf_engine_name(engine), nearest ? "; perhaps you meant " : "",
                     nearest ? nearest : "");
-    for (int64_t i = 0; i < ZF_COUNT(OPTIONS); i++)
-        free(spellings[i]);
 }
 
 /* Other stacks have more options, and more words for them, than can be known here. */

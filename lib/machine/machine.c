@@ -90,14 +90,6 @@ bool zf_machine_detect(zf_machine *machine, zf_console *console, zf_error *error
     return true;
 }
 
-static bool is_listed(const char *list, const char *word) {
-    char *words = zf_format(",%s,", list), *wanted = zf_format(",%s,", word);
-    bool found = strstr(words, wanted) != NULL;
-    free(words);
-    free(wanted);
-    return found;
-}
-
 static json_t *handles_here(const json_t *placement) {
     char here[HOST_NAME_MAX + 1] = "";
     gethostname(here, sizeof here - 1);
@@ -117,12 +109,9 @@ void zf_machine_take_gpus(const json_t *placement) {
     char *list = NULL;
     size_t taken = 0;
     for (const char *handle; (handle = json_string_value(json_array_get(handles, taken))) &&
-                             (!visible || is_listed(visible, handle));
-         taken++) {
-        char *longer = list ? zf_format("%s,%s", list, handle) : zf_copy_text(handle);
-        free(list);
-        list = longer;
-    }
+                             (!visible || zf_is_listed(handle, visible, ','));
+         taken++)
+        zf_append(&list, ",", "%s", handle);
     if (list && taken == json_array_size(handles))
         setenv("CUDA_VISIBLE_DEVICES", list, true);
     free(list);

@@ -1,11 +1,11 @@
 #include "machine/nvml.h"
 
 #include <dlfcn.h>
-#include <stddef.h>
 #include <string.h>
 
 #include "base/integers.h"
 #include "base/memory.h"
+#include "base/symbols.h"
 
 enum { SUCCESS = 0, DRIVER_NOT_LOADED = 9, MOST_NVLINKS = 18 };
 
@@ -31,37 +31,27 @@ typedef struct {
     int (*mig_mode)(void *device, unsigned *current, unsigned *pending);
 } nvml;
 
-static const struct {
-    const char *name;
-    size_t offset;
-} SYMBOLS[] = {
-    {"nvmlInit_v2", offsetof(nvml, start)},
-    {"nvmlShutdown", offsetof(nvml, stop)},
-    {"nvmlErrorString", offsetof(nvml, explain)},
-    {"nvmlDeviceGetCount_v2", offsetof(nvml, count)},
-    {"nvmlDeviceGetHandleByIndex_v2", offsetof(nvml, device)},
-    {"nvmlDeviceGetHandleByPciBusId_v2", offsetof(nvml, device_at)},
-    {"nvmlDeviceGetName", offsetof(nvml, name)},
-    {"nvmlDeviceGetUUID", offsetof(nvml, uuid)},
-    {"nvmlDeviceGetMemoryInfo", offsetof(nvml, memory)},
-    {"nvmlDeviceGetCudaComputeCapability", offsetof(nvml, capability)},
-    {"nvmlDeviceGetMaxPcieLinkGeneration", offsetof(nvml, pcie_generation)},
-    {"nvmlDeviceGetMaxPcieLinkWidth", offsetof(nvml, pcie_lanes)},
-    {"nvmlDeviceGetNvLinkState", offsetof(nvml, nvlink_state)},
-    {"nvmlDeviceGetMigMode", offsetof(nvml, mig_mode)},
-};
-
 static bool bind_symbols(void *library, nvml *calls, zf_console *console) {
-    for (int64_t i = 0; i < ZF_COUNT(SYMBOLS); i++) {
-        void *address = dlsym(library, SYMBOLS[i].name);
-        if (!address) {
-            zf_console_note(console, "no GPU is used: the NVIDIA driver has no %s; update it",
-                            SYMBOLS[i].name);
-            return false;
-        }
-        memcpy((char *)calls + SYMBOLS[i].offset, &address, sizeof address);
-    }
-    return true;
+    const zf_symbol symbols[] = {
+        {"nvmlInit_v2", &calls->start},
+        {"nvmlShutdown", &calls->stop},
+        {"nvmlErrorString", &calls->explain},
+        {"nvmlDeviceGetCount_v2", &calls->count},
+        {"nvmlDeviceGetHandleByIndex_v2", &calls->device},
+        {"nvmlDeviceGetHandleByPciBusId_v2", &calls->device_at},
+        {"nvmlDeviceGetName", &calls->name},
+        {"nvmlDeviceGetUUID", &calls->uuid},
+        {"nvmlDeviceGetMemoryInfo", &calls->memory},
+        {"nvmlDeviceGetCudaComputeCapability", &calls->capability},
+        {"nvmlDeviceGetMaxPcieLinkGeneration", &calls->pcie_generation},
+        {"nvmlDeviceGetMaxPcieLinkWidth", &calls->pcie_lanes},
+        {"nvmlDeviceGetNvLinkState", &calls->nvlink_state},
+        {"nvmlDeviceGetMigMode", &calls->mig_mode},
+    };
+    const char *lacked = zf_bind_symbols(library, symbols, ZF_COUNT(symbols));
+    if (lacked)
+        zf_console_note(console, "no GPU is used: the NVIDIA driver has no %s; update it", lacked);
+    return !lacked;
 }
 
 /* A card may decline to say any of this, and then the catalog is believed. */
@@ -133,10 +123,9 @@ int64_t zf_nvml_list(zf_machine_gpu gpus[ZF_MOST_CARDS], zf_console *console) {
 /* Gives 0 if the driver is too old for the question, or the card declines it. */
 static int ask(void *library, const char *name, void *device) {
     int (*call)(void *device, unsigned *value);
-    void *address = dlsym(library, name);
     unsigned value = 0;
-    memcpy(&call, &address, sizeof address);
-    return address && call(device, &value) == SUCCESS ? (int)(value & 0xff) : 0;
+    bool is_known = !zf_bind_symbols(library, &(zf_symbol){name, &call}, 1);
+    return is_known && call(device, &value) == SUCCESS ? (int)(value & 0xff) : 0;
 }
 
 zf_pcie zf_nvml_read_pcie(zf_pci_address card) {

@@ -45,13 +45,12 @@ static bool read_saved_classes(zf_model *model, zf_error *error) {
                                  "expected from 1 to 1048576 classes", error);
     model->classes = numbered(names ? "" : PLACEHOLDER, count);
     for (size_t i = 0; names && i < (size_t)count; i++) {
-        json_t *name = json_object_get(names, json_string_value(json_array_get(model->classes, i)));
-        if (!json_is_string(name) && !json_is_integer(name))
+        json_t *name = zf_json_name(
+            json_object_get(names, json_string_value(json_array_get(model->classes, i))));
+        if (!name)
             return zf_setting_refuse(model->config, "id2label",
                                      "expected a name for each number from 0 on", error);
-        json_array_set_new(model->classes, i,
-                           json_is_string(name) ? json_incref(name)
-                                                : json_string(zf_json_show(name).text));
+        json_array_set_new(model->classes, i, name);
     }
     model->shape.labels = count;
     return true;

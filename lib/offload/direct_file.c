@@ -2,38 +2,23 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/units.h"
 
-/* Network file systems lack O_TMPFILE. There the file has a name while it is still empty. */
-static int open_nameless(const char *folder) {
-    int descriptor = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
-    if (descriptor >= 0 || (errno != EOPNOTSUPP && errno != EISDIR))
-        return descriptor;
-    char *path = zf_format("%s/.zf-state-XXXXXX", folder);
-    descriptor = mkostemp(path, O_CLOEXEC);
-    if (descriptor >= 0)
-        unlink(path);
-    free(path);
-    return descriptor;
+bool zf_direct_file_check_room(const char *folder, int64_t bytes, zf_error *error) {
+    int64_t room = zf_path_free_bytes(folder);
+    return room >= bytes ||
+           zf_fail(error, ZF_NO_FIT,
+                   "%s: the optimizer's state needs %s, and there is room for %s; free some, or "
+                   "choose another drive",
+                   folder, zf_show_bytes(bytes).text, zf_show_bytes(room).text);
 }
 
-/* A reservation that fails has filled the drive for a moment, for its other users too. */
 static bool reserve(int descriptor, int64_t bytes, zf_error *error) {
-    struct statvfs drive;
-    if (fstatvfs(descriptor, &drive) == 0 && drive.f_blocks > 0 &&
-        drive.f_bavail * drive.f_frsize < (uint64_t)bytes)
-        return zf_fail(error, ZF_NO_FIT,
-                       "the optimizer's state needs %s, and there is room for %s; free some, or "
-                       "choose another drive",
-                       zf_show_bytes(bytes).text,
-                       zf_show_bytes((int64_t)(drive.f_bavail * drive.f_frsize)).text);
     int cause = EINTR;
     while (cause == EINTR)
         cause = posix_fallocate(descriptor, 0, bytes);
@@ -46,9 +31,10 @@ static bool reserve(int descriptor, int64_t bytes, zf_error *error) {
 
 bool zf_direct_file_open(zf_direct_file *file, const char *folder, int64_t bytes, zf_error *error) {
     *file = (zf_direct_file){.descriptor = -1};
-    if (!zf_make_folders(folder, error))
+    /* A reservation that fails has filled the drive for a moment, for its other users too. */
+    if (!zf_make_folders(folder, error) || !zf_direct_file_check_room(folder, bytes, error))
         return false;
-    file->descriptor = open_nameless(folder);
+    file->descriptor = zf_nameless_file(folder);
     if (file->descriptor < 0)
         return zf_fail(error, ZF_BAD_INPUT, "%s: cannot make a file there: %s", folder,
                        strerror(errno));

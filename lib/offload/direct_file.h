@@ -21,4 +21,7 @@ void zf_direct_file_close(zf_direct_file *file);
 int zf_direct_read(const zf_direct_file *file, void *to, int64_t offset, int64_t bytes);
 int zf_direct_write(const zf_direct_file *file, const void *from, int64_t offset, int64_t bytes);
 
+/* Fails with ZF_NO_FIT if the drive that would hold the folder has too little room. */
+bool zf_direct_file_check_room(const char *folder, int64_t bytes, zf_error *error);
+
 #endif

@@ -7,70 +7,14 @@
 
 #include "base/bounds.h"
 #include "base/memory.h"
+#include "base/money.h"
 #include "base/path.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "plan/rentals.h"
 
-enum { MOST_GPUS = 1024, LONGEST_AMOUNT = 64, LEAST_HOST_BYTES = 1 << 24 };
-
-/* Blanks of any width, and a currency's sign or its code of three capitals. */
-static size_t decoration_length(const char *text) {
-    static const char *const signs[] = {" ", "\u00a0", "\u202f", "US$", "$", "€", "£", "¥", "₹"};
-    for (int64_t i = 0; i < ZF_COUNT(signs); i++)
-        if (zf_starts_with(text, signs[i]))
-            return strlen(signs[i]);
-    return strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") == 3 ? 3 : 0;
-}
-
-static const char *skip_decoration(const char *text) {
-    while (decoration_length(text) > 0)
-        text += decoration_length(text);
-    return text;
-}
-
-/* Leaves digits and a decimal point. Of two different marks the last is the decimal one, and the
- * other must part thousands. A lone comma before three digits could be either. */
-static const char *make_plain(char *number, bool has_decimal_commas) {
-    char *point = strrchr(number, '.'), *comma = strrchr(number, ',');
-    if (comma && !point && strlen(comma) == 4 && *number != '0' && !has_decimal_commas)
-        return "could be thousands or a fraction; write it with a decimal point and no comma";
-    const char *decimal = comma && (!point || comma > point) ? comma : point;
-    char *end = number, mark = decimal ? *decimal : '.';
-    for (const char *at = number; *at; at++) {
-        if (at == decimal)
-            *end++ = '.';
-        else if (*at != '.' && *at != ',')
-            *end++ = *at;
-        else if (*at == mark || strspn(at + 1, "0123456789") != 3)
-            return "is not an amount; write one like 1.20";
-    }
-    *end = '\0';
-    return NULL;
-}
-
-static const char *parse_amount(const char *text, bool has_decimal_commas, double *amount) {
-    char number[LONGEST_AMOUNT], *end = number;
-    text = skip_decoration(text);
-    size_t length = strspn(text, "0123456789.,");
-    if ((text[length] == 'E' || text[length] == 'e') && text[length + 1] &&
-        strchr("+-0123456789", text[length + 1]))
-        length += 2 + strspn(text + length + 2, "0123456789");
-    snprintf(number, sizeof number, "%.*s", (int)length, text);
-    const char *fault = make_plain(number, has_decimal_commas),
-               *rest = skip_decoration(text + length);
-    if (fault)
-        return fault;
-    *amount = strtod(number, &end);
-    bool is_amount = end != number && !*end && length < sizeof number && isfinite(*amount) &&
-                     (!*rest || zf_is_one_of(rest, "/h|/hr|/hour"));
-    return is_amount ? NULL : "is not an amount; write one like 1.20";
-}
-
-const char *zf_parse_amount(const char *text, double *amount) {
-    return parse_amount(text, false, amount);
-}
+enum { MOST_GPUS = 1024, LEAST_HOST_BYTES = 1 << 24 };
 
 /* A row that is being read. */
 typedef struct {
@@ -88,7 +32,7 @@ static bool read_card(const char *text, entry *self, zf_error *error) {
 
 static bool read_count(const char *text, entry *self, zf_error *error) {
     double count;
-    if (!isdigit((unsigned char)*text) || zf_parse_amount(text, &count) || count < 1 ||
+    if (!isdigit((unsigned char)*text) || zf_parse_amount(text, false, &count) || count < 1 ||
         count > MOST_GPUS || count != floor(count))
         return zf_fail(error, ZF_BAD_INPUT,
                        "found \"%s\"; write how many GPUs the machine has, from 1 to %d", text,
@@ -98,7 +42,8 @@ static bool read_count(const char *text, entry *self, zf_error *error) {
 }
 
 static bool read_price(const char *text, entry *self, zf_error *error) {
-    const char *fault = parse_amount(text, self->has_decimal_commas, &self->rental.price_per_hour);
+    const char *fault =
+        zf_parse_amount(text, self->has_decimal_commas, &self->rental.price_per_hour);
     return !fault || zf_fail(error, ZF_BAD_INPUT, "\"%s\" %s", text, fault);
 }
 

@@ -48,12 +48,8 @@ static zf_set types_in(const zf_cluster *cluster, const zf_placement *placement)
 /* "Tesla T4", or "Tesla T4 + NVIDIA L4". */
 static char *name_types(const zf_cluster *cluster, zf_set types) {
     char *name = NULL;
-    for (; types; types &= types - 1) {
-        char *longer = zf_format("%s%s%s", name ? name : "", name ? " + " : "",
-                                 zf_type_name(&cluster->types[zf_set_first(types)]));
-        free(name);
-        name = longer;
-    }
+    for (; types; types &= types - 1)
+        zf_append(&name, " + ", "%s", zf_type_name(&cluster->types[zf_set_first(types)]));
     return name;
 }
 

@@ -26,9 +26,6 @@ void zf_rentals_add_usual(zf_rentals *rentals, const zf_gpu *card);
 bool zf_prices_read(const char *path, const zf_catalog *catalog, zf_rentals *rentals,
                     zf_error *error);
 
-/* Reads a sum of money such as 1.20, $1.20 or 1,20. NULL, or else what is wrong with it. */
-const char *zf_parse_amount(const char *text, double *amount);
-
 /* The least that one GPU of this name costs an hour, or NAN. */
 double zf_gpu_price(const zf_rentals *rentals, const char *name);
 

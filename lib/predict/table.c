@@ -49,9 +49,7 @@ char *zf_show_keys(json_t *keys) {
     const char *key;
     json_t *value;
     json_object_foreach(keys, key, value) {
-        char *longer = zf_format("%s%s%s %s", text, *text ? ", " : "", key, show_value(value).text);
-        free(text);
-        text = longer;
+        zf_append(&text, ", ", "%s %s", key, show_value(value).text);
     }
     return text;
 }

@@ -191,7 +191,7 @@ static bool make_room(zf_checkpoints *self, int64_t bytes, zf_error *error) {
     zf_steps steps;
     bool pruned = zf_shelf_list(self->shelf, &steps, error);
     for (int64_t keep = steps.count - 1;
-         pruned && keep > 0 && zf_output_free_bytes(self->shelf) < bytes; keep--) {
+         pruned && keep > 0 && zf_path_free_bytes(self->shelf) < bytes; keep--) {
         if (!self->was_short)
             zf_console_note(self->console, "the disk is short, so fewer checkpoints are kept");
         self->was_short = true;

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/integers.h"
@@ -62,20 +61,12 @@ bool zf_output_check_unused(const char *folder, zf_error *error) {
     return is_unused;
 }
 
-int64_t zf_output_free_bytes(const char *folder) {
-    char *place = zf_path_nearest(folder);
-    struct statvfs disk;
-    bool tells = statvfs(place, &disk) == 0 && disk.f_blocks > 0; /* some network ones do not */
-    free(place);
-    return tells ? zf_multiply((int64_t)disk.f_bavail, (int64_t)disk.f_frsize) : INT64_MAX;
-}
-
 static bool check_place(const char *place, int64_t bytes, zf_error *error) {
     if (!zf_path_is_folder(place))
         return zf_fail(error, ZF_BAD_INPUT, "%s is not a folder", place);
     if (access(place, R_OK | W_OK | X_OK) != 0)
         return zf_fail(error, ZF_BAD_INPUT, "cannot write in %s: %s", place, strerror(errno));
-    int64_t free_bytes = zf_output_free_bytes(place);
+    int64_t free_bytes = zf_path_free_bytes(place);
     if (free_bytes < bytes)
         return zf_fail(error, ZF_NO_FIT, "the model needs %s of disk, and %s has %s free",
                        zf_show_bytes(bytes).text, place, zf_show_bytes(free_bytes).text);

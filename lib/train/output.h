@@ -20,9 +20,6 @@ bool zf_output_check_room(const char *folder, int64_t bytes, zf_error *error);
 /* Of a folder with no run.json: that it holds only what a run leaves if killed before that. */
 bool zf_output_check_unused(const char *folder, zf_error *error);
 
-/* On the folder's disk; INT64_MAX if that does not tell. */
-int64_t zf_output_free_bytes(const char *folder);
-
 /* To resume, in place of zf_output_check. If a run has been there, sets `lock` to its events, open
  * for reading and writing. The folder is held until that is closed. */
 bool zf_output_hold(const char *folder, int64_t bytes, FILE **lock, zf_error *error);

@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "device/ops.h"
 #include "layout/layout.h"
+#include "offload/direct_file.h"
 #include "train/checkpoint/arrays.h"
 #include "train/checkpoint/shelf.h"
 #include "train/inputs.h"
@@ -75,12 +76,8 @@ bool zf_check_drive(const zf_job *job, int ranks, zf_console *console, zf_error 
         return zf_fail_in(error, "nvme_path");
     if (disk_of(folder).is_memory)
         zf_console_note(console, "nvme_path: %s is a tmpfs, so it saves no memory", folder);
-    int64_t needed = zf_multiply(ranks, drive_bytes(job)), room = zf_output_free_bytes(folder);
-    return room >= needed ||
-           zf_fail(error, ZF_NO_FIT,
-                   "nvme_path: %s: the optimizer's state needs %s, and there is room for %s; free "
-                   "some, or choose another drive",
-                   folder, zf_show_bytes(needed).text, zf_show_bytes(room).text);
+    return zf_direct_file_check_room(folder, zf_multiply(ranks, drive_bytes(job)), error) ||
+           zf_fail_in(error, "nvme_path");
 }
 
 /* The room that a checkpoint takes can be had again once there is a newer. */
@@ -88,7 +85,7 @@ bool zf_check_checkpoint_room(const zf_job *job, zf_error *error) {
     const char *output = job->output;
     char *shelf = zf_path_absolute(output, ZF_CHECKPOINTS_FOLDER);
     int64_t needed = zf_saved_model_bytes(job) + 2 * zf_arrays_bytes(job);
-    int64_t room = zf_add(zf_output_free_bytes(output), zf_shelf_bytes(shelf));
+    int64_t room = zf_add(zf_path_free_bytes(output), zf_shelf_bytes(shelf));
     free(shelf);
     if (job->strategy.offload_to_nvme && disk_of(job->nvme_path).device == disk_of(output).device)
         room = zf_max(room - job->strategy.dp * drive_bytes(job), 0);

@@ -1,4 +1,5 @@
 /* The guards of checkpoints that a tiny run cannot reach. tests/cli has the rest. */
+#include "base/path.h"
 #include "resolving.h"
 #include "train/checkpoint/arrays.h"
 #include "train/output.h"
@@ -10,7 +11,7 @@ static void a_disk_with_room_for_the_model_alone_is_refused(void **state) {
     assert_true(result.resolved);
     zf_job *job = &result.job;
     /* The model takes a quarter of the room, and each checkpoint six times as much. */
-    job->model.shape.vocab = zf_output_free_bytes(job->output) / 8 / job->model.shape.hidden;
+    job->model.shape.vocab = zf_path_free_bytes(job->output) / 8 / job->model.shape.hidden;
     assert_true(zf_output_check_room(job->output, zf_saved_model_bytes(job), &result.error));
     assert_false(zf_check_checkpoint_room(job, &result.error));
     assert_error(&result.error, ZF_NO_FIT, "the model and two checkpoints need");

@@ -6,6 +6,7 @@
 #include "base/bounds.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "data/jinja/tree.h"
 
 zf_jinja_node *zf_jinja_node_add(zf_jinja_node *parent, zf_jinja_node *child) {
@@ -54,14 +55,10 @@ const char *zf_parser_accept(zf_parser *parser, const char *words) {
     if (parser->at->kind != ZF_LEXEME_NAME && parser->at->kind != ZF_LEXEME_SIGN)
         return NULL;
     const char *word = json_string_value(parser->at->value);
-    for (size_t length; *words; words += length + (words[length] == ' ')) {
-        length = strcspn(words, " ");
-        if (length == strlen(word) && strncmp(word, words, length) == 0) {
-            parser->at++;
-            return word;
-        }
-    }
-    return NULL;
+    if (!zf_is_listed(word, words, ' '))
+        return NULL;
+    parser->at++;
+    return word;
 }
 
 void zf_parser_expect(zf_parser *parser, const char *word) {

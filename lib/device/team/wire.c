@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/symbols.h"
 
 #ifndef ZF_MPI_PREFIX /* of the Open MPI that built this */
 #define ZF_MPI_PREFIX "/usr"
@@ -47,14 +48,11 @@ static struct {
 static posted *outgoing;
 
 static bool load(zf_error *error) {
-    const struct {
-        const char *name;
-        void *pointer;
-    } symbols[] = {{"ompi_mpi_comm_world", &mpi.world},
-                   {"ompi_mpi_byte", &mpi.byte},
-                   {"ompi_mpi_info_null", &mpi.no_info},
-                   {"ompi_mpi_errors_return", &mpi.return_errors},
-                   FUNCTIONS(SYMBOL)};
+    const zf_symbol symbols[] = {{"ompi_mpi_comm_world", &mpi.world},
+                                 {"ompi_mpi_byte", &mpi.byte},
+                                 {"ompi_mpi_info_null", &mpi.no_info},
+                                 {"ompi_mpi_errors_return", &mpi.return_errors},
+                                 FUNCTIONS(SYMBOL)};
     void *library = dlopen(ZF_MPI_LIBDIR "/" SONAME, RTLD_NOW | RTLD_GLOBAL);
     if (!library)
         library = dlopen(SONAME, RTLD_NOW | RTLD_GLOBAL);
@@ -62,14 +60,9 @@ static bool load(zf_error *error) {
         return zf_fail(error, ZF_BAD_INPUT,
                        "cannot load %s; install Open MPI, or put its folder in LD_LIBRARY_PATH",
                        dlerror());
-    for (int64_t i = 0; i < ZF_COUNT(symbols); i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address)
-            return zf_fail(error, ZF_BAD_INPUT, SONAME " has no %s; it must be Open MPI's",
-                           symbols[i].name);
-        memcpy(symbols[i].pointer, &address, sizeof address);
-    }
-    return true;
+    const char *lacked = zf_bind_symbols(library, symbols, ZF_COUNT(symbols));
+    return !lacked ||
+           zf_fail(error, ZF_BAD_INPUT, SONAME " has no %s; it must be Open MPI's", lacked);
 }
 
 static bool succeeded(int status, const char *call, zf_error *error) {

@@ -125,9 +125,7 @@ void zf_here_expose(const zf_here *here, zf_set gpus) {
         if (!(gpus & zf_set_of(machine->gpus[i].index)))
             continue;
         /* A number means another card under another CUDA_DEVICE_ORDER; a UUID never does. */
-        char *longer = zf_format("%s%s%s", list, *list ? "," : "", machine->gpus[i].uuid);
-        free(list);
-        list = longer;
+        zf_append(&list, ",", "%s", machine->gpus[i].uuid);
     }
     if (!machine)
         setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", true);

@@ -139,7 +139,7 @@ static bool awaits_gpus(const queued_job *job) {
 
 static void charge_pending(zf_site *site, const queued_job *job) {
     for (int64_t i = 0; i < site->partition_count; i++) {
-        if (!zf_slurm_lists(job->fields[PARTITIONS], site->partitions[i].name))
+        if (!zf_is_listed(site->partitions[i].name, job->fields[PARTITIONS], ','))
             continue;
         const zf_cluster view = zf_site_view(site, &site->partitions[i]);
         zf_placement placement;

@@ -34,7 +34,7 @@ static bool add_partition(reader *self, const char *line, zf_error *error) {
                                site->partition_count + 1, sizeof *site->partitions);
     char *name = zf_slurm_field(line, "PartitionName"), *limit = zf_slurm_field(line, "MaxTime");
     bool is_up = field_is(line, "State", "UP");
-    bool is_wanted = self->wanted ? zf_slurm_lists(self->wanted, name) : is_up;
+    bool is_wanted = self->wanted ? zf_is_listed(name, self->wanted, ',') : is_up;
     site->partitions[site->partition_count++] = (zf_slurm_partition){
         name, is_wanted, field_is(line, "Default", "YES"), .most_seconds = zf_slurm_seconds(limit)};
     free(limit);
@@ -67,7 +67,7 @@ static bool check_wanted(const reader *self, zf_error *error) {
 static bool is_wanted(const zf_site *site, const zf_slurm_node *node) {
     for (int64_t i = 0; i < site->partition_count; i++)
         if (site->partitions[i].is_wanted &&
-            zf_slurm_lists(node->partitions, site->partitions[i].name))
+            zf_is_listed(site->partitions[i].name, node->partitions, ','))
             return true;
     return false;
 }
@@ -86,7 +86,7 @@ static void enter_pool(zf_site *site, const zf_slurm_node *node, const zf_gpu_po
     *cpus = *cpus ? zf_min(*cpus, node->cpus_a_core) : node->cpus_a_core;
     for (int64_t i = 0; i < site->partition_count; i++) {
         zf_slurm_partition *partition = &site->partitions[i];
-        if (!zf_slurm_lists(node->partitions, partition->name))
+        if (!zf_is_listed(partition->name, node->partitions, ','))
             continue;
         partition->pools = zf_grow(partition->pools, &partition->pool_capacity,
                                    partition->pool_count + 1, sizeof *pool);
@@ -216,7 +216,7 @@ char *zf_site_lookalikes(const zf_site *site, const zf_slurm_partition *partitio
     FILE *stream = open_memstream(&names, &size);
     ZF_REQUIRE(stream);
     for (const zf_slurm_node *node = site->nodes; node < site->nodes + site->node_count; node++)
-        if (zf_slurm_lists(node->partitions, partition->name) && is_lookalike(node, type))
+        if (zf_is_listed(partition->name, node->partitions, ',') && is_lookalike(node, type))
             fprintf(stream, "%s%s", ftell(stream) > 0 ? "," : "", node->name);
     fclose(stream);
     return names;

@@ -8,19 +8,10 @@
 #include "base/bounds.h"
 #include "base/integers.h"
 #include "base/text.h"
+#include "base/units.h"
 
 enum { MOST_HOSTS = 1 << 17 };
 #define DIGITS "0123456789"
-
-bool zf_slurm_lists(const char *list, const char *word) {
-    for (; *list; list += *list == ',') {
-        size_t length = strcspn(list, ",");
-        if (length == strlen(word) && strncmp(list, word, length) == 0)
-            return true;
-        list += length;
-    }
-    return false;
-}
 
 /* The first is the real one: free text, such as a drained node's reason, comes last in a line. */
 char *zf_slurm_field(const char *line, const char *key) {
@@ -39,13 +30,12 @@ int64_t zf_slurm_number(const char *line, const char *key) {
 }
 
 double zf_slurm_seconds(const char *text) {
-    if (!strchr(text, ':') || text[strspn(text, DIGITS ":-")] != '\0')
-        return INFINITY;
-    const char *dash = strchr(text, '-');
-    double days = dash ? strtod(text, NULL) : 0, seconds = 0;
-    for (const char *part = dash ? dash : text; part; part = strchr(part + 1, ':'))
-        seconds = 60 * seconds + strtod(part + !isdigit((unsigned char)*part), NULL);
-    return days * 86400 + seconds;
+    char *clock = zf_format("%s%s", strchr(text, ':') == strrchr(text, ':') ? "0:" : "", text);
+    double seconds;
+    zf_error ignored;
+    bool is_time = zf_parse_seconds(clock, &seconds, &ignored);
+    free(clock);
+    return is_time ? seconds : INFINITY;
 }
 
 /* Reads "7" or "01-03", and gives what follows it and its comma; or NULL at anything else. */

@@ -6,9 +6,6 @@
 
 #include "plan/cluster.h"
 
-/* Whether `word` is among the comma-separated words of `list`. */
-bool zf_slurm_lists(const char *list, const char *word);
-
 /* The value of KEY=VALUE in a line from scontrol, or "". The caller frees it. */
 char *zf_slurm_field(const char *line, const char *key);
 int64_t zf_slurm_number(const char *line, const char *key); /* or 0 */

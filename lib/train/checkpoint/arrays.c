@@ -14,7 +14,7 @@
 #include "model/safetensors.h"
 #include "offload/snapshot.h"
 
-enum { CHUNK_BYTES = 1 << 16, MOST_ENTRY_BYTES = 256 /* of a tensor in a header */ };
+enum { MOST_ENTRY_BYTES = 256 /* of a tensor in a header */ };
 
 /* The model's tensors as the array's file has them: [columns, length], or [columns]. */
 static zf_tensors tensors_of(const zf_shape *shape, zf_array array) {
@@ -114,30 +114,13 @@ json_t *zf_arrays_write(zf_engine *engine, const char *folder, zf_console *conso
     return files;
 }
 
-static bool measure_file(const char *path, int64_t *bytes, zf_digest *digest, zf_error *error) {
-    FILE *stream = fopen(path, "rbe");
-    if (!stream)
-        return zf_fail(error, ZF_BAD_INPUT, "cannot open: %s", strerror(errno));
-    zf_digester *digester = zf_digest_start();
-    char chunk[CHUNK_BYTES];
-    while (!feof(stream) && !ferror(stream)) {
-        int64_t got = (int64_t)fread(chunk, 1, sizeof chunk, stream);
-        zf_digest_add(digester, chunk, got);
-        *bytes += got;
-    }
-    bool read = !ferror(stream) || zf_fail(error, ZF_BAD_INPUT, "cannot read: %s", strerror(errno));
-    *digest = zf_digest_finish(digester);
-    fclose(stream);
-    return read;
-}
-
 static bool verify_file(const char *path, json_t *entry, zf_error *error) {
     json_int_t saved_bytes = 0;
     const char *saved_digest = "";
     json_unpack(entry, "{s:I, s:s}", "size_bytes", &saved_bytes, "xxh128", &saved_digest);
     int64_t bytes = 0;
     zf_digest digest;
-    if (!measure_file(path, &bytes, &digest, error))
+    if (!zf_digest_of_file(path, INT64_MAX, &bytes, &digest, error))
         return false;
     if (bytes != saved_bytes)
         return zf_fail(error, ZF_BAD_INPUT, "it has %" PRId64 " bytes, and was saved with %" PRId64,
