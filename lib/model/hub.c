@@ -89,7 +89,7 @@ static outcome ask(repository *self, zf_hub_file file, zf_hub_answer *answer, zf
     if (answer->size >= 0)
         return PRESENT;
     zf_error_set(error, ZF_FAILED, "%s gives no size for %s of %s; check HF_ENDPOINT",
-                 environment->endpoint, file.name, file.model);
+                 environment->shown_endpoint, file.name, file.model);
     return BROKEN;
 }
 

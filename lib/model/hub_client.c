@@ -13,6 +13,8 @@
 #include "base/text.h"
 #include "base/units.h"
 
+#define RANGE_HEADER "content-range: bytes "
+
 enum { MOST_REDIRECTS = 10, CONNECT_SECONDS = 15, SILENT_SECONDS = 300 };
 enum { OK = 200, PARTIAL = 206, UNAUTHORIZED = 401, FORBIDDEN = 403, NOT_FOUND = 404 };
 
@@ -30,7 +32,8 @@ typedef struct {
     bool linked;  /* the hub has described a large file that another server holds */
     FILE *stream; /* NULL when only asking */
     int64_t size, stored_bytes;
-    bool started;
+    int64_t range_start, range_total; /* as a partial answer states them */
+    bool started, is_other_file;
     int write_errno;
 } exchange;
 
@@ -76,8 +79,26 @@ static size_t on_header(char *data, size_t one, size_t count, void *context) {
         take_header(line, "etag", answer->etag);
     if (take_header(line, "x-linked-size", size))
         answer->size = strtoll(size, NULL, 10);
+    if (strncasecmp(line, RANGE_HEADER, strlen(RANGE_HEADER)) == 0 && strchr(line, '/')) {
+        self->range_start = strtoll(line + strlen(RANGE_HEADER), NULL, 10);
+        self->range_total = strtoll(strchr(line, '/') + 1, NULL, 10);
+    }
     free(line);
     return count;
+}
+
+static int64_t stated_length(const zf_hub_client *client) {
+    curl_off_t length = -1;
+    curl_easy_getinfo(client->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    return length;
+}
+
+/* A proxy may answer with a page of its own, and with 200. A range's total may be "*". */
+static bool is_other_file(const exchange *self, long status) {
+    if (status == OK)
+        return stated_length(self->client) >= 0 && stated_length(self->client) != self->size;
+    return self->range_start != self->stored_bytes ||
+           (self->range_total > 0 && self->range_total != self->size);
 }
 
 static size_t on_body(char *data, size_t one, size_t count, void *context) {
@@ -86,6 +107,9 @@ static size_t on_body(char *data, size_t one, size_t count, void *context) {
     curl_easy_getinfo(self->client->curl, CURLINFO_RESPONSE_CODE, &status);
     if (!self->stream || (status != OK && status != PARTIAL))
         return count;
+    self->is_other_file = !self->started && is_other_file(self, status);
+    if (self->is_other_file)
+        return 0;
     /* A server may ignore the range and send everything. */
     bool restart = !self->started && status == OK;
     self->started = true;
@@ -189,12 +213,10 @@ bool zf_hub_ask(zf_hub_client *client, zf_hub_file file, zf_hub_answer *answer, 
     if (code != CURLE_OK)
         return zf_fail(
             error, ZF_FAILED, "cannot reach %s for %s of %s: %s; check the network and HF_ENDPOINT",
-            client->environment->endpoint, file.name, file.model, curl_easy_strerror(code));
-    curl_off_t length = -1;
-    curl_easy_getinfo(client->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+            client->environment->shown_endpoint, file.name, file.model, curl_easy_strerror(code));
     *answer = self.answer;
     if (answer->size < 0)
-        answer->size = length;
+        answer->size = stated_length(client);
     return true;
 }
 
@@ -217,7 +239,7 @@ bool zf_hub_explain(const zf_hub_client *client, zf_hub_file file, const zf_hub_
     long status = answer->status;
     bool our_fault = status == UNAUTHORIZED || status == FORBIDDEN || status == NOT_FOUND;
     return zf_fail(error, our_fault ? ZF_BAD_INPUT : ZF_FAILED, "%s answers %ld for %s of %s: %s",
-                   client->environment->endpoint, status, file.name, file.model,
+                   client->environment->shown_endpoint, status, file.name, file.model,
                    advice_for(status, client->environment->token != NULL));
 }
 
@@ -227,12 +249,18 @@ static bool check_download(const exchange *self, CURLcode code, const char *path
         return zf_fail(error, ZF_FAILED, "%s: cannot write: %s", path, strerror(self->write_errno));
     if (status >= 400)
         return zf_hub_explain(self->client, self->file, &self->answer, error);
-    if (self->stored_bytes > self->size) {
+    /* What ends in good order, but too soon, need not be the file's beginning. */
+    bool is_short = code == CURLE_OK && status == OK && self->stored_bytes < self->size;
+    bool is_spoilt = (self->started && is_short) || self->stored_bytes > self->size;
+    if (is_spoilt)
         unlink(path);
-        return zf_fail(error, ZF_FAILED, "%s of %s is longer than the hub announced; try again",
-                       self->file.name, self->file.model);
-    }
-    if (self->stored_bytes == self->size)
+    if (is_spoilt || self->is_other_file)
+        return zf_fail(error, ZF_FAILED,
+                       "what came for %s of %s is not the %" PRId64
+                       " bytes that the hub announced; "
+                       "try again, and check any proxy",
+                       self->file.name, self->file.model, self->size);
+    if (self->stored_bytes == self->size && (self->size > 0 || code == CURLE_OK))
         return true;
     return zf_fail(error, ZF_FAILED,
                    "the download of %s of %s was cut off after %" PRId64 " of %" PRId64
@@ -248,7 +276,7 @@ bool zf_hub_download(zf_hub_client *client, zf_hub_file file, int64_t size, cons
         return zf_fail(error, ZF_FAILED, "%s: cannot create: %s", path, strerror(errno));
     struct stat status;
     self.stored_bytes = fstat(fileno(self.stream), &status) == 0 ? status.st_size : 0;
-    CURLcode code = self.stored_bytes < size ? perform(&self) : CURLE_OK;
+    CURLcode code = self.stored_bytes < size || size == 0 ? perform(&self) : CURLE_OK;
     zf_console_clear(client->console);
     if (fflush(self.stream) != 0 || fsync(fileno(self.stream)) != 0)
         self.write_errno = errno;

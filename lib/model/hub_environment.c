@@ -51,6 +51,13 @@ static char *read_endpoint(void) {
     return endpoint;
 }
 
+static char *without_login(const char *url) {
+    const char *scheme_end = strstr(url, "://"),
+               *host = scheme_end ? scheme_end + strlen("://") : url;
+    const char *at = memrchr(host, '@', strcspn(host, "/"));
+    return zf_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
+}
+
 static const char *offline_variable(void) {
     const char *name =
         zf_getenv("HF_HUB_OFFLINE", NULL) ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
@@ -68,6 +75,7 @@ zf_hub_environment zf_hub_environment_read(void) {
         .certificates = zf_getenv("SSL_CERT_FILE", zf_getenv("CURL_CA_BUNDLE", NULL)),
         .offline_variable = offline_variable(),
     };
+    environment.shown_endpoint = without_login(environment.endpoint);
     free(home);
     return environment;
 }
@@ -75,5 +83,6 @@ zf_hub_environment zf_hub_environment_read(void) {
 void zf_hub_environment_free(zf_hub_environment *environment) {
     free(environment->cache);
     free(environment->endpoint);
+    free(environment->shown_endpoint);
     free(environment->token);
 }

@@ -7,6 +7,7 @@
 typedef struct {
     char *cache;                  /* an absolute path */
     char *endpoint;               /* with no slash at the end */
+    char *shown_endpoint;         /* the same with no user and password, for messages */
     char *token;                  /* or NULL */
     const char *certificates;     /* a file to trust in place of the system's, or NULL */
     const char *offline_variable; /* the one that forbids the network, or NULL */

@@ -19,6 +19,7 @@ class MockHub(ThreadingHTTPServer):
         self.statuses = {}  # files that get this status in place of an answer
         self.absent_status = 404
         self.cut_after = {}  # files whose next download ends after so many bytes
+        self.impostors = {}  # files whose next request by a method gets (status, headers, body)
         self.honours_ranges = True
         self.sends_metadata = True
         self.storage = None  # another MockHub, which weights are redirected to
@@ -53,12 +54,21 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(307, {"Location": f"/{MODEL}/resolve/{rest}"})
         elif model != MODEL:
             self.reply(404, {"X-Error-Code": "RepoNotFound"})
+        elif (self.command, file) in hub.impostors:
+            self.impersonate(*hub.impostors.pop((self.command, file)))
         elif file in hub.statuses or file not in hub.commits[commit]:
             self.reply(hub.statuses.get(file, hub.absent_status), {})
         else:
             self.serve(commit, file, hub.commits[commit][file])
 
     do_HEAD = do_GET
+
+    def impersonate(self, status, headers, body):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
 
     def serve(self, commit, file, data):
         hub = self.server

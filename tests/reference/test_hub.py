@@ -162,6 +162,36 @@ def test_a_cut_off_download_is_continued_and_never_taken_for_whole(user, hub, ho
     assert not list(user.cache.rglob("*.incomplete"))
 
 
+@pytest.mark.parametrize("begun", [False, True])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (200, {"Content-Length": 4}, b"busy"),
+        (200, {}, b"busy"),
+        (200, {"Transfer-Encoding": "chunked"}, b"4\r\nbusy\r\n0\r\n\r\n"),
+        (200, {}, bytes(300_001)),
+        (206, {"Content-Range": "bytes 4096-204095/300000"}, FILES[WEIGHTS][4096:204_096]),
+        (206, {"Content-Range": "bytes 100000-299999/400000"}, bytes(200_000)),
+    ],
+    ids=["page", "unmeasured page", "chunked page", "longer", "other range", "other file"],
+)
+def test_another_answer_than_the_file_never_becomes_part_of_it(user, hub, answer, begun):
+    if begun:
+        hub.cut_after[WEIGHTS] = 100_000
+        user.fails(1)
+    hub.impostors["GET", WEIGHTS] = answer
+    assert "not the 300000 bytes that the hub announced" in user.fails(1)
+    assert user.gets() == FILES
+
+
+def test_a_file_is_not_taken_for_empty_on_hearsay(user, hub):
+    hub.impostors["HEAD", WEIGHTS] = (200, {"Content-Length": 0}, b"")
+    assert "not the 0 bytes that the hub announced" in user.fails(1)
+    hub.commits[COMMIT]["merges.txt"] = b""
+    (user.cache / "models--owner--tiny/.no_exist" / COMMIT / "merges.txt").unlink()
+    assert user.gets() == FILES | {"merges.txt": b""}
+
+
 def test_three_tools_at_once_download_each_file_once(user, hub):
     def wait_until_all_want_the_weights(file):
         deadline = time.monotonic() + 30
@@ -231,6 +261,14 @@ def test_a_bare_403_is_not_remembered_as_an_absent_file(user, hub):
 def test_an_unreachable_hub_is_named(user, dead_endpoint):
     user.environment["HF_ENDPOINT"] = dead_endpoint
     assert f"cannot reach {dead_endpoint}" in user.fails(1)
+
+
+def test_a_password_in_the_endpoint_is_not_printed(user, hub, dead_endpoint):
+    hub.statuses["config.json"] = 503
+    for endpoint in hub.url, dead_endpoint:
+        user.environment["HF_ENDPOINT"] = endpoint.replace("//", "//me:sesame@")
+        message = user.fails(1)
+        assert endpoint in message and "sesame" not in message
 
 
 def test_offline_nothing_is_requested(user, hub):
