@@ -86,3 +86,10 @@ int64_t zf_path_free_bytes(const char *folder) {
     free(place);
     return tells ? zf_multiply((int64_t)disk.f_bavail, (int64_t)disk.f_frsize) : INT64_MAX;
 }
+
+json_t *zf_path_json(const char *path, zf_error *error) {
+    json_t *text = json_string(path);
+    if (!text)
+        zf_error_set(error, ZF_BAD_INPUT, "the path %s is not UTF-8; rename its folder", path);
+    return text;
+}

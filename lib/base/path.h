@@ -2,6 +2,7 @@
 #ifndef ZF_BASE_PATH_H
 #define ZF_BASE_PATH_H
 
+#include <jansson.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -22,6 +23,9 @@ char *zf_path_nearest(const char *path);
 bool zf_path_exists(const char *path);
 bool zf_path_is_file(const char *path); /* a regular one, which reading does not use up */
 bool zf_path_is_folder(const char *path);
+
+/* A new JSON string, which only UTF-8 can be; or NULL and an error. */
+json_t *zf_path_json(const char *path, zf_error *error);
 
 /* The room on the disk that holds, or will hold, a folder. INT64_MAX if it does not tell. */
 int64_t zf_path_free_bytes(const char *folder);

@@ -7,9 +7,9 @@ static void put(json_t *object, const char *key, json_t *value) {
 }
 
 static json_t *describe_files(const zf_job *job) {
-    return json_pack("{s:s*, s:O, s:O*, s:s*, s:s*, s:s*}", "name", job->name, "model",
+    return json_pack("{s:s*, s:O, s:O*, s:s*, s:s*, s:o*}", "name", job->name, "model",
                      job->model.reference, "config", json_object_get(job->stated, "config"), "data",
-                     job->data, "eval_data", job->eval_data, "output", job->output);
+                     job->data, "eval_data", job->eval_data, "output", json_string(job->output));
 }
 
 static json_t *describe_shares(const zf_job *job) {

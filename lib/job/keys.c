@@ -223,9 +223,7 @@ json_t *zf_job_key_read(const zf_job_key *key, const json_t *value, const char *
         return read;
     char *path = zf_path_absolute(folder, json_string_value(read));
     json_decref(read);
-    read = json_string(path);
-    if (!read)
-        zf_error_set(error, ZF_BAD_INPUT, "the path %s is not UTF-8; rename its folder", path);
+    read = zf_path_json(path, error);
     free(path);
     return read;
 }

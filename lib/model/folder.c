@@ -32,6 +32,23 @@ bool zf_folder_has(const char *folder, const char *file) {
     return exists;
 }
 
+static bool check_no_stream(const char *folder, const char *file, zf_error *error) {
+    char *path = zf_path_absolute(folder, file);
+    bool is_well =
+        !zf_path_exists(path) || zf_path_is_file(path) || zf_path_is_folder(path) ||
+        zf_fail(error, ZF_BAD_INPUT, "%s: expected a file, found a pipe or a device", path);
+    free(path);
+    return is_well;
+}
+
+bool zf_folder_check(const char *folder, bool with_config, zf_error *error) {
+    for (const char *const *name = zf_companion_files; *name; name++)
+        if (!check_no_stream(folder, *name, error))
+            return false;
+    return check_no_stream(folder, ZF_SHARD_INDEX_FILE, error) &&
+           (!with_config || check_no_stream(folder, ZF_CONFIG_FILE, error));
+}
+
 bool zf_folder_overlay(const char *folder, const char *file, json_t *fields, zf_error *error) {
     if (!folder || !zf_folder_has(folder, file))
         return true;

@@ -18,6 +18,9 @@ extern const char *const zf_companion_files[];
 
 bool zf_folder_has(const char *folder, const char *file);
 
+/* An archive may hold a pipe or a link to a terminal, and reading that might never end. */
+bool zf_folder_check(const char *folder, bool with_config, zf_error *error);
+
 /* Lays a JSON file's fields over `fields`, if there is a folder and it has such a file. */
 bool zf_folder_overlay(const char *folder, const char *file, json_t *fields, zf_error *error);
 

@@ -39,7 +39,7 @@ static bool read_config(const char *path, zf_model *model, zf_error *error) {
 static bool read_pretrained_folder(zf_model *model, zf_error *error) {
     model->pretrained = true;
     char *path = zf_path_absolute(model->folder, ZF_CONFIG_FILE);
-    bool read = read_config(path, model, error);
+    bool read = zf_folder_check(model->folder, true, error) && read_config(path, model, error);
     free(path);
     return read;
 }
@@ -51,16 +51,16 @@ static bool open_path(const char *path, zf_model *model, zf_error *error) {
     if (zf_ends_with(path, ".safetensors"))
         return zf_fail(error, ZF_BAD_INPUT, "%s: name the folder that holds the weights instead",
                        path);
-    model->reference = json_string(path);
+    model->reference = zf_path_json(path, error);
     if (!model->reference)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: the path is not UTF-8; rename the folder", path);
+        return false;
     if (zf_path_is_folder(path)) {
         model->folder = zf_copy_text(path);
         return read_pretrained_folder(model, error);
     }
     model->folder = zf_path_folder(path);
     model->pretrained = zf_folder_has_safetensors(model->folder);
-    return read_config(path, model, error);
+    return zf_folder_check(model->folder, false, error) && read_config(path, model, error);
 }
 
 /* The hub has failed a name that may never have been meant for it. */

@@ -151,7 +151,8 @@ static bool check_coverage(zf_safetensors *file, int64_t data_start, int64_t fil
 
 bool zf_safetensors_open(zf_safetensors *file, const char *path, zf_error *error) {
     *file = (zf_safetensors){.path = zf_copy_text(path)};
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    file->descriptor =
+        open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hold this up */
     struct stat status;
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
         return zf_fail(error, ZF_BAD_INPUT, "%s: cannot open: %s", path, strerror(errno));

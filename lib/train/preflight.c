@@ -97,6 +97,10 @@ bool zf_check_checkpoint_room(const zf_job *job, zf_error *error) {
 }
 
 bool zf_check_output(const zf_job *job, bool resumes, FILE **lock, zf_error *error) {
+    json_t *name = zf_path_json(job->output, error); /* the events will name it */
+    if (!name)
+        return false;
+    json_decref(name);
     int64_t model_bytes = zf_saved_model_bytes(job);
     return resumes ? zf_output_hold(job->output, model_bytes, lock, error)
                    : zf_output_check(job->output, model_bytes, error);

@@ -127,3 +127,19 @@ poison() {
     run -1 bash -c 'zf-train --config ds.json >&-'
     jq -se 'length == 12' zf-out/events.jsonl
 }
+
+@test "a pipe in a model's folder is refused, not waited for" {
+    train model --steps 1
+    for file in config.json tokenizer.json generation_config.json model.safetensors{.index.json,}; do
+        rm -rf piped && cp -r model piped && rm -f "piped/$file" && mkfifo "piped/$file"
+        not_started 2 "piped/$file: " --model piped
+    done
+}
+
+@test "a folder whose name is not UTF-8 is no place for the default output" {
+    mkdir $'caf\xe9' && cd $'caf\xe9'
+    local trainer=(zf-train --config "$BATS_TEST_TMPDIR/ds.json" --steps 1)
+    refused 2 "zf-out is not UTF-8" "${trainer[@]}"
+    refused 2 "zf-out is not UTF-8" "${trainer[@]}" --check
+    "${trainer[@]}" --no-save | jq -se '.[0].job.steps == 1'
+}
