@@ -15,5 +15,5 @@ int main(int argc, char **argv) {
     int status = zf_predict(argc > 1 ? argv[1] : usual, &reply);
     fputs(reply, stdout);
     free(reply);
-    return status;
+    return fflush(stdout) == 0 && !ferror(stdout) ? status : EXIT_FAILURE;
 }

@@ -34,7 +34,7 @@ static const zf_option options[] = {
     {"template", ZF_OPTION_TEXT, "NAME", "chatml, llama2, llama3, mistral or plain (default: the model's)", 0, 0},
     {"eval-fraction", ZF_OPTION_REAL, "X", "or hold out this share of the data", 0, 1},
     {"eval-every", ZF_OPTION_INTEGER, "N", "evaluate every N steps as well", 1, MOST},
-    {"task", ZF_OPTION_TEXT, "TASK", "lm (default), or classify", 0, 0},
+    {"task", ZF_OPTION_TEXT, "lm|classify", "what the model is to learn (default lm)", 0, 0},
     {"output", ZF_OPTION_TEXT, "DIR", "a new or empty folder (default ./zf-out)", 0, 0},
     {"no-save", ZF_OPTION_FLAG, NULL, "write no output folder: for timing a job", 0, 0},
     {"resume", ZF_OPTION_FLAG, NULL, "go on from the output's newest checkpoint, if any", 0, 0},
@@ -49,7 +49,7 @@ static const zf_option options[] = {
     {"lr", ZF_OPTION_REAL, "X", "the learning rate (default 5e-5)", 0, MOST},
     {"seed", ZF_OPTION_INTEGER, "N", "for the order of the data and new weights", 0, MOST},
     {"no-shuffle", ZF_OPTION_FLAG, NULL, "take the records in file order", 0, 0},
-    {"precision", ZF_OPTION_TEXT, "P", "bf16 (default), fp16 or fp32", 0, 0},
+    {"precision", ZF_OPTION_TEXT, "bf16|fp16|fp32", "of weights and gradients (default bf16)", 0, 0},
     {"offload", ZF_OPTION_TEXT, "MODE", "none, optimizer or zenflow; add ,parameters ,activations ,nvme", 0, 0},
     {"nvme-path", ZF_OPTION_TEXT, "DIR", "with nvme, a folder for the optimizer's state", 0, 0},
     {"recompute", ZF_OPTION_FLAG, NULL, "recompute activations to save memory", 0, 0},
@@ -139,6 +139,23 @@ static bool await_plan(zf_console *console, zf_error *error) {
                    "\"zf\": {\"model\": \"M\", \"data\": \"F\"} in the config");
 }
 
+/* Launchers give their ranks a pipe, whatever their own input is. */
+static void note_unread_pipe(const zf_arguments *arguments, const zf_job *job,
+                             zf_console *console) {
+    const char *read[] = {zf_option_text(arguments, "config"), job->data, job->eval_data};
+    struct stat input, file;
+    if (zf_launched_ranks() > 0 || fstat(STDIN_FILENO, &input) != 0 || !S_ISFIFO(input.st_mode))
+        return;
+    for (int64_t i = 0; i < ZF_COUNT(read); i++)
+        if (read[i] && (strcmp(read[i], "-") == 0 ||
+                        (stat(read[i], &file) == 0 && file.st_dev == input.st_dev &&
+                         file.st_ino == input.st_ino)))
+            return;
+    zf_console_note(
+        console,
+        "the model is named, so standard input is not read; if it holds a plan, give --plan -");
+}
+
 /* Leaves `plan` NULL if the job is to come from elsewhere. */
 static bool read_plan(const zf_arguments *arguments, const json_t *config, zf_console *console,
                       json_t **plan, zf_error *error) {
@@ -215,6 +232,8 @@ static bool read_request(request *asked, zf_team *team, zf_console *console, zf_
     };
     bool resolved = read && zf_job_resolve(&sources, console, &asked->job, error) &&
                     (!asked->plan || trace_plan(sources, asked, error));
+    if (resolved && !asked->plan)
+        note_unread_pipe(arguments, &asked->job, console);
     json_decref(flags);
     json_decref(config);
     return resolved;

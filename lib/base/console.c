@@ -2,17 +2,19 @@
 
 #include <fcntl.h>
 #include <stdarg.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/terminal.h"
+#include "base/text.h"
 
 enum { BAR_WIDTH = 12 };
 static const double redraw_seconds = 0.1;
 
 zf_console zf_console_on(FILE *stream, const char *program) {
-    return (zf_console){
-        .stream = stream, .program = program, .is_terminal = isatty(fileno(stream))};
+    bool can_redraw = isatty(fileno(stream)) && strcmp(zf_getenv("TERM", ""), "dumb") != 0;
+    return (zf_console){.stream = stream, .program = program, .is_terminal = can_redraw};
 }
 
 void zf_console_clear(zf_console *console) {

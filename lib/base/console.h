@@ -9,7 +9,7 @@
 typedef struct {
     FILE *stream;
     const char *program;
-    bool is_terminal;
+    bool is_terminal; /* and not a dumb one */
     bool showing_progress;
     double drawn_seconds;
 } zf_console;

@@ -66,8 +66,8 @@ static void print_help(const zf_command *command) {
                 option->argument ? option->argument : "", (int)(width - label_width(option)), "",
                 option->help);
     }
-    fprintf(stream, "\nThe manual is %.*s(1).\n", (int)strcspn(command->program, " "),
-            command->program);
+    const char *manual = command->manual ? command->manual : command->program;
+    fprintf(stream, "\nThe manual is %.*s(1).\n", (int)strcspn(manual, " "), manual);
     zf_page_close(&page);
 }
 

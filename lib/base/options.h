@@ -35,6 +35,7 @@ typedef struct {
     const char *program;  /* "zf-bench stalls" */
     const char *synopsis; /* what follows the program in the usage line */
     const char *summary;
+    const char *manual; /* its page, if that is not the tool's */
     const zf_option *options;
     int64_t option_count;
     int64_t most_operands;

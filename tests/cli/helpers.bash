@@ -10,7 +10,7 @@ PATH=$(cd "$ROOT" && cd "${ZF_BUILD:-build}/bin" && pwd):$PATH
 # A file with a setup of its own calls this first.
 enter_scratch() {
     cd "$BATS_TEST_TMPDIR" || return
-    export HF_HOME=$BATS_TEST_TMPDIR/hf HF_HUB_OFFLINE=1 CUDA_VISIBLE_DEVICES=
+    export HF_HOME=$BATS_TEST_TMPDIR/hf HF_HUB_OFFLINE=1 TERM=xterm CUDA_VISIBLE_DEVICES=
     unset ZF_CATALOG
     export ZF_TOKEN_CACHE=$BATS_TEST_TMPDIR/token-cache
 }

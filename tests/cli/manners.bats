@@ -95,6 +95,22 @@ on_terminal() {
     done
 }
 
+@test "nor does a signal" {
+    mkfifo slow
+    for signal in TERM HUP; do
+        zf-bench stalls --each-step --trace new <slow >seen 3>&- &
+        exec 4>slow
+        head -n 2 events.jsonl >&4
+        await test -s seen
+        compgen -G 'new*'
+        kill -"$signal" $!
+        wait $! || status=$?
+        exec 4>&-
+        [[ $(kill -l "$status") == "$signal" && -z $(find . -name 'new*') ]]
+        rm seen
+    done
+}
+
 @test "a full disk or a closed stdout is a failure that says so" {
     list_calls
     for call in "${calls[@]}"; do
@@ -165,6 +181,21 @@ outlives_reader() {
         run -2 --separate-stderr bash -c "true | $call"
         [[ -z $output && ${#stderr_lines[@]} == 1 && ${#stderr} -le 160 && $stderr == *"standard input"* ]]
     done
+}
+
+@test "a pipe that zf-train does not read gets a note" {
+    run -0 --separate-stderr bash -c "true | zf-train $JOB --check"
+    [[ $stderr == *"standard input is not read"*"--plan -"* ]]
+    for call in "zf-plan --local prediction.json | zf-train $JOB --plan -" "zf-train $JOB </dev/null" \
+        'cat ds.json | zf-train --config -' "cat records.jsonl | zf-train $JOB --data /dev/stdin"; do
+        run -0 --separate-stderr bash -c "$call --check"
+        [[ $stderr != *"is not read"* ]]
+    done
+}
+
+@test "a dumb terminal gets no progress bar" {
+    TERM=dumb script -qec "zf-train $JOB --no-save" /dev/null </dev/null >screen
+    [[ $(<screen) == *loss* && $(<screen) != *$'\e'* ]]
 }
 
 @test "a narrow terminal gets no line that is too long, and with NO_COLOR no escape sequence" {

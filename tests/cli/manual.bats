@@ -38,6 +38,12 @@ described() {
     run -1 grep -vxFf words fields
 }
 
+@test "each --help names the page that has its options" {
+    while read -r command; do
+        [[ $($command --help | tail -n 1) == "The manual is $(page_of "$command" | sed 's/[.]1$/(1)./')" ]]
+    done < <(commands)
+}
+
 @test "every option of every tool and subcommand is in its page, and the pages have no others" {
     compare_options "$MAN"
 }

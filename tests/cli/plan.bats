@@ -68,6 +68,8 @@ setup() {
     zf-predict zf-demo --set data=records.jsonl --set epochs=3 | zf-plan --gpu l4 |
         jq -e '.plan | (.total_seconds / .step.total_seconds | round) == 15
             and (.tokens_per_second * .total_seconds / 1200 | . > 0.99 and . < 1.01)'
+    zf-predict zf-demo --set data=records.jsonl --set eval_data=records.jsonl --set epochs=3 |
+        zf-plan --gpu l4 | jq -e '.plan | (.total_seconds / .step.total_seconds | round) == 20'
     zf-predict zf-demo --set data=elsewhere.txt >absent.json
     run -0 --separate-stderr zf-plan absent.json
     [[ $stderr == *"length is unknown"*"elsewhere.txt is no file here"* ]]

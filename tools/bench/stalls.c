@@ -1,4 +1,5 @@
 /* zf-bench stalls: where a training run's time goes. */
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,27 +76,29 @@ static bool check_outputs(const report *self, const char *events_file, zf_error 
            check_output("html", self->html_path, events_file, error);
 }
 
-static void go_on(int signal_number) {
-    (void)signal_number;
-}
+static volatile sig_atomic_t outlasts_interrupt;
+static char begun_trace[PATH_MAX];
 
 /* ^C reaches the whole pipe. zf-train then saves and stops, and its last events are still to come.
  */
-static void outlast_interrupt(const char *events_file) {
-    struct stat status;
-    struct sigaction before,
-        once = {.sa_handler = go_on, .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
-    if (stat_events(events_file, &status) && S_ISFIFO(status.st_mode) &&
-        sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-        sigaction(SIGINT, &once, NULL);
+static void leave_nothing_begun(int number) {
+    if (number == SIGINT && outlasts_interrupt) {
+        outlasts_interrupt = false;
+        return;
+    }
+    unlink(begun_trace);
+    signal(number, SIG_DFL);
+    raise(number);
 }
 
-/* A closed pipe ends the tool only when it has removed the trace that it had begun. */
-static void mask_closed_pipe(int how) {
-    sigset_t closed_pipe;
-    sigemptyset(&closed_pipe);
-    sigaddset(&closed_pipe, SIGPIPE);
-    sigprocmask(how, &closed_pipe, NULL);
+static void catch_signals(const char *events_file) {
+    static const int fatal[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+    struct stat status;
+    outlasts_interrupt = stat_events(events_file, &status) && S_ISFIFO(status.st_mode);
+    struct sigaction before, action = {.sa_handler = leave_nothing_begun, .sa_flags = SA_RESTART};
+    for (int64_t i = 0; i < ZF_COUNT(fatal); i++)
+        if (sigaction(fatal[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(fatal[i], &action, NULL);
 }
 
 static bool can_create(const char *path, zf_error *error) {
@@ -113,8 +116,10 @@ static bool begin(report *self, const zf_past_run *run, zf_error *error) {
     if ((self->html_path && !can_create(self->html_path, error)) ||
         (self->trace_path && !zf_new_file_open(&self->trace_file, self->trace_path, error)))
         return false;
-    if (self->trace_path)
+    if (self->trace_path) {
+        snprintf(begun_trace, sizeof begun_trace, "%s", self->trace_file.temporary_path);
         self->trace = zf_perfetto_begin(self->trace_file.stream, run);
+    }
     if (self->shows_each_step && self->as_table)
         zf_stalls_print_heading(&self->terminal);
     return true;
@@ -175,8 +180,7 @@ static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf
                    .shows_each_step = zf_option_given(arguments, "each-step"),
                    .terminal = zf_terminal_on(stdout)};
     char *file = zf_events_path(path);
-    outlast_interrupt(file);
-    mask_closed_pipe(SIG_BLOCK);
+    catch_signals(file);
     zf_past_run *run = check_outputs(&self, file, error)
                            ? zf_events_read(file, (zf_events_listener){hear, &self}, console, error)
                            : NULL;
@@ -184,7 +188,6 @@ static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf
                 (!zf_option_given(arguments, "max-stall") ||
                  zf_stalls_check(run, zf_option_real(arguments, "max-stall", 0), error));
     zf_new_file_discard(&self.trace_file);
-    mask_closed_pipe(SIG_UNBLOCK);
     zf_past_run_free(run);
     free(file);
     return done;
@@ -194,6 +197,7 @@ const zf_subcommand zf_stalls_subcommand = {
     .name = "stalls",
     .help = "how long the device waited for the host, and why",
     .command.program = "zf-bench stalls",
+    .command.manual = "zf-bench-stalls",
     .command.synopsis = "[OPTION]... [FILE | DIR]",
     .command.summary =
         "Reports how long the device waited for the host, and why. It reads zf-train's\n"

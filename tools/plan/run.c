@@ -154,6 +154,7 @@ const zf_subcommand zf_run_subcommand = {
     .name = "run",
     .help = "wait for GPUs of this machine, and run the job on them",
     .command = {.program = "zf-plan run",
+                .manual = "zf-plan-run",
                 .synopsis = "[OPTION]... [PREDICTION] [-- COMMAND...]",
                 .summary = "Queues for this machine's GPUs, and runs zf-train or COMMAND on them:\n"
                            "  zf-predict model.yaml | zf-plan run",

@@ -83,6 +83,7 @@ const zf_subcommand zf_simulate_subcommand = {
     .name = "simulate",
     .help = "replay a trace of jobs on a cluster",
     .command.program = "zf-plan simulate",
+    .command.manual = "zf-plan-simulate",
     .command.synopsis = "--cluster FILE [OPTION]... [TRACE]",
     .command.summary =
         "Replays a trace of jobs on a cluster, and reports how long they took and waited.",

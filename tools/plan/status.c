@@ -36,6 +36,7 @@ const zf_subcommand zf_status_subcommand = {
     .name = "status",
     .help = "show who holds this machine's GPUs, and who waits",
     .command = {.program = "zf-plan status",
+                .manual = "zf-plan-run",
                 .synopsis = "[OPTION]...",
                 .summary = "Shows the jobs of zf-plan run that hold GPUs, and the queue.",
                 .options = options,
