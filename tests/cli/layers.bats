@@ -23,6 +23,7 @@ compile() {
 }
 
 @test "a folder may use what the table gives it, and what that uses" {
+    mkdir build/obj/cuda && touch build/obj/cuda/whose-source-is-gone.o
     scripts/check-layers
 }
 
@@ -31,15 +32,27 @@ compile() {
     echo '#include <stdio.h>' >lib/extra/extra.c
     printf '#include %s\n' '"data/reader.h"' '<machine/host.h>' '"../plan/plan.h"' >>lib/job/job.h
     printf '#include %s\n' '"device/cpu/isa.h"' '"layout/layout.h"' >cuda/card.c
+    echo '#include "./plan/plan.h"' >lib/job/rows.inc
     compile job 'extern int *high; int **middle = &high;'
     run -1 scripts/check-layers
     diff - <(LC_ALL=C sort <<<"$output") <<'END'
 cuda/card.c: includes device/cpu/isa.h, which is behind the interface
 cuda/card.c: includes layout/layout.h, but cuda may not use layout
 extra: the table in man/zf-design.7 lacks this folder
-lib/job/job.h: includes ../plan/plan.h, by a path that climbs
+lib/job/job.h: includes ../plan/plan.h, by a path with dots
 lib/job/job.h: includes data/reader.h, but job may not use data
 lib/job/job.h: includes machine/host.h, but job may not use machine
 lib/job/part.o: links high, but job may not use plan
+lib/job/rows.inc: includes ./plan/plan.h, by a path with dots
 END
+}
+
+@test "of cuda/, others link only what the device's interface declares" {
+    mkdir -p build/obj/cuda {.,build/obj}/lib/{device,train}
+    echo 'void zf_open(void);' >lib/device/cuda.h
+    echo 'void zf_open(void) {} void zf_inner(void) {}' >cuda/card.c
+    cc -c cuda/card.c -o build/obj/cuda/card.o
+    compile train 'void zf_open(void), zf_inner(void); void (*used[])(void) = {zf_open, zf_inner};'
+    run -1 scripts/check-layers
+    [[ $output == "lib/train/part.o: links zf_inner, but train may not use cuda" ]]
 }

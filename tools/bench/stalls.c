@@ -1,6 +1,6 @@
 /* zf-bench stalls: where a training run's time goes. */
-#include <limits.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "bench/stalls.h"
 #include "bench/stalls/html.h"
 #include "bench/stalls/trace.h"
@@ -77,7 +78,7 @@ static bool check_outputs(const report *self, const char *events_file, zf_error 
 }
 
 static volatile sig_atomic_t outlasts_interrupt;
-static char begun_trace[PATH_MAX];
+static char *_Atomic begun_trace;
 
 /* ^C reaches the whole pipe. zf-train then saves and stops, and its last events are still to come.
  */
@@ -86,7 +87,8 @@ static void leave_nothing_begun(int number) {
         outlasts_interrupt = false;
         return;
     }
-    unlink(begun_trace);
+    if (begun_trace)
+        unlink(begun_trace);
     signal(number, SIG_DFL);
     raise(number);
 }
@@ -117,7 +119,7 @@ static bool begin(report *self, const zf_past_run *run, zf_error *error) {
         (self->trace_path && !zf_new_file_open(&self->trace_file, self->trace_path, error)))
         return false;
     if (self->trace_path) {
-        snprintf(begun_trace, sizeof begun_trace, "%s", self->trace_file.temporary_path);
+        begun_trace = zf_copy_text(self->trace_file.temporary_path);
         self->trace = zf_perfetto_begin(self->trace_file.stream, run);
     }
     if (self->shows_each_step && self->as_table)
@@ -188,6 +190,7 @@ static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf
                 (!zf_option_given(arguments, "max-stall") ||
                  zf_stalls_check(run, zf_option_real(arguments, "max-stall", 0), error));
     zf_new_file_discard(&self.trace_file);
+    free(atomic_exchange(&begun_trace, NULL));
     zf_past_run_free(run);
     free(file);
     return done;
