@@ -139,23 +139,6 @@ static bool await_plan(zf_console *console, zf_error *error) {
                    "\"zf\": {\"model\": \"M\", \"data\": \"F\"} in the config");
 }
 
-/* Launchers give their ranks a pipe, whatever their own input is. */
-static void note_unread_pipe(const zf_arguments *arguments, const zf_job *job,
-                             zf_console *console) {
-    const char *read[] = {zf_option_text(arguments, "config"), job->data, job->eval_data};
-    struct stat input, file;
-    if (zf_launched_ranks() > 0 || fstat(STDIN_FILENO, &input) != 0 || !S_ISFIFO(input.st_mode))
-        return;
-    for (int64_t i = 0; i < ZF_COUNT(read); i++)
-        if (read[i] && (strcmp(read[i], "-") == 0 ||
-                        (stat(read[i], &file) == 0 && file.st_dev == input.st_dev &&
-                         file.st_ino == input.st_ino)))
-            return;
-    zf_console_note(
-        console,
-        "the model is named, so standard input is not read; if it holds a plan, give --plan -");
-}
-
 /* Leaves `plan` NULL if the job is to come from elsewhere. */
 static bool read_plan(const zf_arguments *arguments, const json_t *config, zf_console *console,
                       json_t **plan, zf_error *error) {
@@ -171,11 +154,33 @@ static bool read_plan(const zf_arguments *arguments, const json_t *config, zf_co
 /* The job, and what it owes to a plan. */
 typedef struct {
     const zf_arguments *arguments;
-    bool as_table;
+    bool is_launched; /* by mpirun or srun, even if it trains alone */
     zf_job job;
     json_t *plan; /* or NULL */
     zf_plan_origin origin;
 } request;
+
+static bool is_stdin(const char *path) {
+    struct stat input, file;
+    return path &&
+           (strcmp(path, "-") == 0 || (fstat(STDIN_FILENO, &input) == 0 && stat(path, &file) == 0 &&
+                                       file.st_dev == input.st_dev && file.st_ino == input.st_ino));
+}
+
+/* mpirun and srun give their tasks a pipe, whatever their own input is. */
+static void note_unread_pipe(const request *asked, zf_console *console) {
+    const char *read[] = {zf_option_text(asked->arguments, "config"), asked->job.data,
+                          asked->job.eval_data, json_string_value(asked->job.model.reference)};
+    struct stat input;
+    bool is_unread = !asked->is_launched && !getenv("SLURM_STEP_NUM_TASKS") &&
+                     fstat(STDIN_FILENO, &input) == 0 && S_ISFIFO(input.st_mode);
+    for (int64_t i = 0; is_unread && i < ZF_COUNT(read); i++)
+        is_unread = !is_stdin(read[i]);
+    if (is_unread)
+        zf_console_note(
+            console,
+            "the model is named, so standard input is not read; if it holds a plan, give --plan -");
+}
 
 static bool trace_plan(zf_job_sources sources, request *asked, zf_error *error) {
     const json_t *choice = json_object_get(asked->plan, "plan");
@@ -233,7 +238,7 @@ static bool read_request(request *asked, zf_team *team, zf_console *console, zf_
     bool resolved = read && zf_job_resolve(&sources, console, &asked->job, error) &&
                     (!asked->plan || trace_plan(sources, asked, error));
     if (resolved && !asked->plan)
-        note_unread_pipe(arguments, &asked->job, console);
+        note_unread_pipe(asked, console);
     json_decref(flags);
     json_decref(config);
     return resolved;
@@ -269,9 +274,9 @@ static bool check_saving(const zf_arguments *arguments, const zf_run_settings *s
 }
 
 /* mpirun gives its ranks a terminal, wherever its own output goes. */
-static bool wants_table(const zf_arguments *arguments) {
-    return zf_launched_ranks() > 0 ? zf_option_given(arguments, "table")
-                                   : zf_wants_table(arguments);
+static bool wants_table(const request *asked) {
+    return asked->is_launched ? zf_option_given(asked->arguments, "table")
+                              : zf_wants_table(asked->arguments);
 }
 
 static bool train(zf_team *team, void *context, zf_console *console, zf_error *error) {
@@ -288,7 +293,7 @@ static bool train(zf_team *team, void *context, zf_console *console, zf_error *e
         .check_only = zf_option_given(arguments, "check"),
         .discards_model = zf_option_given(arguments, "no-save"),
         .jitter_seed = jitter ? strtoull(jitter, NULL, 10) : 0,
-        .as_table = asked->as_table,
+        .as_table = wants_table(asked),
     };
     settings.stream = team ? zf_divert_stdout() : stdout;
     bool done = check_saving(arguments, &settings, error) &&
@@ -359,7 +364,7 @@ static bool serve(zf_team *team, void *context, zf_console *console, zf_error *e
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     if (!zf_option_given(arguments, "check") && !zf_option_given(arguments, "print-tokens"))
         signal(SIGPIPE, SIG_IGN); /* losing its reader must not cost a run its model */
-    request asked = {.arguments = arguments, .as_table = wants_table(arguments)};
+    request asked = {.arguments = arguments, .is_launched = zf_launched_ranks() > 0};
     if (is_solitary(arguments))
         zf_ignore_launcher();
     bool done = zf_run_ranks(1, serve, &asked, console, error);

@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-#define RANGE_HEADER "content-range: bytes "
+#define RANGE_HEADER "content-range:"
 
 enum { MOST_REDIRECTS = 10, CONNECT_SECONDS = 15, SILENT_SECONDS = 300 };
 enum { OK = 200, PARTIAL = 206, UNAUTHORIZED = 401, FORBIDDEN = 403, NOT_FOUND = 404 };
@@ -80,7 +80,7 @@ static size_t on_header(char *data, size_t one, size_t count, void *context) {
     if (take_header(line, "x-linked-size", size))
         answer->size = strtoll(size, NULL, 10);
     if (strncasecmp(line, RANGE_HEADER, strlen(RANGE_HEADER)) == 0 && strchr(line, '/')) {
-        self->range_start = strtoll(line + strlen(RANGE_HEADER), NULL, 10);
+        self->range_start = strtoll(line + strcspn(line, "0123456789"), NULL, 10);
         self->range_total = strtoll(strchr(line, '/') + 1, NULL, 10);
     }
     free(line);
@@ -252,7 +252,7 @@ static bool check_download(const exchange *self, CURLcode code, const char *path
     /* What ends in good order, but too soon, need not be the file's beginning. */
     bool is_short = code == CURLE_OK && status == OK && self->stored_bytes < self->size;
     bool is_spoilt = (self->started && is_short) || self->stored_bytes > self->size;
-    if (is_spoilt)
+    if (is_spoilt || (self->is_other_file && status == PARTIAL)) /* then ask for no range again */
         unlink(path);
     if (is_spoilt || self->is_other_file)
         return zf_fail(error, ZF_FAILED,

@@ -54,7 +54,7 @@ static char *read_endpoint(void) {
 static char *without_login(const char *url) {
     const char *scheme_end = strstr(url, "://"),
                *host = scheme_end ? scheme_end + strlen("://") : url;
-    const char *at = memrchr(host, '@', strcspn(host, "/"));
+    const char *at = strrchr(host, '@');
     return zf_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
 }
 

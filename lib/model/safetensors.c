@@ -156,6 +156,9 @@ bool zf_safetensors_open(zf_safetensors *file, const char *path, zf_error *error
     struct stat status;
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
         return zf_fail(error, ZF_BAD_INPUT, "%s: cannot open: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: expected a file, found a pipe, a device or a folder", path);
     int64_t data_start = 0;
     return (read_header(file, status.st_size, &data_start, error) &&
             read_entries(file, data_start, error) &&

@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/integers.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"

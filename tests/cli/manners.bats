@@ -95,7 +95,13 @@ on_terminal() {
     done
 }
 
-@test "nor does a signal" {
+@test "a note into a closed pipe does not cost the trace" {
+    head -c -9 events.jsonl >cut.jsonl
+    run -141 unread "zf-bench stalls --trace new cut.jsonl 2>&1"
+    jq -e .traceEvents new
+}
+
+@test "a signal leaves no half-written trace" {
     mkfifo slow
     for signal in TERM HUP; do
         zf-bench stalls --each-step --trace new <slow >seen 3>&- &
@@ -187,7 +193,8 @@ outlives_reader() {
     run -0 --separate-stderr bash -c "true | zf-train $JOB --check"
     [[ $stderr == *"standard input is not read"*"--plan -"* ]]
     for call in "zf-plan --local prediction.json | zf-train $JOB --plan -" "zf-train $JOB </dev/null" \
-        'cat ds.json | zf-train --config -' "cat records.jsonl | zf-train $JOB --data /dev/stdin"; do
+        'cat ds.json | zf-train --config -' "cat records.jsonl | zf-train $JOB --data /dev/stdin" \
+        "true | OMPI_COMM_WORLD_SIZE=1 zf-train $JOB --gpus 1"; do
         run -0 --separate-stderr bash -c "$call --check"
         [[ $stderr != *"is not read"* ]]
     done

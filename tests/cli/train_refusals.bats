@@ -132,7 +132,7 @@ poison() {
     train model --steps 1
     for file in config.json tokenizer.json generation_config.json model.safetensors{.index.json,}; do
         rm -rf piped && cp -r model piped && rm -f "piped/$file" && mkfifo "piped/$file"
-        not_started 2 "piped/$file: " --model piped
+        not_started 2 "piped/$file: expected a file, found a pipe" --model piped
     done
 }
 

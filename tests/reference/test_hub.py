@@ -184,6 +184,18 @@ def test_another_answer_than_the_file_never_becomes_part_of_it(user, hub, answer
     assert user.gets() == FILES
 
 
+def test_a_range_is_read_however_it_is_spaced_and_a_wrong_one_is_not_asked_for_again(user, hub):
+    hub.cut_after[WEIGHTS] = 100_000
+    user.fails(1)
+    rest = {"Content-Range": " bytes=100000-199999/*"}
+    hub.impostors["GET", WEIGHTS] = (206, rest, FILES[WEIGHTS][100_000:200_000])
+    assert "cut off after 200000" in user.fails(1)
+    hub.impostors["GET", WEIGHTS] = (206, rest, FILES[WEIGHTS][100_000:200_000])
+    user.fails(1)
+    assert user.gets() == FILES
+    assert hub.requests[-1][2]["Range"] is None
+
+
 def test_a_file_is_not_taken_for_empty_on_hearsay(user, hub):
     hub.impostors["HEAD", WEIGHTS] = (200, {"Content-Length": 0}, b"")
     assert "not the 0 bytes that the hub announced" in user.fails(1)

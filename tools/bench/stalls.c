@@ -78,7 +78,7 @@ static bool check_outputs(const report *self, const char *events_file, zf_error 
 }
 
 static volatile sig_atomic_t outlasts_interrupt;
-static char *_Atomic begun_trace;
+static char *_Atomic begun_path;
 
 /* ^C reaches the whole pipe. zf-train then saves and stops, and its last events are still to come.
  */
@@ -87,20 +87,36 @@ static void leave_nothing_begun(int number) {
         outlasts_interrupt = false;
         return;
     }
-    if (begun_trace)
-        unlink(begun_trace);
+    if (begun_path)
+        unlink(begun_path);
     signal(number, SIG_DFL);
     raise(number);
 }
 
 static void catch_signals(const char *events_file) {
-    static const int fatal[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+    static const int fatal[] = {SIGHUP, SIGINT, SIGTERM};
     struct stat status;
     outlasts_interrupt = stat_events(events_file, &status) && S_ISFIFO(status.st_mode);
     struct sigaction before, action = {.sa_handler = leave_nothing_begun, .sa_flags = SA_RESTART};
     for (int64_t i = 0; i < ZF_COUNT(fatal); i++)
         if (sigaction(fatal[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
             sigaction(fatal[i], &action, NULL);
+}
+
+/* A closed pipe ends the tool only when it has saved its files, or removed them. */
+static void mask_closed_pipe(int how) {
+    sigset_t closed_pipe;
+    sigemptyset(&closed_pipe);
+    sigaddset(&closed_pipe, SIGPIPE);
+    sigprocmask(how, &closed_pipe, NULL);
+}
+
+/* One at a time. */
+static bool begin_file(zf_new_file *file, const char *path, zf_error *error) {
+    if (!zf_new_file_open(file, path, error))
+        return false;
+    free(atomic_exchange(&begun_path, zf_copy_text(file->temporary_path)));
+    return true;
 }
 
 static bool can_create(const char *path, zf_error *error) {
@@ -116,12 +132,10 @@ static bool can_create(const char *path, zf_error *error) {
 static bool begin(report *self, const zf_past_run *run, zf_error *error) {
     self->has_begun = true;
     if ((self->html_path && !can_create(self->html_path, error)) ||
-        (self->trace_path && !zf_new_file_open(&self->trace_file, self->trace_path, error)))
+        (self->trace_path && !begin_file(&self->trace_file, self->trace_path, error)))
         return false;
-    if (self->trace_path) {
-        begun_trace = zf_copy_text(self->trace_file.temporary_path);
+    if (self->trace_path)
         self->trace = zf_perfetto_begin(self->trace_file.stream, run);
-    }
     if (self->shows_each_step && self->as_table)
         zf_stalls_print_heading(&self->terminal);
     return true;
@@ -149,7 +163,7 @@ static bool save_trace(report *self, zf_error *error) {
 
 static bool save_html(const report *self, const zf_past_run *run, zf_error *error) {
     zf_new_file file;
-    if (!zf_new_file_open(&file, self->html_path, error))
+    if (!begin_file(&file, self->html_path, error))
         return false;
     zf_html_report(file.stream, run);
     return zf_new_file_commit(&file, error);
@@ -183,6 +197,7 @@ static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf
                    .terminal = zf_terminal_on(stdout)};
     char *file = zf_events_path(path);
     catch_signals(file);
+    mask_closed_pipe(SIG_BLOCK);
     zf_past_run *run = check_outputs(&self, file, error)
                            ? zf_events_read(file, (zf_events_listener){hear, &self}, console, error)
                            : NULL;
@@ -190,7 +205,8 @@ static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf
                 (!zf_option_given(arguments, "max-stall") ||
                  zf_stalls_check(run, zf_option_real(arguments, "max-stall", 0), error));
     zf_new_file_discard(&self.trace_file);
-    free(atomic_exchange(&begun_trace, NULL));
+    free(atomic_exchange(&begun_path, NULL));
+    mask_closed_pipe(SIG_UNBLOCK);
     zf_past_run_free(run);
     free(file);
     return done;
