@@ -51,12 +51,14 @@ static bool try_cut(zf_pieces *pieces, zf_span text, int64_t at, cut *found, zf_
 }
 
 static bool find_cut(zf_pieces *pieces, zf_span text, cut *found, zf_error *error) {
-    int64_t lowest = pieces->repeated_bytes + CONTEXT_BYTES, at = text.size - CONTEXT_BYTES;
+    int64_t lowest = zf_max(pieces->repeated_bytes + CONTEXT_BYTES, pieces->searched_bytes);
+    int64_t at = text.size - CONTEXT_BYTES;
     for (int tries = 0; !found->at && tries < MOST_TRIES && at > lowest; tries++) {
         at = previous_word_end(text, at, lowest);
         if (at > lowest && !try_cut(pieces, text, at, found, error))
             return false;
     }
+    pieces->searched_bytes = found->at || at > lowest ? 0 : text.size - 2 * (int64_t)CONTEXT_BYTES;
     return true;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     zf_tokenizer *tokenizer;
     bool has_begun;
     int64_t repeated_bytes, repeated_ids; /* the start of the next piece, which was in the last */
+    int64_t searched_bytes; /* hold no cut, and come again at the start of the next piece */
 } zf_pieces;
 
 /* Appends more of the framed text's ids: all that are left if `is_last`. The next piece must
