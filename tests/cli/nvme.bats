@@ -41,6 +41,7 @@ start_endless() {
 @test "offloaded weights are made from the drive's master weights without writing to it" {
     # A shell's count takes in those of the children that it has waited for.
     written() {
+        local -x GCOV_PREFIX=/dev/null # gcov's files would count too, and vary in size
         bash -ec 'zf-train --config ds.json --no-save &>said; sed -n "s/^wchar: //p" /proc/$$/io' >all
         echo $(($(<all) - $(stat -c %s said)))
     }
