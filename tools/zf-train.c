@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "device/ranks.h"
 #include "machine/machine.h"
@@ -160,22 +161,13 @@ typedef struct {
     zf_plan_origin origin;
 } request;
 
-static bool is_stdin(const char *path) {
-    struct stat input, file;
-    return path &&
-           (strcmp(path, "-") == 0 || (fstat(STDIN_FILENO, &input) == 0 && stat(path, &file) == 0 &&
-                                       file.st_dev == input.st_dev && file.st_ino == input.st_ino));
-}
-
 /* mpirun and srun give their tasks a pipe, whatever their own input is. */
 static void note_unread_pipe(const request *asked, zf_console *console) {
     const char *read[] = {zf_option_text(asked->arguments, "config"), asked->job.data,
                           asked->job.eval_data, json_string_value(asked->job.model.reference)};
-    struct stat input;
-    bool is_unread = !asked->is_launched && !getenv("SLURM_STEP_NUM_TASKS") &&
-                     fstat(STDIN_FILENO, &input) == 0 && S_ISFIFO(input.st_mode);
+    bool is_unread = !asked->is_launched && !getenv("SLURM_STEP_NUM_TASKS") && zf_path_is_pipe("-");
     for (int64_t i = 0; is_unread && i < ZF_COUNT(read); i++)
-        is_unread = !is_stdin(read[i]);
+        is_unread = !read[i] || !zf_path_is_same_file(read[i], "-");
     if (is_unread)
         zf_console_note(
             console,

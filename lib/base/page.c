@@ -131,14 +131,10 @@ static void print_row(const zf_terminal *terminal, const table *self, const char
 
 static void name_dropped(const zf_terminal *terminal, const table *self) {
     char *names = NULL;
-    for (const column *each = self->columns; each < self->columns + self->count; each++) {
-        if (!each->is_dropped)
-            continue;
-        char *longer = zf_format("%s %.*s,", names ? names : "(no room for", each->heading.size,
-                                 each->heading.text);
-        free(names);
-        names = longer;
-    }
+    for (const column *each = self->columns; each < self->columns + self->count; each++)
+        if (each->is_dropped)
+            zf_append(&names, " ", "%s%.*s,", names ? "" : "(no room for ", each->heading.size,
+                      each->heading.text);
     if (names) {
         names[strlen(names) - 1] = ')';
         zf_terminal_wrap(terminal, "", names);

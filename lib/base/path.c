@@ -65,6 +65,27 @@ bool zf_path_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool zf_path_is_stream(const char *path) {
+    struct stat status;
+    return strcmp(path, "-") == 0 ||
+           (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode));
+}
+
+static bool stat_input(const char *path, struct stat *status) {
+    return (strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, status) : stat(path, status)) == 0;
+}
+
+bool zf_path_is_pipe(const char *path) {
+    struct stat status;
+    return stat_input(path, &status) && S_ISFIFO(status.st_mode);
+}
+
+bool zf_path_is_same_file(const char *path, const char *other) {
+    struct stat a, b;
+    return stat_input(path, &a) && stat_input(other, &b) && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
 bool zf_make_folders(const char *path, zf_error *error) {
     if (zf_path_is_folder(path))
         return true;

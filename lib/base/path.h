@@ -24,6 +24,11 @@ bool zf_path_exists(const char *path);
 bool zf_path_is_file(const char *path); /* a regular one, which reading does not use up */
 bool zf_path_is_folder(const char *path);
 
+/* For these three, "-" is standard input. A stream is that, or neither a file nor a folder. */
+bool zf_path_is_stream(const char *path);
+bool zf_path_is_pipe(const char *path);
+bool zf_path_is_same_file(const char *path, const char *other);
+
 /* A new JSON string, which only UTF-8 can be; or NULL and an error. */
 json_t *zf_path_json(const char *path, zf_error *error);
 

@@ -20,6 +20,7 @@ const char *zf_getenv(const char *name, const char *otherwise);
 bool zf_starts_with(const char *text, const char *prefix);
 bool zf_ends_with(const char *text, const char *suffix);
 
+/* Says whether `word` is an item of `list`. */
 bool zf_is_listed(const char *word, const char *list, char separator);
 
 /* The same for `words` that read "cpu|cuda". */

@@ -35,7 +35,7 @@ bool zf_folder_has(const char *folder, const char *file) {
 static bool check_no_stream(const char *folder, const char *file, zf_error *error) {
     char *path = zf_path_absolute(folder, file);
     bool is_well =
-        !zf_path_exists(path) || zf_path_is_file(path) || zf_path_is_folder(path) ||
+        !zf_path_is_stream(path) ||
         zf_fail(error, ZF_BAD_INPUT, "%s: expected a file, found a pipe or a device", path);
     free(path);
     return is_well;

@@ -41,6 +41,8 @@ bool zf_check_same_keys(zf_team *team, json_t *own, zf_error *error) {
 }
 
 bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, zf_error *error) {
+    if (!settings->target.team)
+        return true;
     json_t *own = describe_request(job, settings);
     bool is_same = zf_check_same_keys(settings->target.team, own, error);
     json_decref(own);

@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
 #include "base/integers.h"
 #include "base/json.h"
@@ -115,11 +113,7 @@ bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs,
 }
 
 static bool check_rereadable(const char *path, zf_error *error) {
-    struct stat status;
-    bool is_stream =
-        path && (strcmp(path, "-") == 0 || (stat(path, &status) == 0 && !S_ISREG(status.st_mode) &&
-                                            !S_ISDIR(status.st_mode)));
-    return !is_stream ||
+    return !path || !zf_path_is_stream(path) ||
            zf_fail(error, ZF_BAD_INPUT,
                    "%s: every rank reads the data, so it cannot be a pipe; save it to a file",
                    path);

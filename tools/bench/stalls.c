@@ -43,20 +43,15 @@ typedef struct {
     zf_perfetto trace;
 } report;
 
-static bool stat_events(const char *file, struct stat *status) {
-    return (strcmp(file, "-") == 0 ? fstat(STDIN_FILENO, status) : stat(file, status)) == 0;
-}
-
 /* A new file takes the place of whatever has its name. */
 static bool check_output(const char *option, const char *path, const char *events_file,
                          zf_error *error) {
-    struct stat old, events;
+    struct stat old;
     bool exists = path && lstat(path, &old) == 0;
     if (path && (!*path || strcmp(path, "-") == 0 || (exists && !S_ISREG(old.st_mode))))
         return zf_fail(error, ZF_BAD_INPUT, "--%s: \"%s\" is not a plain file; name one to write",
                        option, path);
-    if (exists && stat_events(events_file, &events) && old.st_dev == events.st_dev &&
-        old.st_ino == events.st_ino)
+    if (exists && zf_path_is_same_file(path, events_file))
         return zf_fail(error, ZF_BAD_INPUT, "--%s: %s holds the events; name another file to write",
                        option, path);
     return true;
@@ -95,8 +90,7 @@ static void leave_nothing_begun(int number) {
 
 static void catch_signals(const char *events_file) {
     static const int fatal[] = {SIGHUP, SIGINT, SIGTERM};
-    struct stat status;
-    outlasts_interrupt = stat_events(events_file, &status) && S_ISFIFO(status.st_mode);
+    outlasts_interrupt = zf_path_is_pipe(events_file);
     struct sigaction before, action = {.sa_handler = leave_nothing_begun, .sa_flags = SA_RESTART};
     for (int64_t i = 0; i < ZF_COUNT(fatal); i++)
         if (sigaction(fatal[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
