@@ -60,7 +60,7 @@ ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
 .DEFAULT_GOAL := all
-include lib/device/team/rules.mk
+include lib/dist/rules.mk
 
 SOURCES := $(filter-out $(UNUSED_WIRE),$(sort $(shell find lib -name '*.c')))
 SIMD_SOURCES := $(filter %.simd.c,$(SOURCES))

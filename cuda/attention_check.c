@@ -49,7 +49,7 @@ static int64_t room_for_parts(const trial *self, int64_t parts) {
 /* Returns the four results, one after another. The caller frees them. */
 static float *attend(const trial *self, bool fused, int64_t workspace_bytes) {
     zf_device *device = self->device;
-    char *card = self->on_card, *log_sums = array(self, card, ARRAYS);
+    char *card = self->on_card, *logsumexp = array(self, card, ARRAYS);
     int64_t width = HEADS * self->head_size, results = ARRAYS - INPUTS;
     zf_attention_op op = {.type = self->type,
                           .sequences = 2,
@@ -65,8 +65,8 @@ static float *attend(const trial *self, bool fused, int64_t workspace_bytes) {
                           .q_stride = width,
                           .kv_stride = width,
                           .out = array(self, card, OUT),
-                          .log_sums = (float *)log_sums,
-                          .workspace = log_sums + LOG_SUM_BYTES + LIBRARY_BYTES,
+                          .logsumexp = (float *)logsumexp,
+                          .workspace = logsumexp + LOG_SUM_BYTES + LIBRARY_BYTES,
                           .workspace_bytes = workspace_bytes,
                           .scale = 1 / sqrtf((float)self->head_size),
                           .fused = fused};

@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "dist/group.h"
 #include "library.h"
 #include "watchdog.h"
 
@@ -37,7 +38,7 @@ typedef struct {
     zf_collectives collectives;
     zf_cuda_device *device;
     nccl_library nccl;
-    zf_team *team; /* NULL unless there is a watcher */
+    zf_group *group; /* NULL unless there is a watcher */
     pthread_t watcher;
     atomic_bool is_closing;
 
@@ -45,7 +46,7 @@ typedef struct {
     ncclComm_t communicator; /* NULL once it is aborted */
     bool is_in_call;         /* whose end the issuing thread polls for */
     zf_watchdog watchdog;
-} group;
+} nccl_group;
 
 _Static_assert(sizeof(zf_group_key) == sizeof(ncclUniqueId), "a key is NCCL's id");
 
@@ -72,23 +73,23 @@ static bool succeeded(const nccl_library *nccl, ncclResult_t status, const char 
 #define CALL(nccl, error, name, ...) succeeded(nccl, (nccl)->name(__VA_ARGS__), #name, error)
 
 /* A peer that leaves says why, but NCCL may notice before that arrives. */
-static void await_cause(zf_team *team, ncclResult_t status) {
+static void await_cause(zf_group *group, ncclResult_t status) {
     zf_error cause;
-    if (!team || (status != ncclRemoteError && status != ncclSystemError))
+    if (!group || (status != ncclRemoteError && status != ncclSystemError))
         return;
-    for (int i = 0; i < POLLS_FOR_A_CAUSE && zf_team_check(team, &cause); i++)
+    for (int i = 0; i < POLLS_FOR_A_CAUSE && zf_group_check(group, &cause); i++)
         usleep(POLL_MICROSECONDS);
 }
 
-static ncclResult_t state_of(const group *self) {
+static ncclResult_t state_of(const nccl_group *self) {
     ncclResult_t state = ncclSuccess;
     ncclResult_t asked = self->nccl.ncclCommGetAsyncError(self->communicator, &state);
     return asked == ncclSuccess ? state : asked;
 }
 
 /* Waits for the end of a call that returned `status`. The caller holds the lock, which the watcher
- * gets meanwhile. If that aborts the call, the failure is the team's. */
-static void finish_call(group *self, ncclResult_t status, const char *call) {
+ * gets meanwhile. If that aborts the call, the failure is the group's. */
+static void finish_call(nccl_group *self, ncclResult_t status, const char *call) {
     self->is_in_call = true;
     for (double since = zf_clock_seconds(); status == ncclInProgress;) {
         pthread_mutex_unlock(&self->lock);
@@ -101,27 +102,28 @@ static void finish_call(group *self, ncclResult_t status, const char *call) {
     }
     self->is_in_call = false;
     if (!succeeded(&self->nccl, status, call, &self->device->failure))
-        await_cause(self->team, status);
+        await_cause(self->group, status);
 }
 
-static bool begin_collective(group *self, zf_stream stream, int64_t bytes) {
+static bool begin_collective(nccl_group *self, zf_stream stream, int64_t bytes) {
     bool is_well = self->communicator && !zf_cuda_has_failed(self->device);
-    if (is_well && self->team)
+    if (is_well && self->group)
         zf_watchdog_before(&self->watchdog, stream, bytes);
     return is_well;
 }
 
 /* NCCL launches from a thread of its own, so nothing may follow on the stream until it has. */
-static void end_collective(group *self, zf_stream stream, ncclResult_t status, const char *call) {
+static void end_collective(nccl_group *self, zf_stream stream, ncclResult_t status,
+                           const char *call) {
     finish_call(self, status, call);
-    if (self->team)
+    if (self->group)
         zf_watchdog_after(&self->watchdog, stream);
 }
 
 /* Every collective's last two arguments are the communicator and the stream. */
 #define QUEUE(collectives, stream, bytes, name, ...)                                               \
     do {                                                                                           \
-        group *self = group_of(collectives);                                                       \
+        nccl_group *self = group_of(collectives);                                                  \
         pthread_mutex_lock(&self->lock);                                                           \
         if (begin_collective(self, stream, bytes))                                                 \
             end_collective(                                                                        \
@@ -131,8 +133,8 @@ static void end_collective(group *self, zf_stream stream, ncclResult_t status, c
         pthread_mutex_unlock(&self->lock);                                                         \
     } while (0)
 
-static group *group_of(zf_collectives *collectives) {
-    return (group *)collectives;
+static nccl_group *group_of(zf_collectives *collectives) {
+    return (nccl_group *)collectives;
 }
 
 static void all_reduce(zf_collectives *peers, zf_stream stream, void *to, const void *from,
@@ -159,23 +161,23 @@ static void broadcast(zf_collectives *peers, zf_stream stream, void *values, int
           nccl_types[type], root);
 }
 
-static bool check_health(group *self, zf_error *error) {
+static bool check_health(nccl_group *self, zf_error *error) {
     ncclResult_t state = self->is_in_call ? ncclSuccess : state_of(self);
     if (succeeded(&self->nccl, state, "NCCL", error))
         return zf_watchdog_tick(&self->watchdog, POLL_MICROSECONDS * 1e-6, error);
-    await_cause(self->team, state);
+    await_cause(self->group, state);
     return false;
 }
 
 static void *watch(void *argument) {
-    group *self = argument;
+    nccl_group *self = argument;
     cudaSetDevice(self->device->card.number); /* or CUDA would open the first card for it */
     for (bool is_well = true; is_well && !self->is_closing; usleep(POLL_MICROSECONDS)) {
         zf_error error;
         pthread_mutex_lock(&self->lock);
-        if (zf_team_check(self->team, &error) && !check_health(self, &error))
-            zf_team_fail(self->team, &error);
-        is_well = zf_team_check(self->team, &error);
+        if (zf_group_check(self->group, &error) && !check_health(self, &error))
+            zf_group_fail(self->group, &error);
+        is_well = zf_group_check(self->group, &error);
         if (!is_well) {
             self->nccl.ncclCommAbort(self->communicator);
             self->communicator = NULL;
@@ -185,20 +187,20 @@ static void *watch(void *argument) {
     return NULL;
 }
 
-static bool check_group(group *self, zf_error *error) {
+static bool check_group(nccl_group *self, zf_error *error) {
     zf_device *device = &self->device->device;
-    return zf_team_check(self->team, error) && device->check(device, error);
+    return zf_group_check(self->group, error) && device->check(device, error);
 }
 
 /* A rank that has failed is out of step with the others, so it must not wait for them. */
 static void close_group(zf_collectives *collectives) {
-    group *self = group_of(collectives);
+    nccl_group *self = group_of(collectives);
     zf_error failure;
     if (check_group(self, &failure))
         zf_cuda_finish_streams(self->device);
-    zf_team_heed(self->team, NULL);
+    zf_group_heed(self->group, NULL);
     self->is_closing = true;
-    if (self->team)
+    if (self->group)
         pthread_join(self->watcher, NULL);
     if (check_group(self, &failure))
         CALL(&self->nccl, &self->device->failure, ncclCommDestroy, self->communicator);
@@ -218,16 +220,16 @@ bool zf_cuda_new_group_key(zf_group_key *key, zf_error *error) {
     return true;
 }
 
-static void start_watcher(group *self, zf_team *team) {
-    self->team = team;
+static void start_watcher(nccl_group *self, zf_group *group) {
+    self->group = group;
     int cause = pthread_create(&self->watcher, NULL, watch, self);
     if (cause == 0)
         return;
-    self->team = NULL;
+    self->group = NULL;
     zf_error_set(&self->device->failure, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
 }
 
-static void connect_ranks(group *self, const zf_group_key *key, zf_team *team) {
+static void connect_ranks(nccl_group *self, const zf_group_key *key, zf_group *group) {
     ncclUniqueId id;
     memcpy(&id, key, sizeof id);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -235,8 +237,8 @@ static void connect_ranks(group *self, const zf_group_key *key, zf_team *team) {
     pthread_mutex_lock(&self->lock);
     ncclResult_t status = self->nccl.ncclCommInitRankConfig(
         &self->communicator, self->collectives.ranks, id, self->collectives.rank, &config);
-    if (team && (status == ncclSuccess || status == ncclInProgress))
-        start_watcher(self, team);
+    if (group && (status == ncclSuccess || status == ncclInProgress))
+        start_watcher(self, group);
     if (!zf_cuda_has_failed(self->device))
         finish_call(self, status, "ncclCommInitRankConfig");
     pthread_mutex_unlock(&self->lock);
@@ -244,7 +246,7 @@ static void connect_ranks(group *self, const zf_group_key *key, zf_team *team) {
 
 /* NCCL loads a kernel when it first needs it. A link that passes nothing shows here too, before the
  * model is loaded. */
-static void warm_up(group *self) {
+static void warm_up(nccl_group *self) {
     zf_collectives *peers = &self->collectives;
     zf_device *device = &self->device->device;
     int64_t bytes = peers->ranks * (int64_t)sizeof(float);
@@ -261,19 +263,19 @@ static void warm_up(group *self) {
     broadcast(peers, ZF_COLLECTIVE_STREAM, values, 1, ZF_FP32, 0);
     zf_error failure;
     if (!check_group(self, &failure)) /* so that the watcher aborts what the others never join */
-        zf_team_fail(self->team, &failure);
+        zf_group_fail(self->group, &failure);
     device->drain(device, ZF_COLLECTIVE_STREAM);
     device->release(device, values, bytes, false);
 }
 
-/* Nothing watches the group if the watchdog has no team. */
+/* Nothing watches the group if the watchdog has no group. */
 static zf_collectives *open_group(zf_cuda_device *device, const zf_group_key *key, int rank,
                                   int ranks, zf_watchdog watchdog, zf_error *error) {
     /* NCCL would otherwise allocate an algorithm's buffers when a collective is first of the size
      * for it, by when the job has taken the card's memory. */
     setenv("NCCL_RUNTIME_CONNECT", "0", false);
-    group *self = ZF_NEW(group, 1);
-    *self = (group){
+    nccl_group *self = ZF_NEW(nccl_group, 1);
+    *self = (nccl_group){
         .collectives = {rank, ranks, all_reduce, reduce_scatter, all_gather, broadcast,
                         close_group},
         .device = device,
@@ -284,18 +286,18 @@ static zf_collectives *open_group(zf_cuda_device *device, const zf_group_key *ke
         free(self);
         return NULL;
     }
-    zf_team *team = watchdog.team;
-    connect_ranks(self, key, team);
+    zf_group *group = watchdog.group;
+    connect_ranks(self, key, group);
     warm_up(self);
     if (!check_group(self, error)) {
-        zf_team_fail(team, error); /* before the abort, which tells the others no cause */
+        zf_group_fail(group, error); /* before the abort, which tells the others no cause */
         close_group(&self->collectives);
         return NULL;
     }
     pthread_mutex_lock(&self->lock);
     self->watchdog.is_joining = false;
     pthread_mutex_unlock(&self->lock);
-    zf_team_heed(team, &device->device);
+    zf_group_heed(group, &device->device);
     return device->group = &self->collectives;
 }
 
@@ -305,19 +307,19 @@ zf_collectives *zf_cuda_collectives_open(zf_device *device, const zf_group_key *
 }
 
 /* NCCL waits for a rank that never comes, so all first show that they can. */
-zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_team *team, zf_error *error) {
+zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_group *group, zf_error *error) {
     if (zf_cuda(device)->group)
         return zf_cuda(device)->group;
-    int rank = zf_team_rank(team);
+    int rank = zf_group_rank(group);
     zf_group_key key = {0};
     nccl_library nccl;
     zf_watchdog watchdog;
-    bool can_join = zf_watchdog_start(&watchdog, zf_cuda(device), team, error) &&
+    bool can_join = zf_watchdog_start(&watchdog, zf_cuda(device), group, error) &&
                     (rank == 0 ? zf_cuda_new_group_key(&key, error) : load(&nccl, error));
-    if (!zf_team_agree(team, can_join, error))
+    if (!zf_group_agree(group, can_join, error))
         return NULL;
-    zf_team_broadcast(team, &key, sizeof key, 0);
-    return zf_team_check(team, error)
-               ? open_group(zf_cuda(device), &key, rank, zf_team_ranks(team), watchdog, error)
+    zf_group_broadcast(group, &key, sizeof key, 0);
+    return zf_group_check(group, error)
+               ? open_group(zf_cuda(device), &key, rank, zf_group_ranks(group), watchdog, error)
                : NULL;
 }

@@ -3,7 +3,7 @@
 #define ZF_CUDA_LAUNCH_H
 
 #include "blas.h"
-#include "device/ops.h"
+#include "graph/ops.h"
 
 /* Queues `op` on `stream`, which must be the stream of `blas`; it neither allocates nor waits. A
  * failure names the operation, whose outputs are then undefined. */

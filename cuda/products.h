@@ -4,7 +4,7 @@
 
 #include "blas.h"
 #include "card.h"
-#include "device/ops.h"
+#include "graph/ops.h"
 
 /* Where work goes, and where its failure is told. */
 typedef struct {

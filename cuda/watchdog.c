@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "dist/group.h"
 
 /* Joining probes every link and loads NCCL's kernels, which can honestly take a minute. */
 enum { JOINING_TIMEOUTS = 5 };
@@ -19,9 +20,9 @@ struct zf_watched {
     bool is_queued;
 };
 
-bool zf_watchdog_start(zf_watchdog *watchdog, zf_cuda_device *device, zf_team *team,
+bool zf_watchdog_start(zf_watchdog *watchdog, zf_cuda_device *device, zf_group *group,
                        zf_error *error) {
-    *watchdog = (zf_watchdog){device, team, .is_joining = true};
+    *watchdog = (zf_watchdog){device, group, .is_joining = true};
     return zf_parse_seconds(zf_getenv("ZF_COLLECTIVE_TIMEOUT", "30s"), &watchdog->timeout_seconds,
                             error) ||
            zf_fail_in(error, "ZF_COLLECTIVE_TIMEOUT");
@@ -86,14 +87,14 @@ static void retire_finished(zf_watchdog *watchdog) {
     }
 }
 
-static bool spans_nodes(const zf_team *team) {
-    return zf_team_local_ranks(team) < zf_team_ranks(team);
+static bool spans_nodes(const zf_group *group) {
+    return zf_group_local_ranks(group) < zf_group_ranks(group);
 }
 
 /* An all-reduce sends its bytes twice. */
 static double allowed_seconds(const zf_watchdog *watchdog, const zf_watched *collective) {
-    double rate = spans_nodes(watchdog->team) ? slowest_network_bytes_per_second
-                                              : slowest_bus_bytes_per_second;
+    double rate = spans_nodes(watchdog->group) ? slowest_network_bytes_per_second
+                                               : slowest_bus_bytes_per_second;
     return watchdog->timeout_seconds + 2 * (double)collective->bytes / rate;
 }
 
@@ -104,8 +105,8 @@ static bool check_deadline(const zf_watchdog *watchdog, const char *what, double
                    "NCCL hangs: %s is not done %.0f s after all %d ranks began it. The usual "
                    "cause is PCI ACS or an IOMMU, which blocks copies between cards: turn it off, "
                    "or set NCCL_P2P_DISABLE=1.%s If it is only slow, raise ZF_COLLECTIVE_TIMEOUT",
-                   what, seconds, zf_team_ranks(watchdog->team),
-                   spans_nodes(watchdog->team)
+                   what, seconds, zf_group_ranks(watchdog->group),
+                   spans_nodes(watchdog->group)
                        ? " Between nodes, check the firewall and NCCL_SOCKET_IFNAME."
                        : "");
 }
@@ -115,7 +116,7 @@ bool zf_watchdog_tick(zf_watchdog *watchdog, double seconds, zf_error *error) {
     const zf_watched *oldest = watchdog->oldest;
     bool is_running = oldest && oldest->is_queued && is_past(oldest->begun);
     int64_t begun = watchdog->finished + is_running;
-    if (zf_team_share_progress(watchdog->team, begun) == begun && is_running) {
+    if (zf_group_share_progress(watchdog->group, begun) == begun && is_running) {
         watchdog->running_seconds += seconds;
         return check_deadline(watchdog, "a collective", watchdog->running_seconds,
                               allowed_seconds(watchdog, oldest), error);

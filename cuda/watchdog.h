@@ -14,7 +14,7 @@ typedef struct zf_watched zf_watched;
 
 typedef struct {
     zf_cuda_device *device;
-    zf_team *team;
+    zf_group *group;
     double timeout_seconds; /* 0 for none */
     bool is_joining;        /* which has a deadline of its own */
     zf_watched *oldest, *newest, *spare;
@@ -23,7 +23,7 @@ typedef struct {
 } zf_watchdog;
 
 /* Reads ZF_COLLECTIVE_TIMEOUT. It starts out joining. */
-bool zf_watchdog_start(zf_watchdog *watchdog, zf_cuda_device *device, zf_team *team,
+bool zf_watchdog_start(zf_watchdog *watchdog, zf_cuda_device *device, zf_group *group,
                        zf_error *error);
 void zf_watchdog_free(zf_watchdog *watchdog);
 

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "device/ranks.h"
+#include "dist/ranks.h"
 #include "job/plan_pipe.h"
 #include "machine/machine.h"
 #include "train/print_tokens.h"
@@ -139,7 +139,7 @@ static bool wants_table(const zf_train_request *asked) {
                               : zf_wants_table(asked->arguments);
 }
 
-static bool train(zf_team *team, void *context, zf_console *console, zf_error *error) {
+static bool train(zf_group *group, void *context, zf_console *console, zf_error *error) {
     zf_train_request *asked = context;
     const zf_arguments *arguments = asked->arguments;
     const char *jitter = getenv("ZF_JITTER");
@@ -147,16 +147,16 @@ static bool train(zf_team *team, void *context, zf_console *console, zf_error *e
         .target = {.device = zf_device_named(zf_option_text(arguments, "device")),
                    .threads = zf_option_integer(arguments, "threads", 0),
                    .plan = asked->plan ? &asked->origin : NULL,
-                   .team = team},
+                   .group = group},
         .checkpoints = chosen_policy(arguments, &asked->job),
         .check_only = zf_option_given(arguments, "check"),
         .discards_model = zf_option_given(arguments, "no-save"),
         .jitter_seed = jitter ? strtoull(jitter, NULL, 10) : 0,
         .as_table = wants_table(asked),
     };
-    if (asked->may_get_plan && zf_team_rank(team) == 0) /* not before the ranks are forked */
+    if (asked->may_get_plan && zf_group_rank(group) == 0) /* not before the ranks are forked */
         watch_for_late_plan();
-    settings.stream = team ? zf_divert_stdout() : stdout;
+    settings.stream = group ? zf_divert_stdout() : stdout;
     bool done = check_saving(arguments, &settings, error) &&
                 zf_train(&asked->job, &settings, console, error);
     zf_restore_stdout(settings.stream);
@@ -192,15 +192,15 @@ static bool check_local(const zf_train_request *asked, zf_console *console, zf_e
                    "srun's %d tasks cannot find each other; give it --mpi=pmix", (int)ranks);
 }
 
-static bool serve(zf_team *team, void *context, zf_console *console, zf_error *error) {
+static bool serve(zf_group *group, void *context, zf_console *console, zf_error *error) {
     zf_train_request *asked = context;
-    if (!zf_train_request_resolve(asked, team, console, error))
+    if (!zf_train_request_resolve(asked, group, console, error))
         return false;
     if (zf_option_given(asked->arguments, "print-tokens"))
-        return zf_team_rank(team) > 0 || zf_print_tokens(&asked->job, stdout, console, error);
+        return zf_group_rank(group) > 0 || zf_print_tokens(&asked->job, stdout, console, error);
     zf_machine_take_gpus(json_object_get(json_object_get(asked->plan, "plan"), "placement"));
-    if (team)
-        return train(team, asked, console, error);
+    if (group)
+        return train(group, asked, console, error);
     return check_local(asked, console, error) &&
            zf_run_ranks((int)asked->job.strategy.dp, train, asked, console, error);
 }

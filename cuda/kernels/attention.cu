@@ -45,7 +45,7 @@ static DEVICE Query query_at(int64_t row, const zf_attention_op &op, const zf_sc
     int64_t head = token * op.heads + matrix % op.kv_heads * group + row % group;
     bool is_padding = position >= block.sequences.lengths[sequence];
     int64_t end = position + 1 - block.first_key;
-    return {is_padding ? nullptr : op.log_sums + head, row * block.stride, end - op.window, end};
+    return {is_padding ? nullptr : op.logsumexp + head, row * block.stride, end - op.window, end};
 }
 
 template <typename T> Rows<T> score_rows(const zf_attention_op *op, const zf_score_block *block) {

@@ -46,14 +46,14 @@ template <typename Sizes> struct RunningSoftmax {
     }
 
     /* Divides by the weights' sum, and writes its logarithm for each row from `first` on. */
-    DEVICE void finish(typename Sizes::Result &out, Matrix<float> log_sums, int first) {
+    DEVICE void finish(typename Sizes::Result &out, Matrix<float> logsumexp, int first) {
         float inverse[SLOTS];
         UNROLLED (slot, SLOTS) {
             float whole = reduce_quad(sum[slot], [](float a, float b) { return a + b; });
             int row = first + out.row(slot);
             inverse[slot] = __fdividef(1, whole);
-            if (lane() % 4 == 0 && row < log_sums.rows)
-                *log_sums.row(row) = greatest[slot] * (1 / LOG2_E) + logf(whole);
+            if (lane() % 4 == 0 && row < logsumexp.rows)
+                *logsumexp.row(row) = greatest[slot] * (1 / LOG2_E) + logf(whole);
         }
         out.for_each([&](float &number, int slot, int) { number *= inverse[slot]; });
     }
@@ -94,7 +94,7 @@ template <typename Sizes> FUSED_KERNEL attend(zf_attention_op op, Schedule sched
         if (has_work)
             add_weighted_rows(out, scores, v);
     }
-    softmax.finish(out, task.template rows_of<float>(op.log_sums, op.heads, task.head),
+    softmax.finish(out, task.template rows_of<float>(op.logsumexp, op.heads, task.head),
                    task.own.first);
     own_q.write(out,
                 task.template rows_of<T>(op.out, op.heads * Sizes::HEAD, task.head * Sizes::HEAD),

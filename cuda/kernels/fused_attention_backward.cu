@@ -80,11 +80,11 @@ FUSED_KERNEL differentiate_queries(zf_attention_backward_op backward, Schedule s
                                  task.own.first + 16 * i);
         mean[2 * i] = pair.x, mean[2 * i + 1] = pair.y;
     }
-    const auto log_sums = task.template rows_of<float>(op.log_sums, op.heads, task.head);
+    const auto logsumexp = task.template rows_of<float>(op.logsumexp, op.heads, task.head);
     const auto means = task.template rows_of<float>(all_means, op.heads, task.head);
     UNROLLED (slot, SLOTS) {
         int row = task.own.first + Sizes::Scores::row(slot);
-        log_sum[slot] = *log_sums.nearest_row(row) * LOG2_E;
+        log_sum[slot] = *logsumexp.nearest_row(row) * LOG2_E;
         if (lane() % 4 == 0 && row < means.rows)
             *means.row(row) = mean[slot];
     }
@@ -148,7 +148,7 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
     const typename Sizes::Rows k = {dynamic_shared_memory()}, v = k.after(Sizes::KEPT);
     const auto q = v.after(Sizes::KEPT), d_out = q.after(STREAMED);
     const auto own_k = k.after(own_row), own_v = v.after(own_row);
-    const uint32_t log_sums = d_out.after(STREAMED).start, means = log_sums + 4 * STREAMED;
+    const uint32_t logsumexp = d_out.after(STREAMED).start, means = logsumexp + 4 * STREAMED;
 
     /* A query past the end is all zeros, its d_out too, so it adds nothing. */
     auto stream_queries = [&](int head, int first) {
@@ -156,9 +156,9 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
         Sizes::stream(q, task.rows_of<T>(op.q, op.q_stride, head * HEAD), first);
         int thread = int(threadIdx.x), row = first + int(threadIdx.x % STREAMED);
         auto from =
-            task.rows_of<float>(thread < STREAMED ? op.log_sums : all_means, op.heads, head);
+            task.rows_of<float>(thread < STREAMED ? op.logsumexp : all_means, op.heads, head);
         if (thread < 2 * STREAMED)
-            copy_async<4>(log_sums + 4 * thread, from.nearest_row(row), row < from.rows);
+            copy_async<4>(logsumexp + 4 * thread, from.nearest_row(row), row < from.rows);
     };
     /* Calls change(number, the query's value in `array`) for each of a tile's numbers. */
     auto by_query = [](typename Sizes::Scores &sums, uint32_t array, auto change) {
@@ -189,7 +189,7 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
         Sizes::stream(d_out, task.rows_of<T>(backward.d_out, op.heads * HEAD, head * HEAD), first);
         if (has_work) {
             add_dot_products(weights, own_k, q);
-            by_query(weights, log_sums, [&](float &score, float log_sum) {
+            by_query(weights, logsumexp, [&](float &score, float log_sum) {
                 score = logit(op, score) - log_sum * LOG2_E;
             });
             hide_unseen<false>(weights, task.mask, queries, own);

@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-#include "device/ops.h"
+#include "graph/ops.h"
 
 /* Memory that an operation may overwrite, aligned as an allocation is. There may be none. */
 typedef struct {
@@ -71,7 +71,7 @@ typedef struct {
     void *weights, *d_scores; /* of the attention's type */
 } zf_score_block;
 
-/* From `scores` to `weights` and the attention's `log_sums`. A key that is not seen weighs 0. */
+/* From `scores` to `weights` and the attention's `logsumexp`. A key that is not seen weighs 0. */
 cudaError_t zf_cuda_softmax(cudaStream_t, const zf_attention_op *, const zf_score_block *);
 
 /* From `scores` and `d_weights` to `weights` and `d_scores`. */

@@ -1,7 +1,8 @@
-/* How threads share out a matrix: a team takes a row, and its threads take the row's packs in turn.
+/* How threads share out a matrix: a group takes a row, and its threads take the row's packs in
+ * turn.
  *
- * A team is the threads of a block that have one threadIdx.y, and is as large as the row is long:
- * from one thread to many warps. A team of more than a warp has its block to itself. */
+ * A group is the threads of a block that have one threadIdx.y, and is as large as the row is long:
+ * from one thread to many warps. A group of more than a warp has its block to itself. */
 #ifndef ZF_CUDA_KERNELS_ROWS_CUH
 #define ZF_CUDA_KERNELS_ROWS_CUH
 
@@ -10,7 +11,7 @@
 constexpr int LARGEST_TEAM = 256;
 constexpr int SHARED_BLOCK = 128;   /* the threads of a block that holds several teams */
 constexpr int PACKS_PER_THREAD = 4; /* enough to repay a thread's start and its reductions */
-constexpr int PACKS_PER_LINE = 8;   /* a team that is smaller takes cache lines in pieces */
+constexpr int PACKS_PER_LINE = 8;   /* a group that is smaller takes cache lines in pieces */
 
 /* Without the second bound, ptxas may spill a few registers to make room for one more block. */
 #define ROW_KERNEL static __global__ __launch_bounds__(LARGEST_TEAM, 1) void
@@ -46,26 +47,26 @@ template <typename T> struct Rows {
 
     Grid grid() const {
         int64_t least = row.packs() < PACKS_PER_LINE ? 1 : PACKS_PER_LINE;
-        int64_t team =
+        int64_t group =
             power_of_two(zf_divide_up(row.packs(), PACKS_PER_THREAD), least, LARGEST_TEAM);
-        int64_t teams = team > WARP ? 1 : SHARED_BLOCK / team;
-        return {zf_divide_up(count, teams), team, teams};
+        int64_t teams = group > WARP ? 1 : SHARED_BLOCK / group;
+        return {zf_divide_up(count, teams), group, teams};
     }
 
-    DEVICE int64_t team() const {
+    DEVICE int64_t group() const {
         return int64_t(blockIdx.x) * blockDim.y + threadIdx.y;
     }
 
     DEVICE int64_t index() const {
-        return team() < count ? team() : count - 1;
+        return group() < count ? group() : count - 1;
     }
 
     DEVICE bool is_leader() const {
-        return team() < count && threadIdx.x == 0;
+        return group() < count && threadIdx.x == 0;
     }
 
     template <typename Visit> DEVICE void for_each(Visit visit) const {
-        if (team() < count)
+        if (group() < count)
             row.share(threadIdx.x, blockDim.x, visit);
     }
 };
@@ -88,11 +89,11 @@ template <typename Combine> DEVICE float reduce_lanes(float value, int lanes, Co
     return value;
 }
 
-/* Every thread of the block must call this, and gets its team's result. */
+/* Every thread of the block must call this, and gets its group's result. */
 template <typename Combine> DEVICE float reduce_team(float value, Combine combine) {
-    int team = int(blockDim.x);
-    if (team <= WARP)
-        return reduce_lanes(value, team, combine);
+    int group = int(blockDim.x);
+    if (group <= WARP)
+        return reduce_lanes(value, group, combine);
 
     __shared__ float by_warp[LARGEST_TEAM / WARP];
     value = reduce_lanes(value, WARP, combine);
@@ -101,7 +102,7 @@ template <typename Combine> DEVICE float reduce_team(float value, Combine combin
     __syncthreads();
     value = by_warp[threadIdx.x & (blockDim.x / WARP - 1)];
     __syncthreads(); /* the next reduction overwrites by_warp */
-    return reduce_lanes(value, team / WARP, combine);
+    return reduce_lanes(value, group / WARP, combine);
 }
 
 DEVICE float team_sum(float value) {

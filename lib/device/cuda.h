@@ -4,8 +4,9 @@
 
 #include "base/console.h"
 #include "device/collectives.h"
-#include "device/team.h"
 #include "machine/host.h"
+
+typedef struct zf_group zf_group; /* the process group, which dist/ keeps */
 
 /* Opens a card for the calling thread: number `index` of those that CUDA_VISIBLE_DEVICES leaves,
  * counting on from the first after the last. The others stay visible, since NCCL takes it on trust
@@ -42,12 +43,12 @@ bool zf_cuda_new_group_key(zf_group_key *key, zf_error *error);
 zf_collectives *zf_cuda_collectives_open(zf_device *device, const zf_group_key *key, int rank,
                                          int ranks, zf_error *error);
 
-/* Both, for every rank of a team, and a first collective of each kind, after which NCCL holds all
- * the card's memory that it needs. From then on NCCL's failures and hangs are the team's failure,
- * and the team's failure cancels the collectives that are queued.
+/* Both, for every rank of a group, and a first collective of each kind, after which NCCL holds all
+ * the card's memory that it needs. From then on NCCL's failures and hangs are the group's failure,
+ * and the group's failure cancels the collectives that are queued.
  *
  * A device that is in a group already gets that one again. The group is closed once: by its user,
  * or else with the device. */
-zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_team *team, zf_error *error);
+zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_group *group, zf_error *error);
 
 #endif

@@ -9,7 +9,7 @@
 #define ZF_DEVICE_DEVICE_H
 
 #include "base/error.h"
-#include "device/ops.h"
+#include "graph/ops.h"
 
 typedef enum {
     ZF_COMPUTE_STREAM,

@@ -55,7 +55,7 @@ void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strat
     DEVICE(SAVED_QKV, "activations", saved, (q + 2 * kv) * number);
     DEVICE(SAVED_RAW_QK, "activations", shape->qk_norm ? saved : 0, (q + kv) * number);
     DEVICE(SAVED_ATTENDED, "activations", saved, q * number);
-    DEVICE(SAVED_LOG_SUMS, "activations", saved, shape->heads * WORD);
+    DEVICE(SAVED_LOGSUMEXP, "activations", saved, shape->heads * WORD);
     DEVICE(SAVED_MIDDLE, "activations", saved, shape->hidden * number);
     DEVICE(SAVED_MLP, "activations", saved, (shape->gated_mlp ? 2 : 1) * shape->ffn * number);
 

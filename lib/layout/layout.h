@@ -42,9 +42,9 @@ typedef enum {
     ZF_SAVED_QKV,
     ZF_SAVED_RAW_QK, /* before their norm */
     ZF_SAVED_ATTENDED,
-    ZF_SAVED_LOG_SUMS, /* fp32 */
-    ZF_SAVED_MIDDLE,   /* the residual after attention */
-    ZF_SAVED_MLP,      /* the activation's inputs */
+    ZF_SAVED_LOGSUMEXP, /* fp32 */
+    ZF_SAVED_MIDDLE,    /* the residual after attention */
+    ZF_SAVED_MLP,       /* the activation's inputs */
 
     /* On the device: scratch for a micro-batch, or for a chunk of the loss. */
     ZF_NORMED,

@@ -26,7 +26,7 @@ zf_range zf_owned(int64_t count, int64_t share, int64_t owner) {
     return (zf_range){first, zf_min(share, count - first)};
 }
 
-static int64_t block_parameters(zf_tensors tensors) {
+static int64_t block_parameters(zf_params tensors) {
     int64_t parameters = 0;
     for (int64_t i = 0; i < tensors.count; i++)
         if (tensors.items[i].layer == 0)
@@ -37,7 +37,7 @@ static int64_t block_parameters(zf_tensors tensors) {
 static void cut_into_pieces(zf_partition *partition, double hot_share, bool hot_rest) {
     int64_t block = block_parameters(partition->tensors), capacity = 0;
     for (int64_t i = 0; i < partition->tensors.count; i++) {
-        const zf_tensor *tensor = &partition->tensors.items[i];
+        const zf_param *tensor = &partition->tensors.items[i];
         /* A block's own tensors stay whole. */
         int64_t slice = zf_max(block / tensor->length, zf_divide_up(tensor->columns, MOST_SLICES));
         for (int64_t first = 0; first < tensor->columns; first += slice) {
@@ -56,7 +56,7 @@ static void cut_into_pieces(zf_partition *partition, double hot_share, bool hot_
     }
 }
 
-static bool share_a_unit(const zf_tensor *a, const zf_tensor *b) {
+static bool share_a_unit(const zf_param *a, const zf_param *b) {
     if (a->layer >= 0)
         return a->layer == b->layer;
     return a->role == ZF_FINAL_NORM && b->role == ZF_FINAL_NORM;

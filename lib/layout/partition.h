@@ -19,7 +19,7 @@ static inline int64_t zf_cold_columns(zf_extent extent) {
  * Each owner has a run of its columns, and a run of its hot slots. A `share` is the room that any
  * owner needs for them. Which of its columns are hot changes, so it has room for all to be cold. */
 typedef struct {
-    const zf_tensor *tensor;
+    const zf_param *tensor;
     int64_t first_column; /* in the tensor */
     int64_t length;       /* of a column */
     zf_extent start, size, share_start, share;
@@ -33,7 +33,7 @@ typedef struct {
 } zf_unit;
 
 typedef struct {
-    zf_tensors tensors;
+    zf_params tensors;
     zf_piece *pieces;
     zf_unit *units; /* in the order of the tensors */
     int64_t piece_count, unit_count;

@@ -11,7 +11,7 @@ static int64_t aligned_like(int64_t first_parameter, int64_t least) {
 }
 
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
-    const zf_tensor *tensor = piece->tensor;
+    const zf_param *tensor = piece->tensor;
     int64_t start = piece->start.parameters;
     if (layout->residence == ZF_WHOLE_WEIGHTS || start < layout->embedding_parameters)
         return start;

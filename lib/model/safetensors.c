@@ -174,7 +174,7 @@ void zf_safetensors_close(zf_safetensors *file) {
     free(file->path);
 }
 
-json_t *zf_safetensors_dimensions(const zf_tensor *tensor) {
+json_t *zf_safetensors_dimensions(const zf_param *tensor) {
     json_int_t columns = tensor->columns, length = tensor->length;
     if (!tensor->is_matrix)
         return json_pack("[I]", length);
@@ -182,10 +182,10 @@ json_t *zf_safetensors_dimensions(const zf_tensor *tensor) {
                               : json_pack("[II]", columns, length);
 }
 
-void zf_safetensors_write_header(FILE *stream, const zf_tensors *tensors, zf_dtype type) {
+void zf_safetensors_write_header(FILE *stream, const zf_params *tensors, zf_dtype type) {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     for (int64_t i = 0; i < tensors->count; i++) {
-        const zf_tensor *tensor = &tensors->items[i];
+        const zf_param *tensor = &tensors->items[i];
         json_int_t start = tensor->offset * zf_dtype_bytes(type);
         json_int_t end = start + tensor->columns * tensor->length * zf_dtype_bytes(type);
         json_object_set_new(header, tensor->name,

@@ -34,9 +34,9 @@ bool zf_safetensors_read(const zf_safetensors *file, int64_t start, int64_t byte
                          zf_error *error);
 
 /* A new array: the dimensions that a file gives this tensor. */
-json_t *zf_safetensors_dimensions(const zf_tensor *tensor);
+json_t *zf_safetensors_dimensions(const zf_param *tensor);
 
 /* Writes all that precedes the data of these tensors. */
-void zf_safetensors_write_header(FILE *stream, const zf_tensors *tensors, zf_dtype type);
+void zf_safetensors_write_header(FILE *stream, const zf_params *tensors, zf_dtype type);
 
 #endif

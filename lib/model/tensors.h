@@ -37,17 +37,17 @@ typedef struct {
     bool transposed;  /* files hold it as [length][columns] */
     int64_t columns, length;
     int64_t offset; /* the number of parameters listed before it */
-} zf_tensor;
+} zf_param;
 
 typedef struct {
-    zf_tensor *items; /* the caller frees it */
+    zf_param *items; /* the caller frees it */
     int64_t count;
-} zf_tensors;
+} zf_params;
 
-zf_tensors zf_shape_tensors(const zf_shape *shape);
+zf_params zf_shape_tensors(const zf_shape *shape);
 
 /* Whether a pretrained model's files have nothing for this tensor. */
-static inline bool zf_tensor_is_new(const zf_shape *shape, const zf_tensor *tensor) {
+static inline bool zf_tensor_is_new(const zf_shape *shape, const zf_param *tensor) {
     return tensor->role == ZF_HEAD && shape->has_new_head;
 }
 

@@ -34,11 +34,11 @@ static zf_weight_place find_name(const zf_weight_files *files, const char *name)
     return (zf_weight_place){file, &file->tensors[json_integer_value(json_array_get(place, 1))]};
 }
 
-static bool is_tied(const zf_weight_files *files, const zf_tensor *tensor) {
+static bool is_tied(const zf_weight_files *files, const zf_param *tensor) {
     return files->shape->tied && tensor->role == ZF_TOKEN_EMBEDDING;
 }
 
-zf_weight_place zf_weight_files_find(const zf_weight_files *files, const zf_tensor *tensor) {
+zf_weight_place zf_weight_files_find(const zf_weight_files *files, const zf_param *tensor) {
     zf_weight_place place = find_name(files, tensor->name);
     return !place.stored && is_tied(files, tensor) ? find_name(files, head_name) : place;
 }
@@ -93,7 +93,7 @@ static bool add_files(zf_weight_files *files, const char *folder, zf_error *erro
     return added;
 }
 
-static bool check_form(zf_weight_place place, const zf_tensor *tensor, zf_error *error) {
+static bool check_form(zf_weight_place place, const zf_param *tensor, zf_error *error) {
     const zf_stored_tensor *stored = place.stored;
     if (!stored->is_float)
         return zf_fail(error, ZF_BAD_INPUT,
@@ -111,7 +111,7 @@ static bool check_form(zf_weight_place place, const zf_tensor *tensor, zf_error 
 }
 
 /* transformers unties a pair that differs, so dropping the head would train another model. */
-static bool check_tie(zf_weight_place embedding, zf_weight_place head, const zf_tensor *tensor,
+static bool check_tie(zf_weight_place embedding, zf_weight_place head, const zf_param *tensor,
                       zf_error *error) {
     if (!head.stored || head.stored == embedding.stored)
         return true;
@@ -133,7 +133,7 @@ static bool check_tie(zf_weight_place embedding, zf_weight_place head, const zf_
     return true;
 }
 
-static bool check_tensor(const zf_weight_files *files, const char *folder, const zf_tensor *tensor,
+static bool check_tensor(const zf_weight_files *files, const char *folder, const zf_param *tensor,
                          zf_error *error) {
     zf_weight_place place = zf_weight_files_find(files, tensor);
     if (!place.stored)
@@ -154,7 +154,7 @@ static bool is_buffer(const char *name) {
     return false;
 }
 
-static void note_unused(const zf_weight_files *files, const char *folder, const zf_tensors *used,
+static void note_unused(const zf_weight_files *files, const char *folder, const zf_params *used,
                         zf_console *console) {
     json_t *others = json_copy(files->places);
     json_object_del(others, head_name);
@@ -178,7 +178,7 @@ static void note_unused(const zf_weight_files *files, const char *folder, const 
 bool zf_weight_files_open(zf_weight_files *files, const char *folder, const zf_shape *shape,
                           zf_console *console, zf_error *error) {
     *files = (zf_weight_files){.shape = shape, .places = json_object()};
-    zf_tensors tensors = zf_shape_tensors(shape);
+    zf_params tensors = zf_shape_tensors(shape);
     bool good = add_files(files, folder, error);
     for (int64_t i = 0; good && i < tensors.count; i++)
         good = zf_tensor_is_new(shape, &tensors.items[i]) ||

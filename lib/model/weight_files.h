@@ -24,7 +24,7 @@ bool zf_weight_files_open(zf_weight_files *files, const char *folder, const zf_s
 void zf_weight_files_close(zf_weight_files *files);
 
 /* Where a tensor is. A tied embedding may be stored as the head. */
-zf_weight_place zf_weight_files_find(const zf_weight_files *files, const zf_tensor *tensor);
+zf_weight_place zf_weight_files_find(const zf_weight_files *files, const zf_param *tensor);
 
 /* Reads `count` elements of a stored tensor, in the file's order, from element `first`. */
 bool zf_weight_place_read(zf_weight_place place, int64_t first, int64_t count, float *values,

@@ -43,7 +43,7 @@ void zf_weights_set_precision(zf_weights *weights, zf_dtype type) {
     weights->precision = type;
 }
 
-static float initial_deviation(const zf_shape *shape, const zf_tensor *tensor, int64_t column) {
+static float initial_deviation(const zf_shape *shape, const zf_param *tensor, int64_t column) {
     if (!tensor->is_matrix ||
         (tensor->role == ZF_TOKEN_EMBEDDING && column == shape->padding_token))
         return 0;
@@ -54,7 +54,7 @@ static float initial_deviation(const zf_shape *shape, const zf_tensor *tensor, i
 }
 
 /* Each column has a random sequence of its own, so it is the same however it is asked for. */
-static void draw_column(const zf_weights *weights, const zf_tensor *tensor, int64_t column,
+static void draw_column(const zf_weights *weights, const zf_param *tensor, int64_t column,
                         float *values) {
     zf_random random =
         zf_random_start(weights->seed, (uint64_t)(tensor->offset + column * tensor->length));
@@ -65,7 +65,7 @@ static void draw_column(const zf_weights *weights, const zf_tensor *tensor, int6
 }
 
 /* A band of the file's rows is a short stretch of every column. */
-static bool read_transposed(zf_weight_place place, const zf_tensor *tensor, int64_t first_column,
+static bool read_transposed(zf_weight_place place, const zf_param *tensor, int64_t first_column,
                             int64_t columns, float *values, zf_error *error) {
     int64_t width = tensor->columns;
     float *band = ZF_NEW(float, zf_min(ZF_TRANSPOSE_TILE, tensor->length) * width);
@@ -138,7 +138,7 @@ static bool fill_with_mean(zf_weight_place place, int64_t stored, int64_t length
     return read;
 }
 
-static bool read_columns(const zf_weights *weights, zf_weight_place place, const zf_tensor *tensor,
+static bool read_columns(const zf_weights *weights, zf_weight_place place, const zf_param *tensor,
                          int64_t first_column, int64_t columns, float *values, zf_error *error) {
     bool is_by_token = tensor->role == ZF_TOKEN_EMBEDDING ||
                        (tensor->role == ZF_HEAD && weights->stored_shape.head == ZF_LANGUAGE_HEAD);
@@ -149,7 +149,7 @@ static bool read_columns(const zf_weights *weights, zf_weight_place place, const
             fill_with_mean(place, stored, length, columns - old, values + old * length, error));
 }
 
-bool zf_weights_read(zf_weights *weights, const zf_tensor *tensor, int64_t first_column,
+bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_column,
                      int64_t columns, float *values, zf_error *error) {
     ZF_REQUIRE(first_column >= 0 && columns >= 0 && first_column + columns <= tensor->columns);
     if (!weights->model->pretrained || zf_tensor_is_new(&weights->model->shape, tensor)) {

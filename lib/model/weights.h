@@ -19,7 +19,7 @@ void zf_weights_set_precision(zf_weights *weights, zf_dtype type);
 
 /* Fills `values` with `columns` x `tensor->length` numbers. Drawing them cannot fail, and several
  * threads may do it at once. A new token of a pretrained model gets the mean of the stored ones. */
-bool zf_weights_read(zf_weights *weights, const zf_tensor *tensor, int64_t first_column,
+bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_column,
                      int64_t columns, float *values, zf_error *error);
 
 void zf_weights_close(zf_weights *weights);
@@ -31,7 +31,7 @@ zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_shape *sh
                                           zf_error *error);
 
 /* Appends the next columns, given in the writer's type. Tensors come in zf_shape_tensors' order. */
-bool zf_weights_write(zf_weights_writer *writer, const zf_tensor *tensor, int64_t columns,
+bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t columns,
                       const void *values, zf_error *error);
 
 /* Both free the writer. */

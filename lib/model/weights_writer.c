@@ -25,7 +25,7 @@ zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_shape *sh
     free(path);
     if (!opened)
         return NULL;
-    zf_tensors tensors = zf_shape_tensors(shape);
+    zf_params tensors = zf_shape_tensors(shape);
     zf_safetensors_write_header(file.stream, &tensors, type);
     free(tensors.items);
     zf_weights_writer *writer = ZF_NEW(zf_weights_writer, 1);
@@ -41,8 +41,8 @@ static bool append(zf_weights_writer *writer, const void *values, int64_t count,
            zf_fail(error, ZF_FAILED, "%s: cannot write: %s", writer->file.path, strerror(errno));
 }
 
-static bool append_transposed(zf_weights_writer *writer, const zf_tensor *tensor,
-                              const void *values, zf_error *error) {
+static bool append_transposed(zf_weights_writer *writer, const zf_param *tensor, const void *values,
+                              zf_error *error) {
     zf_dtype type = writer->type;
     void *band = zf_calloc(zf_min(ZF_TRANSPOSE_TILE, tensor->length) * tensor->columns,
                            (size_t)zf_dtype_bytes(type));
@@ -57,7 +57,7 @@ static bool append_transposed(zf_weights_writer *writer, const zf_tensor *tensor
     return written;
 }
 
-bool zf_weights_write(zf_weights_writer *writer, const zf_tensor *tensor, int64_t columns,
+bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t columns,
                       const void *values, zf_error *error) {
     int64_t done = writer->written - tensor->offset, count = columns * tensor->length;
     ZF_REQUIRE(done >= 0 && done + count <= tensor->columns * tensor->length);

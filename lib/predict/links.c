@@ -24,11 +24,11 @@ zf_node zf_usual_node(const zf_gpu *gpu) {
         zf_measured_or(gpu->measured.optimizer_bytes_per_second, host_bytes_per_second)};
 }
 
-static int64_t members_on_a_node(const zf_node *node, zf_group group) {
+static int64_t members_on_a_node(const zf_node *node, zf_gpu_group group) {
     return zf_min(group.size, zf_max(node->gpus / group.stride, 1));
 }
 
-static double local_rate(const zf_node *node, zf_group group) {
+static double local_rate(const zf_node *node, zf_gpu_group group) {
     const zf_gpu *gpu = node->gpu;
     if (gpu->measured.peer_bytes_per_second > 0)
         return gpu->measured.peer_bytes_per_second;
@@ -42,7 +42,7 @@ static double network_rate(const zf_node *node) {
 }
 
 /* A ring leaves a node once, and may use the adapters of all its members there to do so. */
-double zf_ring_seconds(const zf_node *node, zf_group group, double bytes, double calls) {
+double zf_ring_seconds(const zf_node *node, zf_gpu_group group, double bytes, double calls) {
     if (group.size == 1)
         return 0;
     int64_t local = members_on_a_node(node, group), nodes = zf_divide_up(group.size, local);
@@ -53,7 +53,7 @@ double zf_ring_seconds(const zf_node *node, zf_group group, double bytes, double
            calls * (call_seconds + (double)(nodes - 1) * hop_seconds);
 }
 
-double zf_all_to_all_seconds(const zf_node *node, zf_group group, double bytes, double calls) {
+double zf_all_to_all_seconds(const zf_node *node, zf_gpu_group group, double bytes, double calls) {
     if (group.size == 1)
         return 0;
     double local = (double)members_on_a_node(node, group), each = bytes / (double)group.size;
@@ -62,7 +62,7 @@ double zf_all_to_all_seconds(const zf_node *node, zf_group group, double bytes, 
            calls * call_seconds;
 }
 
-double zf_send_seconds(const zf_node *node, zf_group group, double bytes, double calls) {
+double zf_send_seconds(const zf_node *node, zf_gpu_group group, double bytes, double calls) {
     if (group.size == 1)
         return 0;
     bool stays = members_on_a_node(node, group) == group.size;

@@ -18,16 +18,16 @@ zf_node zf_usual_node(const zf_gpu *gpu);
 /* Ranks that communicate: `size` of them, numbered `stride` apart. Nodes fill up in rank order. */
 typedef struct {
     int64_t size, stride;
-} zf_group;
+} zf_gpu_group;
 
 /* An all-gather or a reduce-scatter of `bytes` in all, made in so many calls. An all-reduce is one
  * of each. */
-double zf_ring_seconds(const zf_node *node, zf_group group, double bytes, double calls);
+double zf_ring_seconds(const zf_node *node, zf_gpu_group group, double bytes, double calls);
 
 /* Each rank shares `bytes` out evenly over the group. */
-double zf_all_to_all_seconds(const zf_node *node, zf_group group, double bytes, double calls);
+double zf_all_to_all_seconds(const zf_node *node, zf_gpu_group group, double bytes, double calls);
 
 /* Each rank sends `bytes` to its neighbour. */
-double zf_send_seconds(const zf_node *node, zf_group group, double bytes, double calls);
+double zf_send_seconds(const zf_node *node, zf_gpu_group group, double bytes, double calls);
 
 #endif

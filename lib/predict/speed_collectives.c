@@ -23,7 +23,7 @@ static double tensor_seconds(const zf_stage_work *stage, double product_seconds)
     double calls = 2 * 2 * zf_stage_layers(stage) * passes_of(stage->repeated_products);
     double bytes = stage->tokens * (double)job->model.shape.hidden * stage->number_bytes;
     double seconds =
-        zf_ring_seconds(stage->node, (zf_group){stage->strategy->tp, 1}, calls * bytes, calls);
+        zf_ring_seconds(stage->node, (zf_gpu_group){stage->strategy->tp, 1}, calls * bytes, calls);
     return zf_exposed_seconds(seconds, job->stack.options.async_tp ? product_seconds : 0);
 }
 
@@ -31,7 +31,7 @@ static double tensor_seconds(const zf_stage_work *stage, double product_seconds)
  * their gradients too. */
 static double context_seconds(const zf_stage_work *stage, double attention_seconds) {
     const zf_strategy *strategy = stage->strategy;
-    const zf_group group = {strategy->cp, strategy->tp};
+    const zf_gpu_group group = {strategy->cp, strategy->tp};
     double channel_bytes =
         stage->tokens * stage->layer_share * stage->number_bytes / (double)strategy->tp;
     double keys = channel_bytes * stage->work->key_value_channels;
@@ -48,7 +48,7 @@ static double context_seconds(const zf_stage_work *stage, double attention_secon
 /* Tokens go out to their experts and come back. */
 static double expert_seconds(const zf_stage_work *stage) {
     const zf_strategy *strategy = stage->strategy;
-    const zf_group group = {strategy->ep, zf_expert_tp(stage->job, strategy)};
+    const zf_gpu_group group = {strategy->ep, zf_expert_tp(stage->job, strategy)};
     double bytes = stage->tokens * stage->layer_share * stage->work->routed_channels *
                    stage->number_bytes / (double)strategy->tp;
     return 2 * passes_of(stage->repeated_products) *
@@ -58,7 +58,7 @@ static double expert_seconds(const zf_stage_work *stage) {
 
 static double pipeline_seconds(const zf_stage_work *stage) {
     const zf_strategy *strategy = stage->strategy;
-    const zf_group group = {strategy->pp, strategy->tp * strategy->cp * strategy->dp};
+    const zf_gpu_group group = {strategy->pp, strategy->tp * strategy->cp * strategy->dp};
     double bytes = stage->tokens * (double)stage->job->model.shape.hidden * stage->number_bytes /
                    (double)strategy->tp;
     return 2 * (double)strategy->vpp * zf_send_seconds(stage->node, group, bytes, 1);
@@ -74,9 +74,9 @@ void zf_time_layer_collectives(const zf_stage_work *stage, double parts[ZF_TIME_
 static double replica_seconds(const zf_stage_work *stage, double bytes_each) {
     const zf_strategy *strategy = stage->strategy;
     int64_t replicas = strategy->dp * strategy->cp;
-    const zf_group dense = {replicas, strategy->tp};
+    const zf_gpu_group dense = {replicas, strategy->tp};
     int64_t expert_ranks = zf_expert_tp(stage->job, strategy) * strategy->ep;
-    const zf_group experts = {replicas * strategy->tp / expert_ranks, expert_ranks};
+    const zf_gpu_group experts = {replicas * strategy->tp / expert_ranks, expert_ranks};
     return zf_ring_seconds(stage->node, dense, stage->dense_parameters * bytes_each,
                            zf_stage_layers(stage)) +
            zf_ring_seconds(stage->node, experts, stage->expert_parameters * bytes_each, 0);

@@ -25,8 +25,8 @@ static json_t *describe_request(const zf_job *job, const zf_run_settings *settin
     return keys;
 }
 
-bool zf_check_same_keys(zf_team *team, json_t *own, zf_error *error) {
-    json_t *first = zf_share_json(team, zf_team_rank(team) == 0 ? json_incref(own) : NULL);
+bool zf_check_same_keys(zf_group *group, json_t *own, zf_error *error) {
+    json_t *first = zf_share_json(group, zf_group_rank(group) == 0 ? json_incref(own) : NULL);
     const char *key = zf_json_differing_key(own, first);
     if (key)
         zf_error_set(error, ZF_BAD_INPUT,
@@ -34,25 +34,25 @@ bool zf_check_same_keys(zf_team *team, json_t *own, zf_error *error) {
                      "--gpus 1 for runs of their own",
                      key, zf_json_show(json_object_get(own, key)).text,
                      zf_json_show(json_object_get(first, key)).text);
-    bool is_same = zf_team_agree(team, !key, error);
+    bool is_same = zf_group_agree(group, !key, error);
     json_decref(first);
     return is_same;
 }
 
 bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, zf_error *error) {
-    if (!settings->target.team)
+    if (!settings->target.group)
         return true;
     json_t *own = describe_request(job, settings);
-    bool is_same = zf_check_same_keys(settings->target.team, own, error);
+    bool is_same = zf_check_same_keys(settings->target.group, own, error);
     json_decref(own);
     return is_same;
 }
 
-bool zf_check_same_contents(zf_team *team, const char *what, zf_digest own, zf_error *error) {
+bool zf_check_same_contents(zf_group *group, const char *what, zf_digest own, zf_error *error) {
     zf_digest first = own;
-    zf_team_broadcast(team, &first, sizeof first, 0);
-    return zf_team_agree(
-        team,
+    zf_group_broadcast(group, &first, sizeof first, 0);
+    return zf_group_agree(
+        group,
         memcmp(&own, &first, sizeof own) == 0 ||
             zf_fail(error, ZF_BAD_INPUT,
                     "%s is not the same as on rank 0; all nodes need the same files", what),

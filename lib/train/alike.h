@@ -7,11 +7,11 @@
 #include "train/run.h"
 
 /* Of an object. The error names the first that differs. */
-bool zf_check_same_keys(zf_team *team, json_t *own, zf_error *error);
+bool zf_check_same_keys(zf_group *group, json_t *own, zf_error *error);
 
 /* Paths may differ, since what they hold is compared later. */
 bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, zf_error *error);
 
-bool zf_check_same_contents(zf_team *team, const char *what, zf_digest own, zf_error *error);
+bool zf_check_same_contents(zf_group *group, const char *what, zf_digest own, zf_error *error);
 
 #endif

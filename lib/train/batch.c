@@ -77,8 +77,8 @@ int64_t zf_records_per_pass(const zf_engine *engine) {
 }
 
 zf_step zf_step_pack(zf_engine *engine, const zf_record *records, int64_t count) {
-    zf_step step = {.own = share_of(engine->job, records, count, zf_team_rank(engine->team))};
-    for (int rank = 0; rank < zf_team_ranks(engine->team); rank++) {
+    zf_step step = {.own = share_of(engine->job, records, count, zf_group_rank(engine->group))};
+    for (int rank = 0; rank < zf_group_ranks(engine->group); rank++) {
         zf_batch share = share_of(engine->job, records, count, rank);
         step.passes =
             zf_max(step.passes, zf_divide_up(share.record_count, zf_records_per_pass(engine)));
@@ -92,7 +92,7 @@ zf_step zf_step_pack(zf_engine *engine, const zf_record *records, int64_t count)
 
 void zf_batch_upload(zf_engine *engine, const zf_batch *pass) {
     for (zf_token_field field = 0; field < ZF_TOKEN_FIELDS; field++)
-        zf_link_put(&engine->link, zf_tokens_at(engine, field, 0),
-                    host_field(engine, field) + pass->first_token,
-                    pass->tokens * (int64_t)sizeof(int32_t));
+        zf_upload(&engine->transfers, zf_tokens_at(engine, field, 0),
+                  host_field(engine, field) + pass->first_token,
+                  pass->tokens * (int64_t)sizeof(int32_t));
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "offload/residence.h"
+#include "optim/residence.h"
 
 static void load_rope_table(zf_engine *engine) {
     int64_t half = engine->shape->head_size / 2;
@@ -18,8 +18,8 @@ static void load_rope_table(zf_engine *engine) {
         }
     }
     free(frequencies);
-    zf_link_put(&engine->link, engine->memory.at[ZF_ROPE_TABLE], table,
-                engine->layout.buffers[ZF_ROPE_TABLE].bytes);
+    zf_upload(&engine->transfers, engine->memory.at[ZF_ROPE_TABLE], table,
+              engine->layout.buffers[ZF_ROPE_TABLE].bytes);
     engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
 }
 

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "offload/snapshot.h"
+#include "optim/snapshot.h"
 #include "train/checkpoint/arrays.h"
 #include "train/checkpoint/identity.h"
 #include "train/checkpoint/manifest.h"
@@ -21,7 +21,7 @@ struct zf_checkpoints {
     const zf_job *job;
     const zf_output *output;
     zf_checkpoint_policy policy;
-    zf_team *team;
+    zf_group *group;
     zf_console *console;
     char *shelf;
     json_t *identity;
@@ -40,7 +40,7 @@ struct zf_checkpoints {
 };
 
 static bool leads(const zf_checkpoints *self) {
-    return zf_team_rank(self->team) == 0;
+    return zf_group_rank(self->group) == 0;
 }
 
 int64_t zf_checkpoint_step(const zf_checkpoints *self) {
@@ -83,10 +83,10 @@ static bool survey(zf_checkpoints *self, const zf_inputs *inputs, zf_progress *p
 }
 
 static bool follow(zf_checkpoints *self, zf_progress *progress, zf_error *error) {
-    self->resumed.manifest = zf_share_json(self->team, self->resumed.manifest);
-    zf_team_broadcast(self->team, &self->step, sizeof self->step, 0);
-    zf_team_broadcast(self->team, progress, sizeof *progress, 0);
-    return zf_team_check(self->team, error);
+    self->resumed.manifest = zf_share_json(self->group, self->resumed.manifest);
+    zf_group_broadcast(self->group, &self->step, sizeof self->step, 0);
+    zf_group_broadcast(self->group, progress, sizeof *progress, 0);
+    return zf_group_check(self->group, error);
 }
 
 static void find_shelf(zf_checkpoints *self) {
@@ -96,11 +96,11 @@ static void find_shelf(zf_checkpoints *self) {
 
 zf_checkpoints *zf_checkpoints_open(const zf_job *job, const zf_output *output,
                                     const zf_inputs *inputs, zf_checkpoint_policy policy,
-                                    zf_team *team, zf_console *console, zf_progress *progress,
+                                    zf_group *group, zf_console *console, zf_progress *progress,
                                     zf_error *error) {
     zf_checkpoints *self = ZF_NEW(zf_checkpoints, 1);
     *self = (zf_checkpoints){
-        .job = job, .output = output, .policy = policy, .team = team, .console = console};
+        .job = job, .output = output, .policy = policy, .group = group, .console = console};
     find_shelf(self);
     if ((!leads(self) || survey(self, inputs, progress, error)) && follow(self, progress, error))
         return self;
@@ -143,7 +143,7 @@ bool zf_checkpoint_is_due(const zf_checkpoints *self, int64_t step) {
     bool is_time = leads(self) && policy.every_seconds > 0 &&
                    zf_clock_seconds() - self->saved_seconds >= policy.every_seconds;
     return policy.keep > 0 && ((policy.every_steps > 0 && step % policy.every_steps == 0) ||
-                               zf_team_max(self->team, is_time));
+                               zf_group_max(self->group, is_time));
 }
 
 /* On a disk that is short, all checkpoints but the newest give way. */
@@ -180,8 +180,8 @@ bool zf_checkpoints_finish(zf_checkpoints *self, zf_error *error) {
 
 /* Every rank comes here once its device has vouched for what it sent. */
 static bool meet(const zf_checkpoints *self, zf_error *error) {
-    zf_team_barrier(self->team);
-    return zf_team_check(self->team, error);
+    zf_group_barrier(self->group);
+    return zf_group_check(self->group, error);
 }
 
 static bool write_files(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
@@ -262,7 +262,7 @@ static bool shelve(zf_checkpoints *self, zf_error *error) {
 }
 
 bool zf_checkpoint_commit(zf_checkpoints *self, zf_error *error) {
-    bool committed = zf_team_agree(self->team, !leads(self) || shelve(self, error), error);
+    bool committed = zf_group_agree(self->group, !leads(self) || shelve(self, error), error);
     if (committed)
         self->step = self->draft_step;
     discard_draft(self);

@@ -23,7 +23,7 @@ typedef struct zf_checkpoints zf_checkpoints;
  * that made its model. Checks the disk's room. */
 zf_checkpoints *zf_checkpoints_open(const zf_job *job, const zf_output *output,
                                     const zf_inputs *inputs, zf_checkpoint_policy policy,
-                                    zf_team *team, zf_console *console, zf_progress *progress,
+                                    zf_group *group, zf_console *console, zf_progress *progress,
                                     zf_error *error);
 
 /* The step of the newest whole checkpoint, or 0; and its path for people, which the caller frees,

@@ -50,7 +50,7 @@ static void download_pooled_logits(zf_engine *engine, const zf_batch *micro, chu
     for (int64_t i = 0; i < micro->record_count; start += micro->records[i++].length) {
         int64_t row = start + zf_pooled_token(engine, &micro->records[i]);
         if (row >= 0 && row < part.tokens)
-            zf_link_get(&engine->link, to + i * stride, logits + row * stride,
+            zf_download(&engine->transfers, to + i * stride, logits + row * stride,
                         engine->shape->labels * (int64_t)sizeof *logits);
     }
 }

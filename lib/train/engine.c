@@ -6,10 +6,10 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/units.h"
-#include "device/cpu/collectives.h"
 #include "device/cpu/device.h"
 #include "device/cuda.h"
-#include "offload/residence.h"
+#include "dist/cpu_collectives.h"
+#include "optim/residence.h"
 #include "train/supply.h"
 
 enum { TOUCHED_AT_ONCE = 2 << 20 };
@@ -75,7 +75,7 @@ static void release_layout(zf_engine *engine) {
 }
 
 static void locate_tensor(zf_engine *engine, const zf_unit *unit, const zf_piece *piece) {
-    const zf_tensor *tensor = piece->tensor;
+    const zf_param *tensor = piece->tensor;
     zf_parameter *set = tensor->layer < 0 ? engine->ends : engine->blocks[tensor->layer];
     zf_parameter *parameter = &set[tensor->role];
     const void *values = zf_device_weights(engine->offload, piece);
@@ -131,11 +131,11 @@ static bool open_drive(zf_engine *engine, zf_error *error) {
 }
 
 static bool join_group(zf_engine *engine, zf_error *error) {
-    if (!engine->team)
+    if (!engine->group)
         return true;
     engine->collectives = engine->owns_device
-                              ? zf_cpu_collectives_open(engine->pool, engine->team)
-                              : zf_cuda_collectives_join(engine->device, engine->team, error);
+                              ? zf_cpu_collectives_open(engine->pool, engine->group)
+                              : zf_cuda_collectives_join(engine->device, engine->group, error);
     return engine->collectives != NULL;
 }
 
@@ -147,13 +147,13 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
     for (zf_mark mark = 0; engine->job->logging.wall_clock_breakdown && mark < ZF_MARK_COUNT;
          mark++)
         engine->marks[mark] = engine->device->new_timed_event(engine->device);
-    engine->link = zf_link_open(engine->device, &engine->layout, &engine->memory);
+    engine->transfers = zf_transfers_open(engine->device, &engine->layout, &engine->memory);
     engine->offload =
         zf_offload_new(&(zf_offload_setup){.job = engine->job,
                                            .layout = &engine->layout,
                                            .memory = &engine->memory,
-                                           .link = &engine->link,
-                                           .team = engine->team,
+                                           .transfers = &engine->transfers,
+                                           .group = engine->group,
                                            .collectives = engine->collectives,
                                            .pool = engine->pool,
                                            .drive = engine->drive,
@@ -171,12 +171,12 @@ zf_engine *zf_engine_open(const zf_job *job, const zf_host *host, zf_engine_sett
                           .shape = &job->model.shape,
                           .type = job->precision,
                           .host = host,
-                          .team = settings.team,
+                          .group = settings.group,
                           .scaler = zf_scaler_start(job),
                           .isa = zf_best_isa()};
     if (start(engine, settings, error))
         return engine;
-    zf_team_fail(engine->team, error);
+    zf_group_fail(engine->group, error);
     zf_engine_close(engine);
     return NULL;
 }
@@ -192,7 +192,7 @@ void zf_engine_close(zf_engine *engine) {
         engine->device->close(engine->device);
     zf_pool_stop(engine->pool);
     zf_offload_free(engine->offload);
-    zf_link_close(&engine->link);
+    zf_transfers_close(&engine->transfers);
     zf_layout_free(&engine->layout);
     zf_supply_free(engine->supply);
     free(engine->blocks);

@@ -2,7 +2,7 @@
 #ifndef ZF_TRAIN_ENGINE_H
 #define ZF_TRAIN_ENGINE_H
 
-#include "offload/offload.h"
+#include "optim/offload.h"
 #include "train/scaler.h"
 
 /* A weight and its bias as the passes see them. Absent ones are NULL. */
@@ -32,9 +32,9 @@ typedef struct {
     zf_pool *pool;
     zf_device *device;
     bool owns_device, fuses_attention;
-    zf_team *team; /* these two are NULL for one rank */
+    zf_group *group; /* these two are NULL for one rank */
     zf_collectives *collectives;
-    zf_link link;
+    zf_transfers transfers;
     zf_drive *drive; /* or NULL */
     zf_offload *offload;
     zf_supply *supply;
@@ -50,7 +50,7 @@ typedef struct {
     int64_t threads;      /* all that are busy */
     uint64_t jitter_seed; /* see zf_pool_start */
     int64_t steps_per_epoch;
-    zf_team *team; /* of as many ranks as the strategy has, which all open an engine */
+    zf_group *group; /* of as many ranks as the strategy has, which all open an engine */
 } zf_engine_settings;
 
 /* Allocates all that `job->strategy` needs. The weights are still to be loaded. The job, the
@@ -63,10 +63,10 @@ void zf_engine_close(zf_engine *engine);
  * workspace; an open engine has the answer. */
 bool zf_fuses_attention(zf_device *device, const zf_job *job);
 
-/* False if the team, the device or the drive has failed. Nothing that came from them is to be used
+/* False if the group, the device or the drive has failed. Nothing that came from them is to be used
  * before this is asked. */
 static inline bool zf_engine_check(const zf_engine *engine, zf_error *error) {
-    return zf_team_check(engine->team, error) && engine->device->check(engine->device, error) &&
+    return zf_group_check(engine->group, error) && engine->device->check(engine->device, error) &&
            zf_drive_check(engine->drive, error);
 }
 

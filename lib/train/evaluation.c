@@ -21,7 +21,7 @@ static void score_batch(zf_engine *engine, zf_sampler *sampler, int64_t index, f
 static void sum_over_ranks(const zf_engine *engine, zf_class_count *counts) {
     for (zf_class_count *count = counts; count < counts + engine->shape->labels; count++) {
         double sums[] = {(double)count->actual, (double)count->predicted, (double)count->agreed};
-        zf_team_sum(engine->team, sums, ZF_COUNT(sums));
+        zf_group_sum(engine->group, sums, ZF_COUNT(sums));
         *count = (zf_class_count){(int64_t)sums[0], (int64_t)sums[1], (int64_t)sums[2]};
     }
 }
@@ -32,7 +32,7 @@ bool zf_evaluate(zf_engine *engine, const zf_dataset *held_out, zf_events *event
     findings found = {.counts = ZF_NEW(zf_class_count, shape->labels)};
     zf_sampler *sampler = zf_sampler_new(held_out, engine->job->global_batch, false, 0);
     int64_t batches = zf_sampler_steps_per_epoch(sampler), done = 0;
-    while (done < batches && !zf_stop_signal(engine->team) && zf_engine_check(engine, error)) {
+    while (done < batches && !zf_stop_signal(engine->group) && zf_engine_check(engine, error)) {
         zf_console_progress(events->console, (double)done / (double)batches, "evaluating");
         score_batch(engine, sampler, ++done, &found);
     }

@@ -177,40 +177,43 @@ zf_digest zf_digest_of_data(const zf_dataset *data) {
     return zf_digest_finish(digester);
 }
 
-static bool check_alike(zf_team *team, const char *path, const zf_dataset *data, zf_error *error) {
-    return !team || zf_check_same_contents(team, path, zf_digest_of_data(data), error);
+static bool check_alike(zf_group *group, const char *path, const zf_dataset *data,
+                        zf_error *error) {
+    return !group || zf_check_same_contents(group, path, zf_digest_of_data(data), error);
 }
 
 /* Only rank 0 sees the output folder, and midnight may pass between the turns. */
-static bool follow_first(zf_job *job, json_t *classes, zf_team *team, zf_inputs *inputs,
+static bool follow_first(zf_job *job, json_t *classes, zf_group *group, zf_inputs *inputs,
                          zf_error *error) {
-    bool is_first = zf_team_rank(team) == 0;
+    bool is_first = zf_group_rank(group) == 0;
     json_t *date =
-        zf_share_json(team, is_first ? json_string(zf_dataset_date(inputs->data)) : NULL);
-    int own_turn = is_first ? 0 : zf_team_local_rank(team) == 0 ? 1 : 2;
+        zf_share_json(group, is_first ? json_string(zf_dataset_date(inputs->data)) : NULL);
+    int own_turn = is_first ? 0 : zf_group_local_rank(group) == 0 ? 1 : 2;
     bool is_well = true;
     for (int turn = 1; is_well && turn <= 2; turn++)
         is_well =
-            zf_team_agree(team,
-                          turn != own_turn || (open_on_date(job, json_string_value(date), classes,
-                                                            NULL, inputs, error) &&
-                                               zf_inputs_open_weights(job, NULL, inputs, error)),
-                          error);
+            zf_group_agree(group,
+                           turn != own_turn || (open_on_date(job, json_string_value(date), classes,
+                                                             NULL, inputs, error) &&
+                                                zf_inputs_open_weights(job, NULL, inputs, error)),
+                           error);
     json_decref(date);
     return is_well;
 }
 
-bool zf_inputs_open_in_turn(zf_job *job, json_t *classes, zf_team *team, zf_console *console,
+bool zf_inputs_open_in_turn(zf_job *job, json_t *classes, zf_group *group, zf_console *console,
                             zf_inputs *inputs, zf_error *error) {
-    if (team && (!check_rereadable(job->data_sources, error) ||
-                 !check_rereadable(job->eval_sources, error)))
+    if (group && (!check_rereadable(job->data_sources, error) ||
+                  !check_rereadable(job->eval_sources, error)))
         return false;
-    bool is_well = zf_team_rank(team) > 0 || (open_first(job, classes, console, inputs, error) &&
-                                              zf_inputs_open_weights(job, console, inputs, error));
-    return zf_team_agree(team, is_well, error) && follow_first(job, classes, team, inputs, error) &&
-           check_alike(team, inputs->data_files.name, inputs->data, error) &&
+    bool is_well =
+        zf_group_rank(group) > 0 || (open_first(job, classes, console, inputs, error) &&
+                                     zf_inputs_open_weights(job, console, inputs, error));
+    return zf_group_agree(group, is_well, error) &&
+           follow_first(job, classes, group, inputs, error) &&
+           check_alike(group, inputs->data_files.name, inputs->data, error) &&
            (!job->eval_sources ||
-            check_alike(team, inputs->held_out_files.name, inputs->held_out, error));
+            check_alike(group, inputs->held_out_files.name, inputs->held_out, error));
 }
 
 void zf_inputs_close(zf_inputs *inputs) {

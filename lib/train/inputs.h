@@ -4,7 +4,7 @@
 
 #include "base/digest.h"
 #include "data/sampler.h"
-#include "device/team.h"
+#include "dist/group.h"
 #include "job/job.h"
 #include "model/weights.h"
 
@@ -28,7 +28,7 @@ bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs,
 /* Both, on every rank. Rank 0 goes first, and then one rank of each other node, so that what must
  * be downloaded or tokenized is done once for each cache. `classes` are those that a resumed
  * classifier began with, or NULL: it keeps them all, even if its data now lacks some. */
-bool zf_inputs_open_in_turn(zf_job *job, json_t *classes, zf_team *team, zf_console *console,
+bool zf_inputs_open_in_turn(zf_job *job, json_t *classes, zf_group *group, zf_console *console,
                             zf_inputs *inputs, zf_error *error);
 
 typedef struct {

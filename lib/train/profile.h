@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
+#include "device/stalls.h"
 #include "machine/paging.h"
-#include "offload/stalls.h"
 
 /* It starts as zeros. */
 typedef struct {

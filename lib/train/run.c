@@ -21,7 +21,7 @@ typedef struct {
     zf_job *job;
     const zf_run_settings *settings;
     zf_console *console;
-    zf_team *team;
+    zf_group *group;
     bool writes; /* only the first rank does */
     zf_target target;
     zf_inputs inputs;
@@ -44,16 +44,16 @@ static bool check_request(const run *self, zf_error *error) {
 static bool open_checkpoints(run *self, zf_error *error) {
     self->checkpoints =
         zf_checkpoints_open(self->job, &self->output, &self->inputs, self->settings->checkpoints,
-                            self->team, self->console, &self->progress, error);
+                            self->group, self->console, &self->progress, error);
     self->events.run = self->progress.tally;
     return self->checkpoints != NULL;
 }
 
-/* Like zf_team_agree, with the output folder called by its name. */
+/* Like zf_group_agree, with the output folder called by its name. */
 static bool agree(const run *self, bool is_well, zf_error *error) {
     if (!is_well)
         zf_held_folder_explain(self->output.held, error);
-    return zf_team_agree(self->team, is_well, error);
+    return zf_group_agree(self->group, is_well, error);
 }
 
 static bool check_places(run *self, zf_error *error) {
@@ -67,9 +67,9 @@ static bool check_places(run *self, zf_error *error) {
 static bool open_inputs(run *self, zf_error *error) {
     bool looks = self->writes && self->settings->checkpoints.resumes;
     json_t *earlier =
-        zf_share_json(self->team, looks ? zf_earlier_run(zf_output_folder(&self->output)) : NULL);
+        zf_share_json(self->group, looks ? zf_earlier_run(zf_output_folder(&self->output)) : NULL);
     zf_keep_earlier_defaults(earlier, self->job);
-    bool opened = zf_inputs_open_in_turn(self->job, zf_identity_classes(earlier), self->team,
+    bool opened = zf_inputs_open_in_turn(self->job, zf_identity_classes(earlier), self->group,
                                          self->console, &self->inputs, error);
     json_decref(earlier);
     if (opened && !self->job->model.pretrained)
@@ -88,16 +88,16 @@ static bool check_warmup(const run *self, zf_error *error) {
 /* The machine is fitted before anything large is fetched, and again beside the data. */
 static bool prepare(run *self, zf_error *error) {
     return zf_check_same_request(self->job, self->settings, error) &&
-           zf_team_agree(self->team, check_request(self, error), error) &&
+           zf_group_agree(self->group, check_request(self, error), error) &&
            zf_target_open(&self->target, self->settings->target, self->job, self->console, error) &&
            agree(self, check_places(self, error), error) && open_inputs(self, error) &&
-           zf_team_agree(
-               self->team,
-               zf_target_fit(&self->target, self->job, error) &&
-                   zf_check_drive(self->job, zf_team_local_ranks(self->team), self->console, error),
-               error) &&
+           zf_group_agree(self->group,
+                          zf_target_fit(&self->target, self->job, error) &&
+                              zf_check_drive(self->job, zf_group_local_ranks(self->group),
+                                             self->console, error),
+                          error) &&
            (self->settings->discards_model || open_checkpoints(self, error)) &&
-           zf_team_agree(self->team, check_warmup(self, error), error);
+           zf_group_agree(self->group, check_warmup(self, error), error);
 }
 
 /* Whether a finished run that is resumed has nothing to do. With a checkpoint, it takes any steps
@@ -142,7 +142,7 @@ static bool start_logs(run *self, zf_error *error) {
 static bool start_engine(run *self, zf_error *error) {
     zf_engine_settings settings = {.gpu = self->target.gpu,
                                    .threads = self->target.threads,
-                                   .team = self->team,
+                                   .group = self->group,
                                    .jitter_seed = self->settings->jitter_seed,
                                    .steps_per_epoch =
                                        zf_sampler_steps_per_epoch(self->inputs.sampler)};
@@ -151,7 +151,7 @@ static bool start_engine(run *self, zf_error *error) {
     zf_digest weights;
     return self->engine &&
            zf_load_model(self->engine, self->inputs.weights, &weights, self->console, error) &&
-           zf_check_same_contents(self->team, "the model", weights, error) &&
+           zf_check_same_contents(self->group, "the model", weights, error) &&
            (!self->checkpoints ||
             zf_checkpoints_restore(self->checkpoints, self->engine, weights, error));
 }
@@ -161,7 +161,7 @@ static bool start(run *self, zf_error *error) {
         return false;
     if (self->checkpoints && self->settings->checkpoints.keep > 0)
         zf_stop_listen();
-    return zf_team_agree(self->team, true, error); /* all listen before the start event */
+    return zf_group_agree(self->group, true, error); /* all listen before the start event */
 }
 
 /* --check opens no engine, so the device is asked. Asking it once the engine is open would take
@@ -205,7 +205,7 @@ static bool take_step(run *self, int64_t step, zf_error *error) {
     double started = self->step_ended_seconds > 0 ? self->step_ended_seconds : zf_clock_seconds();
     double rate = zf_schedule_rate(&self->job->schedule, zf_applied_steps(self->events.run) + 1,
                                    self->inputs.steps);
-    zf_stalls *stalls = &self->engine->link.stalls;
+    zf_stalls *stalls = &self->engine->transfers.stalls;
     if (self->writes)
         zf_profile_begin_step(&self->events.profile, stalls, step, self->inputs.steps);
     zf_timeline_backdate(&stalls->timeline, started);
@@ -257,8 +257,8 @@ static bool save_checkpoint(run *self, zf_error *error) {
 }
 
 static bool stop(run *self, zf_error *error) {
-    const char *signal_name = zf_stop_signal(self->team);
-    if (!zf_team_check(self->team, error) || !save_checkpoint(self, error))
+    const char *signal_name = zf_stop_signal(self->group);
+    if (!zf_group_check(self->group, error) || !save_checkpoint(self, error))
         return false;
     char *path = zf_checkpoint_name(self->checkpoints);
     zf_report_stop(&self->events, signal_name, path);
@@ -284,7 +284,7 @@ static bool evaluate_or_stop(run *self, zf_error *error) {
 static bool save_or_stop(run *self, int64_t step, zf_error *error) {
     return !self->checkpoints ||
            ((!zf_checkpoint_is_due(self->checkpoints, step) || save_checkpoint(self, error)) &&
-            (!zf_stop_signal(self->team) || stop(self, error)));
+            (!zf_stop_signal(self->group) || stop(self, error)));
 }
 
 static bool pause_after(run *self, int64_t step, zf_error *error) {
@@ -384,15 +384,15 @@ static bool carry_out(run *self, zf_error *error) {
 }
 
 bool zf_train(zf_job *job, const zf_run_settings *settings, zf_console *console, zf_error *error) {
-    zf_team *team = settings->target.team;
+    zf_group *group = settings->target.group;
     run self = {
         .job = job,
         .settings = settings,
         .console = console,
-        .team = team,
-        .writes = zf_team_rank(team) == 0,
+        .group = group,
+        .writes = zf_group_rank(group) == 0,
         .output.name = job->output,
-        .events = {.stream = zf_team_rank(team) == 0 ? settings->stream : NULL,
+        .events = {.stream = zf_group_rank(group) == 0 ? settings->stream : NULL,
                    .as_table = settings->as_table,
                    .console = console,
                    .logging = &job->logging},
@@ -401,7 +401,7 @@ bool zf_train(zf_job *job, const zf_run_settings *settings, zf_console *console,
     if (!done)
         zf_held_folder_explain(self.output.held, error);
     if (!done && error->status != ZF_STOPPED)
-        zf_team_fail(team, error);
+        zf_group_fail(group, error);
     zf_error lesser;
     done = zf_events_close(&self.events, done ? error : &lesser) && done;
     zf_engine_close(self.engine);

@@ -20,7 +20,7 @@ typedef struct {
 /* Settles the job's open choices to fit this machine, trains, and writes the model to its output
  * folder. Bad input is found before the first event, and leaves nothing behind. A run that takes
  * checkpoints catches the signals of train/stop.h, and then fails with ZF_STOPPED.
- * Every rank of the team calls it, and only the first writes. */
+ * Every rank of the group calls it, and only the first writes. */
 bool zf_train(zf_job *job, const zf_run_settings *settings, zf_console *console, zf_error *error);
 
 #endif

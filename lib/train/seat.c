@@ -12,31 +12,31 @@ typedef struct {
 } bus_address;
 
 /* How many different cards this node's ranks have. */
-static int count_cards(const zf_team *team, const bus_address *cards) {
+static int count_cards(const zf_group *group, const bus_address *cards) {
     int count = 0;
-    for (int rank = 0; rank < zf_team_ranks(team); rank++) {
-        bool is_new = zf_team_is_local(team, rank);
+    for (int rank = 0; rank < zf_group_ranks(group); rank++) {
+        bool is_new = zf_group_is_local(group, rank);
         for (int earlier = 0; is_new && earlier < rank; earlier++)
-            is_new = !zf_team_is_local(team, earlier) ||
+            is_new = !zf_group_is_local(group, earlier) ||
                      strcmp(cards[earlier].text, cards[rank].text) != 0;
         count += is_new;
     }
     return count;
 }
 
-bool zf_seat_check_cards(zf_team *team, zf_device *gpu, zf_error *error) {
-    bus_address own = {0}, *cards = ZF_NEW(bus_address, zf_team_ranks(team));
+bool zf_seat_check_cards(zf_group *group, zf_device *gpu, zf_error *error) {
+    bus_address own = {0}, *cards = ZF_NEW(bus_address, zf_group_ranks(group));
     snprintf(own.text, sizeof own.text, "%s", zf_cuda_seat_of(gpu).pci_address);
-    zf_team_gather(team, cards, &own, sizeof own);
-    int count = count_cards(team, cards), ranks = zf_team_local_ranks(team);
+    zf_group_gather(group, cards, &own, sizeof own);
+    int count = count_cards(group, cards), ranks = zf_group_local_ranks(group);
     free(cards);
-    return zf_team_agree(team,
-                         count == ranks ||
-                             zf_fail(error, ZF_BAD_INPUT,
-                                     "%d ranks on one node need a card each, and find %d; start "
-                                     "fewer, as with --gpus, or name more in CUDA_VISIBLE_DEVICES",
-                                     ranks, count),
-                         error);
+    return zf_group_agree(group,
+                          count == ranks ||
+                              zf_fail(error, ZF_BAD_INPUT,
+                                      "%d ranks on one node need a card each, and find %d; start "
+                                      "fewer, as with --gpus, or name more in CUDA_VISIBLE_DEVICES",
+                                      ranks, count),
+                          error);
 }
 
 typedef struct {
@@ -48,25 +48,25 @@ typedef struct {
 } share;
 
 /* This rank's place among those that want the same cores. */
-static share share_of(zf_team *team, claim own) {
-    claim *claims = ZF_NEW(claim, zf_team_ranks(team));
-    zf_team_gather(team, claims, &own, sizeof own);
+static share share_of(zf_group *group, claim own) {
+    claim *claims = ZF_NEW(claim, zf_group_ranks(group));
+    zf_group_gather(group, claims, &own, sizeof own);
     share found = {0, 1};
-    for (int rank = 0; rank < zf_team_ranks(team); rank++) {
-        bool is_rival = rank != zf_team_rank(team) && zf_team_is_local(team, rank) &&
+    for (int rank = 0; rank < zf_group_ranks(group); rank++) {
+        bool is_rival = rank != zf_group_rank(group) && zf_group_is_local(group, rank) &&
                         claims[rank].affinity == own.affinity && claims[rank].node == own.node;
         found.count += is_rival;
-        found.index += is_rival && rank < zf_team_rank(team);
+        found.index += is_rival && rank < zf_group_rank(group);
     }
     free(claims);
     return found;
 }
 
-int64_t zf_seat_take_cores(zf_team *team, zf_host *host, int node) {
-    share own = share_of(team, (claim){zf_host_affinity(host), node});
-    if (!zf_team_min(team, node != ZF_ANY_NODE && zf_host_cores_on(host, node) >= own.count)) {
+int64_t zf_seat_take_cores(zf_group *group, zf_host *host, int node) {
+    share own = share_of(group, (claim){zf_host_affinity(host), node});
+    if (!zf_group_min(group, node != ZF_ANY_NODE && zf_host_cores_on(host, node) >= own.count)) {
         node = ZF_ANY_NODE;
-        own = share_of(team, (claim){zf_host_affinity(host), node});
+        own = share_of(group, (claim){zf_host_affinity(host), node});
     }
     return zf_host_take_share(host, node, own.index, own.count);
 }

@@ -5,14 +5,14 @@
 
 #include "base/memory.h"
 
-json_t *zf_share_json(zf_team *team, json_t *document) {
-    char *text = team && document ? json_dumps(document, JSON_ENCODE_ANY) : NULL;
+json_t *zf_share_json(zf_group *group, json_t *document) {
+    char *text = group && document ? json_dumps(document, JSON_ENCODE_ANY) : NULL;
     int64_t size = text ? (int64_t)strlen(text) : 0;
-    zf_team_broadcast(team, &size, sizeof size, 0);
+    zf_group_broadcast(group, &size, sizeof size, 0);
     zf_error failure;
-    if (size > 0 && zf_team_check(team, &failure)) {
+    if (size > 0 && zf_group_check(group, &failure)) {
         text = text ? text : ZF_NEW(char, size);
-        zf_team_broadcast(team, text, size, 0);
+        zf_group_broadcast(group, text, size, 0);
         if (!document)
             document = json_loadb(text, (size_t)size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     }

@@ -4,9 +4,9 @@
 
 #include <jansson.h>
 
-#include "device/team.h"
+#include "dist/group.h"
 
 /* Rank 0 gives a document, or NULL, and gets it back. The others give NULL, and get a copy. */
-json_t *zf_share_json(zf_team *team, json_t *document);
+json_t *zf_share_json(zf_group *group, json_t *document);
 
 #endif

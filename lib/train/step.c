@@ -59,7 +59,7 @@ static void close_gradient(const pass *current, const zf_unit *unit) {
 }
 
 static void enter_phase(zf_engine *engine, const char *name) {
-    zf_timeline_enter_phase(&engine->link.stalls.timeline, name);
+    zf_timeline_enter_phase(&engine->transfers.stalls.timeline, name);
     engine->device->enter_phase(engine->device, name);
 }
 
@@ -119,7 +119,7 @@ static void backward(const pass *current, float loss_scale) {
 static void download_results(const pass *current) {
     zf_engine *engine = current->engine;
     float *results = engine->memory.at[ZF_HOST_TOKEN_RESULTS];
-    zf_link_get(&engine->link, results + 2 * current->batch.first_token,
+    zf_download(&engine->transfers, results + 2 * current->batch.first_token,
                 engine->memory.at[ZF_TOKEN_RESULTS],
                 2 * current->batch.tokens * (int64_t)sizeof(float));
 }
@@ -129,7 +129,7 @@ static void add_results(const zf_engine *engine, const zf_batch *own, zf_score *
     double sums[2] = {0};
     for (int64_t i = 0; i < 2 * own->tokens; i++)
         sums[i % 2] += results[i];
-    zf_team_sum(engine->team, sums, 2);
+    zf_group_sum(engine->group, sums, 2);
     score->loss += sums[0];
     score->correct += sums[1];
 }
@@ -155,14 +155,14 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
                              double learning_rate) {
     zf_offload_release(engine->offload);
     double scale = engine->scaler.scale;
-    zf_stalls_start(&engine->link.stalls);
+    zf_stalls_start(&engine->transfers.stalls);
     zf_step step = zf_step_pack(engine, records, count);
     zf_step_result result = {.score.targets = step.targets,
                              .records = count,
                              .tokens = step.tokens,
                              .loss_scale = engine->type == ZF_FP16 ? scale : 0};
-    zf_stalls_blame(&engine->link.stalls, ZF_STALL_DATA);
-    engine->link.traffic = (zf_traffic){0};
+    zf_stalls_blame(&engine->transfers.stalls, ZF_STALL_DATA);
+    engine->transfers.traffic = (zf_traffic){0};
     for (pass current = {.engine = engine}; next_pass(&step, &current);) {
         enter_phase(engine, "forward");
         mark(engine, ZF_BEFORE_FORWARD);
@@ -178,7 +178,7 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
     result.update = zf_offload_apply(engine->offload, learning_rate, scale);
     zf_scaler_update(&engine->scaler, &engine->job->loss_scaling, !result.update.applied);
     enter_phase(engine, NULL);
-    result.traffic = engine->link.traffic;
+    result.traffic = engine->transfers.traffic;
     add_results(engine, &step.own, &result.score);
     return result;
 }
@@ -206,7 +206,8 @@ void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t coun
         download_results(&current);
     }
     engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
-    zf_stalls_collect(&engine->link.stalls, (double[ZF_STALL_CAUSES]){0}); /* they are no step's */
+    zf_stalls_collect(&engine->transfers.stalls,
+                      (double[ZF_STALL_CAUSES]){0}); /* they are no step's */
     enter_phase(engine, NULL);
     add_results(engine, &step.own, score);
     if (classes)

@@ -40,8 +40,8 @@ void zf_stop_listen(void) {
             sigaction(signals[i].number, &action, NULL);
 }
 
-const char *zf_stop_signal(zf_team *team) {
-    int64_t number = zf_team_max(team, first_signal);
+const char *zf_stop_signal(zf_group *group) {
+    int64_t number = zf_group_max(group, first_signal);
     for (int64_t i = 0; i < ZF_COUNT(signals); i++)
         if (signals[i].number == number)
             return signals[i].name;

@@ -3,13 +3,13 @@
 #ifndef ZF_TRAIN_STOP_H
 #define ZF_TRAIN_STOP_H
 
-#include "device/team.h"
+#include "dist/group.h"
 
 /* Catches them from now on, but for a SIGHUP that is ignored, as under nohup. Another SIGINT, over
  * a second after the first, kills at once. */
 void zf_stop_listen(void);
 
 /* The name of the first that came to any rank, or NULL. All ranks ask together. */
-const char *zf_stop_signal(zf_team *team);
+const char *zf_stop_signal(zf_group *group);
 
 #endif

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "offload/residence.h"
+#include "optim/residence.h"
 #include "train/block.h"
 
 struct zf_supply {
@@ -76,9 +76,9 @@ static void copy_input(zf_supply *supply, int64_t layer, direction way) {
     void *room = zf_residual(engine, layer, &(zf_batch){0});
     void *parked = zf_row_at(engine, ZF_PARKED_INPUTS, layer * engine->layout.pass_tokens, width);
     if (way == PARK)
-        zf_link_download(&engine->link, parked, room, bytes, supply->copied);
+        zf_start_download(&engine->transfers, parked, room, bytes, supply->copied);
     else
-        zf_link_upload(&engine->link, room, parked, bytes, supply->copied);
+        zf_start_upload(&engine->transfers, room, parked, bytes, supply->copied);
 }
 
 void zf_supply_begin(zf_supply *supply, const zf_batch *pass, bool has_backward) {
@@ -92,7 +92,7 @@ void zf_supply_begin(zf_supply *supply, const zf_batch *pass, bool has_backward)
 /* A block writes its output over the input of the one before. */
 void zf_supply_forward(zf_supply *supply, int64_t layer) {
     if (is_parked(supply, layer - 1))
-        zf_link_stall_until(&supply->engine->link, supply->copied, ZF_STALL_DOWNLOAD);
+        zf_stall_until(&supply->engine->transfers, supply->copied, ZF_STALL_DOWNLOAD);
     if (is_parked(supply, layer))
         copy_input(supply, layer, PARK);
     fetch_weights(supply, layer < supply->engine->shape->layers ? 1 : supply->head_units);
@@ -100,7 +100,7 @@ void zf_supply_forward(zf_supply *supply, int64_t layer) {
 
 void zf_supply_backward(zf_supply *supply, int64_t layer) {
     if (is_parked(supply, layer))
-        zf_link_stall_until(&supply->engine->link, supply->copied, ZF_STALL_UPLOAD);
+        zf_stall_until(&supply->engine->transfers, supply->copied, ZF_STALL_UPLOAD);
     if (is_parked(supply, layer - 1))
         copy_input(supply, layer - 1, FETCH);
     fetch_weights(supply, 1);

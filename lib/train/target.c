@@ -25,8 +25,8 @@ static bool measure_own(const zf_target *target, zf_capacity *capacity, zf_error
     zf_device *gpu = target->gpu;
     if (!zf_local_capacity(capacity, error))
         return false;
-    capacity->host_bytes /= zf_team_local_ranks(target->team);
-    capacity->host_bytes -= target->threads * THREAD_BYTES + (target->team ? MPI_BYTES : 0);
+    capacity->host_bytes /= zf_group_local_ranks(target->group);
+    capacity->host_bytes -= target->threads * THREAD_BYTES + (target->group ? MPI_BYTES : 0);
     if (!gpu)
         return true;
     zf_card_memory memory = gpu->measure_memory(gpu);
@@ -41,10 +41,10 @@ static bool measure_own(const zf_target *target, zf_capacity *capacity, zf_error
 
 /* All ranks have one layout, so it must fit the least of them. */
 static bool measure(const zf_target *target, zf_capacity *capacity, zf_error *error) {
-    if (!zf_team_agree(target->team, measure_own(target, capacity, error), error))
+    if (!zf_group_agree(target->group, measure_own(target, capacity, error), error))
         return false;
-    capacity->host_bytes = zf_team_min(target->team, capacity->host_bytes);
-    capacity->device_bytes = zf_team_min(target->team, capacity->device_bytes);
+    capacity->host_bytes = zf_group_min(target->group, capacity->host_bytes);
+    capacity->device_bytes = zf_group_min(target->group, capacity->device_bytes);
     return true;
 }
 
@@ -97,7 +97,7 @@ bool zf_target_fit(zf_target *target, zf_job *job, zf_error *error) {
     char why[512];
     const char *meant = target->plan ? target->plan->device : NULL;
     const char *found = target->gpu ? target->gpu->card : "cpu";
-    if (meant && zf_team_max(target->team, strcmp(meant, found) != 0)) {
+    if (meant && zf_group_max(target->group, strcmp(meant, found) != 0)) {
         snprintf(why, sizeof why, "was made for %s, not %s", meant, found);
         return plan_again(target, job, &capacity, why, error);
     }
@@ -113,8 +113,8 @@ bool zf_target_fit(zf_target *target, zf_job *job, zf_error *error) {
 }
 
 static bool open_card(zf_target *target, const zf_job *job, zf_error *error) {
-    target->gpu =
-        zf_cuda_device_open(target->host, zf_team_local_rank(target->team), target->console, error);
+    target->gpu = zf_cuda_device_open(target->host, zf_group_local_rank(target->group),
+                                      target->console, error);
     return target->gpu &&
            (job->precision != ZF_BF16 || target->gpu->has_bf16 || job->may_use_fp16 ||
             zf_fail(error, ZF_NO_FIT,
@@ -125,10 +125,10 @@ static bool open_card(zf_target *target, const zf_job *job, zf_error *error) {
 
 /* NCCL takes memory of the card too, so the ranks join before what is free is measured. */
 static bool fit_gpu(zf_target *target, zf_job *job, zf_error *error) {
-    if ((target->team && !zf_cuda_collectives_join(target->gpu, target->team, error)) ||
+    if ((target->group && !zf_cuda_collectives_join(target->gpu, target->group, error)) ||
         !zf_target_fit(target, job, error))
         return false;
-    if (job->precision == ZF_BF16 && !zf_team_min(target->team, target->gpu->has_bf16)) {
+    if (job->precision == ZF_BF16 && !zf_group_min(target->group, target->gpu->has_bf16)) {
         zf_console_note(target->console, "the %s has no bf16, so the job trains in fp16",
                         target->gpu->has_bf16 ? "card of another rank" : target->gpu->card);
         job->precision = ZF_FP16; /* the two take the same memory */
@@ -154,15 +154,15 @@ static bool offer_cpu(zf_error *error) {
 }
 
 /* Whoever has a card means to use it, and would find out too late that the CPU was used. */
-bool zf_may_fall_back(zf_team *team, zf_error *error) {
-    return !zf_team_max(team, machine_has_card()) || offer_cpu(error);
+bool zf_may_fall_back(zf_group *group, zf_error *error) {
+    return !zf_group_max(group, machine_has_card()) || offer_cpu(error);
 }
 
 static bool take_device(zf_target *target, zf_device_choice choice, zf_job *job, zf_error *error) {
     if (choice == ZF_CPU_DEVICE)
         return zf_target_fit(target, job, error);
-    bool is_open = zf_team_agree(target->team, open_card(target, job, error), error);
-    if (is_open && !zf_seat_check_cards(target->team, target->gpu, error))
+    bool is_open = zf_group_agree(target->group, open_card(target, job, error), error);
+    if (is_open && !zf_seat_check_cards(target->group, target->gpu, error))
         return false;
     if (is_open && fit_gpu(target, job, error))
         return true;
@@ -170,7 +170,7 @@ static bool take_device(zf_target *target, zf_device_choice choice, zf_job *job,
         return zf_fail_in(error, "--device cuda");
     if (is_open)
         return offer_cpu(error);
-    if (!zf_may_fall_back(target->team, error))
+    if (!zf_may_fall_back(target->group, error))
         return false;
     zf_console_note(target->console, "using the CPU: %s", error->message);
     return zf_target_fit(target, job, error);
@@ -179,19 +179,19 @@ static bool take_device(zf_target *target, zf_device_choice choice, zf_job *job,
 bool zf_target_open(zf_target *target, zf_target_request request, zf_job *job, zf_console *console,
                     zf_error *error) {
     *target = (zf_target){.host = zf_host_open(error),
-                          .team = request.team,
+                          .group = request.group,
                           .plan = request.plan,
                           .console = console};
     if (!target->host)
         return false;
     target->cores = zf_host_cores(target->host);
     int64_t threads = request.threads > 0 ? request.threads : target->cores;
-    target->threads = zf_max(threads / zf_team_local_ranks(target->team), 1);
-    if (!zf_team_agree(target->team, take_device(target, request.device, job, error), error))
+    target->threads = zf_max(threads / zf_group_local_ranks(target->group), 1);
+    if (!zf_group_agree(target->group, take_device(target, request.device, job, error), error))
         return false;
-    if (!target->team)
+    if (!target->group)
         return true;
-    target->cores = zf_seat_take_cores(target->team, target->host,
+    target->cores = zf_seat_take_cores(target->group, target->host,
                                        target->gpu ? zf_cuda_node(target->gpu) : ZF_ANY_NODE);
     if (request.threads == 0)
         target->threads = target->cores;

@@ -3,7 +3,7 @@
 #define ZF_TRAIN_TARGET_H
 
 #include "device/device.h"
-#include "device/team.h"
+#include "dist/group.h"
 #include "job/job.h"
 #include "machine/host.h"
 
@@ -14,7 +14,7 @@ zf_device_choice zf_device_named(const char *name);
 
 /* Whether the CPU may serve where any device will do, after no card could be used for the reason in
  * `error`: only if no rank's machine shows one. Otherwise the error gains a way out. */
-bool zf_may_fall_back(zf_team *team, zf_error *error);
+bool zf_may_fall_back(zf_group *group, zf_error *error);
 
 /* What a job owes to its plan. */
 typedef struct {
@@ -27,14 +27,14 @@ typedef struct {
     zf_device_choice device;
     int64_t threads;            /* all that are busy on this node; 0 for one on each core */
     const zf_plan_origin *plan; /* or NULL */
-    zf_team *team;
+    zf_group *group;
 } zf_target_request;
 
 typedef struct {
     zf_host *host;
     zf_device *gpu;         /* NULL for the CPU device */
     int64_t threads, cores; /* this rank's */
-    zf_team *team;
+    zf_group *group;
     const zf_plan_origin *plan; /* for as long as it stands */
     zf_console *console;
 } zf_target;

@@ -10,7 +10,7 @@ QUICK=(--time 0 --threads 1 --size 64KiB)
 @test "every operation is timed, and each linear layer's three products at its own sizes" {
     zf-bench kernels "${QUICK[@]}" --device cpu --set "$LLAMA" --set seq_len=20 \
         --set micro_batch=3 --set global_batch=3 --set precision=bf16 >kernels.json
-    diff <(sed -n '/^#define ZF_OPS/,/^\/\//p' "$ROOT/lib/device/ops.h" | grep -oP ' X\(\K\w+' | sort) \
+    diff <(sed -n '/^#define ZF_OPS/,/^\/\//p' "$ROOT/lib/graph/ops.h" | grep -oP ' X\(\K\w+' | sort) \
         <(jq -r '.kernels[].name' kernels.json | sort -u)
     # A block has 7,680 weights in matrices and the head 3,200. Each is in three products.
     jq -e '.schema == "zf.kernels/1" and .tokens == 60

@@ -164,7 +164,7 @@ statuses() {
     [[ $(grep -l "seventh variant" {real,new}/libexec/* | xargs) == \
         "new/libexec/operators new/libexec/zf-bench new/libexec/zf-train" ]]
     new/bin/operators cpu "rope "
-    echo >>real/source/lib/device/ops.h
+    echo >>real/source/lib/graph/ops.h
     refused 2 "ops.h has changed" real/rebuild newer
     # racecheck picks zf's kernels out by this part of their names.
     nm real/objects/libzf.a 2>/dev/null | grep __device_stub__ >kernels

@@ -31,13 +31,13 @@ compile() {
     mkdir lib/extra
     echo '#include <stdio.h>' >lib/extra/extra.c
     printf '#include %s\n' '"data/reader.h"' '<machine/host.h>' '"../plan/plan.h"' >>lib/job/job.h
-    printf '#include %s\n' '"device/cpu/isa.h"' '"layout/layout.h"' >cuda/card.c
+    printf '#include %s\n' '"device/cpu/isa.h"' '"predict/fit.h"' >cuda/card.c
     echo '#include "./plan/plan.h"' >lib/job/rows.inc
     compile job 'extern int *high; int **middle = &high;'
     run -1 scripts/check-layers
     diff - <(LC_ALL=C sort <<<"$output") <<'END'
 cuda/card.c: includes device/cpu/isa.h, which is behind the interface
-cuda/card.c: includes layout/layout.h, but cuda may not use layout
+cuda/card.c: includes predict/fit.h, but cuda may not use predict
 extra: the table in man/zf-design.7 lacks this folder
 lib/job/job.h: includes ../plan/plan.h, by a path with dots
 lib/job/job.h: includes data/reader.h, but job may not use data

@@ -24,8 +24,8 @@ load ranks
 }
 
 @test "collectives add in the order of the ranks, in every precision" {
-    run -0 "$(dirname "$(type -P zf-train)")/../probes/team" 3
-    [[ $output == 'team: 3 ranks' ]]
+    run -0 "$(dirname "$(type -P zf-train)")/../probes/group" 3
+    [[ $output == 'group: 3 ranks' ]]
 }
 
 @test "one rank does not load MPI" {

@@ -37,9 +37,9 @@ static void assemble_weights(const char *name) {
 
 static bool read_tensors(const zf_model *model, zf_error *error) {
     zf_weights *weights = zf_weights_open(model, 1, fuzz_console, error);
-    zf_tensors tensors = zf_shape_tensors(&model->shape);
+    zf_params tensors = zf_shape_tensors(&model->shape);
     bool read = weights != NULL;
-    for (const zf_tensor *tensor = tensors.items; read && tensor < tensors.items + tensors.count;
+    for (const zf_param *tensor = tensors.items; read && tensor < tensors.items + tensors.count;
          tensor++) {
         float *values = ZF_NEW(float, tensor->columns * tensor->length);
         read = zf_weights_read(weights, tensor, 0, tensor->columns, values, error);

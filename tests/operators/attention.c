@@ -45,7 +45,7 @@ void trial_attention(trial *self, zf_attention_op op, int64_t queries, bool side
     make_qkv(self, &op, tokens, COMPOUND, d);
     op.q = in[0], op.k = in[1], op.v = in[2];
     op.out = trial_numbers(self, "out", op.type, tokens * q, 1, COMPOUND);
-    op.log_sums = trial_numbers(self, "log_sums", ZF_FP32, tokens * op.heads, 1, ROUNDED);
+    op.logsumexp = trial_numbers(self, "logsumexp", ZF_FP32, tokens * op.heads, 1, ROUNDED);
     op.workspace = trial_workspace(self, op.workspace_bytes);
     const void *d_out = trial_numbers(self, "d_out", op.type, tokens * q, 1, EXACT);
     trial_run(self, &(zf_op){ZF_OP_attention, .as.attention = op});

@@ -212,7 +212,7 @@ static void plain_attention(const zf_attention_op *op) {
     attending a = start_attending(op);
     EACH (t, tokens_of(op))
         EACH (head, op->heads) {
-            op->log_sums[t * op->heads + head] = (float)weigh_keys(&a, t, head);
+            op->logsumexp[t * op->heads + head] = (float)weigh_keys(&a, t, head);
             EACH (i, op->head_size) {
                 double sum = 0;
                 EACH (j, a.keys)

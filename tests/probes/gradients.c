@@ -9,7 +9,7 @@
 #include "train/step.h"
 
 static void get_gradient(zf_engine *engine, const zf_piece *piece, void *values) {
-    zf_link_get(&engine->link, values,
+    zf_download(&engine->transfers, values,
                 zf_row_at(engine, ZF_HOT_GRADIENT, piece->start.parameters, 1),
                 piece->size.parameters * zf_dtype_bytes(engine->type));
     engine->device->drain(engine->device, ZF_COMPUTE_STREAM);

@@ -17,10 +17,10 @@
 #include "model/weights.h"
 
 static json_t *describe_tensors(const zf_shape *shape) {
-    zf_tensors tensors = zf_shape_tensors(shape);
+    zf_params tensors = zf_shape_tensors(shape);
     json_t *list = json_array();
     for (int64_t i = 0; i < tensors.count; i++) {
-        const zf_tensor *tensor = &tensors.items[i];
+        const zf_param *tensor = &tensors.items[i];
         json_array_append_new(list, json_pack("{s:s, s:o, s:b}", "name", tensor->name, "shape",
                                               zf_safetensors_dimensions(tensor), "transposed",
                                               tensor->transposed));
@@ -75,10 +75,10 @@ static json_t *describe(const zf_model *model) {
 static bool copy(const zf_model *model, zf_weights_writer *writer, zf_dtype type,
                  zf_console *console, zf_error *error) {
     zf_weights *weights = zf_weights_open(model, 1, console, error);
-    zf_tensors tensors = zf_shape_tensors(&model->shape);
+    zf_params tensors = zf_shape_tensors(&model->shape);
     bool good = weights != NULL;
     for (int64_t i = 0; good && i < tensors.count; i++) {
-        const zf_tensor *tensor = &tensors.items[i];
+        const zf_param *tensor = &tensors.items[i];
         int64_t count = tensor->columns * tensor->length;
         float *values = ZF_NEW(float, count);
         good = zf_weights_read(weights, tensor, 0, tensor->columns, values, error);

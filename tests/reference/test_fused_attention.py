@@ -44,7 +44,7 @@ def dump(words, **environment):
 def arrays_in(raw, tokens, heads, kv_heads, size):
     q, kv = (tokens, heads, size), (tokens, kv_heads, size)
     shapes = {"q": q, "k": kv, "v": kv, "d_q": q, "d_k": kv, "d_v": kv}
-    shapes |= {"out": q, "log_sums": (tokens, heads), "d_out": q}
+    shapes |= {"out": q, "logsumexp": (tokens, heads), "d_out": q}
     numbers = torch.from_numpy(np.frombuffer(raw, np.float32).copy())
     parts = numbers.split([int(np.prod(shape)) for shape in shapes.values()])
     return {name: part.view(shapes[name]) for name, part in zip(shapes, parts, strict=True)}

@@ -18,7 +18,7 @@ static void classes_are_ordered_whatever_their_spelling(void **state) {
         {"a.csv", "premise,hypothesis,label\na,b,1\nc,,0\ne,f,0\n", "ab=1|ef=0|", .noted = "empty text; the first is at line 3"},
         {"a.csv", "text,label\na,1E+00\nb,0\nc,0\n", "a=1|b=0|c=0|", .noted = "only line 2 (record 1) has the label \"1\""},
         {"a.csv", "text,label\na,pos\nb,pos\n",
-         "a=1|b=1|c d e=0|f g h=1|", .noted = "only line 2 (record 1) of ", .second = "team,body\nneg,c d e\nPOS,f g h\n", .keys = "header: true"},
+         "a=1|b=1|c d e=0|f g h=1|", .noted = "only line 2 (record 1) of ", .second = "group,body\nneg,c d e\nPOS,f g h\n", .keys = "header: true"},
         {"a.csv", "text,label\na,check\nb,0\nc,1\n", .expected = "!line 2 (record 1): found the label \"check\" among"},
         {"a.csv", "text,label\na,1\nb,3.8\n", .expected = "!not a whole number"},
         {"a.csv", "text,label\na,1\nb,1\n", .expected = "!every record has the label \"1\""});
@@ -80,10 +80,10 @@ static void a_row_of_data_is_never_taken_for_a_header(void **state) {
 static void a_named_column_settles_that_there_is_a_header(void **state) {
     (void)state;
     CHECK(true,
-        {"a.csv", "ticket_id,body,team\n1,a,Tech\n2,b,billing\n", "a=1|b=0|", .keys = "columns: {text: body, label: team}"},
-        {"a.csv", "body,team\nbody,team a\nb,team\n", "body=1|b=0|", .keys = "columns: {text: body, label: team}"},
+        {"a.csv", "ticket_id,body,group\n1,a,Tech\n2,b,billing\n", "a=1|b=0|", .keys = "columns: {text: body, label: group}"},
+        {"a.csv", "body,group\nbody,group a\nb,group\n", "body=1|b=0|", .keys = "columns: {text: body, label: group}"},
         {"a.csv", "v1,v2\nham,a b c\nspam,d e f\n", "a b c=0|d e f=1|", .keys = "columns: {label: v1}"},
-        {"a.csv", "Tickets,May\nid,body,team\n1,a,x\n2,b,y\n", "a=0|b=1|", .keys = "columns: {text: body, label: 3}"});
+        {"a.csv", "Tickets,May\nid,body,group\n1,a,x\n2,b,y\n", "a=0|b=1|", .keys = "columns: {text: body, label: 3}"});
 }
 
 static void where_two_columns_could_have_a_role_it_is_asked_for(void **state) {

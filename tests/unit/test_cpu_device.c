@@ -8,8 +8,8 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "device/cpu/device.h"
-#include "offload/host_pass.h"
-#include "offload/window.h"
+#include "optim/host_pass.h"
+#include "optim/window.h"
 
 static zf_host *host;
 static zf_pool *pool;

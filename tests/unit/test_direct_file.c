@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "layout/stripes.h"
-#include "offload/direct_file.h"
+#include "optim/direct_file.h"
 #include "resolving.h"
 #include "train/preflight.h"
 

@@ -7,7 +7,7 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "offload/host_pass.h"
+#include "optim/host_pass.h"
 
 enum { COLUMNS = 9, COLD = 7, LONGEST = 67, NUMBERS = COLUMNS * LONGEST };
 

@@ -40,7 +40,7 @@ static void tensors_lie_end_to_end_in_the_order_of_their_roles(void **state) {
     (void)state;
     zf_shape shape = shape_of("{'family': 'qwen2', 'layers': 2, 'hidden': 12, 'heads': 3, "
                               "'kv_heads': 1, 'ffn': 7, 'vocab': 11}");
-    zf_tensors tensors = zf_shape_tensors(&shape);
+    zf_params tensors = zf_shape_tensors(&shape);
     assert_int_equal(tensors.count, 1 + 2 * 12 + 2);
     int64_t offset = 0;
     for (int64_t i = 0; i < tensors.count; i++) {
@@ -48,7 +48,7 @@ static void tensors_lie_end_to_end_in_the_order_of_their_roles(void **state) {
         offset += tensors.items[i].columns * tensors.items[i].length;
     }
     assert_int_equal(offset, zf_shape_parameters(&shape));
-    const zf_tensor *key = &tensors.items[4], *bias = key + 1, *head = &tensors.items[25];
+    const zf_param *key = &tensors.items[4], *bias = key + 1, *head = &tensors.items[25];
     assert_string_equal(key->name, "model.layers.0.self_attn.k_proj.weight");
     assert_true(key->transposed && key->columns == 12 && key->length == 4);
     assert_true(bias->is_bias && bias->role == ZF_KEY && !bias->is_matrix && bias->columns == 1);

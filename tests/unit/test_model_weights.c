@@ -26,8 +26,8 @@ static float *read_all(const zf_model *model, uint64_t seed, int64_t run) {
     if (!weights)
         fail_msg("%s", error.message);
     float *values = ZF_NEW(float, zf_shape_parameters(&model->shape));
-    zf_tensors tensors = zf_shape_tensors(&model->shape);
-    for (const zf_tensor *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++)
+    zf_params tensors = zf_shape_tensors(&model->shape);
+    for (const zf_param *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++)
         for (int64_t first = 0; first < tensor->columns; first += run)
             assert_true(zf_weights_read(weights, tensor, first,
                                         zf_min(run, tensor->columns - first),
@@ -40,9 +40,8 @@ static float *read_all(const zf_model *model, uint64_t seed, int64_t run) {
 static void save(const zf_model *model, const void *values, zf_dtype type, const char *folder) {
     zf_error error;
     zf_weights_writer *writer = zf_weights_writer_open(folder, &model->shape, type, &error);
-    zf_tensors tensors = zf_shape_tensors(&model->shape);
-    for (const zf_tensor *tensor = tensors.items; tensor < tensors.items + tensors.count;
-         tensor++) {
+    zf_params tensors = zf_shape_tensors(&model->shape);
+    for (const zf_param *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
         int64_t run = tensor->transposed ? tensor->columns : 1;
         for (int64_t first = 0; first < tensor->columns; first += run)
             assert_true(zf_weights_write(
@@ -60,9 +59,9 @@ static void a_weight_is_refused_exactly_when_its_type_cannot_hold_it(void **stat
     static const float tried[] = {65519, -65520, 0x1.fefffep127F, 0x1.ffp127F, INFINITY, NAN};
     zf_model drawn = open_model(odd_shape);
     float *values = read_all(&drawn, 1, 1000), *read = ZF_NEW(float, 70 * 301);
-    zf_tensors tensors = zf_shape_tensors(&drawn.shape);
+    zf_params tensors = zf_shape_tensors(&drawn.shape);
     for (int64_t i = 0; i < ZF_COUNT(tried); i++) {
-        const zf_tensor *tensor = &tensors.items[i];
+        const zf_param *tensor = &tensors.items[i];
         values[tensor->offset + (i * 31 + 5) % tensor->length] = tried[i];
     }
     save(&drawn, values, ZF_FP32, scratch_path("spoilt"));
@@ -75,7 +74,7 @@ static void a_weight_is_refused_exactly_when_its_type_cannot_hold_it(void **stat
             float narrowed, rounded;
             zf_from_floats(&narrowed, type, &tried[i], 1);
             zf_to_floats(&rounded, &narrowed, type, 1);
-            const zf_tensor *tensor = &tensors.items[i];
+            const zf_param *tensor = &tensors.items[i];
             assert_int_equal(zf_weights_read(weights, tensor, 0, tensor->columns, read, &error),
                              isfinite(rounded) != 0);
         }
@@ -105,7 +104,7 @@ static json_t *start_folder(void) {
     unlink(scratch_path("tied/" ZF_WEIGHTS_FILE));
     unlink(scratch_path("tied/" ZF_SHARD_INDEX_FILE));
     zf_model model = open_model("tied");
-    zf_tensors tensors = zf_shape_tensors(&model.shape);
+    zf_params tensors = zf_shape_tensors(&model.shape);
     json_t *listing = json_object();
     for (int64_t i = 0; i < tensors.count; i++)
         json_object_set_new(listing, tensors.items[i].name,

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "offload/selection.h"
-#include "offload/window.h"
+#include "optim/selection.h"
+#include "optim/window.h"
 
 enum { COLUMNS = 700 };
 

@@ -50,12 +50,12 @@ static void a_pipelines_bubble_is_the_textbook_share(void **state) {
 static void a_ring_is_as_slow_as_its_slowest_link(void **state) {
     (void)state;
     zf_node board = node_of("h100"), bridged = node_of("a6000");
-    double inside = zf_ring_seconds(&board, (zf_group){2, 1}, 1e9, 0);
-    assert_near(zf_ring_seconds(&board, (zf_group){8, 1}, 1e9, 0), inside * 7 / 4, 1e-9);
-    assert_true(zf_ring_seconds(&board, (zf_group){2, 8}, 1e9, 0) > 5 * inside);
-    assert_true(zf_ring_seconds(&bridged, (zf_group){4, 1}, 1e9, 0) >
-                3 * zf_ring_seconds(&bridged, (zf_group){2, 1}, 1e9, 0));
-    assert_true(zf_ring_seconds(&board, (zf_group){1, 1}, 1e9, 5) == 0);
+    double inside = zf_ring_seconds(&board, (zf_gpu_group){2, 1}, 1e9, 0);
+    assert_near(zf_ring_seconds(&board, (zf_gpu_group){8, 1}, 1e9, 0), inside * 7 / 4, 1e-9);
+    assert_true(zf_ring_seconds(&board, (zf_gpu_group){2, 8}, 1e9, 0) > 5 * inside);
+    assert_true(zf_ring_seconds(&bridged, (zf_gpu_group){4, 1}, 1e9, 0) >
+                3 * zf_ring_seconds(&bridged, (zf_gpu_group){2, 1}, 1e9, 0));
+    assert_true(zf_ring_seconds(&board, (zf_gpu_group){1, 1}, 1e9, 5) == 0);
 }
 
 static void overlap_hides_part_of_a_collective(void **state) {

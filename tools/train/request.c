@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "device/ranks.h"
+#include "dist/ranks.h"
 #include "job/keys.h"
 #include "job/plan_pipe.h"
 #include "train/alike.h"
@@ -144,33 +144,33 @@ static bool trace_plan(zf_job_sources sources, zf_train_request *asked, zf_error
 }
 
 /* Standard input reaches only the first rank. */
-static bool read_documents(zf_train_request *asked, zf_team *team, json_t **config,
+static bool read_documents(zf_train_request *asked, zf_group *group, json_t **config,
                            zf_console *console, zf_error *error) {
     const char *path = zf_option_text(asked->arguments, "config");
-    bool reads = zf_team_rank(team) == 0;
+    bool reads = zf_group_rank(group) == 0;
     *config = reads && path ? zf_hjson_read(path, error) : NULL;
     bool is_well = !reads || ((*config || !path) && read_plan(asked, *config, console, error));
-    if (!zf_team_agree(team, is_well, error))
+    if (!zf_group_agree(group, is_well, error))
         return false;
-    *config = zf_share_json(team, *config);
-    asked->plan = zf_share_json(team, asked->plan);
+    *config = zf_share_json(group, *config);
+    asked->plan = zf_share_json(group, asked->plan);
     return true;
 }
 
-static bool count_launched(zf_train_request *asked, const zf_team *team, zf_error *error) {
+static bool count_launched(zf_train_request *asked, const zf_group *group, zf_error *error) {
     int64_t wanted = zf_asked_gpus(asked);
-    json_object_set_new(asked->flags, "gpus", json_integer(zf_team_ranks(team)));
-    return !wanted || wanted == zf_team_ranks(team) ||
+    json_object_set_new(asked->flags, "gpus", json_integer(zf_group_ranks(group)));
+    return !wanted || wanted == zf_group_ranks(group) ||
            zf_fail(error, ZF_BAD_INPUT,
                    "--gpus is %d, but the launcher started %d ranks; drop the option", (int)wanted,
-                   zf_team_ranks(team));
+                   zf_group_ranks(group));
 }
 
-static bool read_request(zf_train_request *asked, zf_team *team, zf_console *console,
+static bool read_request(zf_train_request *asked, zf_group *group, zf_console *console,
                          zf_error *error) {
     json_t *config;
-    bool read = read_documents(asked, team, &config, console, error) &&
-                (!team || count_launched(asked, team, error));
+    bool read = read_documents(asked, group, &config, console, error) &&
+                (!group || count_launched(asked, group, error));
     zf_job_sources sources = {
         .job_path = asked->job_path,
         .job = json_object_get(asked->plan, "job"),
@@ -186,18 +186,18 @@ static bool read_request(zf_train_request *asked, zf_team *team, zf_console *con
 }
 
 /* Only the first rank opens these, so another's would be passed over without a word. */
-static bool check_same_files(const zf_arguments *arguments, zf_team *team, zf_error *error) {
+static bool check_same_files(const zf_arguments *arguments, zf_group *group, zf_error *error) {
     json_t *names =
         json_pack("{s:O*, s:O*, s:O*}", "--config", json_object_get(arguments->options, "config"),
                   "--plan", json_object_get(arguments->options, "plan"), "--output",
                   json_object_get(arguments->options, "output"));
-    bool are_same = zf_check_same_keys(team, names, error);
+    bool are_same = zf_check_same_keys(group, names, error);
     json_decref(names);
     return are_same;
 }
 
-bool zf_train_request_resolve(zf_train_request *asked, zf_team *team, zf_console *console,
+bool zf_train_request_resolve(zf_train_request *asked, zf_group *group, zf_console *console,
                               zf_error *error) {
-    return check_same_files(asked->arguments, team, error) &&
-           zf_team_agree(team, read_request(asked, team, console, error), error);
+    return check_same_files(asked->arguments, group, error) &&
+           zf_group_agree(group, read_request(asked, group, console, error), error);
 }

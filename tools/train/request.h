@@ -24,9 +24,9 @@ void zf_train_request_free(zf_train_request *asked);
 /* 0 unless the command line gives the number. */
 int64_t zf_asked_gpus(const zf_train_request *asked);
 
-/* Reads the config and the plan, and resolves the job. All ranks of a launcher's `team` call it
+/* Reads the config and the plan, and resolves the job. All ranks of a launcher's `group` call it
  * together; without a launcher that is NULL. */
-bool zf_train_request_resolve(zf_train_request *asked, zf_team *team, zf_console *console,
+bool zf_train_request_resolve(zf_train_request *asked, zf_group *group, zf_console *console,
                               zf_error *error);
 
 #endif

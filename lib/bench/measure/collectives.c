@@ -8,9 +8,9 @@
 #include "bench/measure/apart.h"
 #include "bench/measure/exchanges.h"
 #include "bench/measure/measure.h"
-#include "device/cpu/collectives.h"
 #include "device/cuda.h"
-#include "device/ranks.h"
+#include "dist/cpu_collectives.h"
+#include "dist/ranks.h"
 #include "machine/machine.h"
 #include "train/seat.h"
 
@@ -41,16 +41,16 @@ static json_t *not_available(const survey *self, const char *reason) {
     return document;
 }
 
-static zf_collectives *join_devices(const zf_rig *rig, zf_team *team, zf_error *error) {
+static zf_collectives *join_devices(const zf_rig *rig, zf_group *group, zf_error *error) {
     if (!rig->device->card)
-        return zf_cpu_collectives_open(rig->pool, team);
-    if (!zf_seat_check_cards(team, rig->device, error))
+        return zf_cpu_collectives_open(rig->pool, group);
+    if (!zf_seat_check_cards(group, rig->device, error))
         return NULL;
-    zf_collectives *group = zf_cuda_collectives_join(rig->device, team, error);
-    if (zf_team_agree(team, group != NULL, error))
-        return group;
-    if (group)
-        group->close(group);
+    zf_collectives *collectives = zf_cuda_collectives_join(rig->device, group, error);
+    if (zf_group_agree(group, collectives != NULL, error))
+        return collectives;
+    if (collectives)
+        collectives->close(collectives);
     return NULL;
 }
 
@@ -60,17 +60,17 @@ static double peer_rate(const json_t *rows) {
     return zf_row_is_ok(row) ? zf_number_at(row, "bus_bytes_per_second") : NAN;
 }
 
-static json_t *measure_group(const survey *self, zf_rig *rig, zf_team *team, zf_error *error) {
-    zf_collectives *group = join_devices(rig, team, error);
-    if (!group)
+static json_t *measure_group(const survey *self, zf_rig *rig, zf_group *group, zf_error *error) {
+    zf_collectives *collectives = join_devices(rig, group, error);
+    if (!collectives)
         return NULL;
     zf_dtype type = self->request.precision;
-    if (type == ZF_BF16 && !zf_team_min(team, rig->device->has_bf16))
+    if (type == ZF_BF16 && !zf_group_min(group, rig->device->has_bf16))
         type = ZF_FP16;
     json_t *document = new_document(self), *rows = json_object_get(document, "exchanges");
     json_object_set_new(document, "precision", json_string(zf_dtype_name(type)));
-    bool done = zf_time_exchanges(rig, team, group, type, rows, error);
-    group->close(group);
+    bool done = zf_time_exchanges(rig, group, collectives, type, rows, error);
+    collectives->close(collectives);
     if (!done) {
         json_decref(document);
         return NULL;
@@ -79,26 +79,26 @@ static json_t *measure_group(const survey *self, zf_rig *rig, zf_team *team, zf_
     return document;
 }
 
-/* The ranks agree on every failure of their own, so only the team's is returned. */
-static bool be_rank(zf_team *team, void *context, zf_console *console, zf_error *error) {
+/* The ranks agree on every failure of their own, so only the group's is returned. */
+static bool be_rank(zf_group *group, void *context, zf_console *console, zf_error *error) {
     survey *self = context;
     zf_rig_request request = self->request;
     request.threads = zf_max(
-        (request.threads ? request.threads : self->machine.cores) / zf_team_local_ranks(team), 1);
-    request.card = zf_team_local_rank(team);
+        (request.threads ? request.threads : self->machine.cores) / zf_group_local_ranks(group), 1);
+    request.card = zf_group_local_rank(group);
     if (self->falls_back)
         zf_console_note(console, "measuring the CPU device: there is no usable GPU");
     FILE *results = zf_divert_stdout();
     zf_rig rig = {0};
     zf_error failure = {0};
     bool is_open = zf_rig_open(&rig, request, console, &failure);
-    json_t *document = zf_team_agree(team, is_open, &failure) && is_open
-                           ? measure_group(self, &rig, team, &failure)
+    json_t *document = zf_group_agree(group, is_open, &failure) && is_open
+                           ? measure_group(self, &rig, group, &failure)
                            : NULL;
     zf_rig_close(&rig);
     zf_restore_stdout(results);
-    bool is_well = zf_team_check(team, error);
-    if (is_well && zf_team_rank(team) == 0) {
+    bool is_well = zf_group_check(group, error);
+    if (is_well && zf_group_rank(group) == 0) {
         self->document = document;
         self->failure = failure;
     } else {

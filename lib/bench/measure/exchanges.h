@@ -4,12 +4,12 @@
 
 #include "bench/measure/rig.h"
 #include "device/collectives.h"
-#include "device/team.h"
+#include "dist/group.h"
 
 enum { ZF_COLLECTIVE_KINDS = 4 };
 
 /* Adds a row for each collective and size. All ranks call it, and get the same rows or error. */
-bool zf_time_exchanges(zf_rig *rig, zf_team *team, zf_collectives *group, zf_dtype type,
+bool zf_time_exchanges(zf_rig *rig, zf_group *group, zf_collectives *collectives, zf_dtype type,
                        json_t *rows, zf_error *error);
 
 #endif

@@ -12,7 +12,7 @@
 #include "bench/measure/operands.h"
 #include "bench/measure/operations.h"
 #include "bench/measure/report.h"
-#include "device/costs.h"
+#include "graph/costs.h"
 #include "train/engine.h"
 
 enum {

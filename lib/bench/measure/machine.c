@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "bench/measure/apart.h"
 #include "bench/measure/measure.h"
-#include "device/ranks.h"
+#include "dist/ranks.h"
 #include "machine/machine.h"
 
 typedef struct {

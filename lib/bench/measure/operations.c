@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "bench/measure/operands.h"
 #include "bench/measure/report.h"
-#include "device/costs.h"
+#include "graph/costs.h"
 #include "model/modules.h"
 
 #define N "%" PRId64
@@ -191,7 +191,7 @@ static zf_attention_op attention_of(bench *it, int64_t window, bool fused) {
                              .q_stride = in.q_stride,
                              .kv_stride = in.kv_stride,
                              .out = room(it, it->tokens * shape->heads * shape->head_size),
-                             .log_sums = float_room(it, it->tokens * shape->heads),
+                             .logsumexp = float_room(it, it->tokens * shape->heads),
                              .workspace =
                                  zf_buffers_take(&it->operands.buffers, workspace_bytes, false),
                              .workspace_bytes = workspace_bytes,

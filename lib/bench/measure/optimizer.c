@@ -5,7 +5,7 @@
 
 #include "base/integers.h"
 #include "bench/measure/rig.h"
-#include "offload/window.h"
+#include "optim/window.h"
 
 /* The width of a small model. Longer columns are no slower. */
 enum { LENGTH = 1024, PLANES = 4, WINDOW_STEPS = 3, PATTERNS = 7 };

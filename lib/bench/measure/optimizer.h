@@ -2,7 +2,7 @@
 #ifndef ZF_BENCH_MEASURE_OPTIMIZER_H
 #define ZF_BENCH_MEASURE_OPTIMIZER_H
 
-#include "offload/host_pass.h"
+#include "optim/host_pass.h"
 
 /* Plain offload makes the first every step. A ZenFlow window opens, accumulates and closes. */
 typedef enum { ZF_EXACT_PASS, ZF_OPENING_PASS, ZF_ADDING_PASS, ZF_CLOSING_PASS } zf_pass_kind;

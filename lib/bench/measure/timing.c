@@ -20,11 +20,11 @@ static double median(double *values, int64_t count) {
 }
 
 /* Gives the whole turn's seconds, the same on every rank. */
-static double take_turn(zf_team *team, const zf_timed_trial *trial, int64_t times) {
-    zf_team_barrier(team);
+static double take_turn(zf_group *group, const zf_timed_trial *trial, int64_t times) {
+    zf_group_barrier(group);
     double start = zf_clock_seconds();
     trial->run(trial->context, times);
-    return 1e-9 * (double)zf_team_max(team, 1 + llround((zf_clock_seconds() - start) * 1e9));
+    return 1e-9 * (double)zf_group_max(group, 1 + llround((zf_clock_seconds() - start) * 1e9));
 }
 
 /* Gives the seconds that it took. */
@@ -36,12 +36,12 @@ static double restore(const zf_timed_trial *trial) {
     return zf_clock_seconds() - start;
 }
 
-static void time_in_turn(zf_team *team, zf_timed_trial *trials, int64_t count,
+static void time_in_turn(zf_group *group, zf_timed_trial *trials, int64_t count,
                          double seconds_each) {
     record *records = ZF_NEW(record, count);
     for (int64_t i = 0; i < count; i++) {
         restore(&trials[i]);
-        take_turn(team, &trials[i], 1);
+        take_turn(group, &trials[i], 1);
         records[i].times = 1;
     }
     double left_seconds = seconds_each * (double)count;
@@ -49,7 +49,7 @@ static void time_in_turn(zf_team *team, zf_timed_trial *trials, int64_t count,
     for (; turn < FEWEST_TURNS || (turn < MOST_TURNS && left_seconds > 0); turn++) {
         for (int64_t i = 0; i < count; i++) {
             left_seconds -= restore(&trials[i]);
-            double seconds = take_turn(team, &trials[i], records[i].times);
+            double seconds = take_turn(group, &trials[i], records[i].times);
             double once = records[i].seconds[turn] = seconds / (double)records[i].times;
             double most_times = trials[i].restore ? 1 : MOST_TIMES;
             records[i].times =
@@ -70,7 +70,7 @@ double zf_time_trial(zf_timed_trial trial, double seconds) {
     return zf_time_together(NULL, trial, seconds);
 }
 
-double zf_time_together(zf_team *team, zf_timed_trial trial, double seconds) {
-    time_in_turn(team, &trial, 1, seconds);
+double zf_time_together(zf_group *group, zf_timed_trial trial, double seconds) {
+    time_in_turn(group, &trial, 1, seconds);
     return trial.seconds;
 }

@@ -2,7 +2,7 @@
 #ifndef ZF_BENCH_MEASURE_TIMING_H
 #define ZF_BENCH_MEASURE_TIMING_H
 
-#include "device/team.h"
+#include "dist/group.h"
 
 typedef struct {
     void (*run)(const void *context, int64_t times); /* does the work so often, and waits for it */
@@ -19,8 +19,8 @@ void zf_time_trials(zf_timed_trial *trials, int64_t count, double seconds_each);
 /* The same for one trial. */
 double zf_time_trial(zf_timed_trial trial, double seconds);
 
-/* The same on all ranks of a team, which take as many turns and get the slowest rank's time. The
+/* The same on all ranks of a group, which take as many turns and get the slowest rank's time. The
  * trial has nothing to restore. */
-double zf_time_together(zf_team *team, zf_timed_trial trial, double seconds);
+double zf_time_together(zf_group *group, zf_timed_trial trial, double seconds);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef ZF_BENCH_STALLS_ACTIVITIES_H
 #define ZF_BENCH_STALLS_ACTIVITIES_H
 
-#include "offload/stalls.h"
+#include "device/stalls.h"
 
 /* The waits come first, numbered as their causes. A report has one cause more than a run: what a
  * step's "stalls" does not account for. */

@@ -3,7 +3,7 @@
 #define ZF_DEVICE_CPU_ADAM_H
 
 #include "device/cpu/vector.h"
-#include "device/ops.h"
+#include "graph/ops.h"
 
 typedef struct {
     float *master, *first_moments, *second_moments;

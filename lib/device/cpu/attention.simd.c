@@ -122,7 +122,7 @@ static void attend_block(const zf_attention_op *op, int64_t sequence, int64_t he
     view out = head_of(op, op->out, op->heads * size, queries, head);
     for (int64_t row = 0; row < queries.count; row++) {
         view_copy(view_from(out, row, 0), view_from(output, row, 0), 1, size, 1 / softmax[row].sum);
-        op->log_sums[(queries.token + row) * op->heads + head] =
+        op->logsumexp[(queries.token + row) * op->heads + head] =
             softmax[row].greatest + logf(softmax[row].sum);
     }
 }
@@ -177,7 +177,7 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
              (matrices){rows, columns, size, d_out, keys->v, .c = d_scores, .b_is = TRANSPOSED},
              scratch);
     for (int64_t row = 0; row < rows; row++) {
-        float log_sum = op->log_sums[(queries.token + row) * op->heads + head];
+        float log_sum = op->logsumexp[(queries.token + row) * op->heads + head];
         float mean = dot(view_row(d_out, row), view_row(out, row), op->type, size);
         float *weight_row = view_row(weights, row), *d_row = view_row(d_scores, row);
         int64_t end = reach(queries.position + row, keys->tokens);

@@ -67,7 +67,7 @@ static void skip_tokens(zf_op *op, int64_t tokens) {
     forward->k = zf_element(forward->k, type, kv);
     forward->v = zf_element(forward->v, type, kv);
     forward->out = zf_element(forward->out, type, out);
-    forward->log_sums += tokens * forward->heads;
+    forward->logsumexp += tokens * forward->heads;
     if (op->kind == ZF_OP_attention)
         return;
     backward->d_out = zf_element(backward->d_out, type, out);

@@ -4,8 +4,8 @@
 #define ZF_DEVICE_CPU_KERNELS_H
 
 #include "device/cpu/isa.h"
-#include "device/ops.h"
 #include "device/pool.h"
+#include "graph/ops.h"
 
 typedef zf_work zf_cpu_dispatch(const zf_op *op);
 zf_cpu_dispatch ZF_SIMD_ALL(zf_cpu_work);

@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "device/costs.h"
+#include "graph/costs.h"
 #include "machine/attention_work.h"
 
 struct zf_event {

@@ -12,15 +12,15 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "model/safetensors.h"
-#include "offload/snapshot.h"
+#include "optim/snapshot.h"
 
 enum { MOST_ENTRY_BYTES = 256 /* of a tensor in a header */ };
 
 /* The model's tensors as the array's file has them: [columns, length], or [columns]. */
-static zf_tensors tensors_of(const zf_shape *shape, zf_array array) {
-    zf_tensors tensors = zf_shape_tensors(shape);
+static zf_params tensors_of(const zf_shape *shape, zf_array array) {
+    zf_params tensors = zf_shape_tensors(shape);
     int64_t offset = 0;
-    for (zf_tensor *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
+    for (zf_param *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
         tensor->transposed = false;
         tensor->is_matrix = !array.per_column;
         if (array.per_column) {
@@ -37,7 +37,7 @@ int64_t zf_arrays_bytes(const zf_job *job) {
     int64_t bytes = 0;
     for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
         zf_array array = zf_snapshot_array(job, id);
-        zf_tensors tensors = tensors_of(&job->model.shape, array);
+        zf_params tensors = tensors_of(&job->model.shape, array);
         for (int64_t i = 0; array.is_needed && i < tensors.count; i++)
             bytes += MOST_ENTRY_BYTES + tensors.items[i].columns * tensors.items[i].length *
                                             zf_dtype_bytes(array.type);
@@ -57,7 +57,7 @@ typedef struct {
     zf_error *fault;
 } writer;
 
-static bool append(void *file, const zf_tensor *tensor, void *values, int64_t bytes,
+static bool append(void *file, const zf_param *tensor, void *values, int64_t bytes,
                    zf_error *error) {
     (void)tensor, (void)error;
     writer *self = file;
@@ -76,7 +76,7 @@ static void append_header(writer *self, const zf_shape *shape, zf_array array) {
     size_t size;
     FILE *stream = open_memstream(&header, &size);
     ZF_REQUIRE(stream);
-    zf_tensors tensors = tensors_of(shape, array);
+    zf_params tensors = tensors_of(shape, array);
     zf_safetensors_write_header(stream, &tensors, array.type);
     fclose(stream);
     append(self, NULL, header, (int64_t)size, NULL);
@@ -152,11 +152,11 @@ bool zf_arrays_verify(const char *folder, json_t *files, zf_console *console, zf
 typedef struct {
     zf_safetensors file;
     zf_array array;
-    const zf_tensor *tensor;
+    const zf_param *tensor;
     int64_t next_byte;
 } reader;
 
-static bool seek_tensor(reader *self, const zf_tensor *tensor, zf_error *error) {
+static bool seek_tensor(reader *self, const zf_param *tensor, zf_error *error) {
     int64_t count = tensor->columns * (self->array.per_column ? 1 : tensor->length);
     for (int64_t i = 0; i < self->file.count; i++) {
         const zf_stored_tensor *stored = &self->file.tensors[i];
@@ -172,7 +172,7 @@ static bool seek_tensor(reader *self, const zf_tensor *tensor, zf_error *error) 
                    self->file.path, tensor->name, count, zf_dtype_name(self->array.type));
 }
 
-static bool fetch(void *file, const zf_tensor *tensor, void *values, int64_t bytes,
+static bool fetch(void *file, const zf_param *tensor, void *values, int64_t bytes,
                   zf_error *error) {
     reader *self = file;
     if (tensor != self->tensor && !seek_tensor(self, tensor, error))
@@ -184,8 +184,9 @@ static bool fetch(void *file, const zf_tensor *tensor, void *values, int64_t byt
 static bool read_array(zf_engine *engine, zf_array array, const char *folder, zf_error *error) {
     char *path = path_of(folder, array);
     reader self = {.file.descriptor = -1, .array = array};
-    bool read = (zf_team_rank(engine->team) > 0 || zf_safetensors_open(&self.file, path, error)) &&
-                zf_snapshot_import(engine->offload, array, (zf_array_stream){fetch, &self}, error);
+    bool read =
+        (zf_group_rank(engine->group) > 0 || zf_safetensors_open(&self.file, path, error)) &&
+        zf_snapshot_import(engine->offload, array, (zf_array_stream){fetch, &self}, error);
     zf_safetensors_close(&self.file);
     free(path);
     return read;

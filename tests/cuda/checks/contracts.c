@@ -1,19 +1,19 @@
 /* Waits that the library's headers promise, and that no whole run depends on: in a run an earlier
  * wait has always covered them. */
 #include "check.h"
-#include "offload/link.h"
+#include "device/transfers.h"
 
 PASSES("the link uploads what was sent only once it has landed") {
     zf_device *device = new_device();
     zf_layout layout = {.link_slot_count = ZF_LINK_SLOT_COUNT, .link_slot_bytes = 4};
     zf_memory memory = {0};
     memory.at[ZF_LINK_SLOTS] = on_card(ZF_LINK_SLOT_COUNT);
-    zf_link link = zf_link_open(device, &layout, &memory);
+    zf_transfers link = zf_transfers_open(device, &layout, &memory);
     zf_event *landed = device->new_event(device);
     float *home = pinned(1), *seen = pinned(1);
-    ZF_LAUNCH(device, zero, .to = zf_link_reserve(&link), .bytes = 4);
-    zf_link_send(&link, home, 4, landed);
-    zf_link_get(&link, seen, zf_link_receive(&link, home, 4, landed), 4);
+    ZF_LAUNCH(device, zero, .to = zf_bounce_reserve(&link), .bytes = 4);
+    zf_bounce_send(&link, home, 4, landed);
+    zf_download(&link, seen, zf_bounce_receive(&link, home, 4, landed), 4);
     device->drain(device, ZF_COMPUTE_STREAM);
     EXPECT(*seen == 0);
 }

@@ -1,0 +1,105 @@
+#include "device/transfers.h"
+
+zf_transfers zf_transfers_open(zf_device *device, const zf_layout *layout,
+                               const zf_memory *memory) {
+    zf_transfers transfers = {.device = device,
+                              .stalls = zf_stalls_on(device),
+                              .slots = memory->at[ZF_LINK_SLOTS],
+                              .slot_count = layout->link_slot_count,
+                              .slot_bytes = layout->link_slot_bytes,
+                              .filled = device->new_event(device)};
+    for (int i = 0; i < ZF_LINK_SLOT_COUNT; i++) {
+        transfers.emptied[i] = device->new_event(device);
+        device->record(device, ZF_COMPUTE_STREAM, transfers.emptied[i]);
+    }
+    return transfers;
+}
+
+void zf_transfers_close(zf_transfers *transfers) {
+    zf_stalls_free(&transfers->stalls);
+}
+
+static void *slot_of(const zf_transfers *transfers) {
+    return transfers->slots + transfers->open_slot * transfers->slot_bytes;
+}
+
+static const zf_event *open_next_slot(zf_transfers *transfers) {
+    transfers->open_slot = (transfers->open_slot + 1) % transfers->slot_count;
+    return transfers->emptied[transfers->open_slot];
+}
+
+void zf_stall_until(zf_transfers *transfers, const zf_event *event, zf_stall_cause cause) {
+    zf_stalls_start(&transfers->stalls);
+    transfers->device->wait(transfers->device, ZF_COMPUTE_STREAM, event);
+    zf_stalls_blame(&transfers->stalls, cause);
+}
+
+void *zf_bounce_reserve(zf_transfers *transfers) {
+    zf_stall_until(transfers, open_next_slot(transfers), ZF_STALL_DOWNLOAD);
+    return slot_of(transfers);
+}
+
+static void upload(zf_transfers *transfers, void *to, const void *host, int64_t bytes) {
+    zf_open_span *span = zf_span_on_stream(&transfers->stalls.timeline, "upload", ZF_UPLOAD_STREAM);
+    transfers->device->upload(transfers->device, ZF_UPLOAD_STREAM, to, host, bytes);
+    zf_span_end(&transfers->stalls.timeline, span);
+    transfers->traffic.h2d_bytes += bytes;
+}
+
+void *zf_bounce_receive(zf_transfers *transfers, const void *host, int64_t bytes,
+                        const zf_event *written) {
+    zf_device *device = transfers->device;
+    ZF_REQUIRE(bytes <= transfers->slot_bytes);
+    device->wait(device, ZF_UPLOAD_STREAM, open_next_slot(transfers));
+    device->wait(device, ZF_UPLOAD_STREAM, written);
+    upload(transfers, slot_of(transfers), host, bytes);
+    device->record(device, ZF_UPLOAD_STREAM, transfers->filled);
+    zf_stall_until(transfers, transfers->filled, ZF_STALL_UPLOAD);
+    return slot_of(transfers);
+}
+
+static void follow_compute(zf_transfers *transfers, zf_stream stream) {
+    transfers->device->record(transfers->device, ZF_COMPUTE_STREAM, transfers->filled);
+    transfers->device->wait(transfers->device, stream, transfers->filled);
+}
+
+void zf_start_upload(zf_transfers *transfers, void *to, const void *host, int64_t bytes,
+                     zf_event *done) {
+    follow_compute(transfers, ZF_UPLOAD_STREAM);
+    upload(transfers, to, host, bytes);
+    transfers->device->record(transfers->device, ZF_UPLOAD_STREAM, done);
+}
+
+void zf_start_download(zf_transfers *transfers, void *host, const void *from, int64_t bytes,
+                       zf_event *done) {
+    zf_device *device = transfers->device;
+    follow_compute(transfers, ZF_DOWNLOAD_STREAM);
+    zf_open_span *span =
+        zf_span_on_stream(&transfers->stalls.timeline, "download", ZF_DOWNLOAD_STREAM);
+    device->download(device, ZF_DOWNLOAD_STREAM, host, from, bytes);
+    zf_span_end(&transfers->stalls.timeline, span);
+    device->record(device, ZF_DOWNLOAD_STREAM, done);
+    transfers->traffic.d2h_bytes += bytes;
+}
+
+void zf_bounce_send(zf_transfers *transfers, void *host, int64_t bytes, zf_event *landed) {
+    ZF_REQUIRE(bytes <= transfers->slot_bytes);
+    zf_start_download(transfers, host, slot_of(transfers), bytes,
+                      transfers->emptied[transfers->open_slot]);
+    transfers->device->record(transfers->device, ZF_DOWNLOAD_STREAM, landed);
+}
+
+void zf_bounce_release(zf_transfers *transfers) {
+    transfers->device->record(transfers->device, ZF_COMPUTE_STREAM,
+                              transfers->emptied[transfers->open_slot]);
+}
+
+void zf_upload(zf_transfers *transfers, void *to, const void *host, int64_t bytes) {
+    transfers->device->upload(transfers->device, ZF_COMPUTE_STREAM, to, host, bytes);
+    transfers->traffic.h2d_bytes += bytes;
+}
+
+void zf_download(zf_transfers *transfers, void *host, const void *from, int64_t bytes) {
+    transfers->device->download(transfers->device, ZF_COMPUTE_STREAM, host, from, bytes);
+    transfers->traffic.d2h_bytes += bytes;
+}

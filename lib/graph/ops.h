@@ -1,0 +1,228 @@
+/* The operations that every device offers, as plain data.
+ *
+ * Pointers are device addresses. `void *` arrays hold numbers of `type`; arithmetic is in fp32.
+ * Matrices are row-major, and dense unless they have a stride. An output is overwritten unless its
+ * comment says otherwise. Results are the same on every run. */
+#ifndef ZF_GRAPH_OPS_H
+#define ZF_GRAPH_OPS_H
+
+#include <stdbool.h>
+
+#include "base/dtype.h"
+
+typedef struct {
+    void *to;
+    int64_t bytes;
+} zf_zero_op;
+
+/* c[m][n] = a[m][k] b[k][n] + bias[n] + addend[m][n] */
+typedef struct {
+    zf_dtype type, c_type;
+    int64_t m, n, k;
+    const void *a, *b;
+    bool transpose_a, transpose_b; /* stored as a[k][m], as b[n][k] */
+    const void *bias;              /* or NULL */
+    const void *addend;            /* of c_type; NULL, or `c` itself to accumulate */
+    void *c;
+    int64_t a_stride, c_stride; /* from one stored row to the next, the addend's too; 0 if dense */
+    int64_t threads;            /* that share it; the CPU device fills this in */
+} zf_gemm_op;
+
+static inline int64_t zf_a_stride(const zf_gemm_op *op) {
+    return op->a_stride > 0 ? op->a_stride : op->transpose_a ? op->m : op->k;
+}
+
+static inline int64_t zf_c_stride(const zf_gemm_op *op) {
+    return op->c_stride > 0 ? op->c_stride : op->n;
+}
+
+/* out[i] = table[ids[i]] + position_table[positions[i]] */
+typedef struct {
+    zf_dtype type;
+    int64_t tokens, width;
+    const void *table, *position_table; /* the second may be NULL */
+    const int32_t *ids, *positions;
+    void *out;
+} zf_embed_op;
+
+/* Adds d_out[i] to gradient[ids[i] - first], for the `count` ids from `first`. */
+typedef struct {
+    zf_dtype type;
+    int64_t tokens, width, first, count;
+    int64_t frozen_id; /* gets nothing; or -1 */
+    const void *d_out;
+    const int32_t *ids;
+    float *gradient;
+} zf_embed_backward_op;
+
+/* A layer norm if `centred`, otherwise an RMS norm. */
+typedef struct {
+    zf_dtype type;
+    int64_t rows, width;
+    bool centred;
+    float epsilon;
+    const void *in, *weight, *bias; /* the bias may be NULL */
+    void *out;
+} zf_norm_op;
+
+typedef struct {
+    zf_norm_op norm; /* its `out` is not used */
+    const void *d_out;
+    bool accumulate; /* add to d_in */
+    void *d_in;
+    float *statistics; /* each row's mean and inverse deviation, for zf_sum_rows_op */
+} zf_norm_backward_op;
+
+/* The sum of d_out's rows: a bias's gradient. With `in` and its `statistics`, each element is first
+ * multiplied by the normalised input: the gradient of a norm's weight. */
+typedef struct {
+    zf_dtype type;
+    int64_t rows, width;
+    const void *d_out, *in;
+    const float *statistics;
+    bool accumulate; /* add to sums */
+    float *sums;
+} zf_sum_rows_op;
+
+/* Rotates element j of each head with element j + head_size / 2, in place. */
+typedef struct {
+    zf_dtype type;
+    int64_t tokens, heads, head_size;
+    const float *table; /* for each position its cosines, then its sines */
+    const int32_t *positions;
+    bool inverse; /* which is also the backward pass */
+    void *values;
+} zf_rope_op;
+
+enum { ZF_LARGEST_HEAD = 1024, ZF_MOST_SEQUENCES = 64 };
+
+/* Causal attention within each of a few consecutive sequences. `length` is the longest's. */
+typedef struct {
+    zf_dtype type;
+    int64_t sequences, length, heads, kv_heads, head_size;
+    int64_t window;         /* a token sees this many, itself included */
+    const int32_t *lengths; /* on the host, and read only during the launch */
+    const void *q, *k, *v;
+    int64_t q_stride, kv_stride; /* from token to token */
+    void *out;
+    float *logsumexp; /* [token][head]: the logarithm of the softmax's denominator */
+
+    /* Scratch, of which each token gets 3 q + 2 kv numbers and 2 kv floats, for rows of q and of kv
+     * numbers. Each query of a block then gets, for every head, two floats and two numbers for each
+     * key of its sequence, their count rounded up to 8. Another 4 KiB allow for alignment. A device
+     * takes as many queries at a time as there is room for. Here every sequence counts as if it
+     * were as long as the longest. */
+    void *workspace;
+    int64_t workspace_bytes;
+
+    float scale; /* a score is this times the product of a query and a key */
+
+    /* Keep the scores on the chip, for a type and head size that the device's `fuses_attention` has
+     * accepted. Every row of q, k, v, `out` and their gradients then starts on a 16-byte boundary.
+     */
+    bool fused;
+} zf_attention_op;
+
+typedef struct {
+    zf_attention_op attention; /* as it ran; `out` and `logsumexp` are read */
+    const void *d_out;
+    void *d_q, *d_k, *d_v; /* strided as q, k and v are */
+} zf_attention_backward_op;
+
+/* Forward: out = f(in) * factor. Backward: `out` holds the result's gradient, and `in` and `factor`
+ * are overwritten with theirs. */
+typedef struct {
+    zf_dtype type;
+    int64_t count;
+    bool gelu; /* its tanh form; otherwise SiLU */
+    bool backward;
+    void *in, *factor, *out; /* the factor may be NULL */
+} zf_activate_op;
+
+/* For each token with a target that is not negative: its loss, whether no logit is greater than
+ * the target's, and `scale` times the loss's gradient. For any other token, zeros. */
+typedef struct {
+    zf_dtype type;
+    int64_t tokens, vocab;
+    int64_t stride; /* from token to token, in the logits and their gradient */
+    float *logits;  /* destroyed */
+    const int32_t *targets;
+    float scale;
+    float *results; /* [token][2] */
+    void *d_logits; /* NULL for none; in fp32 it may be `logits` */
+} zf_cross_entropy_op;
+
+/* Rounds a gradient to `type`, writes each column's squared norm, and deals the columns out:
+ * column order[i] goes to hot[i], or from `hot_columns` on to cold[i - hot_columns]. */
+typedef struct {
+    zf_dtype type;
+    int64_t columns, hot_columns, length;
+    const float *gradient;
+    const int32_t *order;
+    float *norms;
+    void *hot, *cold; /* either may be NULL, to drop those columns */
+} zf_split_columns_op;
+
+/* An array whose columns come in shares, one for each rank. With {0} it is dense. */
+typedef struct {
+    int64_t columns;      /* in a share */
+    int64_t stride_bytes; /* from one share's start to the next's */
+} zf_shares;
+
+/* to[to_index[i]] = from[from_index[i]], a column at a time. A NULL index stands for i. */
+typedef struct {
+    int64_t columns, column_bytes;
+    const void *from;
+    const int32_t *from_index, *to_index;
+    void *to;
+    zf_shares from_shares, to_shares;
+} zf_move_columns_op;
+
+/* Rounds column i of `from` into column to_index[i] of `to`. A NULL index stands for i. */
+typedef struct {
+    zf_dtype type;
+    int64_t columns, length;
+    const float *from;
+    const int32_t *to_index;
+    void *to;
+} zf_round_columns_op;
+
+/* The constants of an AdamW update, from a gradient g and its square q:
+ *     m = beta1 m + gain1 g
+ *     v = beta2 v + gain2 q
+ *     w = keep w - step m / (sqrt(v correction2) + epsilon) */
+typedef struct {
+    float beta1, gain1, beta2, gain2, keep, step, correction2, epsilon;
+} zf_adam_constants;
+
+/* Updates slot i of the state from `clip` times slot i of the gradient, and rounds the new master
+ * weights into column order[i] of `weights`, or column i if there is no order. */
+typedef struct {
+    zf_dtype type;
+    int64_t columns, length;
+    zf_adam_constants adam;
+    float clip;
+    const void *gradient;
+    const int32_t *order;
+    float *master, *first_moments, *second_moments;
+    void *weights;
+} zf_adamw_op;
+
+// clang-format off
+#define ZF_OPS(X)                                                                                \
+    X(zero) X(gemm) X(embed) X(embed_backward) X(norm) X(norm_backward) X(sum_rows) X(rope)      \
+    X(attention) X(attention_backward) X(activate) X(cross_entropy) X(split_columns)             \
+    X(move_columns) X(round_columns) X(adamw)
+// clang-format on
+
+#define ZF_OP_KIND(name) ZF_OP_##name,
+#define ZF_OP_MEMBER(name) zf_##name##_op name;
+
+typedef struct {
+    enum { ZF_OPS(ZF_OP_KIND) } kind;
+    union {
+        ZF_OPS(ZF_OP_MEMBER)
+    } as;
+} zf_op;
+
+#endif

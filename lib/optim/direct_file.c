@@ -1,0 +1,83 @@
+#include "optim/direct_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/units.h"
+
+bool zf_direct_file_check_room(const char *folder, int64_t bytes, zf_error *error) {
+    int64_t room = zf_path_free_bytes(folder);
+    return room >= bytes ||
+           zf_fail(error, ZF_NO_FIT,
+                   "%s: the optimizer's state needs %s, and there is room for %s; free some, or "
+                   "choose another drive",
+                   folder, zf_show_bytes(bytes).text, zf_show_bytes(room).text);
+}
+
+static bool reserve(int descriptor, int64_t bytes, zf_error *error) {
+    int cause = EINTR;
+    while (cause == EINTR)
+        cause = posix_fallocate(descriptor, 0, bytes);
+    bool lacks_room = cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
+    return cause == 0 || zf_fail(error, lacks_room ? ZF_NO_FIT : ZF_FAILED,
+                                 "cannot reserve %s for the optimizer's state: %s; choose another "
+                                 "drive",
+                                 zf_show_bytes(bytes).text, strerror(cause));
+}
+
+bool zf_direct_file_open(zf_direct_file *file, const char *folder, int64_t bytes, zf_error *error) {
+    *file = (zf_direct_file){.descriptor = -1};
+    /* A reservation that fails has filled the drive for a moment, for its other users too. */
+    if (!zf_make_folders(folder, error) || !zf_direct_file_check_room(folder, bytes, error))
+        return false;
+    file->descriptor = zf_nameless_file(folder);
+    if (file->descriptor < 0)
+        return zf_fail(error, ZF_BAD_INPUT, "%s: cannot make a file there: %s", folder,
+                       strerror(errno));
+    if (!reserve(file->descriptor, bytes, error)) {
+        zf_direct_file_close(file);
+        return zf_fail_in(error, "%s", folder);
+    }
+    /* Only now, since posix_fallocate may have had to write single bytes. */
+    file->is_direct = fcntl(file->descriptor, F_SETFL, O_DIRECT) == 0;
+    posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_RANDOM); /* no reading ahead */
+    return true;
+}
+
+void zf_direct_file_close(zf_direct_file *file) {
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    file->descriptor = -1;
+}
+
+static int transfer(const zf_direct_file *file, bool writes, char *memory, int64_t offset,
+                    int64_t bytes) {
+    for (int64_t done = 0; done < bytes;) {
+        size_t left = (size_t)(bytes - done);
+        ssize_t moved = writes ? pwrite(file->descriptor, memory + done, left, offset + done)
+                               : pread(file->descriptor, memory + done, left, offset + done);
+        if (moved == 0)
+            return ENODATA;
+        if (moved < 0 && errno != EINTR)
+            return errno;
+        done += moved > 0 ? moved : 0;
+    }
+    if (file->is_direct)
+        return 0;
+    if (writes && fdatasync(file->descriptor) != 0) /* dirty pages are not evicted */
+        return errno;
+    posix_fadvise(file->descriptor, offset, bytes, POSIX_FADV_DONTNEED);
+    return 0;
+}
+
+int zf_direct_read(const zf_direct_file *file, void *to, int64_t offset, int64_t bytes) {
+    return transfer(file, false, to, offset, bytes);
+}
+
+int zf_direct_write(const zf_direct_file *file, const void *from, int64_t offset, int64_t bytes) {
+    return transfer(file, true, (char *)from, offset, bytes);
+}
