@@ -14,12 +14,12 @@ declare -A FUZZ_WORDS=(
     [records]='data/*.c data/chat/*.c'
     [parquet]='data/fields.c data/parquet*.c data/parquet/footer.c'
     [cluster]='plan/cluster_file.c plan/prices.c machine/catalog*.c machine/machine_file.c base/units.c base/money.c'
-    [gres]='plan/slurm/*.c machine/catalog.c'
+    [gres]='sched/slurm/*.c machine/catalog.c'
     [events]='bench/events.c bench/advice.c bench/stalls/*.c'
     [checkpoint]='train/checkpoint.c train/checkpoint/*.c offload/snapshot*.c'
     [jinja]='data/jinja/*.c'
     [model]='model/*.c'
-    [trace]='plan/simulate/trace.c job/keys.c'
+    [trace]='sched/simulate/trace.c job/keys.c'
 )
 
 # words_of NAME: the short strings of its sources.

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "fuzz.h"
-#include "plan/program.h"
+#include "sched/program.h"
 
 #define WRAPS(name) __asm__("__wrap_" #name)
 

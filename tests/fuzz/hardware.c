@@ -7,9 +7,9 @@
 #include "fuzz.h"
 #include "machine/machine.h"
 #include "plan/rentals.h"
-#include "plan/simulate/simulate.h"
-#include "plan/slurm/site.h"
-#include "plan/slurm/syntax.h"
+#include "sched/simulate/simulate.h"
+#include "sched/slurm/site.h"
+#include "sched/slurm/syntax.h"
 
 static const char *if_there(const char *name) {
     return zf_path_exists(name) ? name : NULL;

@@ -4,7 +4,7 @@
 
 #include "../support/scratch.h"
 #include "base/random.h"
-#include "plan/local/queue.h"
+#include "sched/local/queue.h"
 
 enum { HOST_BYTES = 100, JOBS = 12 };
 

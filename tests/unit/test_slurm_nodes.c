@@ -7,8 +7,8 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "plan/slurm/cards.h"
-#include "plan/slurm/syntax.h"
+#include "sched/slurm/cards.h"
+#include "sched/slurm/syntax.h"
 
 static void every_form_of_gres_is_read(void **state) {
     (void)state;

@@ -5,7 +5,7 @@
 #include "base/options.h"
 #include "machine/machine.h"
 #include "plan/rentals.h"
-#include "plan/slurm/site.h"
+#include "sched/slurm/site.h"
 
 /* The hardware that the options name. A plan points into it. */
 typedef struct {

@@ -3,7 +3,7 @@
 #define ZF_TOOLS_PLAN_HERE_H
 
 #include "base/options.h"
-#include "plan/local/here.h"
+#include "sched/local/here.h"
 
 // clang-format off
 #define ZF_HERE_OPTIONS                                                                         \

@@ -8,9 +8,9 @@
 #include "base/memory.h"
 #include "choose.h"
 #include "plan/named.h"
-#include "plan/program.h"
 #include "predict/prediction.h"
 #include "predict/table.h"
+#include "sched/program.h"
 #include "train/preflight.h"
 
 bool zf_launcher_open_catalog(zf_launcher *self, zf_error *error) {

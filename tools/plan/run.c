@@ -5,12 +5,12 @@
 #include "base/memory.h"
 #include "here.h"
 #include "launch.h"
-#include "plan/local/bid.h"
-#include "plan/local/queue.h"
-#include "plan/local/supervisor.h"
 #include "plan/placement.h"
-#include "plan/program.h"
 #include "plan/report.h"
+#include "sched/local/bid.h"
+#include "sched/local/queue.h"
+#include "sched/local/supervisor.h"
+#include "sched/program.h"
 #include "subcommands.h"
 
 // clang-format off

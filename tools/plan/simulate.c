@@ -1,5 +1,5 @@
 /* zf-plan simulate: what a policy would make of a trace of jobs. */
-#include "plan/simulate/simulate.h"
+#include "sched/simulate/simulate.h"
 
 #include <string.h>
 

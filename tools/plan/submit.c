@@ -13,7 +13,7 @@
 #include "base/units.h"
 #include "launch.h"
 #include "plan/report.h"
-#include "plan/slurm/batch.h"
+#include "sched/slurm/batch.h"
 #include "subcommands.h"
 #include "train/preflight.h"
 

@@ -1,0 +1,30 @@
+/* Finding and running other programs. No shell reads their words. */
+#ifndef ZF_SCHED_PROGRAM_H
+#define ZF_SCHED_PROGRAM_H
+
+#include "base/error.h"
+
+/* Fails unless execvp would find a program of this name. */
+bool zf_program_check(const char *name, zf_error *error);
+
+/* The path of the zf tool beside the running one, or else `name`, for PATH to find. The caller
+ * frees it. */
+char *zf_program_beside(const char *name);
+
+/* What a shell makes of a status from waitpid. */
+int zf_exit_status(int how);
+
+/* A descriptor, closed on exec, that reads `text`; or -1. */
+int zf_text_as_file(const char *text, zf_error *error);
+
+typedef struct {
+    char *output, *complaints; /* its standard output and error */
+} zf_answer;
+
+/* Runs a program to its end with `input` to read. If it fails, the error quotes its complaints.
+ * `answer` is to be freed either way. */
+bool zf_program_ask(const char *const *words, const char *input, zf_answer *answer,
+                    zf_error *error);
+void zf_answer_free(zf_answer *answer);
+
+#endif

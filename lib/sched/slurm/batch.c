@@ -1,0 +1,268 @@
+#include "sched/slurm/batch.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "sched/label.h"
+#include "sched/program.h"
+
+#define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"
+#define LOG_NAME(id) "zf-" id ".log"
+
+enum { WARNING_SECONDS = 600, LONGEST_WARNING_SECONDS = 65535 }; /* the second is Slurm's limit */
+enum { STRAGGLER_SECONDS = 25 }; /* a little over the silence that ranks allow each other */
+
+static bool is_plain(const char *text) {
+    return *text && text[strspn(text, PLAIN)] == '\0';
+}
+
+/* sbatch reads the whole script for other schedulers' directives, and refuses "\r\n". So a line's
+ * end is followed by '', which the shell drops. */
+static void print_for_shell(FILE *script, const char *text) {
+    if (is_plain(text)) {
+        fputs(text, script);
+        return;
+    }
+    fputc('\'', script);
+    for (; *text; text++) {
+        fputc(*text, script);
+        fputs(*text == '\'' ? "\\''" : strchr("\r\n", *text) ? "''" : "", script);
+    }
+    fputc('\'', script);
+}
+
+/* In a directive, sbatch has quotes and backslashes of its own, and expands nothing. */
+static void print_for_sbatch(FILE *script, const char *text) {
+    const char *quote = is_plain(text) ? "" : "\"";
+    fputs(quote, script);
+    for (; *text; text++)
+        fprintf(script, "%s%c", strchr("\"\\", *text) ? "\\" : "", *text);
+    fputs(quote, script);
+}
+
+/* Slurm reads % and \ as marks even in the folder above a log, so there the script opens it. */
+static bool slurm_can_log_in(const char *folder) {
+    return !strpbrk(folder, "%\\");
+}
+
+bool zf_sbatch_check_folder(const char *folder, zf_error *error) {
+    return access(folder, W_OK | X_OK) == 0 ||
+           zf_fail(error, ZF_BAD_INPUT,
+                   "cannot write the job's log in %s: %s; submit from elsewhere", folder,
+                   strerror(errno));
+}
+
+static void set_label(json_t *options, const char *name, const char *text) {
+    if (text && *text)
+        json_object_set_new(options, name, json_string(zf_label_of(text).text));
+}
+
+static json_t *describe_limit(double seconds) {
+    int64_t minutes = (int64_t)fmin(ceil(seconds / 60), INT32_MAX);
+    return json_sprintf("%" PRId64 "-%02d:%02d:00", minutes / 1440, (int)(minutes / 60 % 24),
+                        (int)(minutes % 60));
+}
+
+static int64_t tasks_a_node(const zf_booking *booking, const zf_sbatch_job *job) {
+    return job->is_trainer && booking->choice->nodes > 1 ? booking->gpus : 1;
+}
+
+static void ask_for_nodes(json_t *options, const zf_site *site, const zf_booking *booking,
+                          int64_t tasks) {
+    const char *type = booking->type->name;
+    json_object_update_new(
+        options,
+        json_pack("{s:o, s:o, s:o, s:o}", "nodes", json_sprintf("%" PRId64, booking->choice->nodes),
+                  "ntasks-per-node", json_sprintf("%" PRId64, tasks), "gres",
+                  json_sprintf("gpu:%s%s%" PRId64, type, *type ? ":" : "", booking->gpus),
+                  "cpus-per-task", json_sprintf("%" PRId64, booking->cpus / tasks)));
+    if (booking->host_bytes > 0)
+        json_object_set_new(options, "mem",
+                            json_sprintf("%" PRId64 "M", booking->host_bytes >> 20));
+    if (isfinite(booking->limit_seconds))
+        json_object_set_new(options, "time", describe_limit(booking->limit_seconds));
+    char *lookalikes = zf_site_lookalikes(site, booking->partition, booking->type);
+    if (*lookalikes)
+        json_object_set_new(options, "exclude", json_string(lookalikes));
+    free(lookalikes);
+}
+
+/* To finish a step and save, with as much again to spare. */
+static double seconds_to_stop(const zf_choice *choice) {
+    return 2 * (fmax(choice->speed.step_seconds, 0) + zf_saving_seconds(choice));
+}
+
+/* Slurm may send it up to a minute early. */
+static void ask_for_warning(json_t *options, const zf_booking *booking) {
+    double wanted =
+        fmin(fmax(WARNING_SECONDS, seconds_to_stop(booking->choice)), LONGEST_WARNING_SECONDS);
+    int lead = (int)fmin(wanted, 60 * ceil(booking->limit_seconds / 60) / 4);
+    json_object_update_new(options, json_pack("{s:b, s:s, s:o}", "requeue", true, "open-mode",
+                                              "append", "signal", json_sprintf("B:USR1@%d", lead)));
+}
+
+static json_t *list_options(const zf_site *site, const zf_booking *booking,
+                            const zf_sbatch_job *job) {
+    json_t *options = json_object();
+    set_label(options, "job-name", job->name);
+    set_label(options, "partition", booking->partition->name);
+    set_label(options, "account", job->account);
+    set_label(options, "qos", job->qos);
+    ask_for_nodes(options, site, booking, tasks_a_node(booking, job));
+    set_label(options, "output", slurm_can_log_in(job->folder) ? LOG_NAME("%j") : "/dev/null");
+    set_label(options, "comment", job->comment);
+    if (job->requeues)
+        ask_for_warning(options, booking);
+    return options;
+}
+
+static void print_directives(FILE *script, json_t *options) {
+    const char *name;
+    const json_t *value;
+    json_object_foreach(options, name, value) {
+        fprintf(script, "#SBATCH --%s%s", name, json_is_string(value) ? "=" : "");
+        if (json_is_string(value))
+            print_for_sbatch(script, json_string_value(value));
+        fputc('\n', script);
+    }
+}
+
+static void print_setting(FILE *script, const zf_sbatch_job *job) {
+    fputs("\ncd ", script);
+    print_for_shell(script, job->folder);
+    fputs(" || exit\n", script);
+    if (!slurm_can_log_in(job->folder))
+        fputs("exec >>\"" LOG_NAME("$SLURM_JOB_ID") "\" 2>&1\n", script);
+    const char *name;
+    const json_t *value;
+    json_object_foreach((json_t *)job->variables, name, value) {
+        fprintf(script, "export %s=", name);
+        print_for_shell(script, json_string_value(value));
+        fputc('\n', script);
+    }
+}
+
+/* A trap waits for a command in the foreground, and cuts `wait` short. Only Slurm's warning puts
+ * the job back: SIGTERM is a cancellation, or else Slurm requeues the job itself. srun passes
+ * SIGUSR1 on, but answers SIGTERM by killing its tasks. */
+static void print_requeuing(FILE *script, bool is_srun) {
+    fprintf(
+        script,
+        "trainer=$! warned=\n"
+        "trap 'warned=yes woken=yes; kill -USR1 $trainer' USR1\n"
+        "trap 'warned= woken=yes; kill -%s $trainer' TERM\n"
+        "while woken=; wait $trainer; status=$?; [ $woken ] && [ $status -gt 128 ]; do :; done\n"
+        "[ $status = %d ] && [ $warned ] && scontrol requeue \"$SLURM_JOB_ID\"\n"
+        "exit $status\n",
+        is_srun ? "USR1" : "TERM", ZF_STOPPED);
+}
+
+/* The ranks share out each node's cores by where their cards are, and notice a death themselves.
+ * --kill-on-bad-exit would take a stop for a failure, and its SIGKILL would hide the status. */
+static void print_srun_of_ranks(FILE *script, const zf_booking *booking) {
+    fprintf(script,
+            " srun --mpi=\"${SLURM_MPI_TYPE:-pmix}\" --cpus-per-task=%" PRId64
+            " --cpu-bind=none --input=0 --kill-on-bad-exit=0 --wait=%d --",
+            booking->cpus / booking->gpus, STRAGGLER_SECONDS);
+}
+
+static void print_command(FILE *script, const zf_booking *booking, const zf_sbatch_job *job) {
+    const json_t *words = job->words;
+    bool spans_nodes = booking->choice->nodes > 1;
+    if (spans_nodes && !job->is_trainer)
+        fputs("export MASTER_ADDR=\"$(hostname)\"\n", script);
+    fputs("exec", script);
+    if (spans_nodes && job->is_trainer)
+        print_srun_of_ranks(script, booking);
+    else if (spans_nodes &&
+             strcmp(basename(json_string_value(json_array_get(words, 0))), "srun") != 0)
+        fprintf(script, " srun --cpus-per-task=%" PRId64 " --kill-on-bad-exit=1 --", booking->cpus);
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        fputc(' ', script);
+        print_for_shell(script, json_string_value(json_array_get(words, i)));
+    }
+    /* At its first start, what the output folder holds is another run's. */
+    if (job->is_trainer)
+        fputs(" ${SLURM_RESTART_COUNT:+--resume}", script);
+    fprintf(script, " <<END%s\n$ZF_PLAN\nEND\n", job->requeues ? " &" : "");
+    if (job->requeues)
+        print_requeuing(script, spans_nodes);
+}
+
+zf_sbatch zf_sbatch_write(const zf_site *site, const zf_booking *booking,
+                          const zf_sbatch_job *job) {
+    zf_sbatch batch = {.options = list_options(site, booking, job)};
+    size_t size;
+    FILE *script = open_memstream(&batch.script, &size);
+    ZF_REQUIRE(script);
+    fputs("#!/bin/sh\n", script);
+    print_directives(script, batch.options);
+    print_setting(script, job);
+    print_command(script, booking, job);
+    fclose(script);
+    return batch;
+}
+
+void zf_sbatch_free(zf_sbatch *batch) {
+    json_decref(batch->options);
+    free(batch->script);
+    *batch = (zf_sbatch){0};
+}
+
+/* The options are given again as words, which unlike directives win over SBATCH_* variables. */
+static bool call_sbatch(const zf_sbatch *batch, const char *mode, zf_answer *answer,
+                        zf_error *error) {
+    char **words = ZF_NEW(char *, (int64_t)json_object_size(batch->options) + 3), **next = words;
+    *next++ = zf_copy_text("sbatch");
+    *next++ = zf_copy_text(mode);
+    const char *name;
+    const json_t *value;
+    json_object_foreach(batch->options, name, value) {
+        *next++ = json_is_string(value) ? zf_format("--%s=%s", name, json_string_value(value))
+                                        : zf_format("--%s", name);
+    }
+    bool answered = zf_program_ask((const char *const *)words, batch->script, answer, error);
+    while (next > words)
+        free(*--next);
+    free(words);
+    return answered;
+}
+
+bool zf_sbatch_check(const zf_sbatch *batch, zf_error *error) {
+    zf_answer answer;
+    bool accepted = call_sbatch(batch, "--test-only", &answer, error);
+    zf_answer_free(&answer);
+    return accepted;
+}
+
+/* A site's wrapper may print a banner before the id. */
+static bool read_id(const char *output, int64_t *id, zf_error *error) {
+    const char *line_end = strrchr(output, '\n');
+    *id = strtoll(line_end ? line_end + 1 : output, NULL, 10);
+    return *id > 0 ||
+           zf_fail(error, ZF_FAILED,
+                   "sbatch gave no job id, but \"%s\"; see squeue before trying again", output);
+}
+
+bool zf_sbatch_submit(const zf_sbatch *batch, zf_console *console, int64_t *id, zf_error *error) {
+    zf_answer answer;
+    bool submitted =
+        call_sbatch(batch, "--parsable", &answer, error) && read_id(answer.output, id, error);
+    if (submitted && *answer.complaints)
+        zf_console_note(console, "%s", answer.complaints);
+    zf_answer_free(&answer);
+    return submitted;
+}
+
+char *zf_sbatch_log(const char *folder, int64_t id) {
+    char name[64];
+    snprintf(name, sizeof name, LOG_NAME("%" PRId64), id);
+    return zf_path_absolute(folder, name);
+}

@@ -1,0 +1,38 @@
+/* A booking as a batch script, and handing that to sbatch. Whatever a name, a path or a word of
+ * the command holds, it stays text. */
+#ifndef ZF_SCHED_SLURM_BATCH_H
+#define ZF_SCHED_SLURM_BATCH_H
+
+#include "sched/slurm/booking.h"
+
+typedef struct {
+    const char *name;
+    const char *folder;                  /* the working directory, where the log goes too */
+    const char *account, *qos, *comment; /* any may be NULL */
+    const json_t *words;                 /* the command, an array */
+    const json_t *variables;             /* an object of strings; the command reads ZF_PLAN's */
+    bool is_trainer; /* across nodes it runs as an MPI rank for each GPU; it takes --resume */
+    bool requeues;   /* on SIGUSR1 it saves and exits with ZF_STOPPED */
+} zf_sbatch_job;
+
+typedef struct {
+    json_t *options; /* an object: sbatch's long options, with their values or true */
+    char *script;
+} zf_sbatch;
+
+/* A job whose log cannot be written fails without a word. */
+bool zf_sbatch_check_folder(const char *folder, zf_error *error);
+
+zf_sbatch zf_sbatch_write(const zf_site *site, const zf_booking *booking, const zf_sbatch_job *job);
+void zf_sbatch_free(zf_sbatch *batch);
+
+/* Asks whether Slurm would take it, under its limits on accounts and the like. */
+bool zf_sbatch_check(const zf_sbatch *batch, zf_error *error);
+
+/* What sbatch has to say besides the id is passed on as a note. */
+bool zf_sbatch_submit(const zf_sbatch *batch, zf_console *console, int64_t *id, zf_error *error);
+
+/* The caller frees it. */
+char *zf_sbatch_log(const char *folder, int64_t id);
+
+#endif

@@ -1,0 +1,39 @@
+/* What to ask Slurm for, so that a job ends as soon as it can. */
+#ifndef ZF_SCHED_SLURM_BOOKING_H
+#define ZF_SCHED_SLURM_BOOKING_H
+
+#include "plan/offers.h"
+#include "sched/slurm/site.h"
+
+typedef struct {
+    zf_set types;         /* of the site's, that may be used */
+    int64_t most_nodes;   /* 0 for the fewest that hold the job */
+    double limit_seconds; /* the user's, or 0 */
+    bool saves;           /* the run ends with a checkpoint */
+} zf_booking_terms;
+
+typedef struct {
+    const zf_choice *choice;
+    const zf_gpu_type *type;
+    const zf_slurm_partition *partition;
+    int64_t gpus, cores, cpus, host_bytes; /* of each node; no bytes where Slurm counts none */
+    double start_seconds;                  /* from now, or INFINITY */
+    double run_seconds;                    /* as zf_choice_seconds */
+    double limit_seconds;                  /* or INFINITY */
+    bool has_length;                       /* else `run_seconds` only serves to compare */
+} zf_booking;
+
+typedef struct {
+    zf_booking *items; /* which the caller frees; they point into the site and the offers */
+    int64_t count, capacity;
+} zf_bookings;
+
+/* A generous time for writing one checkpoint. */
+double zf_saving_seconds(const zf_choice *choice);
+
+/* Lists each offer in each wanted partition that could run it, the one that ends soonest first.
+ * With none, the error is ZF_NO_FIT. */
+bool zf_bookings_list(const zf_site *site, const zf_offers *offers, const zf_booking_terms *terms,
+                      zf_bookings *bookings, zf_error *error);
+
+#endif

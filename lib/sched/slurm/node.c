@@ -1,0 +1,108 @@
+#include "sched/slurm/node.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integers.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "sched/slurm/syntax.h"
+
+/* States combine, as in IDLE+DRAIN. Older versions mark a silent node with * and upkeep with $. A
+ * node that is powered down is not here: Slurm starts it for a job. */
+static const char *const CLOSED_STATES[] = {"DOWN",     "DRAIN",          "FAIL",   "MAINT",
+                                            "RESERVED", "NOT_RESPONDING", "FUTURE", "INVAL",
+                                            "UNKNOWN",  "ERROR"};
+
+static bool takes_jobs(const char *line) {
+    char *states = zf_slurm_field(line, "State");
+    bool takes = !strpbrk(states, "*$");
+    for (char *rest = states; rest;) {
+        const char *state = strsep(&rest, "+");
+        for (int64_t i = 0; i < ZF_COUNT(CLOSED_STATES); i++)
+            takes &= !zf_starts_with(state, CLOSED_STATES[i]);
+    }
+    free(states);
+    return takes;
+}
+
+zf_set zf_slurm_node_gpus(const zf_slurm_node *node, const char *type) {
+    zf_set gpus = 0;
+    for (int64_t i = 0; i < node->kind_count; i++)
+        if (!*type || strcmp(node->kinds[i].type, type) == 0)
+            gpus |= node->kinds[i].gpus;
+    return gpus;
+}
+
+static bool add_gpus(zf_slurm_node *node, const zf_gres *item, zf_error *error) {
+    zf_set unused = ~zf_slurm_node_gpus(node, "");
+    int64_t at = 0;
+    while (at < node->kind_count && strcmp(node->kinds[at].type, item->type) != 0)
+        at++;
+    if (at == ZF_MOST_NODE_TYPES || item->count > zf_set_count(unused))
+        return zf_fail(error, ZF_FAILED, "it has more than %d GPUs, or %d types of them",
+                       ZF_SET_SIZE, ZF_MOST_NODE_TYPES);
+    if (at == node->kind_count)
+        node->kinds[node->kind_count++].type = zf_copy_text(item->type);
+    node->kinds[at].gpus |= zf_set_lowest(unused, item->count);
+    return true;
+}
+
+/* Slurm numbers devices by their files, which need not be in the order of the types. Then, and
+ * where it gives no numbers, only the count is kept. */
+static void mark_in_use(zf_slurm_node *node, const zf_gres *item) {
+    bool is_whole = strcmp(item->name, "gpu") == 0;
+    if (item->count == 0 || !zf_is_one_of(item->name, "gpu|shard|mps"))
+        return;
+    zf_set idle = zf_slurm_node_gpus(node, item->type) & ~node->busy_gpus;
+    int64_t count = is_whole ? item->count : zf_max(1, zf_set_count(item->devices));
+    zf_set named = zf_set_lowest(item->devices & idle, count);
+    node->busy_gpus |= named | zf_set_lowest(idle & ~named, count - zf_set_count(named));
+}
+
+static bool read_gres(const char *line, const char *key, zf_gres_list *list, zf_error *error) {
+    char *text = zf_slurm_field(line, key);
+    bool read = zf_gres_parse(text, list, error);
+    free(text);
+    return read;
+}
+
+static bool read_gpus(const char *line, zf_slurm_node *node, zf_error *error) {
+    zf_gres_list list;
+    if (!read_gres(line, "Gres", &list, error))
+        return false;
+    for (const zf_gres *item = list.items; item < list.items + list.count; item++)
+        if (strcmp(item->name, "gpu") == 0 && item->count > 0 && !add_gpus(node, item, error))
+            return false;
+    if (!read_gres(line, "GresUsed", &list, error))
+        return false;
+    for (int64_t i = 0; i < list.count; i++)
+        mark_in_use(node, &list.items[i]);
+    return true;
+}
+
+bool zf_slurm_node_read(const char *line, zf_slurm_node *node, zf_error *error) {
+    int64_t for_jobs = zf_slurm_number(line, "CPUEfctv");
+    int64_t mib = zf_slurm_number(line, "RealMemory") - zf_slurm_number(line, "MemSpecLimit");
+    *node = (zf_slurm_node){
+        .name = zf_slurm_field(line, "NodeName"),
+        .partitions = zf_slurm_field(line, "Partitions"),
+        .features = zf_slurm_field(line, "AvailableFeatures"),
+        .takes_jobs = takes_jobs(line),
+        .cpus = for_jobs ? for_jobs : zf_slurm_number(line, "CPUTot"),
+        .busy_cpus = zf_slurm_number(line, "CPUAlloc"),
+        .cpus_a_core = zf_max(1, zf_slurm_number(line, "ThreadsPerCore")),
+        /* 1 is Slurm's default, on a site that does not count memory. */
+        .host_bytes = mib > 1 ? mib << 20 : ZF_UNSTATED,
+        .busy_host_bytes = zf_slurm_number(line, "AllocMem") << 20,
+    };
+    return read_gpus(line, node, error);
+}
+
+void zf_slurm_node_free(zf_slurm_node *node) {
+    for (int64_t i = 0; i < node->kind_count; i++)
+        free(node->kinds[i].type);
+    free(node->name);
+    free(node->partitions);
+    free(node->features);
+}

@@ -1,0 +1,37 @@
+/* How Slurm's commands write lists, durations and generic resources (GRES). */
+#ifndef ZF_SCHED_SLURM_SYNTAX_H
+#define ZF_SCHED_SLURM_SYNTAX_H
+
+#include <jansson.h>
+
+#include "plan/cluster.h"
+
+/* The value of KEY=VALUE in a line from scontrol, or "". The caller frees it. */
+char *zf_slurm_field(const char *line, const char *key);
+int64_t zf_slurm_number(const char *line, const char *key); /* or 0 */
+
+/* Of [[DAYS-]HOURS:]MINUTES:SECONDS. Anything else, such as UNLIMITED, is INFINITY. */
+double zf_slurm_seconds(const char *text);
+
+/* An array of the names that "a[01-03,7],b1" stands for. */
+json_t *zf_slurm_hosts(const char *list);
+
+/* One item of "gpu:a100:2(IDX:0-1),shard:0". */
+typedef struct {
+    char name[64];
+    char type[128]; /* empty if it has none */
+    int64_t count;
+    zf_set devices; /* those in use, where the item says */
+} zf_gres;
+
+enum { ZF_MOST_GRES = 32 };
+
+typedef struct {
+    zf_gres items[ZF_MOST_GRES];
+    int64_t count;
+} zf_gres_list;
+
+/* Reads what a node has, what it has in use, or what a job asks for. */
+bool zf_gres_parse(const char *text, zf_gres_list *list, zf_error *error);
+
+#endif
