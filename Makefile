@@ -16,8 +16,8 @@
 #   make test-fuzz        fuzz every parser briefly, and replay what fuzzing has found
 #   make test-leaks       run the pipe under valgrind
 #   make test-mutants     remove each wait and barrier in turn, and see a test fail
-#   make accept           measure what takes too long for a test: scripts/accept-*
-#   make bench            time the tools, beside their peers: scripts/bench-*
+#   make accept           measure what takes too long for a test: scripts/accept/*
+#   make bench            time the tools, beside their peers: scripts/bench/*
 #   make gpu-kit          pack the checks and timings for a machine with a GPU
 #   make test-kit         run that whole kit on the stand-ins, with PyTorch on the CPU
 #
@@ -102,31 +102,31 @@ demo:
 
 test:
 	$(call PREPARE,test,test-programs)
-	@scripts/test
+	@scripts/test/suites
 
 lint-packages:
 	@scripts/install-packages build mpi test lint
 
 lint: lint-packages
-	@NVCC=$(if $(HAVE_CUDA),$(NVCC)) scripts/lint $(LANGUAGE) $(MPI_INCLUDES) $(OPENBLAS_INCLUDES)
+	@NVCC=$(if $(HAVE_CUDA),$(NVCC)) scripts/check/lint $(LANGUAGE) $(MPI_INCLUDES) $(OPENBLAS_INCLUDES)
 
 test-sanitize:
 	@$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined test; asan=$$?; \
 	$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread test; tsan=$$?; \
-	scripts/tally $(BUILD)/asan/results/test.tap $(BUILD)/tsan/results/test.tap && \
+	scripts/test/tally $(BUILD)/asan/results/test.tap $(BUILD)/tsan/results/test.tap && \
 	exit $$((asan || tsan))
 
 test-reference:
 	$(call PREPARE,test,test-programs)
-	@scripts/test-reference
+	@scripts/test/reference
 
 test-slurm:
 	$(call PREPARE,test slurm,all)
-	@scripts/test-slurm
+	@scripts/test/slurm
 
 test-leaks:
 	$(call PREPARE,leaks,all)
-	@scripts/test-leaks
+	@scripts/test/leaks
 
 accept bench:
 	$(call PREPARE,$@,all $(if $(filter accept,$@),standins,$(BUILD)/products))

@@ -37,4 +37,4 @@ deb:
 
 test-install:
 	@scripts/install-packages build run mpi test deb install
-	@scripts/test-install
+	@scripts/test/install

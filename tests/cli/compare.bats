@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# zf-bench compare. No time is checked against an upper limit here: see scripts/bench-rehearsal.
+# zf-bench compare. No time is checked against an upper limit here: see scripts/bench/rehearsal.
 # shellcheck disable=SC2016,SC2154 # jq has variables of its own; `run` sets output and stderr
 
 load helpers

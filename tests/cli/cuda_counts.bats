@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The speed model against what the stand-ins count of a step. scripts/accept-counts has real sizes.
+# The speed model against what the stand-ins count of a step. scripts/accept/counts has real sizes.
 
 load helpers
 load cuda

@@ -1,12 +1,12 @@
 #!/usr/bin/env bats
-# scripts/check-layers, on the source, and on a small tree with the real table.
+# scripts/check/layers, on the source, and on a small tree with the real table.
 
 load helpers
 
 setup() {
     enter_scratch
-    mkdir -p scripts man cuda {.,build/obj}/lib/{base,job,plan}
-    cp "$ROOT/scripts/check-layers" scripts
+    mkdir -p scripts/check man cuda {.,build/obj}/lib/{base,job,plan}
+    cp "$ROOT/scripts/check/layers" scripts/check
     cp "$ROOT/man/zf-design.7" man
     compile base 'int low;'
     compile plan 'extern int low; int *high = &low;'
@@ -19,12 +19,12 @@ compile() {
 }
 
 @test "the source keeps to its layers" {
-    "$ROOT/scripts/check-layers" "${ZF_BUILD:-build}"
+    "$ROOT/scripts/check/layers" "${ZF_BUILD:-build}"
 }
 
 @test "a folder may use what the table gives it, and what that uses" {
     mkdir build/obj/cuda && touch build/obj/cuda/whose-source-is-gone.o
-    scripts/check-layers
+    scripts/check/layers
 }
 
 @test "each kind of breach of the layers is named" {
@@ -34,7 +34,7 @@ compile() {
     printf '#include %s\n' '"device/cpu/isa.h"' '"predict/fit.h"' >cuda/card.c
     echo '#include "./plan/plan.h"' >lib/job/rows.inc
     compile job 'extern int *high; int **middle = &high;'
-    run -1 scripts/check-layers
+    run -1 scripts/check/layers
     diff - <(LC_ALL=C sort <<<"$output") <<'END'
 cuda/card.c: includes device/cpu/isa.h, which is behind the interface
 cuda/card.c: includes predict/fit.h, but cuda may not use predict
@@ -53,6 +53,6 @@ END
     echo 'void zf_open(void) {} void zf_inner(void) {}' >cuda/card.c
     cc -c cuda/card.c -o build/obj/cuda/card.o
     compile train 'void zf_open(void), zf_inner(void); void (*used[])(void) = {zf_open, zf_inner};'
-    run -1 scripts/check-layers
+    run -1 scripts/check/layers
     [[ $output == "lib/train/part.o: links zf_inner, but train may not use cuda" ]]
 }

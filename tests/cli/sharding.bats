@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Several ranks on the CPU device learn what one does. scripts/accept-ranks tries every mode.
+# Several ranks on the CPU device learn what one does. scripts/accept/ranks tries every mode.
 # shellcheck disable=SC2016 # jq has variables of its own
 
 load helpers

@@ -19,7 +19,7 @@ test-cuda:
 
 test-mutants:
 	$(call PREPARE,test,all standins)
-	@scripts/test-mutants $(PARTS)
+	@scripts/test/mutants $(PARTS)
 
 ifeq ($(ZF_NO_STANDIN_BECAUSE),)
 

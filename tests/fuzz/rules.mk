@@ -30,4 +30,4 @@ fuzzers: $(BUILD)/fuzz/fuzz
 
 test-fuzz:
 	$(call PREPARE,fuzz,fuzzers)
-	@scripts/test-fuzz
+	@scripts/test/fuzz

@@ -119,7 +119,7 @@ def test_the_published_vectors_are_reproduced(name, vocabulary):
 
 @pytest.mark.parametrize("name", VOCABULARIES)
 def test_real_and_awkward_text_gets_the_reference_ids(name, vocabulary):
-    """scripts/bench-tokenize compares the shared texts in full."""
+    """scripts/bench/tokenize compares the shared texts in full."""
     real = [path.read_text()[:150_000] for path in sorted(SHARED_DATA.glob("text/*.txt"))]
     letters = "".join(random.Random(1).choices("etaoinshr", k=50_000))
     runs = [letters, "a" * 50_001, " " * 50_000 + "x", "7" * 9_999, "a" + "\u0301\u0323" * 5_000]

@@ -1,5 +1,5 @@
 /* The host memory of one DeepSpeed rank, modelled on the buffers that version 0.19 allocates.
- * scripts/accept-host-memory compares it with DeepSpeed on a CPU, which pins nothing: the rounding
+ * scripts/accept/host-memory compares it with DeepSpeed on a CPU, which pins nothing: the rounding
  * of pinned blocks is read from the source alone, and CUDA's own host memory is left out. */
 #ifndef ZF_PREDICT_ENGINES_DEEPSPEED_HOST_H
 #define ZF_PREDICT_ENGINES_DEEPSPEED_HOST_H

@@ -1,0 +1,77 @@
+# What test/fuzz and accept/fuzz share. They run from the top of the repository.
+
+fuzz_build=$(realpath "${ZF_BUILD:-build}")/fuzz
+
+# shellcheck disable=SC2034 # for the scripts that source this
+FUZZ_NAMES='job hjson safetensors tokenizer records parquet cluster gres events checkpoint jinja model trace'
+
+# The sources whose strings make each target's dictionary.
+declare -A FUZZ_WORDS=(
+    [job]='job/*.c model/short_form.c model/builtin.c base/yaml.c predict/prediction.c'
+    [hjson]='job/*.c base/hjson.c'
+    [safetensors]='model/safetensors.c model/weight_files.c model/families_dense.c'
+    [tokenizer]='data/tokenizer/*.c data/tokenizer.c'
+    [records]='data/*.c data/chat/*.c'
+    [parquet]='data/fields.c data/parquet*.c data/parquet/footer.c'
+    [cluster]='plan/cluster_file.c plan/prices.c machine/catalog*.c machine/machine_file.c base/units.c base/money.c'
+    [gres]='sched/slurm/*.c machine/catalog.c'
+    [events]='bench/events.c bench/advice.c bench/stalls/*.c'
+    [checkpoint]='train/checkpoint.c train/checkpoint/*.c offload/snapshot*.c'
+    [jinja]='data/jinja/*.c'
+    [model]='model/*.c'
+    [trace]='sched/simulate/trace.c job/keys.c'
+)
+
+# words_of NAME: the short strings of its sources.
+words_of() {
+    # shellcheck disable=SC2086 # a list of patterns
+    (cd lib && grep -hv '^#include' ${FUZZ_WORDS[$1]}) | grep -oE '"([^"\\]|\\.)*"' | tr -d '"' |
+        tr '|' '\n' | grep -xE '[!-$&-[_a-~]{2,40}' | sort -u
+}
+
+# seeds NAME: prints a folder of inputs that the target accepts.
+seeds() {
+    local made=$fuzz_build/seeds/$1
+    mkdir -p "$made"
+    if [[ $1 == checkpoint ]]; then
+        local saved=tests/fixtures/checkpoint-1/saved/checkpoints/step-4
+        jq --compact-output . "$saved/manifest.json" >"$made/manifest"
+        (cd "$saved" && tail -v -c +1 sides.safetensors >"$made/sides")
+    else
+        cp tests/fuzz/seeds/"$1"/* "$made"
+    fi
+    echo "$made"
+}
+
+# fuzz NAME ARGUMENT...: runs a target, in a folder in memory if there is such a place. Paths must be
+# absolute. Clang 14's ASan cannot cope with the address randomisation of recent kernels.
+fuzz() {
+    local folder status=0 fixed=(setarch -R)
+    "${fixed[@]}" true 2>/dev/null || fixed=()
+    folder=$(mktemp -dp /dev/shm 2>/dev/null || mktemp -d)
+    mkdir -p "$fuzz_build/findings"
+    LC_ALL=C words_of "$1" >"$folder/words"
+    sed 's/.*/"&"/' "$folder/words" | cat tests/fuzz/common.dict - >"$folder/dictionary"
+    ZF_FUZZ=$1 ZF_FUZZ_FOLDER=$folder UBSAN_OPTIONS=print_stacktrace=1 \
+        ASAN_OPTIONS=allocator_may_return_null=1:quarantine_size_mb=32 \
+        "${fixed[@]}" "$fuzz_build/fuzz" -dict="$folder/dictionary" -max_len=4096 -timeout=60 \
+        -rss_limit_mb=1024 -artifact_prefix="$fuzz_build/findings/$1-" "${@:2}" || status=$?
+    rm -rf "$folder"
+    return "$status"
+}
+
+# in_parallel FUNCTION NAME...: calls it for each name, ZF_FUZZ_JOBS at a time (default: one on each
+# core), and prints their outputs in order.
+in_parallel() {
+    local name outputs
+    outputs=$(mktemp -d)
+    for name in "${@:2}"; do
+        while (($(jobs -pr | wc -l) >= ${ZF_FUZZ_JOBS:-$(nproc)})); do
+            wait -n
+        done
+        "$1" "$name" >"$outputs/$name" 2>&1 &
+    done
+    wait
+    (cd "$outputs" && cat "${@:2}")
+    rm -r "$outputs"
+}
