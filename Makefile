@@ -60,7 +60,7 @@ ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
 .DEFAULT_GOAL := all
-include lib/dist/rules.mk
+include lib/dist/rules.mk lib/model/rules.mk
 
 SOURCES := $(filter-out $(UNUSED_WIRE),$(sort $(shell find lib -name '*.c')))
 SIMD_SOURCES := $(filter %.simd.c,$(SOURCES))
@@ -149,7 +149,7 @@ $$(BUILD)/obj/%.$(1).o: %.simd.c | packages
 endef
 $(foreach isa,$(ISAS),$(eval $(call ISA_RULE,$(isa))))
 
-$(LIBRARY): $(OBJECTS)
+$(LIBRARY): $(OBJECTS) $(FAMILY_LIST).o
 	@rm -f $@
 	$(AR) qcs $@ $^
 

@@ -2,15 +2,12 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "model/families.h"
 #include "model/setting.h"
-
-static const zf_family *const tables[] = {zf_early_families, zf_dense_families, zf_sparse_families};
 
 static void append_names(bool trainable_only, zf_error *error) {
     const char *separator = "";
-    for (int64_t i = 0; i < ZF_COUNT(tables); i++)
-        for (const zf_family *family = tables[i]; family->model_type; family++) {
+    for (const zf_family *const *file = zf_family_files; *file; file++)
+        for (const zf_family *family = *file; family->model_type; family++) {
             if (trainable_only && !family->names)
                 continue;
             zf_error_set(error, ZF_BAD_INPUT, "%s%s %s", error->message, separator,
@@ -21,8 +18,8 @@ static void append_names(bool trainable_only, zf_error *error) {
 
 const zf_family *zf_family_find(const json_t *object, const char *key, zf_error *error) {
     const json_t *value = json_object_get(object, key);
-    for (int64_t i = 0; i < ZF_COUNT(tables); i++)
-        for (const zf_family *family = tables[i]; family->model_type; family++)
+    for (const zf_family *const *file = zf_family_files; *file; file++)
+        for (const zf_family *family = *file; family->model_type; family++)
             if (zf_setting_is(value, family->model_type) ||
                 (family->wrapper && zf_setting_is(value, family->wrapper)))
                 return family;
@@ -56,6 +53,10 @@ zf_shape zf_family_shape(const zf_family *family) {
     shape.quirks.position_buckets = 32;
     if (shape.block_norms == 0)
         shape.block_norms = 2;
+    double *scales[] = {&shape.scales.embedding, &shape.scales.residual, &shape.scales.logits};
+    for (int64_t i = 0; i < ZF_COUNT(scales); i++)
+        if (*scales[i] == 0)
+            *scales[i] = 1;
     return shape;
 }
 

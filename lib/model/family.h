@@ -47,6 +47,12 @@ struct zf_family {
     bool scales_residuals;    /* the initial output projections shrink with depth */
 };
 
+/* Each file families/NAME.c defines `const zf_family zf_NAME_families[]`, which ends with an empty
+ * row. The build lists those arrays here (see rules.mk), and ends the list with NULL. */
+extern const zf_family *const zf_family_files[];
+
+/* Defaults that several families share. */
+#define ZF_BIASED .norm = ZF_LAYER_NORM, .qkv_bias = true, .output_bias = true, .mlp_bias = true
 #define ZF_DEEPSEEK_LATENT                                                                         \
     { .kv_rank = 512, .query_rank = 1536, .plain_size = 128, .rope_size = 64, .value_size = 128 }
 

@@ -8,6 +8,25 @@
     for (const zf_field *const *list = (fields); *list; list++)                                    \
         for ((field) = *list; (field)->key; (field)++)
 
+const zf_field zf_usual_fields[] = {
+    ZF_FIELD("num_hidden_layers", SIZE, layers),
+    ZF_FIELD("hidden_size", SIZE, hidden),
+    ZF_FIELD("num_attention_heads", SIZE, heads),
+    ZF_FIELD("vocab_size", SIZE, vocab),
+    ZF_FIELD("max_position_embeddings", SIZE, max_positions),
+    ZF_FIELD("tie_word_embeddings", FLAG, tied),
+    ZF_FIELD("attention_dropout", RATE, attention_dropout),
+    {0},
+};
+
+const zf_field zf_attention_bias_fields[] = {
+    ZF_FIELD("attention_bias", FLAG, qkv_bias),
+    ZF_FIELD("attention_bias", FLAG, output_bias),
+    {0},
+};
+
+const zf_field zf_mlp_bias_fields[] = {ZF_FIELD("mlp_bias", FLAG, mlp_bias), {0}};
+
 static bool is_whole(const zf_field *field) {
     return field->kind <= ZF_COUNT_FIELD;
 }

@@ -32,6 +32,9 @@ typedef struct {
 /* Lists of fields. An empty row ends a list, and NULL ends the lists. */
 typedef const zf_field *zf_fields[7];
 
+/* Keys that many families spell alike: the main sizes, attention_bias and mlp_bias. */
+extern const zf_field zf_usual_fields[], zf_attention_bias_fields[], zf_mlp_bias_fields[];
+
 bool zf_fields_read(const json_t *object, const zf_fields fields, zf_shape *shape, zf_error *error);
 
 /* Writes the members that their keys can give back exactly. */

@@ -35,6 +35,14 @@ typedef struct {
     int64_t original_positions;                         /* llama3 */
 } zf_rope_settings;
 
+/* Constant factors. Each is 1 unless the family sets it, but for `attention`. */
+typedef struct {
+    double embedding; /* multiplies a token's embedding */
+    double attention; /* multiplies q.k before the softmax; 0 stands for 1 / sqrt(head_size) */
+    double residual;  /* multiplies the output of attention, and of the MLP, before it is added */
+    double logits;    /* multiplies the language model's logits */
+} zf_scales;
+
 typedef struct {
     int64_t count;      /* routed experts in a sparse layer; 0 in a dense model */
     int64_t top_k;      /* those that a token visits */
@@ -99,6 +107,7 @@ typedef struct {
     zf_activation_form activation_form;
     zf_position_kind positions;
     zf_rope_settings rope;
+    zf_scales scales;
     bool tied;      /* the head is the token embedding */
     bool gated_mlp; /* down(activation(gate(x)) * up(x)) */
     bool fused_qkv; /* one matrix gives q, k and v, side by side */

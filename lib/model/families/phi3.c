@@ -1,0 +1,16 @@
+/* Phi-3: Llama with q, k and v in one matrix, and gate and up in another. */
+#include "model/families/llama.h"
+
+static const zf_field phi3_fields[] = {ZF_FIELD("resid_pdrop", RATE, hidden_dropout), {0}};
+
+const zf_family zf_phi3_families[] = {
+    {
+        .model_type = "phi3",
+        .fields = {ZF_LLAMA_FIELDS, phi3_fields},
+        .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 3072, .heads = 32, .ffn = 8192,
+                     .vocab = 32064, .max_positions = 4096, .fused_qkv = true,
+                     .quirks = {.fused_gate_up = true}},
+        .windows = {ZF_WINDOW_IN_ALL_LAYERS},
+    },
+    {0},
+};
