@@ -121,11 +121,26 @@ static bool fill_batch(zf_claims *claims, zf_console *console, zf_job *job, zf_e
     return true;
 }
 
+static bool follows_plan(const zf_claims *claims) {
+    for (int64_t i = 0; i < claims->count; i++)
+        if (claims->items[i].stands && claims->items[i].rank == ZF_FROM_PLAN)
+            return true;
+    return false;
+}
+
 static bool fill_passes(const zf_claims *claims, zf_job *job, zf_error *error) {
     const zf_claim *passes = zf_claims_find(claims, "passes");
     zf_strategy *strategy = &job->strategy;
     strategy->passes = zf_claims_integer(claims, "passes", 1);
     job->open.passes &= !passes;
+    const zf_claim *partial = zf_claims_find(claims, "partial_gradient");
+    if (partial && zf_value_is(partial->value, "device"))
+        strategy->partial_gradient = ZF_PARTIAL_ON_DEVICE;
+    /* A plan that does not say was fitted with partial gradients on the host. */
+    job->open.partial_gradient &= !partial && !follows_plan(claims);
+    if (partial && job->engine != ZF_ENGINE_ZF)
+        return zf_fail(error, ZF_BAD_INPUT, "%s: only the zf engine has passes; remove the key",
+                       partial->place);
     if (passes && strategy->passes > 1 && job->engine != ZF_ENGINE_ZF)
         return zf_fail(error, ZF_BAD_INPUT, "%s: only the zf engine has passes; remove the key",
                        passes->place);

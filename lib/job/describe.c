@@ -45,6 +45,8 @@ static void describe_run(const zf_job *job, json_t *keys) {
     put(keys, "seed", json_integer((json_int_t)job->seed));
     put(keys, "shuffle", json_boolean(job->shuffle));
     put(keys, "seq_len", json_integer(job->seq_len));
+    if (job->mean_seq_len > 0)
+        put(keys, "mean_seq_len", json_real(job->mean_seq_len));
     put(keys, "global_batch", json_integer(job->global_batch));
     json_object_update_new(keys, zf_strategy_describe(job->engine, &job->strategy));
     put(keys, "zero_stage", json_integer(job->strategy.zero_stage));

@@ -36,7 +36,8 @@ static bool check_support(const zf_claims *claims, zf_error *error) {
     for (int64_t i = 0; i < claims->count; i++) {
         const zf_claim *claim = &claims->items[i];
         const zf_job_key *key = claim->key;
-        if (!claim->stands || !key->supported || zf_value_is(claim->value, key->supported))
+        if (!claim->stands || !key->supported || zf_value_is(claim->value, key->supported) ||
+            (json_is_integer(claim->value) && zf_is_one_of(key->name, "recompute")))
             continue;
         zf_error_set(error, ZF_BAD_INPUT, "%s: %s is not supported; %s", claim->place,
                      zf_json_show(claim->value).text, key->instead);
@@ -146,6 +147,43 @@ static bool fill_seq_len(const zf_claims *claims, zf_console *console, zf_job *j
     return true;
 }
 
+/* The mean may have been measured at another seq_len, so a stronger seq_len overrides it. */
+static bool fill_mean_seq_len(const zf_claims *claims, zf_job *job, zf_error *error) {
+    const zf_claim *mean = zf_claims_find(claims, "mean_seq_len");
+    const zf_claim *longest = zf_claims_find(claims, "seq_len");
+    job->mean_seq_len = zf_claims_real(claims, "mean_seq_len", 0);
+    if (job->mean_seq_len <= (double)job->seq_len)
+        return true;
+    if (!longest || longest->rank >= mean->rank)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: found %g, but seq_len is only %" PRId64 "; use at most that",
+                       mean->place, job->mean_seq_len, job->seq_len);
+    job->mean_seq_len = 0;
+    json_object_del(job->stated, "mean_seq_len");
+    return true;
+}
+
+static bool fill_recomputed_layers(const zf_claims *claims, zf_job *job, zf_error *error) {
+    const zf_claim *given = zf_claims_find(claims, "recompute");
+    if (!given || !json_is_integer(given->value))
+        return true;
+    int64_t count = json_integer_value(given->value), layers = job->model.shape.layers;
+    if (job->engine != ZF_ENGINE_ZF)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: only the zf engine recomputes a number of layers; use none or full",
+                       given->place);
+    if (count > layers)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: found %" PRId64 ", but the model has only %" PRId64
+                       " layers; use at most that",
+                       given->place, count, layers);
+    zf_set_recomputed_layers(&job->strategy, count, layers);
+    /* A plan for this job will say "full", and must not seem to disagree with it. */
+    if (count == layers && json_object_get(job->stated, "recompute"))
+        json_object_set_new(job->stated, "recompute", json_string("full"));
+    return true;
+}
+
 static void note_unused(const zf_claims *claims, const zf_job *job, zf_console *console) {
     if (job->open.offload || job->strategy.offload == ZF_OFFLOAD_ZENFLOW)
         return;
@@ -185,7 +223,8 @@ static bool resolve(zf_claims *claims, zf_console *console, zf_job *job, zf_erro
         return false;
     note_unused(claims, job, console);
     return fill_zenflow(claims, &job->zenflow, error) && open_model(claims, console, job, error) &&
-           fill_seq_len(claims, console, job, error) &&
+           fill_seq_len(claims, console, job, error) && fill_mean_seq_len(claims, job, error) &&
+           fill_recomputed_layers(claims, job, error) &&
            zf_fill_stack(claims, console, job, error) && check_parallelism(claims, job, error);
 }
 

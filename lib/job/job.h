@@ -53,6 +53,7 @@ typedef struct {
     json_t *reading_keys; /* an object of those that say how to read the data */
 
     int64_t seq_len, global_batch;
+    double mean_seq_len;   /* of a record, as given; 0 is unknown. See zf_job_mean_seq_len */
     int64_t steps, tokens; /* of these and `epochs`, exactly one is not 0 */
     double epochs;
     uint64_t seed;
@@ -82,6 +83,10 @@ typedef struct {
     json_t *stated;  /* the job keys that were given, with absolute paths: the `job` of a pipe */
     json_t *origins; /* of those and of the config's: see zf_job_origins */
 } zf_job;
+
+static inline double zf_job_mean_seq_len(const zf_job *job) {
+    return job->mean_seq_len > 0 ? job->mean_seq_len : (double)job->seq_len;
+}
 
 /* Where a job comes from. Any may be NULL. zf-job(5) says which wins. */
 typedef struct {

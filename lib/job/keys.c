@@ -66,7 +66,7 @@ static bool offloads_agree(const json_t *a, const json_t *b) {
 static const char *respell_recompute(const json_t *value) {
     if (zf_value_is(value, "true|yes|on"))
         return "full";
-    return zf_value_is(value, "false|no|off|None") ? "none" : NULL;
+    return zf_value_is(value, "false|no|off|None|0") ? "none" : NULL;
 }
 
 static json_t *read_path(const json_t *value, const char *folder, zf_error *error) {
@@ -188,11 +188,13 @@ static const zf_job_key KEYS[] = {
     {"engine", .rule = ZF_WORD("zf|pytorch|deepspeed|fsdp|fsdp2|megatron")},
 
     {"seq_len", .rule = ZF_WHOLE(2, 1 << 24)},
+    {"mean_seq_len", .rule = ZF_REAL(0, 1 << 24)},
     {"global_batch", BATCH_SIZE},
     {"rank_batches", .read = read_rank_batches, .group = ZF_BATCH_GROUP, .is_list = true},
     {"micro_batch", BATCH_SIZE},
     {"grad_accum", BATCH_SIZE},
     {"passes", .rule = ZF_WHOLE(1, ZF_LARGEST_BATCH)},
+    {"partial_gradient", .rule = ZF_WORD("host|device")},
     {"steps", .rule = ZF_STEPS(1), .group = ZF_LENGTH_GROUP},
     {"epochs", .rule = ZF_POSITIVE(1e6), .group = ZF_LENGTH_GROUP},
     {"tokens", .rule = ZF_STEPS(1), .group = ZF_LENGTH_GROUP},
@@ -215,9 +217,10 @@ static const zf_job_key KEYS[] = {
     {"update_interval",
      .rule = {.kind = ZF_RULE_WHOLE, .minimum = 1, .maximum = 1e6, .words = "auto"},
      .beats_config = true},
-    {"recompute", .rule = ZF_WORD("none|full|selective|selective_op|selective_layer"),
+    {"recompute",
+     .rule = {ZF_RULE_WHOLE, 0, 1e6, .words = "none|full|selective|selective_op|selective_layer"},
      .elsewhere = "fsdp2", .respell = respell_recompute, .supported = "none|full",
-     .instead = "use none or full", .beats_config = true},
+     .instead = "use none, full or a number of layers", .beats_config = true},
 
     {"gpus", RANKS},
     {"dp", RANKS},

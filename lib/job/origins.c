@@ -52,6 +52,7 @@ static bool was_fitted(const zf_job *job, const char *key) {
     } choices[] = {{"micro_batch", job->open.micro_batch},
                    {"grad_accum", job->open.micro_batch},
                    {"passes", job->open.passes},
+                   {"partial_gradient", job->open.partial_gradient},
                    {"recompute", job->open.recompute},
                    {"offload", job->open.offload && job->strategy.offload != ZF_OFFLOAD_NONE}};
     for (int64_t i = 0; i < ZF_COUNT(choices); i++)

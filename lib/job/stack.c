@@ -9,7 +9,11 @@
 const zf_engine_defaults ZF_ENGINE_DEFAULTS[] = {
     [ZF_ENGINE_ZF] = {"zf", "adamw_fused", ZF_LOSS_CHUNKED, .fp32_master = true,
                       .fp32_states = true,
-                      .open = {.offload = true, .passes = true, .zero_stage = true, .dp = true}},
+                      .open = {.offload = true,
+                               .passes = true,
+                               .partial_gradient = true,
+                               .zero_stage = true,
+                               .dp = true}},
     [ZF_ENGINE_PYTORCH] = {"pytorch", "adamw_foreach", ZF_LOSS_PLAIN, .open = {.dp = true}},
     [ZF_ENGINE_DEEPSPEED] = {"deepspeed", "adam_fused", ZF_LOSS_PLAIN, .fp32_master = true,
                              .fp32_states = true,

@@ -64,7 +64,12 @@ json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy)
     put_count(keys, "grad_accum", strategy->grad_accum);
     if (engine == ZF_ENGINE_ZF)
         put_count(keys, "passes", strategy->passes);
+    bool on_device = strategy->partial_gradient == ZF_PARTIAL_ON_DEVICE;
+    if (engine == ZF_ENGINE_ZF && (strategy->passes > 1 || on_device))
+        json_object_set_new(keys, "partial_gradient", json_string(on_device ? "device" : "host"));
     json_object_set_new(keys, "recompute", json_string(zf_recompute_name(strategy->recompute)));
+    if (strategy->recompute == ZF_RECOMPUTE_FULL && strategy->recompute_layers > 0)
+        put_count(keys, "recompute", strategy->recompute_layers);
     /* A single rank of zf shards nothing, so its strategy suits a config of any stage. */
     if (engine == ZF_ENGINE_ZF && strategy->dp <= 1)
         return keys;

@@ -21,12 +21,17 @@ typedef enum {
 
 const char *zf_recompute_name(zf_recompute recompute);
 
-/* The zf engine reads the fields up to `dp`, and recomputes in full or not at all. */
+/* Where a step of several passes keeps the gradient of the passes so far. */
+typedef enum { ZF_PARTIAL_ON_HOST, ZF_PARTIAL_ON_DEVICE } zf_partial_gradient;
+
+/* The zf engine reads the fields up to `dp`, and recomputes a layer in full or not at all. */
 typedef struct {
     zf_offload_mode offload;
     int64_t micro_batch, grad_accum; /* their product is the largest share that a rank takes */
     int64_t passes; /* groups of micro-batches whose activations are held together */
+    zf_partial_gradient partial_gradient;
     zf_recompute recompute;
+    int64_t recompute_layers; /* with ZF_RECOMPUTE_FULL, only this many; 0 is all of them */
 
     bool offload_parameters;  /* the weights wait on the host between uses */
     bool offload_activations; /* and so does what forward saves for backward */
@@ -39,11 +44,24 @@ typedef struct {
 } zf_strategy;
 
 /* Which parts of the strategy nothing has fixed. They hold defaults: no offload, one GPU, a rank's
- * whole batch as one micro-batch, one pass, no recomputation. */
+ * whole batch as one micro-batch, one pass, no recomputation, partial gradients on the host. */
 typedef struct {
-    bool offload, micro_batch, passes, recompute;
+    bool offload, micro_batch, passes, recompute, partial_gradient;
     bool grad_accum, zero_stage, dp, tp, pp, cp, ep, sequence_parallel;
 } zf_open_choices;
+
+/* How many of a model's `layers` are recomputed in full. */
+static inline int64_t zf_recomputed_layers(const zf_strategy *strategy, int64_t layers) {
+    if (strategy->recompute != ZF_RECOMPUTE_FULL)
+        return strategy->recompute == ZF_RECOMPUTE_SELECTIVE_LAYER ? layers / 2 : 0;
+    return strategy->recompute_layers > 0 ? strategy->recompute_layers : layers;
+}
+
+/* The reverse. It gives none and all their one spelling, so that equal strategies compare equal. */
+static inline void zf_set_recomputed_layers(zf_strategy *strategy, int64_t count, int64_t layers) {
+    strategy->recompute = count > 0 ? ZF_RECOMPUTE_FULL : ZF_RECOMPUTE_NONE;
+    strategy->recompute_layers = count < layers ? count : 0;
+}
 
 static inline int64_t zf_strategy_gpus(const zf_strategy *strategy) {
     return strategy->dp * strategy->tp * strategy->pp * strategy->cp;

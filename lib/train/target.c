@@ -65,7 +65,9 @@ static zf_job before_plan(const zf_job *job, const zf_plan_origin *plan) {
         strategy->grad_accum = 1;
     }
     if (chose.recompute)
-        strategy->recompute = ZF_RECOMPUTE_NONE;
+        zf_set_recomputed_layers(strategy, 0, job->model.shape.layers);
+    if (chose.partial_gradient)
+        strategy->partial_gradient = ZF_PARTIAL_ON_HOST;
     if (chose.passes)
         strategy->passes = 1;
     return open;

@@ -187,8 +187,42 @@ static void data_may_be_a_list_and_a_template_a_file(void **state) {
     REFUSES("mistral|plain, or a FILE.jinja", .job = "template: vicuna");
 }
 
+static void recompute_takes_a_number_of_layers(void **state) {
+    (void)state;
+    assert_open(GIVES("recompute: 5", .job = "recompute: 5"), "omp");
+    GIVES("recompute: 5", .plan = "recompute: 5");
+    GIVES("recompute: none", .flags = "recompute: 0");
+    outcome all = resolve((written){.job = "recompute: 12"});
+    assert_string_equal(json_string_value(json_object_get(all.job.stated, "recompute")), "full");
+    assert_int_equal(zf_recomputed_layers(&all.job.strategy, 12), 12);
+    assert_job(all, "recompute: full");
+    REFUSES("recompute: found 13, but the model has only 12 layers", .job = "recompute: 13");
+    REFUSES("only the zf engine recomputes a number", .job = "recompute: 5\nengine: fsdp");
+}
+
+static void the_mean_length_is_at_most_seq_len(void **state) {
+    (void)state;
+    GIVES("mean_seq_len: 187.5", .job = "mean_seq_len: 187.5");
+    GIVES("mean_seq_len: null", .job = "mean_seq_len: 0");
+    GIVES("{mean_seq_len: null, seq_len: 64}", .job = "mean_seq_len: 200", .flags = "seq_len: 64");
+    REFUSES("found 200, but seq_len is only 64", .job = "mean_seq_len: 200\nseq_len: 64");
+}
+
+static void partial_gradients_are_open_unless_a_source_or_a_plan_settles_them(void **state) {
+    (void)state;
+    assert_true(GIVES("passes: 1", .job = "").job.open.partial_gradient);
+    assert_false(GIVES("partial_gradient: device", .job = "partial_gradient: device")
+                     .job.open.partial_gradient);
+    assert_false(GIVES("partial_gradient: host", .plan = "{micro_batch: 2, passes: 2}")
+                     .job.open.partial_gradient);
+    REFUSES("only the zf engine has passes", .job = "partial_gradient: host\nengine: fsdp");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(recompute_takes_a_number_of_layers),
+        cmocka_unit_test(the_mean_length_is_at_most_seq_len),
+        cmocka_unit_test(partial_gradients_are_open_unless_a_source_or_a_plan_settles_them),
         cmocka_unit_test(a_model_alone_gets_the_defaults),
         cmocka_unit_test(values_may_be_spelt_in_the_usual_ways),
         cmocka_unit_test(paths_are_relative_to_where_they_were_written),
