@@ -31,7 +31,9 @@ static bool encode_spelt(zf_reader *reader, const char *text, int64_t size, zf_i
     zf_tokenizer *tokenizer = reader->tokenizer;
     int64_t start = ids->count, inner_size = size;
     const char *inner = zf_trim(text, &inner_size), *end = text + size;
-    if (find_spelt(reader, &zf_tokenizer_frame(tokenizer)->before, inner, inner_size, false).size)
+    if (find_spelt(reader, &zf_tokenizer_post_processor(tokenizer)->before, inner, inner_size,
+                   false)
+            .size)
         text = inner;
     spelt_token stop = find_spelt(reader, zf_tokenizer_stops(tokenizer), inner, inner_size, true);
     if (stop.size > 0)
@@ -49,7 +51,7 @@ static bool encode_spelt(zf_reader *reader, const char *text, int64_t size, zf_i
 }
 
 bool zf_encode_unframed(zf_reader *reader, const json_t *text, zf_ids *ids, zf_error *error) {
-    const zf_frame *frame = zf_tokenizer_frame(reader->tokenizer);
+    const zf_post_processor *frame = zf_tokenizer_post_processor(reader->tokenizer);
     int64_t start = ids->count;
     if (!encode_spelt(reader, json_string_value(text), (int64_t)json_string_length(text), ids,
                       error))
@@ -82,7 +84,7 @@ bool zf_read_text_record(zf_reader *reader, const zf_record_fields *fields, zf_e
     }
     if (!zf_reader_open_tokenizer(reader, error))
         return false;
-    const zf_frame *frame = zf_tokenizer_frame(reader->tokenizer);
+    const zf_post_processor *frame = zf_tokenizer_post_processor(reader->tokenizer);
     zf_ids *ids = &reader->ids;
     zf_ids_add_all(ids, &frame->before);
     if (!zf_encode_unframed(reader, text, ids, error))

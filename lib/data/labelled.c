@@ -41,7 +41,7 @@ static void share_room(zf_ids *first, zf_ids *second, int64_t room) {
 }
 
 static void frame_texts(zf_reader *reader, zf_ids texts[2], int64_t count) {
-    const zf_frame *frame = zf_tokenizer_frame(reader->tokenizer);
+    const zf_post_processor *frame = zf_tokenizer_post_processor(reader->tokenizer);
     int64_t room = reader->seq_len - count * (frame->before.count + frame->after.count);
     if (room >= count && texts[0].count + texts[1].count > room) {
         zf_summary_count(&reader->summary, ZF_CUT_TO_FIT, NULL);

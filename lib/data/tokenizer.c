@@ -14,7 +14,7 @@ enum { NO_ID = -1 };
 struct zf_tokenizer {
     zf_pipeline for_text, for_chats;
     zf_bpe *bpe; /* NULL for plain bytes */
-    zf_frame frame;
+    zf_post_processor frame;
     json_t *settings;
     json_t *special_ids; /* by the settings' names */
     json_t *named_tokens, *added;
@@ -79,7 +79,7 @@ static bool read_stages(zf_tokenizer *tokenizer, json_t *file, const char *model
     const json_t *model = json_object_get(file, "model");
     if (!zf_bpe_check(model, error) || !zf_pipeline_read(&tokenizer->for_text, file, error) ||
         !read_chat_pipeline(tokenizer, file, model_type, error) ||
-        !zf_frame_read(&tokenizer->frame, json_object_get(file, "post_processor"), error))
+        !zf_post_processor_read(&tokenizer->frame, json_object_get(file, "post_processor"), error))
         return false;
     find_special_ids(tokenizer, json_object_get(model, "vocab"));
     list_added(tokenizer, json_object_get(file, "added_tokens"), json_object_get(model, "vocab"));
@@ -148,7 +148,7 @@ bool zf_tokenizer_encode_chat(zf_tokenizer *tokenizer, const char *text, int64_t
     return encoded;
 }
 
-const zf_frame *zf_tokenizer_frame(const zf_tokenizer *tokenizer) {
+const zf_post_processor *zf_tokenizer_post_processor(const zf_tokenizer *tokenizer) {
     return &tokenizer->frame;
 }
 
@@ -201,7 +201,7 @@ void zf_tokenizer_free(zf_tokenizer *tokenizer) {
     zf_pipeline_free(&tokenizer->for_text);
     zf_pipeline_free(&tokenizer->for_chats);
     zf_bpe_free(tokenizer->bpe);
-    zf_frame_free(&tokenizer->frame);
+    zf_post_processor_free(&tokenizer->frame);
     json_decref(tokenizer->special_ids);
     json_decref(tokenizer->settings);
     json_decref(tokenizer->named_tokens);

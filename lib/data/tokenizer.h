@@ -37,7 +37,7 @@ bool zf_tokenizer_encode_chat(zf_tokenizer *tokenizer, const char *text, int64_t
                               zf_ids *ends, zf_error *error);
 
 /* The tokens that go before and after a text. */
-const zf_frame *zf_tokenizer_frame(const zf_tokenizer *tokenizer);
+const zf_post_processor *zf_tokenizer_post_processor(const zf_tokenizer *tokenizer);
 
 /* The token that the settings name as "bos_token", "eos_token" and so on, or NULL. */
 const char *zf_tokenizer_special(const zf_tokenizer *tokenizer, const char *name);

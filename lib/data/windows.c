@@ -47,7 +47,7 @@ static bool read_piece(zf_reader *reader, zf_text_stream *stream, zf_pieces *pie
                           error) ||
         !zf_reader_check_ids(reader, ids, error))
         return false;
-    const zf_ids *before = &zf_tokenizer_frame(reader->tokenizer)->before;
+    const zf_ids *before = &zf_tokenizer_post_processor(reader->tokenizer)->before;
     if (is_first) /* the text may spell out the token that it has been given */
         zf_ids_remove_copies(ids, before->count, before);
     zf_text_skip(stream, used);

@@ -50,14 +50,15 @@ static bool is_given_as(const zf_arguments *arguments, const char *name, const c
     return zf_option_given(arguments, name) && strcmp(zf_option_text(arguments, name), word) == 0;
 }
 
-static bool read_request(const zf_arguments *arguments, zf_rig_request *request, zf_error *error) {
-    *request = (zf_rig_request){.device = zf_device_named(zf_option_text(arguments, "device")),
-                                .precision = ZF_BF16,
-                                .threads = zf_option_integer(arguments, "threads", 0),
-                                .size_bytes = zf_option_integer(arguments, "size", 0),
-                                .width = zf_option_integer(arguments, "width", 0),
-                                .ranks = zf_option_integer(arguments, "gpus", 0),
-                                .seconds = zf_option_real(arguments, "time", usual_seconds)};
+static bool read_request(const zf_arguments *arguments, zf_fixture_request *request,
+                         zf_error *error) {
+    *request = (zf_fixture_request){.device = zf_device_named(zf_option_text(arguments, "device")),
+                                    .precision = ZF_BF16,
+                                    .threads = zf_option_integer(arguments, "threads", 0),
+                                    .size_bytes = zf_option_integer(arguments, "size", 0),
+                                    .width = zf_option_integer(arguments, "width", 0),
+                                    .ranks = zf_option_integer(arguments, "gpus", 0),
+                                    .seconds = zf_option_real(arguments, "time", usual_seconds)};
     for (zf_dtype type = ZF_FP32; type <= ZF_FP16; type++)
         if (is_given_as(arguments, "precision", zf_dtype_name(type)))
             request->precision = type;
@@ -84,23 +85,24 @@ static bool present(const zf_arguments *arguments, json_t *document, zf_measurem
     return done;
 }
 
-static json_t *measure_on(zf_rig_request request, zf_measurement *measure, zf_console *console,
+static json_t *measure_on(zf_fixture_request request, zf_measurement *measure, zf_console *console,
                           zf_error *error) {
-    zf_rig rig;
-    json_t *document = zf_rig_open(&rig, request, console, error) ? measure(&rig, error) : NULL;
-    zf_rig_close(&rig);
+    zf_fixture fixture;
+    json_t *document =
+        zf_fixture_open(&fixture, request, console, error) ? measure(&fixture, error) : NULL;
+    zf_fixture_close(&fixture);
     return document;
 }
 
 static bool run_link(const zf_arguments *arguments, zf_console *console, zf_error *error) {
-    zf_rig_request request;
+    zf_fixture_request request;
     return read_request(arguments, &request, error) &&
            present(arguments, measure_on(request, zf_measure_link, console, error), zf_print_link,
                    error);
 }
 
 static bool run_host(const zf_arguments *arguments, zf_console *console, zf_error *error) {
-    zf_rig_request request;
+    zf_fixture_request request;
     if (!read_request(arguments, &request, error))
         return false;
     request.device = ZF_CPU_DEVICE;
@@ -109,21 +111,21 @@ static bool run_host(const zf_arguments *arguments, zf_console *console, zf_erro
 }
 
 static bool run_device(const zf_arguments *arguments, zf_console *console, zf_error *error) {
-    zf_rig_request request;
+    zf_fixture_request request;
     return read_request(arguments, &request, error) &&
            present(arguments, measure_on(request, zf_measure_device, console, error),
                    zf_print_device, error);
 }
 
 static bool run_collectives(const zf_arguments *arguments, zf_console *console, zf_error *error) {
-    zf_rig_request request;
+    zf_fixture_request request;
     return read_request(arguments, &request, error) &&
            present(arguments, zf_measure_collectives(request, console, error), zf_print_collectives,
                    error);
 }
 
 static bool run_machine(const zf_arguments *arguments, zf_console *console, zf_error *error) {
-    zf_rig_request request;
+    zf_fixture_request request;
     return read_request(arguments, &request, error) &&
            present(arguments, zf_measure_machine(request, console, error), zf_print_machine, error);
 }
@@ -138,28 +140,29 @@ static bool read_kernels_request(const zf_arguments *arguments, zf_kernels_reque
 }
 
 /* With no job named, --set changes the one that suits the device. */
-static bool choose_job(const zf_arguments *arguments, zf_rig *rig, zf_job *job, zf_error *error) {
-    json_t *keys = zf_suitable_job(rig, error);
-    bool read = keys && zf_read_job(arguments, keys, rig->console, job, error);
+static bool choose_job(const zf_arguments *arguments, zf_fixture *fixture, zf_job *job,
+                       zf_error *error) {
+    json_t *keys = zf_suitable_job(fixture, error);
+    bool read = keys && zf_read_job(arguments, keys, fixture->console, job, error);
     json_decref(keys);
     return read;
 }
 
 static bool run_kernels(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     zf_job job = {0};
-    zf_rig_request request;
+    zf_fixture_request request;
     zf_kernels_request kernels = {.job = &job};
     bool is_named = zf_names_job(arguments);
     if (!read_request(arguments, &request, error) ||
         !read_kernels_request(arguments, &kernels, error) ||
         (is_named && !zf_read_job(arguments, NULL, console, &job, error)))
         return false;
-    zf_rig rig;
-    bool is_ready = zf_rig_open(&rig, request, console, error) &&
-                    (is_named || choose_job(arguments, &rig, &job, error)) &&
+    zf_fixture fixture;
+    bool is_ready = zf_fixture_open(&fixture, request, console, error) &&
+                    (is_named || choose_job(arguments, &fixture, &job, error)) &&
                     zf_shape_check_trainable(&job.model.shape, error);
-    json_t *document = is_ready ? zf_measure_kernels(&rig, &kernels, error) : NULL;
-    zf_rig_close(&rig);
+    json_t *document = is_ready ? zf_measure_kernels(&fixture, &kernels, error) : NULL;
+    zf_fixture_close(&fixture);
     zf_job_free(&job);
     return present(arguments, document, zf_print_kernels, error);
 }

@@ -23,7 +23,7 @@ static const struct {
 enum { PRODUCT_COUNT = sizeof PRODUCTS / sizeof PRODUCTS[0] };
 
 typedef struct {
-    zf_rig *rig;
+    zf_fixture *fixture;
     int64_t width;
     void *a, *b, *c, *staged; /* each has room for width x width floats */
 } matrices;
@@ -54,7 +54,7 @@ static void fill(const matrices *all, void *matrix, zf_dtype type, int64_t seed)
         period[i] = number_at(i, seed);
     for (int64_t i = 0; i < count; i += PERIOD)
         zf_from_floats(zf_element(all->staged, type, i), type, period, zf_min(PERIOD, count - i));
-    zf_upload_now(all->rig->device, matrix, all->staged, count * zf_dtype_bytes(type));
+    zf_upload_now(all->fixture->device, matrix, all->staged, count * zf_dtype_bytes(type));
 }
 
 static double expected_element(const zf_gemm_op *op, int64_t row, int64_t column) {
@@ -111,12 +111,12 @@ static void time_layer(const matrices *all, zf_dtype type, int64_t tokens, json_
     subject subjects[PRODUCT_COUNT];
     zf_timed_trial trials[PRODUCT_COUNT];
     for (int64_t i = 0; i < PRODUCT_COUNT; i++) {
-        subjects[i] = (subject){all->rig->device, product(all, type, tokens, i)};
+        subjects[i] = (subject){all->fixture->device, product(all, type, tokens, i)};
         trials[i] = (zf_timed_trial){.run = launch, .context = &subjects[i]};
     }
-    zf_time_trials(trials, PRODUCT_COUNT, all->rig->request.seconds);
+    zf_time_trials(trials, PRODUCT_COUNT, all->fixture->request.seconds);
     for (int64_t i = 0; i < PRODUCT_COUNT && zf_row_is_ok(row); i++)
-        fail_if(!is_right(all, &subjects[i]), all->rig->device, PRODUCTS[i].words, row);
+        fail_if(!is_right(all, &subjects[i]), all->fixture->device, PRODUCTS[i].words, row);
     double flops = 2 * (double)(tokens * all->width * all->width), seconds = 0;
     for (int64_t i = 0; i < PRODUCT_COUNT && zf_row_is_ok(row); i++) {
         zf_set_number(row, PRODUCTS[i].key, flops / trials[i].seconds);
@@ -128,7 +128,7 @@ static void time_layer(const matrices *all, zf_dtype type, int64_t tokens, json_
 
 static void time_type(const matrices *all, zf_dtype type, json_t *rows) {
     const char *name = zf_dtype_name(type);
-    if (type == ZF_BF16 && !all->rig->device->has_bf16) {
+    if (type == ZF_BF16 && !all->fixture->device->has_bf16) {
         zf_row_lacks(zf_add_row(rows, json_pack("{ss}", "precision", name)),
                      "the card has no bf16");
         return;
@@ -137,17 +137,18 @@ static void time_type(const matrices *all, zf_dtype type, json_t *rows) {
     fill(all, all->b, type, B_SEED);
     int64_t tokens = all->width;
     for (int i = 0; i < TOKEN_COUNTS; i++, tokens /= FEWER_TOKENS) {
-        zf_console_progress(all->rig->console, (double)json_array_size(rows) / (3 * TOKEN_COUNTS),
+        zf_console_progress(all->fixture->console,
+                            (double)json_array_size(rows) / (3 * TOKEN_COUNTS),
                             "device: %s, %" PRId64 " tokens", name, tokens);
         time_layer(all, type, tokens,
                    zf_add_row(rows, json_pack("{ss sI}", "precision", name, "tokens", tokens)));
     }
 }
 
-static bool time_products(zf_rig *rig, int64_t width, json_t *rows, zf_error *error) {
-    zf_buffers buffers = {.rig = rig};
+static bool time_products(zf_fixture *fixture, int64_t width, json_t *rows, zf_error *error) {
+    zf_buffers buffers = {.fixture = fixture};
     int64_t bytes = width * width * zf_dtype_bytes(ZF_FP32);
-    matrices all = {.rig = rig, .width = width};
+    matrices all = {.fixture = fixture, .width = width};
     all.a = zf_buffers_take(&buffers, bytes, false);
     all.b = zf_buffers_take(&buffers, bytes, false);
     all.c = zf_buffers_take(&buffers, bytes, false);
@@ -155,18 +156,18 @@ static bool time_products(zf_rig *rig, int64_t width, json_t *rows, zf_error *er
     void *workspace = zf_buffers_take(&buffers, WORKSPACE_BYTES, false);
     bool has_room = zf_buffers_check(&buffers, error);
     if (has_room)
-        rig->device->lend_workspace(rig->device, workspace, WORKSPACE_BYTES);
+        fixture->device->lend_workspace(fixture->device, workspace, WORKSPACE_BYTES);
     for (zf_dtype type = ZF_FP32; has_room && type <= ZF_FP16; type++)
         time_type(&all, type, rows);
     zf_buffers_release(&buffers);
     return has_room;
 }
 
-static bool time_memory(zf_rig *rig, json_t *rows, zf_error *error) {
-    zf_device *device = rig->device;
-    zf_buffers buffers = {.rig = rig};
+static bool time_memory(zf_fixture *fixture, json_t *rows, zf_error *error) {
+    zf_device *device = fixture->device;
+    zf_buffers buffers = {.fixture = fixture};
     int64_t columns =
-        zf_max(zf_rig_size(rig, LEAST_BYTES, device->card ? 0 : CACHES) / COLUMN_BYTES, 1);
+        zf_max(zf_fixture_size(fixture, LEAST_BYTES, device->card ? 0 : CACHES) / COLUMN_BYTES, 1);
     int64_t bytes = columns * COLUMN_BYTES;
     void *from = zf_buffers_take(&buffers, bytes, false),
          *to = zf_buffers_take(&buffers, bytes, false);
@@ -181,8 +182,8 @@ static bool time_memory(zf_rig *rig, json_t *rows, zf_error *error) {
         json_t *row = zf_add_row(rows, json_pack("{sI}", "size_bytes", bytes));
         zf_write_pattern(staged, bytes, 0);
         zf_upload_now(device, from, staged, bytes);
-        double seconds =
-            zf_time_trial((zf_timed_trial){.run = launch, .context = &it}, rig->request.seconds);
+        double seconds = zf_time_trial((zf_timed_trial){.run = launch, .context = &it},
+                                       fixture->request.seconds);
         zf_write_pattern(staged, bytes, 1);
         zf_download_now(device, staged, to, bytes);
         fail_if(!zf_holds_pattern(staged, bytes, 0), device, "a copy within the device", row);
@@ -193,15 +194,15 @@ static bool time_memory(zf_rig *rig, json_t *rows, zf_error *error) {
     return has_room;
 }
 
-json_t *zf_measure_device(zf_rig *rig, zf_error *error) {
-    int64_t width = rig->request.width  ? rig->request.width
-                    : rig->device->card ? CARD_WIDTH
-                                        : CPU_WIDTH;
-    json_t *document = zf_rig_document(rig, "device"), *products = json_array(),
+json_t *zf_measure_device(zf_fixture *fixture, zf_error *error) {
+    int64_t width = fixture->request.width  ? fixture->request.width
+                    : fixture->device->card ? CARD_WIDTH
+                                            : CPU_WIDTH;
+    json_t *document = zf_fixture_document(fixture, "device"), *products = json_array(),
            *memory = json_array();
     json_object_update_new(
         document, json_pack("{sI so so}", "width", width, "products", products, "memory", memory));
-    if (time_memory(rig, memory, error) && time_products(rig, width, products, error))
+    if (time_memory(fixture, memory, error) && time_products(fixture, width, products, error))
         return document;
     json_decref(document);
     return NULL;

@@ -93,14 +93,14 @@ typedef struct {
     double bytes, seconds, sweep_seconds;
 } cost;
 
-static cost time_pass(const zf_rig *rig, zf_pool *pool, const zf_optimizer_state *state,
+static cost time_pass(const zf_fixture *fixture, zf_pool *pool, const zf_optimizer_state *state,
                       zf_pass_kind kind) {
-    subject it = {pool, rig->isa, zf_optimizer_pass(state, kind), .sweep = {.bytes = 0}};
+    subject it = {pool, fixture->isa, zf_optimizer_pass(state, kind), .sweep = {.bytes = 0}};
     it.sweep = sweep_like(state, kind, it.pass.duty.ends_window);
     choose_manner(&it);
     zf_timed_trial trials[] = {{.run = run_pass, .context = &it},
                                {.run = run_sweep, .context = &it}};
-    zf_time_trials(trials, ZF_COUNT(trials), rig->request.seconds);
+    zf_time_trials(trials, ZF_COUNT(trials), fixture->request.seconds);
     zf_mix mix = it.sweep.mix;
     double bytes = (double)(MIX_UNIT_BYTES * (mix.read + 2 * mix.rewritten + mix.written));
     return (cost){bytes, trials[0].seconds / (double)zf_state_parameters(state),
@@ -116,18 +116,18 @@ static void add_row(json_t *rows, int64_t threads, const char *name, cost each) 
     zf_set_number(row, "memory_fraction", each.sweep_seconds / each.seconds);
 }
 
-static void time_passes(const zf_rig *rig, zf_pool *pool, int64_t threads,
+static void time_passes(const zf_fixture *fixture, zf_pool *pool, int64_t threads,
                         const zf_optimizer_state *state, json_t *rows) {
-    if (!zf_optimizer_is_right(state, pool, rig->isa)) {
+    if (!zf_optimizer_is_right(state, pool, fixture->isa)) {
         zf_row_fails(zf_add_row(rows, json_pack("{sI}", "threads", threads)),
                      "the host optimizer's new weights are wrong");
         return;
     }
     cost mean = {0};
     for (zf_pass_kind kind = 0; kind <= ZF_CLOSING_PASS; kind++) {
-        zf_console_progress(rig->console, (double)kind / ZF_PASS_KINDS,
+        zf_console_progress(fixture->console, (double)kind / ZF_PASS_KINDS,
                             "host: %s, %" PRId64 " threads", PASSES[kind].name, threads);
-        cost each = time_pass(rig, pool, state, kind);
+        cost each = time_pass(fixture, pool, state, kind);
         double share = (double)PASSES[kind].times_a_window / WINDOW_STEPS;
         mean = (cost){mean.bytes + share * each.bytes, mean.seconds + share * each.seconds,
                       mean.sweep_seconds + share * each.sweep_seconds};
@@ -137,37 +137,37 @@ static void time_passes(const zf_rig *rig, zf_pool *pool, int64_t threads,
 }
 
 /* Powers of two and then all cores, unless one count was asked for. */
-static bool time_thread_counts(const zf_rig *rig, const zf_optimizer_state *state, json_t *rows,
-                               zf_error *error) {
-    int64_t threads = rig->request.threads > 0 ? rig->threads : 1;
-    for (;; threads = zf_min(2 * threads, rig->threads)) {
-        zf_pool *pool = zf_pool_start(rig->host, threads, 0, error);
+static bool time_thread_counts(const zf_fixture *fixture, const zf_optimizer_state *state,
+                               json_t *rows, zf_error *error) {
+    int64_t threads = fixture->request.threads > 0 ? fixture->threads : 1;
+    for (;; threads = zf_min(2 * threads, fixture->threads)) {
+        zf_pool *pool = zf_pool_start(fixture->host, threads, 0, error);
         if (!pool)
             return false;
-        time_passes(rig, pool, threads, state, rows);
+        time_passes(fixture, pool, threads, state, rows);
         zf_pool_stop(pool);
-        if (threads == rig->threads)
+        if (threads == fixture->threads)
             return true;
     }
 }
 
-json_t *zf_measure_host(zf_rig *rig, zf_error *error) {
+json_t *zf_measure_host(zf_fixture *fixture, zf_error *error) {
     zf_optimizer_state state;
-    zf_dtype type = rig->request.precision;
-    if (!zf_optimizer_state_open(&state, rig->host, type, zf_rig_size(rig, LEAST_BYTES, CACHES),
-                                 error))
+    zf_dtype type = fixture->request.precision;
+    if (!zf_optimizer_state_open(&state, fixture->host, type,
+                                 zf_fixture_size(fixture, LEAST_BYTES, CACHES), error))
         return NULL;
     json_t *document = zf_document_new("host"), *rows = json_array();
-    json_object_update_new(document, json_pack("{ss ss sI sI so s[]}", "isa", zf_isa_name(rig->isa),
-                                               "precision", zf_dtype_name(type), "parameters",
-                                               zf_state_parameters(&state), "size_bytes",
-                                               state.bytes, "passes", rows, "warnings"));
-    int64_t cache_bytes = zf_topology_cache_bytes(rig->topology);
+    json_object_update_new(
+        document, json_pack("{ss ss sI sI so s[]}", "isa", zf_isa_name(fixture->isa), "precision",
+                            zf_dtype_name(type), "parameters", zf_state_parameters(&state),
+                            "size_bytes", state.bytes, "passes", rows, "warnings"));
+    int64_t cache_bytes = zf_topology_cache_bytes(fixture->topology);
     if (state.bytes < CACHES / 2 * cache_bytes)
         zf_warn(document, "the processor's caches hold %s of the %s, so the rates are too high",
                 zf_show_bytes(zf_min(cache_bytes, state.bytes)).text,
                 zf_show_bytes(state.bytes).text);
-    bool done = time_thread_counts(rig, &state, rows, error);
+    bool done = time_thread_counts(fixture, &state, rows, error);
     zf_optimizer_state_close(&state);
     if (done)
         return document;

@@ -49,12 +49,13 @@ static zf_op square_copy(zf_operands *operands, zf_dtype type, int64_t width) {
 }
 
 /* Gives FLOP/s for a product, and else bytes a second. */
-static bool measure_ceiling(zf_rig *rig, zf_op make(zf_operands *, zf_dtype, int64_t),
+static bool measure_ceiling(zf_fixture *fixture, zf_op make(zf_operands *, zf_dtype, int64_t),
                             zf_dtype type, double seconds, double *rate, zf_error *error) {
-    zf_operands operands = {.buffers.rig = rig};
+    zf_operands operands = {.buffers.fixture = fixture};
     int64_t width = FIRST_WIDTH;
     double once;
-    int64_t most_bytes = rig->request.size_bytes > 0 ? rig->request.size_bytes : USUAL_BYTES;
+    int64_t most_bytes =
+        fixture->request.size_bytes > 0 ? fixture->request.size_bytes : USUAL_BYTES;
     for (; 4 * width * width * zf_dtype_bytes(ZF_FP32) <= most_bytes; width *= 2) {
         zf_op op = make(&operands, type, width);
         if (!zf_time_op(&operands, &op, 0, &once, error))
@@ -72,11 +73,11 @@ static bool measure_ceiling(zf_rig *rig, zf_op make(zf_operands *, zf_dtype, int
 
 /* The choice goes by the memory's bandwidth, which tells a card from a CPU, and both from an
  * emulated card. */
-json_t *zf_suitable_job(zf_rig *rig, zf_error *error) {
+json_t *zf_suitable_job(zf_fixture *fixture, zf_error *error) {
     double rate;
-    if (!measure_ceiling(rig, square_copy, ZF_FP32, 0, &rate, error))
+    if (!measure_ceiling(fixture, square_copy, ZF_FP32, 0, &rate, error))
         return NULL;
-    zf_device *device = rig->device;
+    zf_device *device = fixture->device;
     bool is_large = device->card && device->measure_memory(device).free_bytes > (int64_t)6 << 30;
     const char *model = "zf-demo";
     int64_t length = 128;
@@ -160,15 +161,15 @@ static void add_rates(json_t *row, double most_flops, double most_bytes) {
     zf_set_number(row, "ceiling_fraction", fmax(flops / most_flops, bytes / most_bytes));
 }
 
-static bool measure_all(zf_rig *rig, const zf_micro_batch *batch, json_t *document,
+static bool measure_all(zf_fixture *fixture, const zf_micro_batch *batch, json_t *document,
                         zf_error *error) {
     json_t *rows = json_array(), *ceilings = json_object();
     json_object_update_new(document, json_pack("{so so}", "ceilings", ceilings, "kernels", rows));
-    double seconds = rig->request.seconds, flops, bytes;
-    zf_console_progress(rig->console, 0, "measuring the ceilings");
-    if (!measure_ceiling(rig, square_product, batch->job->precision, seconds, &flops, error) ||
-        !measure_ceiling(rig, square_copy, ZF_FP32, seconds, &bytes, error) ||
-        !zf_time_operations(rig, batch, rows, error))
+    double seconds = fixture->request.seconds, flops, bytes;
+    zf_console_progress(fixture->console, 0, "measuring the ceilings");
+    if (!measure_ceiling(fixture, square_product, batch->job->precision, seconds, &flops, error) ||
+        !measure_ceiling(fixture, square_copy, ZF_FP32, seconds, &bytes, error) ||
+        !zf_time_operations(fixture, batch, rows, error))
         return false;
     zf_set_number(ceilings, "flops_per_second", flops);
     zf_set_number(ceilings, "bytes_per_second", bytes);
@@ -177,8 +178,9 @@ static bool measure_all(zf_rig *rig, const zf_micro_batch *batch, json_t *docume
     return true;
 }
 
-json_t *zf_measure_kernels(zf_rig *rig, const zf_kernels_request *request, zf_error *error) {
-    zf_device *device = rig->device;
+json_t *zf_measure_kernels(zf_fixture *fixture, const zf_kernels_request *request,
+                           zf_error *error) {
+    zf_device *device = fixture->device;
     zf_job job = *request->job;
     zf_layout layout;
     zf_micro_batch batch = cut_job(&job, request, device->card != NULL);
@@ -188,16 +190,16 @@ json_t *zf_measure_kernels(zf_rig *rig, const zf_kernels_request *request, zf_er
     batch.layout = &layout;
     batch.fuses_attention = zf_fuses_attention(device, &job);
 
-    json_t *document = zf_rig_document(rig, "kernels");
+    json_t *document = zf_fixture_document(fixture, "kernels");
     json_object_update_new(document,
                            json_pack("{sO ss sI}", "job", job.stated, "precision",
                                      zf_dtype_name(job.precision), "tokens", batch.tokens));
-    zf_buffers lent = {.rig = rig};
+    zf_buffers lent = {.fixture = fixture};
     int64_t workspace_bytes = layout.buffers[ZF_LIBRARY_WORKSPACE].bytes;
     void *workspace = zf_buffers_take(&lent, workspace_bytes, false);
     if (workspace)
         device->lend_workspace(device, workspace, workspace_bytes);
-    bool measured = zf_buffers_check(&lent, error) && measure_all(rig, &batch, document, error);
+    bool measured = zf_buffers_check(&lent, error) && measure_all(fixture, &batch, document, error);
     zf_buffers_release(&lent);
     zf_layout_free(&layout);
     if (measured)

@@ -2,10 +2,10 @@
 #ifndef ZF_BENCH_MEASURE_KERNELS_H
 #define ZF_BENCH_MEASURE_KERNELS_H
 
-#include "bench/measure/rig.h"
+#include "bench/measure/fixture.h"
 
 /* The keys of a job whose operations this device gets through in under a minute. */
-json_t *zf_suitable_job(zf_rig *rig, zf_error *error);
+json_t *zf_suitable_job(zf_fixture *fixture, zf_error *error);
 
 typedef struct {
     const zf_job *job;
@@ -18,7 +18,7 @@ typedef struct {
 bool zf_read_operation_names(const char *text, zf_kernels_request *request, zf_error *error);
 bool zf_read_lengths(const char *text, zf_kernels_request *request, zf_error *error);
 
-json_t *zf_measure_kernels(zf_rig *rig, const zf_kernels_request *request, zf_error *error);
+json_t *zf_measure_kernels(zf_fixture *fixture, const zf_kernels_request *request, zf_error *error);
 void zf_print_kernels(FILE *stream, const json_t *document);
 
 #endif

@@ -6,13 +6,13 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/units.h"
-#include "bench/measure/apart.h"
 #include "bench/measure/measure.h"
+#include "bench/measure/subprocess.h"
 #include "dist/ranks.h"
 #include "machine/machine.h"
 
 typedef struct {
-    zf_rig_request request;
+    zf_fixture_request request;
     zf_console *console;
     zf_machine machine;
     const zf_machine_gpu *gpu; /* the one being measured; NULL for the CPU device */
@@ -44,37 +44,39 @@ static void take_warnings(const survey *self, const char *name, const json_t *me
 
 /* With the threads that a run has for it. */
 static bool add_host(const survey *self, zf_error *error) {
-    zf_rig_request request = self->request;
+    zf_fixture_request request = self->request;
     request.device = ZF_CPU_DEVICE;
     request.precision = ZF_BF16;
     request.threads =
         zf_max((request.threads ? request.threads : self->machine.cores) - self->measured_gpus, 1);
-    zf_rig rig;
-    json_t *passes =
-        zf_rig_open(&rig, request, self->console, error) ? zf_measure_host(&rig, error) : NULL;
+    zf_fixture fixture;
+    json_t *passes = zf_fixture_open(&fixture, request, self->console, error)
+                         ? zf_measure_host(&fixture, error)
+                         : NULL;
     if (passes) {
         json_t *host = json_object_get(self->document, "host");
         take_rate(host, "optimizer_bytes_per_second", find_row(passes, "passes", "pass", "exact"),
                   "bytes_per_second");
-        json_object_set_new(host, "topology", zf_topology_describe(rig.topology));
+        json_object_set_new(host, "topology", zf_topology_describe(fixture.topology));
         json_object_set_new(host, "measured", json_pack("{so}", "host", passes));
         take_warnings(self, "host", passes);
     }
-    zf_rig_close(&rig);
+    zf_fixture_close(&fixture);
     return passes != NULL;
 }
 
 static json_t *measure_device(const void *context, zf_error *error) {
     const survey *self = context;
-    zf_rig_request request = self->request;
+    zf_fixture_request request = self->request;
     request.device = self->gpu ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
     if (self->gpu)
         setenv("CUDA_VISIBLE_DEVICES", self->gpu->uuid, true);
-    zf_rig rig;
-    json_t *device =
-        zf_rig_open(&rig, request, self->console, error) ? zf_measure_device(&rig, error) : NULL;
-    json_t *link = device ? zf_measure_link(&rig, error) : NULL;
-    zf_rig_close(&rig);
+    zf_fixture fixture;
+    json_t *device = zf_fixture_open(&fixture, request, self->console, error)
+                         ? zf_measure_device(&fixture, error)
+                         : NULL;
+    json_t *link = device ? zf_measure_link(&fixture, error) : NULL;
+    zf_fixture_close(&fixture);
     if (link)
         return json_pack("{so so}", "device", device, "link", link);
     json_decref(device);
@@ -109,7 +111,7 @@ static bool add_gpus(survey *self, zf_error *error) {
         json_t *entry = add_entry(self, json_pack("{ss sI sf}", "name", gpu->name, "memory_bytes",
                                                   gpu->total_bytes, "compute_capability",
                                                   gpu->capability / 10.0));
-        json_t *measured = zf_measure_apart(measure_device, self, error);
+        json_t *measured = zf_run_in_subprocess(measure_device, self, error);
         if (measured)
             take_device_rates(self, entry, measured);
         else if (self->request.device == ZF_CUDA_DEVICE || error->status == ZF_FAILED)
@@ -141,7 +143,7 @@ static bool add_cpu(const survey *self, zf_error *error) {
 
 /* With --gpus, also among ranks on the CPU. */
 static bool add_peers(const survey *self, zf_error *error) {
-    zf_rig_request request = self->request;
+    zf_fixture_request request = self->request;
     request.device = self->measured_gpus > 0 ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
     if (request.ranks == 0 &&
         (self->measured_gpus < 2 || self->measured_gpus < self->machine.gpu_count))
@@ -175,7 +177,7 @@ static bool take_survey(survey *self, zf_error *error) {
            add_host(self, error) && add_peers(self, error);
 }
 
-json_t *zf_measure_machine(zf_rig_request request, zf_console *console, zf_error *error) {
+json_t *zf_measure_machine(zf_fixture_request request, zf_console *console, zf_error *error) {
     survey self = {.request = request, .console = console, .document = zf_document_new("machine")};
     if (take_survey(&self, error))
         return self.document;

@@ -25,7 +25,7 @@ static void *take_input(zf_operands *operands, zf_dtype type, int64_t count) {
 }
 
 static void fill(const zf_operands *operands, void *to, zf_dtype type, int64_t count) {
-    zf_device *device = operands->buffers.rig->device;
+    zf_device *device = operands->buffers.fixture->device;
     zf_random random = zf_random_start((uint64_t)operands->buffers.count, 0);
     float period[PERIOD];
     for (int64_t i = 0; i < PERIOD; i++)
@@ -59,7 +59,7 @@ int32_t *zf_operand_indices(zf_operands *operands, int64_t count, int64_t limit)
         int64_t part = zf_min(STAGED_NUMBERS, count - at);
         for (int64_t i = 0; i < part; i++)
             staged[i] = (int32_t)((at + i) % limit * scatter % limit);
-        zf_upload_now(operands->buffers.rig->device, indices + at, staged,
+        zf_upload_now(operands->buffers.fixture->device, indices + at, staged,
                       part * (int64_t)sizeof *staged);
     }
     return indices;
@@ -72,7 +72,7 @@ typedef struct {
 
 static void launch(const void *context, int64_t times) {
     const subject *it = context;
-    zf_launch_now(it->operands->buffers.rig->device, it->op, times);
+    zf_launch_now(it->operands->buffers.fixture->device, it->op, times);
 }
 
 static void restore(const void *context) {
@@ -83,7 +83,7 @@ static void restore(const void *context) {
 
 bool zf_time_op(zf_operands *operands, const zf_op *op, double seconds, double *seconds_each,
                 zf_error *error) {
-    zf_rig *rig = operands->buffers.rig;
+    zf_fixture *fixture = operands->buffers.fixture;
     bool has_room = zf_buffers_check(&operands->buffers, error);
     if (has_room)
         *seconds_each =
@@ -92,6 +92,6 @@ bool zf_time_op(zf_operands *operands, const zf_op *op, double seconds, double *
                                            .context = &(subject){operands, op}},
                           seconds);
     zf_buffers_release(&operands->buffers);
-    *operands = (zf_operands){.buffers.rig = rig};
-    return has_room && rig->device->check(rig->device, error);
+    *operands = (zf_operands){.buffers.fixture = fixture};
+    return has_room && fixture->device->check(fixture->device, error);
 }

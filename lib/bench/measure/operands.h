@@ -2,7 +2,7 @@
 #ifndef ZF_BENCH_MEASURE_OPERANDS_H
 #define ZF_BENCH_MEASURE_OPERANDS_H
 
-#include "bench/measure/rig.h"
+#include "bench/measure/fixture.h"
 
 /* One operation's operands. Once an allocation fails the rest are NULL, and zf_time_op fails. */
 typedef struct {

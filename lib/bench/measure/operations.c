@@ -51,16 +51,16 @@ static int32_t *indices(bench *it, int64_t count, int64_t limit) {
 /* `use` tells apart the rows of one operation, and may be NULL. The format gives the shape. */
 ZF_PRINTF(4)
 static void add_row(bench *it, const zf_op *op, const char *use, const char *format, ...) {
-    zf_rig *rig = it->operands.buffers.rig;
+    zf_fixture *fixture = it->operands.buffers.fixture;
     va_list values;
     va_start(values, format);
     json_t *row = json_pack("{ss ss* so}", "name", it->name, "use", use, "shape",
                             json_vsprintf(format, values));
     va_end(values);
     zf_add_row(it->rows, row);
-    zf_console_progress(rig->console, it->progress, "timing %s %s", it->name, use ? use : "");
+    zf_console_progress(fixture->console, it->progress, "timing %s %s", it->name, use ? use : "");
     double seconds = 0;
-    if (!zf_time_op(&it->operands, op, rig->request.seconds, &seconds, &it->failure))
+    if (!zf_time_op(&it->operands, op, fixture->request.seconds, &seconds, &it->failure))
         it->operands.buffers.failure = it->failure;
     zf_op_cost cost = zf_cost_of(op);
     zf_set_number(row, "seconds", seconds);
@@ -200,7 +200,7 @@ static zf_attention_op attention_of(bench *it, int64_t window, bool fused) {
 }
 
 static void time_one_attention(bench *it, int64_t window, bool fused, bool backward) {
-    zf_device *device = it->operands.buffers.rig->device;
+    zf_device *device = it->operands.buffers.fixture->device;
     zf_attention_op forward = attention_of(it, window, fused);
     zf_op op = {ZF_OP_attention, .as.attention = forward};
     if (backward) {
@@ -386,7 +386,7 @@ static void time_round_columns(bench *it) {
 }
 
 static float *cleared_floats(bench *it, int64_t count) {
-    zf_device *device = it->operands.buffers.rig->device;
+    zf_device *device = it->operands.buffers.fixture->device;
     float *memory = float_room(it, count);
     if (memory)
         ZF_LAUNCH(device, zero, .to = memory, .bytes = count * (int64_t)sizeof *memory);
@@ -406,7 +406,8 @@ static void time_adamw(bench *it) {
 
 #define NAME_AND_FUNCTION(name) {#name, time_##name},
 
-bool zf_time_operations(zf_rig *rig, const zf_micro_batch *batch, json_t *rows, zf_error *error) {
+bool zf_time_operations(zf_fixture *fixture, const zf_micro_batch *batch, json_t *rows,
+                        zf_error *error) {
     static const struct {
         const char *name;
         void (*time)(bench *);
@@ -415,7 +416,7 @@ bool zf_time_operations(zf_rig *rig, const zf_micro_batch *batch, json_t *rows, 
                 .shape = &batch->job->model.shape,
                 .type = batch->job->precision,
                 .tokens = batch->tokens,
-                .operands.buffers.rig = rig,
+                .operands.buffers.fixture = fixture,
                 .rows = rows};
     for (int64_t i = 0; i < ZF_COUNT(all); i++) {
         it.name = all[i].name;

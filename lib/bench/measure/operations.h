@@ -2,7 +2,7 @@
 #ifndef ZF_BENCH_MEASURE_OPERATIONS_H
 #define ZF_BENCH_MEASURE_OPERATIONS_H
 
-#include "bench/measure/rig.h"
+#include "bench/measure/fixture.h"
 #include "layout/layout.h"
 
 typedef struct {
@@ -20,6 +20,7 @@ typedef struct {
 #define ZF_OP_NAMES ZF_OPS(ZF_BAR_AND_NAME)
 
 /* Appends the rows of a "zf.kernels/1" document, without their rates. */
-bool zf_time_operations(zf_rig *rig, const zf_micro_batch *batch, json_t *rows, zf_error *error);
+bool zf_time_operations(zf_fixture *fixture, const zf_micro_batch *batch, json_t *rows,
+                        zf_error *error);
 
 #endif

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "bench/measure/rig.h"
+#include "bench/measure/fixture.h"
 #include "optim/window.h"
 
 /* The width of a small model. Longer columns are no slower. */

@@ -37,7 +37,7 @@ static int64_t size_without_stops(const zf_reader *reader, const char *text, int
 
 /* The token that the tokenizer puts before a text, or "". */
 static const char *first_token(const zf_tokenizer *tokenizer) {
-    const zf_ids *before = &zf_tokenizer_frame(tokenizer)->before;
+    const zf_ids *before = &zf_tokenizer_post_processor(tokenizer)->before;
     const char *first =
         before->count > 0 ? zf_tokenizer_added_text(tokenizer, before->items[0]) : NULL;
     return first ? first : "";
@@ -46,7 +46,7 @@ static const char *first_token(const zf_tokenizer *tokenizer) {
 /* Gives a record the tokenizer's first tokens, unless its prompt starts with them. Returns the
  * prompt, with only one if it has several. */
 static const char *begin_record(zf_reader *reader, const char *prompt) {
-    const zf_ids *before = &zf_tokenizer_frame(reader->tokenizer)->before;
+    const zf_ids *before = &zf_tokenizer_post_processor(reader->tokenizer)->before;
     const char *first = first_token(reader->tokenizer);
     bool has_it = *first && zf_starts_with(prompt, first);
     while (has_it && zf_starts_with(prompt + strlen(first), first))

@@ -25,7 +25,7 @@ static bool add_special_token(zf_ids *side, const json_t *part, const json_t *it
 }
 
 static bool read_template(void *stage, const json_t *part, zf_error *error) {
-    zf_frame *frame = stage;
+    zf_post_processor *frame = stage;
     if (frame->before.count + frame->after.count > 0)
         return zf_part_refuse(error, "a second TemplateProcessing post-processor");
     const json_t *items = json_object_get(part, "single");
@@ -45,12 +45,13 @@ static const zf_part_type TYPES[] = {
     {"TemplateProcessing", read_template},
 };
 
-bool zf_frame_read(zf_frame *frame, const json_t *post_processor, zf_error *error) {
+bool zf_post_processor_read(zf_post_processor *frame, const json_t *post_processor,
+                            zf_error *error) {
     const zf_part_kind kind = {"post-processor", "processors", TYPES, ZF_COUNT(TYPES)};
     return zf_part_read(&kind, post_processor, frame, error);
 }
 
-void zf_frame_free(zf_frame *frame) {
+void zf_post_processor_free(zf_post_processor *frame) {
     free(frame->before.items);
     free(frame->after.items);
 }

@@ -7,9 +7,10 @@
 
 typedef struct {
     zf_ids before, after;
-} zf_frame;
+} zf_post_processor;
 
-bool zf_frame_read(zf_frame *frame, const json_t *post_processor, zf_error *error);
-void zf_frame_free(zf_frame *frame);
+bool zf_post_processor_read(zf_post_processor *frame, const json_t *post_processor,
+                            zf_error *error);
+void zf_post_processor_free(zf_post_processor *frame);
 
 #endif

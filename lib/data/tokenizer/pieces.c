@@ -77,7 +77,7 @@ static bool add_new_ids(zf_pieces *pieces, zf_span text, int64_t end, zf_ids *id
 
 bool zf_pieces_encode(zf_pieces *pieces, const char *text, int64_t size, bool is_last, zf_ids *ids,
                       int64_t *used, zf_error *error) {
-    const zf_frame *frame = zf_tokenizer_frame(pieces->tokenizer);
+    const zf_post_processor *frame = zf_tokenizer_post_processor(pieces->tokenizer);
     zf_span piece = zf_span_at(text, size);
     if (!pieces->has_begun)
         zf_ids_add_all(ids, &frame->before);

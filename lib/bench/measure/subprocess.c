@@ -1,4 +1,4 @@
-#include "bench/measure/apart.h"
+#include "bench/measure/subprocess.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static _Noreturn void answer(zf_apart_task *task, const void *context, int file) {
+static _Noreturn void answer(zf_subprocess_task *task, const void *context, int file) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     zf_error error = {0};
     json_t *result = task(context, &error);
@@ -35,7 +35,7 @@ static json_t *take_answer(int file, int how, zf_error *error) {
     return result;
 }
 
-json_t *zf_measure_apart(zf_apart_task *task, const void *context, zf_error *error) {
+json_t *zf_run_in_subprocess(zf_subprocess_task *task, const void *context, zf_error *error) {
     int file = memfd_create("zf-bench", MFD_CLOEXEC), how = 0;
     fflush(NULL);
     pid_t child = file < 0 ? -1 : fork();

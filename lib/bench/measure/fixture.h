@@ -1,6 +1,6 @@
 /* What a measurement runs on. */
-#ifndef ZF_BENCH_MEASURE_RIG_H
-#define ZF_BENCH_MEASURE_RIG_H
+#ifndef ZF_BENCH_MEASURE_FIXTURE_H
+#define ZF_BENCH_MEASURE_FIXTURE_H
 
 #include <jansson.h>
 
@@ -18,10 +18,10 @@ typedef struct {
     zf_dtype precision;
     int64_t threads, size_bytes, width, ranks;
     double seconds; /* for each figure, which takes three turns even so */
-} zf_rig_request;
+} zf_fixture_request;
 
 typedef struct {
-    zf_rig_request request;
+    zf_fixture_request request;
     zf_console *console;
     zf_host *host;
     zf_topology *topology;
@@ -29,15 +29,16 @@ typedef struct {
     int64_t threads;
     zf_pool *pool;     /* the CPU device's; NULL beside a GPU */
     zf_device *device; /* a GPU or the CPU device */
-} zf_rig;
+} zf_fixture;
 
 /* Where any device will do, it is the CPU only on a machine that shows no card, and a note says so.
  * It is to be closed after a failure too. */
-bool zf_rig_open(zf_rig *rig, zf_rig_request request, zf_console *console, zf_error *error);
-void zf_rig_close(zf_rig *rig);
+bool zf_fixture_open(zf_fixture *fixture, zf_fixture_request request, zf_console *console,
+                     zf_error *error);
+void zf_fixture_close(zf_fixture *fixture);
 
 /* A "zf.NAME/1" document that names the device, with an empty list of warnings. */
-json_t *zf_rig_document(const zf_rig *rig, const char *name);
+json_t *zf_fixture_document(const zf_fixture *fixture, const char *name);
 
 /* "the NVIDIA L4" or "the CPU device", for such a document. */
 typedef struct {
@@ -47,7 +48,7 @@ typedef struct {
 zf_device_phrase zf_device_words(const json_t *document);
 
 /* The requested size, or else one far beyond the processor's caches that the host has room for. */
-int64_t zf_rig_size(const zf_rig *rig, int64_t least_bytes, int64_t caches);
+int64_t zf_fixture_size(const zf_fixture *fixture, int64_t least_bytes, int64_t caches);
 
 /* Both fail with ZF_NO_FIT: the first if the host has less than `bytes` available. */
 bool zf_check_room(const zf_host *host, int64_t bytes, zf_error *error);
@@ -55,7 +56,7 @@ bool zf_lacks_room(int64_t bytes, const char *place, zf_error *error);
 
 /* Buffers that are given back together. */
 typedef struct {
-    zf_rig *rig;
+    zf_fixture *fixture;
     int64_t count, host_bytes;
     struct {
         void *memory;

@@ -1,4 +1,4 @@
-#include "bench/measure/rig.h"
+#include "bench/measure/fixture.h"
 
 #include "base/integers.h"
 #include "base/json.h"
@@ -8,41 +8,44 @@
 #include "bench/measure/report.h"
 #include "device/cuda.h"
 
-static bool open_device(zf_rig *rig, zf_error *error) {
-    zf_device_choice choice = rig->request.device;
+static bool open_device(zf_fixture *fixture, zf_error *error) {
+    zf_device_choice choice = fixture->request.device;
     if (choice != ZF_CPU_DEVICE &&
-        (rig->device = zf_cuda_device_open(rig->host, rig->request.card, rig->console, error)))
+        (fixture->device =
+             zf_cuda_device_open(fixture->host, fixture->request.card, fixture->console, error)))
         return true;
     if (choice == ZF_CUDA_DEVICE || (choice == ZF_ANY_DEVICE && !zf_may_fall_back(NULL, error)))
         return false;
     if (choice == ZF_ANY_DEVICE)
-        zf_console_note(rig->console, "measuring the CPU device: %s", error->message);
-    rig->pool = zf_pool_start(rig->host, rig->threads, 0, error);
-    rig->device = rig->pool ? zf_cpu_device_open(rig->host, rig->pool, rig->isa) : NULL;
-    return rig->device != NULL;
+        zf_console_note(fixture->console, "measuring the CPU device: %s", error->message);
+    fixture->pool = zf_pool_start(fixture->host, fixture->threads, 0, error);
+    fixture->device =
+        fixture->pool ? zf_cpu_device_open(fixture->host, fixture->pool, fixture->isa) : NULL;
+    return fixture->device != NULL;
 }
 
-bool zf_rig_open(zf_rig *rig, zf_rig_request request, zf_console *console, zf_error *error) {
-    *rig = (zf_rig){request, console, zf_host_open(error), .isa = zf_best_isa()};
-    if (!rig->host || !(rig->topology = zf_topology_open(error)))
+bool zf_fixture_open(zf_fixture *fixture, zf_fixture_request request, zf_console *console,
+                     zf_error *error) {
+    *fixture = (zf_fixture){request, console, zf_host_open(error), .isa = zf_best_isa()};
+    if (!fixture->host || !(fixture->topology = zf_topology_open(error)))
         return false;
-    rig->threads = request.threads > 0 ? request.threads : zf_host_cores(rig->host);
-    return open_device(rig, error);
+    fixture->threads = request.threads > 0 ? request.threads : zf_host_cores(fixture->host);
+    return open_device(fixture, error);
 }
 
-void zf_rig_close(zf_rig *rig) {
-    zf_console_clear(rig->console);
-    if (rig->device)
-        rig->device->close(rig->device);
-    zf_pool_stop(rig->pool);
-    zf_topology_close(rig->topology);
-    zf_host_close(rig->host);
+void zf_fixture_close(zf_fixture *fixture) {
+    zf_console_clear(fixture->console);
+    if (fixture->device)
+        fixture->device->close(fixture->device);
+    zf_pool_stop(fixture->pool);
+    zf_topology_close(fixture->topology);
+    zf_host_close(fixture->host);
 }
 
-json_t *zf_rig_document(const zf_rig *rig, const char *name) {
+json_t *zf_fixture_document(const zf_fixture *fixture, const char *name) {
     json_t *document = zf_document_new(name);
-    json_object_update_new(document, json_pack("{ss ss? s[]}", "device", rig->device->name, "gpu",
-                                               rig->device->card, "warnings"));
+    json_object_update_new(document, json_pack("{ss ss? s[]}", "device", fixture->device->name,
+                                               "gpu", fixture->device->card, "warnings"));
     return document;
 }
 
@@ -53,11 +56,11 @@ zf_device_phrase zf_device_words(const json_t *document) {
     return phrase;
 }
 
-int64_t zf_rig_size(const zf_rig *rig, int64_t least_bytes, int64_t caches) {
-    if (rig->request.size_bytes > 0)
-        return rig->request.size_bytes;
-    int64_t wanted = zf_max(least_bytes, caches * zf_topology_cache_bytes(rig->topology));
-    int64_t room = zf_host_available_bytes(rig->host) / 6;
+int64_t zf_fixture_size(const zf_fixture *fixture, int64_t least_bytes, int64_t caches) {
+    if (fixture->request.size_bytes > 0)
+        return fixture->request.size_bytes;
+    int64_t wanted = zf_max(least_bytes, caches * zf_topology_cache_bytes(fixture->topology));
+    int64_t room = zf_host_available_bytes(fixture->host) / 6;
     return zf_max(zf_min(wanted, room) >> 20, 1) << 20;
 }
 
@@ -72,12 +75,12 @@ bool zf_check_room(const zf_host *host, int64_t bytes, zf_error *error) {
 
 /* The host's memory is taken from what is available only when it is written, so it is added up. */
 void *zf_buffers_take(zf_buffers *buffers, int64_t bytes, bool pinned) {
-    zf_device *device = buffers->rig->device;
+    zf_device *device = buffers->fixture->device;
     bool is_on_host = pinned || !device->card;
     ZF_REQUIRE(buffers->count < ZF_COUNT(buffers->taken));
     buffers->host_bytes = zf_add(buffers->host_bytes, is_on_host ? bytes : 0);
     if (buffers->failure.status != ZF_OK ||
-        !zf_check_room(buffers->rig->host, buffers->host_bytes, &buffers->failure))
+        !zf_check_room(buffers->fixture->host, buffers->host_bytes, &buffers->failure))
         return NULL;
     void *memory = device->allocate(device, bytes, pinned);
     if (!memory) {
@@ -98,7 +101,7 @@ bool zf_buffers_check(const zf_buffers *buffers, zf_error *error) {
 }
 
 void zf_buffers_release(zf_buffers *buffers) {
-    zf_device *device = buffers->rig->device;
+    zf_device *device = buffers->fixture->device;
     for (int64_t i = 0; i < buffers->count; i++)
         device->release(device, buffers->taken[i].memory, buffers->taken[i].bytes,
                         buffers->taken[i].is_pinned);
