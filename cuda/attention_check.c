@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "machine/attention_work.h"
+#include "machine/catalog.h"
 #include "state.h"
 
 /* The smallest case that takes every branch: several tiles and a part of one, a second sequence, a

@@ -1,13 +1,14 @@
+/* The constants follow cuda/. The stand-ins count what its kernels really do, and
+ * tests/cli/cuda_counts.bats compares. */
 #include "graph/costs.h"
 
 #include <math.h>
+#include <stddef.h>
 
 #include "base/error.h"
 #include "base/integers.h"
 
 enum { WORD = 4 };
-
-typedef zf_op_cost cost;
 
 static double area(int64_t rows, int64_t width) {
     return (double)rows * (double)width;
@@ -17,102 +18,241 @@ static double size_of(zf_dtype type) {
     return (double)zf_dtype_bytes(type);
 }
 
-/* Reading or writing so many arrays of `count` numbers. */
-static cost sweeps(int arrays, double count, zf_dtype type) {
-    return (cost){.bytes = arrays * count * size_of(type)};
+/* One kernel that is bound by the `bytes` that it reads and writes. */
+static zf_cost traffic(double bytes) {
+    return (zf_cost){.launches = 1, .bytes = bytes};
 }
 
-static cost zero_cost(const zf_zero_op *op) {
-    return (cost){.bytes = (double)op->bytes};
+/* The same for so many arrays of `count` elements. */
+static zf_cost elementwise(int arrays, double count, zf_dtype type) {
+    return traffic(arrays * count * size_of(type));
 }
 
-static cost gemm_cost(const zf_gemm_op *op) {
+/* Tensor cores want multiples of 8, so a GEMM is cut in two where a long axis has an odd end. */
+static bool has_odd_end(int64_t length) {
+    return length > 128 && length % 8 != 0;
+}
+
+static zf_cost gemm_cost(const zf_gemm_op *op, bool on_card) {
     double inputs = (area(op->m, op->k) + area(op->k, op->n)) * size_of(op->type);
     double output = area(op->m, op->n) * size_of(op->c_type);
-    return (cost){.flops = 2 * area(op->m, op->n) * (double)op->k,
-                  .bytes = inputs + (op->addend ? 2 : 1) * output};
+    bool is_cut = on_card && op->type != ZF_FP32 &&
+                  (has_odd_end(op->n) || has_odd_end(op->transpose_a ? op->m : op->k));
+    return (zf_cost){.launches = 1 + is_cut,
+                     .flops = 2 * area(op->m, op->n) * (double)op->k,
+                     .bytes = inputs + (op->addend || (on_card && op->bias) ? 2 : 1) * output};
 }
 
-static cost embed_cost(const zf_embed_op *op) {
-    return sweeps(op->position_table ? 3 : 2, area(op->tokens, op->width), op->type);
+/* cuBLAS can only add to what c holds, so a kernel first puts a bias or a residual there. */
+static zf_cost prefill_cost(const zf_gemm_op *op) {
+    if (!op->bias && (!op->addend || op->addend == op->c))
+        return (zf_cost){0};
+    return elementwise(op->addend ? 2 : 1, area(op->m, op->n), op->c_type);
+}
+
+/* A card sums many narrow rows in bands first, which takes a second launch. */
+static zf_cost sum_rows_cost(const zf_sum_rows_op *op, bool on_card) {
+    zf_cost cost = elementwise(op->in ? 2 : 1, area(op->rows, op->width), op->type);
+    cost.launches += on_card && op->rows >= 8192 && op->width <= 1024;
+    return cost;
+}
+
+/* Attention */
+
+typedef struct {
+    double sequences, group, head_size, element_bytes;
+    double q, kv; /* the elements of all queries, and of all keys */
+
+    /* Means over the queries. */
+    double length;  /* of its sequence */
+    double context; /* the keys that it sees */
+    double edges;   /* the ends of its window that are not the start of the sequence */
+} attention_sizes;
+
+static attention_sizes sizes_of(const zf_attention_op *op) {
+    double tokens = 0, lengths = 0, context = 0, edges = 0;
+    for (int64_t i = 0; i < op->sequences; i++) {
+        double length = op->lengths[i], window = fmin((double)op->window, length);
+        tokens += length;
+        lengths += length * length;
+        context += window * (length - window / 2);
+        edges += 2 * length - window;
+    }
+    return (attention_sizes){.sequences = (double)op->sequences,
+                             .group = (double)op->heads / (double)op->kv_heads,
+                             .head_size = (double)op->head_size,
+                             .element_bytes = size_of(op->type),
+                             .q = tokens * area(op->heads, op->head_size),
+                             .kv = tokens * area(op->kv_heads, op->head_size),
+                             .length = lengths / tokens,
+                             .context = context / tokens,
+                             .edges = edges / tokens};
+}
+
+/* So many GEMMs, in which each query meets `keys` keys. */
+static double attention_flops(attention_sizes of, double gemms, double keys) {
+    return 2 * gemms * of.q * fmin(keys, of.length);
+}
+
+/* Forward is two GEMMs. Backward is five, since it works the scores out again. */
+static zf_cost least_attention(attention_sizes of, bool backward) {
+    return (zf_cost){.launches = 1,
+                     .flops = attention_flops(of, backward ? 5 : 2, of.context),
+                     .bytes = (backward ? 4 : 2) * (of.q + of.kv) * of.element_bytes};
+}
+
+/* Backward is a kernel for d_q and one for d_k and d_v, or at head size 256 one for each. Where
+ * that makes few blocks, a group is split among more, and another kernel adds up their fp32 parts.
+ * Work is done in whole tiles, so at each edge a query meets some keys that it does not see. */
+static zf_cost fused_attention(attention_sizes of, bool backward) {
+    const double spare_keys = 28, keys_a_block = 64, enough_blocks = 1024;
+    double keys = of.context + of.edges * spare_keys;
+    if (!backward)
+        return (zf_cost){1, attention_flops(of, 2, keys), 2 * (of.q + of.kv) * of.element_bytes, 0};
+    double third_kernel = of.head_size == 256, blocks = of.kv / of.head_size / keys_a_block;
+    double parts = fmin(ceil(enough_blocks / blocks), of.group), splits = parts > 1;
+    double elements = (6 + 2 * third_kernel) * of.q + (6 + third_kernel) * of.kv;
+    return (zf_cost){2 + third_kernel + splits, attention_flops(of, 7 + third_kernel, keys),
+                     elements * of.element_bytes + splits * parts * 16 * of.kv, 0};
+}
+
+/* Every block of queries takes its own GEMMs and softmax, and reads its keys and values anew.
+ * Scores are fp32 and weights are rounded. Before and after, the arrays are regrouped by head. */
+static zf_cost batched_attention(attention_sizes of, bool backward) {
+    const double queries_a_block = 128, sequences_a_batch = 32;
+    double batches = ceil(of.sequences / sequences_a_batch), n = of.element_bytes;
+    double blocks = ceil(of.length / queries_a_block), queries = of.length / blocks;
+    double keys = fmin(of.context + of.edges * queries / 2, of.length);
+    double scores = of.q / of.head_size * keys, kv_met = of.kv * keys / queries;
+    if (!backward)
+        return (zf_cost){batches * (4 + 3 * blocks), attention_flops(of, 2, keys),
+                         scores * (8 + 2 * n) + kv_met * 2 * n + (6 * of.q + 4 * of.kv) * n, 0};
+    return (zf_cost){
+        batches * (8 + 6 * blocks), attention_flops(of, 5, keys),
+        scores * (16 + 5 * n) + kv_met * (3 * n + 16) + 11 * of.q * n + of.kv * (6 * n + 16), 0};
+}
+
+static zf_cost attention_cost(const zf_attention_op *op, bool backward, bool on_card) {
+    if (!on_card)
+        return least_attention(sizes_of(op), backward);
+    return (op->fused ? fused_attention : batched_attention)(sizes_of(op), backward);
+}
+
+/* Kernels that are bound by memory */
+
+static zf_cost zero_cost(const zf_zero_op *op) {
+    return traffic((double)op->bytes);
+}
+
+static zf_cost embed_cost(const zf_embed_op *op) {
+    return elementwise(op->position_table ? 3 : 2, area(op->tokens, op->width), op->type);
 }
 
 /* As if every token were in the slice, or else every row of it were hit once. */
-static cost embed_backward_cost(const zf_embed_backward_op *op) {
-    return (cost){.bytes = area(zf_min(op->tokens, op->count), op->width) *
-                           (size_of(op->type) + 2 * WORD)};
+static zf_cost embed_backward_cost(const zf_embed_backward_op *op) {
+    return traffic(area(zf_min(op->tokens, op->count), op->width) * (size_of(op->type) + 2 * WORD));
 }
 
-static cost norm_cost(const zf_norm_op *op) {
-    return sweeps(2, area(op->rows, op->width), op->type);
+static zf_cost norm_cost(const zf_norm_op *op) {
+    return elementwise(2, area(op->rows, op->width), op->type);
 }
 
-static cost norm_backward_cost(const zf_norm_backward_op *op) {
-    return sweeps(op->accumulate ? 4 : 3, area(op->norm.rows, op->norm.width), op->norm.type);
+static zf_cost norm_backward_cost(const zf_norm_backward_op *op) {
+    return elementwise(op->accumulate ? 4 : 3, area(op->norm.rows, op->norm.width), op->norm.type);
 }
 
-static cost sum_rows_cost(const zf_sum_rows_op *op) {
-    return sweeps(op->in ? 2 : 1, area(op->rows, op->width), op->type);
+static zf_cost rope_cost(const zf_rope_op *op) {
+    return elementwise(2, area(op->tokens, op->heads * op->head_size), op->type);
 }
 
-static cost rope_cost(const zf_rope_op *op) {
-    return sweeps(2, area(op->tokens, op->heads * op->head_size), op->type);
-}
-
-/* Two products for each pair of a query and a key that it sees. */
-static cost attention_cost(const zf_attention_op *op) {
-    double pairs = 0, tokens = 0;
-    for (int64_t i = 0; i < op->sequences; i++) {
-        double length = op->lengths[i], window = fmin((double)op->window, length);
-        pairs += window * (length - window / 2);
-        tokens += length;
-    }
-    cost forward = sweeps(2, tokens * area(op->heads + op->kv_heads, op->head_size), op->type);
-    forward.flops = 4 * pairs * area(op->heads, op->head_size);
-    return forward;
-}
-
-/* Five products, since the scores are worked out again. */
-static cost attention_backward_cost(const zf_attention_backward_op *op) {
-    cost forward = attention_cost(&op->attention);
-    return (cost){.flops = 2.5 * forward.flops, .bytes = 2 * forward.bytes};
-}
-
-static cost activate_cost(const zf_activate_op *op) {
+static zf_cost activate_cost(const zf_activate_op *op) {
     int inputs = op->factor ? 2 : 1;
-    return sweeps((op->backward ? 2 : 1) * inputs + 1, (double)op->count, op->type);
+    return elementwise((op->backward ? 2 : 1) * inputs + 1, (double)op->count, op->type);
 }
 
-/* The logits are read for their sum, and again for their gradient. */
-static cost cross_entropy_cost(const zf_cross_entropy_op *op) {
-    return (cost){.bytes = area(op->tokens, op->vocab) *
-                           (WORD + (op->d_logits ? WORD + size_of(op->type) : 0))};
+/* The logits are read for their sum, and again for their gradient. A card's cache still has them.
+ */
+static zf_cost cross_entropy_cost(const zf_cross_entropy_op *op, bool on_card) {
+    double gradient_bytes = op->d_logits ? (on_card ? 0 : WORD) + size_of(op->type) : 0;
+    return traffic(area(op->tokens, op->vocab) * (WORD + gradient_bytes));
 }
 
-static cost split_columns_cost(const zf_split_columns_op *op) {
+static zf_cost split_columns_cost(const zf_split_columns_op *op) {
     int64_t kept = (op->hot ? op->hot_columns : 0) + (op->cold ? op->columns - op->hot_columns : 0);
-    return (cost){.bytes = area(op->columns, op->length) * WORD +
-                           area(kept, op->length) * size_of(op->type)};
+    return traffic(area(op->columns, op->length) * WORD +
+                   area(kept, op->length) * size_of(op->type));
 }
 
-static cost move_columns_cost(const zf_move_columns_op *op) {
-    return (cost){.bytes = 2 * area(op->columns, op->column_bytes)};
+static zf_cost move_columns_cost(const zf_move_columns_op *op) {
+    return traffic(2 * area(op->columns, op->column_bytes));
 }
 
-static cost round_columns_cost(const zf_round_columns_op *op) {
-    return (cost){.bytes = area(op->columns, op->length) * (WORD + size_of(op->type))};
+static zf_cost round_columns_cost(const zf_round_columns_op *op) {
+    return traffic(area(op->columns, op->length) * (WORD + size_of(op->type)));
 }
 
 /* The gradient comes in, the weights go out, and three planes of state do both. */
-static cost adamw_cost(const zf_adamw_op *op) {
-    return (cost){.bytes = area(op->columns, op->length) * 2 * (size_of(op->type) + 3 * WORD)};
+static zf_cost adamw_cost(const zf_adamw_op *op) {
+    return traffic(area(op->columns, op->length) * 2 * (size_of(op->type) + 3 * WORD));
 }
 
-#define COST_OF(name)                                                                              \
-    case ZF_OP_##name:                                                                             \
-        return name##_cost(&op->as.name);
-
-zf_op_cost zf_cost_of(const zf_op *op) {
-    switch (op->kind) { ZF_OPS(COST_OF) }
+static zf_cost untimed_cost(const zf_op *op, bool on_card) {
+    switch (op->kind) {
+    case ZF_OP_gemm:
+        return gemm_cost(&op->as.gemm, on_card);
+    case ZF_OP_attention:
+        return attention_cost(&op->as.attention, false, on_card);
+    case ZF_OP_attention_backward:
+        return attention_cost(&op->as.attention_backward.attention, true, on_card);
+    case ZF_OP_zero:
+        return zero_cost(&op->as.zero);
+    case ZF_OP_embed:
+        return embed_cost(&op->as.embed);
+    case ZF_OP_embed_backward:
+        return embed_backward_cost(&op->as.embed_backward);
+    case ZF_OP_norm:
+        return norm_cost(&op->as.norm);
+    case ZF_OP_norm_backward:
+        return norm_backward_cost(&op->as.norm_backward);
+    case ZF_OP_sum_rows:
+        return sum_rows_cost(&op->as.sum_rows, on_card);
+    case ZF_OP_rope:
+        return rope_cost(&op->as.rope);
+    case ZF_OP_activate:
+        return activate_cost(&op->as.activate);
+    case ZF_OP_cross_entropy:
+        return cross_entropy_cost(&op->as.cross_entropy, on_card);
+    case ZF_OP_split_columns:
+        return split_columns_cost(&op->as.split_columns);
+    case ZF_OP_move_columns:
+        return move_columns_cost(&op->as.move_columns);
+    case ZF_OP_round_columns:
+        return round_columns_cost(&op->as.round_columns);
+    case ZF_OP_adamw:
+        return adamw_cost(&op->as.adamw);
+    }
     zf_abort("a known operation", __FILE__, __LINE__);
+}
+
+/* A card's kernel takes the longer of its arithmetic and its traffic. They add up on the CPU
+ * device, and in batched attention, where each has kernels of its own. */
+zf_cost zf_cost_of(const zf_op *op, const zf_kernel_rates *rates) {
+    bool on_card = rates && rates->capability > 0;
+    zf_cost cost = untimed_cost(op, on_card);
+    if (!rates)
+        return cost;
+    const zf_attention_op *attention = op->kind == ZF_OP_attention ? &op->as.attention
+                                       : op->kind == ZF_OP_attention_backward
+                                           ? &op->as.attention_backward.attention
+                                           : NULL;
+    double arithmetic =
+        cost.flops / (attention ? rates->attention_flops_per_second : rates->gemm_flops_per_second);
+    double memory = cost.bytes / rates->memory_bytes_per_second;
+    bool overlaps = on_card && (!attention || attention->fused);
+    zf_cost prefill = on_card && op->kind == ZF_OP_gemm ? prefill_cost(&op->as.gemm) : (zf_cost){0};
+    zf_add_cost(&cost, 1, prefill);
+    cost.seconds = (overlaps ? fmax(arithmetic, memory) : arithmetic + memory) +
+                   prefill.bytes / rates->memory_bytes_per_second +
+                   cost.launches * rates->launch_seconds;
+    return cost;
 }

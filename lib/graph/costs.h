@@ -1,14 +1,35 @@
-/* The least that an operation needs, whatever carries it out. */
+/* What an operation costs. This is the zf engine's one cost model: the modelled device charges it,
+ * and the predictor adds it up. */
 #ifndef ZF_GRAPH_COSTS_H
 #define ZF_GRAPH_COSTS_H
 
 #include "graph/ops.h"
 
+/* What a device sustains on a job's kernels. */
 typedef struct {
-    double flops; /* of matrix products, attention's among them; other arithmetic is not counted */
-    double bytes; /* read from the device's memory, and written to it */
-} zf_op_cost;
+    double gemm_flops_per_second, attention_flops_per_second;
+    double memory_bytes_per_second;
+    double launch_seconds; /* what any kernel takes besides its arithmetic and traffic */
+    int capability;        /* a card's compute capability, as 80; 0 for the CPU device */
+} zf_kernel_rates;
 
-zf_op_cost zf_cost_of(const zf_op *op);
+typedef struct {
+    double launches;
+    double flops;   /* of GEMMs, attention's among them; other arithmetic is not counted */
+    double bytes;   /* read from the device's memory, and written to it, by each launch */
+    double seconds; /* the launches' own included */
+} zf_cost;
+
+/* On a card, this is what the kernels in cuda/ do. On the CPU device it is the least that the
+ * operation needs, and so it is for NULL `rates`, which give no time. The only pointer that is
+ * followed is attention's `lengths`. */
+zf_cost zf_cost_of(const zf_op *op, const zf_kernel_rates *rates);
+
+static inline void zf_add_cost(zf_cost *sum, double times, zf_cost cost) {
+    sum->launches += times * cost.launches;
+    sum->flops += times * cost.flops;
+    sum->bytes += times * cost.bytes;
+    sum->seconds += times * cost.seconds;
+}
 
 #endif

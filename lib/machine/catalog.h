@@ -5,10 +5,17 @@
 #include <jansson.h>
 #include <stdint.h>
 
+#include "base/dtype.h"
 #include "base/error.h"
 
 /* Compute capabilities, times ten, that brought something the models care about. */
 enum { ZF_AMPERE = 80 /* bf16 and tf32 */, ZF_ADA = 89 /* fp8 */, ZF_HOPPER = 90 };
+
+/* Whether the CUDA device's fused attention serves a card of this compute capability. */
+static inline bool zf_attention_can_fuse(int capability, zf_dtype type, int64_t head_size) {
+    return capability >= ZF_AMPERE && type != ZF_FP32 &&
+           (head_size == 64 || head_size == 128 || head_size == 256);
+}
 
 /* What was measured on one machine. Where a rate is not 0, the model uses it for its own. */
 typedef struct {

@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 #include "layout/layout.h"
-#include "machine/attention_work.h"
+#include "machine/catalog.h"
 
 enum { WORD = 4 };
 
@@ -19,13 +19,13 @@ typedef struct {
     zf_own_kernels sum;
 } tally;
 
-static zf_card_work traffic(double launches, double bytes, const zf_kernel_rates *rates) {
-    return (zf_card_work){launches, 0, bytes, bytes / rates->memory_bytes_per_second};
+static zf_cost traffic(double launches, double bytes, const zf_kernel_rates *rates) {
+    return (zf_cost){launches, 0, bytes, bytes / rates->memory_bytes_per_second};
 }
 
 /* A kernel that reads and writes so many numbers for each token. */
 static void sweep(tally *self, double numbers) {
-    zf_add_work(&self->sum.sweeps, self->times,
+    zf_add_cost(&self->sum.sweeps, self->times,
                 traffic(1, self->tokens * numbers * self->number, self->rates));
 }
 
@@ -38,10 +38,10 @@ static void sum_rows(tally *self, double arrays, double rows, double width) {
 
 /* [m][k] times [k][n]. `c_bytes` are read and written for each number of the result. */
 static void product(tally *self, double m, double n, double k, double c_bytes) {
-    zf_card_work work = traffic(1, (m + n) * k * self->number + m * n * c_bytes, self->rates);
+    zf_cost work = traffic(1, (m + n) * k * self->number + m * n * c_bytes, self->rates);
     work.flops = 2 * m * n * k;
-    work.seconds = fmax(work.seconds, work.flops / self->rates->product_flops_per_second);
-    zf_add_work(&self->sum.products, self->times, work);
+    work.seconds = fmax(work.seconds, work.flops / self->rates->gemm_flops_per_second);
+    zf_add_cost(&self->sum.products, self->times, work);
 }
 
 typedef struct {
@@ -117,21 +117,29 @@ static void add_blocks(tally *self, bool recomputes) {
 static void add_attention(tally *self, const zf_workload *work, const zf_strategy *strategy) {
     const zf_job *job = work->job;
     const zf_shape *shape = self->shape;
-    zf_attention_shape of = {
+    int32_t length = (int32_t)job->seq_len, lengths[ZF_MOST_SEQUENCES];
+    for (int i = 0; i < ZF_MOST_SEQUENCES; i++)
+        lengths[i] = length;
+    double runs = ceil((double)strategy->micro_batch / ZF_MOST_SEQUENCES);
+    zf_attention_op of = {
         .type = job->precision,
-        .sequences = strategy->micro_batch,
-        .length = job->seq_len,
+        .sequences = (int64_t)ceil((double)strategy->micro_batch / runs),
+        .lengths = lengths,
         .heads = shape->heads,
         .kv_heads = shape->kv_heads,
         .head_size = shape->head_size,
         .fused = zf_attention_can_fuse(self->rates->capability, job->precision, shape->head_size)};
+    zf_kernel_rates rates = *self->rates;
+    rates.launch_seconds = 0;
     for (int slides = 0; slides <= 1; slides++) {
         double layers =
             slides ? work->sliding_layers : (double)shape->layers - work->sliding_layers;
         of.window = slides && layers > 0 ? shape->window : job->seq_len;
-        zf_add_work(&self->sum.attention, layers * (strategy->recompute ? 2 : 1),
-                    zf_attention_work(&of, false, self->rates));
-        zf_add_work(&self->sum.attention, layers, zf_attention_work(&of, true, self->rates));
+        const zf_op forward = {ZF_OP_attention, .as.attention = of};
+        const zf_op backward = {ZF_OP_attention_backward, .as.attention_backward.attention = of};
+        zf_add_cost(&self->sum.attention, runs * layers * (strategy->recompute ? 2 : 1),
+                    zf_cost_of(&forward, &rates));
+        zf_add_cost(&self->sum.attention, runs * layers, zf_cost_of(&backward, &rates));
     }
 }
 
@@ -173,8 +181,8 @@ zf_own_kernels zf_own_micro_batch(const zf_workload *work, const zf_strategy *st
 /* Each tensor, or slice of an embedding or head, has a launch that rounds its gradient, one that
  * updates its hot columns, and one that merges its cold ones. A slice of an embedding has two more,
  * which clear its gradient and add the tokens' to it. */
-zf_card_work zf_own_update(const zf_workload *work, double parameters, double hot_share,
-                           double window_steps, const zf_kernel_rates *rates) {
+zf_cost zf_own_update(const zf_workload *work, double parameters, double hot_share,
+                      double window_steps, const zf_kernel_rates *rates) {
     const zf_shape *shape = &work->job->model.shape;
     double number = (double)zf_dtype_bytes(work->job->precision), layers = (double)shape->layers;
     bool is_tied = zf_shape_shares_head(shape), has_bias = shape->norm == ZF_LAYER_NORM;

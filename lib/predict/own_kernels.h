@@ -2,12 +2,12 @@
 #ifndef ZF_PREDICT_OWN_KERNELS_H
 #define ZF_PREDICT_OWN_KERNELS_H
 
-#include "machine/kernel_rates.h"
+#include "graph/costs.h"
 #include "predict/workload.h"
 
 typedef struct {
-    zf_card_work products, attention;
-    zf_card_work sweeps; /* those that only read and write memory */
+    zf_cost products, attention;
+    zf_cost sweeps; /* those that only read and write memory */
 } zf_own_kernels;
 
 /* Forward and backward, for a mean micro-batch of full-length sequences. */
@@ -16,7 +16,7 @@ zf_own_kernels zf_own_micro_batch(const zf_workload *work, const zf_strategy *st
 
 /* The rest of a step, for a rank that updates `parameters`: a `hot_share` on its card, and the
  * others on its host every `window_steps`. */
-zf_card_work zf_own_update(const zf_workload *work, double parameters, double hot_share,
-                           double window_steps, const zf_kernel_rates *rates);
+zf_cost zf_own_update(const zf_workload *work, double parameters, double hot_share,
+                      double window_steps, const zf_kernel_rates *rates);
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef ZF_PREDICT_SPEED_H
 #define ZF_PREDICT_SPEED_H
 
-#include "machine/kernel_rates.h"
+#include "graph/costs.h"
 #include "predict/links.h"
 #include "predict/workload.h"
 

@@ -103,7 +103,7 @@ static double product_seconds(const zf_stage_work *stage) {
                     (passes + stage->repeated_products) / (stack->recipe.fp8_linear ? fp8_gain : 1);
     double head = stage->has_head ? stage->work->head_weights * passes : 0;
     return 2 * stage->tokens * (blocks + head) / (double)stage->strategy->tp /
-           zf_kernel_rates_of(stage->job, stage->node->gpu).product_flops_per_second;
+           zf_kernel_rates_of(stage->job, stage->node->gpu).gemm_flops_per_second;
 }
 
 /* A flash kernel's backward works the scores out again. */
@@ -174,8 +174,9 @@ static void time_own_kernels(const zf_stage_work *stage, double parts[ZF_TIME_CO
     parts[ZF_TIME_PRODUCTS] += own.products.seconds;
     parts[ZF_TIME_ATTENTION] += own.attention.seconds;
     parts[ZF_TIME_TRAFFIC] += own.sweeps.seconds;
-    parts[ZF_TIME_LAUNCHES] += rates.start_seconds * (own.products.launches +
-                                                      own.attention.launches + own.sweeps.launches);
+    parts[ZF_TIME_LAUNCHES] +=
+        rates.launch_seconds *
+        (own.products.launches + own.attention.launches + own.sweeps.launches);
 }
 
 void zf_time_kernels(const zf_stage_work *stage, double parts[ZF_TIME_COUNT]) {

@@ -122,9 +122,9 @@ static double device_update_seconds(const zf_stage_work *stage, double owned, do
     if (!zf_runs_own_kernels(stage))
         return on_device * owned * device_update_bytes(&stage->job->stack) /
                rates.memory_bytes_per_second;
-    zf_card_work own = zf_own_update(stage->work, owned, on_device,
-                                     zf_window_steps(stage->job, stage->strategy), &rates);
-    return own.seconds + own.launches * rates.start_seconds;
+    zf_cost own = zf_own_update(stage->work, owned, on_device,
+                                zf_window_steps(stage->job, stage->strategy), &rates);
+    return own.seconds + own.launches * rates.launch_seconds;
 }
 
 void zf_time_update(const zf_stage_work *stage, double micro_seconds, double parts[ZF_TIME_COUNT]) {

@@ -64,7 +64,7 @@ static bool measure_ceiling(zf_fixture *fixture, zf_op make(zf_operands *, zf_dt
             break;
     }
     zf_op op = make(&operands, type, width);
-    zf_op_cost cost = zf_cost_of(&op);
+    zf_cost cost = zf_cost_of(&op, NULL);
     if (!zf_time_op(&operands, &op, seconds, &once, error))
         return false;
     *rate = (op.kind == ZF_OP_gemm ? cost.flops : cost.bytes) / once;

@@ -62,7 +62,7 @@ static void add_row(bench *it, const zf_op *op, const char *use, const char *for
     double seconds = 0;
     if (!zf_time_op(&it->operands, op, fixture->request.seconds, &seconds, &it->failure))
         it->operands.buffers.failure = it->failure;
-    zf_op_cost cost = zf_cost_of(op);
+    zf_cost cost = zf_cost_of(op, NULL);
     zf_set_number(row, "seconds", seconds);
     zf_set_number(row, "flops", cost.flops);
     zf_set_number(row, "bytes", cost.bytes);

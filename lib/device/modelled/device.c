@@ -11,8 +11,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "graph/costs.h"
-#include "machine/attention_work.h"
+#include "machine/catalog.h"
 
 struct zf_event {
     zf_event *next;
@@ -25,7 +24,7 @@ typedef struct {
 
 /* One direction of the link. It carries one copy at a time, whichever streams they are on. */
 typedef struct {
-    span *booked; /* in order, and only those that are not over */
+    span *copies; /* in order, and only those that are not over */
     int64_t count, capacity;
 } copy_engine;
 
@@ -96,29 +95,6 @@ static double ready_at(zf_device *device, zf_stream stream) {
     return fmax(modelled(device)->ends[stream], now(device));
 }
 
-/* As if its sequences were all of their mean length. */
-static double attention_seconds(const zf_attention_op *op, bool backward,
-                                const zf_kernel_rates *rates) {
-    int64_t tokens = 0;
-    for (int64_t i = 0; i < op->sequences; i++)
-        tokens += op->lengths[i];
-    zf_attention_shape shape = {op->type,  op->sequences, tokens / op->sequences, op->window,
-                                op->heads, op->kv_heads,  op->head_size,          op->fused};
-    zf_card_work work = zf_attention_work(&shape, backward, rates);
-    return work.seconds + work.launches * rates->start_seconds;
-}
-
-/* A kernel takes the longer of its arithmetic and its memory traffic, and a moment to start. */
-static double seconds_of(const zf_op *op, const zf_kernel_rates *rates) {
-    if (op->kind == ZF_OP_attention)
-        return attention_seconds(&op->as.attention, false, rates);
-    if (op->kind == ZF_OP_attention_backward)
-        return attention_seconds(&op->as.attention_backward.attention, true, rates);
-    zf_op_cost cost = zf_cost_of(op);
-    return rates->start_seconds + fmax(cost.flops / rates->product_flops_per_second,
-                                       cost.bytes / rates->memory_bytes_per_second);
-}
-
 static bool fuses_attention(zf_device *device, zf_dtype type, int64_t head_size) {
     return zf_attention_can_fuse(modelled(device)->gpu.kernels.capability, type, head_size);
 }
@@ -126,35 +102,35 @@ static bool fuses_attention(zf_device *device, zf_dtype type, int64_t head_size)
 static void launch(zf_device *device, const zf_op *op) {
     modelled_device *self = modelled(device);
     self->ends[ZF_COMPUTE_STREAM] =
-        ready_at(device, ZF_COMPUTE_STREAM) + seconds_of(op, &self->gpu.kernels);
+        ready_at(device, ZF_COMPUTE_STREAM) + zf_cost_of(op, &self->gpu.kernels).seconds;
 }
 
 static void forget_until(copy_engine *engine, double seconds) {
     int64_t over = 0;
-    while (over < engine->count && engine->booked[over].end <= seconds)
+    while (over < engine->count && engine->copies[over].end <= seconds)
         over++;
     engine->count -= over;
     if (over > 0)
-        memmove(engine->booked, engine->booked + over, (size_t)engine->count * sizeof(span));
+        memmove(engine->copies, engine->copies + over, (size_t)engine->count * sizeof(span));
 }
 
 /* Takes the first gap from `start` on that is long enough, and returns when the copy ends. */
-static double book(copy_engine *engine, double start, double seconds) {
+static double reserve(copy_engine *engine, double start, double seconds) {
     int64_t at = 0;
-    for (; at < engine->count && engine->booked[at].start < start + seconds; at++)
-        start = fmax(start, engine->booked[at].end);
-    engine->booked = zf_grow(engine->booked, &engine->capacity, engine->count + 1, sizeof(span));
-    memmove(engine->booked + at + 1, engine->booked + at,
+    for (; at < engine->count && engine->copies[at].start < start + seconds; at++)
+        start = fmax(start, engine->copies[at].end);
+    engine->copies = zf_grow(engine->copies, &engine->capacity, engine->count + 1, sizeof(span));
+    memmove(engine->copies + at + 1, engine->copies + at,
             (size_t)(engine->count++ - at) * sizeof(span));
-    engine->booked[at] = (span){start, start + seconds};
+    engine->copies[at] = (span){start, start + seconds};
     return start + seconds;
 }
 
 static void copy(zf_device *device, copy_engine *engine, zf_stream stream, int64_t bytes) {
     const zf_modelled_gpu *gpu = &modelled(device)->gpu;
-    double seconds = gpu->kernels.start_seconds + (double)bytes / gpu->link_bytes_per_second;
+    double seconds = gpu->kernels.launch_seconds + (double)bytes / gpu->link_bytes_per_second;
     forget_until(engine, now(device));
-    modelled(device)->ends[stream] = book(engine, ready_at(device, stream), seconds);
+    modelled(device)->ends[stream] = reserve(engine, ready_at(device, stream), seconds);
 }
 
 static void upload(zf_device *device, zf_stream stream, void *to, const void *from, int64_t bytes) {
@@ -220,8 +196,8 @@ static void close_device(zf_device *device) {
         self->events = event->next;
         free(event);
     }
-    free(self->uploads.booked);
-    free(self->downloads.booked);
+    free(self->uploads.copies);
+    free(self->downloads.copies);
     free(self);
 }
 

@@ -6,8 +6,8 @@
 #define ZF_DEVICE_MODELLED_DEVICE_H
 
 #include "device/device.h"
+#include "graph/costs.h"
 #include "machine/host.h"
-#include "machine/kernel_rates.h"
 
 typedef struct {
     const char *card;

@@ -30,17 +30,17 @@ static void launch_and_watch(zf_device *device, const zf_op *op) {
         attention_launches += launches() - before;
 }
 
-static zf_card_work counts_after(zf_engine *engine, const zf_record *records, int64_t steps) {
+static zf_cost counts_after(zf_engine *engine, const zf_record *records, int64_t steps) {
     for (int64_t step = 0; step < steps; step++)
         zf_train_step(engine, records, engine->job->global_batch, 0);
     for (zf_stream stream = ZF_COMPUTE_STREAM; stream <= ZF_COLLECTIVE_STREAM; stream++)
         card->drain(card, stream);
-    return (zf_card_work){(double)launches(), (double)standin_count.flops,
-                          (double)standin_count.bytes, 0};
+    return (zf_cost){(double)launches(), (double)standin_count.flops, (double)standin_count.bytes,
+                     0};
 }
 
 /* Over one window. With offload, the steps before it make the first selection. */
-static zf_card_work count_step(zf_engine *engine) {
+static zf_cost count_step(zf_engine *engine) {
     const zf_job *job = engine->job;
     int32_t *ids = ZF_NEW(int32_t, job->seq_len);
     zf_record *records = ZF_NEW(zf_record, job->global_batch);
@@ -49,32 +49,31 @@ static zf_card_work count_step(zf_engine *engine) {
     for (int64_t i = 0; i < job->global_batch; i++)
         records[i] = (zf_record){.ids = ids, .labels = ids, .length = job->seq_len};
     double steps = zf_window_steps(job, &job->strategy);
-    zf_card_work before = counts_after(engine, records, steps > 1 ? (int64_t)steps : 0);
+    zf_cost before = counts_after(engine, records, steps > 1 ? (int64_t)steps : 0);
     attention_launches = 0;
-    zf_card_work after = counts_after(engine, records, (int64_t)steps);
+    zf_cost after = counts_after(engine, records, (int64_t)steps);
     attention_launches /= (int64_t)steps * engine->shape->layers * job->strategy.grad_accum;
     free(ids);
     free(records);
-    return (zf_card_work){(after.launches - before.launches) / steps,
-                          (after.flops - before.flops) / steps,
-                          (after.bytes - before.bytes) / steps, 0};
+    return (zf_cost){(after.launches - before.launches) / steps,
+                     (after.flops - before.flops) / steps, (after.bytes - before.bytes) / steps, 0};
 }
 
-static zf_card_work model_step(const zf_job *job) {
+static zf_cost model_step(const zf_job *job) {
     const zf_strategy *strategy = &job->strategy;
     zf_kernel_rates rates = {1, 1, 1, 0, (int)standin_the_machine()->capability};
     zf_workload work = zf_workload_of(job);
     zf_own_kernels micro = zf_own_micro_batch(&work, strategy, &rates);
-    zf_card_work sum =
+    zf_cost sum =
         zf_own_update(&work, (double)zf_shape_parameters(&job->model.shape),
                       zf_device_share(job, strategy), zf_window_steps(job, strategy), &rates);
-    const zf_card_work parts[] = {micro.products, micro.attention, micro.sweeps};
+    const zf_cost parts[] = {micro.products, micro.attention, micro.sweeps};
     for (int i = 0; i < 3; i++)
-        zf_add_work(&sum, (double)strategy->grad_accum, parts[i]);
+        zf_add_cost(&sum, (double)strategy->grad_accum, parts[i]);
     return sum;
 }
 
-static void print(const char *name, zf_card_work work) {
+static void print(const char *name, zf_cost work) {
     printf("\"%s\": {\"launches\": %.1f, \"flops\": %.0f, \"bytes\": %.0f}, ", name, work.launches,
            work.flops, work.bytes);
 }
@@ -87,7 +86,7 @@ static bool count(const zf_job *job, const zf_host *host, zf_error *error) {
     zf_rehearsal_stage(engine);
     launch_on_card = card->launch;
     card->launch = launch_and_watch;
-    zf_card_work counted = count_step(engine);
+    zf_cost counted = count_step(engine);
     putchar('{');
     print("counted", counted);
     print("modelled", model_step(job));
