@@ -27,7 +27,7 @@ STANDIN_RUNTIME := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/cuda/runtime
 STANDIN_BLAS := $(STANDIN)/libcublas.so.$(basename $(TOOLKIT_VERSION))
 STANDIN_NCCL := $(if $(HAVE_NCCL),$(STANDIN)/libnccl.so.2)
 STANDIN_CHECKS := $(filter-out $(if $(HAVE_NCCL),,%/nccl.c),$(wildcard tests/cuda/checks/*.c))
-EMULATED_LIBRARY := $(OBJECTS) $(CUDA_HOST_OBJECTS) $(STANDIN_RUNTIME)
+EMULATED_LIBRARY := $(OBJECTS) $(FAMILY_LIST).o $(CUDA_HOST_OBJECTS) $(STANDIN_RUNTIME)
 
 STANDIN_PROGRAMS := $(addprefix $(STANDIN)/,zf-train zf-bench operators collectives checks)
 
