@@ -3,18 +3,7 @@
 #define ZF_DATA_DATASET_H
 
 #include "data/sources.h"
-#include "model/model.h"
-
-enum { ZF_NO_LABEL = -100 };
-
-/* As in transformers, labels are not shifted: position i is trained to predict labels[i + 1].
- * A record has at most `seq_len` tokens and at least one such target. A record to classify has
- * one token or more, and its `labels` mean nothing. */
-typedef struct {
-    const int32_t *ids, *labels;
-    int64_t length;
-    int32_t class_index; /* from 0, in a dataset that has classes */
-} zf_record;
+#include "model/objective.h"
 
 typedef struct zf_dataset zf_dataset;
 

@@ -1,4 +1,5 @@
 #include "job/job.h"
+#include "model/objective.h"
 
 #include "job/scheduler.h"
 
@@ -30,7 +31,7 @@ static void describe_run(const zf_job *job, json_t *keys) {
     if (job->eval_fraction > 0)
         put(keys, "eval_fraction", json_real(job->eval_fraction));
     json_object_update(keys, job->reading_keys);
-    put(keys, "task", json_string(job->model.shape.head == ZF_CLASSIFIER_HEAD ? "classify" : "lm"));
+    put(keys, "task", json_string(zf_objective_of(&job->model.shape)->task));
     put(keys, "engine", json_string(zf_engine_name(job->engine)));
     if (job->steps)
         put(keys, "steps", json_integer(job->steps));

@@ -12,7 +12,7 @@
 #include "job/fill.h"
 #include "job/precedence.h"
 #include "job/sources.h"
-#include "model/classifier.h"
+#include "model/objective.h"
 
 static const zf_job DEFAULTS = {
     .seq_len = 1024,
@@ -118,8 +118,8 @@ static bool open_model(const zf_claims *claims, zf_console *console, zf_job *job
     if (job->engine != ZF_ENGINE_ZF)
         return true;
     if (zf_shape_check_trainable(&job->model.shape, error))
-        return !zf_value_is(zf_claims_value(claims, "task"), "classify") ||
-               zf_classifier_attach(&job->model, error);
+        return zf_model_set_task(&job->model, json_string_value(zf_claims_value(claims, "task")),
+                                 error);
     if (model->place)
         zf_error_prefix(error, "%s", model->place);
     return point_to("pytorch", error);

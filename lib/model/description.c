@@ -4,10 +4,9 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/path.h"
-#include "model/classifier.h"
 #include "model/family.h"
 #include "model/folder.h"
-#include "model/model.h"
+#include "model/objective.h"
 #include "model/rope.h"
 #include "model/tokenizer_settings.h"
 
@@ -28,11 +27,10 @@ static json_t *saved_config(const zf_model *model, zf_dtype type) {
     json_t *config = json_deep_copy(model->config);
     describe_shape(&model->shape, config);
     /* transformers reads `dtype`, and before version 4.56 `torch_dtype`. */
-    json_object_update_new(config, json_pack("{s:[s], s:s, s:s}", "architectures",
-                                             model->shape.family->architecture, "dtype",
-                                             torch_names[type], "torch_dtype", torch_names[type]));
-    if (model->shape.head == ZF_CLASSIFIER_HEAD)
-        zf_classifier_describe(model, config);
+    json_object_update_new(config,
+                           json_pack("{s:[s], s:s, s:s}", "architectures",
+                                     model->shape.family->architectures[model->shape.head], "dtype",
+                                     torch_names[type], "torch_dtype", torch_names[type]));
     /* These point at the original's place, code and files. */
     json_object_del(config, "_name_or_path");
     json_object_del(config, "auto_map");
@@ -67,8 +65,9 @@ bool zf_model_save_description(const zf_model *model, zf_dtype type, const char 
         return false;
     char *path = zf_path_absolute(folder, ZF_CONFIG_FILE);
     json_t *config = saved_config(model, type);
-    bool written =
-        zf_json_save(path, config, error) && zf_classifier_save_padding(model, folder, error);
+    const zf_objective *objective = zf_objective_of(&model->shape);
+    bool written = (!objective->save || objective->save(model, config, folder, error)) &&
+                   zf_json_save(path, config, error);
     json_decref(config);
     free(path);
     return written;

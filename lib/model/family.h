@@ -42,9 +42,8 @@ struct zf_family {
 
     /* Only the families that zf trains have these. */
     const zf_tensor_names *names;
-    const char *architecture; /* transformers' class for language modelling */
-    const char *classifier;   /* and for sequence classification */
-    bool scales_residuals;    /* the initial output projections shrink with depth */
+    const char *architectures[ZF_HEAD_KINDS]; /* transformers' class for each head, or NULL */
+    bool scales_residuals;                    /* the initial output projections shrink with depth */
 };
 
 /* Each file families/NAME.c defines `const zf_family zf_NAME_families[]`, which ends with an empty

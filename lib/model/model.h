@@ -20,7 +20,7 @@ typedef struct {
     bool has_companions;      /* the hub has been asked for the tokenizer and the like */
     int64_t new_tokens;       /* the last so many of the vocabulary have no stored weights */
 
-    /* Of a classifier: see model/classifier.h. */
+    /* Of a classifier: see model/objective.h. */
     json_t *classes;      /* their names, in the head's order; NULL while there are none */
     int64_t padding_id;   /* or -1 */
     json_t *padding_text; /* or NULL */

@@ -26,7 +26,8 @@ typedef enum {
     ZF_SPELT_OUT,  /* gelu_new and its like: a chain of elementwise operations */
 } zf_activation_form;
 
-typedef enum { ZF_LANGUAGE_HEAD, ZF_CLASSIFIER_HEAD } zf_head_kind;
+/* The rows of zf_objectives, in model/objective.h. */
+typedef enum { ZF_LANGUAGE_HEAD, ZF_CLASSIFIER_HEAD, ZF_HEAD_KINDS } zf_head_kind;
 
 typedef struct {
     enum { ZF_ROPE_PLAIN, ZF_ROPE_LINEAR, ZF_ROPE_LLAMA3 } scaling;

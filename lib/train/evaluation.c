@@ -20,7 +20,7 @@ static void score_batch(zf_engine *engine, zf_sampler *sampler, int64_t index, f
 
 static void sum_over_ranks(const zf_engine *engine, zf_class_count *counts) {
     for (zf_class_count *count = counts; count < counts + engine->shape->labels; count++) {
-        double sums[] = {(double)count->actual, (double)count->predicted, (double)count->agreed};
+        double sums[] = {(double)count->actual, (double)count->predicted, (double)count->correct};
         zf_group_sum(engine->group, sums, ZF_COUNT(sums));
         *count = (zf_class_count){(int64_t)sums[0], (int64_t)sums[1], (int64_t)sums[2]};
     }
@@ -39,10 +39,10 @@ bool zf_evaluate(zf_engine *engine, const zf_dataset *held_out, zf_events *event
     sum_over_ranks(engine, found.counts);
     bool is_sound = zf_engine_check(engine, error);
     *result = (zf_evaluation){found.score, .is_cut_short = done < batches};
-    zf_agreement agreement = zf_agreement_of(found.counts, shape->labels);
+    zf_metrics metrics = zf_metrics_of(found.counts, shape->labels);
     if (is_sound && done == batches)
         zf_report_evaluation(events, found.score,
-                             shape->head == ZF_CLASSIFIER_HEAD ? &agreement : NULL);
+                             zf_objective_of(shape)->has_classes ? &metrics : NULL);
     zf_sampler_free(sampler);
     free(found.counts);
     return is_sound;

@@ -231,18 +231,18 @@ void zf_report_step(zf_events *events, const zf_step_result *result, double lear
                         zf_show_seconds(events->run.seconds / (double)step * (double)left).text);
 }
 
-void zf_report_evaluation(zf_events *events, zf_score score, const zf_agreement *agreement) {
-    double accuracy = agreement ? agreement->accuracy : score.correct / (double)score.targets;
+void zf_report_evaluation(zf_events *events, zf_score score, const zf_metrics *metrics) {
+    double accuracy = metrics ? metrics->accuracy : score.correct / (double)score.targets;
     json_t *event =
         json_pack("{s:s, s:I, s:o, s:f}", "event", "eval", "step", (json_int_t)events->run.steps,
                   "loss", zf_json_number(mean_loss(score)), "accuracy", accuracy);
     char more[64] = "";
-    if (agreement) {
+    if (metrics) {
         json_object_update_new(event,
-                               json_pack("{s:f, s:f}", "f1", agreement->f1, "matthews_correlation",
-                                         agreement->matthews_correlation));
-        snprintf(more, sizeof more, ", F1 %.1f%%, Matthews correlation %.3f", 100 * agreement->f1,
-                 agreement->matthews_correlation);
+                               json_pack("{s:f, s:f}", "f1", metrics->f1, "matthews_correlation",
+                                         metrics->matthews_correlation));
+        snprintf(more, sizeof more, ", F1 %.1f%%, Matthews correlation %.3f", 100 * metrics->f1,
+                 metrics->matthews_correlation);
     }
     emit(events, event);
     print_line(events, "%8s %9.4f   accuracy %.1f%%%s", "held out", mean_loss(score),

@@ -2,7 +2,7 @@
 #ifndef ZF_TRAIN_EVENTS_H
 #define ZF_TRAIN_EVENTS_H
 
-#include "train/agreement.h"
+#include "train/metrics.h"
 #include "train/monitors.h"
 #include "train/profile.h"
 #include "train/step.h"
@@ -45,7 +45,7 @@ void zf_report_origins(zf_events *events, const zf_job *job); /* the start event
 void zf_report_step(zf_events *events, const zf_step_result *result, double learning_rate,
                     double seconds);
 void zf_report_evaluation(zf_events *events, zf_score score,
-                          const zf_agreement *agreement); /* NULL for a language model */
+                          const zf_metrics *metrics); /* NULL for a language model */
 void zf_report_checkpoint(zf_events *events, const char *path, double seconds);
 void zf_report_error(zf_events *events, const zf_error *error);
 

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "data/model_tokenizer.h"
 #include "data/saved_tokenizer.h"
-#include "model/classifier.h"
 #include "train/alike.h"
 #include "train/output.h"
 #include "train/share_json.h"
@@ -59,7 +58,7 @@ static bool read_records(const zf_job *job, const char *date, json_t *classes, z
                          zf_inputs *inputs, zf_error *error) {
     zf_reading reading = {.model = &job->model,
                           .seq_len = job->seq_len,
-                          .classify = job->model.shape.head == ZF_CLASSIFIER_HEAD,
+                          .classify = zf_objective_of(&job->model.shape)->has_classes,
                           .keys = job->reading_keys,
                           .date = date};
     inputs->data = zf_dataset_read_files(&inputs->data_files, &reading, console, error);
@@ -134,8 +133,9 @@ zf_run_length zf_inputs_length(const zf_job *job, const zf_inputs *inputs) {
 bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs, zf_error *error) {
     if (job->model.pretrained && !zf_dataset_check_stops(inputs->data, error))
         return false;
-    if (job->model.shape.head == ZF_CLASSIFIER_HEAD &&
-        !zf_classifier_fit(&job->model, zf_dataset_classes(inputs->data), console, error))
+    const zf_objective *objective = zf_objective_of(&job->model.shape);
+    if (objective->fit &&
+        !objective->fit(&job->model, zf_dataset_classes(inputs->data), console, error))
         return false;
     if (zf_model_fetch(&job->model, true, console, error))
         inputs->weights = zf_weights_open(&job->model, job->seed, console, error);

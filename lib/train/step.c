@@ -190,8 +190,8 @@ static float *logits_of(const zf_engine *engine, int64_t record) {
 
 static void count_classes(const zf_engine *engine, const zf_batch *own, zf_class_count *classes) {
     for (int64_t r = 0; r < own->record_count && logits_of(engine, r); r++)
-        zf_agreement_count(classes, engine->shape->labels, own->records[r].class_index,
-                           logits_of(engine, r));
+        zf_metrics_count(classes, engine->shape->labels, own->records[r].class_index,
+                         logits_of(engine, r));
 }
 
 void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,

@@ -3,8 +3,8 @@
 #define ZF_TRAIN_STEP_H
 
 #include "data/dataset.h"
-#include "train/agreement.h"
 #include "train/engine.h"
+#include "train/metrics.h"
 
 /* Sums over the tokens that have a target, which can be added up over batches. A record to
  * classify has one such token. */

@@ -53,8 +53,7 @@ static bool read_multi_query(const json_t *config, zf_shape *shape, zf_error *er
 const zf_family zf_gpt2_families[] = {
     {
         .model_type = "gpt2",
-        .architecture = "GPT2LMHeadModel",
-        .classifier = "GPT2ForSequenceClassification",
+        .architectures = {"GPT2LMHeadModel", "GPT2ForSequenceClassification"},
         .names = &gpt2_names,
         .fields = {gpt2_fields},
         .defaults = {GPT2_DEFAULTS, .activation_form = ZF_SPELT_OUT},

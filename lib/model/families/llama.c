@@ -36,8 +36,7 @@ const zf_field zf_llama_fields[] = {
 const zf_family zf_llama_families[] = {
     {
         .model_type = "llama",
-        .architecture = "LlamaForCausalLM",
-        .classifier = "LlamaForSequenceClassification",
+        .architectures = {"LlamaForCausalLM", "LlamaForSequenceClassification"},
         .names = &zf_llama_names,
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, zf_mlp_bias_fields},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 4096, .heads = 32, .ffn = 11008,

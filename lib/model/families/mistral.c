@@ -4,8 +4,7 @@
 const zf_family zf_mistral_families[] = {
     {
         .model_type = "mistral",
-        .architecture = "MistralForCausalLM",
-        .classifier = "MistralForSequenceClassification",
+        .architectures = {"MistralForCausalLM", "MistralForSequenceClassification"},
         .names = &zf_llama_names,
         .fields = {ZF_LLAMA_FIELDS},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 4096, .heads = 32, .kv_heads = 8,

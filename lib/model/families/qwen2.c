@@ -4,8 +4,7 @@
 const zf_family zf_qwen2_families[] = {
     {
         .model_type = "qwen2",
-        .architecture = "Qwen2ForCausalLM",
-        .classifier = "Qwen2ForSequenceClassification",
+        .architectures = {"Qwen2ForCausalLM", "Qwen2ForSequenceClassification"},
         .names = &zf_llama_names,
         .fields = {ZF_LLAMA_FIELDS},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 4096, .heads = 32, .kv_heads = 32,

@@ -4,8 +4,7 @@
 const zf_family zf_qwen3_families[] = {
     {
         .model_type = "qwen3",
-        .architecture = "Qwen3ForCausalLM",
-        .classifier = "Qwen3ForSequenceClassification",
+        .architectures = {"Qwen3ForCausalLM", "Qwen3ForSequenceClassification"},
         .names = &zf_llama_names,
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 4096, .heads = 32, .kv_heads = 32,

@@ -1,7 +1,7 @@
-#include "model/classifier.h"
+#include "model/objective.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -13,6 +13,29 @@
 #define PLACEHOLDER "LABEL_" /* before the number of a class that transformers has no name for */
 
 enum { MOST_CLASSES = 1 << 20 };
+
+static int64_t next_token_targets(const zf_model *model, const zf_record *record,
+                                  int32_t *targets) {
+    (void)model;
+    int64_t count = 0;
+    for (int64_t i = 0; i < record->length; i++) {
+        int32_t target = i + 1 < record->length ? record->labels[i + 1] : ZF_NO_LABEL;
+        count += target != ZF_NO_LABEL;
+        if (targets)
+            targets[i] = target;
+    }
+    return count;
+}
+
+/* As in transformers, a classifier reads the last token that is not padding. */
+static int64_t class_targets(const zf_model *model, const zf_record *record, int32_t *targets) {
+    int64_t pooled = record->length - 1;
+    while (pooled > 0 && record->ids[pooled] == model->padding_id)
+        pooled--;
+    for (int64_t i = 0; targets && i < record->length; i++)
+        targets[i] = i == pooled ? record->class_index : ZF_NO_LABEL;
+    return 1;
+}
 
 static bool is_saved_classifier(const zf_model *model) {
     const json_t *name = json_array_get(zf_setting(model->config, "architectures"), 0);
@@ -55,8 +78,8 @@ static bool read_saved_classes(zf_model *model, zf_error *error) {
     return true;
 }
 
-bool zf_classifier_attach(zf_model *model, zf_error *error) {
-    model->shape.head = ZF_CLASSIFIER_HEAD;
+/* Until the data is read, the head has as many classes as a saved one, or else two. */
+static bool attach_classifier(zf_model *model, zf_error *error) {
     model->shape.has_new_head = !is_saved_classifier(model);
     return model->shape.has_new_head || read_saved_classes(model, error) ||
            zf_fail_in(error, "%s/" ZF_CONFIG_FILE, model->folder);
@@ -79,7 +102,8 @@ const json_t *zf_classifier_renumbering(const zf_model *model, const json_t *cla
     return knows_all && !json_equal(classes, model->classes) ? model->classes : NULL;
 }
 
-/* Where either side has only numbers, classes are matched by position. */
+/* A saved head is kept if it is for the same classes. Where either side has only numbers, classes
+ * are matched by position. */
 static void settle_classes(zf_model *model, const json_t *classes, zf_console *console) {
     json_t *saved = model->classes;
     bool is_as_many = json_array_size(saved) == json_array_size(classes);
@@ -106,6 +130,7 @@ static const json_t *find_added(const json_t *tokenizer, const char *key, const 
     return NULL;
 }
 
+/* The config's padding token, else the tokenizer's, else the end token; or -1. */
 static int64_t choose_padding(const zf_model *model, const json_t *tokenizer,
                               const json_t *settings) {
     json_t *text = json_string(zf_token_content(json_object_get(settings, "pad_token")));
@@ -122,8 +147,8 @@ static int64_t choose_padding(const zf_model *model, const json_t *tokenizer,
     return -1;
 }
 
-bool zf_classifier_fit(zf_model *model, const json_t *classes, zf_console *console,
-                       zf_error *error) {
+static bool fit_classifier(zf_model *model, const json_t *classes, zf_console *console,
+                           zf_error *error) {
     settle_classes(model, classes, console);
     json_t *settings = json_object(), *tokenizer = json_object();
     bool read = zf_folder_token_settings(model->folder, settings, error) &&
@@ -137,24 +162,47 @@ bool zf_classifier_fit(zf_model *model, const json_t *classes, zf_console *conso
     return read;
 }
 
-void zf_classifier_describe(const zf_model *model, json_t *config) {
+static bool save_classifier(const zf_model *model, json_t *config, const char *folder,
+                            zf_error *error) {
     json_t *numbers = numbered("", model->shape.labels), *names = json_object();
     for (size_t i = 0; i < json_array_size(numbers); i++)
         json_object_set(names, json_string_value(json_array_get(numbers, i)),
                         json_array_get(model->classes, i));
     json_decref(numbers);
-    json_object_update_new(config, json_pack("{s:[s], s:o, s:o, s:s}", "architectures",
-                                             model->shape.family->classifier, "id2label", names,
-                                             "label2id", numbers_by_name(model->classes),
-                                             "problem_type", "single_label_classification"));
+    json_object_update_new(config, json_pack("{s:o, s:o, s:s}", "id2label", names, "label2id",
+                                             numbers_by_name(model->classes), "problem_type",
+                                             "single_label_classification"));
     if (model->padding_id >= 0)
         json_object_set_new(config, "pad_token_id", json_integer(model->padding_id));
     json_object_del(config, "num_labels");
     json_object_del(config, "_num_labels");
-}
-
-bool zf_classifier_save_padding(const zf_model *model, const char *folder, zf_error *error) {
     return !model->padding_text ||
            zf_folder_update(folder, ZF_TOKENIZER_CONFIG_FILE,
                             json_pack("{s:O}", "pad_token", model->padding_text), error);
+}
+
+const zf_objective zf_objectives[ZF_HEAD_KINDS] = {
+    [ZF_LANGUAGE_HEAD] = {.task = "lm", .head_name = "lm_head", .targets = next_token_targets},
+    [ZF_CLASSIFIER_HEAD] = {.task = "classify",
+                            .head_name = "score",
+                            .has_classes = true,
+                            .head_is_dense = true,
+                            .targets = class_targets,
+                            .attach = attach_classifier,
+                            .fit = fit_classifier,
+                            .save = save_classifier},
+};
+
+bool zf_model_set_task(zf_model *model, const char *task, zf_error *error) {
+    zf_shape *shape = &model->shape;
+    for (zf_head_kind head = 0; task && head < ZF_HEAD_KINDS; head++)
+        if (strcmp(task, zf_objectives[head].task) == 0)
+            shape->head = head;
+    const zf_objective *objective = zf_objective_of(shape);
+    if (!shape->family->architectures[shape->head])
+        return zf_fail(
+            error, ZF_BAD_INPUT,
+            "task: found \"%s\", but transformers could not load such a model of the family %s",
+            objective->task, shape->family->model_type);
+    return !objective->attach || objective->attach(model, error);
 }

@@ -1,16 +1,16 @@
-#include "train/agreement.h"
+#include "train/metrics.h"
 
 #include <math.h>
 
-void zf_agreement_count(zf_class_count *counts, int64_t classes, int64_t actual,
-                        const float *logits) {
+void zf_metrics_count(zf_class_count *counts, int64_t classes, int64_t actual,
+                      const float *logits) {
     int64_t predicted = 0;
     for (int64_t i = 1; i < classes; i++)
         if (logits[i] > logits[predicted])
             predicted = i;
     counts[actual].actual++;
     counts[predicted].predicted++;
-    counts[actual].agreed += actual == predicted;
+    counts[actual].correct += actual == predicted;
 }
 
 static double ratio(double part, double whole) {
@@ -18,16 +18,16 @@ static double ratio(double part, double whole) {
 }
 
 static double f1_of(zf_class_count count) {
-    return ratio(2 * (double)count.agreed, (double)(count.actual + count.predicted));
+    return ratio(2 * (double)count.correct, (double)(count.actual + count.predicted));
 }
 
-zf_agreement zf_agreement_of(const zf_class_count *counts, int64_t classes) {
-    double records = 0, agreed = 0, occurring = 0, f1_sum = 0;
+zf_metrics zf_metrics_of(const zf_class_count *counts, int64_t classes) {
+    double records = 0, correct = 0, occurring = 0, f1_sum = 0;
     double by_chance = 0, actual_squares = 0, predicted_squares = 0;
     for (int64_t i = 0; i < classes; i++) {
         double actual = (double)counts[i].actual, predicted = (double)counts[i].predicted;
         records += actual;
-        agreed += (double)counts[i].agreed;
+        correct += (double)counts[i].correct;
         occurring += actual + predicted > 0;
         f1_sum += f1_of(counts[i]);
         by_chance += actual * predicted;
@@ -36,7 +36,7 @@ zf_agreement zf_agreement_of(const zf_class_count *counts, int64_t classes) {
     }
     double pairs = records * records;
     double spread = sqrt((pairs - actual_squares) * (pairs - predicted_squares));
-    return (zf_agreement){.accuracy = ratio(agreed, records),
-                          .f1 = classes == 2 ? f1_of(counts[1]) : ratio(f1_sum, occurring),
-                          .matthews_correlation = ratio(agreed * records - by_chance, spread)};
+    return (zf_metrics){.accuracy = ratio(correct, records),
+                        .f1 = classes == 2 ? f1_of(counts[1]) : ratio(f1_sum, occurring),
+                        .matthews_correlation = ratio(correct * records - by_chance, spread)};
 }

@@ -1,0 +1,25 @@
+/* A classifier's metrics: accuracy, F1 and Matthews correlation. */
+#ifndef ZF_TRAIN_METRICS_H
+#define ZF_TRAIN_METRICS_H
+
+#include <stdint.h>
+
+/* One class's records: those labelled with it, those predicted to have it, and those that are both.
+ */
+typedef struct {
+    int64_t actual, predicted, correct;
+} zf_class_count;
+
+/* Counts a record, whose predicted class is the first with the greatest logit. */
+void zf_metrics_count(zf_class_count *counts, int64_t classes, int64_t actual, const float *logits);
+
+/* As in scikit-learn, a measure whose denominator is 0 is 0. */
+typedef struct {
+    double accuracy;
+    double f1; /* of class 1, if there are two; otherwise the mean over the classes that occur */
+    double matthews_correlation;
+} zf_metrics;
+
+zf_metrics zf_metrics_of(const zf_class_count *counts, int64_t classes);
+
+#endif
