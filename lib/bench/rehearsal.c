@@ -41,7 +41,7 @@ static void write_norms(const zf_piece *piece, float *norms) {
 
 void zf_rehearsal_stage(zf_engine *engine) {
     const zf_partition *partition = &engine->layout.partition;
-    void *landing = engine->memory.at[ZF_LANDING];
+    void *landing = engine->memory.at[ZF_STAGING];
     float *norms = engine->memory.at[ZF_HOST_NORMS], sample[SAMPLE_NUMBERS];
     zf_random random = zf_random_start(engine->job->seed, 0);
     for (int64_t i = 0; i < SAMPLE_NUMBERS; i++)
@@ -57,5 +57,5 @@ void zf_rehearsal_stage(zf_engine *engine) {
     }
     zf_from_floats(sample, engine->type, sample, SAMPLE_NUMBERS);
     fill(landing, engine->type,
-         engine->layout.buffers[ZF_LANDING].bytes / zf_dtype_bytes(engine->type), sample);
+         engine->layout.buffers[ZF_STAGING].bytes / zf_dtype_bytes(engine->type), sample);
 }

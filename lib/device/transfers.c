@@ -1,14 +1,15 @@
 #include "device/transfers.h"
 
-zf_transfers zf_transfers_open(zf_device *device, const zf_layout *layout,
-                               const zf_memory *memory) {
+zf_transfers zf_transfers_open(zf_device *device, void *buffers, int64_t count,
+                               int64_t bytes_each) {
+    ZF_REQUIRE(count <= ZF_MOST_BOUNCE_BUFFERS);
     zf_transfers transfers = {.device = device,
                               .stalls = zf_stalls_on(device),
-                              .slots = memory->at[ZF_LINK_SLOTS],
-                              .slot_count = layout->link_slot_count,
-                              .slot_bytes = layout->link_slot_bytes,
+                              .buffers = buffers,
+                              .buffer_count = count,
+                              .buffer_bytes = bytes_each,
                               .filled = device->new_event(device)};
-    for (int i = 0; i < ZF_LINK_SLOT_COUNT; i++) {
+    for (int i = 0; i < count; i++) {
         transfers.emptied[i] = device->new_event(device);
         device->record(device, ZF_COMPUTE_STREAM, transfers.emptied[i]);
     }
@@ -19,13 +20,13 @@ void zf_transfers_close(zf_transfers *transfers) {
     zf_stalls_free(&transfers->stalls);
 }
 
-static void *slot_of(const zf_transfers *transfers) {
-    return transfers->slots + transfers->open_slot * transfers->slot_bytes;
+static void *held_buffer(const zf_transfers *transfers) {
+    return transfers->buffers + transfers->held * transfers->buffer_bytes;
 }
 
-static const zf_event *open_next_slot(zf_transfers *transfers) {
-    transfers->open_slot = (transfers->open_slot + 1) % transfers->slot_count;
-    return transfers->emptied[transfers->open_slot];
+static const zf_event *take_next_buffer(zf_transfers *transfers) {
+    transfers->held = (transfers->held + 1) % transfers->buffer_count;
+    return transfers->emptied[transfers->held];
 }
 
 void zf_stall_until(zf_transfers *transfers, const zf_event *event, zf_stall_cause cause) {
@@ -34,9 +35,9 @@ void zf_stall_until(zf_transfers *transfers, const zf_event *event, zf_stall_cau
     zf_stalls_blame(&transfers->stalls, cause);
 }
 
-void *zf_bounce_reserve(zf_transfers *transfers) {
-    zf_stall_until(transfers, open_next_slot(transfers), ZF_STALL_DOWNLOAD);
-    return slot_of(transfers);
+void *zf_bounce_acquire(zf_transfers *transfers) {
+    zf_stall_until(transfers, take_next_buffer(transfers), ZF_STALL_DOWNLOAD);
+    return held_buffer(transfers);
 }
 
 static void upload(zf_transfers *transfers, void *to, const void *host, int64_t bytes) {
@@ -46,16 +47,17 @@ static void upload(zf_transfers *transfers, void *to, const void *host, int64_t 
     transfers->traffic.h2d_bytes += bytes;
 }
 
-void *zf_bounce_receive(zf_transfers *transfers, const void *host, int64_t bytes,
-                        const zf_event *written) {
+void *zf_bounce_upload(zf_transfers *transfers, const void *host, int64_t bytes,
+                       const zf_event *written) {
     zf_device *device = transfers->device;
-    ZF_REQUIRE(bytes <= transfers->slot_bytes);
-    device->wait(device, ZF_UPLOAD_STREAM, open_next_slot(transfers));
-    device->wait(device, ZF_UPLOAD_STREAM, written);
-    upload(transfers, slot_of(transfers), host, bytes);
+    ZF_REQUIRE(bytes <= transfers->buffer_bytes);
+    device->wait(device, ZF_UPLOAD_STREAM, take_next_buffer(transfers));
+    if (written)
+        device->wait(device, ZF_UPLOAD_STREAM, written);
+    upload(transfers, held_buffer(transfers), host, bytes);
     device->record(device, ZF_UPLOAD_STREAM, transfers->filled);
     zf_stall_until(transfers, transfers->filled, ZF_STALL_UPLOAD);
-    return slot_of(transfers);
+    return held_buffer(transfers);
 }
 
 static void follow_compute(zf_transfers *transfers, zf_stream stream) {
@@ -82,16 +84,16 @@ void zf_start_download(zf_transfers *transfers, void *host, const void *from, in
     transfers->traffic.d2h_bytes += bytes;
 }
 
-void zf_bounce_send(zf_transfers *transfers, void *host, int64_t bytes, zf_event *landed) {
-    ZF_REQUIRE(bytes <= transfers->slot_bytes);
-    zf_start_download(transfers, host, slot_of(transfers), bytes,
-                      transfers->emptied[transfers->open_slot]);
-    transfers->device->record(transfers->device, ZF_DOWNLOAD_STREAM, landed);
+void zf_bounce_download(zf_transfers *transfers, void *host, int64_t bytes, zf_event *done) {
+    ZF_REQUIRE(bytes <= transfers->buffer_bytes);
+    zf_start_download(transfers, host, held_buffer(transfers), bytes,
+                      transfers->emptied[transfers->held]);
+    transfers->device->record(transfers->device, ZF_DOWNLOAD_STREAM, done);
 }
 
 void zf_bounce_release(zf_transfers *transfers) {
     transfers->device->record(transfers->device, ZF_COMPUTE_STREAM,
-                              transfers->emptied[transfers->open_slot]);
+                              transfers->emptied[transfers->held]);
 }
 
 void zf_upload(zf_transfers *transfers, void *to, const void *host, int64_t bytes) {

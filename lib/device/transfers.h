@@ -1,17 +1,18 @@
-/* The way between the device and the host. Every byte that crosses is counted here.
+/* Copies between the device and the host. Every byte that crosses is counted here.
  *
- * Bulk data passes through a small ring of slots on the device and is copied on a stream of its
- * own, beside the compute stream. Only one slot is open at a time: each call that returns one is
- * followed by zf_bounce_send or zf_bounce_release. */
+ * Bulk data goes through a small ring of bounce buffers on the device, and is copied on a stream of
+ * its own, beside the compute stream. The compute stream holds one buffer at a time: it takes one
+ * with acquire or upload, and gives it up with download or release. */
 #ifndef ZF_DEVICE_TRANSFERS_H
 #define ZF_DEVICE_TRANSFERS_H
 
 #include "device/stalls.h"
-#include "layout/layout.h"
+
+enum { ZF_MOST_BOUNCE_BUFFERS = 3 };
 
 typedef struct {
     int64_t d2h_bytes, h2d_bytes;
-    int64_t reselection_bytes; /* the part of both that moved columns between sides */
+    int64_t reselection_bytes; /* the part of both that migrated columns between hot and cold */
     int64_t collective_bytes;  /* between ranks, and no part of those */
     int64_t selection_bytes;   /* the part of that which was the columns' norms */
 } zf_traffic;
@@ -21,30 +22,26 @@ typedef struct {
     zf_stalls stalls;
     zf_traffic traffic;
 
-    char *slots;
-    int64_t slot_count, slot_bytes, open_slot;
-    zf_event *emptied[ZF_LINK_SLOT_COUNT];
+    char *buffers; /* [buffer_count][buffer_bytes] */
+    int64_t buffer_count, buffer_bytes, held;
+    zf_event *emptied[ZF_MOST_BOUNCE_BUFFERS];
     zf_event *filled;
 } zf_transfers;
 
-zf_transfers zf_transfers_open(zf_device *device, const zf_layout *layout, const zf_memory *memory);
+zf_transfers zf_transfers_open(zf_device *device, void *buffers, int64_t count, int64_t bytes_each);
 void zf_transfers_close(zf_transfers *transfers);
 
-/* Opens a slot for the compute stream to fill. */
-void *zf_bounce_reserve(zf_transfers *transfers);
+/* Returns the next bounce buffer: empty, or with a copy of `host`. That copy waits for `written`,
+ * unless it is NULL. */
+void *zf_bounce_acquire(zf_transfers *transfers);
+void *zf_bounce_upload(zf_transfers *transfers, const void *host, int64_t bytes,
+                       const zf_event *written);
 
-/* Opens a slot that holds, for the compute stream, what `host` holds once `written` has happened.
- */
-void *zf_bounce_receive(zf_transfers *transfers, const void *host, int64_t bytes,
-                        const zf_event *written);
-
-/* Closes the slot by copying it to `host`, and records `landed` after that. */
-void zf_bounce_send(zf_transfers *transfers, void *host, int64_t bytes, zf_event *landed);
-
-/* Closes the slot, which the compute stream has read. */
+/* Gives the buffer up: by copying it to `host` and then recording `done`, or as it is. */
+void zf_bounce_download(zf_transfers *transfers, void *host, int64_t bytes, zf_event *done);
 void zf_bounce_release(zf_transfers *transfers);
 
-/* Copies without a slot, beside the compute stream: each follows all that it has been given. */
+/* Direct copies beside the compute stream. Each starts after all that it has been given so far. */
 void zf_start_upload(zf_transfers *transfers, void *to, const void *host, int64_t bytes,
                      zf_event *done);
 void zf_start_download(zf_transfers *transfers, void *host, const void *from, int64_t bytes,

@@ -32,7 +32,7 @@ static void lay_out_residuals(zf_layout *layout, const zf_job *job, bool parks) 
     layout->residual_rooms = parks ? 2 : shape->layers + 1;
     DEVICE(RESIDUALS, "activations", layout->residual_rooms, room_bytes);
     DEVICE(RESIDUAL_GRADIENT, "activations", 1, room_bytes);
-    PINNED(PARKED_INPUTS, "activations", shape->layers + 1 - layout->residual_rooms, room_bytes);
+    PINNED(OFFLOADED_INPUTS, "activations", shape->layers + 1 - layout->residual_rooms, room_bytes);
 }
 
 void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {

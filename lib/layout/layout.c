@@ -43,7 +43,7 @@ bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *l
         .micro_batch_tokens = zf_multiply(strategy->micro_batch, job->seq_len),
         .micro_batches_per_pass = zf_divide_up(strategy->grad_accum, strategy->passes),
         .logit_stride = zf_round_up(head_columns, LOGIT_MULTIPLE),
-        .exchanged_planes = parks ? 1 : 3,
+        .device_planes = parks ? 1 : 3,
         .tied_parameters = zf_shape_shares_head(shape) ? shape->vocab * shape->hidden : 0,
         .head_parameters = head_columns * shape->hidden,
     };

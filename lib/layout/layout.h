@@ -9,27 +9,26 @@
 typedef enum { ZF_ON_DEVICE, ZF_ON_HOST, ZF_ON_HOST_PINNED } zf_buffer_place;
 
 /* Unless a line says otherwise, a buffer holds numbers in the training precision. Every rank has
- * the same buffers, and of the optimizer's state and gradients only its share (see partition.h). */
+ * the same buffers, and of the optimizer's state and gradients only its shard (see partition.h). */
 typedef enum {
     /* On the device: the model. */
     ZF_WEIGHTS,          /* all, or those of the units being worked on: see zf_weights_offset */
-    ZF_WEIGHT_SHARE,     /* this rank's columns, in stage 3 */
-    ZF_FETCHED_WEIGHTS,  /* this rank's cold columns of the unit that was uploaded last */
-    ZF_GATHERED_WEIGHTS, /* the next unit's, a share for each owner: see zf_gathered_parameters */
+    ZF_WEIGHT_SHARD,     /* this rank's columns, in stage 3 */
+    ZF_UPLOADED_WEIGHTS, /* this rank's cold columns of the unit that was prefetched last */
+    ZF_GATHERED_WEIGHTS, /* the next unit's, [ranks][zf_gathered_parameters] */
     ZF_GRADIENT,         /* fp32, of the units being worked on: see zf_gradient_offset */
-    ZF_HOT_GRADIENT,     /* by hot slot */
-    ZF_HOT_MASTER,       /* fp32; absent where ZF_WEIGHTS would equal it */
+    ZF_HOT_GRADIENT,     /* by slot */
+    ZF_HOT_MASTER,       /* fp32, by slot; absent where ZF_WEIGHTS would equal it */
     ZF_HOT_MOMENTS,      /* fp32; for each unit its first moments, then its second */
-    ZF_LINK_SLOTS,       /* bytes on their way to or from the host */
-    ZF_ORDER,            /* int32; for each piece its columns by position: hot slots, then cold */
-    ZF_MOVED_SLOTS,      /* int32; for each piece the hot slots that are changing hands */
+    ZF_BOUNCE_BUFFERS,   /* bytes on their way to or from the host */
+    ZF_ORDER,            /* int32; for each piece its hot columns by slot, then its cold ones */
+    ZF_MIGRATING_SLOTS,  /* int32; for each piece the slots that are getting another column */
     ZF_NORMS,            /* fp32; each column's squared gradient norm */
 
-    /* On the device, with several ranks: one unit's numbers on their way between them. */
-    ZF_DEALT,     /* bytes; a share for each owner, or for the moment whatever else is exchanged */
-    ZF_SUMMED,    /* fp32; this rank's share of the gradient, summed over the ranks */
-    ZF_OWN_ORDER, /* int32; for each piece this rank's columns, hot first; then the hot ones' slots
-                   */
+    /* On the device, with several ranks. */
+    ZF_BUCKET,           /* bytes; one unit's side of a collective, [ranks][a rank's shard] */
+    ZF_REDUCED_GRADIENT, /* fp32; this rank's shard of one unit's gradient, summed over the ranks */
+    ZF_OWN_ORDER, /* int32; for each piece ZF_ORDER among this rank's columns, then their slots */
 
     /* On the device: a row for each token of a pass. */
     ZF_TOKENS,        /* int32; ids, then targets, then positions */
@@ -59,33 +58,33 @@ typedef enum {
     ZF_ROPE_TABLE,          /* fp32; for each position its cosines, then its sines */
 
     /* On the host. */
-    ZF_MASTER,           /* fp32, by column; a hot column's entry is stale */
-    ZF_MOMENTS,          /* fp32, likewise; all first moments, then all second */
-    ZF_STRIPES,          /* in place of those two, what passes to and from a drive */
-    ZF_ACCUMULATOR,      /* fp32, by cold slot */
-    ZF_LANDING,          /* by cold slot; between runs of steps it carries the model in and out */
-    ZF_TWIN_LANDING,     /* takes turns with it in holding offloaded weights */
-    ZF_EXCHANGE,         /* fp32; the state of the columns that change sides */
-    ZF_PARKED_MOMENTS,   /* ZF_HOT_MOMENTS, when they wait on the host */
-    ZF_PARKED_INPUTS,    /* each block's but the last's, from its forward to its backward */
-    ZF_PARTIAL_GRADIENT, /* fp32, between the passes of a step */
-    ZF_WINDOW_ENERGY,    /* fp32; each column's clipped squared norms, summed over its window */
-    ZF_SCORES,           /* fp32; their mean, smoothed over windows */
-    ZF_MOVED_PARTNERS,   /* int32; the cold position that each moved slot trades with */
-    ZF_HOST_ORDER,       /* the host's copies of six device buffers */
-    ZF_HOST_MOVED_SLOTS,
+    ZF_MASTER,            /* fp32, by column; a hot column's entry is stale */
+    ZF_MOMENTS,           /* fp32, likewise; all first moments, then all second */
+    ZF_STRIPES,           /* in place of those two, what passes to and from a drive */
+    ZF_ACCUMULATOR,       /* fp32; the cold columns' gradients, summed over their window */
+    ZF_STAGING,           /* cold gradients, then new weights; also a piece being loaded or saved */
+    ZF_SECOND_STAGING,    /* takes turns with it in holding streamed weights */
+    ZF_MIGRATING_STATE,   /* fp32; of the columns that are turning hot or cold */
+    ZF_OFFLOADED_MOMENTS, /* ZF_HOT_MOMENTS, when they wait on the host */
+    ZF_OFFLOADED_INPUTS,  /* each block's but the last's, from its forward to its backward */
+    ZF_PARTIAL_GRADIENT,  /* fp32, between the passes of a step */
+    ZF_WINDOW_NORMS,      /* fp32; each column's clipped squared norms, summed over its window */
+    ZF_SCORES,            /* fp32; their mean, smoothed over windows */
+    ZF_MIGRATING_PARTNERS, /* int32; for each migrating slot, its new column's position in ZF_ORDER
+                            */
+    ZF_HOST_ORDER,         /* the host's copies of six device buffers */
+    ZF_HOST_MIGRATING_SLOTS,
     ZF_HOST_OWN_ORDER,
     ZF_HOST_NORMS,
     ZF_HOST_TOKENS, /* these two for a whole step */
     ZF_HOST_TOKEN_RESULTS,
     ZF_HOST_CLASS_LOGITS, /* fp32; a classifier's, for each record of an evaluation's batch */
-    ZF_HOST_NORM_SHARES,  /* fp32; every owner's ZF_NORMS */
+    ZF_HOST_NORM_SHARDS,  /* fp32; every rank's ZF_NORMS */
 
     ZF_BUFFER_COUNT
 } zf_buffer_id;
 
 enum {
-    ZF_LINK_SLOT_COUNT = 3, /* one filling, one in use, one draining */
     ZF_LOSS_CHUNK_TOKENS = 512,
 };
 
@@ -98,24 +97,24 @@ typedef struct {
 
 /* Where the weights stay between their uses. */
 typedef enum {
-    ZF_WHOLE_WEIGHTS,     /* on every device */
-    ZF_SHARDED_WEIGHTS,   /* each column on its owner's device */
-    ZF_OFFLOADED_WEIGHTS, /* a cold column on its owner's host, a hot one only as master weights */
-} zf_residence;
+    ZF_RESIDENT_WEIGHTS, /* on every device */
+    ZF_SHARDED_WEIGHTS,  /* each column on the device of the rank that has it */
+    ZF_STREAMED_WEIGHTS, /* a cold column on that rank's host, a hot one only as master weights */
+} zf_weight_placement;
 
 typedef struct {
     zf_partition partition;
-    zf_residence residence;
+    zf_weight_placement weight_placement;
     int64_t micro_batch_tokens, pass_tokens, step_tokens; /* the most that each can hold */
     int64_t micro_batches_per_pass;
     int64_t residual_rooms; /* which the blocks' inputs take in turn */
-    int64_t link_slot_count, link_slot_bytes;
-    int64_t logit_stride; /* the head's columns, padded so that tensor cores find rows aligned */
-    int64_t exchanged_planes; /* of master, first and second moments, how many the device holds */
-    int64_t tied_parameters;  /* of a tied embedding, whose gradient never leaves early */
+    int64_t bounce_count, bounce_bytes;
+    int64_t logit_stride;    /* the head's columns, padded so that tensor cores find rows aligned */
+    int64_t device_planes;   /* of master, first and second moments, how many the device holds */
+    int64_t tied_parameters; /* of a tied embedding, whose gradient never leaves early */
     int64_t embedding_parameters, block_parameters, head_parameters;
-    bool sums_each_pass;  /* over the ranks, so that each keeps a share of the partial gradient */
-    int64_t tied_partial; /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
+    bool reduces_each_pass; /* over the ranks, so that each keeps a shard of the partial gradient */
+    int64_t tied_partial;   /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
     zf_buffer buffers[ZF_BUFFER_COUNT];
     int64_t device_bytes;
     int64_t host_bytes; /* the pinned ones included */
@@ -128,12 +127,12 @@ bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *l
                     zf_error *error);
 void zf_layout_free(zf_layout *layout);
 
-/* Where a piece starts in ZF_WEIGHTS. Unless they are whole, these take turns there: the
+/* Where a piece starts in ZF_WEIGHTS. Unless they are resident, these take turns there: the
  * embeddings, each block, and the head with the final norm. */
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece);
 
-/* An owner's share of ZF_GATHERED_WEIGHTS: its columns; of offloaded weights, those unless all are
- * hot, and then its hot slots. */
+/* A rank's part of ZF_GATHERED_WEIGHTS: its columns. Streamed weights leave those out if all are
+ * hot, and add the rank's slots. */
 int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit);
 
 /* Where a unit's gradient starts in ZF_GRADIENT. The head's slices and the final norm are worked

@@ -1,4 +1,4 @@
-/* The gradients, the optimizer's state, and the ways between its two sides and between ranks. */
+/* The gradients, the optimizer's state, and the buffers of transfers and collectives. */
 #include "layout/needs.h"
 
 int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
@@ -11,25 +11,26 @@ int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
 
 static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
     const zf_partition *partition = &layout->partition;
-    zf_extent share = partition->share;
+    zf_extent shard = partition->shard;
     int64_t number = zf_dtype_bytes(job->precision), gradient = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
         const zf_unit *unit = &partition->units[i];
         gradient = zf_max(gradient, zf_gradient_offset(layout, unit) + unit->size.parameters);
     }
     bool weights_are_master = mode == ZF_OFFLOAD_NONE && job->precision == ZF_FP32 &&
-                              partition->owners == 1 && layout->residence == ZF_WHOLE_WEIGHTS;
-    bool parked = layout->exchanged_planes == 1;
+                              partition->shard_count == 1 &&
+                              layout->weight_placement == ZF_RESIDENT_WEIGHTS;
+    bool offloaded = layout->device_planes == 1;
 
     DEVICE(GRADIENT, "gradients", gradient, WORD);
-    DEVICE(HOT_GRADIENT, "gradients", share.hot_parameters, number);
-    DEVICE(HOT_MASTER, "optimizer", weights_are_master ? 0 : share.hot_parameters, WORD);
-    DEVICE(HOT_MOMENTS, "optimizer", parked ? 0 : 2 * share.hot_parameters, WORD);
-    PINNED(PARKED_MOMENTS, "optimizer", parked ? 2 * share.hot_parameters : 0, WORD);
+    DEVICE(HOT_GRADIENT, "gradients", shard.hot_parameters, number);
+    DEVICE(HOT_MASTER, "optimizer", weights_are_master ? 0 : shard.hot_parameters, WORD);
+    DEVICE(HOT_MOMENTS, "optimizer", offloaded ? 0 : 2 * shard.hot_parameters, WORD);
+    PINNED(OFFLOADED_MOMENTS, "optimizer", offloaded ? 2 * shard.hot_parameters : 0, WORD);
 }
 
 static void lay_out_host_state(zf_layout *layout, const zf_strategy *strategy) {
-    int64_t parameters = layout->partition.share.parameters;
+    int64_t parameters = layout->partition.shard.parameters;
     if (strategy->offload == ZF_OFFLOAD_NONE)
         return;
     if (strategy->offload_to_nvme) {
@@ -41,93 +42,95 @@ static void lay_out_host_state(zf_layout *layout, const zf_strategy *strategy) {
 }
 
 static void lay_out_columns(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
-    zf_extent total = layout->partition.total, share = layout->partition.share;
+    zf_extent total = layout->partition.total, shard = layout->partition.shard;
     zf_extent selected = mode == ZF_OFFLOAD_ZENFLOW ? total : (zf_extent){0};
-    zf_extent selected_share = mode == ZF_OFFLOAD_ZENFLOW ? share : (zf_extent){0};
+    zf_extent selected_shard = mode == ZF_OFFLOAD_ZENFLOW ? shard : (zf_extent){0};
     bool accumulates = job->zenflow.update_interval != 1;
 
     DEVICE(ORDER, "columns", total.columns, WORD);
-    DEVICE(NORMS, "columns", share.columns, WORD);
-    DEVICE(MOVED_SLOTS, "columns", selected.hot_columns, WORD);
+    DEVICE(NORMS, "columns", shard.columns, WORD);
+    DEVICE(MIGRATING_SLOTS, "columns", selected.hot_columns, WORD);
     PINNED(HOST_ORDER, "columns", total.columns, WORD);
     PINNED(HOST_NORMS, "columns", total.columns, WORD);
-    PINNED(HOST_MOVED_SLOTS, "columns", selected.hot_columns, WORD);
-    HOST(MOVED_PARTNERS, "columns", selected.hot_columns, WORD);
-    HOST(WINDOW_ENERGY, "columns", selected.columns, WORD);
+    PINNED(HOST_MIGRATING_SLOTS, "columns", selected.hot_columns, WORD);
+    HOST(MIGRATING_PARTNERS, "columns", selected.hot_columns, WORD);
+    HOST(WINDOW_NORMS, "columns", selected.columns, WORD);
     HOST(SCORES, "columns", selected.columns, WORD);
-    HOST(ACCUMULATOR, "gradients", accumulates ? selected_share.cold_parameters : 0, WORD);
-    PINNED(EXCHANGE, "transfers", layout->exchanged_planes * selected_share.hot_parameters, WORD);
+    HOST(ACCUMULATOR, "gradients", accumulates ? selected_shard.cold_parameters : 0, WORD);
+    PINNED(MIGRATING_STATE, "transfers", layout->device_planes * selected_shard.hot_parameters,
+           WORD);
 }
 
-/* The least that the landing buffer needs to carry the model, in fp32, and the RoPE table. */
-static int64_t carrying_bytes(const zf_layout *layout) {
+/* The least that the staging buffer needs to load a piece in fp32, and the RoPE table. */
+static int64_t loading_bytes(const zf_layout *layout) {
     int64_t bytes = layout->buffers[ZF_ROPE_TABLE].bytes;
     for (int64_t i = 0; i < layout->partition.piece_count; i++)
         bytes = zf_max(bytes, layout->partition.pieces[i].size.parameters * WORD);
     return bytes;
 }
 
-static void lay_out_link(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
+static void lay_out_transfers(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
     bool zenflow = strategy->offload == ZF_OFFLOAD_ZENFLOW;
     bool warms_up = zenflow && job->zenflow.warm_up_rounds > 0;
-    int64_t hot_words = layout->exchanged_planes == 1 ? 2 : 3; /* both moments, or all three */
-    int64_t landing_bytes = 0, slot_bytes = 0;
+    int64_t hot_words = layout->device_planes == 1 ? 2 : 3; /* both moments, or all three */
+    int64_t staging_bytes = 0, bounce_bytes = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
-        zf_extent size = partition->units[i].share;
+        zf_extent size = partition->units[i].shard;
         int64_t sent = warms_up ? size.parameters : size.cold_parameters;
         int64_t sent_bytes = sent * zf_dtype_bytes(job->precision);
         int64_t state_bytes = zenflow ? size.hot_parameters * hot_words * WORD : 0;
-        landing_bytes += sent_bytes;
-        slot_bytes = zf_max(slot_bytes, zf_max(sent_bytes, state_bytes));
+        staging_bytes += sent_bytes;
+        bounce_bytes = zf_max(bounce_bytes, zf_max(sent_bytes, state_bytes));
     }
-    layout->link_slot_bytes = zf_round_up(slot_bytes, 256);
-    /* Offloaded weights come up by a way of their own. */
-    layout->link_slot_count = ZF_LINK_SLOT_COUNT - (layout->residence == ZF_OFFLOADED_WEIGHTS);
+    layout->bounce_bytes = zf_round_up(bounce_bytes, 256);
+    /* One filling, one in use and one draining. Streamed weights are uploaded without one. */
+    layout->bounce_count = layout->weight_placement == ZF_STREAMED_WEIGHTS ? 2 : 3;
 
-    DEVICE(LINK_SLOTS, "transfers", layout->link_slot_count, layout->link_slot_bytes);
-    PINNED(LANDING, "transfers", zf_max(landing_bytes, carrying_bytes(layout)), 1);
+    DEVICE(BOUNCE_BUFFERS, "transfers", layout->bounce_count, layout->bounce_bytes);
+    PINNED(STAGING, "transfers", zf_max(staging_bytes, loading_bytes(layout)), 1);
 }
 
 static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
-    layout->sums_each_pass = partition->owners > 1 && strategy->zero_stage >= 2;
+    layout->reduces_each_pass = partition->shard_count > 1 && strategy->zero_stage >= 2;
     const zf_unit *untied = partition->units;
     while (untied->start.parameters < layout->tied_parameters)
         untied++;
     layout->tied_partial =
-        (layout->sums_each_pass ? untied->share_start : untied->start).parameters;
-    int64_t whole = (layout->sums_each_pass ? partition->share : partition->total).parameters;
+        (layout->reduces_each_pass ? untied->shard_start : untied->start).parameters;
+    int64_t whole = (layout->reduces_each_pass ? partition->shard : partition->total).parameters;
     bool several_passes = layout->micro_batches_per_pass < strategy->grad_accum;
 
     PINNED(PARTIAL_GRADIENT, "gradients", several_passes ? whole - layout->tied_partial : 0, WORD);
 }
 
-/* ZF_DEALT holds a gradient in fp32; or its hot slots, and after them one owner's hot columns. */
+/* ZF_BUCKET holds a gradient in fp32; or its slots, and after them one rank's hot columns. */
 static void lay_out_ranks(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
-    int64_t peers = partition->owners > 1 ? partition->owners : 0, summed = 0, dealt_bytes = 0;
+    int64_t peers = partition->shard_count > 1 ? partition->shard_count : 0, reduced = 0,
+            bucket_bytes = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
-        zf_extent share = partition->units[i].share;
+        zf_extent shard = partition->units[i].shard;
         int64_t hot =
-            share.cold_parameters > 0 ? peers * share.hot_parameters + share.parameters : 0;
-        summed = zf_max(summed, share.parameters);
-        dealt_bytes = zf_max(dealt_bytes, zf_max(peers * share.parameters * WORD,
-                                                 hot * zf_dtype_bytes(job->precision)));
+            shard.cold_parameters > 0 ? peers * shard.hot_parameters + shard.parameters : 0;
+        reduced = zf_max(reduced, shard.parameters);
+        bucket_bytes = zf_max(bucket_bytes, zf_max(peers * shard.parameters * WORD,
+                                                   hot * zf_dtype_bytes(job->precision)));
     }
 
-    DEVICE(DEALT, "collectives", peers > 0 ? dealt_bytes : 0, 1);
-    DEVICE(SUMMED, "collectives", strategy->dp > 1 ? summed : 0, WORD);
-    DEVICE(OWN_ORDER, "columns", peers > 0 ? 2 * partition->share.columns : 0, WORD);
+    DEVICE(BUCKET, "collectives", peers > 0 ? bucket_bytes : 0, 1);
+    DEVICE(REDUCED_GRADIENT, "collectives", strategy->dp > 1 ? reduced : 0, WORD);
+    DEVICE(OWN_ORDER, "columns", peers > 0 ? 2 * partition->shard.columns : 0, WORD);
     PINNED(HOST_OWN_ORDER, "columns", layout->buffers[ZF_OWN_ORDER].bytes, 1);
-    PINNED(HOST_NORM_SHARES, "columns", peers * partition->share.columns, WORD);
+    PINNED(HOST_NORM_SHARDS, "columns", peers * partition->shard.columns, WORD);
 }
 
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     lay_out_state(layout, job, strategy->offload);
     lay_out_host_state(layout, strategy);
     lay_out_columns(layout, job, strategy->offload);
-    lay_out_link(layout, job, strategy);
+    lay_out_transfers(layout, job, strategy);
     lay_out_partial_gradient(layout, strategy);
     lay_out_ranks(layout, job, strategy);
 }

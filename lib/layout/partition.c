@@ -15,15 +15,15 @@ static void extend(zf_extent *extent, zf_extent by) {
     extent->cold_parameters += by.cold_parameters;
 }
 
-static zf_extent share_of(int64_t columns, int64_t hot, int64_t length, int64_t owners) {
-    int64_t owned = zf_divide_up(columns, owners), slots = zf_divide_up(hot, owners);
+static zf_extent shard_of(int64_t columns, int64_t hot, int64_t length, int64_t shard_count) {
+    int64_t owned = zf_divide_up(columns, shard_count), slots = zf_divide_up(hot, shard_count);
     return (zf_extent){owned * length, owned, slots * length, slots,
                        zf_min(owned, columns - hot) * length};
 }
 
-zf_range zf_owned(int64_t count, int64_t share, int64_t owner) {
-    int64_t first = zf_min(owner * share, count);
-    return (zf_range){first, zf_min(share, count - first)};
+zf_range zf_shard_range(int64_t count, int64_t shard_size, int64_t index) {
+    int64_t first = zf_min(index * shard_size, count);
+    return (zf_range){first, zf_min(shard_size, count - first)};
 }
 
 static int64_t block_parameters(zf_params tensors) {
@@ -34,7 +34,7 @@ static int64_t block_parameters(zf_params tensors) {
     return parameters;
 }
 
-static void cut_into_pieces(zf_partition *partition, double hot_share, bool hot_rest) {
+static void cut_into_pieces(zf_partition *partition, double hot_ratio, bool hot_rest) {
     int64_t block = block_parameters(partition->tensors), capacity = 0;
     for (int64_t i = 0; i < partition->tensors.count; i++) {
         const zf_param *tensor = &partition->tensors.items[i];
@@ -43,15 +43,15 @@ static void cut_into_pieces(zf_partition *partition, double hot_share, bool hot_
         for (int64_t first = 0; first < tensor->columns; first += slice) {
             int64_t columns = zf_min(slice, tensor->columns - first);
             int64_t hot =
-                tensor->is_selected ? zf_ceil_product(hot_share, columns) : hot_rest * columns;
-            zf_extent size = share_of(columns, hot, tensor->length, 1);
-            zf_extent share = share_of(columns, hot, tensor->length, partition->owners);
+                tensor->is_selected ? zf_ceil_product(hot_ratio, columns) : hot_rest * columns;
+            zf_extent size = shard_of(columns, hot, tensor->length, 1);
+            zf_extent shard = shard_of(columns, hot, tensor->length, partition->shard_count);
             partition->pieces =
                 zf_grow(partition->pieces, &capacity, partition->piece_count + 1, sizeof(zf_piece));
             partition->pieces[partition->piece_count++] = (zf_piece){
-                tensor, first, tensor->length, partition->total, size, partition->share, share};
+                tensor, first, tensor->length, partition->total, size, partition->shard, shard};
             extend(&partition->total, size);
-            extend(&partition->share, share);
+            extend(&partition->shard, shard);
         }
     }
 }
@@ -70,18 +70,18 @@ static void group_into_units(zf_partition *partition) {
         if (!unit || !share_a_unit(unit->pieces[0].tensor, piece->tensor)) {
             unit = &partition->units[partition->unit_count++];
             *unit = (zf_unit){
-                .pieces = piece, .start = piece->start, .share_start = piece->share_start};
+                .pieces = piece, .start = piece->start, .shard_start = piece->shard_start};
         }
         unit->piece_count++;
         extend(&unit->size, piece->size);
-        extend(&unit->share, piece->share);
+        extend(&unit->shard, piece->shard);
     }
 }
 
-zf_partition zf_partition_of(const zf_shape *shape, double hot_share, bool hot_rest,
-                             int64_t owners) {
-    zf_partition partition = {.tensors = zf_shape_tensors(shape), .owners = owners};
-    cut_into_pieces(&partition, hot_share, hot_rest);
+zf_partition zf_partition_of(const zf_shape *shape, double hot_ratio, bool hot_rest,
+                             int64_t shard_count) {
+    zf_partition partition = {.tensors = zf_shape_tensors(shape), .shard_count = shard_count};
+    cut_into_pieces(&partition, hot_ratio, hot_rest);
     group_into_units(&partition);
     return partition;
 }

@@ -15,21 +15,22 @@ static inline int64_t zf_cold_columns(zf_extent extent) {
 }
 
 /* A tensor, or a slice of the columns of an embedding or head. Selection is made piece by piece.
+ * A hot column occupies one of the piece's slots, which is where the device keeps its state.
  *
- * Each owner has a run of its columns, and a run of its hot slots. A `share` is the room that any
- * owner needs for them. Which of its columns are hot changes, so it has room for all to be cold. */
+ * A rank's shard is a run of the columns and a run of the slots. `shard` is the room that any rank
+ * needs for them. Which of its columns are hot changes, so it has room for all to be cold. */
 typedef struct {
     const zf_param *tensor;
     int64_t first_column; /* in the tensor */
     int64_t length;       /* of a column */
-    zf_extent start, size, share_start, share;
+    zf_extent start, size, shard_start, shard;
 } zf_piece;
 
 /* A transformer block, a block-sized slice of an embedding or head, or the final norm. */
 typedef struct {
     const zf_piece *pieces;
     int64_t piece_count;
-    zf_extent start, size, share_start, share;
+    zf_extent start, size, shard_start, shard;
 } zf_unit;
 
 typedef struct {
@@ -37,13 +38,13 @@ typedef struct {
     zf_piece *pieces;
     zf_unit *units; /* in the order of the tensors */
     int64_t piece_count, unit_count;
-    int64_t owners;
-    zf_extent total, share;
+    int64_t shard_count; /* the ranks, or 1 in stage 0, where every rank keeps everything */
+    zf_extent total, shard;
 } zf_partition;
 
-/* ceil(`hot_share` x columns) of a selected tensor are hot, and all of another if `hot_rest`. */
-zf_partition zf_partition_of(const zf_shape *shape, double hot_share, bool hot_rest,
-                             int64_t owners);
+/* ceil(`hot_ratio` x columns) of a selected tensor are hot, and all of another if `hot_rest`. */
+zf_partition zf_partition_of(const zf_shape *shape, double hot_ratio, bool hot_rest,
+                             int64_t shard_count);
 void zf_partition_free(zf_partition *partition);
 
 static inline zf_role zf_unit_role(const zf_unit *unit) {
@@ -54,7 +55,7 @@ typedef struct {
     int64_t first, count;
 } zf_range;
 
-/* An owner's run of `count` columns or slots. The last owners' are shorter, or empty. */
-zf_range zf_owned(int64_t count, int64_t share, int64_t owner);
+/* Shard `index` of `count` columns or slots. The last shards are shorter, or empty. */
+zf_range zf_shard_range(int64_t count, int64_t shard_size, int64_t index);
 
 #endif

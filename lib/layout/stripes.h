@@ -1,7 +1,7 @@
-/* How master weights and moments lie in a file. A rank has a row for each column of its
- * share. A piece's rows are cut into stripes, and a stripe
- * holds its three planes one after another, each padded to whole blocks: so an update reads and
- * writes a stripe in one call each, and no two stripes share a block. */
+/* How master weights and moments lie in a file. A rank has a row for each column of its shard.
+ * A piece's rows are cut into stripes. A stripe holds its master weights, first moments and second
+ * moments one after another, each padded to whole blocks: so an update reads and writes a stripe in
+ * one call each, and no two stripes have a block in common. */
 #ifndef ZF_LAYOUT_STRIPES_H
 #define ZF_LAYOUT_STRIPES_H
 

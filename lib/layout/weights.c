@@ -2,7 +2,7 @@
 #include "layout/needs.h"
 
 /* A GPU's kernels, and cuBLAS's, sum in an order that depends on their operands' alignment. So
- * wherever a unit is put, it is aligned as it is among whole weights. */
+ * wherever a unit is put, it is aligned as it is among resident weights. */
 enum { ALIGNMENT = 128 };
 
 /* Of parameters that take their turn together, where the first goes. */
@@ -13,7 +13,7 @@ static int64_t aligned_like(int64_t first_parameter, int64_t least) {
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     const zf_param *tensor = piece->tensor;
     int64_t start = piece->start.parameters;
-    if (layout->residence == ZF_WHOLE_WEIGHTS || start < layout->embedding_parameters)
+    if (layout->weight_placement == ZF_RESIDENT_WEIGHTS || start < layout->embedding_parameters)
         return start;
     int64_t within = tensor->is_bias ? tensor->length : 0, least = 0;
     if (tensor->layer >= 0)
@@ -26,16 +26,16 @@ int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
 }
 
 int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit) {
-    if (layout->residence == ZF_SHARDED_WEIGHTS)
-        return unit->share.parameters;
-    return (unit->size.cold_parameters > 0 ? unit->share.parameters : 0) +
-           unit->share.hot_parameters;
+    if (layout->weight_placement == ZF_SHARDED_WEIGHTS)
+        return unit->shard.parameters;
+    return (unit->size.cold_parameters > 0 ? unit->shard.parameters : 0) +
+           unit->shard.hot_parameters;
 }
 
-static zf_residence residence_of(const zf_strategy *strategy) {
+static zf_weight_placement placement_of(const zf_strategy *strategy) {
     if (strategy->offload_parameters)
-        return ZF_OFFLOADED_WEIGHTS;
-    return strategy->zero_stage == 3 && strategy->dp > 1 ? ZF_SHARDED_WEIGHTS : ZF_WHOLE_WEIGHTS;
+        return ZF_STREAMED_WEIGHTS;
+    return strategy->zero_stage == 3 && strategy->dp > 1 ? ZF_SHARDED_WEIGHTS : ZF_RESIDENT_WEIGHTS;
 }
 
 static void measure_blocks(zf_layout *layout) {
@@ -48,11 +48,11 @@ static void measure_blocks(zf_layout *layout) {
 
 void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
-    layout->residence = residence_of(strategy);
+    layout->weight_placement = placement_of(strategy);
     measure_blocks(layout);
-    bool is_offloaded = layout->residence == ZF_OFFLOADED_WEIGHTS;
-    bool is_sharded = layout->residence == ZF_SHARDED_WEIGHTS;
-    bool gathers = layout->residence != ZF_WHOLE_WEIGHTS && partition->owners > 1;
+    bool is_streamed = layout->weight_placement == ZF_STREAMED_WEIGHTS;
+    bool is_sharded = layout->weight_placement == ZF_SHARDED_WEIGHTS;
+    bool gathers = layout->weight_placement != ZF_RESIDENT_WEIGHTS && partition->shard_count > 1;
     bool zenflow = strategy->offload == ZF_OFFLOAD_ZENFLOW;
     bool warms_up = zenflow && job->zenflow.warm_up_rounds > 0;
     int64_t number = zf_dtype_bytes(job->precision), in_use = 0, fetched = 0, gathered = 0;
@@ -60,16 +60,16 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
         const zf_unit *unit = &partition->units[i];
         const zf_piece *last = &unit->pieces[unit->piece_count - 1];
         in_use = zf_max(in_use, zf_weights_offset(layout, last) + last->size.parameters);
-        fetched = zf_max(fetched, warms_up ? unit->share.parameters : unit->share.cold_parameters);
-        gathered = zf_max(gathered, partition->owners * zf_gathered_parameters(layout, unit));
+        fetched = zf_max(fetched, warms_up ? unit->shard.parameters : unit->shard.cold_parameters);
+        gathered = zf_max(gathered, partition->shard_count * zf_gathered_parameters(layout, unit));
     }
-    if (layout->residence != ZF_WHOLE_WEIGHTS)
+    if (layout->weight_placement != ZF_RESIDENT_WEIGHTS)
         in_use += ALIGNMENT; /* the final norm's place depends on the number of classes */
 
     DEVICE(WEIGHTS, "weights", in_use, number);
-    DEVICE(WEIGHT_SHARE, "weights", is_sharded ? partition->share.parameters : 0, number);
-    DEVICE(FETCHED_WEIGHTS, "transfers", is_offloaded ? fetched : 0, number);
+    DEVICE(WEIGHT_SHARD, "weights", is_sharded ? partition->shard.parameters : 0, number);
+    DEVICE(UPLOADED_WEIGHTS, "transfers", is_streamed ? fetched : 0, number);
     DEVICE(GATHERED_WEIGHTS, "collectives", gathers ? gathered : 0, number);
-    PINNED(TWIN_LANDING, "weights", is_offloaded && zenflow ? partition->share.cold_parameters : 0,
+    PINNED(SECOND_STAGING, "weights", is_streamed && zenflow ? partition->shard.cold_parameters : 0,
            number);
 }

@@ -2,34 +2,34 @@
  * received before its next gradient is sent, because both use the same landing buffer. */
 #include "optim/state.h"
 
-void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_duty duty,
+void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_task duty,
                          int64_t step) {
     zf_unit_state *state = zf_state_of(offload, unit);
     state->due_window = state->window;
     duty.steps = state->window.steps;
-    duty.has_accumulated = duty.steps > (duty.has_landed ? 1 : 0);
+    duty.has_accumulated = duty.steps > (duty.has_staged ? 1 : 0);
     if (duty.ends_window) {
         zf_adamw adamw = zf_job_adamw(offload->job, step);
         duty.adam = zf_window_constants(&adamw, state->window, step);
         state->window = (zf_window){0};
     }
-    state->duty = duty;
+    state->task = duty;
     state->pass = unit->size.cold_parameters > 0 ? ZF_PASS_DUE : ZF_PASS_NONE;
     offload->next_to_start = 0;
 }
 
 static void submit_piece(zf_offload *offload, const zf_unit *unit, const zf_piece *piece,
-                         zf_host_duty duty) {
+                         zf_host_task duty) {
     const zf_holding *own = zf_holding_of(offload, piece);
-    zf_host_pass pass = {
-        .duty = duty,
+    zf_host_adam_op pass = {
+        .task = duty,
         .type = offload->job->precision,
         .columns = own->cold_columns,
         .length = piece->length,
         .column_of = zf_own_order(offload, piece, false) + own->hot_columns,
-        .landing = (duty.only_rounds ? zf_host_weights : zf_landing_of)(offload, unit, piece),
-        .energy = zf_floats_at(offload, ZF_WINDOW_ENERGY,
-                               piece->start.columns + zf_own_columns(offload, piece).first),
+        .staging = (duty.only_rounds ? zf_host_weights : zf_landing_of)(offload, unit, piece),
+        .squared_norms = zf_floats_at(offload, ZF_WINDOW_NORMS,
+                                      piece->start.columns + zf_own_columns(offload, piece).first),
     };
     if (duty.has_accumulated || !duty.ends_window)
         pass.accumulator =
@@ -37,7 +37,7 @@ static void submit_piece(zf_offload *offload, const zf_unit *unit, const zf_piec
     zf_submit_host_pass(offload, piece, pass);
 }
 
-static void submit_unit(zf_offload *offload, const zf_unit *unit, zf_host_duty duty) {
+static void submit_unit(zf_offload *offload, const zf_unit *unit, zf_host_task duty) {
     ZF_FOR_EACH_PIECE (piece, unit)
         submit_piece(offload, unit, piece, duty);
     if (offload->drive && duty.ends_window && !duty.only_rounds)
@@ -47,9 +47,9 @@ static void submit_unit(zf_offload *offload, const zf_unit *unit, zf_host_duty d
 static void start_pass(zf_offload *offload, const zf_unit *unit) {
     zf_unit_state *state = zf_state_of(offload, unit);
     zf_timeline *timeline = &offload->transfers->stalls.timeline;
-    const char *name = state->duty.ends_window ? "host_update" : "host_accumulate";
+    const char *name = state->task.ends_window ? "host_update" : "host_accumulate";
     zf_open_span *span = zf_span_on_host(timeline, name, offload->pool);
-    submit_unit(offload, unit, state->duty);
+    submit_unit(offload, unit, state->task);
     if (!zf_is_sharded(offload))
         zf_trade_state_on_host(offload, unit, true);
     zf_span_end(timeline, span);
@@ -97,7 +97,7 @@ void zf_receive_host_pass(zf_offload *offload, const zf_unit *unit) {
         return;
     await_pass(offload, unit);
     state->pass = ZF_PASS_NONE;
-    if (!state->duty.ends_window)
+    if (!state->task.ends_window)
         return;
     if (zf_is_sharded(offload)) /* ranks start a pass at different points, but receive it at one */
         zf_trade_state_on_host(offload, unit, true);
@@ -108,7 +108,7 @@ void zf_receive_host_pass(zf_offload *offload, const zf_unit *unit) {
 void zf_round_cold_weights(zf_offload *offload, const zf_unit *unit) {
     if (!zf_weights_are_offloaded(offload) || unit->size.cold_parameters == 0)
         return;
-    submit_unit(offload, unit, (zf_host_duty){.ends_window = true, .only_rounds = true});
+    submit_unit(offload, unit, (zf_host_task){.ends_window = true, .only_rounds = true});
     zf_state_of(offload, unit)->rounded = zf_pool_ticket(offload->pool, ZF_HOST_LANE);
 }
 

@@ -148,7 +148,7 @@ bool zf_drive_next(zf_drive *drive, const zf_piece *piece, zf_stripe_view *view)
             view->reads_first_plane ? used : queue(whole_stripe(drive, piece, last, WRITE), used);
         drive->turn = (drive->turn + 1) % ZF_STRIPE_BUFFERS;
     }
-    if (row == piece->share.columns)
+    if (row == piece->shard.columns)
         return false;
     zf_stripe next = zf_stripe_at(drive->layout, piece, row);
     transfer reading = whole_stripe(drive, piece, next, READ);

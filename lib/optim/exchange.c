@@ -28,12 +28,12 @@ static int64_t packed_bytes(const zf_offload *offload, const zf_unit *unit) {
     int64_t floats = 0;
     ZF_FOR_EACH_PIECE (piece, unit)
         floats += packed_floats(offload, piece);
-    return floats * offload->layout->exchanged_planes * (int64_t)sizeof(float);
+    return floats * offload->layout->device_planes * (int64_t)sizeof(float);
 }
 
 static float *exchange_of(const zf_offload *offload, const zf_unit *unit) {
-    return zf_floats_at(offload, ZF_EXCHANGE,
-                        offload->layout->exchanged_planes * unit->share_start.hot_parameters);
+    return zf_floats_at(offload, ZF_MIGRATING_STATE,
+                        offload->layout->device_planes * unit->shard_start.hot_parameters);
 }
 
 bool zf_has_swaps(const zf_offload *offload, const zf_unit *unit) {
@@ -44,7 +44,7 @@ bool zf_has_swaps(const zf_offload *offload, const zf_unit *unit) {
 }
 
 void zf_put_moved_slots(zf_offload *offload, const zf_unit *unit) {
-    zf_put_indices(offload, ZF_MOVED_SLOTS, ZF_HOST_MOVED_SLOTS,
+    zf_put_indices(offload, ZF_MIGRATING_SLOTS, ZF_HOST_MIGRATING_SLOTS,
                    (zf_range){unit->start.hot_columns, unit->size.hot_columns});
 }
 
@@ -54,8 +54,8 @@ static void move_plane(zf_offload *offload, const zf_piece *piece, float *hot, f
                        direction way) {
     zf_range own = own_swaps(offload, piece);
     const int32_t *slots =
-        zf_indices_at(offload, ZF_MOVED_SLOTS, piece->start.hot_columns + own.first);
-    zf_shares every_share_is_ours = {piece->share.hot_columns, 0};
+        zf_indices_at(offload, ZF_MIGRATING_SLOTS, piece->start.hot_columns + own.first);
+    zf_shares every_share_is_ours = {piece->shard.hot_columns, 0};
     int64_t bytes = piece->length * (int64_t)sizeof(float);
     if (way == PACK)
         zf_move(offload, (zf_move_columns_op){own.count, bytes, .from = hot, .from_index = slots,
@@ -67,7 +67,7 @@ static void move_plane(zf_offload *offload, const zf_piece *piece, float *hot, f
 
 static void move_state(zf_offload *offload, const zf_unit *unit, float *packed, direction way) {
     ZF_FOR_EACH_PIECE (piece, unit)
-        for (int plane = 0; plane < offload->layout->exchanged_planes; plane++) {
+        for (int plane = 0; plane < offload->layout->device_planes; plane++) {
             move_plane(offload, piece,
                        zf_hot_plane(offload, unit, piece, zf_hot_moments(offload, unit), plane),
                        packed, way);
@@ -81,9 +81,9 @@ void zf_send_leaving_state(zf_offload *offload, const zf_unit *unit) {
     if (bytes == 0)
         return;
     zf_put_moved_slots(offload, unit);
-    move_state(offload, unit, zf_bounce_reserve(offload->transfers), PACK);
-    zf_bounce_send(offload->transfers, exchange_of(offload, unit), bytes,
-                   zf_state_of(offload, unit)->landed);
+    move_state(offload, unit, zf_bounce_acquire(offload->transfers), PACK);
+    zf_bounce_download(offload->transfers, exchange_of(offload, unit), bytes,
+                       zf_state_of(offload, unit)->landed);
 }
 
 /* One plane of one piece. */
@@ -116,10 +116,10 @@ static void trade_slot(const trade *deal, int64_t swap) {
     const zf_offload *offload = deal->offload;
     const zf_piece *piece = deal->piece;
     const int32_t *order = zf_selection_of(offload, piece).order;
-    int64_t slot = deal->swaps.slots[swap], share = piece->share.columns;
+    int64_t slot = deal->swaps.slots[swap], share = piece->shard.columns;
     int64_t leaving = order[slot], arriving = order[deal->swaps.partners[swap]];
-    int64_t keeper = slot / piece->share.hot_columns;
-    int64_t place = deal->is_packed ? swap - deal->first_own_swap : slot % piece->share.hot_columns;
+    int64_t keeper = slot / piece->shard.hot_columns;
+    int64_t place = deal->is_packed ? swap - deal->first_own_swap : slot % piece->shard.hot_columns;
     float *values = keeper == offload->owner ? deal->hot + place * piece->length : deal->passing;
     if (deal->any_leave)
         relay(deal, keeper, leaving / share, values);
@@ -160,7 +160,7 @@ void zf_trade_state_on_host(zf_offload *offload, const zf_unit *unit, bool any_l
     float *packed = exchange_of(offload, unit);
     ZF_FOR_EACH_PIECE (piece, unit) {
         for (int plane = 0; *zf_swap_count_of(offload, piece) > 0 && plane < ZF_PLANES; plane++) {
-            bool is_packed = plane < offload->layout->exchanged_planes;
+            bool is_packed = plane < offload->layout->device_planes;
             float *parked =
                 zf_hot_plane(offload, unit, piece, zf_hot_moments(offload, unit), plane);
             trade deal = {.offload = offload,
@@ -185,8 +185,8 @@ void zf_receive_arriving_state(zf_offload *offload, const zf_unit *unit) {
         return;
     int64_t bytes = packed_bytes(offload, unit);
     if (bytes > 0) {
-        float *slot = zf_bounce_receive(offload->transfers, exchange_of(offload, unit), bytes,
-                                        zf_state_of(offload, unit)->landed);
+        float *slot = zf_bounce_upload(offload->transfers, exchange_of(offload, unit), bytes,
+                                       zf_state_of(offload, unit)->landed);
         move_state(offload, unit, slot, UNPACK);
         zf_bounce_release(offload->transfers);
     }

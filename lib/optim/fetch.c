@@ -24,7 +24,7 @@ static void start_upload(zf_offload *offload, const zf_unit *unit) {
     if (uploaded_bytes(offload, unit) == 0)
         return;
     zf_await_cold_weights(offload, unit);
-    zf_start_upload(offload->transfers, offload->memory->at[ZF_FETCHED_WEIGHTS],
+    zf_start_upload(offload->transfers, offload->memory->at[ZF_UPLOADED_WEIGHTS],
                     zf_host_weights(offload, unit, unit->pieces), uploaded_bytes(offload, unit),
                     offload->uploaded);
 }
@@ -40,7 +40,7 @@ static void round_own_slots(zf_offload *offload, const zf_piece *piece, const in
     if (slots > 0)
         ZF_LAUNCH(offload->device, round_columns, .type = offload->job->precision, .columns = slots,
                   .length = piece->length,
-                  .from = zf_floats_at(offload, ZF_HOT_MASTER, piece->share_start.hot_parameters),
+                  .from = zf_floats_at(offload, ZF_HOT_MASTER, piece->shard_start.hot_parameters),
                   .to_index = to_index, .to = to);
 }
 
@@ -48,7 +48,7 @@ static void place_whole_unit(zf_offload *offload, const zf_unit *unit) {
     finish_upload(offload, unit);
     ZF_FOR_EACH_PIECE (piece, unit) {
         void *weights = zf_device_weights(offload, piece);
-        zf_place_cold_columns(offload, piece, offload->memory->at[ZF_FETCHED_WEIGHTS], weights);
+        zf_place_cold_columns(offload, piece, offload->memory->at[ZF_UPLOADED_WEIGHTS], weights);
         round_own_slots(offload, piece, zf_own_order(offload, piece, true), weights);
     }
 }
@@ -61,9 +61,9 @@ typedef struct {
 static gathered gathered_from(const zf_offload *offload, int64_t owner, const zf_unit *unit,
                               const zf_piece *piece) {
     int64_t count = zf_gathered_parameters(offload->layout, unit);
-    int64_t column = piece->share_start.parameters - unit->share_start.parameters;
-    int64_t slot = count - unit->share.hot_parameters + piece->share_start.hot_parameters -
-                   unit->share_start.hot_parameters;
+    int64_t column = piece->shard_start.parameters - unit->shard_start.parameters;
+    int64_t slot = count - unit->shard.hot_parameters + piece->shard_start.hot_parameters -
+                   unit->shard_start.hot_parameters;
     return (gathered){zf_numbers_at(offload, ZF_GATHERED_WEIGHTS, owner * count + column),
                       zf_numbers_at(offload, ZF_GATHERED_WEIGHTS, owner * count + slot)};
 }
@@ -72,7 +72,8 @@ static const void *place_own_share(zf_offload *offload, const zf_unit *unit) {
     finish_upload(offload, unit);
     ZF_FOR_EACH_PIECE (piece, unit) {
         gathered own = gathered_from(offload, offload->owner, unit, piece);
-        zf_place_cold_columns(offload, piece, offload->memory->at[ZF_FETCHED_WEIGHTS], own.columns);
+        zf_place_cold_columns(offload, piece, offload->memory->at[ZF_UPLOADED_WEIGHTS],
+                              own.columns);
         round_own_slots(offload, piece, NULL, own.slots);
     }
     return gathered_from(offload, offload->owner, unit, unit->pieces).columns;
@@ -101,13 +102,13 @@ static void deal_out(zf_offload *offload, const zf_unit *unit) {
         zf_move_columns_op move = {.columns = piece->size.columns,
                                    .column_bytes = zf_column_bytes(offload, piece),
                                    .from = from.columns,
-                                   .from_shares = {piece->share.columns, stride_bytes},
+                                   .from_shares = {piece->shard.columns, stride_bytes},
                                    .to = zf_device_weights(offload, piece)};
         if (!has_slots || zf_cold_columns(piece->size) > 0)
             zf_move(offload, move);
         move.columns = has_slots ? piece->size.hot_columns : 0;
         move.from = from.slots;
-        move.from_shares.columns = piece->share.hot_columns;
+        move.from_shares.columns = piece->shard.hot_columns;
         move.to_index = zf_indices_at(offload, ZF_ORDER, piece->start.columns);
         zf_move(offload, move);
     }
@@ -121,7 +122,7 @@ static void work_ahead(zf_offload *offload) {
 }
 
 void zf_fetch_along(zf_offload *offload, const int64_t *route, int64_t length) {
-    if (offload->layout->residence == ZF_WHOLE_WEIGHTS)
+    if (offload->layout->weight_placement == ZF_RESIDENT_WEIGHTS)
         return;
     ZF_REQUIRE(offload->route.length == 0);
     zf_restore_weights(offload);
@@ -132,7 +133,7 @@ void zf_fetch_along(zf_offload *offload, const int64_t *route, int64_t length) {
 }
 
 void zf_fetch_next(zf_offload *offload) {
-    if (offload->layout->residence == ZF_WHOLE_WEIGHTS)
+    if (offload->layout->weight_placement == ZF_RESIDENT_WEIGHTS)
         return;
     (zf_is_sharded(offload) ? deal_out : place_whole_unit)(offload, unit_ahead(offload, 0));
     offload->route = (zf_route){offload->route.units + 1, offload->route.length - 1};

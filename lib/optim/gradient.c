@@ -20,8 +20,8 @@ const float *zf_own_gradient(const zf_offload *offload, const zf_unit *unit,
                              const zf_piece *piece) {
     if (!has_peers(offload))
         return zf_local_gradient(offload, unit, piece);
-    return zf_floats_at(offload, ZF_SUMMED,
-                        piece->share_start.parameters - unit->share_start.parameters);
+    return zf_floats_at(offload, ZF_REDUCED_GRADIENT,
+                        piece->shard_start.parameters - unit->shard_start.parameters);
 }
 
 static void take(zf_offload *offload, const zf_unit *unit) {
@@ -33,17 +33,17 @@ static void take(zf_offload *offload, const zf_unit *unit) {
 
 static float *partial_gradient(const zf_offload *offload, const zf_piece *piece) {
     const zf_layout *layout = offload->layout;
-    zf_extent start = layout->sums_each_pass ? piece->share_start : piece->start;
+    zf_extent start = layout->reduces_each_pass ? piece->shard_start : piece->start;
     return zf_floats_at(offload, ZF_PARTIAL_GRADIENT, start.parameters - layout->tied_partial);
 }
 
 static void keep_on_host(zf_offload *offload, const zf_unit *unit) {
-    bool is_summed = offload->layout->sums_each_pass;
+    bool is_summed = offload->layout->reduces_each_pass;
     zf_stalls_start(&offload->transfers->stalls);
     zf_download(offload->transfers, partial_gradient(offload, unit->pieces),
                 (is_summed ? zf_own_gradient(offload, unit, unit->pieces)
                            : zf_local_gradient(offload, unit, unit->pieces)),
-                (is_summed ? unit->share : unit->size).parameters * FLOAT_BYTES);
+                (is_summed ? unit->shard : unit->size).parameters * FLOAT_BYTES);
     zf_stalls_blame(&offload->transfers->stalls, ZF_STALL_DOWNLOAD);
 }
 
@@ -73,7 +73,7 @@ void zf_offload_finish_unit(zf_offload *offload, int64_t unit_index) {
 
 void zf_offload_suspend_unit(zf_offload *offload, int64_t unit_index) {
     const zf_unit *unit = &offload->partition->units[unit_index];
-    if (offload->layout->sums_each_pass)
+    if (offload->layout->reduces_each_pass)
         begin_sum(offload, (zf_sum){unit, keep_on_host});
     else
         keep_on_host(offload, unit);
@@ -97,7 +97,7 @@ void zf_offload_resume_unit(zf_offload *offload, int64_t unit_index) {
     const zf_unit *unit = &offload->partition->units[unit_index];
     ZF_REQUIRE(unit != offload->sum.unit);
     zf_stalls_start(&offload->transfers->stalls);
-    if (offload->layout->sums_each_pass)
+    if (offload->layout->reduces_each_pass)
         put_own_columns(offload, unit);
     else
         zf_upload(offload->transfers, zf_local_gradient(offload, unit, unit->pieces),
@@ -106,19 +106,19 @@ void zf_offload_resume_unit(zf_offload *offload, int64_t unit_index) {
 }
 
 void zf_download_norms(zf_offload *offload, const zf_unit *units) {
-    int64_t count = units->share.columns;
+    int64_t count = units->shard.columns;
     float *to = zf_is_sharded(offload)
-                    ? zf_floats_at(offload, ZF_HOST_NORM_SHARES, offload->owner * count)
+                    ? zf_floats_at(offload, ZF_HOST_NORM_SHARDS, offload->owner * count)
                     : zf_floats_at(offload, ZF_HOST_NORMS, units->start.columns);
-    zf_download(offload->transfers, to, zf_floats_at(offload, ZF_NORMS, units->share_start.columns),
+    zf_download(offload->transfers, to, zf_floats_at(offload, ZF_NORMS, units->shard_start.columns),
                 count * FLOAT_BYTES);
 }
 
 void zf_gather_norms(zf_offload *offload, const zf_unit *units) {
     if (!zf_is_sharded(offload))
         return;
-    int64_t owners = offload->partition->owners, count = units->share.columns;
-    float *shares = offload->memory->at[ZF_HOST_NORM_SHARES];
+    int64_t owners = offload->partition->shard_count, count = units->shard.columns;
+    float *shares = offload->memory->at[ZF_HOST_NORM_SHARDS];
     zf_stalls_start(&offload->transfers->stalls);
     offload->device->drain(offload->device, ZF_COLLECTIVE_STREAM); /* weights, gathered ahead */
     zf_group_gather(offload->peers.group, shares, shares + offload->owner * count,
@@ -127,9 +127,9 @@ void zf_gather_norms(zf_offload *offload, const zf_unit *units) {
     offload->transfers->traffic.collective_bytes += owners * count * FLOAT_BYTES;
     offload->transfers->traffic.selection_bytes += owners * count * FLOAT_BYTES;
     ZF_FOR_EACH_PIECE (piece, units) {
-        const float *part = shares + (piece->share_start.columns - units->share_start.columns);
+        const float *part = shares + (piece->shard_start.columns - units->shard_start.columns);
         for (int64_t owner = 0; owner < owners; owner++) {
-            zf_range run = zf_owned(piece->size.columns, piece->share.columns, owner);
+            zf_range run = zf_shard_range(piece->size.columns, piece->shard.columns, owner);
             memcpy(zf_floats_at(offload, ZF_HOST_NORMS, piece->start.columns + run.first),
                    part + owner * count, (size_t)run.count * FLOAT_BYTES);
         }

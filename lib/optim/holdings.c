@@ -8,19 +8,19 @@ const int32_t *zf_own_order(const zf_offload *offload, const zf_piece *piece, bo
     if (!zf_is_sharded(offload))
         return zf_indices_at(offload, on_device ? ZF_ORDER : ZF_HOST_ORDER, piece->start.columns);
     return zf_indices_at(offload, on_device ? ZF_OWN_ORDER : ZF_HOST_OWN_ORDER,
-                         2 * piece->share_start.columns);
+                         2 * piece->shard_start.columns);
 }
 
 const int32_t *zf_slots_of_own_columns(const zf_offload *offload, const zf_piece *piece) {
-    return zf_own_order(offload, piece, true) + piece->share.columns;
+    return zf_own_order(offload, piece, true) + piece->shard.columns;
 }
 
 /* Returns how many of them are hot. */
 static int64_t list_own_columns(zf_offload *offload, const zf_piece *piece) {
     zf_selection selection = zf_selection_of(offload, piece);
     zf_range own = zf_own_columns(offload, piece);
-    int32_t *order = zf_indices_at(offload, ZF_HOST_OWN_ORDER, 2 * piece->share_start.columns);
-    int32_t *slots = order + piece->share.columns;
+    int32_t *order = zf_indices_at(offload, ZF_HOST_OWN_ORDER, 2 * piece->shard_start.columns);
+    int32_t *slots = order + piece->shard.columns;
     int64_t listed = 0, hot = 0;
     for (int32_t position = 0; position < selection.columns; position++) {
         int64_t column = selection.order[position] - own.first;
@@ -54,5 +54,5 @@ void zf_adopt_order(zf_offload *offload, const zf_unit *unit) {
                    (zf_range){unit->start.columns, unit->size.columns});
     if (zf_is_sharded(offload))
         zf_put_indices(offload, ZF_OWN_ORDER, ZF_HOST_OWN_ORDER,
-                       (zf_range){2 * unit->share_start.columns, 2 * unit->share.columns});
+                       (zf_range){2 * unit->shard_start.columns, 2 * unit->shard.columns});
 }

@@ -3,22 +3,23 @@
 #include "optim/state.h"
 
 static bool moments_are_parked(const zf_offload *offload) {
-    return offload->layout->exchanged_planes < ZF_PLANES;
+    return offload->layout->device_planes < ZF_PLANES;
 }
 
 float *zf_hot_moments(const zf_offload *offload, const zf_unit *unit) {
-    return zf_floats_at(offload, moments_are_parked(offload) ? ZF_PARKED_MOMENTS : ZF_HOT_MOMENTS,
-                        2 * unit->share_start.hot_parameters);
+    return zf_floats_at(offload,
+                        moments_are_parked(offload) ? ZF_OFFLOADED_MOMENTS : ZF_HOT_MOMENTS,
+                        2 * unit->shard_start.hot_parameters);
 }
 
 float *zf_hot_plane(const zf_offload *offload, const zf_unit *unit, const zf_piece *piece,
                     float *moments, int plane) {
     if (plane == ZF_MASTER_PLANE)
         return offload->memory->at[ZF_HOT_MASTER]
-                   ? zf_floats_at(offload, ZF_HOT_MASTER, piece->share_start.hot_parameters)
+                   ? zf_floats_at(offload, ZF_HOT_MASTER, piece->shard_start.hot_parameters)
                    : zf_device_weights(offload, piece);
-    return moments + (plane - 1) * unit->share.hot_parameters + piece->share_start.hot_parameters -
-           unit->share_start.hot_parameters;
+    return moments + (plane - 1) * unit->shard.hot_parameters + piece->shard_start.hot_parameters -
+           unit->shard_start.hot_parameters;
 }
 
 /* A piece's part of a slot that holds this rank's cold columns of its unit. */
@@ -38,13 +39,13 @@ static void split(zf_offload *offload, const zf_unit *unit, bool keep_hot, void 
         void *hot =
             slots_are_elsewhere(offload, unit)
                 ? zf_outgoing_hot_gradient(offload, unit, piece)
-                : zf_numbers_at(offload, ZF_HOT_GRADIENT, piece->share_start.hot_parameters);
+                : zf_numbers_at(offload, ZF_HOT_GRADIENT, piece->shard_start.hot_parameters);
         if (columns > 0)
             ZF_LAUNCH(offload->device, split_columns, .type = offload->job->precision,
                       .columns = columns, .hot_columns = zf_holding_of(offload, piece)->hot_columns,
                       .length = piece->length, .gradient = zf_own_gradient(offload, unit, piece),
                       .order = zf_own_order(offload, piece, true),
-                      .norms = zf_floats_at(offload, ZF_NORMS, piece->share_start.columns),
+                      .norms = zf_floats_at(offload, ZF_NORMS, piece->shard_start.columns),
                       .hot = keep_hot ? hot : NULL,
                       .cold = slot ? cold_part(offload, piece, slot) : NULL);
     }
@@ -56,10 +57,10 @@ void zf_measure_columns(zf_offload *offload, const zf_unit *unit) {
 
 void zf_keep_hot_send_cold(zf_offload *offload, const zf_unit *unit) {
     int64_t bytes = zf_cold_bytes(offload, unit);
-    split(offload, unit, true, bytes > 0 ? zf_bounce_reserve(offload->transfers) : NULL);
+    split(offload, unit, true, bytes > 0 ? zf_bounce_acquire(offload->transfers) : NULL);
     if (bytes > 0)
-        zf_bounce_send(offload->transfers, zf_landing_of(offload, unit, unit->pieces), bytes,
-                       zf_state_of(offload, unit)->landed);
+        zf_bounce_download(offload->transfers, zf_landing_of(offload, unit, unit->pieces), bytes,
+                           zf_state_of(offload, unit)->landed);
     if (slots_are_elsewhere(offload, unit))
         zf_hand_over_hot_gradient(offload, unit);
 }
@@ -67,7 +68,7 @@ void zf_keep_hot_send_cold(zf_offload *offload, const zf_unit *unit) {
 /* Among ranks that keep whole weights, or with slots elsewhere in stage 3. Offloaded hot weights
  * are rounded at each use instead, and what the update writes is not read. */
 static bool spreads_hot_weights(const zf_offload *offload, const zf_unit *unit) {
-    if (offload->layout->residence == ZF_SHARDED_WEIGHTS)
+    if (offload->layout->weight_placement == ZF_SHARDED_WEIGHTS)
         return slots_are_elsewhere(offload, unit);
     return zf_is_sharded(offload) && !zf_weights_are_offloaded(offload);
 }
@@ -79,7 +80,7 @@ static void update_piece(zf_offload *offload, const zf_unit *unit, const zf_piec
         offload->device, adamw, .type = offload->job->precision,
         .columns = zf_own_slots(offload, piece).count, .length = piece->length, .adam = adam,
         .clip = clip,
-        .gradient = zf_numbers_at(offload, ZF_HOT_GRADIENT, piece->share_start.hot_parameters),
+        .gradient = zf_numbers_at(offload, ZF_HOT_GRADIENT, piece->shard_start.hot_parameters),
         .order =
             zf_is_sharded(offload) ? NULL : zf_indices_at(offload, ZF_ORDER, piece->start.columns),
         .master = zf_hot_plane(offload, unit, piece, moments, ZF_MASTER_PLANE),
@@ -94,15 +95,15 @@ void zf_update_hot_columns(zf_offload *offload, const zf_unit *unit, float clip,
     if (unit->size.hot_parameters == 0)
         return;
     zf_event *landed = zf_state_of(offload, unit)->landed;
-    int64_t bytes = 2 * unit->share.hot_parameters * (int64_t)sizeof(float);
+    int64_t bytes = 2 * unit->shard.hot_parameters * (int64_t)sizeof(float);
     float *home = zf_hot_moments(offload, unit), *moments = home;
     if (moments_are_parked(offload))
-        moments = zf_bounce_receive(offload->transfers, home, bytes, landed);
+        moments = zf_bounce_upload(offload->transfers, home, bytes, landed);
     ZF_FOR_EACH_PIECE (piece, unit)
         if (zf_own_slots(offload, piece).count > 0)
             update_piece(offload, unit, piece, moments, clip, adam);
     if (moments_are_parked(offload))
-        zf_bounce_send(offload->transfers, home, bytes, landed);
+        zf_bounce_download(offload->transfers, home, bytes, landed);
     if (spreads_hot_weights(offload, unit))
         zf_spread_hot_weights(offload, unit);
 }
@@ -118,9 +119,8 @@ void zf_place_cold_columns(zf_offload *offload, const zf_piece *piece, void *pac
 }
 
 static void merge_own_columns(zf_offload *offload, const zf_unit *unit) {
-    void *slot =
-        zf_bounce_receive(offload->transfers, zf_landing_of(offload, unit, unit->pieces),
-                          zf_cold_bytes(offload, unit), zf_state_of(offload, unit)->landed);
+    void *slot = zf_bounce_upload(offload->transfers, zf_landing_of(offload, unit, unit->pieces),
+                                  zf_cold_bytes(offload, unit), zf_state_of(offload, unit)->landed);
     ZF_FOR_EACH_PIECE (piece, unit)
         zf_place_cold_columns(offload, piece, slot, zf_own_weights(offload, piece));
     zf_bounce_release(offload->transfers);
@@ -131,6 +131,6 @@ void zf_merge_cold_columns(zf_offload *offload, const zf_unit *unit) {
         zf_keep_landed_weights(offload, unit);
     else if (zf_cold_bytes(offload, unit) > 0)
         merge_own_columns(offload, unit);
-    if (zf_is_sharded(offload) && offload->layout->residence == ZF_WHOLE_WEIGHTS)
+    if (zf_is_sharded(offload) && offload->layout->weight_placement == ZF_RESIDENT_WEIGHTS)
         zf_spread_weights(offload, unit);
 }

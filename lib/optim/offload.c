@@ -43,15 +43,15 @@ zf_offload *zf_offload_new(const zf_offload_setup *setup) {
         .device = device,
         .pool = setup->pool,
         .drive = setup->drive,
-        .host_work = ZF_SIMD_FOR(setup->isa, zf_host_work),
+        .host_work = ZF_SIMD_FOR(setup->isa, zf_host_adam),
         .select_steps = zf_multiply(zenflow->select_interval, select_unit),
         .peers = zf_peers_of(setup->group, setup->collectives, setup->transfers),
-        .owner = partition->owners > 1 ? zf_group_rank(setup->group) : 0,
+        .owner = partition->shard_count > 1 ? zf_group_rank(setup->group) : 0,
         .summed = device->new_event(device),
         .exchanged = device->new_event(device),
         .uploaded = device->new_event(device),
         .gathered = device->new_event(device),
-        .all_cold = zf_partition_of(&setup->job->model.shape, 0, false, partition->owners),
+        .all_cold = zf_partition_of(&setup->job->model.shape, 0, false, partition->shard_count),
         .units = ZF_NEW(zf_unit_state, partition->unit_count),
         .holdings = ZF_NEW(zf_holding, partition->piece_count),
         .swap_counts = ZF_NEW(int64_t, partition->piece_count),
@@ -87,7 +87,7 @@ void zf_offload_load_piece(zf_offload *offload, const zf_piece *piece, float *va
         zf_write_rows(offload, piece, ZF_MASTER_PLANE, (zf_range){0, own.count}, own_values);
     } else if (offload->memory->at[ZF_HOT_MASTER] && own.count > 0) {
         zf_upload(offload->transfers,
-                  zf_floats_at(offload, ZF_HOT_MASTER, piece->share_start.parameters), own_values,
+                  zf_floats_at(offload, ZF_HOT_MASTER, piece->shard_start.parameters), own_values,
                   own.count * piece->length * (int64_t)sizeof *values);
         device->drain(device, ZF_COMPUTE_STREAM);
     }
@@ -100,7 +100,7 @@ static double measure_gradient(zf_offload *offload, double stall_seconds[ZF_STAL
     const float *norms = offload->memory->at[ZF_HOST_NORMS];
     const zf_partition *partition = offload->partition;
     const zf_unit all = {partition->pieces, partition->piece_count, .size = partition->total,
-                         .share = partition->share};
+                         .shard = partition->shard};
     zf_download_norms(offload, &all);
     zf_stalls_start(&offload->transfers->stalls);
     offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
@@ -142,7 +142,7 @@ static void extend_windows(zf_offload *offload, float clip, double rate, zf_upda
             zf_gather_energy(offload, unit, clip);
         if (zenflow && ends)
             update->reselected_columns += zf_reselect(offload, unit);
-        zf_host_duty duty = {.has_landed = true, .clip = clip, .ends_window = ends};
+        zf_host_task duty = {.has_staged = true, .clip = clip, .ends_window = ends};
         zf_assign_host_pass(offload, unit, duty, offload->step);
     }
 }
@@ -182,7 +182,7 @@ void zf_offload_close_windows(zf_offload *offload) {
     for (int64_t i = 0; i < offload->partition->unit_count; i++)
         if (offload->units[i].window.steps > 0)
             zf_assign_host_pass(offload, &offload->partition->units[i],
-                                (zf_host_duty){.ends_window = true}, offload->step - 1);
+                                (zf_host_task){.ends_window = true}, offload->step - 1);
     receive_all(offload);
     /* From here on the compute stream may use the landing buffer, even after a dropped step. */
     offload->device->drain(offload->device, ZF_DOWNLOAD_STREAM);

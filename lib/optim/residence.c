@@ -13,8 +13,8 @@ void *zf_device_weights(const zf_offload *offload, const zf_piece *piece) {
 }
 
 void *zf_own_weights(const zf_offload *offload, const zf_piece *piece) {
-    if (offload->layout->residence == ZF_SHARDED_WEIGHTS)
-        return zf_numbers_at(offload, ZF_WEIGHT_SHARE, piece->share_start.parameters);
+    if (offload->layout->weight_placement == ZF_SHARDED_WEIGHTS)
+        return zf_numbers_at(offload, ZF_WEIGHT_SHARD, piece->shard_start.parameters);
     return zf_element(zf_device_weights(offload, piece), offload->job->precision,
                       zf_own_columns(offload, piece).first * piece->length);
 }
@@ -25,7 +25,7 @@ static bool landing_holds_weights(const zf_offload *offload) {
 
 void *zf_host_weights(const zf_offload *offload, const zf_unit *unit, const zf_piece *piece) {
     bool in_twin = !landing_holds_weights(offload) && !zf_state_of(offload, unit)->lands_in_twin;
-    return zf_numbers_at(offload, in_twin ? ZF_TWIN_LANDING : ZF_LANDING,
+    return zf_numbers_at(offload, in_twin ? ZF_SECOND_STAGING : ZF_STAGING,
                          zf_cold_start(offload, unit, piece));
 }
 
@@ -58,7 +58,7 @@ void zf_restore_weights(zf_offload *offload) {
 
 void zf_put_weights(zf_offload *offload, const zf_piece *piece, const void *values) {
     offload->lacks_weights = true;
-    bool is_sharded = offload->layout->residence == ZF_SHARDED_WEIGHTS;
+    bool is_sharded = offload->layout->weight_placement == ZF_SHARDED_WEIGHTS;
     zf_range kept =
         is_sharded ? zf_own_columns(offload, piece) : (zf_range){0, piece->size.columns};
     if (zf_weights_are_offloaded(offload) || kept.count == 0)

@@ -1,5 +1,5 @@
-/* Where the weights live, in the training precision: see zf_residence. Unless they are whole, a
- * unit is put together in ZF_WEIGHTS for each use, and all ranks make the same calls. */
+/* Where the weights live, in the training precision: see zf_weight_placement. Unless they are
+ * whole, a unit is put together in ZF_WEIGHTS for each use, and all ranks make the same calls. */
 #ifndef ZF_OPTIM_RESIDENCE_H
 #define ZF_OPTIM_RESIDENCE_H
 

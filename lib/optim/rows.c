@@ -7,10 +7,10 @@ enum { LONGEST_RUN = 256 };
 
 static float *host_plane(const zf_offload *offload, const zf_piece *piece, int plane) {
     if (plane == ZF_MASTER_PLANE)
-        return zf_floats_at(offload, ZF_MASTER, piece->share_start.parameters);
+        return zf_floats_at(offload, ZF_MASTER, piece->shard_start.parameters);
     return zf_floats_at(offload, ZF_MOMENTS,
-                        (plane - 1) * offload->layout->partition.share.parameters +
-                            piece->share_start.parameters);
+                        (plane - 1) * offload->layout->partition.shard.parameters +
+                            piece->shard_start.parameters);
 }
 
 void zf_read_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
@@ -33,9 +33,9 @@ void zf_write_rows(const zf_offload *offload, const zf_piece *piece, int plane, 
 
 /* A pass whose planes hold only some of its columns. */
 typedef struct {
-    zf_host_pass pass;
+    zf_host_adam_op pass;
     zf_range rows;
-    zf_host_kernel *kernel;
+    zf_host_adam_kernel *kernel;
 } partial_pass;
 
 static bool is_at_hand(const partial_pass *self, int64_t slot) {
@@ -46,16 +46,16 @@ static bool is_at_hand(const partial_pass *self, int64_t slot) {
 /* Those slots are a whole pass of their own, over a piece that is just the rows at hand. */
 static void update_run(const partial_pass *self, zf_range slots, float *scratch) {
     int32_t row_of[LONGEST_RUN];
-    zf_host_pass pass = self->pass;
+    zf_host_adam_op pass = self->pass;
     for (int64_t i = 0; i < slots.count; i++)
         row_of[i] = pass.column_of[slots.first + i] - (int32_t)self->rows.first;
     pass.column_of = row_of;
     pass.columns = slots.count;
-    pass.landing = zf_element(pass.landing, pass.type, slots.first * pass.length);
+    pass.staging = zf_element(pass.staging, pass.type, slots.first * pass.length);
     if (pass.accumulator)
         pass.accumulator += slots.first * pass.length;
-    if (pass.energy)
-        pass.energy += self->rows.first;
+    if (pass.squared_norms)
+        pass.squared_norms += self->rows.first;
     self->kernel(&pass).run(&pass, 0, slots.count, scratch);
 }
 
@@ -71,24 +71,24 @@ static void update_at_hand(const void *arguments, int64_t begin, int64_t end, fl
     }
 }
 
-static zf_host_pass with_planes(zf_host_pass pass, float *const planes[ZF_PLANES]) {
+static zf_host_adam_op with_planes(zf_host_adam_op pass, float *const planes[ZF_PLANES]) {
     pass.master = planes[ZF_MASTER_PLANE];
     pass.first_moments = planes[ZF_FIRST_MOMENTS_PLANE];
     pass.second_moments = planes[ZF_SECOND_MOMENTS_PLANE];
     return pass;
 }
 
-static void submit_in_stripes(zf_offload *offload, const zf_piece *piece, zf_host_pass pass) {
+static void submit_in_stripes(zf_offload *offload, const zf_piece *piece, zf_host_adam_op pass) {
     zf_work work = {update_at_hand, pass.columns, offload->host_work(&pass).grain};
-    zf_stripe_view at = {.reads_first_plane = pass.duty.only_rounds};
+    zf_stripe_view at = {.reads_first_plane = pass.task.only_rounds};
     while (zf_drive_next(offload->drive, piece, &at)) {
         partial_pass part = {with_planes(pass, at.planes), at.rows, offload->host_work};
         zf_pool_submit(offload->pool, ZF_HOST_LANE, work, &part, sizeof part);
     }
 }
 
-void zf_submit_host_pass(zf_offload *offload, const zf_piece *piece, zf_host_pass pass) {
-    if (offload->drive && pass.duty.ends_window && pass.columns > 0) {
+void zf_submit_host_pass(zf_offload *offload, const zf_piece *piece, zf_host_adam_op pass) {
+    if (offload->drive && pass.task.ends_window && pass.columns > 0) {
         submit_in_stripes(offload, piece, pass);
         return;
     }

@@ -136,7 +136,7 @@ typedef struct {
 static homes with_owners(const transfer *self, int plane) {
     homes at = {ZF_NEW(home, self->piece->size.columns), plane};
     for (int64_t column = 0; column < self->piece->size.columns; column++)
-        at.columns[column].rank = (int)(column / self->piece->share.columns);
+        at.columns[column].rank = (int)(column / self->piece->shard.columns);
     return at;
 }
 
@@ -218,7 +218,7 @@ static bool move_columns(const transfer *self, homes at, void *whole, zf_error *
 static homes homes_of_plane(const transfer *self, int plane, float *own_slots) {
     const zf_offload *offload = self->offload;
     const int32_t *order = zf_selection_of(offload, self->piece).order;
-    int64_t share = self->piece->share.hot_columns;
+    int64_t share = self->piece->shard.hot_columns;
     homes at =
         with_owners(self, offload->job->strategy.offload == ZF_OFFLOAD_NONE ? NO_PLANE : plane);
     for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
@@ -233,13 +233,14 @@ static homes homes_of_plane(const transfer *self, int plane, float *own_slots) {
 static bool move_plane(const transfer *self, int plane, zf_error *error) {
     zf_offload *offload = self->offload;
     const zf_piece *piece = self->piece;
-    zf_range slots = zf_owned(hot_columns_of(self), piece->share.hot_columns, offload->owner);
+    zf_range slots = zf_shard_range(hot_columns_of(self), piece->shard.hot_columns, offload->owner);
     float *hot = slots.count == 0 ? NULL
                                   : zf_hot_plane(offload, self->unit, piece,
                                                  zf_hot_moments(offload, self->unit), plane);
-    bool is_on_device = hot && plane < offload->layout->exchanged_planes;
+    bool is_on_device = hot && plane < offload->layout->device_planes;
     bool brings_weights = plane == ZF_MASTER_PLANE && self->way == IMPORT;
-    float *landing = offload->memory->at[ZF_LANDING], *exchange = offload->memory->at[ZF_EXCHANGE];
+    float *landing = offload->memory->at[ZF_STAGING],
+          *exchange = offload->memory->at[ZF_MIGRATING_STATE];
     float *staged = exchange ? exchange : column_in(self, landing, slots.first);
     if (is_on_device && self->way == EXPORT) {
         zf_download(offload->transfers, staged, hot, bytes_in(self, slots.count));
@@ -283,11 +284,11 @@ static bool move_piece(const transfer *self, zf_error *error) {
         return move_sides(self, error);
     case ZF_ACCUMULATOR_ARRAY:
         return move_cold(self, ZF_ACCUMULATOR,
-                         is_due ? state->duty.has_accumulated : state->window.steps > 0, error);
+                         is_due ? state->task.has_accumulated : state->window.steps > 0, error);
     case ZF_GRADIENT_ARRAY:
         return move_cold(self, zf_landing_buffer(offload, self->unit), is_due, error);
     case ZF_ENERGY_ARRAY:
-        return move(self, zf_floats_at(offload, ZF_WINDOW_ENERGY, start.columns), size.columns,
+        return move(self, zf_floats_at(offload, ZF_WINDOW_NORMS, start.columns), size.columns,
                     error);
     case ZF_SCORES_ARRAY:
         return move(self, zf_floats_at(offload, ZF_SCORES, start.columns), size.columns, error);

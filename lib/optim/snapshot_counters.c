@@ -14,8 +14,8 @@ static json_t *describe_unit(const zf_unit *unit, const zf_unit_state *state) {
                      unit->pieces[0].tensor->name, "first_column",
                      (json_int_t)unit->pieces[0].first_column, "window_steps",
                      (json_int_t)window.steps, "rate_sum", window.rate_sum, "has_gradient", is_due,
-                     "ends_window", is_due && state->duty.ends_window, "clip",
-                     is_due ? (double)state->duty.clip : 0.0, "has_scores", state->has_scores,
+                     "ends_window", is_due && state->task.ends_window, "clip",
+                     is_due ? (double)state->task.clip : 0.0, "has_scores", state->has_scores,
                      "selected_update", (json_int_t)state->selected_step);
 }
 
@@ -54,7 +54,7 @@ static bool restore_unit(zf_offload *offload, const zf_unit *unit, json_t *saved
     state->window = (zf_window){steps, rate_sum};
     state->has_scores = has_scores;
     state->selected_step = selected;
-    zf_host_duty duty = {.has_landed = true, .clip = (float)clip, .ends_window = ends_window};
+    zf_host_task duty = {.has_staged = true, .clip = (float)clip, .ends_window = ends_window};
     if (is_due)
         zf_assign_host_pass(offload, unit, duty, offload->step - 1);
     return true;

@@ -2,7 +2,7 @@
 #ifndef ZF_OPTIM_STATE_H
 #define ZF_OPTIM_STATE_H
 
-#include "optim/host_pass.h"
+#include "optim/host_adam.h"
 #include "optim/offload.h"
 #include "optim/selection.h"
 #include "optim/window.h"
@@ -13,7 +13,7 @@ typedef struct {
 
     /* Its host pass is due, then started, then received by the device. */
     enum { ZF_PASS_NONE, ZF_PASS_DUE, ZF_PASS_STARTED } pass;
-    zf_host_duty duty;
+    zf_host_task task;
     zf_window due_window; /* the one that the duty belongs to, and may have ended */
     zf_ticket pass_over;
 
@@ -52,7 +52,7 @@ struct zf_offload {
     zf_device *device;
     zf_pool *pool;
     zf_drive *drive; /* or NULL */
-    zf_host_kernel *host_work;
+    zf_host_adam_kernel *host_work;
     int64_t select_steps; /* between selections that are not automatic; 0 for never */
 
     zf_peers peers;
@@ -124,33 +124,33 @@ static inline void zf_move(const zf_offload *offload, zf_move_columns_op move) {
 }
 
 static inline bool zf_is_sharded(const zf_offload *offload) {
-    return offload->layout->partition.owners > 1;
+    return offload->layout->partition.shard_count > 1;
 }
 
 static inline bool zf_weights_are_offloaded(const zf_offload *offload) {
-    return offload->layout->residence == ZF_OFFLOADED_WEIGHTS;
+    return offload->layout->weight_placement == ZF_STREAMED_WEIGHTS;
 }
 
 static inline zf_range zf_own_columns(const zf_offload *offload, const zf_piece *piece) {
-    return zf_owned(piece->size.columns, piece->share.columns, offload->owner);
+    return zf_shard_range(piece->size.columns, piece->shard.columns, offload->owner);
 }
 
 static inline zf_range zf_own_slots(const zf_offload *offload, const zf_piece *piece) {
-    return zf_owned(piece->size.hot_columns, piece->share.hot_columns, offload->owner);
+    return zf_shard_range(piece->size.hot_columns, piece->shard.hot_columns, offload->owner);
 }
 
 static inline zf_holding *zf_holding_of(const zf_offload *offload, const zf_piece *piece) {
     return &offload->holdings[piece - offload->partition->pieces];
 }
 
-/* Where a piece's own cold columns start in ZF_LANDING and ZF_ACCUMULATOR. */
+/* Where a piece's own cold columns start in ZF_STAGING and ZF_ACCUMULATOR. */
 static inline int64_t zf_cold_start(const zf_offload *offload, const zf_unit *unit,
                                     const zf_piece *piece) {
-    return unit->share_start.cold_parameters + zf_holding_of(offload, piece)->cold_start;
+    return unit->shard_start.cold_parameters + zf_holding_of(offload, piece)->cold_start;
 }
 
 static inline zf_buffer_id zf_landing_buffer(const zf_offload *offload, const zf_unit *unit) {
-    return zf_state_of(offload, unit)->lands_in_twin ? ZF_TWIN_LANDING : ZF_LANDING;
+    return zf_state_of(offload, unit)->lands_in_twin ? ZF_SECOND_STAGING : ZF_STAGING;
 }
 
 static inline void *zf_landing_of(const zf_offload *offload, const zf_unit *unit,
@@ -165,8 +165,8 @@ static inline zf_selection zf_selection_of(const zf_offload *offload, const zf_p
 }
 
 static inline zf_swaps zf_swaps_of(const zf_offload *offload, const zf_piece *piece) {
-    return (zf_swaps){zf_indices_at(offload, ZF_HOST_MOVED_SLOTS, piece->start.hot_columns),
-                      zf_indices_at(offload, ZF_MOVED_PARTNERS, piece->start.hot_columns),
+    return (zf_swaps){zf_indices_at(offload, ZF_HOST_MIGRATING_SLOTS, piece->start.hot_columns),
+                      zf_indices_at(offload, ZF_MIGRATING_PARTNERS, piece->start.hot_columns),
                       *zf_swap_count_of(offload, piece)};
 }
 
@@ -245,14 +245,14 @@ void zf_read_rows(const zf_offload *offload, const zf_piece *piece, int plane, z
 void zf_write_rows(const zf_offload *offload, const zf_piece *piece, int plane, zf_range rows,
                    const float *from);
 /* Gives a pass its planes, and the host lane the pass. */
-void zf_submit_host_pass(zf_offload *offload, const zf_piece *piece, zf_host_pass pass);
+void zf_submit_host_pass(zf_offload *offload, const zf_piece *piece, zf_host_adam_op pass);
 /* Waits for a ticket of the host lane, and blames the update or the drive. */
 void zf_await_host(zf_offload *offload, zf_ticket ticket);
 
 /* cold.c: the host's side. */
 
 /* Ends the unit's window if `duty` says so, and makes its pass due. */
-void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_duty duty, int64_t step);
+void zf_assign_host_pass(zf_offload *offload, const zf_unit *unit, zf_host_task duty, int64_t step);
 /* Until zf_offload_release, polling starts none. */
 void zf_hold_host_passes(zf_offload *offload);
 /* Waits for the unit's pass, if it has one, and gives the device what came of it. */

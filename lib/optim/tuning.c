@@ -37,7 +37,7 @@ void zf_select_first(zf_offload *offload, const zf_unit *unit) {
         return;
     zf_measure_columns(offload, unit);
     zf_download_norms(offload, unit);
-    offload->transfers->traffic.reselection_bytes += unit->share.columns * (int64_t)sizeof(float);
+    offload->transfers->traffic.reselection_bytes += unit->shard.columns * (int64_t)sizeof(float);
 
     zf_stalls_start(&offload->transfers->stalls);
     offload->device->drain(offload->device, ZF_COMPUTE_STREAM);
@@ -68,7 +68,7 @@ int64_t zf_choose_interval(const zf_offload *offload) {
 
 void zf_gather_energy(zf_offload *offload, const zf_unit *unit, float clip) {
     const float *norms = norms_of(offload, unit->pieces);
-    float *energy = zf_floats_at(offload, ZF_WINDOW_ENERGY, unit->start.columns);
+    float *energy = zf_floats_at(offload, ZF_WINDOW_NORMS, unit->start.columns);
     bool opens_window = zf_state_of(offload, unit)->window.steps == 1;
     zf_stalls_start(&offload->transfers->stalls);
     for (int64_t column = 0; column < unit->size.columns; column++)
@@ -78,7 +78,7 @@ void zf_gather_energy(zf_offload *offload, const zf_unit *unit, float clip) {
 
 static void smooth_scores(zf_offload *offload, const zf_unit *unit) {
     zf_unit_state *state = zf_state_of(offload, unit);
-    const float *energy = zf_floats_at(offload, ZF_WINDOW_ENERGY, unit->start.columns);
+    const float *energy = zf_floats_at(offload, ZF_WINDOW_NORMS, unit->start.columns);
     float *scores = zf_floats_at(offload, ZF_SCORES, unit->start.columns);
     float kept = state->has_scores ? smoothing : 0, steps = (float)state->window.steps;
     for (int64_t column = 0; column < unit->size.columns; column++)

@@ -8,7 +8,7 @@
 
 static void load_rope_table(zf_engine *engine) {
     int64_t half = engine->shape->head_size / 2;
-    float *frequencies = ZF_NEW(float, half), *table = engine->memory.at[ZF_LANDING];
+    float *frequencies = ZF_NEW(float, half), *table = engine->memory.at[ZF_STAGING];
     zf_shape_rope_frequencies(engine->shape, frequencies);
     for (int64_t position = 0; position < engine->job->seq_len; position++) {
         for (int64_t i = 0; i < half; i++) {
@@ -59,7 +59,7 @@ static bool read_piece(zf_engine *engine, zf_weights *weights, const zf_piece *p
 static bool load_pieces(zf_engine *engine, zf_weights *weights, zf_digester *digester,
                         zf_console *console, zf_error *error) {
     const zf_partition *partition = &engine->layout.partition;
-    float *values = engine->memory.at[ZF_LANDING];
+    float *values = engine->memory.at[ZF_STAGING];
     if (engine->shape->positions == ZF_ROTARY_POSITIONS)
         load_rope_table(engine);
     for (int64_t i = 0; i < partition->piece_count; i++) {
@@ -87,7 +87,7 @@ bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf
 bool zf_save_tensors(zf_engine *engine, zf_piece_source *source, const char *folder,
                      zf_console *console, zf_error *error) {
     const zf_partition *partition = &engine->layout.partition;
-    void *values = engine->memory.at[ZF_LANDING];
+    void *values = engine->memory.at[ZF_STAGING];
     zf_weights_writer *writer = zf_weights_writer_open(folder, engine->shape, engine->type, error);
     if (!writer)
         return false;
@@ -113,8 +113,8 @@ bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, z
     if (folder)
         return zf_save_tensors(engine, get_weights, folder, console, error);
     const zf_partition *partition = &engine->layout.partition;
-    for (int64_t i = 0; engine->layout.residence != ZF_WHOLE_WEIGHTS && i < partition->piece_count;
-         i++)
-        get_weights(engine, &partition->pieces[i], engine->memory.at[ZF_LANDING]);
+    for (int64_t i = 0;
+         engine->layout.weight_placement != ZF_RESIDENT_WEIGHTS && i < partition->piece_count; i++)
+        get_weights(engine, &partition->pieces[i], engine->memory.at[ZF_STAGING]);
     return zf_engine_check(engine, error);
 }

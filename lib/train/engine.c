@@ -147,7 +147,8 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
     for (zf_mark mark = 0; engine->job->logging.wall_clock_breakdown && mark < ZF_MARK_COUNT;
          mark++)
         engine->marks[mark] = engine->device->new_timed_event(engine->device);
-    engine->transfers = zf_transfers_open(engine->device, &engine->layout, &engine->memory);
+    engine->transfers = zf_transfers_open(engine->device, engine->memory.at[ZF_BOUNCE_BUFFERS],
+                                          engine->layout.bounce_count, engine->layout.bounce_bytes);
     engine->offload =
         zf_offload_new(&(zf_offload_setup){.job = engine->job,
                                            .layout = &engine->layout,

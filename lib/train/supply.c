@@ -74,7 +74,8 @@ static void copy_input(zf_supply *supply, int64_t layer, direction way) {
     int64_t width = engine->shape->hidden;
     int64_t bytes = supply->tokens * width * zf_dtype_bytes(engine->type);
     void *room = zf_residual(engine, layer, &(zf_batch){0});
-    void *parked = zf_row_at(engine, ZF_PARKED_INPUTS, layer * engine->layout.pass_tokens, width);
+    void *parked =
+        zf_row_at(engine, ZF_OFFLOADED_INPUTS, layer * engine->layout.pass_tokens, width);
     if (way == PARK)
         zf_start_download(&engine->transfers, parked, room, bytes, supply->copied);
     else

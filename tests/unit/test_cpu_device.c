@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "device/cpu/device.h"
-#include "optim/host_pass.h"
+#include "optim/host_adam.h"
 #include "optim/window.h"
 
 static zf_host *host;
@@ -85,9 +85,9 @@ static double updated_weight(double weight, double g, double squares, double ene
 
 static void check_window(zf_isa isa, zf_dtype type, float energy) {
     float first_moments[LENGTH] = {0}, second_moments[LENGTH] = {0};
-    zf_host_pass pass = {
-        .duty = {.has_accumulated = true,
-                 .has_landed = true,
+    zf_host_adam_op pass = {
+        .task = {.has_accumulated = true,
+                 .has_staged = true,
                  .clip = 0.5F,
                  .ends_window = true,
                  .steps = STEPS,
@@ -96,27 +96,27 @@ static void check_window(zf_isa isa, zf_dtype type, float energy) {
         .columns = 1,
         .length = LENGTH,
         .column_of = &(int32_t){0},
-        .landing = random_numbers(type, LENGTH),
+        .staging = random_numbers(type, LENGTH),
         .accumulator = random_numbers(ZF_FP32, LENGTH),
-        .energy = &energy,
+        .squared_norms = &energy,
         .master = random_numbers(ZF_FP32, LENGTH),
         .first_moments = first_moments,
         .second_moments = second_moments,
     };
     double g[LENGTH], expected[LENGTH], squares = 0;
     for (int i = 0; i < LENGTH; i++) {
-        g[i] = pass.accumulator[i] + 0.5 * number(pass.landing, type, i);
+        g[i] = pass.accumulator[i] + 0.5 * number(pass.staging, type, i);
         squares += g[i] * g[i];
     }
     for (int i = 0; i < LENGTH; i++)
         expected[i] = updated_weight(pass.master[i], g[i], squares, energy);
-    zf_pool_submit(pool, ZF_HOST_LANE, ZF_SIMD_FOR(isa, zf_host_work)(&pass), &pass, sizeof pass);
+    zf_pool_submit(pool, ZF_HOST_LANE, ZF_SIMD_FOR(isa, zf_host_adam)(&pass), &pass, sizeof pass);
     zf_pool_await(pool, zf_pool_ticket(pool, ZF_HOST_LANE));
     for (int i = 0; i < LENGTH; i++) {
         assert_near(pass.master[i], expected[i], ZF_FP32, 1e-6);
-        assert_near(number(pass.landing, type, i), expected[i], type, 1e-6);
+        assert_near(number(pass.staging, type, i), expected[i], type, 1e-6);
     }
-    free(pass.landing), free(pass.accumulator), free(pass.master);
+    free(pass.staging), free(pass.accumulator), free(pass.master);
 }
 
 static void a_window_update_follows_the_rule_below_and_above_the_cap(void **state) {

@@ -34,7 +34,7 @@ static const zf_sweep_manner MANNERS[] = {
 typedef struct {
     zf_pool *pool;
     zf_isa isa;
-    zf_host_pass pass;
+    zf_host_adam_op pass;
     zf_sweep sweep;
 } subject;
 
@@ -85,7 +85,7 @@ static zf_sweep sweep_like(const zf_optimizer_state *state, zf_pass_kind kind, b
                               bytes.written / MIX_UNIT_BYTES},
                       .memory = state->memory,
                       .bytes =
-                          zf_min(covered, (char *)state->arrays.landing - (char *)state->memory)};
+                          zf_min(covered, (char *)state->arrays.staging - (char *)state->memory)};
 }
 
 /* For one parameter. */
@@ -96,7 +96,7 @@ typedef struct {
 static cost time_pass(const zf_fixture *fixture, zf_pool *pool, const zf_optimizer_state *state,
                       zf_pass_kind kind) {
     subject it = {pool, fixture->isa, zf_optimizer_pass(state, kind), .sweep = {.bytes = 0}};
-    it.sweep = sweep_like(state, kind, it.pass.duty.ends_window);
+    it.sweep = sweep_like(state, kind, it.pass.task.ends_window);
     choose_manner(&it);
     zf_timed_trial trials[] = {{.run = run_pass, .context = &it},
                                {.run = run_sweep, .context = &it}};

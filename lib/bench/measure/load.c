@@ -8,7 +8,7 @@
 
 struct zf_load {
     zf_pool *pool;
-    zf_host_pass pass;
+    zf_host_adam_op pass;
     zf_work work;
     int64_t threads;
     double start_seconds;
@@ -42,7 +42,7 @@ zf_load *zf_load_start(const zf_optimizer_state *state, int64_t threads, zf_isa 
                       .pass = zf_optimizer_pass(state, ZF_EXACT_PASS),
                       .threads = threads,
                       .start_seconds = zf_clock_seconds()};
-    load->work = ZF_SIMD_FOR(isa, zf_host_work)(&load->pass);
+    load->work = ZF_SIMD_FOR(isa, zf_host_adam)(&load->pass);
     zf_pool_submit(pool, ZF_HOST_LANE, (zf_work){keep_busy, threads, 1}, &load, sizeof(zf_load *));
     return load;
 }

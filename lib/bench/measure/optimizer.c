@@ -35,9 +35,9 @@ static void fill(void *array, zf_dtype type, int64_t columns) {
                (size_t)(LENGTH * zf_dtype_bytes(type)));
 }
 
-static void reset(const zf_host_pass *arrays) {
+static void reset(const zf_host_adam_op *arrays) {
     size_t plane_bytes = (size_t)arrays->columns * LENGTH * sizeof(float);
-    fill(arrays->landing, arrays->type, arrays->columns);
+    fill(arrays->staging, arrays->type, arrays->columns);
     fill(arrays->master, ZF_FP32, arrays->columns);
     memset(arrays->first_moments, 0, plane_bytes);
     memset(arrays->second_moments, 0, plane_bytes);
@@ -68,16 +68,16 @@ bool zf_optimizer_state_open(zf_optimizer_state *state, const zf_host *host, zf_
         order[column] = (int32_t)column;
         energy[column] = column < PATTERNS ? energy_of(column) : energy[column % PATTERNS];
     }
-    state->arrays = (zf_host_pass){.type = type,
-                                   .columns = columns,
-                                   .length = LENGTH,
-                                   .column_of = order,
-                                   .energy = energy,
-                                   .master = floats,
-                                   .first_moments = floats + plane,
-                                   .second_moments = floats + 2 * plane,
-                                   .accumulator = floats + 3 * plane,
-                                   .landing = floats + PLANES * plane};
+    state->arrays = (zf_host_adam_op){.type = type,
+                                      .columns = columns,
+                                      .length = LENGTH,
+                                      .column_of = order,
+                                      .squared_norms = energy,
+                                      .master = floats,
+                                      .first_moments = floats + plane,
+                                      .second_moments = floats + 2 * plane,
+                                      .accumulator = floats + 3 * plane,
+                                      .staging = floats + PLANES * plane};
     reset(&state->arrays);
     return true;
 }
@@ -86,16 +86,16 @@ void zf_optimizer_state_close(zf_optimizer_state *state) {
     zf_host_release(state->host, state->memory, state->bytes);
 }
 
-zf_host_pass zf_optimizer_pass(const zf_optimizer_state *state, zf_pass_kind kind) {
+zf_host_adam_op zf_optimizer_pass(const zf_optimizer_state *state, zf_pass_kind kind) {
     static const int64_t steps_of[] = {[ZF_EXACT_PASS] = 1,
                                        [ZF_OPENING_PASS] = 1,
                                        [ZF_ADDING_PASS] = 2,
                                        [ZF_CLOSING_PASS] = WINDOW_STEPS};
     int64_t steps = steps_of[kind];
-    zf_host_pass pass = state->arrays;
-    pass.duty = (zf_host_duty){
+    zf_host_adam_op pass = state->arrays;
+    pass.task = (zf_host_task){
         .has_accumulated = steps > 1,
-        .has_landed = true,
+        .has_staged = true,
         .clip = (float)clip,
         .ends_window = kind == ZF_EXACT_PASS || kind == ZF_CLOSING_PASS,
         .steps = steps,
@@ -103,9 +103,9 @@ zf_host_pass zf_optimizer_pass(const zf_optimizer_state *state, zf_pass_kind kin
     return pass;
 }
 
-void zf_run_pass(zf_pool *pool, zf_isa isa, const zf_host_pass *pass, int64_t times) {
+void zf_run_pass(zf_pool *pool, zf_isa isa, const zf_host_adam_op *pass, int64_t times) {
     for (int64_t i = 0; i < times; i++)
-        zf_pool_submit(pool, ZF_HOST_LANE, ZF_SIMD_FOR(isa, zf_host_work)(pass), pass,
+        zf_pool_submit(pool, ZF_HOST_LANE, ZF_SIMD_FOR(isa, zf_host_adam)(pass), pass,
                        sizeof *pass);
     zf_pool_await(pool, zf_pool_ticket(pool, ZF_HOST_LANE));
 }
@@ -119,12 +119,12 @@ static double expected_weight(double number, double steps) {
            all_rates * m / (sqrt(v) + adamw.epsilon);
 }
 
-static bool has_weights(const zf_host_pass *arrays, double steps) {
+static bool has_weights(const zf_host_adam_op *arrays, double steps) {
     float rounded[LENGTH];
     size_t landed_bytes = (size_t)(LENGTH * zf_dtype_bytes(arrays->type));
     for (int64_t column = 0; column < arrays->columns; column++) {
         const float *master = column_at(arrays->master, ZF_FP32, column);
-        const void *like = column_at(arrays->landing, arrays->type, column % PATTERNS);
+        const void *like = column_at(arrays->staging, arrays->type, column % PATTERNS);
         if (column < PATTERNS) {
             for (int64_t i = 0; i < LENGTH; i++)
                 if (!(fabs(master[i] - expected_weight(number_at(column, i), steps)) < 1e-6))
@@ -132,7 +132,7 @@ static bool has_weights(const zf_host_pass *arrays, double steps) {
             zf_from_floats(rounded, arrays->type, master, LENGTH);
             like = rounded;
         }
-        if (memcmp(column_at(arrays->landing, arrays->type, column), like, landed_bytes) != 0 ||
+        if (memcmp(column_at(arrays->staging, arrays->type, column), like, landed_bytes) != 0 ||
             memcmp((const void *)master, column_at(arrays->master, ZF_FP32, column % PATTERNS),
                    sizeof rounded) != 0)
             return false;
@@ -143,12 +143,12 @@ static bool has_weights(const zf_host_pass *arrays, double steps) {
 static bool gives_weights(const zf_optimizer_state *state, zf_pool *pool, zf_isa isa,
                           zf_pass_kind first, zf_pass_kind last) {
     reset(&state->arrays);
-    zf_host_pass pass = {0};
+    zf_host_adam_op pass = {0};
     for (zf_pass_kind kind = first; kind <= last; kind++) {
         pass = zf_optimizer_pass(state, kind);
         zf_run_pass(pool, isa, &pass, 1);
     }
-    return has_weights(&pass, (double)pass.duty.steps);
+    return has_weights(&pass, (double)pass.task.steps);
 }
 
 bool zf_optimizer_is_right(const zf_optimizer_state *state, zf_pool *pool, zf_isa isa) {

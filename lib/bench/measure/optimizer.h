@@ -2,7 +2,7 @@
 #ifndef ZF_BENCH_MEASURE_OPTIMIZER_H
 #define ZF_BENCH_MEASURE_OPTIMIZER_H
 
-#include "optim/host_pass.h"
+#include "optim/host_adam.h"
 
 /* Plain offload makes the first every step. A ZenFlow window opens, accumulates and closes. */
 typedef enum { ZF_EXACT_PASS, ZF_OPENING_PASS, ZF_ADDING_PASS, ZF_CLOSING_PASS } zf_pass_kind;
@@ -12,7 +12,7 @@ typedef struct {
     const zf_host *host;
     void *memory;
     int64_t bytes;
-    zf_host_pass arrays; /* with no duty */
+    zf_host_adam_op arrays; /* with no task */
 } zf_optimizer_state;
 
 /* As many parameters as fit in `bytes`, and at least one column. The error is ZF_NO_FIT. */
@@ -25,13 +25,13 @@ static inline int64_t zf_state_parameters(const zf_optimizer_state *state) {
 }
 
 /* A pass that may be made any number of times, in any order with the others. */
-zf_host_pass zf_optimizer_pass(const zf_optimizer_state *state, zf_pass_kind kind);
+zf_host_adam_op zf_optimizer_pass(const zf_optimizer_state *state, zf_pass_kind kind);
 
 /* Makes a whole window and an exact step from new numbers, and compares every column's weights with
  * what the update rule gives in double precision. */
 bool zf_optimizer_is_right(const zf_optimizer_state *state, zf_pool *pool, zf_isa isa);
 
-void zf_run_pass(zf_pool *pool, zf_isa isa, const zf_host_pass *pass, int64_t times);
+void zf_run_pass(zf_pool *pool, zf_isa isa, const zf_host_adam_op *pass, int64_t times);
 
 /* Threads that make exact passes without pause, as a busy run's do. */
 typedef struct zf_load zf_load;

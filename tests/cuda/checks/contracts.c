@@ -3,17 +3,14 @@
 #include "check.h"
 #include "device/transfers.h"
 
-PASSES("the link uploads what was sent only once it has landed") {
+PASSES("a bounce buffer is uploaded only once its source has been written") {
     zf_device *device = new_device();
-    zf_layout layout = {.link_slot_count = ZF_LINK_SLOT_COUNT, .link_slot_bytes = 4};
-    zf_memory memory = {0};
-    memory.at[ZF_LINK_SLOTS] = on_card(ZF_LINK_SLOT_COUNT);
-    zf_transfers link = zf_transfers_open(device, &layout, &memory);
-    zf_event *landed = device->new_event(device);
+    zf_transfers transfers = zf_transfers_open(device, on_card(2), 2, 4);
+    zf_event *arrived = device->new_event(device);
     float *home = pinned(1), *seen = pinned(1);
-    ZF_LAUNCH(device, zero, .to = zf_bounce_reserve(&link), .bytes = 4);
-    zf_bounce_send(&link, home, 4, landed);
-    zf_download(&link, seen, zf_bounce_receive(&link, home, 4, landed), 4);
+    ZF_LAUNCH(device, zero, .to = zf_bounce_acquire(&transfers), .bytes = 4);
+    zf_bounce_download(&transfers, home, 4, arrived);
+    zf_download(&transfers, seen, zf_bounce_upload(&transfers, home, 4, arrived), 4);
     device->drain(device, ZF_COMPUTE_STREAM);
     EXPECT(*seen == 0);
 }

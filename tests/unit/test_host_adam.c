@@ -7,7 +7,7 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "optim/host_pass.h"
+#include "optim/host_adam.h"
 
 enum { COLUMNS = 9, COLD = 7, LONGEST = 67, NUMBERS = COLUMNS * LONGEST };
 
@@ -15,17 +15,18 @@ static const int32_t column_of[COLD] = {4, 0, 1, 8, 2, 6, 5};
 static const zf_adam_constants adam = {0.7F, 0.1F, 0.9F, 0.03F, 0.99F, 0.05F, 1.5F, 1e-6F};
 static const int64_t lengths[] = {1, 16, 21, 64, LONGEST};
 
-static const zf_host_duty duties[] = {
-    {.has_landed = true, .steps = 1},
-    {.has_landed = true, .has_accumulated = true, .steps = 2},
-    {.has_landed = true, .ends_window = true, .steps = 1},
-    {.has_landed = true, .has_accumulated = true, .ends_window = true, .steps = 3},
+static const zf_host_task tasks[] = {
+    {.has_staged = true, .steps = 1},
+    {.has_staged = true, .has_accumulated = true, .steps = 2},
+    {.has_staged = true, .ends_window = true, .steps = 1},
+    {.has_staged = true, .has_accumulated = true, .ends_window = true, .steps = 3},
     {.has_accumulated = true, .ends_window = true, .steps = 2},
 };
 
 typedef struct {
     _Alignas(64) float accumulator[NUMBERS];
-    float landing[NUMBERS], master[NUMBERS], first[NUMBERS], second[NUMBERS], energy[COLUMNS];
+    float staging[NUMBERS], master[NUMBERS], first[NUMBERS], second[NUMBERS],
+        squared_norms[COLUMNS];
 } arrays;
 
 /* Energies range from far under a column's squared sum to far over the cap on the ratio. */
@@ -34,54 +35,55 @@ static void fill(arrays *all, zf_dtype type, int64_t length) {
     memset(all, 0, sizeof *all);
     for (int64_t i = 0; i < NUMBERS; i++) {
         all->accumulator[i] = zf_random_normal(&random);
-        all->landing[i] = zf_random_normal(&random);
+        all->staging[i] = zf_random_normal(&random);
         all->master[i] = zf_random_normal(&random);
         all->first[i] = zf_random_normal(&random);
         all->second[i] = 1 + fabsf(zf_random_normal(&random));
     }
-    zf_from_floats(all->landing, type, all->landing, NUMBERS);
+    zf_from_floats(all->staging, type, all->staging, NUMBERS);
     for (int column = 0; column < COLUMNS; column++)
-        all->energy[column] = ldexpf((float)length, 2 * column - 4);
+        all->squared_norms[column] = ldexpf((float)length, 2 * column - 4);
 }
 
-static zf_host_pass pass_over(arrays *all, zf_host_duty duty, zf_dtype type, int64_t length) {
-    duty.clip = 0.3F;
-    duty.adam = adam;
+static zf_host_adam_op pass_over(arrays *all, zf_host_task task, zf_dtype type, int64_t length) {
+    task.clip = 0.3F;
+    task.adam = adam;
     fill(all, type, length);
-    return (zf_host_pass){.duty = duty,
-                          .type = type,
-                          .columns = COLD,
-                          .length = length,
-                          .column_of = column_of,
-                          .landing = all->landing,
-                          .accumulator = all->accumulator,
-                          .energy = all->energy,
-                          .master = all->master,
-                          .first_moments = all->first,
-                          .second_moments = all->second};
+    return (zf_host_adam_op){.task = task,
+                             .type = type,
+                             .columns = COLD,
+                             .length = length,
+                             .column_of = column_of,
+                             .staging = all->staging,
+                             .accumulator = all->accumulator,
+                             .squared_norms = all->squared_norms,
+                             .master = all->master,
+                             .first_moments = all->first,
+                             .second_moments = all->second};
 }
 
-static void run(const zf_host_pass *pass, zf_isa isa, int64_t grain) {
-    zf_work work = ZF_SIMD_FOR(isa, zf_host_work)(pass);
+static void run(const zf_host_adam_op *pass, zf_isa isa, int64_t grain) {
+    zf_work work = ZF_SIMD_FOR(isa, zf_host_adam)(pass);
     for (int64_t begin = 0; begin < work.items; begin += grain)
         work.run(pass, begin, zf_min(begin + grain, work.items), NULL);
 }
 
-static void follow_rule(const zf_host_pass *pass, int64_t slot) {
+static void follow_rule(const zf_host_adam_op *pass, int64_t slot) {
     int64_t n = pass->length, at = column_of[slot] * n;
     float landed[LONGEST];
-    double g[LONGEST], squares = 0, energy = pass->energy[column_of[slot]];
-    zf_to_floats(landed, zf_element(pass->landing, pass->type, slot * n), pass->type, n);
+    double g[LONGEST], squares = 0, squared_norms = pass->squared_norms[column_of[slot]];
+    zf_to_floats(landed, zf_element(pass->staging, pass->type, slot * n), pass->type, n);
     for (int64_t i = 0; i < n; i++) {
-        g[i] = (pass->duty.has_accumulated ? pass->accumulator[slot * n + i] : 0.0) +
-               (pass->duty.has_landed ? (double)pass->duty.clip * landed[i] : 0.0);
+        g[i] = (pass->task.has_accumulated ? pass->accumulator[slot * n + i] : 0.0) +
+               (pass->task.has_staged ? (double)pass->task.clip * landed[i] : 0.0);
         squares += g[i] * g[i];
-        if (!pass->duty.ends_window)
+        if (!pass->task.ends_window)
             pass->accumulator[slot * n + i] = (float)g[i];
     }
-    double ratio = pass->duty.steps == 1 ? 1 : fmin(energy / squares, 16);
-    double spread = pass->duty.steps == 1 ? 0 : fmax(0, energy - ratio * squares) / (double)n;
-    for (int64_t i = 0; i < n && pass->duty.ends_window; i++) {
+    double ratio = pass->task.steps == 1 ? 1 : fmin(squared_norms / squares, 16);
+    double spread =
+        pass->task.steps == 1 ? 0 : fmax(0, squared_norms - ratio * squares) / (double)n;
+    for (int64_t i = 0; i < n && pass->task.ends_window; i++) {
         double m = adam.beta1 * pass->first_moments[at + i] + adam.gain1 * g[i];
         double v =
             adam.beta2 * pass->second_moments[at + i] + adam.gain2 * (ratio * g[i] * g[i] + spread);
@@ -97,41 +99,41 @@ static void assert_close(const float *found, const float *expected) {
         assert_true(fabsf(found[i] - expected[i]) <= 2e-6F * (1 + fabsf(expected[i])));
 }
 
-static void check_rule(zf_isa isa, zf_host_duty duty, zf_dtype type, int64_t length) {
+static void check_rule(zf_isa isa, zf_host_task task, zf_dtype type, int64_t length) {
     arrays found, expected;
-    zf_host_pass pass = pass_over(&found, duty, type, length);
+    zf_host_adam_op pass = pass_over(&found, task, type, length);
     run(&pass, isa, COLD);
-    pass = pass_over(&expected, duty, type, length);
+    pass = pass_over(&expected, task, type, length);
     for (int64_t slot = 0; slot < COLD; slot++) {
         follow_rule(&pass, slot);
-        if (duty.ends_window)
-            zf_from_floats(zf_element(expected.landing, type, slot * length), type,
+        if (task.ends_window)
+            zf_from_floats(zf_element(expected.staging, type, slot * length), type,
                            found.master + column_of[slot] * length, length);
     }
     assert_close(found.accumulator, expected.accumulator);
     assert_close(found.master, expected.master);
     assert_close(found.first, expected.first);
     assert_close(found.second, expected.second);
-    assert_memory_equal(found.landing, expected.landing, sizeof found.landing);
+    assert_memory_equal(found.staging, expected.staging, sizeof found.staging);
 }
 
-static void check_cuts(zf_isa isa, zf_host_duty duty, zf_dtype type, int64_t length) {
+static void check_cuts(zf_isa isa, zf_host_task task, zf_dtype type, int64_t length) {
     arrays whole, cut;
-    zf_host_pass pass = pass_over(&whole, duty, type, length);
+    zf_host_adam_op pass = pass_over(&whole, task, type, length);
     run(&pass, isa, COLD);
     for (int64_t grain = 1; grain <= 4; grain++) {
-        pass = pass_over(&cut, duty, type, length);
+        pass = pass_over(&cut, task, type, length);
         run(&pass, isa, grain);
         assert_memory_equal(&cut, &whole, sizeof cut);
     }
 }
 
-static void for_every_case(void (*check)(zf_isa, zf_host_duty, zf_dtype, int64_t)) {
+static void for_every_case(void (*check)(zf_isa, zf_host_task, zf_dtype, int64_t)) {
     for (zf_isa isa = ZF_BASELINE; isa <= zf_best_isa(); isa++)
-        for (int64_t duty = 0; duty < ZF_COUNT(duties); duty++)
+        for (int64_t task = 0; task < ZF_COUNT(tasks); task++)
             for (zf_dtype type = ZF_FP32; type <= ZF_FP16; type++)
                 for (int64_t length = 0; length < ZF_COUNT(lengths); length++)
-                    check(isa, duties[duty], type, lengths[length]);
+                    check(isa, tasks[task], type, lengths[length]);
 }
 
 static void a_pass_follows_the_rule_and_touches_nothing_else(void **state) {
