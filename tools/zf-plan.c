@@ -46,69 +46,71 @@ static const zf_command command = {
     .subcommand_count = ZF_COUNT(subcommands),
 };
 
-static bool read_wishes(const zf_arguments *arguments, zf_wishes *wishes, zf_error *error) {
+static bool read_preferences(const zf_arguments *arguments, zf_preferences *preferences,
+                             zf_error *error) {
     static const char *const goals[] = {[ZF_GOAL_FEWEST] = "fewest",
                                         [ZF_GOAL_FASTEST] = "fastest",
                                         [ZF_GOAL_CHEAPEST] = "cheapest"};
     const char *goal = zf_option_text(arguments, "goal");
     const char *budget = zf_option_text(arguments, "budget");
-    *wishes =
-        (zf_wishes){ZF_GOAL_FEWEST, zf_option_real(arguments, "deadline", INFINITY), INFINITY};
+    *preferences =
+        (zf_preferences){ZF_GOAL_FEWEST, zf_option_real(arguments, "deadline", INFINITY), INFINITY};
     for (zf_goal known = 0; goal && known < ZF_COUNT(goals); known++)
         if (strcmp(goal, goals[known]) == 0)
-            wishes->goal = known;
-    const char *fault = budget ? zf_parse_amount(budget, false, &wishes->budget) : NULL;
+            preferences->goal = known;
+    const char *fault = budget ? zf_parse_amount(budget, false, &preferences->budget) : NULL;
     return !fault || zf_fail(error, ZF_BAD_INPUT, "--budget: \"%s\" %s", budget, fault);
 }
 
 static void note_doubts(const zf_verdict *verdict, zf_console *console) {
-    const zf_choice *choice = &verdict->best.choice;
-    if (choice->is_tight)
+    const zf_plan *plan = &verdict->best;
+    if (plan->is_tight)
         zf_console_note(console,
                         "%s: the job may not fit: the estimate of %s is over the card's memory, "
                         "though within its own uncertainty",
-                        verdict->name, zf_show_bytes(choice->footprint.device_bytes).text);
+                        verdict->name, zf_show_bytes(plan->candidate.device_bytes).text);
     if (isinf(verdict->best.start_seconds))
         zf_console_note(console, "%s: the planned GPUs are in use, and nothing that is free fits",
                         verdict->name);
-    zf_note_precision(choice, console);
+    zf_note_precision(plan, console);
 }
 
-static bool present(const zf_arguments *arguments, const zf_plan *plan, zf_console *console,
-                    zf_error *error) {
+static bool present(const zf_arguments *arguments, const zf_shortlist *shortlist,
+                    zf_console *console, zf_error *error) {
     const char *config = zf_option_text(arguments, "write-config");
-    if (config && !zf_write_config(config, &plan->verdicts[0].best.choice, console, error))
+    if (config && !zf_write_config(config, &shortlist->verdicts[0].best, console, error))
         return zf_fail_in(error, "--write-config");
-    note_doubts(&plan->verdicts[0], console);
+    note_doubts(&shortlist->verdicts[0], console);
     if (!zf_wants_table(arguments))
-        return zf_print_result(zf_plan_describe(plan), error);
-    zf_plan_print(stdout, plan);
+        return zf_print_result(zf_shortlist_describe(shortlist), error);
+    zf_shortlist_print(stdout, shortlist);
     return true;
 }
 
-static void explain_failure(const zf_plan *plan, const zf_chooser *chooser, zf_error *error) {
-    zf_plan_print_rejections(stderr, plan, "zf-plan: ");
-    if (error->status == ZF_NO_FIT && !chooser->seeks_remedy)
+static void explain_failure(const zf_shortlist *shortlist, const zf_planner *planner,
+                            zf_error *error) {
+    zf_shortlist_print_rejections(stderr, shortlist, "zf-plan: ");
+    if (error->status == ZF_NO_FIT && !planner->seeks_remedy)
         zf_error_set(error, ZF_NO_FIT, "%s. Name a card with --gpu to see what change would fit it",
                      error->message);
 }
 
-static bool plan_job(zf_source *source, const zf_job *job, zf_plan *plan, zf_console *console,
-                     zf_error *error) {
-    zf_chooser chooser;
-    if (!zf_chooser_start(&chooser, job, error))
+static bool plan_job(zf_source *source, const zf_job *job, zf_shortlist *shortlist,
+                     zf_console *console, zf_error *error) {
+    zf_planner planner;
+    if (!zf_planner_start(&planner, job, error))
         return false;
-    bool needs_length = zf_wishes_need_length(&plan->wishes);
-    chooser.wants_speed = plan->wishes.goal != ZF_GOAL_FEWEST || needs_length;
+    bool needs_length = zf_needs_length(&shortlist->preferences);
+    planner.wants_speed = shortlist->preferences.goal != ZF_GOAL_FEWEST || needs_length;
     bool done =
-        (!zf_source_has_speed(source) || zf_find_length(&chooser, needs_length, console, error)) &&
-        zf_source_plan(source, &chooser, plan, error);
+        (!zf_source_has_speed(source) || zf_find_length(&planner, needs_length, console, error)) &&
+        zf_source_plan(source, &planner, shortlist, error);
     if (done)
-        done = present(source->arguments, plan, console, error);
-    else if (plan->is_settled)
-        explain_failure(plan, &chooser, error);
-    zf_plan_free(plan);
-    zf_chooser_close(&chooser);
+        done = present(source->arguments, shortlist, console, error);
+    else if (shortlist->is_settled)
+        explain_failure(shortlist, &planner, error);
+    zf_shortlist_free(shortlist);
+    zf_planner_close(&planner);
     return done;
 }
 
@@ -117,13 +119,14 @@ static bool run(const zf_arguments *arguments, zf_console *console, zf_error *er
     if (!path)
         return zf_fail(error, ZF_BAD_INPUT,
                        "no prediction to read; try `zf-predict model.yaml | zf-plan`");
-    zf_plan plan = {0};
+    zf_shortlist shortlist = {0};
     zf_job job;
-    if (!read_wishes(arguments, &plan.wishes, error) || !zf_prediction_read_job(path, &job, error))
+    if (!read_preferences(arguments, &shortlist.preferences, error) ||
+        !zf_prediction_read_job(path, &job, error))
         return false;
     zf_source source;
     bool done = zf_source_open(&source, arguments, console, error) &&
-                plan_job(&source, &job, &plan, console, error);
+                plan_job(&source, &job, &shortlist, console, error);
     zf_source_close(&source);
     zf_job_free(&job);
     return done;

@@ -106,9 +106,9 @@ static int64_t host_bytes_with(const zf_comparison *comparison, int64_t layers) 
     int64_t most = 0;
     for (int i = 0; i < ZF_MODE_COUNT; i++) {
         const zf_compared_mode *mode = &comparison->modes[i];
-        zf_footprint needs;
-        zf_error unused; /* the whole model has a footprint, and so has any part of it */
-        if (mode->fits && zf_footprint_of(&job, &mode->strategy, false, &needs, &unused) &&
+        zf_candidate needs;
+        zf_error unused; /* the whole model has a candidate, and so has any part of it */
+        if (mode->fits && zf_estimate_memory(&job, &mode->strategy, false, &needs, &unused) &&
             needs.host_bytes > most)
             most = needs.host_bytes;
     }

@@ -3,7 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
+#include "base/integers.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -117,4 +119,101 @@ zf_node zf_gpu_pool_node(const zf_cluster *cluster, const zf_gpu_pool *pool) {
         node.network_bytes_per_second =
             type->network_bytes_per_second / (double)zf_set_count(cluster->nodes[pool->node].gpus);
     return node;
+}
+
+/* The types that a GPU's name means */
+
+zf_set zf_types_of_card(const zf_cluster *cluster, const zf_gpu *card) {
+    zf_set types = 0;
+    for (int64_t i = 0; card && i < cluster->type_count; i++)
+        if (strcmp(zf_type_name(&cluster->types[i]), card->name) == 0)
+            types |= zf_set_of(i);
+    return types;
+}
+
+zf_set zf_types_spelt(const zf_cluster *cluster, const char *name) {
+    zf_set types = 0;
+    for (int64_t i = 0; i < cluster->type_count; i++)
+        if (strcasecmp(cluster->types[i].name, name) == 0)
+            types |= zf_set_of(i);
+    return types;
+}
+
+/* Where there is only one kind of A100 or H100, its short name is enough. */
+static zf_set types_of_own_card(const zf_cluster *cluster, const char *name) {
+    zf_gpu cards[ZF_SET_SIZE];
+    zf_catalog own = {.gpus = cards};
+    for (int64_t i = 0; i < cluster->type_count; i++)
+        if (zf_set_first(zf_types_of_card(cluster, &cluster->types[i].card)) == i)
+            cards[own.count++] = cluster->types[i].card;
+    zf_error ignored;
+    return zf_types_of_card(cluster, zf_catalog_find(&own, name, &ignored));
+}
+
+/* A card that the cluster lacks is no error by itself: its nodes may only be down. */
+static bool add_named(const zf_cluster *cluster, const zf_catalog *catalog, const char *name,
+                      zf_set *types, zf_error *error) {
+    const zf_gpu *card = zf_catalog_find(catalog, name, error);
+    zf_set named = zf_types_of_card(cluster, card) | zf_types_spelt(cluster, name);
+    if (!named)
+        named = types_of_own_card(cluster, name);
+    *types |= named;
+    return named || card || zf_fail_in(error, "--gpu");
+}
+
+bool zf_allowed_types(const json_t *names, const zf_cluster *cluster, const zf_catalog *catalog,
+                      zf_set *types, zf_error *error) {
+    *types = names ? 0 : ~(zf_set)0;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (!add_named(cluster, catalog, json_string_value(json_array_get(names, i)), types, error))
+            return false;
+    if (*types)
+        return true;
+    zf_error_set(error, ZF_NO_FIT, "no plan: --gpu names none of the GPUs here%s",
+                 cluster->type_count > 0 ? "; choose from" : ", and there are no others");
+    for (int64_t i = 0; i < cluster->type_count; i++)
+        zf_error_set(error, ZF_NO_FIT, "%s%s %s", error->message, i ? "," : ":",
+                     zf_type_name(&cluster->types[i]));
+    return false;
+}
+
+/* A machine as a cluster of one node */
+
+/* The driver and a desktop hold less than a fifth of a card. */
+bool zf_gpu_is_in_use(const zf_machine_gpu *gpu) {
+    return gpu->total_bytes - gpu->free_bytes > gpu->total_bytes / 5;
+}
+
+/* Idle cards of one model share the least that any has free, so that they stay one type. */
+static int64_t usable_bytes(const zf_machine *machine, const zf_machine_gpu *gpu) {
+    int64_t bytes = gpu->free_bytes;
+    for (int64_t i = 0; i < machine->gpu_count; i++) {
+        const zf_machine_gpu *other = &machine->gpus[i];
+        if (!zf_gpu_is_in_use(other) && other->total_bytes == gpu->total_bytes &&
+            strcmp(other->name, gpu->name) == 0)
+            bytes = zf_min(bytes, other->free_bytes);
+    }
+    return bytes;
+}
+
+bool zf_machine_cluster(const zf_machine *machine, const zf_catalog *catalog, zf_card_view view,
+                        zf_cluster *cluster, zf_error *error) {
+    *cluster = (zf_cluster){0};
+    zf_cluster_node *node = zf_cluster_add_node(
+        cluster, machine->name, machine->host_bytes ? machine->host_bytes : ZF_UNSTATED,
+        machine->cores ? zf_max(machine->cores, machine->gpu_count) : ZF_UNSTATED);
+    for (const zf_machine_gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count;
+         gpu++) {
+        zf_gpu_type type = {.name = (char *)gpu->name, .card = zf_machine_card(gpu, catalog)};
+        if (type.card.memory_mib == 0 || type.card.capability == 0)
+            return zf_catalog_find(catalog, gpu->name, error) ||
+                   zf_fail_in(error, "a device that lacks memory_bytes or compute_capability");
+        if (view == ZF_FREE_MEMORY && gpu->total_bytes > 0)
+            type.card.memory_mib = usable_bytes(machine, gpu) >> 20;
+        if (!zf_cluster_add_gpus(cluster, &type, zf_set_of(gpu->index), error))
+            return false;
+        if (view == ZF_FREE_MEMORY && zf_gpu_is_in_use(gpu))
+            zf_node_mark_busy(node, zf_set_of(gpu->index), INFINITY);
+    }
+    return true;
 }

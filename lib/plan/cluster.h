@@ -2,6 +2,7 @@
 #ifndef ZF_PLAN_CLUSTER_H
 #define ZF_PLAN_CLUSTER_H
 
+#include "machine/machine.h"
 #include "predict/links.h"
 
 /* Bit i stands for a node's GPU i, or for a cluster's type i. */
@@ -55,11 +56,11 @@ typedef struct {
     double price_per_hour; /* of the whole node, or NAN */
     zf_set gpus, free_gpus;
     /* GPUs that are promised to waiting jobs. A free one may be used until the first falls due. */
-    zf_set booked_gpus;
-    double booked_from_seconds;
+    zf_set reserved_gpus;
+    double reserved_from_seconds;
     /* When each busy GPU is expected back, or INFINITY. On live machines, now is time 0. */
     double busy_until_seconds[ZF_SET_SIZE];
-    double booked_until_seconds[ZF_SET_SIZE];
+    double reserved_until_seconds[ZF_SET_SIZE];
 } zf_cluster_node;
 
 /* The GPUs of one type in one node. */
@@ -108,5 +109,25 @@ int64_t zf_cluster_gpus(const zf_cluster *cluster, zf_set types);
 
 /* The node of a pool as the step-time model sees it. It points into `cluster`. */
 zf_node zf_gpu_pool_node(const zf_cluster *cluster, const zf_gpu_pool *pool);
+
+/* The types that the cluster itself calls so, and those that are this card, which may be NULL. */
+zf_set zf_types_spelt(const zf_cluster *cluster, const char *name);
+zf_set zf_types_of_card(const zf_cluster *cluster, const zf_gpu *card);
+
+/* The types that --gpu's array of names allows, or all for NULL. Each type must have a card. */
+bool zf_allowed_types(const json_t *names, const zf_cluster *cluster, const zf_catalog *catalog,
+                      zf_set *types, zf_error *error);
+
+typedef enum {
+    ZF_WHOLE_CARDS, /* for a job that will wait its turn */
+    ZF_FREE_MEMORY, /* a card has what is free now, and counts as busy if much is not */
+} zf_card_view;
+
+bool zf_gpu_is_in_use(const zf_machine_gpu *gpu);
+
+/* A machine as a cluster of one node, whose GPU numbers are nvidia-smi's. The cluster points into
+ * the machine and the catalog, and is to be freed after a failure too. */
+bool zf_machine_cluster(const zf_machine *machine, const zf_catalog *catalog, zf_card_view view,
+                        zf_cluster *cluster, zf_error *error);
 
 #endif

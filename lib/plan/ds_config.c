@@ -171,14 +171,14 @@ static void write_zero(const zf_job *job, const zf_strategy *strategy, json_t *z
 }
 
 /* What the config now says is left out, so that it can be edited in one place. */
-static json_t *remaining_job(const zf_choice *choice) {
-    const zf_job *job = choice->job;
-    const zf_strategy *strategy = &choice->footprint.strategy;
+static json_t *remaining_job(const zf_plan *plan) {
+    const zf_job *job = plan->job;
+    const zf_strategy *strategy = &plan->candidate.strategy;
     static const char *const SAID[] = {"config",      "overrides",      "global_batch",
                                        "micro_batch", "grad_accum",     "zero_stage",
                                        "topk_ratio",  "update_interval"};
     json_t *block = json_copy(job->stated);
-    json_object_update_new(block, zf_choice_strategy(choice));
+    json_object_update_new(block, zf_plan_strategy(plan));
     for (int64_t i = 0; i < ZF_COUNT(SAID); i++)
         json_object_del(block, SAID[i]);
     if (strategy->offload_to_nvme)
@@ -193,16 +193,16 @@ static json_t *remaining_job(const zf_choice *choice) {
     return block;
 }
 
-json_t *zf_ds_config_of(const zf_choice *choice, zf_error *error) {
-    const zf_job *job = choice->job;
-    const zf_strategy *strategy = &choice->footprint.strategy;
+json_t *zf_ds_config_of(const zf_plan *plan, zf_error *error) {
+    const zf_job *job = plan->job;
+    const zf_strategy *strategy = &plan->candidate.strategy;
     const json_t *own = json_object_get(job->stated, "config");
     json_t *config = json_is_string(own) ? zf_hjson_read(json_string_value(own), error)
                      : own               ? json_deep_copy(own)
                                          : json_object();
     if (!config)
         return NULL;
-    json_t *block = remaining_job(choice);
+    json_t *block = remaining_job(plan);
     write_batch(job, strategy, block, config);
     write_precision(job, config);
     write_rate(job, config);

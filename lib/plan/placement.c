@@ -5,7 +5,7 @@
 
 #include "base/integers.h"
 
-/* How well a pool suits one node's share of an option. Lower is better, field by field. */
+/* How well a pool suits what an option asks of one node. Lower is better, field by field. */
 typedef struct {
     double start_seconds;
     int64_t gpus_left;
@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     int64_t count;
     fit fits[ZF_MOST_NODES + 1];
-} shortlist;
+} best_pools;
 
 static bool is_better(const fit *a, const fit *b) {
     if (a->start_seconds != b->start_seconds)
@@ -57,14 +57,14 @@ zf_set zf_pick_gpus(zf_set free_gpus, int64_t count) {
 }
 
 static zf_set usable_now(const search *self, const zf_cluster_node *node) {
-    bool ends_in_time = self->now_seconds + self->option->seconds <= node->booked_from_seconds;
-    return ends_in_time ? node->free_gpus : node->free_gpus & ~node->booked_gpus;
+    bool ends_in_time = self->now_seconds + self->option->seconds <= node->reserved_from_seconds;
+    return ends_in_time ? node->free_gpus : node->free_gpus & ~node->reserved_gpus;
 }
 
 /* A job that is late is expected to take as long again. */
 static double due_seconds(const search *self, const zf_cluster_node *node, int64_t gpu) {
-    if (node->booked_gpus & zf_set_of(gpu))
-        return node->booked_until_seconds[gpu];
+    if (node->reserved_gpus & zf_set_of(gpu))
+        return node->reserved_until_seconds[gpu];
     return self->now_seconds + fabs(node->busy_until_seconds[gpu] - self->now_seconds);
 }
 
@@ -77,10 +77,10 @@ static zf_set pick_earliest(const search *self, const zf_gpu_pool *pool, double 
     const zf_cluster_node *node = &self->cluster->nodes[pool->node];
     zf_set usable = pool->gpus & usable_now(self, node);
     if (zf_set_count(usable) >= self->gpus) {
-        zf_set booked = usable & node->booked_gpus;
-        return zf_pick_gpus(zf_set_count(booked) >= self->gpus ? booked : usable, self->gpus);
+        zf_set reserved = usable & node->reserved_gpus;
+        return zf_pick_gpus(zf_set_count(reserved) >= self->gpus ? reserved : usable, self->gpus);
     }
-    zf_set picked = usable & ~node->booked_gpus;
+    zf_set picked = usable & ~node->reserved_gpus;
     double due[ZF_SET_SIZE];
     for (zf_set rest = pool->gpus & ~picked; rest; rest &= rest - 1)
         due[zf_set_first(rest)] = due_seconds(self, node, zf_set_first(rest));
@@ -124,9 +124,9 @@ static inline bool measure_fit(const search *self, int64_t index, int64_t most_l
     int64_t gpus_left = usable ? zf_set_count(usable) - self->gpus : -1;
     if (gpus_left < 0 || gpus_left > most_left)
         return false;
-    bool has_room = zf_share_fits(self->option, node->free_host_bytes, node->free_cores);
+    bool has_room = zf_node_has_room(self->option, node->free_host_bytes, node->free_cores);
     if (!has_room &&
-        !(self->may_wait && zf_share_fits(self->option, node->host_bytes, node->cores)))
+        !(self->may_wait && zf_node_has_room(self->option, node->host_bytes, node->cores)))
         return false;
     *result = (fit){self->now_seconds, gpus_left, self->cluster->types[pool->type].card.memory_mib,
                     self->option->host_bytes > 0 ? node->free_host_bytes : 0, index};
@@ -143,7 +143,7 @@ static bool is_perfect(const search *self, const fit *found) {
            found->free_host_bytes == 0;
 }
 
-static void offer(shortlist *list, const fit *next, int64_t limit) {
+static void consider(best_pools *list, const fit *next, int64_t limit) {
     int64_t at = list->count;
     for (; at > 0 && is_better(next, &list->fits[at - 1]); at--)
         list->fits[at] = list->fits[at - 1];
@@ -151,7 +151,7 @@ static void offer(shortlist *list, const fit *next, int64_t limit) {
     list->count = zf_min(list->count + 1, limit);
 }
 
-static void find_nodes_of_type(const search *self, int64_t type, shortlist *list) {
+static void find_nodes_of_type(const search *self, int64_t type, best_pools *list) {
     const zf_cluster *cluster = self->cluster;
     int64_t wanted = self->option->nodes;
     const fit *last = &list->fits[wanted - 1];
@@ -170,14 +170,14 @@ static void find_nodes_of_type(const search *self, int64_t type, shortlist *list
                                 : ZF_SET_SIZE;
         if (!measure_fit(self, i, most_left, &next))
             continue;
-        offer(list, &next, wanted);
+        consider(list, &next, wanted);
         if (list->count == wanted && is_perfect(self, last))
             return;
     }
 }
 
-/* A node's pools are neighbours in the cluster's list, and only its best is offered. */
-static void find_mixed_nodes(const search *self, shortlist *list) {
+/* A node's pools are neighbours in the cluster's list, and only its best is considered. */
+static void find_mixed_nodes(const search *self, best_pools *list) {
     const zf_gpu_pool *pools = self->cluster->pools;
     fit best = {.pool = -1}, next;
     for (int64_t i = 0; i < self->cluster->pool_count; i++) {
@@ -186,24 +186,24 @@ static void find_mixed_nodes(const search *self, shortlist *list) {
             continue;
         bool is_new_node = best.pool < 0 || pools[best.pool].node != pools[i].node;
         if (is_new_node && best.pool >= 0)
-            offer(list, &best, self->option->nodes);
+            consider(list, &best, self->option->nodes);
         if (is_new_node || is_better(&next, &best))
             best = next;
     }
     if (best.pool >= 0)
-        offer(list, &best, self->option->nodes);
+        consider(list, &best, self->option->nodes);
 }
 
-static void copy_list(shortlist *to, const shortlist *from) {
+static void copy_list(best_pools *to, const best_pools *from) {
     to->count = from->count;
     memcpy(to->fits, from->fits, (size_t)from->count * sizeof(fit));
 }
 
-/* A shortlist is as good as its last node. Types are mixed only to start sooner. */
-static bool find_nodes(const search *self, shortlist *best) {
+/* A list is as good as its last node. Types are mixed only to start sooner. */
+static bool find_nodes(const search *self, best_pools *best) {
     const zf_run_option *option = self->option;
     int64_t last = option->nodes - 1;
-    shortlist next;
+    best_pools next;
     best->count = 0;
     for (zf_set types = option->types; types; types &= types - 1) {
         next.count = 0;
@@ -233,15 +233,15 @@ static double place(const zf_cluster *cluster, const zf_run_option *option, doub
                          now_seconds,
                          .may_wait = !isnan(latest_seconds),
                          latest_seconds};
-    shortlist list;
+    best_pools list;
     if (!find_nodes(&self, &list))
         return NAN;
     double start_seconds = list.fits[list.count - 1].start_seconds;
-    placement->share_count = list.count;
+    placement->count = list.count;
     for (int64_t i = 0; i < list.count; i++) {
         const zf_gpu_pool *pool = &cluster->pools[list.fits[i].pool];
-        placement->shares[i] =
-            (zf_share){list.fits[i].pool, pick_earliest(&self, pool, &start_seconds)};
+        placement->allocations[i] =
+            (zf_allocation){list.fits[i].pool, pick_earliest(&self, pool, &start_seconds)};
     }
     return start_seconds;
 }
@@ -262,7 +262,7 @@ bool zf_can_ever_place(const zf_cluster *cluster, const zf_run_option *option) {
          pool++) {
         const zf_cluster_node *node = &cluster->nodes[pool->node];
         if (!(option->types & zf_set_of(pool->type)) || zf_set_count(pool->gpus) < each ||
-            !zf_share_fits(option, node->host_bytes, node->cores))
+            !zf_node_has_room(option, node->host_bytes, node->cores))
             continue;
         mixed += option->mixes && pool->node != last_node;
         last_node = pool->node;
@@ -282,4 +282,69 @@ double zf_place_earliest(const zf_cluster *cluster, const zf_run_option *option,
     return zf_place_at(cluster, option, now_seconds, placement)
                ? now_seconds
                : zf_place_later(cluster, option, now_seconds, INFINITY, placement);
+}
+
+/* Taking, reserving and releasing */
+
+static zf_cluster_node *count_out(zf_cluster *cluster, const zf_run_option *option,
+                                  const zf_allocation *allocation, int64_t sign) {
+    zf_cluster_node *node = &cluster->nodes[cluster->pools[allocation->pool].node];
+    node->free_host_bytes -= sign * option->host_bytes * zf_set_count(allocation->gpus);
+    node->free_cores -= sign * option->cores * zf_set_count(allocation->gpus);
+    return node;
+}
+
+void zf_cluster_take(zf_cluster *cluster, const zf_run_option *option,
+                     const zf_allocation *allocations, double until_seconds) {
+    for (int64_t i = 0; i < option->nodes; i++) {
+        zf_cluster_node *node = count_out(cluster, option, &allocations[i], 1);
+        ZF_REQUIRE((node->free_gpus & allocations[i].gpus) == allocations[i].gpus);
+        zf_node_mark_busy(node, allocations[i].gpus, until_seconds);
+    }
+}
+
+void zf_cluster_release(zf_cluster *cluster, const zf_run_option *option,
+                        const zf_allocation *allocations) {
+    for (int64_t i = 0; i < option->nodes; i++)
+        count_out(cluster, option, &allocations[i], -1)->free_gpus |= allocations[i].gpus;
+}
+
+static void reserve(zf_cluster_node *node, zf_set gpus, double from_seconds, double until_seconds) {
+    if (!node->reserved_gpus)
+        node->reserved_from_seconds = INFINITY;
+    if (gpus & node->free_gpus)
+        node->reserved_from_seconds = fmin(node->reserved_from_seconds, from_seconds);
+    node->reserved_gpus |= gpus;
+    for (; gpus; gpus &= gpus - 1)
+        node->reserved_until_seconds[zf_set_first(gpus)] = until_seconds;
+}
+
+/* A job that lacks memory or cores waits for the node to drain, so it reserves the other GPUs too.
+ */
+void zf_cluster_reserve(zf_cluster *cluster, const zf_run_option *option,
+                        const zf_allocation *allocations, double start_seconds) {
+    for (int64_t i = 0; i < option->nodes; i++) {
+        zf_cluster_node *node = &cluster->nodes[cluster->pools[allocations[i].pool].node];
+        if (!zf_node_has_room(option, node->free_host_bytes, node->free_cores))
+            reserve(node, node->gpus & ~node->reserved_gpus, start_seconds, start_seconds);
+        reserve(node, allocations[i].gpus, start_seconds, start_seconds + option->seconds);
+    }
+}
+
+void zf_cluster_drop_reservations(zf_cluster *cluster) {
+    for (int64_t i = 0; i < cluster->node_count; i++)
+        cluster->nodes[i].reserved_gpus = 0;
+}
+
+json_t *zf_allocations_describe(const zf_cluster *cluster, const zf_allocation *allocations,
+                                int64_t count) {
+    json_t *described = json_array();
+    for (int64_t i = 0; i < count; i++) {
+        const zf_gpu_pool *pool = &cluster->pools[allocations[i].pool];
+        json_t *gpus = zf_set_describe(allocations[i].gpus);
+        json_array_append_new(
+            described, json_pack("{ss ss so}", "node", cluster->nodes[pool->node].name, "gpu",
+                                 zf_type_name(&cluster->types[pool->type]), "gpus", gpus));
+    }
+    return described;
 }

@@ -7,7 +7,7 @@
 #include "base/integers.h"
 #include "plan/cluster.h"
 
-/* One way to run a job. */
+/* What a job asks of a cluster, and for how long. A job may have several options. */
 typedef struct {
     zf_set types; /* each node gives GPUs of one of these; all nodes of the same, unless it mixes */
     bool mixes;   /* `seconds` is then at the pace of the slowest type */
@@ -19,21 +19,23 @@ typedef struct {
 
 enum { ZF_MOST_NODES = 128 };
 
-/* Whether so much memory and so many cores are enough for one node's share of an option. */
-static inline bool zf_share_fits(const zf_run_option *option, int64_t host_bytes, int64_t cores) {
+/* Whether so much memory and so many cores are enough for what an option asks of one node. */
+static inline bool zf_node_has_room(const zf_run_option *option, int64_t host_bytes,
+                                    int64_t cores) {
     int64_t gpus = option->nodes == 1 ? option->gpus : option->gpus / option->nodes;
     return zf_multiply(option->host_bytes, gpus) <= host_bytes &&
            zf_multiply(option->cores, gpus) <= cores;
 }
 
+/* The GPUs that a job gets from one pool. */
 typedef struct {
     int64_t pool;
     zf_set gpus;
-} zf_share;
+} zf_allocation;
 
 typedef struct {
-    int64_t share_count; /* one for each node */
-    zf_share shares[ZF_MOST_NODES];
+    int64_t count; /* one for each node */
+    zf_allocation allocations[ZF_MOST_NODES];
 } zf_placement;
 
 /* Which `count` of a node's free GPUs a job takes. */
@@ -43,7 +45,7 @@ zf_set zf_pick_gpus(zf_set free_gpus, int64_t count);
  * cards. An option that mixes takes one type all the same where it can. Says whether it fits. */
 bool zf_place(const zf_cluster *cluster, const zf_run_option *option, zf_placement *placement);
 
-/* The same at a given time, which matters only where GPUs are booked. */
+/* The same at a given time, which matters only where GPUs are reserved. */
 bool zf_place_at(const zf_cluster *cluster, const zf_run_option *option, double now_seconds,
                  zf_placement *placement);
 
@@ -61,17 +63,19 @@ double zf_place_later(const zf_cluster *cluster, const zf_run_option *option, do
                       double latest_seconds, zf_placement *placement);
 
 /* Marks the GPUs, host memory and cores of a placement as taken, and as free again. */
-void zf_cluster_take(zf_cluster *cluster, const zf_run_option *option, const zf_share *shares,
-                     double until_seconds);
-void zf_cluster_release(zf_cluster *cluster, const zf_run_option *option, const zf_share *shares);
+void zf_cluster_take(zf_cluster *cluster, const zf_run_option *option,
+                     const zf_allocation *allocations, double until_seconds);
+void zf_cluster_release(zf_cluster *cluster, const zf_run_option *option,
+                        const zf_allocation *allocations);
 
 /* Promises GPUs to a job that is to start later. Until then they go only to jobs that end in time.
  */
-void zf_cluster_book(zf_cluster *cluster, const zf_run_option *option, const zf_share *shares,
-                     double start_seconds);
-void zf_cluster_drop_bookings(zf_cluster *cluster);
+void zf_cluster_reserve(zf_cluster *cluster, const zf_run_option *option,
+                        const zf_allocation *allocations, double start_seconds);
+void zf_cluster_drop_reservations(zf_cluster *cluster);
 
 /* [{"node": "a1", "gpu": "Tesla T4", "gpus": [0, 1]}] */
-json_t *zf_shares_describe(const zf_cluster *cluster, const zf_share *shares, int64_t count);
+json_t *zf_allocations_describe(const zf_cluster *cluster, const zf_allocation *allocations,
+                                int64_t count);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef ZF_PLAN_RENTALS_H
 #define ZF_PLAN_RENTALS_H
 
-#include "plan/plan.h"
+#include "plan/shortlist.h"
 
 typedef struct {
     zf_gpu card;
@@ -30,8 +30,8 @@ bool zf_prices_read(const char *path, const zf_catalog *catalog, zf_console *con
 /* The least that one GPU of this name costs an hour, or NAN. */
 double zf_gpu_price(const zf_rentals *rentals, const char *name);
 
-/* Proposes every choice on as many whole machines as it needs, or rejects the card. */
-bool zf_plan_on_rental(zf_plan *plan, zf_chooser *chooser, const zf_rental *rental,
-                       zf_error *error);
+/* Adds every plan on as many whole machines as it needs, or rejects the card. */
+bool zf_shortlist_add_rental(zf_shortlist *shortlist, zf_planner *planner, const zf_rental *rental,
+                             zf_error *error);
 
 #endif

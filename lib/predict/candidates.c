@@ -70,11 +70,11 @@ static bool is_listed(const zf_candidates *candidates, const zf_strategy *b) {
     return false;
 }
 
-static bool is_sensible(search *self, const zf_strategy *strategy, zf_footprint *footprint) {
+static bool is_sensible(search *self, const zf_strategy *strategy, zf_candidate *candidate) {
     zf_error later;
-    if (zf_footprint_of(self->job, strategy, self->on_cpu, footprint,
-                        self->has_refusal ? &later : self->refusal))
-        return footprint->device_bytes <= self->most_bytes;
+    if (zf_estimate_memory(self->job, strategy, self->on_cpu, candidate,
+                           self->has_refusal ? &later : self->refusal))
+        return candidate->device_bytes <= self->most_bytes;
     self->has_refusal = true;
     return false;
 }
@@ -89,7 +89,7 @@ static void add_ladder(search *self, const zf_strategy *base) {
     while (last[1].most_tokens)
         last++;
     zf_candidates *found = self->found;
-    zf_footprint footprint, leanest;
+    zf_candidate candidate, leanest;
     zf_strategy strategy = on_rung(self, *base, last);
     if (found->count == ZF_MOST_CANDIDATES || is_listed(found, &strategy))
         return;
@@ -100,8 +100,8 @@ static void add_ladder(search *self, const zf_strategy *base) {
         strategy = on_rung(self, *base, limit);
         if (is_listed(found, &strategy))
             continue;
-        if (limit == last ? has_leanest : is_sensible(self, &strategy, &footprint))
-            found->items[found->count++] = limit == last ? leanest : footprint;
+        if (limit == last ? has_leanest : is_sensible(self, &strategy, &candidate))
+            found->items[found->count++] = limit == last ? leanest : candidate;
     }
 }
 
@@ -158,9 +158,9 @@ static void add_counts(search *self, int64_t first) {
 }
 
 static void sort_by_count(zf_candidates *candidates) {
-    zf_footprint *items = candidates->items;
+    zf_candidate *items = candidates->items;
     for (int64_t i = 1; i < candidates->count; i++) {
-        zf_footprint next = items[i];
+        zf_candidate next = items[i];
         int64_t at = i, gpus = zf_strategy_gpus(&next.strategy);
         for (; at > 0 && zf_strategy_gpus(&items[at - 1].strategy) > gpus; at--)
             items[at] = items[at - 1];

@@ -7,7 +7,7 @@
 enum { ZF_MOST_CANDIDATES = 256 };
 
 typedef struct {
-    zf_footprint items[ZF_MOST_CANDIDATES];
+    zf_candidate items[ZF_MOST_CANDIDATES];
     int64_t count;
 } zf_candidates;
 

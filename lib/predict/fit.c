@@ -62,7 +62,7 @@ bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity
     return true;
 }
 
-/* What a footprint asks of one kind of memory. */
+/* What a candidate asks of one kind of memory. */
 typedef struct {
     const char *memory;
     int64_t needed_bytes, available_bytes;
@@ -72,8 +72,8 @@ static int64_t excess_bytes(demand asked) {
     return zf_max(asked.needed_bytes - asked.available_bytes, 0);
 }
 
-static int64_t on_host(int64_t bytes, const zf_footprint *footprint, const zf_capacity *capacity) {
-    return zf_multiply(bytes, capacity->is_whole_host ? zf_strategy_gpus(&footprint->strategy) : 1);
+static int64_t on_host(int64_t bytes, const zf_candidate *candidate, const zf_capacity *capacity) {
+    return zf_multiply(bytes, capacity->is_whole_host ? zf_strategy_gpus(&candidate->strategy) : 1);
 }
 
 static bool shares_memory(const zf_capacity *capacity) {
@@ -81,57 +81,57 @@ static bool shares_memory(const zf_capacity *capacity) {
 }
 
 /* The demand that falls as passes are added. */
-static demand device_demand(const zf_footprint *footprint, const zf_capacity *capacity) {
-    demand own = {"device memory", footprint->device_bytes, capacity->device_bytes};
+static demand device_demand(const zf_candidate *candidate, const zf_capacity *capacity) {
+    demand own = {"device memory", candidate->device_bytes, capacity->device_bytes};
     demand shared = {
         "memory",
-        on_host(zf_add(footprint->device_bytes, footprint->host_bytes), footprint, capacity),
+        on_host(zf_add(candidate->device_bytes, candidate->host_bytes), candidate, capacity),
         capacity->host_bytes};
     return shares_memory(capacity) && excess_bytes(shared) >= excess_bytes(own) ? shared : own;
 }
 
-static demand host_demand(const zf_footprint *footprint, const zf_capacity *capacity) {
+static demand host_demand(const zf_candidate *candidate, const zf_capacity *capacity) {
     return (demand){"host memory",
                     shares_memory(capacity) ? 0
-                                            : on_host(footprint->host_bytes, footprint, capacity),
+                                            : on_host(candidate->host_bytes, candidate, capacity),
                     capacity->host_bytes};
 }
 
-static int64_t shortfall_bytes(const zf_footprint *footprint, const zf_capacity *capacity) {
-    return zf_add(excess_bytes(device_demand(footprint, capacity)),
-                  excess_bytes(host_demand(footprint, capacity)));
+static int64_t shortfall_bytes(const zf_candidate *candidate, const zf_capacity *capacity) {
+    return zf_add(excess_bytes(device_demand(candidate, capacity)),
+                  excess_bytes(host_demand(candidate, capacity)));
 }
 
-/* Raises `passes` to the fewest at which the device has room, if that brings the footprint nearer
+/* Raises `passes` to the fewest at which the device has room, if that brings the candidate nearer
  * to fitting. From the second pass on, more passes never need more memory, so bisection works. */
-static bool add_passes(const zf_job *job, const zf_capacity *capacity, zf_footprint *footprint,
+static bool add_passes(const zf_job *job, const zf_capacity *capacity, zf_candidate *candidate,
                        zf_error *error) {
-    zf_strategy strategy = footprint->strategy;
-    zf_footprint trial, enough;
+    zf_strategy strategy = candidate->strategy;
+    zf_candidate trial, enough;
     int64_t too_few = strategy.passes;
     if (too_few == strategy.grad_accum)
         return true;
     strategy.passes = strategy.grad_accum;
-    if (!zf_footprint_of(job, &strategy, capacity->is_cpu, &enough, error))
+    if (!zf_estimate_memory(job, &strategy, capacity->is_cpu, &enough, error))
         return false;
     while (excess_bytes(device_demand(&enough, capacity)) == 0 &&
            too_few + 1 < enough.strategy.passes) {
         strategy.passes = too_few + (enough.strategy.passes - too_few) / 2;
-        if (!zf_footprint_of(job, &strategy, capacity->is_cpu, &trial, error))
+        if (!zf_estimate_memory(job, &strategy, capacity->is_cpu, &trial, error))
             return false;
         if (excess_bytes(device_demand(&trial, capacity)) > 0)
             too_few = strategy.passes;
         else
             enough = trial;
     }
-    if (shortfall_bytes(&enough, capacity) < shortfall_bytes(footprint, capacity))
-        *footprint = enough;
+    if (shortfall_bytes(&enough, capacity) < shortfall_bytes(candidate, capacity))
+        *candidate = enough;
     return true;
 }
 
 /* An extra pass sends an fp32 gradient over the link and back, twice the traffic of plain
  * offload in bf16, so passes outrank the order of preference. */
-static bool ranks_before(const zf_job *job, const zf_footprint *a, const zf_footprint *b,
+static bool ranks_before(const zf_job *job, const zf_candidate *a, const zf_candidate *b,
                          const zf_capacity *capacity) {
     int64_t a_short = shortfall_bytes(a, capacity), b_short = shortfall_bytes(b, capacity);
     if (a_short != b_short)
@@ -145,10 +145,10 @@ static bool ranks_before(const zf_job *job, const zf_footprint *a, const zf_foot
 
 bool zf_keep_fitting(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
                      zf_candidates *candidates, zf_error *error) {
-    zf_footprint *items = candidates->items;
+    zf_candidate *items = candidates->items;
     int64_t fitting = 0;
     for (int64_t i = 0; i < candidates->count; i++) {
-        zf_footprint next = items[i];
+        zf_candidate next = items[i];
         if (open.passes && shortfall_bytes(&next, capacity) > 0 &&
             !add_passes(job, capacity, &next, error))
             return false;
@@ -171,7 +171,7 @@ static char *show_shortage(demand asked) {
                      zf_show_bytes(asked.available_bytes).text);
 }
 
-bool zf_report_shortage(const zf_job *job, const zf_footprint *nearest, const zf_capacity *capacity,
+bool zf_report_shortage(const zf_job *job, const zf_candidate *nearest, const zf_capacity *capacity,
                         const zf_open_choices *open, zf_error *error) {
     char *remedy = open ? zf_find_remedy(job, *open, capacity) : NULL;
     char *device = show_shortage(device_demand(nearest, capacity));

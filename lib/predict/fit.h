@@ -45,7 +45,7 @@ bool zf_keep_fitting(const zf_job *job, zf_open_choices open, const zf_capacity 
 
 /* Fails with ZF_NO_FIT, saying which memory `nearest` is short of and by how much. Given what was
  * `open`, it also searches for a remedy, which takes longer than the search that failed. */
-bool zf_report_shortage(const zf_job *job, const zf_footprint *nearest, const zf_capacity *capacity,
+bool zf_report_shortage(const zf_job *job, const zf_candidate *nearest, const zf_capacity *capacity,
                         const zf_open_choices *open, zf_error *error);
 
 #endif

@@ -23,13 +23,13 @@ static bool is_exact(const zf_job *job) {
 
 /* The zf engine allocates its layout once and keeps it, so the phases are all alike and nothing
  * is reserved beyond what is in use. Its parts have names of their own. */
-static bool add_up_layout(const zf_job *job, const zf_footprint *footprint, zf_estimate *estimate,
+static bool add_up_layout(const zf_job *job, const zf_candidate *candidate, zf_estimate *estimate,
                           json_t *device_parts, json_t *host_parts, zf_error *error) {
     zf_layout layout;
-    if (!zf_layout_make(job, &footprint->strategy, &layout, error))
+    if (!zf_layout_make(job, &candidate->strategy, &layout, error))
         return false;
     int64_t bytes = layout.device_bytes;
-    int64_t allowance_bytes = footprint->on_cpu ? cpu_allowance_bytes : cuda_allowance_bytes;
+    int64_t allowance_bytes = candidate->on_cpu ? cpu_allowance_bytes : cuda_allowance_bytes;
     *estimate = (zf_estimate){
         .stages = {{bytes, bytes, zf_add(bytes, allowance_bytes), ZF_PHASE_BACKWARD}},
         .stage_count = 1,
@@ -50,12 +50,12 @@ static bool add_up_layout(const zf_job *job, const zf_footprint *footprint, zf_e
 }
 
 /* The parts at the peak go into the two objects, unless those are NULL. */
-static bool estimate_of(const zf_job *job, const zf_footprint *footprint, zf_estimate *estimate,
+static bool estimate_of(const zf_job *job, const zf_candidate *candidate, zf_estimate *estimate,
                         json_t *device_parts, json_t *host_parts, zf_error *error) {
     if (is_exact(job))
-        return add_up_layout(job, footprint, estimate, device_parts, host_parts, error);
+        return add_up_layout(job, candidate, estimate, device_parts, host_parts, error);
     if (!(job->estimator == ZF_MARP_ESTIMATOR ? zf_marp_estimate : zf_engine_estimate)(
-            job, &footprint->strategy, estimate, error))
+            job, &candidate->strategy, estimate, error))
         return false;
     const int64_t *at_peak = estimate->part_bytes[estimate->stages[estimate->worst_stage].peak];
     for (zf_memory_use use = 0; device_parts && use < ZF_USE_COUNT; use++)
@@ -65,16 +65,16 @@ static bool estimate_of(const zf_job *job, const zf_footprint *footprint, zf_est
     return true;
 }
 
-bool zf_footprint_of(const zf_job *job, const zf_strategy *strategy, bool on_cpu,
-                     zf_footprint *footprint, zf_error *error) {
-    *footprint = (zf_footprint){.strategy = *strategy, .on_cpu = on_cpu};
+bool zf_estimate_memory(const zf_job *job, const zf_strategy *strategy, bool on_cpu,
+                        zf_candidate *candidate, zf_error *error) {
+    *candidate = (zf_candidate){.strategy = *strategy, .on_cpu = on_cpu};
     zf_estimate estimate;
-    if (!estimate_of(job, footprint, &estimate, NULL, NULL, error))
+    if (!estimate_of(job, candidate, &estimate, NULL, NULL, error))
         return false;
-    footprint->allocated_bytes = estimate.stages[estimate.worst_stage].allocated_bytes;
-    footprint->device_bytes = estimate.stages[estimate.worst_stage].total_bytes;
-    footprint->host_bytes = estimate.host.total_bytes;
-    footprint->margin = estimate.trust.margin;
+    candidate->allocated_bytes = estimate.stages[estimate.worst_stage].allocated_bytes;
+    candidate->device_bytes = estimate.stages[estimate.worst_stage].total_bytes;
+    candidate->host_bytes = estimate.host.total_bytes;
+    candidate->margin = estimate.trust.margin;
     return true;
 }
 
@@ -99,11 +99,11 @@ static json_t *describe_device(const zf_estimate *estimate, json_t *parts) {
     return device;
 }
 
-json_t *zf_footprint_describe(const zf_job *job, const zf_footprint *footprint) {
+json_t *zf_candidate_describe(const zf_job *job, const zf_candidate *candidate) {
     json_t *device_parts = json_object(), *host_parts = json_object();
     zf_estimate estimate;
     zf_error error;
-    ZF_REQUIRE(estimate_of(job, footprint, &estimate, device_parts, host_parts, &error));
+    ZF_REQUIRE(estimate_of(job, candidate, &estimate, device_parts, host_parts, &error));
     json_t *host =
         json_pack("{s:I, s:I, s:o}", "total_bytes", (json_int_t)estimate.host.total_bytes,
                   "pinned_bytes", (json_int_t)estimate.host.pinned_bytes, "parts", host_parts);
@@ -111,7 +111,7 @@ json_t *zf_footprint_describe(const zf_job *job, const zf_footprint *footprint) 
     json_t *trust = json_pack("{s:s, s:f, s:s}", "level", estimate.trust.level, "margin",
                               estimate.trust.margin, "reason", estimate.trust.reason);
     return json_pack("{s:I, s:o, s:o, s:o, s:o}", "gpus",
-                     (json_int_t)zf_strategy_gpus(&footprint->strategy), "strategy",
-                     zf_strategy_describe(job->engine, &footprint->strategy), "device",
+                     (json_int_t)zf_strategy_gpus(&candidate->strategy), "strategy",
+                     zf_strategy_describe(job->engine, &candidate->strategy), "device",
                      describe_device(&estimate, device_parts), "host", host, "trust", trust);
 }

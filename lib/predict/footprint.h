@@ -12,13 +12,13 @@ typedef struct {
     int64_t device_bytes;    /* with the allocator's slack and the runtime */
     int64_t host_bytes;
     double margin; /* the share of `device_bytes` by which an estimate may well be off */
-} zf_footprint;
+} zf_candidate;
 
 /* Refuses, naming the key, a strategy that the job's engine cannot run. */
-bool zf_footprint_of(const zf_job *job, const zf_strategy *strategy, bool on_cpu,
-                     zf_footprint *footprint, zf_error *error);
+bool zf_estimate_memory(const zf_job *job, const zf_strategy *strategy, bool on_cpu,
+                        zf_candidate *candidate, zf_error *error);
 
 /* An object with the "gpus", "strategy", "device", "host" and "trust" of a candidate or a plan. */
-json_t *zf_footprint_describe(const zf_job *job, const zf_footprint *footprint);
+json_t *zf_candidate_describe(const zf_job *job, const zf_candidate *candidate);
 
 #endif

@@ -13,7 +13,7 @@ enum { LONGEST_TABLE = 24 };
 json_t *zf_prediction_describe(const zf_job *job, const zf_candidates *candidates) {
     json_t *list = json_array();
     for (int64_t i = 0; i < candidates->count; i++)
-        json_array_append_new(list, zf_footprint_describe(job, &candidates->items[i]));
+        json_array_append_new(list, zf_candidate_describe(job, &candidates->items[i]));
     json_t *document = zf_document_new("prediction");
     json_object_set(document, "job", job->stated);
     json_object_set_new(document, "engine", json_string(zf_engine_name(job->engine)));
@@ -28,10 +28,10 @@ json_t *zf_prediction_describe(const zf_job *job, const zf_candidates *candidate
 /* Of a long list, a table keeps the fastest and the leanest for each number of GPUs and each kind
  * of offload. */
 static bool is_shown(const zf_candidates *candidates, int64_t index) {
-    const zf_footprint *own = &candidates->items[index];
+    const zf_candidate *own = &candidates->items[index];
     bool is_first = true, is_leanest = true;
     for (int64_t i = 0; i < candidates->count; i++) {
-        const zf_footprint *other = &candidates->items[i];
+        const zf_candidate *other = &candidates->items[i];
         if (zf_strategy_gpus(&other->strategy) != zf_strategy_gpus(&own->strategy))
             continue;
         is_first &= i >= index;
@@ -48,13 +48,13 @@ void zf_prediction_print(FILE *destination, const zf_job *job, const zf_candidat
     zf_page page;
     FILE *stream = zf_page_open(&page, destination);
     zf_job_print_title(stream, job);
-    zf_footprint_print_heading(stream, job);
+    zf_candidate_print_heading(stream, job);
     fputc('\n', stream);
     int64_t hidden = candidates->count;
     for (int64_t i = 0; i < candidates->count; i++) {
         if (!is_shown(candidates, i))
             continue;
-        zf_footprint_print_row(stream, job, &candidates->items[i]);
+        zf_candidate_print_row(stream, job, &candidates->items[i]);
         fputc('\n', stream);
         hidden--;
     }
@@ -64,7 +64,7 @@ void zf_prediction_print(FILE *destination, const zf_job *job, const zf_candidat
     for (int64_t i = 0; i < candidates->count; i++)
         zf_print_offload_legend(stream, &candidates->items[i].strategy, &has_legend);
     fprintf(stream, "\n%s holds:\n", candidates->count > 1 ? "The first" : "It");
-    zf_footprint_print_bars(&page.terminal, job, &candidates->items[0]);
+    zf_candidate_print_bars(&page.terminal, job, &candidates->items[0]);
     zf_page_close(&page);
 }
 

@@ -61,7 +61,7 @@ static bool has_model_parallelism(const zf_job *job) {
 #define SETTINGS ZF_COLUMN "%-13s" ZF_MINOR_COLUMN "%8s" ZF_MINOR_COLUMN "%9s"
 #define SIZES ZF_COLUMN "%9s" ZF_COLUMN "%9s"
 
-void zf_footprint_print_heading(FILE *stream, const zf_job *job) {
+void zf_candidate_print_heading(FILE *stream, const zf_job *job) {
     fprintf(stream, "gpus%s" ZF_MINOR_COLUMN "zero",
             has_model_parallelism(job) ? ZF_MINOR_COLUMN "  dp tp pp cp ep" : "");
     fprintf(stream, SETTINGS, "offload", "batch", "recompute");
@@ -69,8 +69,8 @@ void zf_footprint_print_heading(FILE *stream, const zf_job *job) {
     fprintf(stream, SIZES, "device", "host");
 }
 
-void zf_footprint_print_row(FILE *stream, const zf_job *job, const zf_footprint *footprint) {
-    const zf_strategy *strategy = &footprint->strategy;
+void zf_candidate_print_row(FILE *stream, const zf_job *job, const zf_candidate *candidate) {
+    const zf_strategy *strategy = &candidate->strategy;
     fprintf(stream, "%4" PRId64, zf_strategy_gpus(strategy));
     if (has_model_parallelism(job))
         fprintf(stream,
@@ -88,8 +88,8 @@ void zf_footprint_print_row(FILE *stream, const zf_job *job, const zf_footprint 
     fprintf(stream, SETTINGS, offload, batch, zf_recompute_name(strategy->recompute));
     if (job->engine == ZF_ENGINE_ZF)
         fprintf(stream, ZF_MINOR_COLUMN "%6" PRId64, strategy->passes);
-    fprintf(stream, SIZES, zf_show_bytes(footprint->device_bytes).text,
-            zf_show_bytes(footprint->host_bytes).text);
+    fprintf(stream, SIZES, zf_show_bytes(candidate->device_bytes).text,
+            zf_show_bytes(candidate->host_bytes).text);
 }
 
 void zf_print_offload_legend(FILE *stream, const zf_strategy *strategy, bool *was_printed) {
@@ -151,21 +151,21 @@ static void print_trust(FILE *stream, const json_t *trust) {
     fprintf(stream, "\n  (%s)\n", json_string_value(json_object_get(trust, "reason")));
 }
 
-void zf_footprint_print_bars(const zf_terminal *terminal, const zf_job *job,
-                             const zf_footprint *footprint) {
-    json_t *described = zf_footprint_describe(job, footprint);
+void zf_candidate_print_bars(const zf_terminal *terminal, const zf_job *job,
+                             const zf_candidate *candidate) {
+    json_t *described = zf_candidate_describe(job, candidate);
     const json_t *device = json_object_get(described, "device");
     const json_t *host = json_object_get(described, "host");
     chart bars = {terminal->stream, zf_min(BAR_WIDTH, terminal->columns - BAR_MARGIN), "",
-                  zf_max(footprint->device_bytes, 1)};
+                  zf_max(candidate->device_bytes, 1)};
     print_bars(&bars, "device", json_object_get(device, "parts"));
     print_bar(&bars, "allocator's slack",
-              bytes_at(device, "reserved_bytes") - footprint->allocated_bytes);
+              bytes_at(device, "reserved_bytes") - candidate->allocated_bytes);
     print_bar(&bars, "runtime (estimated)", bytes_at(device, "runtime_allowance_bytes"));
     if (job->engine != ZF_ENGINE_ZF && job->estimator == ZF_OWN_ESTIMATOR)
         print_bars(&bars, "phases", json_object_get(device, "phases"));
     print_stages(&bars, json_object_get(device, "stages"));
-    bars.full_bytes = zf_max(bars.full_bytes, footprint->host_bytes);
+    bars.full_bytes = zf_max(bars.full_bytes, candidate->host_bytes);
     print_bars(&bars, "host", json_object_get(host, "parts"));
     print_bar(&bars, "(of those, pinned)", bytes_at(host, "pinned_bytes"));
     bars.heading = "drive";

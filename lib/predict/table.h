@@ -1,4 +1,4 @@
-/* Footprints as people read them, in the tables of predictions and plans and in messages. */
+/* Candidates as people read them, in the tables of predictions and plans and in messages. */
 #ifndef ZF_PREDICT_TABLE_H
 #define ZF_PREDICT_TABLE_H
 
@@ -11,12 +11,12 @@
 void zf_job_print_title(FILE *stream, const zf_job *job);
 
 /* The columns that the tables share, for a page. Neither ends the line. */
-void zf_footprint_print_heading(FILE *stream, const zf_job *job);
-void zf_footprint_print_row(FILE *stream, const zf_job *job, const zf_footprint *footprint);
+void zf_candidate_print_heading(FILE *stream, const zf_job *job);
+void zf_candidate_print_row(FILE *stream, const zf_job *job, const zf_candidate *candidate);
 
 /* Where the memory goes, as bars: by part, and by phase and stage where those differ. */
-void zf_footprint_print_bars(const zf_terminal *terminal, const zf_job *job,
-                             const zf_footprint *footprint);
+void zf_candidate_print_bars(const zf_terminal *terminal, const zf_job *job,
+                             const zf_candidate *candidate);
 
 /* A strategy's keys, without the kinds of parallelism that it does not use. */
 json_t *zf_telling_keys(const zf_job *job, const zf_strategy *strategy);

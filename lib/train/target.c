@@ -16,7 +16,7 @@ enum {
     THREAD_BYTES = 8 << 20, /* its scratch memory and stack */
     MPI_BYTES = 32 << 20,   /* the library, and its shared memory */
 
-    /* A footprint allows for all of the CUDA runtime, but an open device holds its context already.
+    /* A candidate allows for all of the CUDA runtime, but an open device holds its context already.
      * The rest of the allowance is for the kernels that are loaded on first use. */
     CONTEXT_BYTES = 768 << 20,
 };

@@ -15,15 +15,15 @@ static zf_job job_with(const char *keys) {
     return job;
 }
 
-static zf_footprint footprint_of(const zf_job *job, const zf_strategy *strategy, bool on_cpu) {
-    zf_footprint footprint;
+static zf_candidate candidate_of(const zf_job *job, const zf_strategy *strategy, bool on_cpu) {
+    zf_candidate candidate;
     zf_error error;
-    assert_true(zf_footprint_of(job, strategy, on_cpu, &footprint, &error));
-    return footprint;
+    assert_true(zf_estimate_memory(job, strategy, on_cpu, &candidate, &error));
+    return candidate;
 }
 
 static bool fits(const zf_job *job, const zf_strategy *strategy, const zf_capacity *capacity) {
-    zf_footprint need = footprint_of(job, strategy, capacity->is_cpu);
+    zf_candidate need = candidate_of(job, strategy, capacity->is_cpu);
     return need.device_bytes <= capacity->device_bytes &&
            need.host_bytes + (capacity->is_cpu ? need.device_bytes : 0) <= capacity->host_bytes;
 }
@@ -54,10 +54,10 @@ static void a_footprint_is_the_layout_plus_an_allowance(void **state) {
     zf_layout layout;
     zf_error error;
     assert_true(zf_layout_make(&job, &job.strategy, &layout, &error));
-    zf_footprint footprint = footprint_of(&job, &job.strategy, false);
-    assert_int_equal(footprint.allocated_bytes, layout.device_bytes);
-    assert_int_equal(footprint.device_bytes, layout.device_bytes + (INT64_C(1280) << 20));
-    assert_int_equal(footprint.host_bytes, layout.host_bytes);
+    zf_candidate candidate = candidate_of(&job, &job.strategy, false);
+    assert_int_equal(candidate.allocated_bytes, layout.device_bytes);
+    assert_int_equal(candidate.device_bytes, layout.device_bytes + (INT64_C(1280) << 20));
+    assert_int_equal(candidate.host_bytes, layout.host_bytes);
     zf_layout_free(&layout);
     zf_job_free(&job);
 }
@@ -65,7 +65,7 @@ static void a_footprint_is_the_layout_plus_an_allowance(void **state) {
 static void the_defaults_are_kept_when_they_fit(void **state) {
     (void)state;
     zf_job job = job_with("{}");
-    zf_footprint need = footprint_of(&job, &job.strategy, true);
+    zf_candidate need = candidate_of(&job, &job.strategy, true);
     int64_t bytes = need.device_bytes + need.host_bytes;
     zf_strategy found;
     zf_error error;
@@ -110,7 +110,7 @@ static void passes_are_the_fewest_that_fit(void **state) {
     /* Ten micro-batches in six to nine passes are still held two at a time. */
     static const int64_t fewest[] = {1, 2, 3, 4, 5, 5, 5, 5, 5, 10};
     for (zf_strategy room = job.strategy; room.passes <= 10; room.passes++) {
-        const zf_capacity capacity = {"box", footprint_of(&job, &room, false).device_bytes,
+        const zf_capacity capacity = {"box", candidate_of(&job, &room, false).device_bytes,
                                       INT64_MAX, .is_cpu = false};
         zf_strategy found;
         zf_error error;

@@ -42,15 +42,15 @@ static zf_run_option option_of(zf_set types, int64_t gpus, int64_t nodes, double
     return (zf_run_option){.types = types, .gpus = gpus, .nodes = nodes, .seconds = seconds};
 }
 
-static void assert_share(const zf_share *share, const char *node, zf_set gpus) {
-    assert_string_equal(cluster.nodes[cluster.pools[share->pool].node].name, node);
-    assert_int_equal(share->gpus, gpus);
+static void assert_allocation(const zf_allocation *allocation, const char *node, zf_set gpus) {
+    assert_string_equal(cluster.nodes[cluster.pools[allocation->pool].node].name, node);
+    assert_int_equal(allocation->gpus, gpus);
 }
 
 static void assert_placed(zf_run_option option, const char *node, zf_set gpus) {
     zf_placement placement;
     assert_true(zf_place(&cluster, &option, &placement));
-    assert_share(&placement.shares[0], node, gpus);
+    assert_allocation(&placement.allocations[0], node, gpus);
 }
 
 static void a_cluster_file_gives_nodes_types_and_links(void **state) {
@@ -69,7 +69,7 @@ static void a_cluster_file_gives_nodes_types_and_links(void **state) {
     assert_int_equal(node.gpu->nvlink_gpus, 0);
     assert_true(node.pcie_bytes_per_second == 6e9 && node.network_bytes_per_second == 2.5e9);
     assert_int_equal(cluster.type_count, 3);
-    assert_share(&(zf_share){2, cluster.pools[2].gpus}, "desk", 0x5);
+    assert_allocation(&(zf_allocation){2, cluster.pools[2].gpus}, "desk", 0x5);
     assert_int_equal(cluster.nodes[2].free_gpus, 0x3);
 }
 
@@ -125,11 +125,11 @@ static void host_memory_and_cores_bind_as_gpus_do(void **state) {
     zf_run_option option = {T4, .gpus = 2, .nodes = 1, .host_bytes = 33 * GIB, .cores = 4};
     zf_placement first, second;
     assert_true(zf_place(&cluster, &option, &first));
-    assert_share(&first.shares[0], "large", 0x3);
-    zf_cluster_take(&cluster, &option, first.shares, 70);
+    assert_allocation(&first.allocations[0], "large", 0x3);
+    zf_cluster_take(&cluster, &option, first.allocations, 70);
     assert_false(zf_place(&cluster, &option, &second));
     assert_true(zf_place_earliest(&cluster, &option, 0, &second) == 70);
-    zf_cluster_release(&cluster, &option, first.shares);
+    zf_cluster_release(&cluster, &option, first.allocations);
     assert_true(zf_place(&cluster, &option, &second));
     option.cores = 5;
     assert_false(zf_can_ever_place(&cluster, &option));
@@ -142,27 +142,27 @@ static void a_job_mixes_types_only_to_start_sooner(void **state) {
     option.mixes = true;
     zf_placement placement;
     assert_true(zf_place_earliest(&cluster, &option, 0, &placement) == 0);
-    assert_share(&placement.shares[0], "t-1", 0x3);
-    assert_share(&placement.shares[1], "t-2", 0x3);
+    assert_allocation(&placement.allocations[0], "t-1", 0x3);
+    assert_allocation(&placement.allocations[1], "t-2", 0x3);
     zf_node_mark_busy(&cluster.nodes[1], 0xf, 50);
     assert_true(zf_place_earliest(&cluster, &option, 0, &placement) == 0);
-    assert_share(&placement.shares[0], "l", 0x3);
-    assert_share(&placement.shares[1], "t-1", 0x3);
+    assert_allocation(&placement.allocations[0], "l", 0x3);
+    assert_allocation(&placement.allocations[1], "t-1", 0x3);
     zf_node_mark_busy(&cluster.nodes[2], 0x3, 50);
     assert_true(zf_place_earliest(&cluster, &option, 0, &placement) == 50);
-    assert_share(&placement.shares[1], "t-2", 0x3);
+    assert_allocation(&placement.allocations[1], "t-2", 0x3);
 }
 
-static void a_booked_gpu_goes_only_to_a_job_that_ends_in_time(void **state) {
+static void a_reserved_gpu_goes_only_to_a_job_that_ends_in_time(void **state) {
     (void)state;
     use_cluster("nodes: [{name: a, gpu: T4, gpus: 2}]");
     zf_node_mark_busy(&cluster.nodes[0], 0x1, 100);
     const zf_run_option pair = option_of(T4, 2, 1, 30), single = option_of(T4, 1, 1, 60);
     zf_placement placement;
-    zf_cluster_book(&cluster, &pair, (zf_share[]){{0, 0x3}}, 100);
+    zf_cluster_reserve(&cluster, &pair, (zf_allocation[]){{0, 0x3}}, 100);
     assert_true(zf_place_earliest(&cluster, &single, 40, &placement) == 40);
     assert_true(zf_place_earliest(&cluster, &single, 41, &placement) == 130);
-    zf_cluster_drop_bookings(&cluster);
+    zf_cluster_drop_reservations(&cluster);
     assert_true(zf_place_earliest(&cluster, &single, 41, &placement) == 41);
     assert_true(zf_place_earliest(&cluster, &pair, 125, &placement) == 150);
 }
@@ -203,11 +203,12 @@ static void a_job_is_placed_exactly_when_there_is_room(void **state) {
         if (!has_room)
             continue;
         placed++;
-        zf_cluster_take(&cluster, &option, placement.shares, 1);
+        zf_cluster_take(&cluster, &option, placement.allocations, 1);
         zf_set used = 0;
-        for (const zf_share *share = placement.shares; share < placement.shares + nodes; share++) {
-            const zf_gpu_pool *pool = &cluster.pools[share->pool];
-            assert_int_equal(zf_set_count(share->gpus & pool->gpus), option.gpus / nodes);
+        for (const zf_allocation *allocation = placement.allocations;
+             allocation < placement.allocations + nodes; allocation++) {
+            const zf_gpu_pool *pool = &cluster.pools[allocation->pool];
+            assert_int_equal(zf_set_count(allocation->gpus & pool->gpus), option.gpus / nodes);
             assert_true(cluster.nodes[pool->node].free_host_bytes >= 0);
             used |= zf_set_of(pool->node);
         }
@@ -224,7 +225,7 @@ int main(void) {
         cmocka_unit_test(pairs_of_gpus_are_kept_whole),
         cmocka_unit_test(host_memory_and_cores_bind_as_gpus_do),
         cmocka_unit_test(a_job_mixes_types_only_to_start_sooner),
-        cmocka_unit_test(a_booked_gpu_goes_only_to_a_job_that_ends_in_time),
+        cmocka_unit_test(a_reserved_gpu_goes_only_to_a_job_that_ends_in_time),
         cmocka_unit_test(a_job_is_placed_exactly_when_there_is_room),
     };
     return cmocka_run_group_tests(tests, open_catalog, close_catalog);

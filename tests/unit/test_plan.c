@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "plan/proposals.h"
+#include "plan/cluster_plans.h"
 #include "plan/report.h"
 #include "resolving.h"
 
@@ -83,43 +83,45 @@ typedef struct {
     int64_t plans, on_several_nodes, mixed, short_of_host, short_of_device;
 } tally;
 
-/* Settles and frees a plan, and gives the array of all that it accepts. */
-static json_t *accepted_of(zf_plan *plan, tally *seen) {
+/* Settles and frees a shortlist, and gives the array of all that it accepts. */
+static json_t *accepted_of(zf_shortlist *shortlist, tally *seen) {
     zf_error error;
-    json_t *document = zf_plan_settle(plan, "these", &error) ? zf_plan_describe(plan) : NULL;
+    json_t *document =
+        zf_shortlist_settle(shortlist, "these", &error) ? zf_shortlist_describe(shortlist) : NULL;
     json_t *all = json_array();
     json_array_append(all, json_object_get(document, "plan"));
     json_array_extend(all, json_object_get(document, "alternatives"));
     json_decref(document);
-    for (const zf_verdict *verdict = plan->verdicts; verdict < plan->verdicts + plan->count;
-         verdict++) {
+    for (const zf_verdict *verdict = shortlist->verdicts;
+         verdict < shortlist->verdicts + shortlist->count; verdict++) {
         seen->plans += !verdict->reason;
-        seen->on_several_nodes += verdict->best.choice.nodes > 1;
+        seen->on_several_nodes += verdict->best.nodes > 1;
         seen->mixed += verdict->best.mixes;
         seen->short_of_host += verdict->reason && strstr(verdict->reason, "host memory");
         seen->short_of_device += verdict->reason && strstr(verdict->reason, "device memory");
     }
-    zf_plan_free(plan);
+    zf_shortlist_free(shortlist);
     return all;
 }
 
-static void try_cluster(zf_chooser *chooser, const zf_cluster *cluster, zf_wishes wishes,
+static void try_cluster(zf_planner *planner, const zf_cluster *cluster, zf_preferences preferences,
                         tally *seen) {
-    zf_plan plan = {.wishes = wishes};
+    zf_shortlist shortlist = {.preferences = preferences};
     zf_error error;
-    assert_true(zf_plan_on_cluster(&plan, chooser, cluster, ~(zf_set)0, &(zf_rentals){0}, &error));
-    json_t *all = accepted_of(&plan, seen);
+    assert_true(zf_shortlist_add_cluster(&shortlist, planner, cluster, ~(zf_set)0, &(zf_rentals){0},
+                                         &error));
+    json_t *all = accepted_of(&shortlist, seen);
     for (size_t i = 0; i < json_array_size(all); i++)
         assert_placed_within(json_array_get(all, i), cluster);
     json_decref(all);
 }
 
-static void try_renting(zf_chooser *chooser, const zf_rental *rental, zf_wishes wishes,
+static void try_renting(zf_planner *planner, const zf_rental *rental, zf_preferences preferences,
                         tally *seen) {
-    zf_plan plan = {.wishes = wishes};
+    zf_shortlist shortlist = {.preferences = preferences};
     zf_error error;
-    assert_true(zf_plan_on_rental(&plan, chooser, rental, &error));
-    json_t *all = accepted_of(&plan, seen), *best = json_array_get(all, 0);
+    assert_true(zf_shortlist_add_rental(&shortlist, planner, rental, &error));
+    json_t *all = accepted_of(&shortlist, seen), *best = json_array_get(all, 0);
     if (best) {
         int64_t each = integer_at(best, NULL, "gpus") / integer_at(best, NULL, "nodes");
         assert_true(each <= rental->gpus);
@@ -134,20 +136,20 @@ static void no_plan_exceeds_a_gpu_or_a_host(void **state) {
     for (uint64_t trial = 0; trial < TRIALS; trial++) {
         zf_random random = zf_random_start(trial, 0);
         outcome result = random_job(&random);
-        zf_chooser chooser;
-        if (!result.resolved || !zf_chooser_start(&chooser, &result.job, &result.error))
+        zf_planner planner;
+        if (!result.resolved || !zf_planner_start(&planner, &result.job, &result.error))
             fail_msg("trial %" PRIu64 ": %s", trial, result.error.message);
         zf_cluster cluster = {0};
         for (int64_t nodes = 1 + zf_random_below(&random, MOST_NODES); nodes > 0; nodes--)
             add_random_node(&random, &cluster);
-        const zf_wishes wishes = {(zf_goal)(trial % 3), INFINITY, INFINITY};
+        const zf_preferences preferences = {(zf_goal)(trial % 3), INFINITY, INFINITY};
         const zf_rental rental = {cluster.types[0].card, zf_set_count(cluster.nodes[0].gpus),
                                   cluster.nodes[0].host_bytes, 1};
-        chooser.wants_speed = wishes.goal != ZF_GOAL_FEWEST;
-        try_renting(&chooser, &rental, wishes, &seen);
-        try_cluster(&chooser, &cluster, wishes, &seen);
+        planner.wants_speed = preferences.goal != ZF_GOAL_FEWEST;
+        try_renting(&planner, &rental, preferences, &seen);
+        try_cluster(&planner, &cluster, preferences, &seen);
         zf_cluster_free(&cluster);
-        zf_chooser_close(&chooser);
+        zf_planner_close(&planner);
         zf_job_free(&result.job);
     }
     print_message("%" PRId64 " plans, %" PRId64 " on several nodes, %" PRId64 " mixed\n",

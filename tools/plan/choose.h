@@ -7,7 +7,7 @@
 #include "plan/rentals.h"
 #include "sched/slurm/site.h"
 
-/* The hardware that the options name. A plan points into it. */
+/* The hardware that the options name. A shortlist points into it. */
 typedef struct {
     const zf_arguments *arguments;
     enum { ZF_TO_RENT, ZF_ONE_MACHINE, ZF_CLUSTER_FILE, ZF_SLURM } kind;
@@ -26,18 +26,18 @@ void zf_source_close(zf_source *source);
 /* False for a CPU device that has not been measured. */
 bool zf_source_has_speed(const zf_source *source);
 
-/* Fills and settles a plan. */
-bool zf_source_plan(zf_source *source, zf_chooser *chooser, zf_plan *plan, zf_error *error);
+/* Fills and settles a shortlist. */
+bool zf_source_plan(zf_source *source, zf_planner *planner, zf_shortlist *shortlist,
+                    zf_error *error);
 
-/* Reads the data of a run counted in epochs, and tells the chooser how long it is. That is an
+/* Reads the data of a run counted in epochs, and tells the planner how long it is. That is an
  * error only if the length is needed. */
-bool zf_find_length(zf_chooser *chooser, bool is_needed, zf_console *console, zf_error *error);
+bool zf_find_length(zf_planner *planner, bool is_needed, zf_console *console, zf_error *error);
 
-/* Says so if a choice is not in the job's own precision. */
-void zf_note_precision(const zf_choice *choice, zf_console *console);
+/* Says so if a plan is not in the job's own precision. */
+void zf_note_precision(const zf_plan *plan, zf_console *console);
 
-/* Writes the ds.json of a choice to a new file. */
-bool zf_write_config(const char *path, const zf_choice *choice, zf_console *console,
-                     zf_error *error);
+/* Writes the ds.json of a plan to a new file. */
+bool zf_write_config(const char *path, const zf_plan *plan, zf_console *console, zf_error *error);
 
 #endif

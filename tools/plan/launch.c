@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 #include "choose.h"
-#include "plan/named.h"
+#include "plan/cluster.h"
 #include "predict/prediction.h"
 #include "predict/table.h"
 #include "sched/program.h"
@@ -35,7 +35,7 @@ bool zf_launcher_read_job(zf_launcher *self, zf_error *error) {
             return zf_fail(error, ZF_BAD_INPUT,
                            "--%s is for zf-train; give the command after -- its own option",
                            trainers[i]);
-    return zf_chooser_start(&self->chooser, &self->job, error);
+    return zf_planner_start(&self->planner, &self->job, error);
 }
 
 bool zf_launcher_types(const zf_launcher *self, const zf_cluster *cluster, zf_set *types,
@@ -46,8 +46,8 @@ bool zf_launcher_types(const zf_launcher *self, const zf_cluster *cluster, zf_se
 
 bool zf_launcher_find_offers(zf_launcher *self, const zf_cluster *cluster, zf_set types,
                              zf_error *error) {
-    zf_offers_free(&self->offers);
-    if (!zf_offers_on(&self->chooser, cluster, &self->offers, error))
+    zf_cluster_plans_free(&self->offers);
+    if (!zf_cluster_plans_of(&self->planner, cluster, &self->offers, error))
         return false;
     for (int64_t i = 0; i < self->offers.count; i++)
         if (!self->offers.options[i].mixes && self->offers.options[i].types & types)
@@ -71,16 +71,16 @@ bool zf_launcher_preflight(zf_launcher *self, bool with_weights, zf_error *error
     bool passed = zf_preflight(&job, with_weights, zf_option_given(self->arguments, "resume"),
                                self->console, &length, error);
     if (passed)
-        zf_chooser_set_length(&self->chooser, length.steps, length.mean_seq_len);
+        zf_planner_set_length(&self->planner, length.steps, length.mean_seq_len);
     zf_job_free(&job);
     return passed;
 }
 
-void zf_launcher_announce(const zf_launcher *self, const zf_choice *choice) {
-    zf_note_precision(choice, self->console);
+void zf_launcher_announce(const zf_launcher *self, const zf_plan *plan) {
+    zf_note_precision(plan, self->console);
     if (!self->arguments->command)
         return;
-    json_t *keys = zf_telling_keys(choice->job, &choice->footprint.strategy);
+    json_t *keys = zf_telling_keys(plan->job, &plan->candidate.strategy);
     char *strategy = zf_show_keys(keys);
     zf_console_note(self->console, "the job fits only if the command follows the plan: %s",
                     strategy);
@@ -88,17 +88,17 @@ void zf_launcher_announce(const zf_launcher *self, const zf_choice *choice) {
     json_decref(keys);
 }
 
-bool zf_launcher_write_config(const zf_launcher *self, const zf_choice *choice, zf_error *error) {
+bool zf_launcher_write_config(const zf_launcher *self, const zf_plan *plan, zf_error *error) {
     const char *path = zf_option_text(self->arguments, "write-config");
-    return !path || zf_write_config(path, choice, self->console, error) ||
+    return !path || zf_write_config(path, plan, self->console, error) ||
            zf_fail_in(error, "--write-config");
 }
 
-bool zf_launcher_try_config(const zf_launcher *self, const zf_choice *choice, zf_error *error) {
+bool zf_launcher_try_config(const zf_launcher *self, const zf_plan *plan, zf_error *error) {
     const char *path = zf_option_text(self->arguments, "write-config");
     struct stat old;
     bool is_new = path && lstat(path, &old) != 0;
-    if (path && !zf_write_config(path, choice, NULL, error))
+    if (path && !zf_write_config(path, plan, NULL, error))
         return zf_fail_in(error, "--write-config");
     if (is_new)
         unlink(path);
@@ -139,8 +139,8 @@ json_t *zf_plan_variables(const json_t *document, int64_t gpus_a_node, int64_t n
 }
 
 void zf_launcher_close(zf_launcher *self) {
-    zf_offers_free(&self->offers);
-    zf_chooser_close(&self->chooser);
+    zf_cluster_plans_free(&self->offers);
+    zf_planner_close(&self->planner);
     zf_job_free(&self->job);
     zf_catalog_close(&self->catalog);
 }

@@ -3,7 +3,7 @@
 #define ZF_TOOLS_PLAN_LAUNCH_H
 
 #include "base/options.h"
-#include "plan/offers.h"
+#include "plan/cluster_plans.h"
 
 // clang-format off
 #define ZF_LAUNCH_OPTIONS                                                                       \
@@ -21,8 +21,8 @@ typedef struct {
     zf_console *console;
     zf_catalog catalog;
     zf_job job;
-    zf_chooser chooser;
-    zf_offers offers;
+    zf_planner planner;
+    zf_cluster_plans offers;
 } zf_launcher;
 
 bool zf_launcher_open_catalog(zf_launcher *self, zf_error *error);
@@ -38,17 +38,17 @@ bool zf_launcher_types(const zf_launcher *self, const zf_cluster *cluster, zf_se
 bool zf_launcher_find_offers(zf_launcher *self, const zf_cluster *cluster, zf_set types,
                              zf_error *error);
 
-/* Makes zf-train's own checks, and tells the chooser how long the run is. */
+/* Makes zf-train's own checks, and tells the planner how long the run is. */
 bool zf_launcher_preflight(zf_launcher *self, bool with_weights, zf_error *error);
 
-/* Notes what a choice asks of the user's command, and any change of precision. */
-void zf_launcher_announce(const zf_launcher *self, const zf_choice *choice);
+/* Notes what a plan asks of the user's command, and any change of precision. */
+void zf_launcher_announce(const zf_launcher *self, const zf_plan *plan);
 
-/* Writes the ds.json of a choice, if --write-config asks for it. */
-bool zf_launcher_write_config(const zf_launcher *self, const zf_choice *choice, zf_error *error);
+/* Writes the ds.json of a plan, if --write-config asks for it. */
+bool zf_launcher_write_config(const zf_launcher *self, const zf_plan *plan, zf_error *error);
 
 /* Finds out whether that would work, and leaves no file. */
-bool zf_launcher_try_config(const zf_launcher *self, const zf_choice *choice, zf_error *error);
+bool zf_launcher_try_config(const zf_launcher *self, const zf_plan *plan, zf_error *error);
 
 /* The user's command, or else zf-train on a plan from standard input: an array of strings. */
 json_t *zf_launcher_words(const zf_launcher *self);

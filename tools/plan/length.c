@@ -34,32 +34,32 @@ static bool check_worth_reading(const zf_job *job, bool is_needed, zf_error *err
 }
 
 /* Reading data changes a job's model, so this works on a job of its own. */
-static bool count_steps(zf_chooser *chooser, bool is_needed, zf_console *console, zf_error *error) {
+static bool count_steps(zf_planner *planner, bool is_needed, zf_console *console, zf_error *error) {
     zf_job job = {0};
-    if (!check_worth_reading(chooser->job, is_needed, error) ||
-        !zf_job_resolve(&(zf_job_sources){.job = chooser->job->stated}, NULL, &job, error))
+    if (!check_worth_reading(planner->job, is_needed, error) ||
+        !zf_job_resolve(&(zf_job_sources){.job = planner->job->stated}, NULL, &job, error))
         return false;
     zf_model_forgo_network(&job.model, console);
     zf_inputs inputs;
     bool read = zf_inputs_open(&job, NULL, &inputs, error);
     if (read) {
         zf_run_length length = zf_inputs_length(&job, &inputs);
-        zf_chooser_set_length(chooser, length.steps, length.mean_seq_len);
+        zf_planner_set_length(planner, length.steps, length.mean_seq_len);
     }
     zf_inputs_close(&inputs);
     zf_job_free(&job);
     return read;
 }
 
-bool zf_find_length(zf_chooser *chooser, bool is_needed, zf_console *console, zf_error *error) {
-    const zf_job *job = chooser->job;
+bool zf_find_length(zf_planner *planner, bool is_needed, zf_console *console, zf_error *error) {
+    const zf_job *job = planner->job;
     if (job->steps || job->tokens)
         return true;
     if (!job->data_sources)
         return !is_needed || zf_fail(error, ZF_BAD_INPUT,
                                      "a deadline or a budget needs the run's length; give the job "
                                      "steps, tokens or data, as in zf-predict --set steps=1000");
-    if (count_steps(chooser, is_needed, console, error))
+    if (count_steps(planner, is_needed, console, error))
         return true;
     zf_error_prefix(error, "the run's length is unknown without `steps` or `tokens`");
     if (!is_needed)

@@ -32,7 +32,7 @@ static bool make_claims(runner *self, zf_error *error) {
     zf_launcher *launcher = &self->launcher;
     const zf_cluster *cluster = &self->here.cluster;
     const char *goal = zf_option_text(launcher->arguments, "goal");
-    launcher->chooser.wants_speed = goal && strcmp(goal, "fastest") == 0;
+    launcher->planner.wants_speed = goal && strcmp(goal, "fastest") == 0;
     int64_t gpus = zf_option_integer(launcher->arguments, "gpus", 0);
     zf_set types;
     if (!zf_launcher_types(launcher, cluster, &types, error))
@@ -43,7 +43,7 @@ static bool make_claims(runner *self, zf_error *error) {
         return zf_bid_for_cpu(&self->bid, &launcher->job, error);
     if (!zf_launcher_find_offers(launcher, cluster, types, error))
         return false;
-    zf_bid_for_offers(&self->bid, &launcher->offers, types, launcher->chooser.wants_speed);
+    zf_bid_for_offers(&self->bid, &launcher->offers, types, launcher->planner.wants_speed);
     return true;
 }
 
@@ -64,27 +64,27 @@ static bool read_request(zf_launcher *launcher, zf_error *error) {
 
 /* Tells the job, through the environment, what it was given. */
 static void brief(const runner *self, int64_t claim) {
-    const zf_choice *choice = &self->bid.choices[claim];
+    const zf_plan *plan = &self->bid.plans[claim];
     const zf_cluster *cluster = &self->here.cluster;
-    const zf_share share = {self->bid.pools[claim], self->bid.entry.claims[0].among};
-    json_t *plan = choice->job ? zf_choice_document(choice) : NULL;
-    if (plan && share.gpus)
-        json_object_set_new(json_object_get(plan, "plan"), "placement",
-                            zf_shares_describe(cluster, &share, 1));
-    json_t *variables = zf_plan_variables(plan, zf_set_count(share.gpus), 1), *value;
+    const zf_allocation allocation = {self->bid.pools[claim], self->bid.entry.claims[0].among};
+    json_t *document = plan->job ? zf_plan_document(plan) : NULL;
+    if (document && allocation.gpus)
+        json_object_set_new(json_object_get(document, "plan"), "placement",
+                            zf_allocations_describe(cluster, &allocation, 1));
+    json_t *variables = zf_plan_variables(document, zf_set_count(allocation.gpus), 1), *value;
     const char *name;
     unsetenv("ZF_PLAN");
     json_object_foreach(variables, name, value) {
         setenv(name, json_string_value(value), true);
     }
     json_decref(variables);
-    json_decref(plan);
-    zf_here_expose(&self->here, share.gpus);
-    if (share.gpus)
+    json_decref(document);
+    zf_here_expose(&self->here, allocation.gpus);
+    if (allocation.gpus)
         zf_console_note(self->launcher.console, "running on GPU %s (%s)%s",
-                        zf_show_set(share.gpus).text,
-                        zf_type_name(&cluster->types[cluster->pools[share.pool].type]),
-                        share.gpus & self->here.foreign ? ", beside another program" : "");
+                        zf_show_set(allocation.gpus).text,
+                        zf_type_name(&cluster->types[cluster->pools[allocation.pool].type]),
+                        allocation.gpus & self->here.foreign ? ", beside another program" : "");
 }
 
 /* A shell's loop stops at an interrupt only if the command dies of it. */
@@ -121,7 +121,7 @@ static bool queue_and_launch(runner *self, zf_error *error) {
     zf_launcher *launcher = &self->launcher;
     char **command = launcher->arguments->command;
     int64_t claim;
-    if (!zf_launcher_try_config(launcher, &self->bid.choices[0], error) ||
+    if (!zf_launcher_try_config(launcher, &self->bid.plans[0], error) ||
         (!command && !zf_launcher_preflight(launcher, true, error)) ||
         !zf_bid_avoid_foreign(&self->bid, launcher->console, error))
         return false;
@@ -130,10 +130,10 @@ static bool queue_and_launch(runner *self, zf_error *error) {
                                                           : "zf-train");
     if (!zf_ledger_wait(&self->here.ledger, &self->bid.entry,
                         self->here.cluster.nodes[0].host_bytes, launcher->console, &claim, error) ||
-        !zf_launcher_write_config(launcher, &self->bid.choices[claim], error))
+        !zf_launcher_write_config(launcher, &self->bid.plans[claim], error))
         return false;
-    if (self->bid.choices[claim].job)
-        zf_launcher_announce(launcher, &self->bid.choices[claim]);
+    if (self->bid.plans[claim].job)
+        zf_launcher_announce(launcher, &self->bid.plans[claim]);
     brief(self, claim);
     return launch(self, error);
 }

@@ -5,9 +5,8 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "choose.h"
-#include "plan/named.h"
-#include "plan/one_node.h"
-#include "plan/proposals.h"
+#include "plan/cluster.h"
+#include "plan/cluster_plans.h"
 
 static const char *text_of(const zf_source *self, const char *option) {
     return zf_option_text(self->arguments, option);
@@ -130,37 +129,40 @@ bool zf_source_has_speed(const zf_source *source) {
            has(source, "machine");
 }
 
-static bool plan_on_card(zf_source *self, const zf_gpu *card, zf_chooser *chooser, zf_plan *plan,
-                         zf_error *error) {
-    zf_plan_reject(plan, card->name, "not in the price list");
+static bool plan_on_card(zf_source *self, const zf_gpu *card, zf_planner *planner,
+                         zf_shortlist *shortlist, zf_error *error) {
+    zf_shortlist_reject(shortlist, card->name, "not in the price list");
     for (int64_t i = 0; i < self->rentals.count; i++)
         if (self->rentals.items[i].card.name == card->name &&
-            !zf_plan_on_rental(plan, chooser, &self->rentals.items[i], error))
+            !zf_shortlist_add_rental(shortlist, planner, &self->rentals.items[i], error))
             return false;
     return true;
 }
 
-static bool plan_to_rent(zf_source *self, zf_chooser *chooser, zf_plan *plan, zf_error *error) {
+static bool plan_to_rent(zf_source *self, zf_planner *planner, zf_shortlist *shortlist,
+                         zf_error *error) {
     const json_t *names = json_object_get(self->arguments->options, "gpu");
     int64_t count = names ? (int64_t)json_array_size(names) : self->catalog.count;
     for (int64_t i = 0; i < count; i++) {
         const char *name = json_string_value(json_array_get(names, (size_t)i));
         const zf_gpu *card =
             name ? zf_catalog_find(&self->catalog, name, error) : &self->catalog.gpus[i];
-        if (!card || !plan_on_card(self, card, chooser, plan, error))
+        if (!card || !plan_on_card(self, card, planner, shortlist, error))
             return false;
     }
     return true;
 }
 
-static bool plan_on_cluster(zf_source *self, zf_chooser *chooser, zf_plan *plan, zf_error *error) {
+static bool plan_on_cluster(zf_source *self, zf_planner *planner, zf_shortlist *shortlist,
+                            zf_error *error) {
     zf_set types;
     if (!zf_allowed_types(json_object_get(self->arguments->options, "gpu"), cluster_of(self),
                           &self->catalog, &types, error))
         return false;
     if (cluster_of(self)->type_count == 0)
-        return zf_plan_on_cpu(plan, chooser, &self->machine, error);
-    return zf_plan_on_cluster(plan, chooser, cluster_of(self), types, &self->rentals, error);
+        return zf_shortlist_add_cpu(shortlist, planner, &self->machine, error);
+    return zf_shortlist_add_cluster(shortlist, planner, cluster_of(self), types, &self->rentals,
+                                    error);
 }
 
 static bool has_prices(zf_source *self) {
@@ -172,42 +174,43 @@ static bool has_prices(zf_source *self) {
 }
 
 /* nvidia-smi's numbers need not be CUDA's, so a placement also gets the names that CUDA takes. */
-static void name_for_cuda(const zf_machine *machine, json_t *share) {
-    const json_t *gpus = json_object_get(share, "gpus");
+static void name_for_cuda(const zf_machine *machine, json_t *allocation) {
+    const json_t *gpus = json_object_get(allocation, "gpus");
     json_t *names = json_array();
     for (size_t j = 0; j < json_array_size(gpus); j++)
         for (int64_t k = 0; k < machine->gpu_count; k++)
             if (machine->gpus[k].index == json_integer_value(json_array_get(gpus, j)))
                 json_array_append_new(names, json_string(machine->gpus[k].handle));
-    json_object_set_new(share, "cuda_visible_devices", names);
+    json_object_set_new(allocation, "cuda_visible_devices", names);
 }
 
-static void name_all_for_cuda(const zf_machine *machine, zf_plan *plan) {
-    for (int64_t i = 0; machine->gpu_count > 0 && i < plan->count; i++)
-        for (size_t j = 0; j < json_array_size(plan->verdicts[i].best.placement); j++)
-            name_for_cuda(machine, json_array_get(plan->verdicts[i].best.placement, j));
+static void name_all_for_cuda(const zf_machine *machine, zf_shortlist *shortlist) {
+    for (int64_t i = 0; machine->gpu_count > 0 && i < shortlist->count; i++)
+        for (size_t j = 0; j < json_array_size(shortlist->verdicts[i].best.placement); j++)
+            name_for_cuda(machine, json_array_get(shortlist->verdicts[i].best.placement, j));
 }
 
-bool zf_source_plan(zf_source *source, zf_chooser *chooser, zf_plan *plan, zf_error *error) {
+bool zf_source_plan(zf_source *source, zf_planner *planner, zf_shortlist *shortlist,
+                    zf_error *error) {
     static const char *const AMONG[] = {[ZF_TO_RENT] = "the catalog",
                                         [ZF_ONE_MACHINE] = "the machine",
                                         [ZF_CLUSTER_FILE] = "the cluster",
                                         [ZF_SLURM] = "the cluster"};
-    if (zf_wishes_need_prices(&plan->wishes) && !has_prices(source))
+    if (zf_needs_prices(&shortlist->preferences) && !has_prices(source))
         return zf_fail(error, ZF_BAD_INPUT,
                        "--goal cheapest and --budget need prices, and none are built in; give "
                        "--prices FILE, or a price for the nodes of a cluster file");
     bool to_rent = source->kind == ZF_TO_RENT, is_named = has(source, "gpu");
-    chooser->allows_tight = to_rent && is_named;
-    chooser->seeks_remedy = is_named || source->kind == ZF_ONE_MACHINE;
-    chooser->mixes_in_a_node = chooser->job->engine == ZF_ENGINE_ZF && source->kind != ZF_SLURM;
-    if (!(to_rent ? plan_to_rent : plan_on_cluster)(source, chooser, plan, error))
+    planner->allows_tight = to_rent && is_named;
+    planner->seeks_remedy = is_named || source->kind == ZF_ONE_MACHINE;
+    planner->mixes_in_a_node = planner->job->engine == ZF_ENGINE_ZF && source->kind != ZF_SLURM;
+    if (!(to_rent ? plan_to_rent : plan_on_cluster)(source, planner, shortlist, error))
         return false;
     if (has(source, "local"))
-        name_all_for_cuda(&source->machine, plan);
-    return zf_plan_settle(plan,
-                          is_named                           ? "those named"
-                          : to_rent && has(source, "prices") ? "the price list"
-                                                             : AMONG[source->kind],
-                          error);
+        name_all_for_cuda(&source->machine, shortlist);
+    return zf_shortlist_settle(shortlist,
+                               is_named                           ? "those named"
+                               : to_rent && has(source, "prices") ? "the price list"
+                                                                  : AMONG[source->kind],
+                               error);
 }

@@ -41,7 +41,7 @@ typedef struct {
 
     /* Of the booking that is being tried, and at last of the one that Slurm would take. */
     const zf_booking *booking;
-    json_t *plan;
+    json_t *document;
     zf_sbatch batch;
 } submission;
 
@@ -96,17 +96,17 @@ static bool list_bookings(submission *self, zf_error *error) {
 
 static void drop_batch(submission *self) {
     zf_sbatch_free(&self->batch);
-    json_decref(self->plan);
-    self->plan = NULL;
+    json_decref(self->document);
+    self->document = NULL;
 }
 
 static void write_batch(submission *self, const zf_booking *booking) {
     const zf_launcher *launcher = &self->launcher;
     drop_batch(self);
     self->booking = booking;
-    self->plan = zf_choice_document(booking->choice);
+    self->document = zf_plan_document(booking->plan);
     json_t *words = zf_launcher_words(launcher);
-    json_t *variables = zf_plan_variables(self->plan, booking->gpus, booking->choice->nodes);
+    json_t *variables = zf_plan_variables(self->document, booking->gpus, booking->plan->nodes);
     bool trains = !launcher->arguments->command;
     if (trains)
         json_array_append_new(words, json_sprintf("--threads=%" PRId64, booking->cores));
@@ -132,7 +132,7 @@ static const char *option_of(const submission *self, const char *name) {
 static bool follows_refusal(const zf_bookings *bookings, const zf_booking *booking) {
     for (const zf_booking *tried = bookings->items; tried < booking; tried++)
         if (tried->partition == booking->partition && tried->type == booking->type &&
-            tried->choice->gpus <= booking->choice->gpus)
+            tried->plan->gpus <= booking->plan->gpus)
             return true;
     return false;
 }
@@ -159,12 +159,13 @@ static json_t *describe(const submission *self, int64_t id, const char *log) {
         document,
         json_pack("{s:I, s:o?, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:O, s:O}", "job_id",
                   (json_int_t)id, "log", json_string(log), "partition", booking->partition->name,
-                  "gres", option_of(self, "gres"), "nodes", (json_int_t)booking->choice->nodes,
+                  "gres", option_of(self, "gres"), "nodes", (json_int_t)booking->plan->nodes,
                   "cpus", (json_int_t)booking->cpus, "host_bytes", (json_int_t)booking->host_bytes,
                   "start_seconds", zf_json_number(booking->start_seconds), "run_seconds",
                   zf_json_number(booking->has_length ? ceil(booking->run_seconds) : NAN),
                   "limit_seconds", zf_json_number(60 * ceil(booking->limit_seconds / 60)), "job",
-                  json_object_get(self->plan, "job"), "plan", json_object_get(self->plan, "plan")));
+                  json_object_get(self->document, "job"), "plan",
+                  json_object_get(self->document, "plan")));
     return document;
 }
 
@@ -173,9 +174,9 @@ static void print(const submission *self, int64_t id, const char *log) {
     zf_page page;
     FILE *stream = zf_page_open(&page, stdout);
     fprintf(stream, "job    %" PRId64 ", in partition %s\n", id, booking->partition->name);
-    fprintf(stream, "gpus   %" PRId64 " x %s", booking->choice->gpus, zf_type_name(booking->type));
-    if (booking->choice->nodes > 1)
-        fprintf(stream, ", on %" PRId64 " nodes", booking->choice->nodes);
+    fprintf(stream, "gpus   %" PRId64 " x %s", booking->plan->gpus, zf_type_name(booking->type));
+    if (booking->plan->nodes > 1)
+        fprintf(stream, ", on %" PRId64 " nodes", booking->plan->nodes);
     if (booking->start_seconds > 0 && isfinite(booking->start_seconds))
         fprintf(stream, "\nstart  in about %s\n", zf_show_seconds(booking->start_seconds).text);
     else
@@ -191,9 +192,9 @@ static void print(const submission *self, int64_t id, const char *log) {
 
 /* Only a note: there may be room by the time that the job starts. */
 static void note_short_disk(const submission *self) {
-    const zf_choice *choice = self->booking->choice;
-    zf_job job = *choice->job;
-    job.strategy = choice->footprint.strategy;
+    const zf_plan *plan = self->booking->plan;
+    zf_job job = *plan->job;
+    job.strategy = plan->candidate.strategy;
     zf_error shortage;
     if (zf_launcher_saves(&self->launcher) && !zf_check_checkpoint_room(&job, &shortage))
         zf_console_note(self->launcher.console, "as the disk is now, zf-train will refuse: %s",
@@ -202,7 +203,7 @@ static void note_short_disk(const submission *self) {
 
 static bool hand_over(const submission *self, zf_error *error) {
     const zf_arguments *arguments = self->launcher.arguments;
-    zf_launcher_announce(&self->launcher, self->booking->choice);
+    zf_launcher_announce(&self->launcher, self->booking->plan);
     note_short_disk(self);
     if (!self->booking->has_length && !zf_option_given(arguments, "time"))
         zf_console_note(self->launcher.console,
@@ -235,7 +236,7 @@ static bool submit(const zf_arguments *arguments, zf_console *console, zf_error 
                 zf_launcher_read_job(&self.launcher, error) &&
                 zf_sbatch_check_folder(self.folder, error) && read_site(&self, error) &&
                 list_bookings(&self, error) && find_accepted(&self, error) &&
-                zf_launcher_write_config(&self.launcher, self.booking->choice, error) &&
+                zf_launcher_write_config(&self.launcher, self.booking->plan, error) &&
                 hand_over(&self, error);
     drop_batch(&self);
     free(self.bookings.items);

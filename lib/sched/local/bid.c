@@ -4,16 +4,16 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "plan/plan.h"
+#include "plan/shortlist.h"
 
 enum { LOOK_SECONDS = 1 };
 
-static void add_claim(zf_bid *self, int64_t pool, const zf_choice *choice) {
+static void add_claim(zf_bid *self, int64_t pool, const zf_plan *plan) {
     int64_t at = self->entry.claim_count++;
-    self->choices[at] = *choice;
+    self->plans[at] = *plan;
     self->pools[at] = pool;
-    self->entry.claims[at] = (zf_ledger_claim){choice->gpus, self->here->cluster.pools[pool].gpus,
-                                               choice->gpus * choice->footprint.host_bytes};
+    self->entry.claims[at] = (zf_ledger_claim){plan->gpus, self->here->cluster.pools[pool].gpus,
+                                               plan->gpus * plan->candidate.host_bytes};
 }
 
 bool zf_bid_for_any(zf_bid *self, zf_set types, int64_t gpus, zf_error *error) {
@@ -21,7 +21,7 @@ bool zf_bid_for_any(zf_bid *self, zf_set types, int64_t gpus, zf_error *error) {
     for (int64_t i = 0; i < cluster->pool_count && self->entry.claim_count < ZF_MOST_CLAIMS; i++)
         if (types & zf_set_of(cluster->pools[i].type) &&
             zf_set_count(cluster->pools[i].gpus) >= gpus)
-            add_claim(self, i, &(zf_choice){.gpus = gpus});
+            add_claim(self, i, &(zf_plan){.gpus = gpus});
     if (cluster->pool_count == 0)
         return zf_fail(error, ZF_NO_FIT, "no plan: %s has no GPU", cluster->nodes[0].name);
     return self->entry.claim_count > 0 ||
@@ -29,23 +29,24 @@ bool zf_bid_for_any(zf_bid *self, zf_set types, int64_t gpus, zf_error *error) {
                    cluster->nodes[0].name, gpus);
 }
 
-static bool is_better(const zf_choice *a, const zf_choice *b, bool wants_speed) {
-    const zf_wishes wishes = {wants_speed ? ZF_GOAL_FASTEST : ZF_GOAL_FEWEST, INFINITY, INFINITY};
-    return zf_ranks_before(&wishes, &(zf_proposal){.choice = *a, .price_per_hour = NAN},
-                           &(zf_proposal){.choice = *b, .price_per_hour = NAN});
+static bool is_better(const zf_plan *a, const zf_plan *b, bool wants_speed) {
+    const zf_preferences preferences = {wants_speed ? ZF_GOAL_FASTEST : ZF_GOAL_FEWEST, INFINITY,
+                                        INFINITY};
+    return zf_plan_is_better(&preferences, a, b);
 }
 
 /* In a cluster of one node, a type's pool has its number. */
-void zf_bid_for_offers(zf_bid *self, const zf_offers *offers, zf_set types, bool wants_speed) {
+void zf_bid_for_offers(zf_bid *self, const zf_cluster_plans *offers, zf_set types,
+                       bool wants_speed) {
     while (self->entry.claim_count < ZF_MOST_CLAIMS) {
         int64_t best = -1;
         for (int64_t i = 0; i < offers->count; i++)
             if (offers->options[i].types & types &&
-                (best < 0 || is_better(&offers->choices[i], &offers->choices[best], wants_speed)))
+                (best < 0 || is_better(&offers->plans[i], &offers->plans[best], wants_speed)))
                 best = i;
         if (best < 0)
             return;
-        add_claim(self, zf_set_first(offers->options[best].types), &offers->choices[best]);
+        add_claim(self, zf_set_first(offers->options[best].types), &offers->plans[best]);
         types &= ~offers->options[best].types;
     }
 }
@@ -55,20 +56,19 @@ bool zf_bid_for_cpu(zf_bid *self, const zf_job *job, zf_error *error) {
     if (job->engine != ZF_ENGINE_ZF)
         return zf_fail(error, ZF_NO_FIT, "no plan: %s has no GPU for a job of %s", node->name,
                        zf_engine_name(job->engine));
-    zf_choice *choice = &self->choices[0];
-    if (!zf_choice_on_cpu(job, node->host_bytes, choice, error))
+    zf_plan *plan = &self->plans[0];
+    if (!zf_plan_on_cpu(job, node->host_bytes, plan, error))
         return false;
-    self->entry.claims[self->entry.claim_count++] =
-        (zf_ledger_claim){.host_bytes = choice->gpus * (choice->footprint.device_bytes +
-                                                        choice->footprint.host_bytes)};
+    self->entry.claims[self->entry.claim_count++] = (zf_ledger_claim){
+        .host_bytes = plan->gpus * (plan->candidate.device_bytes + plan->candidate.host_bytes)};
     return true;
 }
 
-/* The foreign GPUs that are of no use to a choice. A bare command may need all of a card. */
-static zf_set crowded_for(const zf_here *here, const zf_choice *choice, bool may_share) {
+/* The foreign GPUs that are of no use to a plan. A bare command may need all of a card. */
+static zf_set crowded_for(const zf_here *here, const zf_plan *plan, bool may_share) {
     zf_set crowded = here->foreign;
-    for (zf_set rest = crowded; may_share && choice->job && rest; rest &= rest - 1)
-        if (choice->footprint.device_bytes <= here->left_bytes[zf_set_first(rest)])
+    for (zf_set rest = crowded; may_share && plan->job && rest; rest &= rest - 1)
+        if (plan->candidate.device_bytes <= here->left_bytes[zf_set_first(rest)])
             crowded &= ~zf_set_of(zf_set_first(rest));
     return crowded;
 }
@@ -79,10 +79,10 @@ static bool keep_uncrowded(zf_bid *self, bool may_share) {
     int64_t kept = 0;
     for (int64_t i = 0; i < entry->claim_count; i++) {
         zf_ledger_claim claim = entry->claims[i];
-        claim.among &= ~crowded_for(self->here, &self->choices[i], may_share);
+        claim.among &= ~crowded_for(self->here, &self->plans[i], may_share);
         if (zf_set_count(claim.among) < claim.gpus)
             continue;
-        self->choices[kept] = self->choices[i];
+        self->plans[kept] = self->plans[i];
         self->pools[kept] = self->pools[i];
         entry->claims[kept++] = claim;
     }

@@ -25,7 +25,7 @@ typedef struct {
     zf_boot_id boot;
     zf_process owner; /* the zf-plan that wrote the entry */
 
-    /* A waiter would take any one claim, the first for choice. A holder has one, and all of the
+    /* A waiter would take any one claim, preferably the first. A holder has one, and all of the
      * GPUs that it is among. */
     bool holds;
     zf_ledger_claim claims[ZF_MOST_CLAIMS];

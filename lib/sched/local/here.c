@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "machine/nvml.h"
-#include "plan/one_node.h"
+#include "plan/cluster.h"
 
 static int64_t find_node(const zf_cluster *cluster, const char *name) {
     for (int64_t i = 0; i < cluster->node_count; i++)

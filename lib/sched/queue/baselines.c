@@ -37,10 +37,10 @@ const zf_policy zf_opportunistic_policy = {"opportunistic", .judge = judge_oppor
 static bool fits_better(const zf_turn *best, const zf_run_option *option,
                         const zf_placement *placement) {
     const zf_cluster *cluster = best->cluster;
-    if (option->nodes != best->placement.share_count)
-        return option->nodes < best->placement.share_count;
-    const zf_gpu_pool *a = &cluster->pools[placement->shares[0].pool];
-    const zf_gpu_pool *b = &cluster->pools[best->placement.shares[0].pool];
+    if (option->nodes != best->placement.count)
+        return option->nodes < best->placement.count;
+    const zf_gpu_pool *a = &cluster->pools[placement->allocations[0].pool];
+    const zf_gpu_pool *b = &cluster->pools[best->placement.allocations[0].pool];
     int64_t larger_by =
         cluster->types[a->type].card.memory_mib - cluster->types[b->type].card.memory_mib;
     if (larger_by != 0)

@@ -78,8 +78,8 @@ static zf_ruling judge_by_cost(zf_turn *turn) {
     double later_seconds = may_book(turn) ? choose_for_later(turn, cost_now) : NAN;
     if (isnan(later_seconds))
         return isfinite(cost_now) ? ZF_STARTS : ZF_BLOCKED;
-    zf_cluster_book(turn->cluster, &turn->job->options[turn->option], turn->placement.shares,
-                    later_seconds);
+    zf_cluster_reserve(turn->cluster, &turn->job->options[turn->option],
+                       turn->placement.allocations, later_seconds);
     return ZF_WAITS;
 }
 

@@ -47,7 +47,7 @@ static void count_pool(zf_queue *queue, int64_t index, int64_t sign) {
 
 static void count_pools_of(zf_queue *queue, const zf_queued_job *job, int64_t sign) {
     for (int64_t i = 0; i < job->options[job->option].nodes; i++)
-        count_pool(queue, job->shares[i].pool, sign);
+        count_pool(queue, job->allocations[i].pool, sign);
 }
 
 const zf_policy *zf_policy_named(const char *name) {
@@ -130,7 +130,7 @@ void zf_queue_add(zf_queue *queue, zf_queued_job *job) {
 
 void zf_queue_finish(zf_queue *queue, const zf_queued_job *job) {
     count_pools_of(queue, job, -1);
-    zf_cluster_release(queue->cluster, &job->options[job->option], job->shares);
+    zf_cluster_release(queue->cluster, &job->options[job->option], job->allocations);
     count_pools_of(queue, job, 1);
 }
 
@@ -162,10 +162,11 @@ static line *next_line(const zf_queue *queue) {
 static void start(zf_queue *queue, zf_queued_job *job, const zf_turn *turn) {
     const zf_run_option *option = &job->options[turn->option];
     job->option = turn->option;
-    job->shares = ZF_NEW(zf_share, option->nodes);
-    memcpy(job->shares, turn->placement.shares, (size_t)option->nodes * sizeof(zf_share));
+    job->allocations = ZF_NEW(zf_allocation, option->nodes);
+    memcpy(job->allocations, turn->placement.allocations,
+           (size_t)option->nodes * sizeof(zf_allocation));
     count_pools_of(queue, job, -1);
-    zf_cluster_take(queue->cluster, option, job->shares, turn->now_seconds + option->seconds);
+    zf_cluster_take(queue->cluster, option, job->allocations, turn->now_seconds + option->seconds);
     count_pools_of(queue, job, 1);
     queue->started = zf_grow(queue->started, &queue->started_capacity, queue->started_count + 1,
                              sizeof(zf_queued_job *));
@@ -208,7 +209,7 @@ int64_t zf_queue_decide(zf_queue *queue, double now_seconds, zf_queued_job *cons
         serve(queue, next_line(queue), &turn);
     drop_empty_lines(queue);
     if (turn.waiting > 0)
-        zf_cluster_drop_bookings(queue->cluster);
+        zf_cluster_drop_reservations(queue->cluster);
     *started = queue->started;
     return queue->started_count;
 }

@@ -10,9 +10,9 @@ typedef struct {
     const zf_run_option *options; /* the owner's request first; each fits the idle cluster */
     int64_t option_count;
 
-    /* The queue fills these when it starts the job. The shares are the caller's to free. */
+    /* The queue fills these when it starts the job. The allocations are the caller's to free. */
     int64_t option;
-    zf_share *shares;
+    zf_allocation *allocations;
 } zf_queued_job;
 
 typedef struct zf_policy zf_policy;

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "plan/offers.h"
+#include "plan/cluster_plans.h"
 #include "predict/placements.h"
 
 struct zf_modeller {
@@ -38,33 +38,33 @@ void zf_modeller_close(zf_modeller *modeller) {
     free(modeller);
 }
 
-static json_t *describe_choice(const zf_choice *choice) {
-    const zf_footprint *footprint = &choice->footprint;
+static json_t *describe_plan(const zf_plan *plan) {
+    const zf_candidate *candidate = &plan->candidate;
     return json_pack("{so s{sI} s{sI}}", "strategy",
-                     zf_strategy_describe(choice->job->engine, &footprint->strategy), "device",
-                     "total_bytes", (json_int_t)footprint->device_bytes, "host", "total_bytes",
-                     (json_int_t)footprint->host_bytes);
+                     zf_strategy_describe(plan->job->engine, &candidate->strategy), "device",
+                     "total_bytes", (json_int_t)candidate->device_bytes, "host", "total_bytes",
+                     (json_int_t)candidate->host_bytes);
 }
 
-static bool is_last_resort(const zf_choice *choice) {
-    return zf_is_last_resort(choice->job, &choice->footprint.strategy);
+static bool is_last_resort(const zf_plan *plan) {
+    return zf_is_last_resort(plan->job, &plan->candidate.strategy);
 }
 
 /* The baselines take any option that is free, however slow, so one that no owner would ask for
  * would only flatter the zf policy. */
-static void drop_last_resorts(zf_offers *offers) {
+static void drop_last_resorts(zf_cluster_plans *offers) {
     int64_t kept = 0;
     for (int64_t i = 0; i < offers->count; i++) {
-        if (is_last_resort(&offers->choices[i]))
+        if (is_last_resort(&offers->plans[i]))
             continue;
         offers->options[kept] = offers->options[i];
-        offers->choices[kept++] = offers->choices[i];
+        offers->plans[kept++] = offers->plans[i];
     }
     if (kept > 0)
         offers->count = kept;
 }
 
-static void keep_offers(zf_modeller *self, const zf_offers *offers) {
+static void keep_offers(zf_modeller *self, const zf_cluster_plans *offers) {
     zf_run_option *sorted = ZF_NEW(zf_run_option, offers->count);
     json_t *details = json_array();
     for (int64_t i = 0; i < offers->count; i++) {
@@ -72,28 +72,28 @@ static void keep_offers(zf_modeller *self, const zf_offers *offers) {
         for (; at > 0 && offers->options[i].gpus < sorted[at - 1].gpus; at--)
             sorted[at] = sorted[at - 1];
         sorted[at] = offers->options[i];
-        json_array_insert_new(details, (size_t)at, describe_choice(&offers->choices[i]));
+        json_array_insert_new(details, (size_t)at, describe_plan(&offers->plans[i]));
     }
     self->jobs = zf_grow(self->jobs, &self->capacity, self->count + 1, sizeof *self->jobs);
     self->jobs[self->count++] = (zf_modelled_job){sorted, offers->count, details};
-    if (isnan(offers->choices[0].speed.total_seconds)) {
+    if (isnan(offers->plans[0].speed.total_seconds)) {
         zf_console_note(self->console, "a job with neither steps nor tokens counts as 1000 steps");
         self->console = NULL;
     }
 }
 
 static bool add_resolved(zf_modeller *self, const zf_job *job, zf_error *error) {
-    zf_chooser chooser;
-    if (!zf_chooser_start(&chooser, job, error))
+    zf_planner planner;
+    if (!zf_planner_start(&planner, job, error))
         return false;
-    zf_offers offers;
-    bool done = zf_offers_on(&chooser, self->cluster, &offers, error);
+    zf_cluster_plans offers;
+    bool done = zf_cluster_plans_of(&planner, self->cluster, &offers, error);
     if (done) {
         drop_last_resorts(&offers);
         keep_offers(self, &offers);
     }
-    zf_offers_free(&offers);
-    zf_chooser_close(&chooser);
+    zf_cluster_plans_free(&offers);
+    zf_planner_close(&planner);
     return done;
 }
 

@@ -36,10 +36,11 @@ static json_t *describe_types(const zf_simulation *simulation) {
 
 static json_t *describe_job(const zf_cluster *cluster, const zf_trace_job *job) {
     const zf_queued_job *queued = &job->queued;
-    json_t *described = json_pack(
-        "{sO sf sf sf so}", "id", job->id, "arrival_seconds", queued->arrival_seconds,
-        "start_seconds", job->start_seconds, "end_seconds", job->end_seconds, "placement",
-        zf_shares_describe(cluster, queued->shares, queued->options[queued->option].nodes));
+    json_t *described =
+        json_pack("{sO sf sf sf so}", "id", job->id, "arrival_seconds", queued->arrival_seconds,
+                  "start_seconds", job->start_seconds, "end_seconds", job->end_seconds, "placement",
+                  zf_allocations_describe(cluster, queued->allocations,
+                                          queued->options[queued->option].nodes));
     if (job->details)
         json_object_update(described, json_array_get(job->details, (size_t)queued->option));
     return described;

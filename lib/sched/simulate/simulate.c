@@ -100,13 +100,13 @@ static void add_up(const zf_trace *trace, zf_simulation *result) {
     double *completions = ZF_NEW(double, trace->count), *waits = ZF_NEW(double, trace->count);
     for (int64_t i = 0; i < trace->count; i++) {
         const zf_trace_job *job = &trace->jobs[i];
-        ZF_REQUIRE(job->queued.shares);
+        ZF_REQUIRE(job->queued.allocations);
         completions[i] = job->end_seconds - job->queued.arrival_seconds;
         waits[i] = job->start_seconds - job->queued.arrival_seconds;
         for (int64_t k = 0; k < job->options[job->queued.option].nodes; k++) {
-            const zf_share *share = &job->queued.shares[k];
-            result->gpu_seconds[result->cluster->pools[share->pool].type] +=
-                (double)zf_set_count(share->gpus) * job->true_seconds[job->queued.option];
+            const zf_allocation *allocation = &job->queued.allocations[k];
+            result->gpu_seconds[result->cluster->pools[allocation->pool].type] +=
+                (double)zf_set_count(allocation->gpus) * job->true_seconds[job->queued.option];
         }
     }
     result->completion_seconds = spread_of(completions, trace->count);

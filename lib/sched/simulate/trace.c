@@ -13,7 +13,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/random.h"
-#include "plan/named.h"
+#include "plan/cluster.h"
 #include "sched/simulate/modeller.h"
 
 /* Far beyond any real time, and small enough that no sum of such times overflows. */
@@ -224,7 +224,7 @@ void zf_trace_free(zf_trace *trace) {
         json_decref(trace->jobs[i].details);
         free(trace->jobs[i].options);
         free(trace->jobs[i].true_seconds);
-        free(trace->jobs[i].queued.shares);
+        free(trace->jobs[i].queued.allocations);
     }
     free(trace->jobs);
     *trace = (zf_trace){0};

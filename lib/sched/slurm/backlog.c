@@ -146,9 +146,9 @@ static void charge_pending(zf_site *site, const queued_job *job) {
         double start_seconds = zf_place_earliest(&view, &job->demand, 0, &placement);
         if (isnan(start_seconds))
             continue;
-        for (int64_t j = 0; j < placement.share_count; j++)
-            zf_node_mark_busy(&view.nodes[view.pools[placement.shares[j].pool].node],
-                              placement.shares[j].gpus, start_seconds + job->demand.seconds);
+        for (int64_t j = 0; j < placement.count; j++)
+            zf_node_mark_busy(&view.nodes[view.pools[placement.allocations[j].pool].node],
+                              placement.allocations[j].gpus, start_seconds + job->demand.seconds);
         return;
     }
 }

@@ -71,7 +71,7 @@ static json_t *describe_limit(double seconds) {
 }
 
 static int64_t tasks_a_node(const zf_booking *booking, const zf_sbatch_job *job) {
-    return job->is_trainer && booking->choice->nodes > 1 ? booking->gpus : 1;
+    return job->is_trainer && booking->plan->nodes > 1 ? booking->gpus : 1;
 }
 
 static void ask_for_nodes(json_t *options, const zf_site *site, const zf_booking *booking,
@@ -79,7 +79,7 @@ static void ask_for_nodes(json_t *options, const zf_site *site, const zf_booking
     const char *type = booking->type->name;
     json_object_update_new(
         options,
-        json_pack("{s:o, s:o, s:o, s:o}", "nodes", json_sprintf("%" PRId64, booking->choice->nodes),
+        json_pack("{s:o, s:o, s:o, s:o}", "nodes", json_sprintf("%" PRId64, booking->plan->nodes),
                   "ntasks-per-node", json_sprintf("%" PRId64, tasks), "gres",
                   json_sprintf("gpu:%s%s%" PRId64, type, *type ? ":" : "", booking->gpus),
                   "cpus-per-task", json_sprintf("%" PRId64, booking->cpus / tasks)));
@@ -95,14 +95,14 @@ static void ask_for_nodes(json_t *options, const zf_site *site, const zf_booking
 }
 
 /* To finish a step and save, with as much again to spare. */
-static double seconds_to_stop(const zf_choice *choice) {
-    return 2 * (fmax(choice->speed.step_seconds, 0) + zf_saving_seconds(choice));
+static double seconds_to_stop(const zf_plan *plan) {
+    return 2 * (fmax(plan->speed.step_seconds, 0) + zf_saving_seconds(plan));
 }
 
 /* Slurm may send it up to a minute early. */
 static void ask_for_warning(json_t *options, const zf_booking *booking) {
     double wanted =
-        fmin(fmax(WARNING_SECONDS, seconds_to_stop(booking->choice)), LONGEST_WARNING_SECONDS);
+        fmin(fmax(WARNING_SECONDS, seconds_to_stop(booking->plan)), LONGEST_WARNING_SECONDS);
     int lead = (int)fmin(wanted, 60 * ceil(booking->limit_seconds / 60) / 4);
     json_object_update_new(options, json_pack("{s:b, s:s, s:o}", "requeue", true, "open-mode",
                                               "append", "signal", json_sprintf("B:USR1@%d", lead)));
@@ -175,7 +175,7 @@ static void print_srun_of_ranks(FILE *script, const zf_booking *booking) {
 
 static void print_command(FILE *script, const zf_booking *booking, const zf_sbatch_job *job) {
     const json_t *words = job->words;
-    bool spans_nodes = booking->choice->nodes > 1;
+    bool spans_nodes = booking->plan->nodes > 1;
     if (spans_nodes && !job->is_trainer)
         fputs("export MASTER_ADDR=\"$(hostname)\"\n", script);
     fputs("exec", script);

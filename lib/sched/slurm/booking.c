@@ -27,7 +27,7 @@ typedef struct {
 
 /* Raises an option's needs to a GPU's share of the cores, and to a margin of memory, as far as a
  * node of the view has them. Says whether any node holds the bare needs. */
-static bool add_margins(const zf_cluster *view, const zf_choice *choice, zf_run_option *option) {
+static bool add_margins(const zf_cluster *view, const zf_plan *plan, zf_run_option *option) {
     int64_t gpus = option->gpus / option->nodes, cores = INT64_MAX, most_bytes = 0;
     for (const zf_gpu_pool *pool = view->pools; pool < view->pools + view->pool_count; pool++) {
         const zf_cluster_node *node = &view->nodes[pool->node];
@@ -37,16 +37,16 @@ static bool add_margins(const zf_cluster *view, const zf_choice *choice, zf_run_
         cores = zf_min(cores, node->cores / zf_set_count(node->gpus));
         most_bytes = zf_max(most_bytes, node->host_bytes / gpus);
     }
-    bool offloads = choice->footprint.strategy.offload != ZF_OFFLOAD_NONE;
+    bool offloads = plan->candidate.strategy.offload != ZF_OFFLOAD_NONE;
     option->cores = zf_max(1, offloads ? cores : zf_min(cores, FEEDING_CORES));
-    double factor = choice->job->engine == ZF_ENGINE_ZF ? EXACT_MEMORY_FACTOR : MEMORY_FACTOR;
+    double factor = plan->job->engine == ZF_ENGINE_ZF ? EXACT_MEMORY_FACTOR : MEMORY_FACTOR;
     int64_t bytes = (int64_t)((double)option->host_bytes * factor) + SPARE_BYTES;
     option->host_bytes = zf_min(bytes, most_bytes);
     return most_bytes > 0;
 }
 
-double zf_saving_seconds(const zf_choice *choice) {
-    double parameters = choice->job ? (double)zf_shape_parameters(&choice->job->model.shape) : 0;
+double zf_saving_seconds(const zf_plan *plan) {
+    double parameters = plan->job ? (double)zf_shape_parameters(&plan->job->model.shape) : 0;
     return parameters * SAVED_BYTES_A_PARAMETER / SAVED_BYTES_A_SECOND;
 }
 
@@ -56,25 +56,25 @@ static bool set_limit(const zf_booking_terms *terms, zf_booking *booking) {
         booking->limit_seconds = terms->limit_seconds;
         return terms->limit_seconds <= most;
     }
-    double saving = terms->saves ? zf_saving_seconds(booking->choice) : 0;
+    double saving = terms->saves ? zf_saving_seconds(booking->plan) : 0;
     double ample = AMPLE_FACTOR * (run + saving) + AMPLE_START_SECONDS;
     booking->limit_seconds = booking->has_length ? fmin(most, ample) : most;
     return !booking->has_length || LEAST_FACTOR * run + LEAST_START_SECONDS <= most;
 }
 
-static void book(lister *self, const zf_choice *choice, zf_run_option option,
+static void book(lister *self, const zf_plan *plan, zf_run_option option,
                  const zf_slurm_partition *partition) {
     const zf_cluster view = zf_site_view(self->site, partition);
-    if (!add_margins(&view, choice, &option))
+    if (!add_margins(&view, plan, &option))
         return;
     zf_placement placement;
     double start = zf_place_earliest(&view, &option, 0, &placement);
     if (isnan(start))
         return;
-    const zf_gpu_pool *pool = &view.pools[placement.shares[0].pool];
+    const zf_gpu_pool *pool = &view.pools[placement.allocations[0].pool];
     int64_t gpus = option.gpus / option.nodes;
     zf_booking booking = {
-        .choice = choice,
+        .plan = plan,
         .type = &self->site->cluster.types[pool->type],
         .partition = partition,
         .gpus = gpus,
@@ -84,7 +84,7 @@ static void book(lister *self, const zf_choice *choice, zf_run_option option,
             view.nodes[pool->node].host_bytes < ZF_UNSTATED ? gpus * option.host_bytes : 0,
         .start_seconds = start,
         .run_seconds = option.seconds,
-        .has_length = isfinite(choice->speed.total_seconds),
+        .has_length = isfinite(plan->speed.total_seconds),
     };
     zf_bookings *list = self->bookings;
     if (!set_limit(self->terms, &booking)) {
@@ -105,8 +105,8 @@ static int compare(const void *left, const void *right) {
         *key++ = own->has_length ? -INFINITY : -own->limit_seconds;
         *key++ = own->start_seconds + own->run_seconds;
         *key++ = own->run_seconds;
-        *key++ = (double)own->choice->nodes;
-        *key++ = (double)own->choice->gpus;
+        *key++ = (double)own->plan->nodes;
+        *key++ = (double)own->plan->gpus;
         *key++ = (double)own->type->card.memory_mib;
         *key++ = -own->limit_seconds;
         *key = !own->partition->is_default;
@@ -121,9 +121,9 @@ static int compare(const void *left, const void *right) {
 static void keep_fewest_nodes(zf_bookings *bookings) {
     int64_t fewest = INT64_MAX, kept = 0;
     for (int64_t i = 0; i < bookings->count; i++)
-        fewest = zf_min(fewest, bookings->items[i].choice->nodes);
+        fewest = zf_min(fewest, bookings->items[i].plan->nodes);
     for (int64_t i = 0; i < bookings->count; i++)
-        if (bookings->items[i].choice->nodes == fewest)
+        if (bookings->items[i].plan->nodes == fewest)
             bookings->items[kept++] = bookings->items[i];
     bookings->count = kept;
 }
@@ -143,8 +143,8 @@ static bool refuse(const lister *self, zf_error *error) {
                    zf_show_seconds(self->overlong_seconds).text);
 }
 
-bool zf_bookings_list(const zf_site *site, const zf_offers *offers, const zf_booking_terms *terms,
-                      zf_bookings *bookings, zf_error *error) {
+bool zf_bookings_list(const zf_site *site, const zf_cluster_plans *offers,
+                      const zf_booking_terms *terms, zf_bookings *bookings, zf_error *error) {
     *bookings = (zf_bookings){0};
     lister self = {site, terms, bookings, INFINITY};
     for (int64_t i = 0; i < offers->count; i++) {
@@ -155,7 +155,7 @@ bool zf_bookings_list(const zf_site *site, const zf_offers *offers, const zf_boo
             continue;
         for (int64_t j = 0; j < site->partition_count; j++)
             if (site->partitions[j].is_wanted)
-                book(&self, &offers->choices[i], *option, &site->partitions[j]);
+                book(&self, &offers->plans[i], *option, &site->partitions[j]);
     }
     if (bookings->count == 0)
         return refuse(&self, error);

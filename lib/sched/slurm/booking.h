@@ -2,7 +2,7 @@
 #ifndef ZF_SCHED_SLURM_BOOKING_H
 #define ZF_SCHED_SLURM_BOOKING_H
 
-#include "plan/offers.h"
+#include "plan/cluster_plans.h"
 #include "sched/slurm/site.h"
 
 typedef struct {
@@ -13,12 +13,12 @@ typedef struct {
 } zf_booking_terms;
 
 typedef struct {
-    const zf_choice *choice;
+    const zf_plan *plan;
     const zf_gpu_type *type;
     const zf_slurm_partition *partition;
     int64_t gpus, cores, cpus, host_bytes; /* of each node; no bytes where Slurm counts none */
     double start_seconds;                  /* from now, or INFINITY */
-    double run_seconds;                    /* as zf_choice_seconds */
+    double run_seconds;                    /* as zf_plan_seconds */
     double limit_seconds;                  /* or INFINITY */
     bool has_length;                       /* else `run_seconds` only serves to compare */
 } zf_booking;
@@ -29,11 +29,11 @@ typedef struct {
 } zf_bookings;
 
 /* A generous time for writing one checkpoint. */
-double zf_saving_seconds(const zf_choice *choice);
+double zf_saving_seconds(const zf_plan *plan);
 
 /* Lists each offer in each wanted partition that could run it, the one that ends soonest first.
  * With none, the error is ZF_NO_FIT. */
-bool zf_bookings_list(const zf_site *site, const zf_offers *offers, const zf_booking_terms *terms,
-                      zf_bookings *bookings, zf_error *error);
+bool zf_bookings_list(const zf_site *site, const zf_cluster_plans *offers,
+                      const zf_booking_terms *terms, zf_bookings *bookings, zf_error *error);
 
 #endif

@@ -1,4 +1,4 @@
-#include "plan/choices.h"
+#include "plan/planner.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -16,30 +16,30 @@ static const zf_speed unknown_speed = {
  * A gain within the speed model's error calls for neither. */
 static const double least_gain = 1.1;
 
-static void set_length(zf_job_form *form, int64_t steps, int64_t seq_len) {
-    form->timed = *form->job;
-    form->timed.steps = steps;
-    form->timed.seq_len = seq_len;
-    form->work = zf_workload_of(&form->timed);
+static void set_length(zf_job_variant *variant, int64_t steps, int64_t seq_len) {
+    variant->timed = *variant->job;
+    variant->timed.steps = steps;
+    variant->timed.seq_len = seq_len;
+    variant->work = zf_workload_of(&variant->timed);
 }
 
-bool zf_chooser_start(zf_chooser *chooser, const zf_job *job, zf_error *error) {
-    *chooser = (zf_chooser){.job = job, .own.job = job};
-    set_length(&chooser->own, job->steps, job->seq_len);
-    return zf_candidates_of(job, job->open, false, &chooser->own.candidates, error);
+bool zf_planner_start(zf_planner *planner, const zf_job *job, zf_error *error) {
+    *planner = (zf_planner){.job = job, .own.job = job};
+    set_length(&planner->own, job->steps, job->seq_len);
+    return zf_candidates_of(job, job->open, false, &planner->own.candidates, error);
 }
 
-void zf_chooser_set_length(zf_chooser *chooser, int64_t steps, int64_t mean_seq_len) {
-    set_length(&chooser->own, steps, mean_seq_len);
+void zf_planner_set_length(zf_planner *planner, int64_t steps, int64_t mean_seq_len) {
+    set_length(&planner->own, steps, mean_seq_len);
 }
 
-void zf_chooser_close(zf_chooser *chooser) {
-    if (chooser->adapted.job)
-        zf_job_free(&chooser->adapted_job);
-    *chooser = (zf_chooser){0};
+void zf_planner_close(zf_planner *planner) {
+    if (planner->adapted.job)
+        zf_job_free(&planner->adapted_job);
+    *planner = (zf_planner){0};
 }
 
-static void adapt(zf_chooser *self, const zf_gpu *gpu) {
+static void adapt(zf_planner *self, const zf_gpu *gpu) {
     zf_job *job = &self->adapted_job;
     zf_error ignored;
     self->has_tried_adapting = true;
@@ -51,7 +51,7 @@ static void adapt(zf_chooser *self, const zf_gpu *gpu) {
         self->adapted.candidates.count = 0;
 }
 
-static const zf_job_form *form_for(zf_chooser *self, const zf_gpu *gpu) {
+static const zf_job_variant *variant_for(zf_planner *self, const zf_gpu *gpu) {
     if (gpu->capability >= ZF_AMPERE)
         return &self->own;
     if (!self->has_tried_adapting)
@@ -59,31 +59,32 @@ static const zf_job_form *form_for(zf_chooser *self, const zf_gpu *gpu) {
     return self->adapted.candidates.count > 0 ? &self->adapted : &self->own;
 }
 
-json_t *zf_choice_strategy(const zf_choice *choice) {
-    json_t *strategy = zf_strategy_describe(choice->job->engine, &choice->footprint.strategy);
-    if (choice->batch_count == 0)
+json_t *zf_plan_strategy(const zf_plan *plan) {
+    json_t *strategy = zf_strategy_describe(plan->job->engine, &plan->candidate.strategy);
+    if (plan->batch_count == 0)
         return strategy;
-    json_t *shares = json_array();
-    for (int64_t rank = 0; rank < choice->gpus; rank++)
-        json_array_append_new(shares, json_integer(zf_choice_batch(choice, rank)));
-    json_object_set_new(strategy, "rank_batches", shares);
+    json_t *allocations = json_array();
+    for (int64_t rank = 0; rank < plan->gpus; rank++)
+        json_array_append_new(allocations, json_integer(zf_plan_rank_batch(plan, rank)));
+    json_object_set_new(strategy, "rank_batches", allocations);
     return strategy;
 }
 
-double zf_choice_seconds(const zf_choice *choice) {
-    if (isnan(choice->speed.step_seconds))
+double zf_plan_seconds(const zf_plan *plan) {
+    if (isnan(plan->speed.step_seconds))
         return INFINITY;
-    return isnan(choice->speed.total_seconds) ? nominal_steps * choice->speed.step_seconds
-                                              : choice->speed.total_seconds;
+    return isnan(plan->speed.total_seconds) ? nominal_steps * plan->speed.step_seconds
+                                            : plan->speed.total_seconds;
 }
 
-bool zf_choice_on_cpu(const zf_job *job, int64_t host_bytes, zf_choice *choice, zf_error *error) {
+bool zf_plan_on_cpu(const zf_job *job, int64_t host_bytes, zf_plan *plan, zf_error *error) {
     int64_t rank_bytes = host_bytes / job->strategy.dp;
     const zf_capacity capacity = {"this machine", rank_bytes, rank_bytes, .is_cpu = true};
-    *choice = (zf_choice){job, .gpus = job->strategy.dp, .nodes = 1, .speed = unknown_speed};
+    *plan = (zf_plan){job, .gpus = job->strategy.dp, .nodes = 1, .speed = unknown_speed,
+                      .price_per_hour = NAN};
     zf_strategy strategy;
     return zf_fit_strategy(job, job->open, &capacity, &strategy, error) &&
-           zf_footprint_of(job, &strategy, true, &choice->footprint, error);
+           zf_estimate_memory(job, &strategy, true, &plan->candidate, error);
 }
 
 zf_speed zf_speed_if_known(const zf_workload *work, const zf_strategy *strategy,
@@ -92,75 +93,75 @@ zf_speed zf_speed_if_known(const zf_workload *work, const zf_strategy *strategy,
     return isfinite(speed.step_seconds) ? speed : unknown_speed;
 }
 
-/* A footprint that does not fit, and what it was tried on. */
+/* A candidate that does not fit, and what it was tried on. */
 typedef struct {
-    zf_footprint footprint;
+    zf_candidate candidate;
     zf_capacity capacity;
     int64_t nodes;  /* 0 until there is a miss */
     int64_t weight; /* of its host's shortage: more ranks of zf on a node only divide that up */
 } miss;
 
 typedef struct {
-    const zf_chooser *chooser;
-    const zf_job_form *form;
+    const zf_planner *planner;
+    const zf_job_variant *variant;
     const zf_hardware *hardware;
     zf_capacity card;
-    zf_choices *found;
+    zf_plans *found;
     miss nearest;
 } search;
 
-static int64_t gpus_of(const zf_footprint *footprint) {
-    return zf_strategy_gpus(&footprint->strategy);
+static int64_t gpus_of(const zf_candidate *candidate) {
+    return zf_strategy_gpus(&candidate->strategy);
 }
 
-static zf_choice choice_of(const search *self, const zf_footprint *footprint, int64_t nodes) {
+static zf_plan plan_of(const search *self, const zf_candidate *candidate, int64_t nodes) {
     zf_node node = self->hardware->node;
-    node.gpus = gpus_of(footprint) / nodes;
-    const zf_job_form *form = self->form;
-    return (zf_choice){.job = form->job,
-                       .gpu = node.gpu,
-                       .gpus = gpus_of(footprint),
-                       .nodes = nodes,
-                       .footprint = *footprint,
-                       .speed = zf_speed_if_known(&form->work, &footprint->strategy, &node),
-                       .work = &form->work,
-                       .is_adapted = form != &self->chooser->own};
+    node.gpus = gpus_of(candidate) / nodes;
+    const zf_job_variant *variant = self->variant;
+    return (zf_plan){.job = variant->job,
+                     .gpu = node.gpu,
+                     .gpus = gpus_of(candidate),
+                     .nodes = nodes,
+                     .candidate = *candidate,
+                     .speed = zf_speed_if_known(&variant->work, &candidate->strategy, &node),
+                     .work = &variant->work,
+                     .price_per_hour = NAN,
+                     .is_adapted = variant != &self->planner->own};
 }
 
-static bool is_worth_taking(const zf_choice *next, const zf_choice *best) {
-    bool adds_zenflow = next->footprint.strategy.offload == ZF_OFFLOAD_ZENFLOW &&
-                        best->footprint.strategy.offload == ZF_OFFLOAD_NONE;
+static bool is_worth_taking(const zf_plan *next, const zf_plan *best) {
+    bool adds_zenflow = next->candidate.strategy.offload == ZF_OFFLOAD_ZENFLOW &&
+                        best->candidate.strategy.offload == ZF_OFFLOAD_NONE;
     bool moves_more = next->job->engine == ZF_ENGINE_ZF &&
-                      (next->footprint.strategy.zero_stage == 3 ||
-                       zf_is_last_resort(next->job, &next->footprint.strategy)) &&
-                      best->footprint.strategy.zero_stage < 3;
+                      (next->candidate.strategy.zero_stage == 3 ||
+                       zf_is_last_resort(next->job, &next->candidate.strategy)) &&
+                      best->candidate.strategy.zero_stage < 3;
     return next->speed.step_seconds * (adds_zenflow || moves_more ? least_gain : 1) <
            best->speed.step_seconds;
 }
 
-static zf_choice best_of(const search *self, const zf_candidates *fitting, int64_t nodes) {
-    bool takes_first = self->chooser->job->engine == ZF_ENGINE_ZF && !self->chooser->wants_speed;
-    zf_choice best = choice_of(self, &fitting->items[0], nodes);
+static zf_plan best_of(const search *self, const zf_candidates *fitting, int64_t nodes) {
+    bool takes_first = self->planner->job->engine == ZF_ENGINE_ZF && !self->planner->wants_speed;
+    zf_plan best = plan_of(self, &fitting->items[0], nodes);
     for (int64_t i = 1; !takes_first && i < fitting->count; i++) {
-        zf_choice next = choice_of(self, &fitting->items[i], nodes);
+        zf_plan next = plan_of(self, &fitting->items[i], nodes);
         if (is_worth_taking(&next, &best))
             best = next;
     }
     return best;
 }
 
-static void add(zf_choices *choices, zf_choice choice) {
-    choices->items =
-        zf_grow(choices->items, &choices->capacity, choices->count + 1, sizeof *choices->items);
-    choices->items[choices->count++] = choice;
+static void add(zf_plans *plans, zf_plan plan) {
+    plans->items = zf_grow(plans->items, &plans->capacity, plans->count + 1, sizeof *plans->items);
+    plans->items[plans->count++] = plan;
 }
 
 static int64_t device_excess(const miss *tried) {
-    return zf_max(tried->footprint.device_bytes - tried->capacity.device_bytes, 0);
+    return zf_max(tried->candidate.device_bytes - tried->capacity.device_bytes, 0);
 }
 
 static int64_t host_excess(const miss *tried) {
-    return zf_max(tried->footprint.host_bytes - tried->capacity.host_bytes, 0) * tried->weight;
+    return zf_max(tried->candidate.host_bytes - tried->capacity.host_bytes, 0) * tried->weight;
 }
 
 /* A host can be given more memory and a card cannot, so what fits the card is nearest. */
@@ -175,19 +176,19 @@ static void note_miss(search *self, const miss *tried) {
         self->nearest = *tried;
 }
 
-static bool keep_fitting(const search *self, const zf_footprint *first, int64_t count,
+static bool keep_fitting(const search *self, const zf_candidate *first, int64_t count,
                          const zf_capacity *capacity, zf_candidates *fitting, zf_error *error) {
-    const zf_job *job = self->form->job;
+    const zf_job *job = self->variant->job;
     for (fitting->count = 0; fitting->count < count; fitting->count++)
         fitting->items[fitting->count] = first[fitting->count];
     return zf_keep_fitting(job, job->open, capacity, fitting, error);
 }
 
 /* Tries `count` candidates, which all have one number of GPUs, on so many nodes. */
-static bool try_split(search *self, const zf_footprint *first, int64_t count, int64_t nodes,
+static bool try_split(search *self, const zf_candidate *first, int64_t count, int64_t nodes,
                       zf_error *error) {
     zf_candidates fitting;
-    bool is_own = self->form->job->engine == ZF_ENGINE_ZF;
+    bool is_own = self->variant->job->engine == ZF_ENGINE_ZF;
     miss tried = {
         .capacity = self->card, .nodes = nodes, .weight = is_own ? gpus_of(first) / nodes : 1};
     tried.capacity.host_bytes = self->hardware->host_bytes / (gpus_of(first) / nodes);
@@ -200,13 +201,13 @@ static bool try_split(search *self, const zf_footprint *first, int64_t count, in
     if (!keep_fitting(self, first, count, &self->card, &fitting, error))
         return false;
     for (int64_t i = 0; i < zf_max(fitting.count, 1); i++) {
-        tried.footprint = fitting.items[i];
+        tried.candidate = fitting.items[i];
         note_miss(self, &tried);
     }
     return true;
 }
 
-static bool try_count(search *self, const zf_footprint *first, int64_t count, zf_error *error) {
+static bool try_count(search *self, const zf_candidate *first, int64_t count, zf_error *error) {
     int64_t gpus = gpus_of(first);
     if (gpus > 1 && self->hardware->node.gpu->is_slice)
         return true;
@@ -215,7 +216,7 @@ static bool try_count(search *self, const zf_footprint *first, int64_t count, zf
             continue;
         if (!try_split(self, first, count, gpus / each, error))
             return false;
-        if (!self->chooser->spreads)
+        if (!self->planner->spreads)
             break;
     }
     return true;
@@ -223,63 +224,63 @@ static bool try_count(search *self, const zf_footprint *first, int64_t count, zf
 
 /* PyTorch's allocator gives back its slack before it fails, so that does not count here. */
 static bool may_yet_fit(const miss *tried) {
-    const zf_footprint *footprint = &tried->footprint;
-    return footprint->margin > 0 && host_excess(tried) == 0 &&
-           (double)footprint->allocated_bytes * (1 - footprint->margin) <=
+    const zf_candidate *candidate = &tried->candidate;
+    return candidate->margin > 0 && host_excess(tried) == 0 &&
+           (double)candidate->allocated_bytes * (1 - candidate->margin) <=
                (double)tried->capacity.device_bytes;
 }
 
 static bool settle_for_nearest(search *self, zf_error *error) {
-    const zf_job *job = self->form->job;
+    const zf_job *job = self->variant->job;
     const miss *nearest = &self->nearest;
     if (nearest->nodes == 0 && self->hardware->node.gpu->is_slice)
         return zf_fail(error, ZF_NO_FIT, "is a MIG slice, and the job needs several whole GPUs");
     if (nearest->nodes == 0)
         return zf_fail(error, ZF_NO_FIT,
                        "too few: the job needs %" PRId64 " GPUs, as many from each of its nodes",
-                       gpus_of(&self->form->candidates.items[0]));
-    if (!self->chooser->allows_tight || !may_yet_fit(nearest)) {
-        int64_t sharers = gpus_of(&nearest->footprint) / nearest->nodes;
-        zf_report_shortage(job, &nearest->footprint, &nearest->capacity,
-                           self->chooser->seeks_remedy ? &job->open : NULL, error);
+                       gpus_of(&self->variant->candidates.items[0]));
+    if (!self->planner->allows_tight || !may_yet_fit(nearest)) {
+        int64_t sharers = gpus_of(&nearest->candidate) / nearest->nodes;
+        zf_report_shortage(job, &nearest->candidate, &nearest->capacity,
+                           self->planner->seeks_remedy ? &job->open : NULL, error);
         return sharers > 1 && host_excess(nearest) > 0 &&
                zf_fail_in(error, "for each of a node's %" PRId64 " GPUs", sharers);
     }
-    zf_choice choice = choice_of(self, &nearest->footprint, nearest->nodes);
-    choice.is_tight = true;
-    add(self->found, choice);
+    zf_plan plan = plan_of(self, &nearest->candidate, nearest->nodes);
+    plan.is_tight = true;
+    add(self->found, plan);
     return true;
 }
 
-bool zf_choices_on(zf_chooser *chooser, const zf_hardware *hardware, zf_choices *choices,
-                   zf_error *error) {
-    search self = {chooser, form_for(chooser, hardware->node.gpu), hardware, .found = choices};
-    if (!zf_gpu_capacity(self.form->job, hardware->node.gpu, &self.card, error))
+bool zf_plans_on(zf_planner *planner, const zf_hardware *hardware, zf_plans *plans,
+                 zf_error *error) {
+    search self = {planner, variant_for(planner, hardware->node.gpu), hardware, .found = plans};
+    if (!zf_gpu_capacity(self.variant->job, hardware->node.gpu, &self.card, error))
         return false;
-    const zf_job *job = self.form->job;
+    const zf_job *job = self.variant->job;
     zf_candidates roomier;
     bool is_outsize = self.card.device_bytes > zf_largest_card_bytes();
     if (is_outsize &&
         !zf_candidates_within(job, job->open, false, self.card.device_bytes, &roomier, error))
         return false;
-    const zf_candidates *all = is_outsize ? &roomier : &self.form->candidates;
-    int64_t before = choices->count;
+    const zf_candidates *all = is_outsize ? &roomier : &self.variant->candidates;
+    int64_t before = plans->count;
     for (int64_t first = 0, end = 0; first < all->count; first = end) {
         while (end < all->count && gpus_of(&all->items[end]) == gpus_of(&all->items[first]))
             end++;
         if (!try_count(&self, &all->items[first], end - first, error))
             return false;
     }
-    if (choices->count > before || settle_for_nearest(&self, error))
+    if (plans->count > before || settle_for_nearest(&self, error))
         return true;
-    return self.form != &chooser->own &&
+    return self.variant != &planner->own &&
            zf_fail_in(error, "has no bf16, and in %s", zf_dtype_name(job->precision));
 }
 
-bool zf_choice_fits(const zf_choice *choice, const zf_gpu *gpu) {
+bool zf_plan_fits(const zf_plan *plan, const zf_gpu *gpu) {
     zf_capacity capacity;
     zf_error ignored;
-    return zf_gpu_capacity(choice->job, gpu, &capacity, &ignored) &&
-           choice->footprint.device_bytes <= capacity.device_bytes &&
-           (choice->gpus == 1 || !gpu->is_slice);
+    return zf_gpu_capacity(plan->job, gpu, &capacity, &ignored) &&
+           plan->candidate.device_bytes <= capacity.device_bytes &&
+           (plan->gpus == 1 || !gpu->is_slice);
 }

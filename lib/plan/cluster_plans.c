@@ -1,0 +1,368 @@
+#include "plan/cluster_plans.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integers.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "plan/heterogeneous.h"
+#include "predict/fit.h"
+
+typedef struct {
+    zf_planner *planner;
+    const zf_cluster *cluster;
+    zf_cluster_plans *found;
+    int64_t option_capacity, plan_capacity;
+    zf_node nodes[ZF_SET_SIZE]; /* one of each type */
+} lister;
+
+static bool is_listed(const zf_cluster_plans *found, const zf_run_option *option) {
+    for (const zf_run_option *old = found->options; old < found->options + found->count; old++)
+        if (old->types == option->types && old->gpus == option->gpus &&
+            old->nodes == option->nodes && old->host_bytes == option->host_bytes &&
+            old->seconds == option->seconds)
+            return true;
+    return false;
+}
+
+static void add_plan(lister *self, const zf_plan *plan, zf_set types) {
+    zf_cluster_plans *found = self->found;
+    const zf_run_option option = {.types = types,
+                                  .mixes = zf_set_count(types) > 1,
+                                  .gpus = plan->gpus,
+                                  .nodes = plan->nodes,
+                                  .host_bytes = plan->candidate.host_bytes,
+                                  .cores = 1,
+                                  .seconds = zf_plan_seconds(plan)};
+    if (option.nodes > ZF_MOST_NODES || is_listed(found, &option) ||
+        !zf_can_ever_place(self->cluster, &option))
+        return;
+    int64_t count = ++found->count;
+    found->options = zf_grow(found->options, &self->option_capacity, count, sizeof option);
+    found->plans = zf_grow(found->plans, &self->plan_capacity, count, sizeof *plan);
+    found->options[count - 1] = option;
+    found->plans[count - 1] = *plan;
+}
+
+/* Whether a type's GPUs could join a plan without holding it back. */
+static bool keeps_pace(const lister *self, const zf_plan *plan, int64_t type) {
+    zf_node node = self->nodes[type];
+    if (!node.gpu || !zf_plan_fits(plan, node.gpu))
+        return false;
+    node.gpus = plan->gpus / plan->nodes;
+    return zf_speed_on(plan->work, &plan->candidate.strategy, &node).step_seconds <=
+           plan->speed.step_seconds;
+}
+
+static void add_mixed_plan(lister *self, const zf_plan *plan, int64_t own_type) {
+    zf_set types = zf_set_of(own_type);
+    for (int64_t type = 0; plan->nodes > 1 && type < self->cluster->type_count; type++)
+        if (type != own_type && keeps_pace(self, plan, type))
+            types |= zf_set_of(type);
+    add_plan(self, plan, types);
+}
+
+static zf_hardware hardware_of(const zf_cluster *cluster, const zf_gpu_pool *pool, int64_t nodes) {
+    return (zf_hardware){zf_gpu_pool_node(cluster, pool), cluster->nodes[pool->node].host_bytes,
+                         nodes};
+}
+
+/* Lists one pool of the type for each size of pool and of host. */
+static int64_t find_distinct_pools(const zf_cluster *cluster, int64_t type,
+                                   const zf_gpu_pool **distinct) {
+    int64_t count = 0;
+    for (const zf_gpu_pool *pool = cluster->pools; pool < cluster->pools + cluster->pool_count;
+         pool++) {
+        bool is_new = pool->type == type;
+        for (int64_t i = 0; is_new && i < count; i++)
+            is_new = zf_set_count(distinct[i]->gpus) != zf_set_count(pool->gpus) ||
+                     cluster->nodes[distinct[i]->node].host_bytes !=
+                         cluster->nodes[pool->node].host_bytes;
+        if (is_new)
+            distinct[count++] = pool;
+    }
+    return count;
+}
+
+/* Fails only for a fault that is not the hardware's. */
+static bool add_pool(lister *self, const zf_gpu_pool *pool, zf_error *error) {
+    const zf_hardware hardware = hardware_of(self->cluster, pool, self->cluster->node_count);
+    zf_plans plans = {0};
+    bool fits = zf_plans_on(self->planner, &hardware, &plans, error);
+    for (int64_t i = 0; i < plans.count; i++) {
+        add_plan(self, &plans.items[i], zf_set_of(pool->type));
+        add_mixed_plan(self, &plans.items[i], pool->type);
+    }
+    free(plans.items);
+    return fits || error->status == ZF_NO_FIT;
+}
+
+static bool has_plan(const zf_cluster_plans *found, int64_t type) {
+    for (int64_t i = 0; i < found->count; i++)
+        if (found->options[i].types == zf_set_of(type))
+            return true;
+    return false;
+}
+
+/* Asks again for the roomiest pool, and for only as many nodes as are as roomy. */
+static char *explain(const lister *self, const zf_gpu_pool *const *distinct, int64_t count) {
+    const zf_cluster *cluster = self->cluster;
+    zf_hardware best = {0};
+    for (int64_t i = 0; i < count; i++) {
+        zf_hardware next = hardware_of(cluster, distinct[i], 0);
+        if (next.node.gpus > best.node.gpus ||
+            (next.node.gpus == best.node.gpus && next.host_bytes > best.host_bytes))
+            best = next;
+    }
+    for (const zf_gpu_pool *pool = cluster->pools; pool < cluster->pools + cluster->pool_count;
+         pool++)
+        best.nodes += pool->type == distinct[0]->type &&
+                      zf_set_count(pool->gpus) == best.node.gpus &&
+                      cluster->nodes[pool->node].host_bytes >= best.host_bytes;
+    zf_plans plans = {0};
+    zf_error reason;
+    bool fits = zf_plans_on(self->planner, &best, &plans, &reason);
+    free(plans.items);
+    return zf_copy_text(fits ? "its nodes have too few cores, or the job needs too many of them"
+                             : reason.message);
+}
+
+static bool add_type(lister *self, int64_t type, const zf_gpu_pool **distinct, zf_error *error) {
+    char **reason = &self->found->reasons[type];
+    if (!self->nodes[type].gpu) {
+        *reason = zf_copy_text("is no GPU of the catalog");
+        return true;
+    }
+    int64_t count = find_distinct_pools(self->cluster, type, distinct);
+    bool seeks_remedy = self->planner->seeks_remedy, done = true;
+    self->planner->seeks_remedy = false;
+    for (int64_t i = 0; done && i < count; i++)
+        done = add_pool(self, distinct[i], error);
+    self->planner->seeks_remedy = seeks_remedy;
+    if (done && !has_plan(self->found, type))
+        *reason = explain(self, distinct, count);
+    return done;
+}
+
+static bool refuse(const zf_cluster *cluster, const zf_cluster_plans *found, zf_error *error) {
+    zf_error_set(error, ZF_NO_FIT, "no plan: the job fits no GPU of the cluster");
+    for (int64_t type = 0; type < cluster->type_count; type++)
+        zf_error_set(error, ZF_NO_FIT, "%s. %s: %s", error->message,
+                     zf_type_name(&cluster->types[type]), found->reasons[type]);
+    return false;
+}
+
+bool zf_cluster_plans_of(zf_planner *planner, const zf_cluster *cluster, zf_cluster_plans *found,
+                         zf_error *error) {
+    *found = (zf_cluster_plans){0};
+    lister self = {planner, cluster, .found = found};
+    for (const zf_gpu_pool *pool = cluster->pools; pool < cluster->pools + cluster->pool_count;
+         pool++)
+        if (!self.nodes[pool->type].gpu && cluster->types[pool->type].card.name)
+            self.nodes[pool->type] = zf_gpu_pool_node(cluster, pool);
+    const zf_gpu_pool **distinct = ZF_NEW(const zf_gpu_pool *, cluster->pool_count);
+    bool done = true;
+    planner->spreads = true;
+    for (int64_t type = 0; done && type < cluster->type_count; type++)
+        done = add_type(&self, type, distinct, error);
+    free(distinct);
+    return done && (found->count > 0 || refuse(cluster, found, error));
+}
+
+void zf_cluster_plans_free(zf_cluster_plans *found) {
+    free(found->options);
+    free(found->plans);
+    for (int64_t type = 0; type < ZF_SET_SIZE; type++)
+        free(found->reasons[type]);
+    *found = (zf_cluster_plans){0};
+}
+
+/* Placing the plans */
+
+typedef struct {
+    zf_shortlist *shortlist;
+    zf_planner *planner;
+    const zf_cluster *cluster;
+    const zf_cluster_plans *found;
+    zf_set types;
+    double *rates;   /* of one GPU of each pool, an hour */
+    zf_cluster view; /* the cluster, with only the pools that may be used */
+} placer;
+
+static double rate_of(const zf_cluster *cluster, const zf_gpu_pool *pool,
+                      const zf_rentals *prices) {
+    const zf_cluster_node *node = &cluster->nodes[pool->node];
+    if (isnan(node->price_per_hour))
+        return zf_gpu_price(prices, zf_type_name(&cluster->types[pool->type]));
+    return node->price_per_hour / (double)zf_set_count(node->gpus);
+}
+
+/* A pool that may not be used keeps its place, and loses its GPUs. A NAN limits nothing. */
+static void limit_view(placer *self, double dearest) {
+    for (int64_t i = 0; i < self->cluster->pool_count; i++) {
+        self->view.pools[i] = self->cluster->pools[i];
+        if (!(self->types & zf_set_of(self->view.pools[i].type)) ||
+            !(isnan(dearest) || self->rates[i] <= dearest))
+            self->view.pools[i].gpus = 0;
+    }
+}
+
+static zf_set types_in(const zf_cluster *cluster, const zf_placement *placement) {
+    zf_set types = 0;
+    for (int64_t i = 0; i < placement->count; i++)
+        types |= zf_set_of(cluster->pools[placement->allocations[i].pool].type);
+    return types;
+}
+
+/* "Tesla T4", or "Tesla T4 + NVIDIA L4". */
+static char *name_types(const zf_cluster *cluster, zf_set types) {
+    char *name = NULL;
+    for (; types; types &= types - 1)
+        zf_append(&name, " + ", "%s", zf_type_name(&cluster->types[zf_set_first(types)]));
+    return name;
+}
+
+static bool sets_the_pace(const zf_cluster *cluster, zf_set types, const zf_gpu *card) {
+    for (; types; types &= types - 1)
+        if (&cluster->types[zf_set_first(types)].card == card)
+            return true;
+    return false;
+}
+
+static void add_placed(placer *self, zf_plan plan, const zf_placement *placement) {
+    plan.price_per_hour = 0;
+    for (int64_t i = 0; i < placement->count; i++)
+        plan.price_per_hour += self->rates[placement->allocations[i].pool] *
+                               (double)zf_set_count(placement->allocations[i].gpus);
+    plan.placement =
+        zf_allocations_describe(self->cluster, placement->allocations, placement->count);
+    char *name = name_types(self->cluster, types_in(self->cluster, placement));
+    zf_shortlist_add(self->shortlist, name, plan);
+    free(name);
+}
+
+/* Adds plan `index` if it can be placed and ends before `rival_seconds`, which is NAN for no
+ * rival. Gives the time at which it ends, or NAN. */
+static double place_plan(placer *self, int64_t index, double rival_seconds) {
+    const zf_run_option *option = &self->found->options[index];
+    zf_plan plan = self->found->plans[index];
+    plan.mixes = option->mixes;
+    zf_placement placement;
+    plan.start_seconds = zf_place_earliest(&self->view, option, 0, &placement);
+    double end_seconds = plan.start_seconds + option->seconds;
+    if (isnan(end_seconds))
+        return NAN;
+    zf_set types = types_in(self->cluster, &placement);
+    if (option->mixes &&
+        (zf_set_count(types) == 1 || !sets_the_pace(self->cluster, types, plan.gpu)))
+        return NAN;
+    if (option->mixes)
+        zf_balance_plan(&plan, self->cluster, &placement);
+    if (plan.batch_count > 0)
+        end_seconds = plan.start_seconds + zf_plan_seconds(&plan);
+    if (end_seconds >= rival_seconds)
+        return NAN;
+    add_placed(self, plan, &placement);
+    return end_seconds;
+}
+
+static void place_on_heterogeneous_nodes(placer *self, double rival_seconds) {
+    const zf_gpu_pool *pools = self->view.pools;
+    for (int64_t i = 0; i + 1 < self->view.pool_count; i++) {
+        zf_plan plan;
+        zf_placement placement;
+        if (pools[i + 1].node == pools[i].node && (i == 0 || pools[i - 1].node != pools[i].node) &&
+            zf_plan_heterogeneous_node(self->planner, self->cluster, i, self->types, &plan,
+                                       &placement) &&
+            !(zf_plan_seconds(&plan) >= rival_seconds))
+            add_placed(self, plan, &placement);
+    }
+}
+
+/* Types are mixed only where that ends sooner than any one type could. */
+static void place_all(placer *self, double dearest) {
+    limit_view(self, dearest);
+    double soonest = NAN;
+    for (int64_t i = 0; i < self->found->count; i++)
+        if (!self->found->options[i].mixes)
+            soonest = fmin(soonest, place_plan(self, i, NAN));
+    for (int64_t i = 0; i < self->found->count; i++)
+        if (self->found->options[i].mixes)
+            place_plan(self, i, soonest);
+    if (self->planner->mixes_in_a_node && isnan(dearest))
+        place_on_heterogeneous_nodes(self, soonest);
+}
+
+/* The least rate above `rate`, or NAN. */
+static double next_rate(const placer *self, double rate) {
+    double next = NAN;
+    for (int64_t i = 0; i < self->cluster->pool_count; i++)
+        if (self->rates[i] > rate)
+            next = fmin(next, self->rates[i]);
+    return next;
+}
+
+/* Best fit knows nothing of prices, so where they matter it is also kept to the cheaper nodes. */
+static void place_at_each_price(placer *self, const zf_rentals *prices) {
+    const zf_cluster *cluster = self->cluster;
+    self->rates = ZF_NEW(double, cluster->pool_count);
+    self->view.pools = ZF_NEW(zf_gpu_pool, cluster->pool_count);
+    for (int64_t i = 0; i < cluster->pool_count; i++)
+        self->rates[i] = rate_of(cluster, &cluster->pools[i], prices);
+    place_all(self, NAN);
+    double rate = zf_needs_prices(&self->shortlist->preferences) ? next_rate(self, -1) : NAN;
+    while (!isnan(rate)) {
+        place_all(self, rate);
+        rate = next_rate(self, rate);
+    }
+    free(self->rates);
+    free(self->view.pools);
+}
+
+bool zf_shortlist_add_cluster(zf_shortlist *shortlist, zf_planner *planner,
+                              const zf_cluster *cluster, zf_set types, const zf_rentals *prices,
+                              zf_error *error) {
+    zf_cluster_plans found;
+    bool done = zf_cluster_plans_of(planner, cluster, &found, error) || error->status == ZF_NO_FIT;
+    for (int64_t type = 0; done && type < cluster->type_count; type++)
+        if ((types & zf_set_of(type)) && found.reasons[type])
+            zf_shortlist_reject(shortlist, zf_type_name(&cluster->types[type]),
+                                found.reasons[type]);
+    if (done)
+        place_at_each_price(&(placer){shortlist, planner, cluster, &found, types, .view = *cluster},
+                            prices);
+    zf_cluster_plans_free(&found);
+    return done;
+}
+
+/* Its link is a copy within the host's memory. */
+static zf_speed speed_on_cpu(const zf_workload *work, const zf_strategy *strategy, zf_rates rates) {
+    double memory = rates.memory_bytes_per_second;
+    rates.gemm_flops_per_second =
+        zf_measured_or(rates.gemm_flops_per_second, rates.fp32_gemm_flops_per_second);
+    rates.link_bytes_per_second = zf_measured_or(rates.link_bytes_per_second, memory / 2);
+    rates.optimizer_bytes_per_second = zf_measured_or(rates.optimizer_bytes_per_second, memory);
+    const zf_gpu device = {.name = "cpu", .is_cpu = true, .measured = rates};
+    const zf_node node = zf_usual_node(&device);
+    return zf_speed_if_known(work, strategy, &node);
+}
+
+bool zf_shortlist_add_cpu(zf_shortlist *shortlist, const zf_planner *planner,
+                          const zf_machine *machine, zf_error *error) {
+    const zf_job *job = planner->job;
+    if (job->engine != ZF_ENGINE_ZF)
+        return zf_fail(error, ZF_NO_FIT,
+                       "no plan: %s has no GPU, and only the zf engine is planned for a CPU, not "
+                       "%s; name a card with --gpu",
+                       machine->name, zf_engine_name(job->engine));
+    zf_plan plan;
+    if (!zf_plan_on_cpu(job, machine->host_bytes ? machine->host_bytes : ZF_UNSTATED, &plan, error))
+        return false;
+    if (plan.gpus == 1) /* several ranks would share the cores that the rates are of */
+        plan.speed = speed_on_cpu(&planner->own.work, &plan.candidate.strategy, machine->cpu);
+    plan.placement = json_pack("[{s:s, s:[i]}]", "node", machine->name, "gpus", 0);
+    zf_shortlist_add(shortlist, "cpu", plan);
+    return true;
+}

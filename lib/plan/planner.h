@@ -1,0 +1,104 @@
+/* Plans: how a job would run on given hardware, and how fast.
+ *
+ * A *strategy* is the settings that trade memory for time (job/strategy.h). A *candidate* is a
+ * strategy with its memory (predict/). A *plan* is a candidate on certain GPUs, with its speed. A
+ * scheduler sees only a plan's *option*: its resources and its run time (plan/placement.h). */
+#ifndef ZF_PLAN_PLANNER_H
+#define ZF_PLAN_PLANNER_H
+
+#include "plan/placement.h"
+#include "predict/candidates.h"
+#include "predict/speed.h"
+
+/* Identical nodes. */
+typedef struct {
+    zf_node node;       /* the card, how many a node has, and the links */
+    int64_t host_bytes; /* of each node */
+    int64_t nodes;
+} zf_hardware;
+
+typedef struct {
+    const zf_job *job;      /* as it runs on this card */
+    const zf_gpu *gpu;      /* NULL for the CPU device */
+    int64_t gpus, nodes;    /* each node gives as many */
+    zf_candidate candidate; /* the strategy, and the device and host bytes of each GPU */
+    zf_speed speed;
+    const zf_workload *work; /* what the speed is of */
+    bool is_adapted;         /* the card has no bf16, so `job` has another precision */
+    bool is_tight;           /* the estimate is over the card's memory, by less than its margin */
+    bool mixes;              /* some of its GPUs are faster than `gpu` */
+
+    /* For each allocation of its placement, the records of a step that each GPU there takes. */
+    int32_t batches[ZF_MOST_NODES];
+    int64_t batch_count; /* 0 where all take as many */
+
+    /* Where, when and at what price it runs. Only a shortlist fills these in. */
+    json_t *placement;     /* NULL for a card of the catalog */
+    double start_seconds;  /* from now; INFINITY if its GPUs are busy for an unknown time */
+    double price_per_hour; /* of all that it takes, or NAN */
+} zf_plan;
+
+static inline int64_t zf_plan_rank_batch(const zf_plan *plan, int64_t rank) {
+    return plan->batches[rank / (plan->gpus / plan->batch_count)];
+}
+
+/* Its strategy under the job's keys, with `rank_batches` where those are unequal. */
+json_t *zf_plan_strategy(const zf_plan *plan);
+
+/* Starts as {0}. The caller frees `items`. */
+typedef struct {
+    zf_plan *items;
+    int64_t count, capacity;
+} zf_plans;
+
+/* A job in one precision. */
+typedef struct {
+    const zf_job *job;
+    zf_job timed; /* shares all with `job`, but has the run's real length once that is known */
+    zf_workload work;
+    zf_candidates candidates;
+} zf_job_variant;
+
+/* What is worked out once for a job, however much hardware it is tried on. It may not be moved. */
+typedef struct {
+    const zf_job *job;
+    zf_job_variant own, adapted; /* the second is made for the first card that has no bf16 */
+    zf_job adapted_job;
+    bool has_tried_adapting;
+
+    /* These start false, and the caller may set them. */
+    bool wants_speed;     /* the zf engine may offload to gain time, and not only to fit */
+    bool allows_tight;    /* where nothing surely fits, take what may fit */
+    bool seeks_remedy;    /* a refusal also says what would help, which is slow to find */
+    bool spreads;         /* a number of GPUs is tried on more nodes than it needs, too */
+    bool mixes_in_a_node; /* a job may take heterogeneous cards of one node */
+} zf_planner;
+
+/* `job` must outlive the planner, and the planner its plans. Close it if this succeeds. */
+bool zf_planner_start(zf_planner *planner, const zf_job *job, zf_error *error);
+void zf_planner_close(zf_planner *planner);
+
+/* Times the job as so many steps on sequences of this mean length. Call it before choosing. */
+void zf_planner_set_length(zf_planner *planner, int64_t steps, int64_t mean_seq_len);
+
+/* Appends the best plan for each number of GPUs, at least one. Each fits the card, and a node's
+ * GPUs together fit its host. Otherwise the error is ZF_NO_FIT and says why not, without naming the
+ * card. */
+bool zf_plans_on(zf_planner *planner, const zf_hardware *hardware, zf_plans *plans,
+                 zf_error *error);
+
+/* The plan of a zf job for the CPU device, with no speed. */
+bool zf_plan_on_cpu(const zf_job *job, int64_t host_bytes, zf_plan *plan, zf_error *error);
+
+/* As zf_speed_on, but all NAN for a device that lacks a rate which the model needs. */
+zf_speed zf_speed_if_known(const zf_workload *work, const zf_strategy *strategy,
+                           const zf_node *node);
+
+/* The run's time. One of unknown length counts as 1000 steps, so that plans still compare, and
+ * one of unknown speed as INFINITY. */
+double zf_plan_seconds(const zf_plan *plan);
+
+/* Whether it would also fit on a card of this kind. */
+bool zf_plan_fits(const zf_plan *plan, const zf_gpu *gpu);
+
+#endif
