@@ -11,7 +11,7 @@
 #include "dist/ranks.h"
 #include "job/plan_pipe.h"
 #include "machine/machine.h"
-#include "train/print_tokens.h"
+#include "train/inputs.h"
 #include "train/request.h"
 #include "train/run.h"
 

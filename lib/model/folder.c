@@ -33,8 +33,7 @@ static const char *const likely_weights[] = {"*model*.bin", "*weights*.bin", "*.
                                              "*.ckpt*",     "*.gguf",        "*.onnx",   "*.h5",
                                              "*.msgpack",   "*.npz",         "*.distcp", NULL};
 
-/* A new array of a folder's entries that match one of the patterns, in order of name. */
-static json_t *list_matches(const char *folder, const char *const *patterns) {
+json_t *zf_folder_list(const char *folder, const char *const *patterns) {
     json_t *names = json_array();
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, NULL, alphasort);
@@ -51,7 +50,7 @@ static json_t *list_matches(const char *folder, const char *const *patterns) {
 }
 
 static bool has_match(const char *folder, const char *const *patterns) {
-    json_t *names = list_matches(folder, patterns);
+    json_t *names = zf_folder_list(folder, patterns);
     bool found = json_array_size(names) > 0;
     json_decref(names);
     return found;
@@ -65,7 +64,7 @@ json_t *zf_folder_companions(const char *folder) {
         if (zf_folder_has(folder, *name))
             json_array_append_new(names, json_string(*name));
     char *path = zf_path_absolute(folder, ZF_TEMPLATES_FOLDER);
-    json_t *templates = list_matches(path, (const char *const[]){"*.jinja", NULL});
+    json_t *templates = zf_folder_list(path, (const char *const[]){"*.jinja", NULL});
     for (size_t i = 0; i < json_array_size(templates); i++)
         json_array_append_new(names, json_sprintf(ZF_TEMPLATES_FOLDER "/%s",
                                                   json_string_value(json_array_get(templates, i))));
@@ -189,8 +188,8 @@ json_t *zf_folder_weight_files(const char *folder, zf_error *error) {
 bool zf_folder_check_format(const char *folder, zf_error *error) {
     if (zf_folder_has_safetensors(folder))
         return true;
-    json_t *others = list_matches(folder, foreign_weights);
-    json_t *likely = list_matches(folder, likely_weights);
+    json_t *others = zf_folder_list(folder, foreign_weights);
+    json_t *likely = zf_folder_list(folder, likely_weights);
     json_array_extend(others, likely);
     const char *other = json_string_value(json_array_get(others, 0));
     bool is_well = !other || zf_folder_refuse_weightless(folder, other, error);

@@ -25,6 +25,9 @@ extern const char *const zf_companion_files[];
  * within it. The folder may be NULL. */
 json_t *zf_folder_companions(const char *folder);
 
+/* A new array of the entries that match a shell pattern, in order of name. NULL ends `patterns`. */
+json_t *zf_folder_list(const char *folder, const char *const *patterns);
+
 bool zf_folder_has(const char *folder, const char *file);
 
 /* An archive may hold a pipe or a link to a terminal, and reading that might never end. */

@@ -35,14 +35,15 @@ char *zf_checkpoint_name(const zf_checkpoints *self);
 bool zf_checkpoints_restore(zf_checkpoints *self, zf_engine *engine, zf_digest weights,
                             zf_error *error);
 
-/* Once the output folder is claimed: clears what an earlier run left half done. */
+/* Once the output folder is locked: clears what an earlier run left half done. */
 bool zf_checkpoints_begin(zf_checkpoints *self, zf_error *error);
 
 bool zf_checkpoint_is_due(const zf_checkpoints *self, int64_t step);
 
-/* Between two steps, a checkpoint is drafted, and counts once it is committed. If the disk fails in
- * either, only the commit fails; the newest checkpoint stays whole and the engine can go on. */
-bool zf_checkpoint_draft(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
+/* Between two steps, a checkpoint is written to a temporary directory, and counts once the commit
+ * has renamed that. If the disk fails in either, only the commit fails; the newest checkpoint stays
+ * whole and the engine can go on. */
+bool zf_checkpoint_write(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
                          zf_error *error);
 bool zf_checkpoint_commit(zf_checkpoints *self, zf_error *error);
 

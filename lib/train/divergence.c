@@ -36,7 +36,7 @@ bool zf_survive_dropped_step(const zf_engine *engine, zf_progress progress, doub
                         step, loss_scale);
     else
         zf_console_note(console, "step %" PRId64 " is dropped: its gradient is not finite", step);
-    bool has_hope = scaler->is_dynamic ? !scaler->is_spent
+    bool has_hope = scaler->is_dynamic ? !scaler->is_exhausted
                                        : step - progress.last_applied_step < MOST_DROPPED_IN_A_ROW;
     return has_hope || give_up(engine, progress, "gradient", error);
 }

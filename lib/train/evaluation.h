@@ -2,7 +2,7 @@
 #ifndef ZF_TRAIN_EVALUATION_H
 #define ZF_TRAIN_EVALUATION_H
 
-#include "train/events.h"
+#include "train/log/events.h"
 
 typedef struct {
     zf_score score;

@@ -10,7 +10,7 @@
 #include "data/model_tokenizer.h"
 #include "data/saved_tokenizer.h"
 #include "train/alike.h"
-#include "train/output.h"
+#include "train/checkpoint/run_file.h"
 #include "train/share_json.h"
 
 static void note_hold_out(const zf_dataset *held, zf_console *console) {
@@ -30,11 +30,9 @@ static bool hold_out(double fraction, zf_console *console, zf_inputs *inputs, zf
  * for the checkpoints to report. The caller frees the result. */
 static char *date_of_earlier_run(const zf_job *job) {
     zf_error unused;
-    char *path = zf_path_absolute(job->output, ZF_RUN_FILE);
-    json_t *run = zf_json_read(path, &unused);
+    json_t *run = zf_run_file_read(job->output, &unused);
     char *date = zf_copy_text(json_string_value(json_object_get(run, "date")));
     json_decref(run);
-    free(path);
     return date;
 }
 
@@ -182,7 +180,9 @@ static bool check_alike(zf_group *group, const char *path, const zf_dataset *dat
     return !group || zf_check_same_contents(group, path, zf_digest_of_data(data), error);
 }
 
-/* Only rank 0 sees the output folder, and midnight may pass between the turns. */
+/* Turn 1 is for one rank of each other node, and turn 2 for the rest. They take the date for chat
+ * templates from rank 0, which alone sees the output folder; besides, midnight may pass meanwhile.
+ */
 static bool follow_first(zf_job *job, json_t *classes, zf_group *group, zf_inputs *inputs,
                          zf_error *error) {
     bool is_first = zf_group_rank(group) == 0;
@@ -223,4 +223,27 @@ void zf_inputs_close(zf_inputs *inputs) {
     zf_dataset_free(inputs->data);
     zf_data_files_free(&inputs->held_out_files);
     zf_data_files_free(&inputs->data_files);
+}
+
+static json_t *array_of(const int32_t *numbers, int64_t count) {
+    json_t *array = json_array();
+    for (int64_t i = 0; i < count; i++)
+        json_array_append_new(array, json_integer(numbers[i]));
+    return array;
+}
+
+bool zf_print_tokens(zf_job *job, FILE *stream, zf_console *console, zf_error *error) {
+    zf_inputs inputs;
+    bool printed = zf_inputs_open(job, console, &inputs, error);
+    for (int64_t i = 0; printed && i < zf_dataset_records(inputs.data); i++) {
+        zf_record record = zf_dataset_record(inputs.data, i);
+        json_t *labels = zf_dataset_classes(inputs.data) ? json_integer(record.class_index)
+                                                         : array_of(record.labels, record.length);
+        json_t *line = json_pack("{s:o, s:o}", "input_ids", array_of(record.ids, record.length),
+                                 "labels", labels);
+        printed = zf_json_print(stream, line, false, error);
+        json_decref(line);
+    }
+    zf_inputs_close(&inputs);
+    return printed;
 }

@@ -43,4 +43,7 @@ zf_digest zf_digest_of_data(const zf_dataset *data);
 
 void zf_inputs_close(zf_inputs *inputs);
 
+/* For --print-tokens: prints the training records in file order, one JSON object a line. */
+bool zf_print_tokens(zf_job *job, FILE *stream, zf_console *console, zf_error *error);
+
 #endif

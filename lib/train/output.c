@@ -124,7 +124,7 @@ bool zf_output_hold(zf_output *output, int64_t bytes, zf_error *error) {
            (zf_output_check_room(name, 0, error) || zf_fail_in(error, "output %s", name));
 }
 
-FILE *zf_output_claim(zf_output *output, zf_error *error) {
+FILE *zf_output_lock(zf_output *output, zf_error *error) {
     /* Minutes of loading may have passed since the folder was found empty. */
     if (!output->held && zf_output_check(output->name, 0, error))
         output->held = zf_folder_hold(output->name, error);
@@ -133,22 +133,22 @@ FILE *zf_output_claim(zf_output *output, zf_error *error) {
 }
 
 /* The time tells two runs apart even where both have one process id, as in containers. */
-bool zf_output_start_draft(zf_output *output, zf_error *error) {
+bool zf_output_make_temporary(zf_output *output, zf_error *error) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    output->draft = zf_format("%s/model.%lld%09ld.partial", output->held->path,
-                              (long long)now.tv_sec, now.tv_nsec);
-    return zf_make_folders(output->draft, error);
+    output->temporary = zf_format("%s/model.%lld%09ld.partial", output->held->path,
+                                  (long long)now.tv_sec, now.tv_nsec);
+    return zf_make_folders(output->temporary, error);
 }
 
-/* Only a draft that is surely gone counts: a network file system may fail to answer for a while. */
-bool zf_output_check_claim(const zf_output *output, zf_error *error) {
-    return !output->draft || access(output->draft, F_OK) == 0 ||
+/* It must be surely gone: a network file system may fail to answer for a while. */
+bool zf_output_check_ours(const zf_output *output, zf_error *error) {
+    return !output->temporary || access(output->temporary, F_OK) == 0 ||
            (errno != ENOENT && errno != ESTALE) ||
            zf_fail(error, ZF_FAILED,
                    "%s was removed, emptied or taken by another run (%s is gone), so this run has "
                    "nowhere to save",
-                   output->name, basename(output->draft));
+                   output->name, basename(output->temporary));
 }
 
 static bool move_entries(const char *from, const char *to, zf_error *error);
@@ -180,15 +180,15 @@ static bool move_entries(const char *from, const char *to, zf_error *error) {
 
 bool zf_output_publish(const zf_output *output, zf_error *error) {
     const char *folder = output->held->path;
-    return move_entries(output->draft, folder, error) &&
-           move_entry(ZF_WEIGHTS_FILE, output->draft, folder, error) &&
+    return move_entries(output->temporary, folder, error) &&
+           move_entry(ZF_WEIGHTS_FILE, output->temporary, folder, error) &&
            zf_sync_folder(folder, error);
 }
 
 void zf_output_close(zf_output *output) {
-    if (output->draft)
-        zf_remove_tree(output->draft);
-    free(output->draft);
+    if (output->temporary)
+        zf_remove_tree(output->temporary);
+    free(output->temporary);
     if (output->lock)
         fclose(output->lock);
     zf_held_folder_close(output->held);

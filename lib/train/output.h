@@ -16,9 +16,9 @@
 /* The caller sets the name. */
 typedef struct {
     const char *name;
-    zf_held_folder *held; /* NULL until the folder is resumed or claimed */
+    zf_held_folder *held; /* NULL until the folder is resumed or locked */
     FILE *lock;           /* its events, open for reading and writing; or NULL */
-    char *draft;          /* the folder in it where the model is put together; or NULL */
+    char *temporary;      /* the directory in it where the model is put together; or NULL */
 } zf_output;
 
 /* The path by which to reach the folder, and its name for people, which the caller frees. */
@@ -38,19 +38,20 @@ bool zf_output_check_unused(const char *folder, zf_error *error);
  * and its room is not checked: the run may have nothing left to write. */
 bool zf_output_hold(zf_output *output, int64_t bytes, zf_error *error);
 
-/* Returns events.jsonl, for appending. Without a lock it is created, which only one of two runs
- * can do, and locked. */
-FILE *zf_output_claim(zf_output *output, zf_error *error);
+/* Returns events.jsonl, for appending. Unless zf_output_hold has locked it, it is created, which
+ * only one of two runs can do, and locked. */
+FILE *zf_output_lock(zf_output *output, zf_error *error);
 
-/* Makes the draft. Anyone who empties the folder, and any other run that resumes in it, removes the
- * draft. So zf_output_check_claim looks for it, and fails if the folder is no longer this run's. */
-bool zf_output_start_draft(zf_output *output, zf_error *error);
-bool zf_output_check_claim(const zf_output *output, zf_error *error);
+/* Makes the temporary directory. Anyone who empties the folder, and any other run that resumes in
+ * it, removes that. So zf_output_check_ours looks for it, and fails if the folder is no longer this
+ * run's. */
+bool zf_output_make_temporary(zf_output *output, zf_error *error);
+bool zf_output_check_ours(const zf_output *output, zf_error *error);
 
-/* Moves the draft's files into the folder, each in one step and the weights last. */
+/* Moves the temporary directory's files into the folder, each in one step and the weights last. */
 bool zf_output_publish(const zf_output *output, zf_error *error);
 
-/* Removes the draft, and lets the folder go. */
+/* Removes the temporary directory, and lets the folder go. */
 void zf_output_close(zf_output *output);
 
 #endif

@@ -15,8 +15,8 @@
 #include "layout/layout.h"
 #include "optim/direct_file.h"
 #include "train/checkpoint/arrays.h"
-#include "train/checkpoint/shelf.h"
-#include "train/earlier_run.h"
+#include "train/checkpoint/directory.h"
+#include "train/checkpoint/run_file.h"
 #include "train/inputs.h"
 
 bool zf_check_engine(const zf_job *job, zf_error *error) {
@@ -80,13 +80,13 @@ bool zf_check_drive(const zf_job *job, int ranks, zf_console *console, zf_error 
            zf_fail_in(error, "nvme_path");
 }
 
-/* The room that a checkpoint takes can be had again once there is a newer. */
+/* The checkpoints that are there count as free room, since newer ones will replace them. */
 bool zf_check_checkpoint_room(const zf_job *job, zf_error *error) {
     const char *output = job->output;
-    char *shelf = zf_path_absolute(output, ZF_CHECKPOINTS_FOLDER);
+    char *directory = zf_path_absolute(output, ZF_CHECKPOINTS_FOLDER);
     int64_t needed = zf_saved_model_bytes(job) + 2 * zf_arrays_bytes(job);
-    int64_t room = zf_add(zf_path_free_bytes(output), zf_shelf_bytes(shelf));
-    free(shelf);
+    int64_t room = zf_add(zf_path_free_bytes(output), zf_checkpoint_dir_bytes(directory));
+    free(directory);
     if (job->strategy.offload_to_nvme && disk_of(job->nvme_path).device == disk_of(output).device)
         room = zf_max(room - job->strategy.dp * drive_bytes(job), 0);
     return room >= needed ||

@@ -9,11 +9,11 @@
 #include "train/alike.h"
 #include "train/carry.h"
 #include "train/checkpoint/identity.h"
+#include "train/checkpoint/run_file.h"
 #include "train/divergence.h"
-#include "train/earlier_run.h"
 #include "train/evaluation.h"
+#include "train/log/rewind.h"
 #include "train/preflight.h"
-#include "train/rewind.h"
 #include "train/share_json.h"
 #include "train/stop.h"
 
@@ -119,11 +119,12 @@ static bool describe_model(const run *self, const char *folder, zf_error *error)
  * files of a model that the folder has already are left alone until it is replaced. */
 static bool start_output(run *self, int64_t *lost_events, zf_error *error) {
     zf_output *output = &self->output;
-    self->events.copy = zf_output_claim(output, error);
+    self->events.copy = zf_output_lock(output, error);
     const char *folder = zf_output_folder(output);
     return self->events.copy && zf_checkpoints_begin(self->checkpoints, error) &&
            zf_rewind_events(output->lock, self->events.run.steps, lost_events, error) &&
-           zf_output_start_draft(output, error) && describe_model(self, output->draft, error) &&
+           zf_output_make_temporary(output, error) &&
+           describe_model(self, output->temporary, error) &&
            (zf_folder_has(folder, ZF_WEIGHTS_FILE) || describe_model(self, folder, error));
 }
 
@@ -213,7 +214,7 @@ static bool take_step(run *self, int64_t step, zf_error *error) {
     int64_t count = zf_sampler_batch(self->inputs.sampler, step, self->batch);
     zf_stalls_blame(stalls, ZF_STALL_DATA);
     zf_step_result result = zf_train_step(self->engine, self->batch, count, rate);
-    if (!zf_engine_check(self->engine, error) || !zf_output_check_claim(&self->output, error))
+    if (!zf_engine_check(self->engine, error) || !zf_output_check_ours(&self->output, error))
         return false;
     self->step_ended_seconds = zf_clock_seconds();
     zf_stalls_start(stalls);
@@ -232,20 +233,20 @@ static bool lacks_checkpoint(const run *self) {
            zf_checkpoint_step(self->checkpoints) < self->events.run.steps;
 }
 
-static bool draft_checkpoint(run *self, double *seconds, zf_error *error) {
+static bool write_checkpoint(run *self, double *seconds, zf_error *error) {
     double started = zf_clock_seconds();
     self->step_ended_seconds = 0;
-    bool drafted = zf_checkpoint_draft(self->checkpoints, self->engine, progress_of(self), error);
+    bool written = zf_checkpoint_write(self->checkpoints, self->engine, progress_of(self), error);
     *seconds = zf_clock_seconds() - started;
-    return drafted;
+    return written;
 }
 
-static bool commit_checkpoint(run *self, double draft_seconds, zf_error *error) {
+static bool commit_checkpoint(run *self, double write_seconds, zf_error *error) {
     double started = zf_clock_seconds();
     if (!zf_checkpoint_commit(self->checkpoints, error))
         return false;
     char *path = zf_checkpoint_name(self->checkpoints);
-    zf_report_checkpoint(&self->events, path, draft_seconds + zf_clock_seconds() - started);
+    zf_report_checkpoint(&self->events, path, write_seconds + zf_clock_seconds() - started);
     free(path);
     return true;
 }
@@ -253,7 +254,7 @@ static bool commit_checkpoint(run *self, double draft_seconds, zf_error *error) 
 static bool save_checkpoint(run *self, zf_error *error) {
     double seconds;
     return !lacks_checkpoint(self) ||
-           (draft_checkpoint(self, &seconds, error) && commit_checkpoint(self, seconds, error));
+           (write_checkpoint(self, &seconds, error) && commit_checkpoint(self, seconds, error));
 }
 
 static bool stop(run *self, zf_error *error) {
@@ -304,13 +305,13 @@ static bool take_steps(run *self, zf_error *error) {
     return true;
 }
 
-/* A longer run would leave ZenFlow's windows open here, so the checkpoint is drafted before they
+/* A longer run would leave ZenFlow's windows open here, so the checkpoint is written before they
  * are closed. It is committed only after, so that broken weights never push out a good checkpoint.
  * A commit that fails sets `lost`, which is reported once the model is saved. */
 static bool end_training(run *self, zf_error *lost, zf_error *error) {
     bool saves = lacks_checkpoint(self);
     double seconds = 0;
-    if (saves && !draft_checkpoint(self, &seconds, error))
+    if (saves && !write_checkpoint(self, &seconds, error))
         return false;
     zf_offload_close_windows(self->engine->offload);
     if (!zf_check_final_weights(self->engine, self->inputs.sampler, progress_of(self), error))
@@ -324,7 +325,7 @@ static bool end_training(run *self, zf_error *lost, zf_error *error) {
 static bool save_model(run *self, zf_error *error) {
     return !self->checkpoints || self->progress.is_finished ||
            (zf_checkpoints_expect_model(self->checkpoints, self->events.run, error) &&
-            zf_save_model(self->engine, self->output.draft, self->console, error) &&
+            zf_save_model(self->engine, self->output.temporary, self->console, error) &&
             (!self->writes || zf_output_publish(&self->output, error)));
 }
 

@@ -19,7 +19,7 @@ static void back_off(zf_scaler *scaler, const zf_loss_scaling *rule) {
         scaler->patience--;
         return;
     }
-    scaler->is_spent = scaler->scale == rule->minimum;
+    scaler->is_exhausted = scaler->scale == rule->minimum;
     scaler->scale = fmax(scaler->scale / 2, rule->minimum);
 }
 

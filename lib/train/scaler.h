@@ -8,8 +8,8 @@ typedef struct {
     double scale; /* for the next step */
     bool is_dynamic;
     int64_t calm_steps; /* since the last overflow */
-    int64_t patience;   /* the overflow that takes the last of it lowers the scale */
-    bool is_spent;      /* it had to go below its minimum */
+    int64_t patience;   /* counts overflows down; at 1, the next one halves the scale */
+    bool is_exhausted;  /* a step overflowed though the scale was at its minimum */
 } zf_scaler;
 
 /* In any other precision the scale stays 1. */

@@ -3,7 +3,7 @@
 #include "bench/stalls/html.h"
 #include "bench/stalls/trace.h"
 #include "fuzz.h"
-#include "train/rewind.h"
+#include "train/log/rewind.h"
 
 static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest,
                  const zf_recorded_step *recorded, zf_error *error) {

@@ -3,7 +3,8 @@
 #include "base/path.h"
 #include "resolving.h"
 #include "train/checkpoint/arrays.h"
-#include "train/earlier_run.h"
+#include "train/checkpoint/directory.h"
+#include "train/checkpoint/run_file.h"
 #include "train/output.h"
 #include "train/preflight.h"
 
@@ -18,6 +19,17 @@ static void a_disk_with_room_for_the_model_alone_is_refused(void **state) {
     assert_false(zf_check_checkpoint_room(job, &result.error));
     assert_error(&result.error, ZF_NO_FIT, "the model and two checkpoints need");
     zf_job_free(job);
+}
+
+static void only_the_files_of_checkpoints_count_as_room_to_be_had_again(void **state) {
+    (void)state;
+    scratch_text("checkpoints/step-1/manifest.json", "1");
+    scratch_text("checkpoints/step-2.partial/master.safetensors", "22");
+    scratch_text("checkpoints/step-3.damaged/master.safetensors", "4444");
+    scratch_text("checkpoints/step-1/nested/notes.txt", "88888888");
+    scratch_text("checkpoints/notes.txt", "88888888");
+    assert_int_equal(zf_checkpoint_dir_bytes(scratch_path("checkpoints")), 3);
+    assert_int_equal(zf_checkpoint_dir_bytes(scratch_path("absent")), 0);
 }
 
 static void a_manifest_may_list_no_file_outside_its_folder(void **state) {
@@ -56,6 +68,7 @@ static void a_built_in_name_keeps_the_random_weights_that_it_once_meant(void **s
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_disk_with_room_for_the_model_alone_is_refused),
+        cmocka_unit_test(only_the_files_of_checkpoints_count_as_room_to_be_had_again),
         cmocka_unit_test(a_manifest_may_list_no_file_outside_its_folder),
         cmocka_unit_test(a_built_in_name_keeps_the_random_weights_that_it_once_meant),
     };

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "train/profile.h"
+#include "train/log/profile.h"
 
 /* In place, since the meter keeps the file open. */
 static void set_pressure(const char *name, int microseconds) {

@@ -2,7 +2,7 @@
 #ifndef ZF_TRAIN_CHECKPOINT_COUNTERS_H
 #define ZF_TRAIN_CHECKPOINT_COUNTERS_H
 
-#include "train/events.h"
+#include "train/log/events.h"
 #include "train/scaler.h"
 
 /* How far a run has come. Its steps alone give its place in the data. */

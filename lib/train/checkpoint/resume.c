@@ -6,16 +6,15 @@
 
 #include "model/folder.h"
 #include "train/checkpoint/arrays.h"
+#include "train/checkpoint/directory.h"
 #include "train/checkpoint/identity.h"
 #include "train/checkpoint/manifest.h"
-#include "train/checkpoint/shelf.h"
-#include "train/earlier_run.h"
 
 #define ONLY_FURTHER "a model is only replaced by one trained further"
 
 static bool refuse(const zf_output *output, int64_t step, const char *remedy, zf_error *error) {
     zf_error reason = *error;
-    char *checkpoint = zf_shelf_name(output, step);
+    char *checkpoint = zf_checkpoint_shown_path(output, step);
     zf_error_set(error, reason.status, "cannot resume %s: %s; %s, or choose another --output",
                  checkpoint ? checkpoint : output->name, reason.message, remedy);
     free(checkpoint);
@@ -35,9 +34,9 @@ static bool check_step(const json_t *manifest, int64_t step, zf_error *error) {
 }
 
 /* Takes it as the newest if it is whole. Fails only for a later version of the format. */
-static bool try_checkpoint(const zf_resume_request *now, zf_resume_point *point, const char *shelf,
-                           int64_t step, zf_error *error) {
-    char *path = zf_shelf_path(shelf, step);
+static bool try_checkpoint(const zf_resume_request *now, zf_resume_point *point,
+                           const char *directory, int64_t step, zf_error *error) {
+    char *path = zf_checkpoint_path(directory, step);
     bool is_later;
     json_t *manifest = zf_manifest_read(path, &is_later, error);
     if (manifest && check_step(manifest, step, error) &&
@@ -57,13 +56,13 @@ static bool try_checkpoint(const zf_resume_request *now, zf_resume_point *point,
 }
 
 static bool find_newest(const zf_resume_request *now, zf_resume_point *point, zf_error *error) {
-    char *shelf = zf_shelf_of(now->output);
+    char *directory = zf_checkpoint_dir(now->output);
     zf_steps steps;
-    bool searched = zf_shelf_list(shelf, &steps, error);
+    bool searched = zf_checkpoint_dir_list(directory, &steps, error);
     for (int64_t i = 0; searched && !point->manifest && i < steps.count; i++)
-        searched = try_checkpoint(now, point, shelf, steps.items[i], error);
+        searched = try_checkpoint(now, point, directory, steps.items[i], error);
     free(steps.items);
-    free(shelf);
+    free(directory);
     return searched;
 }
 
@@ -144,7 +143,7 @@ static bool find_model(const zf_resume_request *now, zf_resume_point *point, zf_
 
 static void note_resumption(const zf_resume_request *now, const zf_resume_point *point) {
     bool is_finished = point->progress.is_finished;
-    char *checkpoint = zf_shelf_name(now->output, point->step);
+    char *checkpoint = zf_checkpoint_shown_path(now->output, point->step);
     zf_identity_note_changes(point->identity, now->identity, now->console);
     if (checkpoint)
         zf_console_note(now->console, "resuming from %s", checkpoint);

@@ -3,7 +3,7 @@
 #define ZF_TRAIN_CHECKPOINT_RESUME_H
 
 #include "train/checkpoint/counters.h"
-#include "train/checkpoint/saved_model.h"
+#include "train/checkpoint/run_file.h"
 #include "train/output.h"
 
 typedef struct {

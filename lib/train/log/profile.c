@@ -1,4 +1,4 @@
-#include "train/profile.h"
+#include "train/log/profile.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "train/rewind.h"
+#include "train/log/rewind.h"
 
 #include <errno.h>
 #include <stdlib.h>

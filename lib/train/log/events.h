@@ -1,10 +1,10 @@
-/* What a run tells: JSON events for programs, and a table and a progress bar for people. */
-#ifndef ZF_TRAIN_EVENTS_H
-#define ZF_TRAIN_EVENTS_H
+/* What a run reports: JSON events for programs, and a table and a progress bar for people. */
+#ifndef ZF_TRAIN_LOG_EVENTS_H
+#define ZF_TRAIN_LOG_EVENTS_H
 
+#include "train/log/monitors.h"
+#include "train/log/profile.h"
 #include "train/metrics.h"
-#include "train/monitors.h"
-#include "train/profile.h"
 #include "train/step.h"
 
 /* Sums over some steps. */

@@ -1,7 +1,7 @@
 /* A run that was killed logged steps after its last checkpoint. It will take them again, so their
  * lines are cut from the logs, as is a line that was left unfinished. */
-#ifndef ZF_TRAIN_REWIND_H
-#define ZF_TRAIN_REWIND_H
+#ifndef ZF_TRAIN_LOG_REWIND_H
+#define ZF_TRAIN_LOG_REWIND_H
 
 #include <stdint.h>
 #include <stdio.h>

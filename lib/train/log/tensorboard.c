@@ -1,4 +1,4 @@
-#include "train/tensorboard.h"
+#include "train/log/tensorboard.h"
 
 #include <string.h>
 #include <sys/utsname.h>

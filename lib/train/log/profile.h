@@ -1,7 +1,7 @@
 /* What the events tell of a step's time, beyond its length: its stalls by cause, the system's
  * paging, and for a few steps a timeline. */
-#ifndef ZF_TRAIN_PROFILE_H
-#define ZF_TRAIN_PROFILE_H
+#ifndef ZF_TRAIN_LOG_PROFILE_H
+#define ZF_TRAIN_LOG_PROFILE_H
 
 #include <jansson.h>
 

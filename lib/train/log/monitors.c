@@ -1,4 +1,4 @@
-#include "train/monitors.h"
+#include "train/log/monitors.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -11,9 +11,9 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "job/rule.h"
+#include "train/log/rewind.h"
+#include "train/log/tensorboard.h"
 #include "train/output.h"
-#include "train/rewind.h"
-#include "train/tensorboard.h"
 
 typedef struct {
     const char *event, *field;

@@ -1,6 +1,6 @@
 /* TensorBoard's event files: protocol buffers, each framed by its length and two checksums. */
-#ifndef ZF_TRAIN_TENSORBOARD_H
-#define ZF_TRAIN_TENSORBOARD_H
+#ifndef ZF_TRAIN_LOG_TENSORBOARD_H
+#define ZF_TRAIN_LOG_TENSORBOARD_H
 
 #include <stdint.h>
 #include <stdio.h>

@@ -1,0 +1,129 @@
+#include "train/checkpoint/run_file.h"
+
+#include <stdlib.h>
+
+#include "base/digest.h"
+#include "base/json.h"
+#include "base/json_text.h"
+#include "base/line.h"
+#include "base/path.h"
+#include "job/rule.h"
+#include "model/folder.h"
+#include "train/checkpoint/directory.h"
+#include "train/checkpoint/manifest.h"
+#include "train/output.h"
+
+json_t *zf_run_file_read(const char *folder, zf_error *error) {
+    char *path = zf_path_absolute(folder, ZF_RUN_FILE);
+    json_t *run = zf_document_read(path, "run", error);
+    free(path);
+    return run;
+}
+
+json_t *zf_earlier_run(const char *folder) {
+    zf_error ignored;
+    json_t *run = zf_run_file_read(folder, &ignored);
+    char *directory = zf_path_absolute(folder, ZF_CHECKPOINTS_FOLDER);
+    zf_steps steps;
+    zf_checkpoint_dir_list(directory, &steps, &ignored);
+    for (int64_t i = 0; !run && i < steps.count; i++) {
+        char *path = zf_checkpoint_path(directory, steps.items[i]);
+        json_t *manifest = zf_manifest_read(path, &(bool){false}, &ignored);
+        run = json_incref(json_object_get(manifest, "run"));
+        json_decref(manifest);
+        free(path);
+    }
+    free(steps.items);
+    free(directory);
+    return run;
+}
+
+/* Saved settings that name neither a `schedule` nor a scheduler mean a constant rate. */
+static void keep_constant_rate(const json_t *settings, zf_job *job) {
+    const json_t *schedule = json_object_get(settings, "schedule");
+    bool was_constant = json_is_null(json_object_get(settings, "scheduler")) &&
+                        (!schedule || zf_value_is(schedule, "constant"));
+    if (!was_constant || !job->has_default_schedule || job->schedule.kind == ZF_CONSTANT_RATE)
+        return;
+    job->schedule.kind = ZF_CONSTANT_RATE;
+    json_object_set_new(job->origins, "schedule", json_string("the run that is resumed"));
+}
+
+/* A saved run that has no `from_scratch` began from random weights all the same if the digest of
+ * its files' weights is that of nothing. Its model is a built-in name, or a config.json with no
+ * safetensors beside it, for which a new run would look for published weights. */
+static void keep_random_weights(const json_t *earlier, zf_model *model) {
+    bool was_random =
+        zf_value_is(json_object_get(earlier, "weights_xxh128"), zf_digest_of("", 0).text) &&
+        !json_object_get(earlier, "from_scratch");
+    bool has_weights =
+        model->hub_name || (model->folder && zf_folder_has_safetensors(model->folder));
+    if (!was_random || (!model->builtin_name && has_weights))
+        return;
+    model->pretrained = false;
+    free(model->hub_name);
+    model->hub_name = NULL;
+}
+
+void zf_keep_earlier_defaults(const json_t *earlier, zf_job *job) {
+    keep_constant_rate(json_object_get(earlier, "settings"), job);
+    keep_random_weights(earlier, &job->model);
+}
+
+static zf_saved_model read_counts(const json_t *object, bool is_finished) {
+    return (zf_saved_model){json_integer_value(json_object_get(object, "steps")),
+                            json_integer_value(json_object_get(object, "dropped_steps")),
+                            is_finished};
+}
+
+/* The last `end` event in the folder's log, or NULL. */
+static json_t *read_end(const char *folder) {
+    char *path = zf_path_absolute(folder, ZF_EVENTS_FILE);
+    FILE *events = fopen(path, "re");
+    free(path);
+    if (!events)
+        return NULL;
+    json_t *end = NULL;
+    zf_line line = {0};
+    while (zf_line_read(&line, events)) {
+        json_t *event = zf_json_parse(line.text, line.size, JSON_ALLOW_NUL, NULL);
+        bool is_end = event && zf_value_is(json_object_get(event, "event"), "end");
+        json_decref(is_end ? end : event);
+        end = is_end ? event : end;
+    }
+    free(line.text);
+    fclose(events);
+    return end;
+}
+
+/* A run.json without the record has only the length that the job was last given. The log tells
+ * whether the run got that far. */
+static zf_saved_model infer(const char *folder, const json_t *run) {
+    json_t *end = read_end(folder);
+    zf_saved_model ended = read_counts(end, true), planned = read_counts(run, false);
+    json_decref(end);
+    return ended.steps >= planned.steps ? ended : planned;
+}
+
+zf_saved_model zf_saved_model_find(const char *folder, const json_t *run) {
+    if (!zf_folder_has(folder, ZF_WEIGHTS_FILE))
+        return (zf_saved_model){0};
+    const json_t *record = json_object_get(run, "saved_model");
+    return record ? read_counts(record, json_is_true(json_object_get(record, "finished")))
+                  : infer(folder, run);
+}
+
+bool zf_run_file_write(const char *folder, json_t *identity, zf_saved_model model,
+                       zf_error *error) {
+    char *path = zf_path_absolute(folder, ZF_RUN_FILE);
+    json_t *run = json_copy(identity);
+    if (model.steps > 0)
+        json_object_set_new(run, "saved_model",
+                            json_pack("{s:I, s:I, s:b}", "steps", (json_int_t)model.steps,
+                                      "dropped_steps", (json_int_t)model.dropped_steps, "finished",
+                                      model.is_finished));
+    bool written = zf_exact_json_write(path, run, error);
+    json_decref(run);
+    free(path);
+    return written;
+}
