@@ -59,12 +59,15 @@ def main() -> None:
         sys.exit(f"watch_training.py: the command's status was {run.returncode}")
 
     seconds = steps[-1]["since_start"] - steps[untimed - 1]["since_start"]
+    tokens = sum(step["tokens"] for step in steps[untimed:])
     largest_process = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     result = {
-        "tokens_per_second": sum(step["tokens"] for step in steps[untimed:]) / seconds,
+        "tokens": tokens,
+        "tokens_per_second": tokens / seconds,
         "first_step_seconds": steps[0]["since_start"],
         "peak_bytes": max(*samples, largest_process),
         "first_loss": steps[0]["loss"],
+        "last_loss": steps[-1]["loss"],
     }
     print(json.dumps(result))
 
