@@ -35,6 +35,7 @@ LLAMA3_ROPE = {
 GROUPED = {"hidden_size": 36, "num_attention_heads": 6, "num_key_value_heads": 2}
 SLIDING_FROM_LAYER_1 = {"use_sliding_window": True, "max_window_layers": 1}
 
+# A row here brings a family into every test that compares training with transformers.
 CONFIGS = {
     "gpt2": GPT2 | {"n_embd": 21, "n_head": 3, "vocab_size": 613},
     "gpt2-untied": GPT2
@@ -54,6 +55,7 @@ CONFIGS = {
     | SLIDING_FROM_LAYER_1
     | {"model_type": "qwen3", "head_dim": 34, "attention_bias": True, "sliding_window": 5},
 }
+FAMILIES = list(dict.fromkeys(config["model_type"] for config in CONFIGS.values()))
 
 
 def save_model(name, folder, dtype=torch.float32, shard_size="1GB", **classifier):

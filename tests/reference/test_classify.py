@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from transformers import AutoModelForSequenceClassification
+from transformers.models.auto import modeling_auto
 
 from runs import (
     TOLERANCE,
@@ -17,13 +18,14 @@ from runs import (
     train_with_zf,
     weights_of,
 )
-from small_models import draw_records, save_model, short_lengths
+from small_models import CONFIGS, draw_records, save_model, short_lengths
 from test_gradients import assert_gradients_agree
 from torch_training import predict, train_with_torch
 from zenflow_rule import ZenFlow
 
 PADDING = 7
-FAMILIES = ["gpt2", "gpt2-untied", "llama3", "mistral", "qwen2", "qwen3"]
+WITH_CLASSIFIER = modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+MODELS = [name for name, config in CONFIGS.items() if config["model_type"] in WITH_CLASSIFIER]
 
 
 def classification(name, folder, lengths, classes=3, **settings):
@@ -41,7 +43,7 @@ def classification(name, folder, lengths, classes=3, **settings):
     return Job(model, records, **({"batch": len(records), "keys": keys} | settings))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", MODELS)
 def test_loss_and_gradients_are_transformers(name, tmp_path):
     job = classification(name, tmp_path, [300, 1, 9, 290, 24, 2], micro_batch=2)
     assert_gradients_agree(job, tmp_path)

@@ -9,9 +9,9 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from locations import PROBES, SHARED_DATA
+from small_models import FAMILIES
 
 CONFIGS = SHARED_DATA / "hf_configs"
-FAMILIES = ["gpt2", "llama", "mistral", "qwen2", "qwen3"]
 SMALL = {
     "num_hidden_layers": 3,
     "hidden_size": 72,
@@ -55,7 +55,7 @@ VARIANTS = {
     "mistral's layer types": small("mistral", head_dim=12, layer_types=LAYER_TYPES),
 }
 
-TINY = {
+TINY = {family: small(family) for family in FAMILIES} | {
     "gpt2": SMALL_GPT2,
     "llama": small("llama", attention_bias=True, mlp_bias=True, pad_token_id=4),
     "mistral": small("mistral", head_dim=10),
@@ -165,7 +165,8 @@ def test_built_in_shapes_match_the_published_configs():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_short_form_is_saved_as_a_folder_that_transformers_loads(family, tmp_path):
     form = {"family": family, "layers": 2, "hidden": 36, "heads": 3, "ffn": 37, "vocab": 67}
-    form |= {"attention_dropout": 0} | ({} if family in FAMILIES[:2] else {"sliding_window": 5})
+    has_window = hasattr(AutoConfig.for_model(family), "sliding_window")
+    form |= {"attention_dropout": 0} | ({"sliding_window": 5} if has_window else {})
     output("save", form, tmp_path, "fp32")
     model, report = AutoModelForCausalLM.from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())
