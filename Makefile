@@ -25,7 +25,9 @@
 #
 #   PREFIX=DIR      where to install (default: /usr/local); DESTDIR goes before it
 #   LIBDIR=NAME     the library's folder under PREFIX (default: lib)
-#   PARTS=NAMES     the parts of accept or bench to run, as in PARTS=zenflow:memory (default: all)
+#   PARTS=NAMES     what to run (default: all): for test, words in the suites' paths; for
+#                   test-reference, families or words in the tests' names; for accept and bench,
+#                   their scripts, with any arguments, as in PARTS=zenflow:memory
 #   BUILD=DIR       where to build (default: build)
 #   SANITIZE=LIST   build with -fsanitize=LIST; use a BUILD of its own
 #   WERROR=1        make warnings errors
@@ -102,13 +104,14 @@ demo:
 
 test:
 	$(call PREPARE,test,test-programs)
-	@scripts/test/suites
+	@scripts/test/suites $(PARTS)
 
 lint-packages:
 	@scripts/install-packages build mpi test lint
 
 lint: lint-packages
-	@NVCC=$(if $(HAVE_CUDA),$(NVCC)) scripts/check/lint $(LANGUAGE) $(MPI_INCLUDES) $(OPENBLAS_INCLUDES)
+	@NVCC=$(if $(HAVE_CUDA),$(NVCC)) scripts/check/lint \
+		$(LANGUAGE) $(MPI_INCLUDES) $(OPENBLAS_INCLUDES)
 
 test-sanitize:
 	@$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined test; asan=$$?; \
@@ -118,7 +121,7 @@ test-sanitize:
 
 test-reference:
 	$(call PREPARE,test,test-programs)
-	@scripts/test/reference
+	@scripts/test/reference $(PARTS)
 
 test-slurm:
 	$(call PREPARE,test slurm,all)

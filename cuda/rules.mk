@@ -65,7 +65,8 @@ CUDA_HOST_OBJECTS := $(CUDA_SOURCES:%.c=$(BUILD)/obj/%.o)
 
 $(KERNEL_FOLDER)/%.o: cuda/kernels/%.cu
 	@mkdir -p $(@D)
-	$(NVCC) -std=c++17 -Ilib $(foreach n,$(ARCHITECTURES),-gencode arch=compute_$(n),code=sm_$(n)) \
+	$(NVCC_LAUNCHER) $(NVCC) -std=c++17 -Ilib \
+		$(foreach n,$(ARCHITECTURES),-gencode arch=compute_$(n),code=sm_$(n)) \
 		-gencode arch=compute_$(NEWEST),code=compute_$(NEWEST) -O2 -Xfatbin -compress-all \
 		$(NVCCFLAGS) -MMD -MP -c $< -o $@
 
