@@ -67,7 +67,7 @@ static json_t *digest_of_each(const zf_data_files *files,
 /* The model's small files, and a template that the job names by its path. */
 static json_t *describe_tokenizing(const zf_reading *reading) {
     const char *folder = reading->model->folder;
-    json_t *files = json_object(), *names = zf_folder_companions(folder);
+    json_t *files = json_object(), *names = zf_folder_auxiliary_files(folder);
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
         json_object_set_new(files, name, digest_of_file(folder, name, ZF_LARGEST_FILE));

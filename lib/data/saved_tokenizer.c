@@ -15,7 +15,7 @@
 #include "data/tokenizer/files.h"
 #include "data/tokenizer/part.h"
 #include "model/folder.h"
-#include "model/stops.h"
+#include "model/save.h"
 
 /* A model trained on bytes is saved with a tokenizer, so that it can be used like any other. These
  * settings keep transformers from adding the family's special tokens, and its version 4 from giving
@@ -96,16 +96,16 @@ static bool save_template(const char *folder, json_t *source, bool uses_tools, z
 
 static bool save_stops(const char *folder, const json_t *about, zf_error *error) {
     json_t *ids = json_object_get(about, "stops"), *id;
-    zf_stop *stops = ZF_NEW(zf_stop, (int64_t)json_object_size(ids) + 1);
+    zf_stop_token *stops = ZF_NEW(zf_stop_token, (int64_t)json_object_size(ids) + 1);
     int64_t count = 0;
     const char *text;
     json_object_foreach(ids, text, id) {
         if (zf_part_id(id) >= 0)
-            stops[count++] = (zf_stop){zf_part_id(id), text};
+            stops[count++] = (zf_stop_token){zf_part_id(id), text};
     }
     if (zf_part_id(json_object_get(about, "end_of_text")) >= 0)
-        stops[count++] = (zf_stop){zf_part_id(json_object_get(about, "end_of_text")), NULL};
-    bool saved = zf_folder_add_stops(folder, stops, count, error);
+        stops[count++] = (zf_stop_token){zf_part_id(json_object_get(about, "end_of_text")), NULL};
+    bool saved = zf_folder_add_stop_tokens(folder, stops, count, error);
     free(stops);
     return saved;
 }

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "data/formats.h"
 #include "data/splits.h"
-#include "model/hub.h"
+#include "model/hub/hub.h"
 
 #define WILDCARDS "*?["
 #define HUB_PREFIX "hf://datasets/"

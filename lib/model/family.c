@@ -2,7 +2,6 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "model/setting.h"
 
 static void append_names(bool trainable_only, zf_error *error) {
     const char *separator = "";
@@ -20,8 +19,8 @@ const zf_family *zf_family_find(const json_t *object, const char *key, zf_error 
     const json_t *value = json_object_get(object, key);
     for (const zf_family *const *file = zf_family_files; *file; file++)
         for (const zf_family *family = *file; family->model_type; family++)
-            if (zf_setting_is(value, family->model_type) ||
-                (family->wrapper && zf_setting_is(value, family->wrapper)))
+            if (zf_json_is_text(value, family->model_type) ||
+                (family->wrapper && zf_json_is_text(value, family->wrapper)))
                 return family;
     zf_error_set(error, ZF_BAD_INPUT, "%s: found %s; the known families are", key,
                  zf_json_show(value).text);

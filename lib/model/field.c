@@ -1,8 +1,75 @@
 #include "model/field.h"
 
+#include <inttypes.h>
+#include <string.h>
+
 #include "base/json.h"
 #include "base/text.h"
-#include "model/setting.h"
+
+const json_t *zf_field_value(const json_t *object, const char *key) {
+    const json_t *value = key ? json_object_get(object, key) : NULL;
+    return json_is_null(value) ? NULL : value;
+}
+
+bool zf_field_refuse(const json_t *object, const char *key, const char *wanted, zf_error *error) {
+    return zf_fail(error, ZF_BAD_INPUT, "%s: found %s; %s", key,
+                   zf_json_show(json_object_get(object, key)).text, wanted);
+}
+
+bool zf_field_count(const json_t *object, const char *key, int64_t least, int64_t *count,
+                    zf_error *error) {
+    const json_t *value = zf_field_value(object, key);
+    if (!value)
+        return true;
+    int64_t found = json_integer_value(value);
+    if (!json_is_integer(value) || found < least || found > INT32_MAX)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: found %s; expected a whole number from %" PRId64 " to %d", key,
+                       zf_json_show(value).text, least, INT32_MAX);
+    *count = found;
+    return true;
+}
+
+bool zf_field_positive(const json_t *object, const char *key, double *number, zf_error *error) {
+    const json_t *value = zf_field_value(object, key);
+    if (!value)
+        return true;
+    if (json_number_value(value) <= 0)
+        return zf_field_refuse(object, key, "expected a number above 0", error);
+    *number = json_number_value(value);
+    return true;
+}
+
+bool zf_field_flag(const json_t *object, const char *key, bool *flag, zf_error *error) {
+    const json_t *value = zf_field_value(object, key);
+    if (!value)
+        return true;
+    if (!json_is_boolean(value))
+        return zf_field_refuse(object, key, "expected true or false", error);
+    *flag = json_is_true(value);
+    return true;
+}
+
+bool zf_field_marks(const json_t *object, const char *key, const char *off, const char *on,
+                    int64_t layers, bool *marks, zf_error *error) {
+    const json_t *list = zf_field_value(object, key);
+    if (list && (int64_t)json_array_size(list) != layers)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: found %s; expected an entry for each of the %" PRId64 " layers", key,
+                       zf_json_show(list).text, layers);
+    for (int64_t layer = 0; list && layer < layers; layer++) {
+        const json_t *word = json_array_get(list, (size_t)layer);
+        marks[layer] = zf_json_is_text(word, on);
+        if (!marks[layer] && !zf_json_is_text(word, off))
+            return zf_fail(error, ZF_BAD_INPUT, "%s: found %s; the supported types are %s, %s", key,
+                           zf_json_show(word).text, off, on);
+    }
+    return true;
+}
+
+bool zf_json_is_text(const json_t *value, const char *text) {
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
 
 #define EACH(field, fields)                                                                        \
     for (const zf_field *const *list = (fields); *list; list++)                                    \
@@ -44,17 +111,17 @@ zf_activation_form zf_form_of(const char *activation) {
 }
 
 static bool read_rate(const json_t *object, const char *key, double *rate, zf_error *error) {
-    const json_t *value = zf_setting(object, key);
+    const json_t *value = zf_field_value(object, key);
     if (!value)
         return true;
     *rate = json_number_value(value);
     return (json_is_number(value) && *rate >= 0 && *rate < 1) ||
-           zf_setting_refuse(object, key, "expected a number from 0 to below 1", error);
+           zf_field_refuse(object, key, "expected a number from 0 to below 1", error);
 }
 
 static bool read_cap(const json_t *object, const char *key, bool *caps, zf_error *error) {
     double cap = 0;
-    if (!zf_setting_positive(object, key, &cap, error))
+    if (!zf_field_positive(object, key, &cap, error))
         return false;
     if (json_object_get(object, key))
         *caps = cap > 0;
@@ -63,9 +130,9 @@ static bool read_cap(const json_t *object, const char *key, bool *caps, zf_error
 
 static bool read_activation(const json_t *object, const char *key, zf_activation_form *form,
                             zf_error *error) {
-    const json_t *value = zf_setting(object, key);
+    const json_t *value = zf_field_value(object, key);
     if (value && !json_is_string(value))
-        return zf_setting_refuse(object, key, "expected a name such as silu or gelu", error);
+        return zf_field_refuse(object, key, "expected a name such as silu or gelu", error);
     if (value)
         *form = zf_form_of(json_string_value(value));
     return true;
@@ -77,16 +144,16 @@ static bool read_value(const json_t *object, const char *key, zf_field_kind kind
     case ZF_SIZE_OR_NULL_FIELD:
         if (json_is_null(json_object_get(object, key)))
             *(int64_t *)member = 0;
-        return zf_setting_count(object, key, 1, member, error);
+        return zf_field_count(object, key, 1, member, error);
     case ZF_SIZE_FIELD:
     case ZF_COUNT_FIELD:
-        return zf_setting_count(object, key, kind == ZF_SIZE_FIELD, member, error);
+        return zf_field_count(object, key, kind == ZF_SIZE_FIELD, member, error);
     case ZF_NUMBER_FIELD:
-        return zf_setting_positive(object, key, member, error);
+        return zf_field_positive(object, key, member, error);
     case ZF_RATE_FIELD:
         return read_rate(object, key, member, error);
     case ZF_FLAG_FIELD:
-        return zf_setting_flag(object, key, member, error);
+        return zf_field_flag(object, key, member, error);
     case ZF_CAP_FIELD:
         return read_cap(object, key, member, error);
     case ZF_ACTIVATION_FIELD:
@@ -97,7 +164,8 @@ static bool read_value(const json_t *object, const char *key, zf_field_kind kind
 
 static bool read_field(const json_t *object, const zf_field *field, zf_shape *shape,
                        zf_error *error) {
-    const json_t *value = zf_setting(object, field->key), *other = zf_setting(object, field->alias);
+    const json_t *value = zf_field_value(object, field->key),
+                 *other = zf_field_value(object, field->alias);
     if (value && other && !json_equal(value, other))
         return zf_fail(error, ZF_BAD_INPUT, "%s (%s) and %s (%s) name the same size; keep one",
                        field->key, zf_json_show(value).text, field->alias,

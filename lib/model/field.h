@@ -1,4 +1,6 @@
-/* The keys of a config.json or of the short form that each set one member of a shape. */
+/* Reading the fields of a config.json or of the short form: one at a time, or by a table that maps
+ * keys to the members of a shape. A key that is NULL, absent or null leaves the result as it was.
+ * An error names the key and what was found. */
 #ifndef ZF_MODEL_FIELD_H
 #define ZF_MODEL_FIELD_H
 
@@ -6,6 +8,26 @@
 #include <stddef.h>
 
 #include "model/shape.h"
+
+/* The value, or NULL if it is absent or null. */
+const json_t *zf_field_value(const json_t *object, const char *key);
+
+/* From `least` to INT32_MAX, the widest matrix that cuBLAS takes. */
+bool zf_field_count(const json_t *object, const char *key, int64_t least, int64_t *count,
+                    zf_error *error);
+
+bool zf_field_positive(const json_t *object, const char *key, double *number, zf_error *error);
+bool zf_field_flag(const json_t *object, const char *key, bool *flag, zf_error *error);
+
+/* A list of the words `off` and `on`, one for each layer. */
+bool zf_field_marks(const json_t *object, const char *key, const char *off, const char *on,
+                    int64_t layers, bool *marks, zf_error *error);
+
+/* Whether `value` is this string. */
+bool zf_json_is_text(const json_t *value, const char *text);
+
+/* Fails with "KEY: found VALUE; WANTED". */
+bool zf_field_refuse(const json_t *object, const char *key, const char *wanted, zf_error *error);
 
 /* Null leaves a member as it was, unless its kind says otherwise. */
 typedef enum {
@@ -25,6 +47,7 @@ typedef struct {
     size_t offset;
 } zf_field;
 
+/* A row, as in ZF_FIELD("hidden_size", SIZE, hidden). An alias is a second key for the same. */
 #define ZF_ALIASED(key, alias, kind, member)                                                       \
     { key, alias, ZF_##kind##_FIELD, offsetof(zf_shape, member) }
 #define ZF_FIELD(key, kind, member) ZF_ALIASED(key, NULL, kind, member)

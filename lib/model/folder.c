@@ -8,9 +8,9 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "model/setting.h"
+#include "model/field.h"
 
-const char *const zf_companion_files[] = {
+const char *const zf_auxiliary_files[] = {
     ZF_GENERATION_FILE,
     ZF_TEMPLATE_FILE,
     "chat_template.json",
@@ -56,11 +56,11 @@ static bool has_match(const char *folder, const char *const *patterns) {
     return found;
 }
 
-json_t *zf_folder_companions(const char *folder) {
+json_t *zf_folder_auxiliary_files(const char *folder) {
     json_t *names = json_array();
     if (!folder)
         return names;
-    for (const char *const *name = zf_companion_files; *name; name++)
+    for (const char *const *name = zf_auxiliary_files; *name; name++)
         if (zf_folder_has(folder, *name))
             json_array_append_new(names, json_string(*name));
     char *path = zf_path_absolute(folder, ZF_TEMPLATES_FOLDER);
@@ -90,7 +90,7 @@ static bool check_no_stream(const char *folder, const char *file, zf_error *erro
 }
 
 bool zf_folder_check(const char *folder, bool with_config, zf_error *error) {
-    json_t *names = zf_folder_companions(folder);
+    json_t *names = zf_folder_auxiliary_files(folder);
     bool is_well = true;
     for (size_t i = 0; is_well && i < json_array_size(names); i++)
         is_well = check_no_stream(folder, json_string_value(json_array_get(names, i)), error);
@@ -147,7 +147,7 @@ static bool is_plain_name(const json_t *name) {
 static bool list_shards(const json_t *index, json_t *shards, zf_error *error) {
     json_t *map = json_object_get(index, "weight_map"), *shard;
     if (json_object_size(map) == 0)
-        return zf_setting_refuse(index, "weight_map", "expected a file for each tensor", error);
+        return zf_field_refuse(index, "weight_map", "expected a file for each tensor", error);
     json_t *listed = json_object();
     const char *tensor;
     json_object_foreach(map, tensor, shard) {
@@ -159,7 +159,7 @@ static bool list_shards(const json_t *index, json_t *shards, zf_error *error) {
     }
     json_decref(listed);
     return !tensor ||
-           zf_setting_refuse(map, tensor, "expected the name of a file in this folder", error);
+           zf_field_refuse(map, tensor, "expected the name of a file in this folder", error);
 }
 
 static json_t *read_index(const char *folder, zf_error *error) {

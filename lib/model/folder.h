@@ -17,20 +17,21 @@
 #define ZF_WEIGHTS_FILE "model.safetensors"
 #define ZF_SHARD_INDEX_FILE "model.safetensors.index.json"
 
-/* The small files that travel with a model: the tokenizer's, the chat template and the generation
- * settings. ZF_TOKENIZER_FILE is the last, and NULL follows it. */
-extern const char *const zf_companion_files[];
+/* The auxiliary files, which are copied with a model: the tokenizer's, the chat template and the
+ * generation settings. ZF_TOKENIZER_FILE is the last, and NULL follows it. */
+extern const char *const zf_auxiliary_files[];
 
 /* A new array of those that a folder has, and of the files in its ZF_TEMPLATES_FOLDER, as paths
  * within it. The folder may be NULL. */
-json_t *zf_folder_companions(const char *folder);
+json_t *zf_folder_auxiliary_files(const char *folder);
 
 /* A new array of the entries that match a shell pattern, in order of name. NULL ends `patterns`. */
 json_t *zf_folder_list(const char *folder, const char *const *patterns);
 
 bool zf_folder_has(const char *folder, const char *file);
 
-/* An archive may hold a pipe or a link to a terminal, and reading that might never end. */
+/* Refuses a folder in which a small file is no file. An archive may hold a pipe or a link to a
+ * terminal, and reading that might never end. */
 bool zf_folder_check(const char *folder, bool with_config, zf_error *error);
 
 /* Lays a JSON file's fields over `fields`, if there is a folder and it has such a file. */

@@ -12,10 +12,8 @@
 #include "model/builtin.h"
 #include "model/config.h"
 #include "model/folder.h"
-#include "model/hub.h"
-#include "model/setting.h"
+#include "model/hub/hub.h"
 #include "model/short_form.h"
-#include "model/trainable.h"
 
 static bool open_mapping(const json_t *mapping, zf_model *model, zf_error *error) {
     model->config = zf_mapping_read(mapping, &model->shape, error);
@@ -28,10 +26,10 @@ static bool read_config(const char *path, zf_model *model, zf_error *error) {
         return false;
     if (!zf_config_read(model->config, &model->shape, error))
         return zf_fail_in(error, "%s", path);
-    zf_error obstacle;
-    if (!zf_shape_check_trainable(&model->shape, &obstacle)) {
-        zf_error_prefix(&obstacle, "%s", path);
-        zf_shape_obstruct(&model->shape, &obstacle);
+    zf_error reason;
+    if (!zf_shape_check_trainable(&model->shape, &reason)) {
+        zf_error_prefix(&reason, "%s", path);
+        zf_shape_mark_untrainable(&model->shape, &reason);
     }
     return true;
 }
@@ -138,9 +136,9 @@ static bool open_reference(const json_t *reference, const char *folder, zf_conso
 }
 
 static void note_omissions(const zf_model *model, zf_console *console) {
-    if (zf_setting(model->config, "text_config"))
+    if (zf_field_value(model->config, "text_config"))
         zf_console_note(console, "text_config: only the text model is counted");
-    if (zf_setting(model->config, "quantization_config"))
+    if (zf_field_value(model->config, "quantization_config"))
         zf_console_note(console, "quantization_config: the weights are counted unquantized");
 }
 
@@ -200,10 +198,11 @@ static bool fetch_from_hub(zf_model *model, bool with_weights, zf_console *conso
             return false;
         zf_console_note(console, "%s is %s on the hub", model->builtin_name, name);
     }
-    if (!model->has_companions)
-        model->has_companions = zf_hub_add_companions(name, model->folder, console, error);
-    return model->has_companions && (!with_weights || !model->pretrained ||
-                                     zf_hub_add_weights(name, model->folder, console, error));
+    if (!model->has_auxiliary_files)
+        model->has_auxiliary_files =
+            zf_hub_add_auxiliary_files(name, model->folder, console, error);
+    return model->has_auxiliary_files && (!with_weights || !model->pretrained ||
+                                          zf_hub_add_weights(name, model->folder, console, error));
 }
 
 /* Weights of another format are usually refused when they are opened, after the data is read. But
@@ -225,7 +224,7 @@ bool zf_model_fetch(zf_model *model, bool with_weights, zf_console *console, zf_
     return false;
 }
 
-void zf_model_forgo_network(zf_model *model, zf_console *console) {
+void zf_model_go_offline(zf_model *model, zf_console *console) {
     if (!awaits_published(model))
         return;
     zf_error not_cached;

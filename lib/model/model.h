@@ -17,7 +17,7 @@ typedef struct {
     char *revision;           /* of those files, or NULL for the main branch */
     const char *builtin_name; /* or NULL */
     bool pretrained;          /* otherwise its weights are random */
-    bool has_companions;      /* the hub has been asked for the tokenizer and the like */
+    bool has_auxiliary_files; /* the hub has been asked for the tokenizer and the like */
     int64_t new_tokens;       /* the last so many of the vocabulary have no stored weights */
 
     /* Of a classifier: see model/objective.h. */
@@ -45,15 +45,10 @@ bool zf_model_fetch(zf_model *model, bool with_weights, zf_console *console, zf_
 
 /* For counting a job's tokens with no network. A built-in name gets the published tokenizer if that
  * is cached, and otherwise becomes a bare shape. Its weights cannot be had afterwards. */
-void zf_model_forgo_network(zf_model *model, zf_console *console);
+void zf_model_go_offline(zf_model *model, zf_console *console);
 
 /* Gives the embedding and the head of a fetched model a row for each of so many tokens. */
 void zf_model_grow(zf_model *model, int64_t tokens);
-
-/* Writes all of a model folder but the weights: config.json for weights of `type`, and copies of
- * the tokenizer's files and the generation settings. They mean the same to transformers 4 and 5. */
-bool zf_model_save_description(const zf_model *model, zf_dtype type, const char *folder,
-                               zf_error *error);
 
 void zf_model_free(zf_model *model);
 

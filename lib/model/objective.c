@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "model/family.h"
 #include "model/folder.h"
-#include "model/setting.h"
 
 #define PLACEHOLDER "LABEL_" /* before the number of a class that transformers has no name for */
 
@@ -38,7 +37,7 @@ static int64_t class_targets(const zf_model *model, const zf_record *record, int
 }
 
 static bool is_saved_classifier(const zf_model *model) {
-    const json_t *name = json_array_get(zf_setting(model->config, "architectures"), 0);
+    const json_t *name = json_array_get(zf_field_value(model->config, "architectures"), 0);
     return model->pretrained && json_is_string(name) &&
            zf_ends_with(json_string_value(name), "ForSequenceClassification");
 }
@@ -58,20 +57,20 @@ static bool is_numbered(const json_t *names, const char *prefix) {
 }
 
 static bool read_saved_classes(zf_model *model, zf_error *error) {
-    const json_t *names = zf_setting(model->config, "id2label");
+    const json_t *names = zf_field_value(model->config, "id2label");
     int64_t count = names ? (int64_t)json_object_size(names) : 2;
-    if (!names && !zf_setting_count(model->config, "num_labels", 1, &count, error))
+    if (!names && !zf_field_count(model->config, "num_labels", 1, &count, error))
         return false;
     if (count < 1 || count > MOST_CLASSES)
-        return zf_setting_refuse(model->config, names ? "id2label" : "num_labels",
-                                 "expected from 1 to 1048576 classes", error);
+        return zf_field_refuse(model->config, names ? "id2label" : "num_labels",
+                               "expected from 1 to 1048576 classes", error);
     model->classes = numbered(names ? "" : PLACEHOLDER, count);
     for (size_t i = 0; names && i < (size_t)count; i++) {
         json_t *name = zf_json_name(
             json_object_get(names, json_string_value(json_array_get(model->classes, i))));
         if (!name)
-            return zf_setting_refuse(model->config, "id2label",
-                                     "expected a name for each number from 0 on", error);
+            return zf_field_refuse(model->config, "id2label",
+                                   "expected a name for each number from 0 on", error);
         json_array_set_new(model->classes, i, name);
     }
     model->shape.labels = count;
@@ -134,8 +133,8 @@ static const json_t *find_added(const json_t *tokenizer, const char *key, const 
 static int64_t choose_padding(const zf_model *model, const json_t *tokenizer,
                               const json_t *settings) {
     json_t *text = json_string(zf_token_content(json_object_get(settings, "pad_token")));
-    const json_t *end = zf_setting(model->config, "eos_token_id");
-    const json_t *candidates[] = {zf_setting(model->config, "pad_token_id"),
+    const json_t *end = zf_field_value(model->config, "eos_token_id");
+    const json_t *candidates[] = {zf_field_value(model->config, "pad_token_id"),
                                   json_object_get(find_added(tokenizer, "content", text), "id"),
                                   json_is_array(end) ? json_array_get(end, 0) : end};
     json_decref(text);

@@ -2,12 +2,12 @@
 
 #include <math.h>
 
-#include "model/setting.h"
+#include "model/field.h"
 
 static bool read_needed(const json_t *settings, const char *key, double *number, zf_error *error) {
-    if (!zf_setting(settings, key))
-        return zf_setting_refuse(settings, key, "this scaling needs a number", error);
-    return zf_setting_positive(settings, key, number, error);
+    if (!zf_field_value(settings, key))
+        return zf_field_refuse(settings, key, "this scaling needs a number", error);
+    return zf_field_positive(settings, key, number, error);
 }
 
 static bool read_llama3(const json_t *settings, zf_rope_settings *rope, zf_error *error) {
@@ -16,35 +16,35 @@ static bool read_llama3(const json_t *settings, zf_rope_settings *rope, zf_error
         !read_needed(settings, "high_freq_factor", &rope->high_frequency_factor, error))
         return false;
     return rope->high_frequency_factor > rope->low_frequency_factor ||
-           zf_setting_refuse(settings, "high_freq_factor", "it must exceed low_freq_factor", error);
+           zf_field_refuse(settings, "high_freq_factor", "it must exceed low_freq_factor", error);
 }
 
 static bool read_scaling(const json_t *settings, zf_rope_settings *rope, zf_error *error) {
-    const char *key = zf_setting(settings, "rope_type") ? "rope_type" : "type";
-    const json_t *type = zf_setting(settings, key);
-    if (!type || zf_setting_is(type, "default"))
+    const char *key = zf_field_value(settings, "rope_type") ? "rope_type" : "type";
+    const json_t *type = zf_field_value(settings, key);
+    if (!type || zf_json_is_text(type, "default"))
         return true;
-    if (zf_setting_is(type, "linear")) {
+    if (zf_json_is_text(type, "linear")) {
         rope->scaling = ZF_ROPE_LINEAR;
         return read_needed(settings, "factor", &rope->factor, error);
     }
-    if (zf_setting_is(type, "llama3")) {
+    if (zf_json_is_text(type, "llama3")) {
         rope->scaling = ZF_ROPE_LLAMA3;
         return read_llama3(settings, rope, error);
     }
-    return zf_setting_refuse(settings, key,
-                             "the supported RoPE scalings are default, linear, llama3", error);
+    return zf_field_refuse(settings, key, "the supported RoPE scalings are default, linear, llama3",
+                           error);
 }
 
 /* These may stand beside the scaling or at the top of the config. */
 static bool read_common(const json_t *object, zf_rope_settings *rope, zf_error *error) {
-    const json_t *share = zf_setting(object, "partial_rotary_factor");
+    const json_t *share = zf_field_value(object, "partial_rotary_factor");
     if (share && json_number_value(share) != 1)
-        return zf_setting_refuse(object, "partial_rotary_factor",
-                                 "only RoPE over the whole head is supported", error);
-    return zf_setting_positive(object, "rope_theta", &rope->theta, error) &&
-           zf_setting_count(object, "original_max_position_embeddings", 1,
-                            &rope->original_positions, error);
+        return zf_field_refuse(object, "partial_rotary_factor",
+                               "only RoPE over the whole head is supported", error);
+    return zf_field_positive(object, "rope_theta", &rope->theta, error) &&
+           zf_field_count(object, "original_max_position_embeddings", 1, &rope->original_positions,
+                          error);
 }
 
 static bool check_flat(json_t *settings, zf_error *error) {
@@ -52,7 +52,7 @@ static bool check_flat(json_t *settings, zf_error *error) {
     const json_t *value;
     json_object_foreach(settings, key, value) {
         if (json_is_object(value))
-            return zf_setting_refuse(settings, key, "RoPE must be the same in all layers", error);
+            return zf_field_refuse(settings, key, "RoPE must be the same in all layers", error);
     }
     return true;
 }
@@ -62,20 +62,20 @@ bool zf_rope_read(const json_t *config, zf_shape *shape, zf_error *error) {
     rope->original_positions = shape->max_positions;
     if (!read_common(config, rope, error))
         return false;
-    const json_t *old = zf_setting(config, "rope_scaling");
+    const json_t *old = zf_field_value(config, "rope_scaling");
     bool has_old = old && !(json_is_object(old) && json_object_size(old) == 0);
     const char *key = has_old ? "rope_scaling" : "rope_parameters";
-    if (!zf_setting(config, key))
+    if (!zf_field_value(config, key))
         return true;
     json_t *settings = json_object_get(config, key);
     if (!json_is_object(settings))
-        return zf_setting_refuse(config, key, "expected an object or null", error);
+        return zf_field_refuse(config, key, "expected an object or null", error);
     if (!check_flat(settings, error) || !read_common(settings, rope, error) ||
         !read_scaling(settings, rope, error))
         return zf_fail_in(error, "%s", key);
     /* For this key alone, transformers lets the top of the config win. */
-    return zf_setting_count(config, "original_max_position_embeddings", 1,
-                            &rope->original_positions, error);
+    return zf_field_count(config, "original_max_position_embeddings", 1, &rope->original_positions,
+                          error);
 }
 
 static json_t *describe_scaling(const zf_rope_settings *rope) {

@@ -132,7 +132,7 @@ typedef struct {
     double hidden_dropout, attention_dropout; /* zf applies neither */
     bool caps_scores, caps_logits;            /* tanh soft-capping */
     zf_quirks quirks;
-    char obstacle[512]; /* the first setting that zf cannot train, or empty */
+    char why_untrainable[512]; /* the first setting that zf cannot train, or empty */
 } zf_shape;
 
 /* One layer's sizes. They are the shape's own unless its layers differ. */

@@ -8,10 +8,6 @@
 #include "base/text.h"
 #include "model/config.h"
 #include "model/family.h"
-#include "model/setting.h"
-#include "model/sizes.h"
-#include "model/trainable.h"
-#include "model/window.h"
 
 /* No config.json has these keys, so one that does has mixed the two kinds. */
 static const zf_field own_fields[] = {
@@ -125,11 +121,11 @@ static bool read_strictly(const json_t *object, const zf_fields fields, const ch
 
 static bool read_choice(const json_t *form, const char *key, const choice *choices, int *value,
                         zf_error *error) {
-    if (!zf_setting(form, key))
+    if (!zf_field_value(form, key))
         return true;
-    zf_setting_refuse(form, key, "expected one of", error);
+    zf_field_refuse(form, key, "expected one of", error);
     for (const choice *row = choices; row->word; row++) {
-        if (zf_setting_is(zf_setting(form, key), row->word)) {
+        if (zf_json_is_text(zf_field_value(form, key), row->word)) {
             *value = row->value;
             return true;
         }
@@ -154,22 +150,22 @@ static bool read_choices(const json_t *form, zf_shape *shape, zf_error *error) {
 /* A family that has biases by default keeps them where it has them. */
 static bool read_bias(const json_t *form, zf_shape *shape, zf_error *error) {
     bool bias = shape->qkv_bias;
-    if (!zf_setting_flag(form, "bias", &bias, error))
+    if (!zf_field_flag(form, "bias", &bias, error))
         return false;
     if (bias != shape->qkv_bias)
         shape->qkv_bias = shape->output_bias = shape->mlp_bias = bias;
-    if (zf_setting(form, "bias") || shape->mlp_bias)
+    if (zf_field_value(form, "bias") || shape->mlp_bias)
         shape->experts.bias = bias;
     return true;
 }
 
 static bool read_latent(const json_t *form, zf_shape *shape, zf_error *error) {
-    const json_t *mla = zf_setting(form, "mla");
+    const json_t *mla = zf_field_value(form, "mla");
     if (!mla)
         return true;
     if (!json_is_object(mla))
-        return zf_setting_refuse(form, "mla", "expected a mapping such as {kv_lora_rank: 512}",
-                                 error);
+        return zf_field_refuse(form, "mla", "expected a mapping such as {kv_lora_rank: 512}",
+                               error);
     if (shape->latent.kv_rank == 0)
         shape->latent = (zf_latent)ZF_DEEPSEEK_LATENT;
     return read_strictly(mla, mla_fields, NULL, shape, error) || zf_fail_in(error, "mla");
@@ -178,8 +174,8 @@ static bool read_latent(const json_t *form, zf_shape *shape, zf_error *error) {
 static bool check_has_experts(const json_t *form, const zf_shape *shape, zf_error *error) {
     static const char *const keys[] = {"top_k", "expert_ffn", "shared_expert_ffn", "dense_layers"};
     for (int64_t i = 0; shape->experts.count == 0 && i < ZF_COUNT(keys); i++)
-        if (json_integer_value(zf_setting(form, keys[i])) > 0)
-            return zf_setting_refuse(form, keys[i], "it needs `experts` as well", error);
+        if (json_integer_value(zf_field_value(form, keys[i])) > 0)
+            return zf_field_refuse(form, keys[i], "it needs `experts` as well", error);
     return true;
 }
 
@@ -188,12 +184,12 @@ static bool read_form(const json_t *form, zf_shape *shape, zf_error *error) {
     shape->kv_heads = 0;
     if (shape->family->windows.switched)
         shape->window = 0;
-    if (zf_setting(form, "shared_expert_ffn"))
+    if (zf_field_value(form, "shared_expert_ffn"))
         shape->experts.shared = 0;
     if (!read_strictly(form, top_fields, unlisted_keys, shape, error) ||
         !read_choices(form, shape, error) || !read_bias(form, shape, error) ||
         !read_latent(form, shape, error) || !check_has_experts(form, shape, error) ||
-        !zf_setting_count(form, "vocab_pad_multiple", 1, &multiple, error) ||
+        !zf_field_count(form, "vocab_pad_multiple", 1, &multiple, error) ||
         !zf_sizes_settle(all_fields, shape, error))
         return false;
     shape->vocab = zf_round_up(shape->vocab, multiple);
@@ -231,13 +227,13 @@ static const char *lost_key(const json_t *form, const zf_shape *shape, const zf_
         {"head_dim", shape->head_size != built->head_size},
         {"bias", shape->qkv_bias != built->qkv_bias},
         {"gated_mlp", shape->gated_mlp != built->gated_mlp},
-        {zf_setting(form, "qk_norm") ? "qk_norm" : "qk_layernorm",
+        {zf_field_value(form, "qk_norm") ? "qk_norm" : "qk_layernorm",
          shape->qk_norm != built->qk_norm},
         {"norm", shape->norm != built->norm},
         {"positions", shape->positions != built->positions},
         {"sliding_window", shape->window != built->window},
-        {"rope_theta", !rotary && zf_setting(form, "rope_theta")},
-        {"rope_scaling", !rotary && zf_setting(form, "rope_scaling")},
+        {"rope_theta", !rotary && zf_field_value(form, "rope_theta")},
+        {"rope_scaling", !rotary && zf_field_value(form, "rope_scaling")},
     };
     for (int64_t i = 0; i < ZF_COUNT(checks); i++)
         if (checks[i].lost)
@@ -255,7 +251,8 @@ static bool adopt_config(const json_t *form, const json_t *config, zf_shape *sha
     const char *key = lost_key(form, shape, &built);
     if (key)
         return zf_fail(error, ZF_BAD_INPUT, "%s: found %s, which zf cannot train in the family %s",
-                       key, zf_json_show(zf_setting(form, key)).text, shape->family->model_type);
+                       key, zf_json_show(zf_field_value(form, key)).text,
+                       shape->family->model_type);
     *shape = built;
     return true;
 }
@@ -269,11 +266,11 @@ static json_t *read_short_form(const json_t *form, zf_shape *shape, zf_error *er
         return NULL;
     json_t *config = config_for(form, shape);
     double hidden_dropout = shape->hidden_dropout;
-    zf_error obstacle;
-    if (!adopt_config(form, config, shape, &obstacle))
-        zf_shape_obstruct(shape, &obstacle);
+    zf_error reason;
+    if (!adopt_config(form, config, shape, &reason))
+        zf_shape_mark_untrainable(shape, &reason);
     shape->hidden_dropout = hidden_dropout; /* Megatron has it where config.json may not */
-    shape->positions_assumed = !zf_setting(form, "max_positions");
+    shape->positions_assumed = !zf_field_value(form, "max_positions");
     return config;
 }
 

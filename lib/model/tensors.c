@@ -66,7 +66,7 @@ static void append_layer(zf_params *list, const zf_shape *shape, int64_t layer) 
 }
 
 zf_params zf_shape_tensors(const zf_shape *shape) {
-    ZF_REQUIRE(shape->obstacle[0] == '\0');
+    ZF_REQUIRE(shape->why_untrainable[0] == '\0');
     zf_params list = {ZF_NEW(zf_param, (shape->layers + 1) * 2 * ZF_ROLE_COUNT), 0};
     for (int64_t layer = -1; layer <= shape->layers; layer++)
         append_layer(&list, shape, layer);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "model/folder.h"
+#include "model/save.h"
 #include "train/alike.h"
 #include "train/carry.h"
 #include "train/checkpoint/identity.h"
@@ -111,7 +112,7 @@ static bool is_idle(const run *self) {
 }
 
 static bool describe_model(const run *self, const char *folder, zf_error *error) {
-    return zf_model_save_description(&self->job->model, self->job->precision, folder, error) &&
+    return zf_model_save_metadata(&self->job->model, self->job->precision, folder, error) &&
            zf_dataset_save_tokenizer(self->inputs.data, folder, error);
 }
 

@@ -14,6 +14,7 @@
 #include "base/memory.h"
 #include "model/modules.h"
 #include "model/safetensors.h"
+#include "model/save.h"
 #include "model/weights.h"
 
 static json_t *describe_tensors(const zf_shape *shape) {
@@ -102,7 +103,7 @@ static bool save(const zf_model *model, const char *folder, zf_dtype type, zf_co
         return false;
     }
     return zf_weights_writer_commit(writer, error) &&
-           zf_model_save_description(model, type, folder, error);
+           zf_model_save_metadata(model, type, folder, error);
 }
 
 static bool run(int argc, char **argv, zf_model *model, zf_console *console, zf_error *error) {

@@ -2,7 +2,8 @@
 
 #include "base/json.h"
 #include "model/folder.h"
-#include "model/hub_environment.h"
+#include "model/hub/environment.h"
+#include "model/save.h"
 
 static const char config[] = "{'model_type': 'gpt2', 'n_layer': 1, 'torch_dtype': 'float16', "
                              "'architectures': ['GPT2Model'], '_name_or_path': 'elsewhere'}";
@@ -111,7 +112,7 @@ static void a_saved_description_has_the_new_type_the_tokenizer_and_no_shard_inde
     zf_model model = open_model("source");
     zf_error error;
     const char *saved = scratch_path("new/saved");
-    assert_true(zf_model_save_description(&model, ZF_BF16, saved, &error));
+    assert_true(zf_model_save_metadata(&model, ZF_BF16, saved, &error));
     assert_true(zf_folder_has(saved, "tokenizer.json"));
     assert_true(zf_folder_has(saved, "chat_template.jinja"));
     assert_true(zf_folder_has(saved, "additional_chat_templates/tool_use.jinja"));

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "model/folder.h"
 #include "model/safetensors.h"
+#include "model/save.h"
 #include "model/weights.h"
 
 /* No side is a multiple of the transposition's tile, and most are longer than one. */
@@ -50,7 +51,7 @@ static void save(const zf_model *model, const void *values, zf_dtype type, const
     }
     assert_false(zf_folder_has(folder, ZF_WEIGHTS_FILE));
     assert_true(zf_weights_writer_commit(writer, &error));
-    assert_true(zf_model_save_description(model, type, folder, &error));
+    assert_true(zf_model_save_metadata(model, type, folder, &error));
     free(tensors.items);
 }
 

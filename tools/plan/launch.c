@@ -67,7 +67,7 @@ bool zf_launcher_preflight(zf_launcher *self, bool with_weights, zf_error *error
     if (!zf_job_resolve(&(zf_job_sources){.job = self->job.stated}, NULL, &job, error))
         return false;
     if (!with_weights)
-        zf_model_forgo_network(&job.model, self->console);
+        zf_model_go_offline(&job.model, self->console);
     bool passed = zf_preflight(&job, with_weights, zf_option_given(self->arguments, "resume"),
                                self->console, &length, error);
     if (passed)

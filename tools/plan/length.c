@@ -39,7 +39,7 @@ static bool count_steps(zf_planner *planner, bool is_needed, zf_console *console
     if (!check_worth_reading(planner->job, is_needed, error) ||
         !zf_job_resolve(&(zf_job_sources){.job = planner->job->stated}, NULL, &job, error))
         return false;
-    zf_model_forgo_network(&job.model, console);
+    zf_model_go_offline(&job.model, console);
     zf_inputs inputs;
     bool read = zf_inputs_open(&job, NULL, &inputs, error);
     if (read) {

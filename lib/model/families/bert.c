@@ -1,6 +1,5 @@
 /* BERT: an encoder, unless its config makes it a decoder. */
 #include "model/family.h"
-#include "model/setting.h"
 
 static const zf_field bert_fields[] = {
     ZF_FIELD("intermediate_size", SIZE, ffn),
@@ -14,7 +13,7 @@ static const zf_field bert_fields[] = {
 
 static bool finish_bert(const json_t *config, zf_shape *shape, zf_error *error) {
     bool decoder = false;
-    if (!zf_setting_flag(config, "is_decoder", &decoder, error))
+    if (!zf_field_flag(config, "is_decoder", &decoder, error))
         return false;
     if (decoder)
         shape->encoder_layers = 0;

@@ -2,7 +2,6 @@
  * attention. */
 #include "base/integers.h"
 #include "model/families/llama.h"
-#include "model/setting.h"
 
 static const zf_field deepseek_fields[] = {
     ZF_ALIASED("n_routed_experts", "num_local_experts", SIZE, experts.count),
@@ -37,21 +36,21 @@ static const zf_field indexer_fields[] = {
 /* Three spellings say which layers borrow the choice of an earlier layer's indexer. */
 static bool finish_glm(const json_t *config, zf_shape *shape, zf_error *error) {
     int64_t period = 1, offset = 2;
-    if (!zf_setting_count(config, "index_topk_freq", 1, &period, error) ||
-        !zf_setting_count(config, "index_skip_topk_offset", 0, &offset, error))
+    if (!zf_field_count(config, "index_topk_freq", 1, &period, error) ||
+        !zf_field_count(config, "index_skip_topk_offset", 0, &offset, error))
         return false;
-    const json_t *pattern = zf_setting(config, "index_topk_pattern");
+    const json_t *pattern = zf_field_value(config, "index_topk_pattern");
     if (pattern && (int64_t)json_string_length(pattern) < shape->layers)
-        return zf_setting_refuse(config, "index_topk_pattern", "expected F or S for each layer",
-                                 error);
+        return zf_field_refuse(config, "index_topk_pattern", "expected F or S for each layer",
+                               error);
     bool *borrows = shape->latent.borrows_index;
     for (int64_t layer = 0; layer < shape->layers; layer++)
         borrows[layer] = pattern ? json_string_value(pattern)[layer] == 'S'
                                  : zf_max(layer - offset + 1, 0) % period != 0;
-    return zf_setting_marks(config, "indexer_types", "full", "shared", shape->layers, borrows,
-                            error) &&
-           zf_setting_marks(config, "mlp_layer_types", "dense", "sparse", shape->layers,
-                            shape->sparse, error);
+    return zf_field_marks(config, "indexer_types", "full", "shared", shape->layers, borrows,
+                          error) &&
+           zf_field_marks(config, "mlp_layer_types", "dense", "sparse", shape->layers,
+                          shape->sparse, error);
 }
 
 #define LATENT_FIELDS ZF_LLAMA_FIELDS, zf_attention_bias_fields, deepseek_fields, latent_fields

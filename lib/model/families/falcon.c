@@ -1,6 +1,5 @@
 /* Falcon: attention and the MLP side by side, after one norm or two. */
 #include "model/family.h"
-#include "model/setting.h"
 
 static const zf_field falcon_fields[] = {
     ZF_FIELD("n_embed", SIZE, hidden),
@@ -17,18 +16,18 @@ static const zf_field falcon_fields[] = {
 
 static bool finish_falcon(const json_t *config, zf_shape *shape, zf_error *error) {
     bool new_decoder = false, alibi = false, multi_query = true;
-    if (!zf_setting_flag(config, "new_decoder_architecture", &new_decoder, error) ||
-        !zf_setting_flag(config, "alibi", &alibi, error))
+    if (!zf_field_flag(config, "new_decoder_architecture", &new_decoder, error) ||
+        !zf_field_flag(config, "alibi", &alibi, error))
         return false;
     int64_t parallel_norms = new_decoder ? 2 : 1;
-    if (!zf_setting_count(config, "num_ln_in_parallel_attn", 1, &parallel_norms, error))
+    if (!zf_field_count(config, "num_ln_in_parallel_attn", 1, &parallel_norms, error))
         return false;
     shape->block_norms = !shape->parallel_block || parallel_norms == 2 ? 2 : 1;
     if (alibi)
         shape->positions = ZF_FIXED_POSITIONS;
     if (new_decoder)
         return true;
-    if (!zf_setting_flag(config, "multi_query", &multi_query, error))
+    if (!zf_field_flag(config, "multi_query", &multi_query, error))
         return false;
     shape->kv_heads = multi_query ? 1 : shape->heads;
     return true;

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "model/families/llama.h"
-#include "model/setting.h"
 
 static const zf_field capping_fields[] = {
     ZF_FIELD("attn_logit_softcapping", CAP, caps_scores),
@@ -45,8 +44,8 @@ static bool read_full_layers(const json_t *config, zf_shape *shape, zf_error *er
     for (int64_t layer = 0; first && layer < shape->layers; layer++)
         regular = regular && listed[layer] != shape->slides[layer];
     if (!regular)
-        return zf_setting_refuse(config, "per_layer_config",
-                                 "expected the same entry for each full_attention layer", error);
+        return zf_field_refuse(config, "per_layer_config",
+                               "expected the same entry for each full_attention layer", error);
     shape->quirks.full_head_size = shape->quirks.full_kv_heads = 0;
     return zf_fields_read(first, (zf_fields){fields}, shape, error) ||
            zf_fail_in(error, "per_layer_config");
@@ -54,17 +53,17 @@ static bool read_full_layers(const json_t *config, zf_shape *shape, zf_error *er
 
 static bool finish_gemma4(const json_t *config, zf_shape *shape, zf_error *error) {
     bool sparse = false;
-    if (!zf_setting_flag(config, "enable_moe_block", &sparse, error))
+    if (!zf_field_flag(config, "enable_moe_block", &sparse, error))
         return false;
     if (sparse && shape->experts.count == 0)
-        return zf_setting_refuse(config, "num_experts", "enable_moe_block needs a number", error);
+        return zf_field_refuse(config, "num_experts", "enable_moe_block needs a number", error);
     if (!sparse) {
         shape->experts = (zf_experts){0};
         memset(shape->sparse, 0, sizeof shape->sparse);
     }
     if (!shape->quirks.full_values_are_keys)
         shape->quirks.full_kv_heads = 0;
-    return !zf_setting(config, "per_layer_config") || read_full_layers(config, shape, error);
+    return !zf_field_value(config, "per_layer_config") || read_full_layers(config, shape, error);
 }
 
 #define GEMMA_DEFAULTS                                                                             \

@@ -1,6 +1,5 @@
 /* GPT-2, and GPT-BigCode (StarCoder), whose heads may share one key and one value. */
 #include "model/family.h"
-#include "model/setting.h"
 
 static const zf_tensor_names gpt2_names = {
     .prefix = "transformer.",
@@ -38,7 +37,7 @@ static const zf_field gpt2_fields[] = {
 
 static bool read_multi_query(const json_t *config, zf_shape *shape, zf_error *error) {
     bool multi_query = true;
-    if (!zf_setting_flag(config, "multi_query", &multi_query, error))
+    if (!zf_field_flag(config, "multi_query", &multi_query, error))
         return false;
     shape->kv_heads = multi_query ? 1 : shape->heads;
     return true;

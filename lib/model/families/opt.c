@@ -1,6 +1,5 @@
 /* OPT: learned positions and ReLU. */
 #include "model/family.h"
-#include "model/setting.h"
 
 static const zf_field opt_fields[] = {
     ZF_FIELD("ffn_dim", SIZE, ffn),
@@ -16,8 +15,8 @@ static const zf_field opt_fields[] = {
 
 static bool finish_opt(const json_t *config, zf_shape *shape, zf_error *error) {
     bool norm_first = true, affine = true;
-    if (!zf_setting_flag(config, "do_layer_norm_before", &norm_first, error) ||
-        !zf_setting_flag(config, "layer_norm_elementwise_affine", &affine, error))
+    if (!zf_field_flag(config, "do_layer_norm_before", &norm_first, error) ||
+        !zf_field_flag(config, "layer_norm_elementwise_affine", &affine, error))
         return false;
     shape->quirks.no_final_norm |= !norm_first;
     shape->quirks.plain_norms = !affine;

@@ -1,6 +1,5 @@
 /* Qwen2 and Qwen3 with experts. */
 #include "model/families/llama.h"
-#include "model/setting.h"
 
 static const zf_field qwen_fields[] = {
     ZF_ALIASED("num_experts", "num_local_experts", COUNT, experts.count),
@@ -18,13 +17,13 @@ static const zf_field qwen2_fields[] = {
 
 static bool finish_qwen(const json_t *config, zf_shape *shape, zf_error *error) {
     const char *key = "mlp_only_layers", *wanted = "expected a list of layers, counted from 0";
-    const json_t *list = zf_setting(config, key);
+    const json_t *list = zf_field_value(config, key);
     if (list && !json_is_array(list))
-        return zf_setting_refuse(config, key, wanted, error);
+        return zf_field_refuse(config, key, wanted, error);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *layer = json_array_get(list, i);
         if (!json_is_integer(layer) || json_integer_value(layer) < 0)
-            return zf_setting_refuse(config, key, wanted, error);
+            return zf_field_refuse(config, key, wanted, error);
         if (json_integer_value(layer) < shape->layers)
             shape->sparse[json_integer_value(layer)] = false;
     }

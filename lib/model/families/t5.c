@@ -1,7 +1,6 @@
 /* T5: an encoder and a decoder, with relative positions. */
 #include "base/text.h"
 #include "model/family.h"
-#include "model/setting.h"
 
 /* transformers 5 ties T5's head whatever tie_word_embeddings says. */
 static const zf_field t5_fields[] = {
@@ -21,19 +20,19 @@ static const zf_field t5_fields[] = {
 
 /* transformers sizes the decoder before it applies the alias of num_layers. */
 static bool settle_t5_decoder(const json_t *config, zf_shape *shape, zf_error *error) {
-    if (!zf_setting(config, "num_layers") && !zf_setting(config, "num_decoder_layers"))
+    if (!zf_field_value(config, "num_layers") && !zf_field_value(config, "num_decoder_layers"))
         shape->layers = shape->encoder_layers + shape->family->defaults.layers;
     return shape->layers <= ZF_MOST_LAYERS ||
-           zf_setting_refuse(config, "num_hidden_layers", "that is too many layers", error);
+           zf_field_refuse(config, "num_hidden_layers", "that is too many layers", error);
 }
 
 static bool read_t5_mlp(const json_t *config, zf_shape *shape, zf_error *error) {
     const char *key = "feed_forward_proj";
-    if (!zf_setting(config, key))
+    if (!zf_field_value(config, key))
         return true;
-    const char *name = json_string_value(zf_setting(config, key));
+    const char *name = json_string_value(zf_field_value(config, key));
     if (!name)
-        return zf_setting_refuse(config, key, "expected a name such as relu or gated-gelu", error);
+        return zf_field_refuse(config, key, "expected a name such as relu or gated-gelu", error);
     shape->gated_mlp = zf_starts_with(name, "gated-");
     shape->activation_form = zf_is_one_of(name, "gated-gelu") ? ZF_SPELT_OUT : zf_form_of(name);
     return true;

@@ -1,4 +1,4 @@
-#include "model/hub_client.h"
+#include "model/hub/client.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -15,19 +15,18 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "model/setting.h"
 
-enum { HURRIED_SECONDS = 3, MOST_PAGES = 10000 };
+enum { FAIL_FAST_SECONDS = 3, MOST_PAGES = 10000 };
 enum { UNAUTHORIZED = 401, FORBIDDEN = 403, NOT_FOUND = 404, REQUEST_TIMEOUT = 408 };
 enum { BAD_RANGE = 416, TOO_MANY_REQUESTS = 429, NOT_IMPLEMENTED = 501 };
 
 /* Waits double from half a second. In all they come to what huggingface_hub allows. */
-enum { MOST_RETRIES = 6, LONGEST_BACKOFF_SECONDS = 8, LONGEST_ASKED_SECONDS = 3600 };
+enum { MOST_RETRIES = 6, LONGEST_BACKOFF_SECONDS = 8, LONGEST_RETRY_AFTER_SECONDS = 3600 };
 
 struct zf_hub_client {
     zf_hub_session session;
     zf_console *console;
-    bool is_hurried;
+    bool fails_fast;
 };
 
 zf_hub_client *zf_hub_client_new(const zf_hub_environment *environment, zf_console *console) {
@@ -41,8 +40,8 @@ void zf_hub_client_free(zf_hub_client *client) {
     free(client);
 }
 
-void zf_hub_client_hurry(zf_hub_client *client) {
-    client->is_hurried = true;
+void zf_hub_client_fail_fast(zf_hub_client *client) {
+    client->fails_fast = true;
 }
 
 /* Percent-encodes all but letters, digits and `kept`. */
@@ -76,18 +75,19 @@ static char *listing_url(const zf_hub_client *client, zf_hub_file file) {
 
 /* How often it is worth trying again after this failure. */
 static int retries_for(const zf_hub_client *client, const zf_http_response *response) {
-    long status = response->answer.status;
-    if (response->asked_seconds > LONGEST_ASKED_SECONDS)
+    long status = response->metadata.status;
+    if (response->retry_after_seconds > LONGEST_RETRY_AFTER_SECONDS)
         return 0;
     if (status >= 400) {
-        bool may_pass = status == REQUEST_TIMEOUT || status == BAD_RANGE ||
-                        status == TOO_MANY_REQUESTS || (status >= 500 && status != NOT_IMPLEMENTED);
-        return may_pass ? MOST_RETRIES : 0;
+        bool is_transient = status == REQUEST_TIMEOUT || status == BAD_RANGE ||
+                            status == TOO_MANY_REQUESTS ||
+                            (status >= 500 && status != NOT_IMPLEMENTED);
+        return is_transient ? MOST_RETRIES : 0;
     }
     /* A machine with no network should not be kept waiting. */
     if (response->ending == ZF_HTTP_UNREACHABLE && !client->session.has_answered)
         return 1;
-    return response->ending == ZF_HTTP_HOPELESS ? 0 : MOST_RETRIES;
+    return response->ending == ZF_HTTP_FATAL ? 0 : MOST_RETRIES;
 }
 
 /* Says whether to try again after `retries` earlier retries, and if so waits. */
@@ -95,11 +95,11 @@ static bool wait_to_retry(const zf_hub_client *client, zf_hub_file file,
                           const zf_http_response *response, int retries) {
     if (retries >= retries_for(client, response))
         return false;
-    long status = response->answer.status;
-    double seconds = status >= 400 && response->asked_seconds >= 0
-                         ? (double)response->asked_seconds
+    long status = response->metadata.status;
+    double seconds = status >= 400 && response->retry_after_seconds >= 0
+                         ? (double)response->retry_after_seconds
                          : fmin(ldexp(0.5, retries), LONGEST_BACKOFF_SECONDS);
-    bool is_wrong = response->ending == ZF_HTTP_COMPLETE || response->ending == ZF_HTTP_ABANDONED;
+    bool is_wrong = response->ending == ZF_HTTP_COMPLETE || response->ending == ZF_HTTP_ABORTED;
     char *cause = status >= 400 ? zf_format("the hub answers %ld", status)
                                 : zf_copy_text(is_wrong ? "the answer is not the whole file"
                                                         : response->ending_text);
@@ -112,7 +112,7 @@ static bool wait_to_retry(const zf_hub_client *client, zf_hub_file file,
 }
 
 static bool is_answered(const zf_http_response *response) {
-    return response->ending == ZF_HTTP_COMPLETE && response->answer.status < 400;
+    return response->ending == ZF_HTTP_COMPLETE && response->metadata.status < 400;
 }
 
 static bool check_reached(const zf_hub_client *client, zf_hub_file file,
@@ -124,35 +124,36 @@ static bool check_reached(const zf_hub_client *client, zf_hub_file file,
                    response->ending_text);
 }
 
-bool zf_hub_ask(zf_hub_client *client, zf_hub_file file, zf_hub_answer *answer, zf_error *error) {
+bool zf_hub_get_metadata(zf_hub_client *client, zf_hub_file file, zf_hub_metadata *metadata,
+                         zf_error *error) {
     char *url = file_url(client, file);
-    zf_http_request request = {url, .timeout_seconds = client->is_hurried ? HURRIED_SECONDS : 0};
+    zf_http_request request = {url, .timeout_seconds = client->fails_fast ? FAIL_FAST_SECONDS : 0};
     zf_http_response response;
     int retries = 0;
     do
         response = zf_hub_send(&client->session, request);
-    while (!is_answered(&response) && !client->is_hurried &&
+    while (!is_answered(&response) && !client->fails_fast &&
            wait_to_retry(client, file, &response, retries++));
     free(url);
-    *answer = response.answer;
-    if (answer->size <= 0) /* some proxies give the length of their answer to HEAD */
-        answer->size = -1;
+    *metadata = response.metadata;
+    if (metadata->size <= 0) /* some proxies give the length of their answer to HEAD */
+        metadata->size = -1;
     return check_reached(client, file, &response, error);
 }
 
 static char *advice_for(const zf_hub_client *client, zf_hub_file file,
-                        const zf_hub_answer *answer) {
+                        const zf_hub_metadata *metadata) {
     bool has_token = client->session.environment->token != NULL;
-    if (strcmp(answer->error_code, "GatedRepo") == 0)
+    if (strcmp(metadata->error_code, "GatedRepo") == 0)
         return zf_format("it is gated; ask for access at %s/%s, and %s",
                          client->session.environment->shown_endpoint, file.repository,
                          has_token ? "check that the token (HF_TOKEN) is of that account and may "
                                      "read gated repositories"
                                    : "set HF_TOKEN to a token of that account");
-    if (strcmp(answer->error_code, "RevisionNotFound") == 0)
+    if (strcmp(metadata->error_code, "RevisionNotFound") == 0)
         return zf_format("it has no revision \"%s\"", file.revision);
     const char *kind = file.is_dataset ? "data set" : "model";
-    switch (answer->status) {
+    switch (metadata->status) {
     case UNAUTHORIZED:
         return has_token ? zf_copy_text("check the name, and that the token (HF_TOKEN) is valid")
                          : zf_format("check the name; a private or gated %s needs HF_TOKEN", kind);
@@ -170,11 +171,11 @@ static char *advice_for(const zf_hub_client *client, zf_hub_file file,
     }
 }
 
-bool zf_hub_explain(const zf_hub_client *client, zf_hub_file file, const zf_hub_answer *answer,
+bool zf_hub_explain(const zf_hub_client *client, zf_hub_file file, const zf_hub_metadata *metadata,
                     zf_error *error) {
-    long status = answer->status;
+    long status = metadata->status;
     bool is_users_fault = status == UNAUTHORIZED || status == FORBIDDEN || status == NOT_FOUND;
-    char *advice = advice_for(client, file, answer);
+    char *advice = advice_for(client, file, metadata);
     zf_error_set(error, is_users_fault ? ZF_BAD_INPUT : ZF_FAILED,
                  "%s answers %ld for %s of %s: %s", client->session.environment->shown_endpoint,
                  status, file.name, file.repository, advice);
@@ -195,7 +196,7 @@ typedef struct {
 
 /* A proxy may answer with a page of its own, and with 200. A range's total may be "*". */
 static bool is_other_file(attempt *self, const zf_http_response *response) {
-    bool is_partial = response->answer.status == ZF_HTTP_PARTIAL;
+    bool is_partial = response->metadata.status == ZF_HTTP_PARTIAL;
     int64_t total = !is_partial                 ? response->body_bytes
                     : response->range_total > 0 ? response->range_total
                                                 : -1;
@@ -220,7 +221,8 @@ static bool store(void *context, const zf_http_response *response, const char *d
     if (self->is_other_file)
         return false;
     /* A server may ignore the range and send everything. */
-    bool is_ready = self->started || response->answer.status == ZF_HTTP_PARTIAL || start_anew(self);
+    bool is_ready =
+        self->started || response->metadata.status == ZF_HTTP_PARTIAL || start_anew(self);
     self->started = true;
     self->stored_bytes += (int64_t)count;
     if (is_too_long(self))
@@ -238,8 +240,8 @@ static bool store(void *context, const zf_http_response *response, const char *d
 
 /* Whether what is stored is no beginning of the file, or the server cannot continue it. An answer
  * that ends cleanly but is too short was not cut off, so it may be a proxy's own page. */
-static bool is_spoilt(const attempt *self, const zf_http_response *response) {
-    long status = response->answer.status;
+static bool must_restart(const attempt *self, const zf_http_response *response) {
+    long status = response->metadata.status;
     bool is_short = response->ending == ZF_HTTP_COMPLETE && status == ZF_HTTP_OK &&
                     self->stored_bytes < self->size;
     return (self->started && is_short) || is_too_long(self) || status == BAD_RANGE ||
@@ -248,15 +250,16 @@ static bool is_spoilt(const attempt *self, const zf_http_response *response) {
 
 static bool check_download(attempt *self, const zf_http_response *response, const char *path,
                            zf_error *error) {
-    long status = response->answer.status;
-    bool was_spoilt = is_spoilt(self, response), is_complete = response->ending == ZF_HTTP_COMPLETE;
-    if ((was_spoilt && !start_anew(self)) || fflush(self->stream) != 0)
+    long status = response->metadata.status;
+    bool restarts = must_restart(self, response),
+         is_complete = response->ending == ZF_HTTP_COMPLETE;
+    if ((restarts && !start_anew(self)) || fflush(self->stream) != 0)
         self->write_errno = errno;
     if (self->write_errno)
         return zf_fail(error, ZF_FAILED, "%s: cannot write: %s", path, strerror(self->write_errno));
     if (status >= 400)
-        return zf_hub_explain(self->client, self->file, &response->answer, error);
-    if (was_spoilt || self->is_other_file)
+        return zf_hub_explain(self->client, self->file, &response->metadata, error);
+    if (restarts || self->is_other_file)
         return zf_fail(error, ZF_FAILED,
                        "what came for %s of %s is not the %" PRId64
                        " bytes that the hub announced; try again, and check any proxy",
@@ -343,23 +346,24 @@ static bool add_page(zf_hub_client *client, zf_hub_file file, char **url, json_t
         page = read_page(client, *url, &response);
     } while (!is_answered(&response) && wait_to_retry(client, file, &response, retries++));
     for (size_t i = 0; i < json_array_size(page); i++) {
-        json_t *entry = json_array_get(page, i), *path = json_object_get(entry, "path");
-        if (zf_setting_is(json_object_get(entry, "type"), "file") && json_is_string(path))
-            json_array_append(paths, path);
+        const char *type, *path;
+        if (json_unpack(json_array_get(page, i), "{s:s, s:s}", "type", &type, "path", &path) == 0 &&
+            strcmp(type, "file") == 0)
+            json_array_append_new(paths, json_string(path));
     }
     bool is_list = json_is_array(page);
     json_decref(page);
     free(*url);
     *url = *response.next_page ? zf_copy_text(response.next_page) : NULL;
     return check_reached(client, file, &response, error) &&
-           (response.answer.status == ZF_HTTP_OK ||
-            zf_hub_explain(client, file, &response.answer, error)) &&
+           (response.metadata.status == ZF_HTTP_OK ||
+            zf_hub_explain(client, file, &response.metadata, error)) &&
            (is_list ||
             zf_fail(error, ZF_FAILED, "%s does not list the files of %s; check HF_ENDPOINT",
                     client->session.environment->shown_endpoint, file.repository));
 }
 
-json_t *zf_hub_ask_paths(zf_hub_client *client, zf_hub_file file, zf_error *error) {
+json_t *zf_hub_get_paths(zf_hub_client *client, zf_hub_file file, zf_error *error) {
     file.name = "the list of files";
     json_t *paths = json_array();
     char *url = listing_url(client, file);

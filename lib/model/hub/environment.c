@@ -1,4 +1,4 @@
-#include "model/hub_environment.h"
+#include "model/hub/environment.h"
 
 #include <stdlib.h>
 #include <string.h>

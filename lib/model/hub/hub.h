@@ -1,7 +1,7 @@
 /* Models and data sets on the Hugging Face hub, kept in the cache that huggingface_hub uses. What
  * is cached is used without asking the hub, so a branch stays at the commit at which it was first
  * fetched. A revision is a branch, a tag or a commit; NULL is the main branch. */
-#ifndef ZF_MODEL_HUB_H
+#ifndef ZF_MODEL_HUB_HUB_HUB_H
 #define ZF_MODEL_HUB_H
 
 #include <jansson.h>
@@ -17,9 +17,9 @@ char *zf_hub_open(const char *name, const char *revision, zf_console *console, z
 /* That folder if the cache has this file in it, and otherwise NULL. The hub is not asked. */
 char *zf_hub_cached(const char *name, const char *revision, const char *file);
 
-/* These add to that folder the model's companions (see model/folder.h), and its weights. */
-bool zf_hub_add_companions(const char *name, const char *snapshot, zf_console *console,
-                           zf_error *error);
+/* These add to that folder the model's auxiliary files (see model/folder.h), and its weights. */
+bool zf_hub_add_auxiliary_files(const char *name, const char *snapshot, zf_console *console,
+                                zf_error *error);
 bool zf_hub_add_weights(const char *name, const char *snapshot, zf_console *console,
                         zf_error *error);
 

@@ -1,5 +1,5 @@
-/* The requests that zf makes of the hub: what a file is, its bytes, and what files there are. Each
- * is tried again while its fault may pass. */
+/* The requests that zf makes of the hub: a file's metadata, its bytes, and what files there are.
+ * Each is tried again for as long as its failure may be transient. */
 #ifndef ZF_MODEL_HUB_CLIENT_H
 #define ZF_MODEL_HUB_CLIENT_H
 
@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "base/console.h"
-#include "model/hub_http.h"
+#include "model/hub/http.h"
 
 #define ZF_HUB_DATASETS "datasets/"
 
@@ -23,14 +23,15 @@ typedef struct zf_hub_client zf_hub_client;
 zf_hub_client *zf_hub_client_new(const zf_hub_environment *environment, zf_console *console);
 void zf_hub_client_free(zf_hub_client *client);
 
-/* From now on, a question gets one try of a few seconds. */
-void zf_hub_client_hurry(zf_hub_client *client);
+/* From now on, zf_hub_get_metadata makes one try, of a few seconds. */
+void zf_hub_client_fail_fast(zf_hub_client *client);
 
-/* Fails only when no answer comes. */
-bool zf_hub_ask(zf_hub_client *client, zf_hub_file file, zf_hub_answer *answer, zf_error *error);
+/* A HEAD request. It fails only when no response comes: the caller reads the status. */
+bool zf_hub_get_metadata(zf_hub_client *client, zf_hub_file file, zf_hub_metadata *metadata,
+                         zf_error *error);
 
-/* Fails with what an answer other than 200 means, and what to do about it. */
-bool zf_hub_explain(const zf_hub_client *client, zf_hub_file file, const zf_hub_answer *answer,
+/* Fails with what a status other than 200 means, and what to do about it. */
+bool zf_hub_explain(const zf_hub_client *client, zf_hub_file file, const zf_hub_metadata *metadata,
                     zf_error *error);
 
 /* Extends `path`, which is absent or holds the file's beginning, to all of its `size` bytes (-1 if
@@ -39,6 +40,6 @@ bool zf_hub_download(zf_hub_client *client, zf_hub_file file, int64_t size, cons
                      zf_error *error);
 
 /* A new array of the paths of all files at that file's revision. Its name is not used. */
-json_t *zf_hub_ask_paths(zf_hub_client *client, zf_hub_file file, zf_error *error);
+json_t *zf_hub_get_paths(zf_hub_client *client, zf_hub_file file, zf_error *error);
 
 #endif

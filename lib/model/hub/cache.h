@@ -9,7 +9,7 @@
 #ifndef ZF_MODEL_HUB_CACHE_H
 #define ZF_MODEL_HUB_CACHE_H
 
-#include "model/hub_client.h"
+#include "model/hub/client.h"
 
 typedef struct {
     char *folder, *locks;
@@ -41,6 +41,6 @@ void zf_hub_cache_mark_absent(const zf_hub_cache *cache, zf_hub_file file);
 /* Puts a file that the hub has described into its snapshot, downloading it unless its blob is
  * there or another process is bringing it. */
 bool zf_hub_cache_add(const zf_hub_cache *cache, zf_hub_client *client, zf_hub_file file,
-                      const zf_hub_answer *answer, zf_console *console, zf_error *error);
+                      const zf_hub_metadata *metadata, zf_console *console, zf_error *error);
 
 #endif

@@ -6,34 +6,35 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "model/hub_environment.h"
+#include "model/hub/environment.h"
 
 enum { ZF_HTTP_OK = 200, ZF_HTTP_PARTIAL = 206 };
 
-/* A string that the hub did not send, or that is unfit to be a file's name, is empty. */
+/* What a response's headers say of a file. A string that the hub did not send, or that is unfit to
+ * be a file's name, is empty. */
 typedef struct {
     long status;  /* HTTP's */
     int64_t size; /* or -1 */
     char commit[128], etag[128], error_code[128];
-    bool is_linked; /* the hub has described a file that another server may hold */
-} zf_hub_answer;
+    bool is_linked; /* the file is in LFS, and another server may hold it */
+} zf_hub_metadata;
 
 /* How a request ended, whatever the status of its answer. */
 typedef enum {
     ZF_HTTP_COMPLETE,
-    ZF_HTTP_ABANDONED,   /* the receiver would take no more */
+    ZF_HTTP_ABORTED,     /* the receiver would take no more */
     ZF_HTTP_UNREACHABLE, /* no server was found, or it stayed silent */
-    ZF_HTTP_BROKEN,      /* the connection failed in another way that may pass */
-    ZF_HTTP_HOPELESS,    /* a bad URL or certificate: another try would end alike */
+    ZF_HTTP_TRANSIENT,   /* the connection failed in another way that may pass */
+    ZF_HTTP_FATAL,       /* a bad URL or certificate: another try would end alike */
 } zf_http_ending;
 
 typedef struct {
     zf_http_ending ending;
     const char *ending_text; /* for messages */
-    zf_hub_answer answer;
+    zf_hub_metadata metadata;
     int64_t body_bytes;               /* as the headers announce them, or -1 */
     int64_t range_start, range_total; /* as a partial answer states them */
-    int64_t asked_seconds;            /* the wait that the server asks for, or -1 */
+    int64_t retry_after_seconds;      /* the wait that the server asks for, or -1 */
     char next_page[2048];             /* a URL, or empty */
 } zf_http_response;
 

@@ -1,4 +1,4 @@
-#include "model/hub_http.h"
+#include "model/hub/http.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>
@@ -45,11 +45,11 @@ static void take_wait(zf_http_response *self, const char *line) {
     const char *after = header_value(line, "retry-after"), *limit = header_value(line, "ratelimit");
     time_t date = after ? curl_getdate(after, NULL) : -1;
     if (after && after[strspn(after, "0123456789")] == '\r')
-        self->asked_seconds = strtoll(after, NULL, 10);
+        self->retry_after_seconds = strtoll(after, NULL, 10);
     else if (date >= 0)
-        self->asked_seconds = zf_max(0, date - time(NULL));
+        self->retry_after_seconds = zf_max(0, date - time(NULL));
     else if (limit && (limit = strstr(limit, ";r=0;t=")))
-        self->asked_seconds = strtoll(limit + strlen(";r=0;t="), NULL, 10);
+        self->retry_after_seconds = strtoll(limit + strlen(";r=0;t="), NULL, 10);
 }
 
 static void take_next_page(zf_http_response *self, const char *line) {
@@ -62,17 +62,17 @@ static void take_next_page(zf_http_response *self, const char *line) {
 
 static size_t on_header(char *data, size_t one, size_t count, void *context) {
     zf_http_response *self = context;
-    zf_hub_answer *answer = &self->answer;
+    zf_hub_metadata *metadata = &self->metadata;
     char *line = zf_format("%.*s", (int)(one * count), data), size[128];
-    if (!*answer->commit)
-        take_header(line, "x-repo-commit", answer->commit);
-    take_header(line, "x-error-code", answer->error_code);
-    if (take_header(line, "x-linked-etag", answer->etag))
-        answer->is_linked = true;
-    if (!answer->is_linked)
-        take_header(line, "etag", answer->etag);
+    if (!*metadata->commit)
+        take_header(line, "x-repo-commit", metadata->commit);
+    take_header(line, "x-error-code", metadata->error_code);
+    if (take_header(line, "x-linked-etag", metadata->etag))
+        metadata->is_linked = true;
+    if (!metadata->is_linked)
+        take_header(line, "etag", metadata->etag);
     if (take_header(line, "x-linked-size", size))
-        answer->size = strtoll(size, NULL, 10);
+        metadata->size = strtoll(size, NULL, 10);
     if (header_value(line, "content-range") && strchr(line, '/')) {
         self->range_start = strtoll(line + strcspn(line, "0123456789"), NULL, 10);
         self->range_total = strtoll(strchr(line, '/') + 1, NULL, 10);
@@ -92,7 +92,7 @@ static int64_t stated_length(const zf_hub_session *session) {
 static size_t on_body(char *data, size_t one, size_t count, void *context) {
     exchange *self = context;
     const zf_http_request *request = &self->request;
-    long *status = &self->response.answer.status;
+    long *status = &self->response.metadata.status;
     curl_easy_getinfo(self->session->curl, CURLINFO_RESPONSE_CODE, status);
     if (!request->receive || (*status != ZF_HTTP_OK && *status != ZF_HTTP_PARTIAL))
         return count;
@@ -152,9 +152,9 @@ static CURLcode visit(exchange *self, const char *url) {
     curl_easy_setopt(session->curl, CURLOPT_URL, url);
     curl_easy_setopt(session->curl, CURLOPT_HTTPHEADER, headers);
     CURLcode code = curl_easy_perform(session->curl);
-    curl_easy_getinfo(session->curl, CURLINFO_RESPONSE_CODE, &self->response.answer.status);
+    curl_easy_getinfo(session->curl, CURLINFO_RESPONSE_CODE, &self->response.metadata.status);
     curl_slist_free_all(headers);
-    session->has_answered |= self->response.answer.status > 0;
+    session->has_answered |= self->response.metadata.status > 0;
     return code;
 }
 
@@ -162,15 +162,15 @@ static CURLcode visit(exchange *self, const char *url) {
 static char *next_url(exchange *self) {
     const char *target = NULL;
     curl_easy_getinfo(self->session->curl, CURLINFO_REDIRECT_URL, &target);
-    zf_hub_answer *answer = &self->response.answer;
+    zf_hub_metadata *metadata = &self->response.metadata;
     /* A link signed for downloading may refuse any other request. */
-    if (target && !self->request.receive && answer->is_linked &&
-        (answer->size >= 0 || !is_of_endpoint(self->session, target))) {
-        answer->status = ZF_HTTP_OK;
+    if (target && !self->request.receive && metadata->is_linked &&
+        (metadata->size >= 0 || !is_of_endpoint(self->session, target))) {
+        metadata->status = ZF_HTTP_OK;
         return NULL;
     }
-    if (!target && answer->size < 0)
-        answer->size = stated_length(self->session);
+    if (!target && metadata->size < 0)
+        metadata->size = stated_length(self->session);
     return zf_copy_text(target);
 }
 
@@ -179,7 +179,7 @@ static zf_http_ending ending_of(CURLcode code) {
     case CURLE_OK:
         return ZF_HTTP_COMPLETE;
     case CURLE_WRITE_ERROR:
-        return ZF_HTTP_ABANDONED;
+        return ZF_HTTP_ABORTED;
     case CURLE_COULDNT_RESOLVE_PROXY:
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
@@ -190,14 +190,15 @@ static zf_http_ending ending_of(CURLcode code) {
     case CURLE_TOO_MANY_REDIRECTS:
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
-        return ZF_HTTP_HOPELESS;
+        return ZF_HTTP_FATAL;
     default:
-        return ZF_HTTP_BROKEN;
+        return ZF_HTTP_TRANSIENT;
     }
 }
 
 zf_http_response zf_hub_send(zf_hub_session *session, zf_http_request request) {
-    exchange self = {session, request, {.answer.size = -1, .body_bytes = -1, .asked_seconds = -1}};
+    exchange self = {
+        session, request, {.metadata.size = -1, .body_bytes = -1, .retry_after_seconds = -1}};
     configure(&self);
     CURLcode code = CURLE_OK;
     char *url = zf_copy_text(request.url);

@@ -1,4 +1,4 @@
-#include "model/hub.h"
+#include "model/hub/hub.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "model/folder.h"
-#include "model/hub_cache.h"
+#include "model/hub/cache.h"
 
 enum { LONGEST_NAME_PART = 96, COMMIT_DIGITS = 40 };
 
@@ -30,9 +30,9 @@ typedef zf_hub_repository repository;
 typedef enum {
     PRESENT,
     ABSENT,
-    WITHHELD, /* a bare 403, which is some mirrors' word for absent */
-    UNKNOWN,  /* the hub may not be asked, is out of reach or failing, or refuses this user */
-    BROKEN,   /* it has the file, but zf could not get it */
+    FORBIDDEN, /* a bare 403, which is some mirrors' word for absent */
+    UNKNOWN,   /* the hub may not be asked, is out of reach or failing, or refuses this user */
+    BROKEN,    /* it has the file, but zf could not get it */
 } outcome;
 
 static bool is_name_part(const char *part, size_t length) {
@@ -67,8 +67,8 @@ static bool is_commit(const char *revision) {
            strspn(revision, "0123456789abcdef") == COMMIT_DIGITS;
 }
 
-static repository *enter(const char *name, bool is_dataset, const char *revision,
-                         zf_console *console) {
+static repository *open_repository(const char *name, bool is_dataset, const char *revision,
+                                   zf_console *console) {
     repository *self = ZF_NEW(repository, 1);
     *self = (repository){.name = zf_format("%s%s", is_dataset ? ZF_HUB_DATASETS : "", name),
                          .is_dataset = is_dataset,
@@ -85,7 +85,7 @@ static repository *enter(const char *name, bool is_dataset, const char *revision
 }
 
 zf_hub_repository *zf_hub_dataset(const char *name, const char *revision, zf_console *console) {
-    return enter(name, true, revision, console);
+    return open_repository(name, true, revision, console);
 }
 
 void zf_hub_close(zf_hub_repository *self) {
@@ -106,12 +106,13 @@ static zf_hub_file file_of(const repository *self, const char *name) {
 }
 
 /* The hub gives a reason for each refusal; mirrors may give none. */
-static outcome judge_refusal(const zf_hub_answer *answer) {
-    bool about_the_file = !*answer->error_code || strcmp(answer->error_code, "EntryNotFound") == 0;
-    if (answer->status == 404)
+static outcome judge_refusal(const zf_hub_metadata *metadata) {
+    bool about_the_file =
+        !*metadata->error_code || strcmp(metadata->error_code, "EntryNotFound") == 0;
+    if (metadata->status == 404)
         return about_the_file ? ABSENT : UNKNOWN;
-    if (answer->status == 403)
-        return about_the_file ? WITHHELD : UNKNOWN;
+    if (metadata->status == 403)
+        return about_the_file ? FORBIDDEN : UNKNOWN;
     return UNKNOWN;
 }
 
@@ -127,32 +128,34 @@ static bool check_may_ask(const repository *self, const char *what, zf_error *er
 }
 
 /* A plain file server knows no commits, so its snapshot is called after the revision. */
-static bool settle_commit(repository *self, const zf_hub_answer *answer, zf_error *error) {
-    if (!*answer->commit && strchr(self->revision, '/'))
+static bool settle_commit(repository *self, const zf_hub_metadata *metadata, zf_error *error) {
+    if (!*metadata->commit && strchr(self->revision, '/'))
         return zf_fail(error, ZF_FAILED, "%s gives no commit for %s of %s; check HF_ENDPOINT",
                        self->environment.shown_endpoint, self->revision, self->name);
-    self->commit = zf_copy_text(*answer->commit ? answer->commit : self->revision);
+    self->commit = zf_copy_text(*metadata->commit ? metadata->commit : self->revision);
     self->is_commit_new = true;
     return true;
 }
 
-static outcome ask(repository *self, const char *name, zf_hub_answer *answer, zf_error *error) {
+static outcome get_metadata(repository *self, const char *name, zf_hub_metadata *metadata,
+                            zf_error *error) {
     zf_hub_file file = file_of(self, name);
-    if (!check_may_ask(self, name, error) || !zf_hub_ask(self->client, file, answer, error))
+    if (!check_may_ask(self, name, error) ||
+        !zf_hub_get_metadata(self->client, file, metadata, error))
         return UNKNOWN;
-    if (answer->status == ZF_HTTP_OK)
-        return self->commit || settle_commit(self, answer, error) ? PRESENT : BROKEN;
-    zf_hub_explain(self->client, file, answer, error);
-    return judge_refusal(answer);
+    if (metadata->status == ZF_HTTP_OK)
+        return self->commit || settle_commit(self, metadata, error) ? PRESENT : BROKEN;
+    zf_hub_explain(self->client, file, metadata, error);
+    return judge_refusal(metadata);
 }
 
 static bool has(const repository *self, const char *name) {
     return self->commit && zf_hub_cache_has(&self->cache, file_of(self, name));
 }
 
-/* A revision is noted once its snapshot has a file: huggingface_hub takes a reference to a missing
- * snapshot for damage. */
-static outcome note_revision(repository *self, zf_error *error) {
+/* refs/REVISION is written only once its snapshot has a file: huggingface_hub takes a reference to
+ * a missing snapshot for damage. */
+static outcome save_reference(repository *self, zf_error *error) {
     bool is_noted = !self->is_commit_new ||
                     zf_hub_cache_set_commit(&self->cache, self->revision, self->commit, error);
     self->is_commit_new = false;
@@ -161,14 +164,14 @@ static outcome note_revision(repository *self, zf_error *error) {
 
 static outcome fetch(repository *self, const char *name, zf_error *error) {
     if (has(self, name))
-        return note_revision(self, error);
-    zf_hub_answer answer;
-    outcome result = ask(self, name, &answer, error);
+        return save_reference(self, error);
+    zf_hub_metadata metadata;
+    outcome result = get_metadata(self, name, &metadata, error);
     if (result != PRESENT)
         return result;
-    bool added = zf_hub_cache_add(&self->cache, self->client, file_of(self, name), &answer,
+    bool added = zf_hub_cache_add(&self->cache, self->client, file_of(self, name), &metadata,
                                   self->console, error);
-    return added ? note_revision(self, error) : BROKEN;
+    return added ? save_reference(self, error) : BROKEN;
 }
 
 char *zf_hub_fetch(zf_hub_repository *self, const char *file, zf_error *error) {
@@ -212,13 +215,13 @@ static json_t *list_all(repository *self, zf_error *error) {
     if (paths)
         return in_order(paths);
     if (check_may_ask(self, "the list of files", error))
-        paths = zf_hub_ask_paths(self->client, file_of(self, ""), error);
+        paths = zf_hub_get_paths(self->client, file_of(self, ""), error);
     if (!paths)
         return NULL;
     paths = in_order(paths);
-    zf_hub_answer answer;
+    zf_hub_metadata metadata;
     if (!self->commit && json_array_size(paths) > 0)
-        ask(self, json_string_value(json_array_get(paths, 0)), &answer, error);
+        get_metadata(self, json_string_value(json_array_get(paths, 0)), &metadata, error);
     if (self->commit)
         zf_hub_cache_keep_paths(&self->cache, self->commit, paths);
     return paths;
@@ -244,12 +247,12 @@ static outcome fetch_optional(repository *self, const char *name, zf_error *erro
 }
 
 char *zf_hub_open(const char *name, const char *revision, zf_console *console, zf_error *error) {
-    repository *self = enter(name, false, revision, console);
+    repository *self = open_repository(name, false, revision, console);
     outcome result = fetch(self, ZF_CONFIG_FILE, error);
-    zf_hub_answer answer;
+    zf_hub_metadata metadata;
     zf_error no_adapter;
-    if ((result == ABSENT || result == WITHHELD) &&
-        ask(self, ZF_ADAPTER_CONFIG_FILE, &answer, &no_adapter) == PRESENT)
+    if ((result == ABSENT || result == FORBIDDEN) &&
+        get_metadata(self, ZF_ADAPTER_CONFIG_FILE, &metadata, &no_adapter) == PRESENT)
         zf_folder_refuse_adapter(name, error);
     char *snapshot = result == PRESENT ? zf_hub_cache_snapshot(&self->cache, self->commit) : NULL;
     zf_hub_close(self);
@@ -257,7 +260,7 @@ char *zf_hub_open(const char *name, const char *revision, zf_console *console, z
 }
 
 char *zf_hub_cached(const char *name, const char *revision, const char *file) {
-    repository *self = enter(name, false, revision, NULL);
+    repository *self = open_repository(name, false, revision, NULL);
     char *snapshot = has(self, file) ? zf_hub_cache_snapshot(&self->cache, self->commit) : NULL;
     zf_hub_close(self);
     return snapshot;
@@ -288,8 +291,8 @@ static bool is_known(const repository *self, const char *name) {
     return has(self, name) || zf_hub_cache_knows_absent(&self->cache, file_of(self, name));
 }
 
-static bool knows_companions(const repository *self) {
-    const char *const *name = zf_companion_files;
+static bool knows_auxiliary_files(const repository *self) {
+    const char *const *name = zf_auxiliary_files;
     while (*name && is_known(self, *name))
         name++;
     return !*name;
@@ -301,16 +304,16 @@ static bool knows_companions(const repository *self) {
  *
  * An adapter and named templates are rare. If only they could be missing, the hub gets one short
  * try, so that a machine with no network is not kept waiting. */
-static bool fetch_companions(repository *self, zf_error *error) {
+static bool fetch_auxiliary_files(repository *self, zf_error *error) {
     if (self->environment.offline_variable)
         return true;
     bool usable = is_known(self, ZF_TOKENIZER_FILE);
-    if (knows_companions(self))
-        zf_hub_client_hurry(self->client);
+    if (knows_auxiliary_files(self))
+        zf_hub_client_fail_fast(self->client);
     outcome result = fetch_optional(self, ZF_ADAPTER_CONFIG_FILE, error);
     if (is_settled(result))
         result = fetch_named_templates(self, error);
-    for (const char *const *name = zf_companion_files; is_settled(result) && *name; name++)
+    for (const char *const *name = zf_auxiliary_files; is_settled(result) && *name; name++)
         result = fetch_optional(self, *name, error);
     if (result != UNKNOWN || !usable)
         return is_settled(result);
@@ -328,9 +331,9 @@ static bool fetch_shards(repository *self, const char *snapshot, zf_error *error
 }
 
 static bool refuse_weightless(repository *self, zf_error *error) {
-    zf_hub_answer answer;
-    bool pickled = ask(self, "pytorch_model.bin", &answer, error) == PRESENT ||
-                   ask(self, "pytorch_model.bin.index.json", &answer, error) == PRESENT;
+    zf_hub_metadata metadata;
+    bool pickled = get_metadata(self, "pytorch_model.bin", &metadata, error) == PRESENT ||
+                   get_metadata(self, "pytorch_model.bin.index.json", &metadata, error) == PRESENT;
     return zf_folder_refuse_weightless(self->name, pickled ? "pytorch_model.bin" : NULL, error);
 }
 
@@ -338,31 +341,31 @@ static bool fetch_weights(repository *self, const char *snapshot, zf_error *erro
     outcome result = PRESENT;
     if (!zf_folder_has(snapshot, ZF_SHARD_INDEX_FILE))
         result = fetch(self, ZF_WEIGHTS_FILE, error);
-    if (result == ABSENT || result == WITHHELD)
+    if (result == ABSENT || result == FORBIDDEN)
         result = fetch(self, ZF_SHARD_INDEX_FILE, error);
-    if (result == ABSENT || result == WITHHELD)
+    if (result == ABSENT || result == FORBIDDEN)
         return refuse_weightless(self, error);
     return result == PRESENT && fetch_shards(self, snapshot, error);
 }
 
-static repository *enter_snapshot(const char *name, const char *snapshot, zf_console *console) {
-    repository *self = enter(name, false, strrchr(snapshot, '/') + 1, console);
+static repository *open_snapshot(const char *name, const char *snapshot, zf_console *console) {
+    repository *self = open_repository(name, false, strrchr(snapshot, '/') + 1, console);
     free(self->commit);
     self->commit = zf_copy_text(self->revision);
     return self;
 }
 
-bool zf_hub_add_companions(const char *name, const char *snapshot, zf_console *console,
-                           zf_error *error) {
-    repository *self = enter_snapshot(name, snapshot, console);
-    bool added = fetch_companions(self, error);
+bool zf_hub_add_auxiliary_files(const char *name, const char *snapshot, zf_console *console,
+                                zf_error *error) {
+    repository *self = open_snapshot(name, snapshot, console);
+    bool added = fetch_auxiliary_files(self, error);
     zf_hub_close(self);
     return added;
 }
 
 bool zf_hub_add_weights(const char *name, const char *snapshot, zf_console *console,
                         zf_error *error) {
-    repository *self = enter_snapshot(name, snapshot, console);
+    repository *self = open_snapshot(name, snapshot, console);
     bool added = fetch_weights(self, snapshot, error);
     zf_hub_close(self);
     return added;
