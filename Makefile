@@ -132,7 +132,7 @@ test-leaks:
 	@scripts/test/leaks
 
 accept bench:
-	$(call PREPARE,$@,all $(if $(filter accept,$@),standins,$(BUILD)/products))
+	$(call PREPARE,$@,all $(if $(filter accept,$@),standins,$(BUILD)/gemm))
 	@scripts/measure $@ $(PARTS)
 
 clean:

@@ -1,19 +1,19 @@
-/* Attention as batched products, a block of queries at a time against the keys that it can see, so
+/* Attention as batched GEMMs, a block of queries at a time against the keys that it can see, so
  * that memory is linear in the length.
  *
- * A product is one key head of one sequence. The query heads of its group are rows of one matrix,
- * so one call covers every head, and the product itself sums d_k and d_v over the group. */
+ * A GEMM is one key head of one sequence. The query heads of its group are rows of one matrix,
+ * so one call covers every head, and the GEMM itself sums d_k and d_v over the group. */
 #include <inttypes.h>
 
 #include "base/integers.h"
-#include "products.h"
+#include "gemm.h"
 #include "sequences.h"
 
 enum { ALIGNMENT = 256 }; /* what cuBLAS can make use of */
 
 /* [sequence][kv head][position][group][head_size] */
 typedef struct {
-    void *numbers;
+    void *elements;
     zf_dtype type;
     int64_t group;
 } grouped;
@@ -41,12 +41,12 @@ static int64_t padded_length(const attention *work) {
     return work->block.sequences.padded_length;
 }
 
-static int64_t numbers_in(const attention *work, int64_t heads) {
+static int64_t elements_in(const attention *work, int64_t heads) {
     return work->block.sequences.count * padded_length(work) * heads * work->op->head_size;
 }
 
 static grouped take_grouped(char **room, const attention *work, zf_dtype type, int64_t heads) {
-    return (grouped){take(room, type, numbers_in(work, heads)), type, heads / work->op->kv_heads};
+    return (grouped){take(room, type, elements_in(work, heads)), type, heads / work->op->kv_heads};
 }
 
 /* False unless there is room for `least_queries` at a time. */
@@ -76,7 +76,7 @@ static bool lay_out(attention *work, int64_t length, int64_t least_queries) {
     return true;
 }
 
-/* Where there is room, a little more padding spares every product a call for its odd end. */
+/* Where there is room, a little more padding spares every GEMM a call for its odd end. */
 static bool start_batch(attention *work) {
     int64_t longest = padded_length(work);
     work->block.first_query = work->block.queries = 0;
@@ -110,18 +110,18 @@ static bool regroup(const attention *work, grouped array, direction way, const v
                           .stride = stride,
                           .to_tokens = way == TO_TOKENS,
                           .tokens = (void *)tokens,
-                          .grouped = array.numbers};
+                          .grouped = array.elements};
     return zf_queued(work->queue, zf_cuda_regroup(work->queue->stream, &move));
 }
 
 static bool group_inputs(const attention *work) {
     const zf_attention_op *op = work->op;
     return regroup(work, work->q, FROM_TOKENS, op->q, op->q_stride) &&
-           regroup(work, work->k, FROM_TOKENS, op->k, op->kv_stride) &&
-           regroup(work, work->v, FROM_TOKENS, op->v, op->kv_stride);
+           regroup(work, work->k, FROM_TOKENS, op->k, op->k_stride) &&
+           regroup(work, work->v, FROM_TOKENS, op->v, op->v_stride);
 }
 
-/* Each of attention's products runs over the same three extents, in some order. */
+/* Each of attention's GEMMs runs over the same three extents, in some order. */
 typedef struct {
     zf_axis queries, keys, head;
 } axes;
@@ -129,7 +129,7 @@ typedef struct {
 static zf_operand heads_from(const attention *work, grouped array, int64_t position, zf_axis rows,
                              zf_axis columns) {
     int64_t size = work->op->head_size, width = array.group * size;
-    return (zf_operand){zf_element(array.numbers, array.type, position * width),
+    return (zf_operand){zf_element(array.elements, array.type, position * width),
                         array.type,
                         rows,
                         columns,
@@ -150,12 +150,12 @@ static zf_operand pairs_of(const attention *work, const void *array, zf_dtype ty
     return (zf_operand){array, type, along.queries, along.keys, stride, rows * stride};
 }
 
-static bool multiply(const attention *work, axes along, zf_product product) {
-    product.size[along.queries] = work->block.queries * work->q.group;
-    product.size[along.keys] = work->block.keys;
-    product.size[along.head] = work->op->head_size;
-    product.size[ZF_BATCH] = work->block.sequences.count * work->op->kv_heads;
-    return zf_cuda_multiply(work->queue, product);
+static bool multiply(const attention *work, axes along, zf_batched_gemm gemm) {
+    gemm.size[along.queries] = work->block.queries * work->q.group;
+    gemm.size[along.keys] = work->block.keys;
+    gemm.size[along.head] = work->op->head_size;
+    gemm.size[ZF_BATCH] = work->block.sequences.count * work->op->kv_heads;
+    return zf_cuda_multiply(work->queue, gemm);
 }
 
 /* pairs = scale queries keys' */
@@ -163,10 +163,10 @@ static bool pair_up(const attention *work, float *pairs, float scale, grouped qu
                     grouped keys) {
     axes along = {.queries = ZF_M, .keys = ZF_N, .head = ZF_K};
     return multiply(work, along,
-                    (zf_product){.a = queries_of(work, queries, along),
-                                 .b = keys_of(work, keys, along),
-                                 .c = pairs_of(work, pairs, ZF_FP32, along),
-                                 .scale = scale});
+                    (zf_batched_gemm){.a = queries_of(work, queries, along),
+                                      .b = keys_of(work, keys, along),
+                                      .c = pairs_of(work, pairs, ZF_FP32, along),
+                                      .scale = scale});
 }
 
 /* queries = scale pairs keys */
@@ -174,10 +174,10 @@ static bool sum_over_keys(const attention *work, grouped queries, float scale, c
                           grouped keys) {
     axes along = {.queries = ZF_M, .keys = ZF_K, .head = ZF_N};
     return multiply(work, along,
-                    (zf_product){.a = pairs_of(work, pairs, work->op->type, along),
-                                 .b = keys_of(work, keys, along),
-                                 .c = queries_of(work, queries, along),
-                                 .scale = scale});
+                    (zf_batched_gemm){.a = pairs_of(work, pairs, work->op->type, along),
+                                      .b = keys_of(work, keys, along),
+                                      .c = queries_of(work, queries, along),
+                                      .scale = scale});
 }
 
 /* keys += scale pairs' queries */
@@ -185,11 +185,11 @@ static bool add_over_queries(const attention *work, grouped keys, float scale, c
                              grouped queries) {
     axes along = {.queries = ZF_K, .keys = ZF_M, .head = ZF_N};
     return multiply(work, along,
-                    (zf_product){.a = pairs_of(work, pairs, work->op->type, along),
-                                 .b = queries_of(work, queries, along),
-                                 .c = keys_of(work, keys, along),
-                                 .scale = scale,
-                                 .accumulate = true});
+                    (zf_batched_gemm){.a = pairs_of(work, pairs, work->op->type, along),
+                                      .b = queries_of(work, queries, along),
+                                      .c = keys_of(work, keys, along),
+                                      .scale = scale,
+                                      .accumulate = true});
 }
 
 static bool attend_block(const attention *work) {
@@ -217,8 +217,8 @@ bool zf_cuda_attention(const zf_cuda_queue *queue, const zf_attention_op *op) {
 
 /* d_v follows d_k in the workspace. */
 static bool clear_key_sums(const attention *work) {
-    int64_t count = numbers_in(work, work->op->kv_heads);
-    char *first = work->d_k.numbers, *end = zf_element(work->d_v.numbers, ZF_FP32, count);
+    int64_t count = elements_in(work, work->op->kv_heads);
+    char *first = work->d_k.elements, *end = zf_element(work->d_v.elements, ZF_FP32, count);
     return zf_queued(work->queue,
                      cudaMemsetAsync(first, 0, (size_t)(end - first), work->queue->stream));
 }
@@ -241,8 +241,8 @@ static bool differentiate_batch(attention *work, const zf_attention_backward_op 
     while (ok && next_block(work))
         ok = differentiate_block(work);
     return ok && regroup(work, work->result, TO_TOKENS, backward->d_q, op->q_stride) &&
-           regroup(work, work->d_k, TO_TOKENS, backward->d_k, op->kv_stride) &&
-           regroup(work, work->d_v, TO_TOKENS, backward->d_v, op->kv_stride);
+           regroup(work, work->d_k, TO_TOKENS, backward->d_k, op->k_stride) &&
+           regroup(work, work->d_v, TO_TOKENS, backward->d_v, op->v_stride);
 }
 
 bool zf_cuda_attention_backward(const zf_cuda_queue *queue,

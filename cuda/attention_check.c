@@ -63,7 +63,8 @@ static float *attend(const trial *self, bool fused, int64_t workspace_bytes) {
                           .k = array(self, card, K),
                           .v = array(self, card, V),
                           .q_stride = width,
-                          .kv_stride = width,
+                          .k_stride = width,
+                          .v_stride = width,
                           .out = array(self, card, OUT),
                           .logsumexp = (float *)logsumexp,
                           .workspace = logsumexp + LOG_SUM_BYTES + LIBRARY_BYTES,
@@ -82,8 +83,8 @@ static float *attend(const trial *self, bool fused, int64_t workspace_bytes) {
     return values;
 }
 
-/* Both paths round their weights and their results, so a number may be off by a few units in its
- * own last place, and in that of a typical one. A wrong lane or mask is off by the number's whole
+/* Both paths round their weights and their results, so an element may be off by a few units in its
+ * own last place, and in that of a typical one. A wrong lane or mask is off by the element's whole
  * size. */
 static bool agree(const float *found, const float *expected, int64_t count, zf_dtype type) {
     double squares = 0, used = 0, unit = type == ZF_BF16 ? 0x1p-7 : 0x1p-10;

@@ -18,8 +18,8 @@ bool zf_cublas_succeeded(const zf_cublas *blas, cublasStatus_t status, const cha
                    call, blas->cublasGetStatusString(status));
 }
 
-/* The default math mode keeps TF32 out of fp32 products. Without the flag, cuBLAS may add up the
- * parts of a split product in the output's 16 bits. */
+/* The default math mode keeps TF32 out of fp32 GEMMs. Without the flag, cuBLAS may add up the
+ * parts of a split GEMM in the output's 16 bits. */
 bool zf_cublas_open(zf_cublas *blas, cudaStream_t stream, zf_error *error) {
     const zf_symbol symbols[] = {ZF_CUBLAS_FUNCTIONS(SYMBOL)};
     *blas = (zf_cublas){0};

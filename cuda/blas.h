@@ -24,7 +24,7 @@
 /* blas->cublasGemmEx(blas->handle, ...) */
 typedef struct {
     cublasHandle_t handle;
-    zf_scratch workspace; /* which is free between products */
+    zf_scratch workspace; /* which is free between GEMMs */
     ZF_CUBLAS_FUNCTIONS(ZF_CUBLAS_POINTER)
 } zf_cublas;
 

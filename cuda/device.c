@@ -79,7 +79,7 @@ static bool try_a_kernel(zf_cuda_device *self, zf_error *error) {
         return check(device, error) &&
                zf_fail(error, ZF_NO_FIT, "the %s has no free memory", self->card.name);
     ZF_LAUNCH(device, zero, .to = values, .bytes = TRIAL_BYTES);
-    ZF_LAUNCH(device, activate, .type = ZF_FP32, .count = 1, .in = values,
+    ZF_LAUNCH(device, activate, .type = ZF_FP32, .rows = 1, .width = 1, .in = values,
               .out = (char *)values + TRIAL_BYTES / 2);
     device->drain(device, ZF_COMPUTE_STREAM);
     cudaError_t status = cudaGetLastError();

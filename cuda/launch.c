@@ -1,7 +1,7 @@
 #include "launch.h"
 
+#include "gemm.h"
 #include "kernels/kernels.h"
-#include "products.h"
 
 #define OP_NAME(name) [ZF_OP_##name] = #name,
 static const char *const op_names[] = {ZF_OPS(OP_NAME)};

@@ -8,7 +8,7 @@ enum { MOST_WASTED_SCORES = 8 << 20 };
 
 _Static_assert(ZF_MOST_SEQUENCES <= 64, "a sequence has a bit");
 
-/* Regrouping a token's head costs about as much as a score for each of its numbers. */
+/* Regrouping a token's head costs about as much as a score for each of its elements. */
 static int64_t cost_in_scores(const zf_attention_op *op, int64_t length) {
     return op->heads * length * (zf_min(length, op->window) + op->head_size);
 }

@@ -3,26 +3,23 @@
 
 constexpr float GELU_LINEAR = 1.5957691216F; /* 2 sqrt(2 / pi) */
 constexpr float GELU_CUBIC = GELU_LINEAR * 0.044715F;
-constexpr int THREADS = 256;
 
 template <int N> DEVICE Pack<N> sigmoid_of(Pack<N> z) {
     return map(z, [](float x) { return __fdividef(1, 1 + __expf(-x)); });
 }
 
-/* The arrays are one long row, which the whole grid shares. */
-template <typename T>
-static __global__ __launch_bounds__(THREADS) void activate(Row<T> row, zf_activate_op op) {
-    T *in = numbers<T>(op.in), *factors = numbers<T>(op.factor), *out = numbers<T>(op.out);
+template <typename T> ROW_KERNEL activate_rows(Rows<T> rows, zf_activate_op op) {
+    int64_t start = rows.index() * ZF_OR(op.stride, op.width);
+    T *in = elements<T>(op.in, start), *factors = elements<T>(op.factor, start);
+    T *out = elements<T>(op.out, rows.index() * op.width);
     float linear = op.gelu ? GELU_LINEAR : 1, cubic = op.gelu ? GELU_CUBIC : 0;
-    int64_t thread = int64_t(blockIdx.x) * THREADS + threadIdx.x;
-    row.share(thread, int64_t(gridDim.x) * THREADS, [&](auto at) {
+    rows.for_each([&](auto at) {
         auto x = load(in, at), factor = load_or(1, factors, at);
         auto d_out = load_or(0, op.backward ? out : nullptr, at);
         auto sigmoid = sigmoid_of(x * (linear + cubic * x * x));
-        if (!op.backward) {
-            store(out, at, x * sigmoid * factor);
+        store(out, at, x * sigmoid * factor);
+        if (!op.backward)
             return;
-        }
         auto slope = sigmoid + x * sigmoid * (1 - sigmoid) * (linear + 3 * cubic * x * x);
         store(in, at, d_out * factor * slope);
         if (factors)
@@ -31,10 +28,10 @@ static __global__ __launch_bounds__(THREADS) void activate(Row<T> row, zf_activa
 }
 
 cudaError_t zf_cuda_activate(cudaStream_t stream, const zf_activate_op *op) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
-        auto row = row_of<T>(op->count, op->in, op->factor, op->out);
-        Grid grid = {zf_divide_up(row.packs(), THREADS * PACKS_PER_THREAD), THREADS, 1};
-        return launch(stream, grid, activate<T>, row, *op);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        auto rows =
+            rows_of<T>(op->rows, op->width, op->width, op->stride, op->in, op->factor, op->out);
+        return launch(stream, rows, activate_rows<T>, *op);
     });
 }

@@ -1,4 +1,4 @@
-/* What attention needs around its products: regrouping the heads, and the masked softmax. */
+/* What attention needs around its GEMMs: regrouping the heads, and the masked softmax. */
 #include "softmax.cuh"
 
 template <typename T, typename Grouped> ROW_KERNEL regroup(Rows<T> rows, zf_regroup_op op) {
@@ -7,8 +7,9 @@ template <typename T, typename Grouped> ROW_KERNEL regroup(Rows<T> rows, zf_regr
     int64_t sequence = place / length, position = place % length;
     int64_t token = op.sequences.starts[sequence] + position;
     bool is_padding = position >= op.sequences.lengths[sequence];
-    T *by_token = is_padding ? nullptr : numbers<T>(op.tokens, token * op.stride + kv_head * width);
-    Grouped *grouped = numbers<Grouped>(
+    T *by_token =
+        is_padding ? nullptr : elements<T>(op.tokens, token * op.stride + kv_head * width);
+    Grouped *grouped = elements<Grouped>(
         op.grouped, ((sequence * op.kv_heads + kv_head) * length + position) * width);
     if (!op.to_tokens)
         rows.for_each([&](auto at) { store(grouped, at, load_or(0, by_token, at)); });
@@ -17,8 +18,8 @@ template <typename T, typename Grouped> ROW_KERNEL regroup(Rows<T> rows, zf_regr
 }
 
 cudaError_t zf_cuda_regroup(cudaStream_t stream, const zf_regroup_op *op) {
-    return with_types(op->type, op->grouped_type, [&](auto number, auto grouped) {
-        using T = decltype(number);
+    return with_types(op->type, op->grouped_type, [&](auto element, auto grouped) {
+        using T = decltype(element);
         int64_t width = op->group * op->head_size; /* a group's heads are together in both forms */
         int64_t count = op->sequences.count * op->sequences.padded_length * op->kv_heads;
         auto rows = rows_of<T>(count, width, width, op->stride, op->tokens, op->grouped);
@@ -28,9 +29,9 @@ cudaError_t zf_cuda_regroup(cudaStream_t stream, const zf_regroup_op *op) {
 
 /* One head of one token: a row of a block's scores. */
 struct Query {
-    float *log_sum;     /* NULL for padding */
-    int64_t start;      /* of its row in the block's arrays */
-    int64_t begin, end; /* the keys that it sees, counted from the block's first */
+    float *row_logsumexp; /* NULL for padding */
+    int64_t start;        /* of its row in the block's arrays */
+    int64_t begin, end;   /* the keys that it sees, counted from the block's first */
 
     template <int N> DEVICE Pack<N> only_seen(Place<N> at, Pack<N> x, float unseen) const {
         return between(at, begin, end, x, unseen);
@@ -62,20 +63,20 @@ ROW_KERNEL weigh_keys(Rows<T> rows, zf_attention_op op, zf_score_block block) {
     };
     Softmax softmax;
     rows.for_each([&](auto at) { softmax.add(scores(at)); });
-    softmax.join_team();
+    softmax.join_threads();
 
-    T *weights = numbers<T>(block.weights, query.start);
+    T *weights = elements<T>(block.weights, query.start);
     float scale = 1 / softmax.sum;
     rows.for_each(
         [&](auto at) { store(weights, at, exponential(scores(at) - softmax.greatest) * scale); });
-    if (rows.is_leader() && query.log_sum)
-        *query.log_sum = softmax.greatest + logf(softmax.sum);
+    if (rows.is_leader() && query.row_logsumexp)
+        *query.row_logsumexp = softmax.greatest + logf(softmax.sum);
 }
 
 cudaError_t zf_cuda_softmax(cudaStream_t stream, const zf_attention_op *op,
                             const zf_score_block *block) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
         return launch(stream, score_rows<T>(op, block), weigh_keys<T>, *op, *block);
     });
 }
@@ -86,25 +87,26 @@ template <typename T>
 ROW_KERNEL differentiate_scores(Rows<T> rows, zf_attention_op op, zf_score_block block) {
     Query query = query_at(rows.index(), op, block);
     const float *scores = block.scores + query.start, *d_weights = block.d_weights + query.start;
-    float log_sum = query.log_sum ? *query.log_sum : INFINITY; /* so padding weighs nothing */
+    float row_logsumexp =
+        query.row_logsumexp ? *query.row_logsumexp : INFINITY; /* so padding weighs nothing */
     float mean = 0;
     auto weights_at = [&](auto at) {
-        return query.only_seen(at, exponential(load(scores, at) - log_sum), 0);
+        return query.only_seen(at, exponential(load(scores, at) - row_logsumexp), 0);
     };
     rows.for_each([&](auto at) { mean += sum_of(load(d_weights, at) * weights_at(at)); });
-    mean = team_sum(mean);
+    mean = row_sum(mean);
 
     rows.for_each([&](auto at) {
         auto excess = load(d_weights, at) - mean, weights = weights_at(at);
-        store(numbers<T>(block.weights, query.start), at, weights);
-        store(numbers<T>(block.d_scores, query.start), at, weights * excess);
+        store(elements<T>(block.weights, query.start), at, weights);
+        store(elements<T>(block.d_scores, query.start), at, weights * excess);
     });
 }
 
 cudaError_t zf_cuda_softmax_backward(cudaStream_t stream, const zf_attention_op *op,
                                      const zf_score_block *block) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
         return launch(stream, score_rows<T>(op, block), differentiate_scores<T>, *op, *block);
     });
 }

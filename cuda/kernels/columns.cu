@@ -1,13 +1,13 @@
-/* The device's side of offload: measuring, moving and updating columns. A column's numbers are
+/* The device's side of offload: measuring, moving and updating columns. A column's elements are
  * neighbours in memory, so to the threads it is a row. */
 #include "rows.cuh"
 
 template <typename T> ROW_KERNEL split_columns(Rows<T> columns, zf_split_columns_op op) {
     int64_t position = columns.index(), column = op.order[position];
-    const float *gradient = op.gradient + column * op.length;
+    const float *gradient = op.gradient + column * ZF_OR(op.gradient_stride, op.length);
     T *to = position < op.hot_columns
-                ? numbers<T>(op.hot, position * op.length)
-                : numbers<T>(op.cold, (position - op.hot_columns) * op.length);
+                ? elements<T>(op.hot, position * op.length)
+                : elements<T>(op.cold, (position - op.hot_columns) * op.length);
     float squares = 0;
     columns.for_each([&](auto at) {
         auto g = rounded<T>(load(gradient, at));
@@ -15,32 +15,35 @@ template <typename T> ROW_KERNEL split_columns(Rows<T> columns, zf_split_columns
         if (to)
             store(to, at, g);
     });
-    squares = team_sum(squares);
+    squares = row_sum(squares);
     if (columns.is_leader())
         op.norms[column] = squares;
 }
 
 cudaError_t zf_cuda_split_columns(cudaStream_t stream, const zf_split_columns_op *op) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
-        auto columns =
-            rows_of<T>(op->columns, op->length, op->length, op->gradient, op->hot, op->cold);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        auto columns = rows_of<T>(op->columns, op->length, op->length, op->gradient_stride,
+                                  op->gradient, op->hot, op->cold);
         return launch(stream, columns, split_columns<T>, *op);
     });
 }
 
 template <typename Word>
-DEVICE Word *column_of(const void *array, int64_t column, int64_t words, zf_shares shares) {
-    int64_t share = shares.columns > 0 ? column / shares.columns : 0;
-    return numbers<Word>(array, share * (shares.stride_bytes / int64_t(sizeof(Word))) +
-                                    (column - share * shares.columns) * words);
+DEVICE Word *column_of(const void *array, int64_t column, int64_t stride_bytes,
+                       zf_column_shards shards) {
+    int64_t shard = shards.columns > 0 ? column / shards.columns : 0;
+    int64_t bytes = shard * shards.stride_bytes + (column - shard * shards.columns) * stride_bytes;
+    return elements<Word>(array, bytes / int64_t(sizeof(Word)));
 }
 
 template <typename Word> ROW_KERNEL move_columns(Rows<Word> columns, zf_move_columns_op op) {
-    int64_t i = columns.index(), words = columns.row.length;
+    int64_t i = columns.index();
     const Word *from =
-        column_of<Word>(op.from, op.from_index ? op.from_index[i] : i, words, op.from_shares);
-    Word *to = column_of<Word>(op.to, op.to_index ? op.to_index[i] : i, words, op.to_shares);
+        column_of<Word>(op.from, op.from_index ? op.from_index[i] : i,
+                        ZF_OR(op.from_stride_bytes, op.column_bytes), op.from_shards);
+    Word *to = column_of<Word>(op.to, op.to_index ? op.to_index[i] : i,
+                               ZF_OR(op.to_stride_bytes, op.column_bytes), op.to_shards);
     columns.for_each([&](auto at) { to[at.first] = from[at.first]; });
 }
 
@@ -48,8 +51,8 @@ template <typename Word> ROW_KERNEL move_columns(Rows<Word> columns, zf_move_col
 template <typename Word, typename... Narrower>
 cudaError_t move_by(cudaStream_t stream, const zf_move_columns_op *op) {
     if constexpr (sizeof...(Narrower) > 0) {
-        int64_t steps =
-            op->column_bytes | op->from_shares.stride_bytes | op->to_shares.stride_bytes;
+        int64_t steps = op->column_bytes | op->from_stride_bytes | op->to_stride_bytes |
+                        op->from_shards.stride_bytes | op->to_shards.stride_bytes;
         if ((uintptr_t(op->from) | uintptr_t(op->to) | uintptr_t(steps)) % sizeof(Word))
             return move_by<Narrower...>(stream, op);
     }
@@ -64,14 +67,15 @@ cudaError_t zf_cuda_move_columns(cudaStream_t stream, const zf_move_columns_op *
 template <typename T> ROW_KERNEL round_columns(Rows<T> columns, zf_round_columns_op op) {
     int64_t i = columns.index();
     const float *from = op.from + i * op.length;
-    T *to = numbers<T>(op.to, (op.to_index ? op.to_index[i] : i) * op.length);
+    T *to = elements<T>(op.to, (op.to_index ? op.to_index[i] : i) * ZF_OR(op.to_stride, op.length));
     columns.for_each([&](auto at) { store(to, at, load(from, at)); });
 }
 
 cudaError_t zf_cuda_round_columns(cudaStream_t stream, const zf_round_columns_op *op) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
-        auto columns = rows_of<T>(op->columns, op->length, op->length, op->from, op->to);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        auto columns =
+            rows_of<T>(op->columns, op->length, op->length, op->to_stride, op->from, op->to);
         return launch(stream, columns, round_columns<T>, *op);
     });
 }
@@ -79,10 +83,11 @@ cudaError_t zf_cuda_round_columns(cudaStream_t stream, const zf_round_columns_op
 template <typename T> ROW_KERNEL update_columns(Rows<T> columns, zf_adamw_op op) {
     const zf_adam_constants &adam = op.adam;
     int64_t slot = columns.index(), start = slot * op.length;
-    const T *gradient = numbers<T>(op.gradient, start);
+    const T *gradient = elements<T>(op.gradient, start);
     float *first = op.first_moments + start, *second = op.second_moments + start;
-    float *master = op.master + start;
-    T *weights = numbers<T>(op.weights, (op.order ? op.order[slot] : slot) * op.length);
+    float *master = op.master + slot * ZF_OR(op.master_stride, op.length);
+    int64_t column = op.order ? op.order[slot] : slot;
+    T *weights = elements<T>(op.weights, column * ZF_OR(op.weight_stride, op.length));
     columns.for_each([&](auto at) {
         auto g = load(gradient, at) * op.clip;
         auto m = load(first, at), v = load(second, at), w = load(master, at);
@@ -98,10 +103,11 @@ template <typename T> ROW_KERNEL update_columns(Rows<T> columns, zf_adamw_op op)
 }
 
 cudaError_t zf_cuda_adamw(cudaStream_t stream, const zf_adamw_op *op) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
-        auto columns = rows_of<T>(op->columns, op->length, op->length, op->gradient, op->master,
-                                  op->first_moments, op->second_moments, op->weights);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        auto columns = rows_of<T>(op->columns, op->length, op->length, op->weight_stride,
+                                  op->master_stride, op->gradient, op->master, op->first_moments,
+                                  op->second_moments, op->weights);
         return launch(stream, columns, update_columns<T>, *op);
     });
 }

@@ -3,18 +3,18 @@
 
 template <typename T> ROW_KERNEL embed_tokens(Rows<T> rows, zf_embed_op op) {
     int64_t token = rows.index(), position = op.position_table ? op.positions[token] : 0;
-    const T *by_id = numbers<T>(op.table, op.ids[token] * op.width);
-    const T *by_position = numbers<T>(op.position_table, position * op.width);
-    T *out = numbers<T>(op.out, token * op.width);
+    const T *by_id = elements<T>(op.table, op.ids[token] * op.width);
+    const T *by_position = elements<T>(op.position_table, position * op.width);
+    T *out = elements<T>(op.out, token * op.width);
     rows.for_each([&](auto at) {
-        auto x = load(by_id, at);
+        auto x = load(by_id, at) * ZF_OR(op.scale, 1);
         store(out, at, by_position ? x + load(by_position, at) : x);
     });
 }
 
 cudaError_t zf_cuda_embed(cudaStream_t stream, const zf_embed_op *op) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
         auto rows =
             rows_of<T>(op->tokens, op->width, op->width, op->table, op->position_table, op->out);
         return launch(stream, rows, embed_tokens<T>, *op);
@@ -23,9 +23,9 @@ cudaError_t zf_cuda_embed(cudaStream_t stream, const zf_embed_op *op) {
 
 constexpr int MOST_OWNERS = 256, TOKENS_PER_OWNER = 16;
 
-/* The ids are dealt out by their low bits to the blocks, whose number is a power of two. Each block
- * goes through all the tokens in order and adds those that it owns. So each sum belongs to one
- * thread, and the work is linear in the tokens, whatever the size of the vocabulary. */
+/* The ids are divided by their low bits among the blocks, whose number is a power of two. Each
+ * block goes through all the tokens in order and adds those that it owns. So each sum belongs to
+ * one thread, and the work is linear in the tokens, whatever the size of the vocabulary. */
 template <typename T> ROW_KERNEL add_tokens(Row<T> row, zf_embed_backward_op op) {
     for (int64_t first = 0; first < op.tokens; first += WARP) {
         int64_t probed = first + threadIdx.x % WARP, id = probed < op.tokens ? op.ids[probed] : -1;
@@ -33,30 +33,32 @@ template <typename T> ROW_KERNEL add_tokens(Row<T> row, zf_embed_backward_op op)
                         (id & (gridDim.x - 1)) == blockIdx.x;
         for (unsigned owned = __ballot_sync(WHOLE_WARP, is_owned); owned; owned &= owned - 1) {
             int64_t token = first + __ffs(int(owned)) - 1;
-            const T *d_out = numbers<T>(op.d_out, token * op.width);
+            const T *d_out = elements<T>(op.d_out, token * op.width);
             float *sums = op.gradient + (op.ids[token] - op.first) * op.width;
-            row.share(threadIdx.x, blockDim.x,
-                      [&](auto at) { store(sums, at, load(sums, at) + load(d_out, at)); });
+            row.share(threadIdx.x, blockDim.x, [&](auto at) {
+                store(sums, at, load(sums, at) + load(d_out, at) * ZF_OR(op.scale, 1));
+            });
         }
     }
 }
 
 cudaError_t zf_cuda_embed_backward(cudaStream_t stream, const zf_embed_backward_op *op) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
         auto row = row_of<T>(op->width, op->width, op->d_out, op->gradient);
         int64_t owners =
             power_of_two(zf_min(op->tokens / TOKENS_PER_OWNER, op->count), 1, MOST_OWNERS);
-        Grid grid = {owners, power_of_two(row.packs(), WARP, LARGEST_TEAM), 1};
+        Grid grid = {owners, power_of_two(row.packs(), WARP, MOST_ROW_THREADS), 1};
         return launch(stream, grid, add_tokens<T>, row, *op);
     });
 }
 
 /* A row is the first half of a head. */
 template <typename T> ROW_KERNEL rotate_heads(Rows<T> rows, zf_rope_op op) {
-    int64_t head = rows.index(), half_size = rows.row.length;
-    const float *cosines = op.table + op.positions[head / op.heads] * op.head_size;
-    T *xs = numbers<T>(op.values, head * op.head_size), *ys = xs + half_size;
+    int64_t token = rows.index() / op.heads, head = rows.index() % op.heads;
+    int64_t half_size = rows.row.length, stride = ZF_OR(op.stride, op.heads * op.head_size);
+    const float *cosines = op.table + op.positions[token] * op.head_size;
+    T *xs = elements<T>(op.values, token * stride + head * op.head_size), *ys = xs + half_size;
     float direction = op.inverse ? -1 : 1;
     rows.for_each([&](auto at) {
         auto cosine = load(cosines, at), sine = load(cosines + half_size, at) * direction;
@@ -67,11 +69,11 @@ template <typename T> ROW_KERNEL rotate_heads(Rows<T> rows, zf_rope_op op) {
 }
 
 cudaError_t zf_cuda_rope(cudaStream_t stream, const zf_rope_op *op) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
         int64_t half_size = op->head_size / 2;
         auto rows = rows_of<T>(op->tokens * op->heads, half_size, half_size, op->head_size,
-                               op->table, op->values);
+                               op->stride, op->table, op->values);
         return launch(stream, rows, rotate_heads<T>, *op);
     });
 }

@@ -38,7 +38,7 @@ template <typename Sizes> struct RunningSoftmax {
             shrink[slot] = two_to_the(shrink[slot] - greatest[slot]);
             sum[slot] *= shrink[slot];
         }
-        out.for_each([&](float &number, int slot, int) { number *= shrink[slot]; });
+        out.for_each([&](float &element, int slot, int) { element *= shrink[slot]; });
         scores.for_each([&](float &score, int slot, int) {
             score = two_to_the(score - greatest[slot]);
             sum[slot] += score;
@@ -55,7 +55,7 @@ template <typename Sizes> struct RunningSoftmax {
             if (lane() % 4 == 0 && row < logsumexp.rows)
                 *logsumexp.row(row) = greatest[slot] * (1 / LOG2_E) + logf(whole);
         }
-        out.for_each([&](float &number, int slot, int) { number *= inverse[slot]; });
+        out.for_each([&](float &element, int slot, int) { element *= inverse[slot]; });
     }
 };
 

@@ -5,7 +5,7 @@
  * time, and the scores between the two never leave the registers. Two arrays stream in turn, so one
  * is on its way while the other is multiplied.
  *
- * No two blocks write the same number, so there are no atomics and every run gives the same bits.
+ * No two blocks write the same element, so there are no atomics and every run gives the same bits.
  *
  * Variants have their places: Mask says which keys a query sees, `logit` makes a score (a soft cap
  * goes there), and the forward kernel's running softmax starts empty (a sink would start it). Each
@@ -22,8 +22,8 @@ constexpr float LOG2_E = 1.44269504F;
 /* A kernel's sizes are one number, so that a -D option can try others. In 432064 a block has 4
  * warps, a warp keeps 32 rows, and a tile that streams past has 64. A thread has 255 registers, and
  * a GeForce card gives a block 99 KiB of shared memory. */
-template <typename Number, int HEAD_SIZE, int SIZES> struct Tiling {
-    using T = Number;
+template <typename Element, int HEAD_SIZE, int SIZES> struct Tiling {
+    using T = Element;
     static constexpr int HEAD = HEAD_SIZE, WARPS = SIZES / 100000, THREADS = WARPS * WARP;
     static constexpr int WARP_ROWS = SIZES / 1000 % 100, KEPT = WARPS * WARP_ROWS;
     static constexpr int STREAMED = SIZES % 1000;
@@ -53,15 +53,17 @@ template <typename Number, int HEAD_SIZE, int SIZES> struct Tiling {
 /* Calls `start` with the Tiling for the operation's type and head size. */
 template <int FOR_64, int FOR_128, int FOR_256, typename Start>
 cudaError_t with_tiling(const zf_attention_op *op, Start start) {
-    auto by_head = [&](auto number) {
-        using T = decltype(number);
+    auto by_head = [&](auto element) {
+        using T = decltype(element);
         return op->head_size == 64    ? start(Tiling<T, 64, FOR_64>())
                : op->head_size == 128 ? start(Tiling<T, 128, FOR_128>())
                : op->head_size == 256 ? start(Tiling<T, 256, FOR_256>())
                                       : cudaErrorInvalidValue;
     };
-    bool is_aligned = aligned<__half>(op->q, op->k, op->v, op->out, op->q_stride, op->kv_stride);
-    if (op->type == ZF_FP32 || !is_aligned || zf_max(op->q_stride, op->kv_stride) > LONGEST_STRIDE)
+    bool is_aligned =
+        aligned<__half>(op->q, op->k, op->v, op->out, op->q_stride, op->k_stride, op->v_stride);
+    int64_t stride = std::max({op->q_stride, op->k_stride, op->v_stride});
+    if (op->type == ZF_FP32 || !is_aligned || stride > LONGEST_STRIDE)
         return cudaErrorInvalidValue;
     return op->type == ZF_BF16 ? by_head(__nv_bfloat16()) : by_head(__half());
 }
@@ -181,8 +183,8 @@ template <typename Sizes> struct QueryTask : Task {
         own = {first + own_row, first + own_row + Sizes::WARP_ROWS};
         keys = mask.keys_of(kept);
         q = rows_of<T>(op.q, op.q_stride, head * Sizes::HEAD);
-        k = rows_of<T>(op.k, op.kv_stride, kv_head * Sizes::HEAD);
-        v = rows_of<T>(op.v, op.kv_stride, kv_head * Sizes::HEAD);
+        k = rows_of<T>(op.k, op.k_stride, kv_head * Sizes::HEAD);
+        v = rows_of<T>(op.v, op.v_stride, kv_head * Sizes::HEAD);
     }
 };
 

@@ -74,7 +74,7 @@ FUSED_KERNEL differentiate_queries(zf_attention_backward_op backward, Schedule s
     Sizes::keep(q, task.q, task.kept.first);
     Sizes::stream(v, task.v, task.keys.first);
 
-    float log_sum[SLOTS], mean[SLOTS];
+    float row_logsumexp[SLOTS], mean[SLOTS];
     UNROLLED (i, SLOTS / 2) {
         float2 pair = find_means(own_d_out, i, task.template rows_of<T>(op.out, width, column),
                                  task.own.first + 16 * i);
@@ -84,7 +84,7 @@ FUSED_KERNEL differentiate_queries(zf_attention_backward_op backward, Schedule s
     const auto means = task.template rows_of<float>(all_means, op.heads, task.head);
     UNROLLED (slot, SLOTS) {
         int row = task.own.first + Sizes::Scores::row(slot);
-        log_sum[slot] = *logsumexp.nearest_row(row) * LOG2_E;
+        row_logsumexp[slot] = *logsumexp.nearest_row(row) * LOG2_E;
         if (lane() % 4 == 0 && row < means.rows)
             *means.row(row) = mean[slot];
     }
@@ -109,14 +109,14 @@ FUSED_KERNEL differentiate_queries(zf_attention_backward_op backward, Schedule s
             continue;
         add_dot_products(scores, own_q, k);
         scores.for_each(
-            [&](float &score, int slot, int) { score = logit(op, score) - log_sum[slot]; });
+            [&](float &score, int slot, int) { score = logit(op, score) - row_logsumexp[slot]; });
         hide_unseen<true>(scores, task.mask, task.own, keys);
         scores.for_each([&](float &score, int slot, int index) {
             score = two_to_the(score) * (d_weights(slot, index) - mean[slot]);
         });
         add_weighted_rows(d_q, scores, k);
     }
-    d_q.for_each([&](float &number, int, int) { number *= op.scale; });
+    d_q.for_each([&](float &element, int, int) { element *= op.scale; });
     __syncwarp(); /* every lane is done with q */
     own_q.write(d_q, task.template rows_of<T>(backward.d_q, op.q_stride, column), task.own.first);
 }
@@ -160,7 +160,7 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
         if (thread < 2 * STREAMED)
             copy_async<4>(logsumexp + 4 * thread, from.nearest_row(row), row < from.rows);
     };
-    /* Calls change(number, the query's value in `array`) for each of a tile's numbers. */
+    /* Calls change(element, the query's value in `array`) for each of a tile's elements. */
     auto by_query = [](typename Sizes::Scores &sums, uint32_t array, auto change) {
         UNROLLED (pair, STREAMED / 8) {
             float2 values = load_shared_floats(array + 4 * sums.column(2 * pair));
@@ -173,9 +173,9 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
 
     int head = task.head * heads_a_part, first = all_queries.first;
     const int end_head = head + heads_a_part, kv_column = task.head / parts.count * HEAD;
-    Sizes::keep(k, task.rows_of<T>(op.k, op.kv_stride, kv_column), first_key);
+    Sizes::keep(k, task.rows_of<T>(op.k, op.k_stride, kv_column), first_key);
     if constexpr (WANTED & FOR_K)
-        Sizes::keep(v, task.rows_of<T>(op.v, op.kv_stride, kv_column), first_key);
+        Sizes::keep(v, task.rows_of<T>(op.v, op.v_stride, kv_column), first_key);
     stream_queries(head, first);
 
     typename Sizes::Result d_k, d_v; /* [key][head_size] */
@@ -189,8 +189,8 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
         Sizes::stream(d_out, task.rows_of<T>(backward.d_out, op.heads * HEAD, head * HEAD), first);
         if (has_work) {
             add_dot_products(weights, own_k, q);
-            by_query(weights, logsumexp, [&](float &score, float log_sum) {
-                score = logit(op, score) - log_sum * LOG2_E;
+            by_query(weights, logsumexp, [&](float &score, float row_logsumexp) {
+                score = logit(op, score) - row_logsumexp * LOG2_E;
             });
             hide_unseen<false>(weights, task.mask, queries, own);
             weights.for_each([](float &score, int, int) { score = two_to_the(score); });
@@ -217,17 +217,17 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
         if (WANTED & FOR_V && has_work)
             add_weighted_rows(d_v, weights, d_out);
     }
-    auto write = [&](auto &sums, auto through, void *whole, float *part) {
+    auto write = [&](auto &sums, auto through, void *whole, int64_t stride, float *part) {
         if (parts.count == 1)
-            through.write(sums, task.rows_of<T>(whole, op.kv_stride, task.head * HEAD), own.first);
+            through.write(sums, task.rows_of<T>(whole, stride, task.head * HEAD), own.first);
         else
             sums.write(task.rows_of<float>(part, all_parts * HEAD, task.head * HEAD), own.first);
     };
-    d_k.for_each([&](float &number, int, int) { number *= op.scale; });
+    d_k.for_each([&](float &element, int, int) { element *= op.scale; });
     if constexpr (WANTED & FOR_K)
-        write(d_k, own_k, backward.d_k, parts.d_k);
+        write(d_k, own_k, backward.d_k, op.k_stride, parts.d_k);
     if constexpr (WANTED & FOR_V)
-        write(d_v, own_v, backward.d_v, parts.d_v);
+        write(d_v, own_v, backward.d_v, op.v_stride, parts.d_v);
 }
 
 /* A row is one key head of one token. */
@@ -235,7 +235,7 @@ template <typename T>
 ROW_KERNEL add_parts(Rows<T> rows, zf_attention_backward_op backward, Parts parts) {
     const zf_attention_op &op = backward.attention;
     int64_t size = op.head_size, from = rows.index() * parts.count * size;
-    int64_t to = rows.index() / op.kv_heads * op.kv_stride + rows.index() % op.kv_heads * size;
+    int64_t token = rows.index() / op.kv_heads, column = rows.index() % op.kv_heads * size;
     auto add = [&](const float *first_part, T *whole) {
         rows.for_each([&](auto at) {
             auto sum = load(first_part, at);
@@ -244,8 +244,8 @@ ROW_KERNEL add_parts(Rows<T> rows, zf_attention_backward_op backward, Parts part
             store(whole, at, sum);
         });
     };
-    add(parts.d_k + from, numbers<T>(backward.d_k, to));
-    add(parts.d_v + from, numbers<T>(backward.d_v, to));
+    add(parts.d_k + from, elements<T>(backward.d_k, token * op.k_stride + column));
+    add(parts.d_v + from, elements<T>(backward.d_v, token * op.v_stride + column));
 }
 
 /* The fewest parts that make enough blocks, as far as the group divides and there is room. */
@@ -283,7 +283,8 @@ cudaError_t launch_keys(cudaStream_t stream, const zf_attention_backward_op *bac
     }
     if (status || count == 1)
         return status;
-    return launch(stream, rows_of<T>(tokens * op->kv_heads, Sizes::HEAD, op->kv_stride),
+    return launch(stream,
+                  rows_of<T>(tokens * op->kv_heads, Sizes::HEAD, op->k_stride, op->v_stride),
                   add_parts<T>, *backward, parts);
 }
 

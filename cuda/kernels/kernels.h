@@ -37,7 +37,7 @@ cudaError_t zf_cuda_adamw(cudaStream_t, const zf_adamw_op *);
 cudaError_t zf_cuda_fused_attention(cudaStream_t, const zf_attention_op *);
 cudaError_t zf_cuda_fused_attention_backward(cudaStream_t, const zf_attention_backward_op *);
 
-/* c = bias + addend, to which the product can then be added. */
+/* c = scale bias + addend, to which the GEMM can then be added. */
 cudaError_t zf_cuda_prefill(cudaStream_t, const zf_gemm_op *);
 
 enum { ZF_BATCH_SEQUENCES = 32 };

@@ -37,17 +37,17 @@ cudaError_t launch(cudaStream_t stream, Grid grid, void (*kernel)(Parameters...)
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
-/* Calls `start` with a number of the C++ type that `type` names. */
+/* Calls `start` with an element of the C++ type that `type` names. */
 template <typename Start> cudaError_t with_type(zf_dtype type, Start start) {
     if (type == ZF_FP32)
         return start(float());
     return type == ZF_BF16 ? start(__nv_bfloat16()) : start(__half());
 }
 
-/* The same with two numbers, of which the second is of the first's type or fp32. */
+/* The same with two elements, of which the second is of the first's type or fp32. */
 template <typename Start> cudaError_t with_types(zf_dtype type, zf_dtype second, Start start) {
-    return with_type(type, [&](auto number) {
-        return second == ZF_FP32 ? start(number, float()) : start(number, number);
+    return with_type(type, [&](auto element) {
+        return second == ZF_FP32 ? start(element, float()) : start(element, element);
     });
 }
 

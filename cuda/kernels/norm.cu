@@ -15,20 +15,20 @@ template <typename T> DEVICE Statistics measure_row(Rows<T> rows, zf_norm_op op,
     if (op.centred) {
         float sum = 0;
         rows.for_each([&](auto at) { sum += sum_of(load(in, at)); });
-        mean = team_sum(sum) / float(op.width);
+        mean = row_sum(sum) / float(op.width);
     }
     rows.for_each([&](auto at) {
         auto x = load(in, at) - mean;
         squares += sum_of(x * x);
     });
-    return {mean, 1 / sqrtf(team_sum(squares) / float(op.width) + op.epsilon)};
+    return {mean, 1 / sqrtf(row_sum(squares) / float(op.width) + op.epsilon)};
 }
 
 template <typename T> ROW_KERNEL normalise_rows(Rows<T> rows, zf_norm_op op) {
-    int64_t start = rows.index() * op.width;
-    const T *in = numbers<T>(op.in, start);
-    const T *weight = numbers<T>(op.weight), *bias = numbers<T>(op.bias);
-    T *out = numbers<T>(op.out, start);
+    int64_t row = rows.index();
+    const T *in = elements<T>(op.in, ZF_NORM_ROW(op, row));
+    const T *weight = elements<T>(op.weight), *bias = elements<T>(op.bias);
+    T *out = elements<T>(op.out, row * op.width);
     Statistics statistics = measure_row(rows, op, in);
     rows.for_each([&](auto at) {
         auto y = statistics.normalise(load(in, at)) * load(weight, at);
@@ -37,20 +37,20 @@ template <typename T> ROW_KERNEL normalise_rows(Rows<T> rows, zf_norm_op op) {
 }
 
 cudaError_t zf_cuda_norm(cudaStream_t stream, const zf_norm_op *op) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
-        auto rows =
-            rows_of<T>(op->rows, op->width, op->width, op->in, op->weight, op->bias, op->out);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        auto rows = rows_of<T>(op->rows, op->width, op->width, op->in_stride, op->in, op->weight,
+                               op->bias, op->out);
         return launch(stream, rows, normalise_rows<T>, *op);
     });
 }
 
 template <typename T> ROW_KERNEL differentiate_rows(Rows<T> rows, zf_norm_backward_op backward) {
     const zf_norm_op &op = backward.norm;
-    int64_t row = rows.index(), start = row * op.width;
-    const T *in = numbers<T>(op.in, start), *weight = numbers<T>(op.weight);
-    const T *d_out = numbers<T>(backward.d_out, start);
-    T *d_in = numbers<T>(backward.d_in, start);
+    int64_t row = rows.index(), start = ZF_NORM_ROW(op, row);
+    const T *in = elements<T>(op.in, start), *weight = elements<T>(op.weight);
+    const T *d_out = elements<T>(backward.d_out, row * op.width);
+    T *d_in = elements<T>(backward.d_in, start);
     Statistics statistics = measure_row(rows, op, in);
     if (rows.is_leader()) {
         backward.statistics[2 * row] = statistics.mean;
@@ -63,8 +63,8 @@ template <typename T> ROW_KERNEL differentiate_rows(Rows<T> rows, zf_norm_backwa
         sum += sum_of(d);
         projection += sum_of(d * statistics.normalise(load(in, at)));
     });
-    float mean = op.centred ? team_sum(sum) / float(op.width) : 0;
-    float along = team_sum(projection) / float(op.width);
+    float mean = op.centred ? row_sum(sum) / float(op.width) : 0;
+    float along = row_sum(projection) / float(op.width);
     rows.for_each([&](auto at) {
         auto earlier = load_or(0, backward.accumulate ? d_in : nullptr, at);
         auto d = load(d_out, at) * load(weight, at);
@@ -75,10 +75,10 @@ template <typename T> ROW_KERNEL differentiate_rows(Rows<T> rows, zf_norm_backwa
 
 cudaError_t zf_cuda_norm_backward(cudaStream_t stream, const zf_norm_backward_op *backward) {
     const zf_norm_op *op = &backward->norm;
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
-        auto rows = rows_of<T>(op->rows, op->width, op->width, op->in, op->weight, backward->d_out,
-                               backward->d_in);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        auto rows = rows_of<T>(op->rows, op->width, op->width, op->in_stride, op->in, op->weight,
+                               backward->d_out, backward->d_in);
         return launch(stream, rows, differentiate_rows<T>, *backward);
     });
 }
@@ -113,14 +113,14 @@ static __global__ __launch_bounds__(MOST_SUMMING_THREADS) void sum_strips(zf_sum
     int64_t end = at.first < op.width ? op.rows * (band + 1) / bands : 0;
     Pack<N> sum = 0;
     for (int64_t row = op.rows * band / bands + threadIdx.y; row < end; row += blockDim.y) {
-        Pack<N> d = load(numbers<T>(op.d_out, row * op.width), at);
+        Pack<N> d = load(elements<T>(op.d_out, row * op.width), at);
         if (op.in) {
             Statistics statistics = {op.statistics[2 * row], op.statistics[2 * row + 1]};
-            d = d * statistics.normalise(load(numbers<T>(op.in, row * op.width), at));
+            d = d * statistics.normalise(load(elements<T>(op.in, ZF_NORM_ROW(op, row)), at));
         }
         sum = sum + d;
     }
-    sum = sum_down(sum);
+    sum = sum_down(sum) * ZF_OR(op.scale, 1);
     float *sums = op.sums + band * op.width;
     if (at.first < op.width && threadIdx.y == 0)
         store(sums, at, sum + load_or(0, op.accumulate ? sums : nullptr, at));
@@ -142,17 +142,17 @@ cudaError_t sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch s
     zf_sum_rows_op first = *op;
     first.accumulate = false;
     first.sums = static_cast<float *>(scratch.memory);
-    zf_sum_rows_op second = {ZF_FP32, bands,   op->width,      first.sums,
-                             nullptr, nullptr, op->accumulate, op->sums};
+    zf_sum_rows_op second = {ZF_FP32,        bands,    op->width, first.sums, nullptr, nullptr,
+                             op->accumulate, op->sums, 0,         0,          1};
     cudaError_t status = launch(stream, Grid{strips * bands, across, down}, sum_strips<T, N>, first,
                                 unsigned(bands));
     return status == cudaSuccess ? zf_cuda_sum_rows(stream, &second, {}) : status;
 }
 
 cudaError_t zf_cuda_sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch scratch) {
-    return with_type(op->type, [&](auto number) {
-        using T = decltype(number);
-        bool is_wide = aligned<T>(op->width, op->d_out, op->in, op->sums);
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        bool is_wide = aligned<T>(op->width, op->in_stride, op->d_out, op->in, op->sums);
         return is_wide ? sum_rows<T, WIDE<T>>(stream, op, scratch)
                        : sum_rows<T, 1>(stream, op, scratch);
     });

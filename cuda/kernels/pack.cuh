@@ -1,4 +1,4 @@
-/* A few neighbouring numbers of an array, which one thread loads, computes on in fp32, and stores.
+/* A few neighbouring elements of an array, which one thread loads, computes on in fp32, and stores.
  */
 #ifndef ZF_CUDA_KERNELS_PACK_CUH
 #define ZF_CUDA_KERNELS_PACK_CUH
@@ -12,7 +12,7 @@
 
 #define DEVICE __device__ __forceinline__
 
-/* How many numbers fill the widest access that a thread can make. */
+/* How many elements fill the widest access that a thread can make. */
 template <typename T> constexpr int WIDE = sizeof(uint4) / sizeof(T);
 
 /* Elements `first` to `first + N - 1` of a row. Unless N is 1, they start on a 16-byte boundary. */
@@ -114,8 +114,8 @@ template <typename T, int N> DEVICE void store(T *row, Place<N> place, Pack<N> x
     }
 }
 
-/* An operation's array as numbers of T, from element `first` on. NULL stays NULL. */
-template <typename T> DEVICE T *numbers(const void *array, int64_t first = 0) {
+/* An operation's array as elements of T, from element `first` on. NULL stays NULL. */
+template <typename T> DEVICE T *elements(const void *array, int64_t first = 0) {
     return array ? static_cast<T *>(const_cast<void *>(array)) + first : nullptr;
 }
 

@@ -37,7 +37,7 @@ DEVICE void await_copies() {
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-/* A warp loads four 8 x 8 matrices of 16-bit numbers. Lane 8 i + r gives the address of row r of
+/* A warp loads four 8 x 8 matrices of 16-bit elements. Lane 8 i + r gives the address of row r of
  * matrix i. Each lane gets, of every matrix, [g][2t] and [g][2t + 1]; or if TRANSPOSED, [2t][g] and
  * [2t + 1][g]. */
 template <bool TRANSPOSED> DEVICE uint4 load_matrices(uint32_t row) {

@@ -8,15 +8,15 @@
 
 #include "launch.cuh"
 
-constexpr int LARGEST_TEAM = 256;
-constexpr int SHARED_BLOCK = 128;   /* the threads of a block that holds several teams */
+constexpr int MOST_ROW_THREADS = 256;
+constexpr int SHARED_BLOCK = 128;   /* the threads of a block that holds several groups */
 constexpr int PACKS_PER_THREAD = 4; /* enough to repay a thread's start and its reductions */
 constexpr int PACKS_PER_LINE = 8;   /* a group that is smaller takes cache lines in pieces */
 
 /* Without the second bound, ptxas may spill a few registers to make room for one more block. */
-#define ROW_KERNEL static __global__ __launch_bounds__(LARGEST_TEAM, 1) void
+#define ROW_KERNEL static __global__ __launch_bounds__(MOST_ROW_THREADS, 1) void
 
-/* A row of T: 16 bytes at a time up to `wide_end`, and from there one number at a time. */
+/* A row of T: 16 bytes at a time up to `wide_end`, and from there one element at a time. */
 template <typename T> struct Row {
     int64_t length, wide_end;
 
@@ -39,7 +39,7 @@ template <typename T, typename... Layout> Row<T> row_of(int64_t length, Layout..
     return {length, aligned<T>(layout...) ? length - length % WIDE<T> : 0};
 }
 
-/* The last block may have spare teams. They stay for the shuffles, which take whole warps: they
+/* The last block may have spare groups. They stay for the shuffles, which take whole warps: they
  * are told the last row's index, but visit nothing and have no leader. */
 template <typename T> struct Rows {
     int64_t count;
@@ -48,9 +48,9 @@ template <typename T> struct Rows {
     Grid grid() const {
         int64_t least = row.packs() < PACKS_PER_LINE ? 1 : PACKS_PER_LINE;
         int64_t group =
-            power_of_two(zf_divide_up(row.packs(), PACKS_PER_THREAD), least, LARGEST_TEAM);
-        int64_t teams = group > WARP ? 1 : SHARED_BLOCK / group;
-        return {zf_divide_up(count, teams), group, teams};
+            power_of_two(zf_divide_up(row.packs(), PACKS_PER_THREAD), least, MOST_ROW_THREADS);
+        int64_t groups = group > WARP ? 1 : SHARED_BLOCK / group;
+        return {zf_divide_up(count, groups), group, groups};
     }
 
     DEVICE int64_t group() const {
@@ -68,6 +68,24 @@ template <typename T> struct Rows {
     template <typename Visit> DEVICE void for_each(Visit visit) const {
         if (group() < count)
             row.share(threadIdx.x, blockDim.x, visit);
+    }
+
+    /* Stores make(place) all along the row `to`. That may lie over the row which `make` reads, with
+     * elements no wider: the threads go in step, so that they write only over what all have read.
+     * Every thread of the block must call this. */
+    template <typename Make> DEVICE void overwrite(T *to, Make make) const {
+        auto in_step = [&](auto at, int64_t begin, int64_t end, int64_t each) {
+            for (int64_t first = begin; first < end; first += blockDim.x * each) {
+                at.first = first + threadIdx.x * each;
+                bool has_work = group() < count && at.first < end;
+                auto made = has_work ? make(at) : 0;
+                __syncthreads();
+                if (has_work)
+                    store(to, at, made);
+            }
+        };
+        in_step(Place<WIDE<T>>{}, 0, row.wide_end, WIDE<T>);
+        in_step(Place<1>{}, row.wide_end, row.length, 1);
     }
 };
 
@@ -90,12 +108,12 @@ template <typename Combine> DEVICE float reduce_lanes(float value, int lanes, Co
 }
 
 /* Every thread of the block must call this, and gets its group's result. */
-template <typename Combine> DEVICE float reduce_team(float value, Combine combine) {
+template <typename Combine> DEVICE float reduce_row(float value, Combine combine) {
     int group = int(blockDim.x);
     if (group <= WARP)
         return reduce_lanes(value, group, combine);
 
-    __shared__ float by_warp[LARGEST_TEAM / WARP];
+    __shared__ float by_warp[MOST_ROW_THREADS / WARP];
     value = reduce_lanes(value, WARP, combine);
     if (threadIdx.x % WARP == 0)
         by_warp[threadIdx.x / WARP] = value;
@@ -105,12 +123,12 @@ template <typename Combine> DEVICE float reduce_team(float value, Combine combin
     return reduce_lanes(value, group / WARP, combine);
 }
 
-DEVICE float team_sum(float value) {
-    return reduce_team(value, [](float a, float b) { return a + b; });
+DEVICE float row_sum(float value) {
+    return reduce_row(value, [](float a, float b) { return a + b; });
 }
 
-DEVICE float team_greatest(float value) {
-    return reduce_team(value, [](float a, float b) { return fmaxf(a, b); });
+DEVICE float row_max(float value) {
+    return reduce_row(value, [](float a, float b) { return fmaxf(a, b); });
 }
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "rows.cuh"
 
-/* `sum` is that of e^(x - greatest), over the numbers added so far. */
+/* `sum` is that of e^(x - greatest), over the elements added so far. */
 struct Softmax {
     float greatest = -FLT_MAX; /* finite, since a thread may be given only minus infinity */
     float sum = 0;
@@ -20,9 +20,9 @@ struct Softmax {
     }
 
     /* Turns each thread's share into the whole row's. */
-    DEVICE void join_team() {
-        float raised = team_greatest(greatest);
-        sum = team_sum(sum_from(raised));
+    DEVICE void join_threads() {
+        float raised = row_max(greatest);
+        sum = row_sum(sum_from(raised));
         greatest = raised;
     }
 

@@ -1,5 +1,5 @@
-/* Matrices of 16-bit numbers on their way through the tensor cores: tiles in shared memory, sums in
- * a warp's registers, and the two products between them. */
+/* Matrices of 16-bit elements on their way through the tensor cores: tiles in shared memory, sums
+ * in a warp's registers, and the two products between them. */
 #ifndef ZF_CUDA_KERNELS_TILES_CUH
 #define ZF_CUDA_KERNELS_TILES_CUH
 
@@ -13,7 +13,7 @@ DEVICE int lane() {
     return int(threadIdx.x % WARP);
 }
 
-/* Two numbers, rounded into one word. */
+/* Two elements, rounded into one word. */
 template <typename T> DEVICE uint32_t word_of(float first, float second) {
     uint32_t word;
     if constexpr (std::is_same_v<T, __half>) {
@@ -59,12 +59,12 @@ template <int ROWS, int COLUMNS> struct Sums {
         return index / 2 * 8 + lane() % 4 * 2 + index % 2;
     }
 
-    /* The lane's number in row(slot) and column(index). */
+    /* The lane's element in row(slot) and column(index). */
     DEVICE float &operator()(int slot, int index) {
         return at[slot / 2][index / 2][slot % 2 * 2 + index % 2];
     }
 
-    /* The 16 x 16 block at [16 i][16 j], rounded to be a left factor. No number changes lanes. */
+    /* The 16 x 16 block at [16 i][16 j], rounded to be a left factor. No element changes lanes. */
     template <typename T> DEVICE uint4 left(int i, int j) const {
         const float *near = at[i][2 * j], *far = at[i][2 * j + 1];
         return {word_of<T>(near[0], near[1]), word_of<T>(near[2], near[3]),
@@ -93,8 +93,8 @@ template <typename Combine> DEVICE float reduce_quad(float value, Combine combin
     return combine(value, __shfl_xor_sync(WHOLE_WARP, value, 2));
 }
 
-/* Rows of WIDTH numbers in shared memory, in chunks of 16 bytes. Among each eight, chunk c of row r
- * lies at place c xor r, so that eight rows of one column fall in eight different banks. */
+/* Rows of WIDTH elements in shared memory, in chunks of 16 bytes. Among each eight, chunk c of row
+ * r lies at place c xor r, so that eight rows of one column fall in eight different banks. */
 template <typename T, int WIDTH> struct Tile {
     static constexpr int ROW_BYTES = WIDTH * sizeof(T);
     uint32_t start;

@@ -37,7 +37,7 @@ struct zf_device {
     void (*release)(zf_device *, void *memory, int64_t bytes, bool pinned);
     zf_card_memory (*measure_memory)(zf_device *); /* zeros if it is no card */
 
-    /* Gives the matrix library device memory to use for as long as products are launched. */
+    /* Gives the matrix library device memory to use for as long as GEMMs are launched. */
     void (*lend_workspace)(zf_device *, void *memory, int64_t bytes);
 
     /* Whether attention in this type and head size may be `fused`. A card first tries its fused

@@ -167,7 +167,7 @@ static zf_cost rope_cost(const zf_rope_op *op) {
 
 static zf_cost activate_cost(const zf_activate_op *op) {
     int inputs = op->factor ? 2 : 1;
-    return elementwise((op->backward ? 2 : 1) * inputs + 1, (double)op->count, op->type);
+    return elementwise((op->backward ? 2 : 1) * (inputs + 1), area(op->rows, op->width), op->type);
 }
 
 /* The logits are read for their sum, and again for their gradient. A card's cache still has them.

@@ -1,8 +1,10 @@
 /* The operations that every device offers, as plain data.
  *
- * Pointers are device addresses. `void *` arrays hold numbers of `type`; arithmetic is in fp32.
- * Matrices are row-major, and dense unless they have a stride. An output is overwritten unless its
- * comment says otherwise. Results are the same on every run. */
+ * Pointers are device addresses. `void *` arrays hold elements of `type`; arithmetic is in fp32.
+ * Matrices are row-major. A stride counts the elements from one row's start to the next's. A stride
+ * left at 0 means dense and a scale left at 0 means 1, except in attention, which needs all of its
+ * own. An output is overwritten unless its comment says otherwise. Results are the same on every
+ * run. */
 #ifndef ZF_GRAPH_OPS_H
 #define ZF_GRAPH_OPS_H
 
@@ -10,12 +12,15 @@
 
 #include "base/dtype.h"
 
+/* A stride or a scale, or its default if it is 0. A macro, so that a GPU's kernels can use it. */
+#define ZF_OR(field, by_default) ((field) != 0 ? (field) : (by_default))
+
 typedef struct {
     void *to;
     int64_t bytes;
 } zf_zero_op;
 
-/* c[m][n] = a[m][k] b[k][n] + bias[n] + addend[m][n] */
+/* c[m][n] = scale (a[m][k] b[k][n] + bias[n]) + addend[m][n] */
 typedef struct {
     zf_dtype type, c_type;
     int64_t m, n, k;
@@ -24,28 +29,30 @@ typedef struct {
     const void *bias;              /* or NULL */
     const void *addend;            /* of c_type; NULL, or `c` itself to accumulate */
     void *c;
-    int64_t a_stride, c_stride; /* from one stored row to the next, the addend's too; 0 if dense */
-    int64_t threads;            /* that share it; the CPU device fills this in */
+    int64_t a_stride, c_stride; /* as stored; the addend has c's */
+    float scale;
+    int64_t threads; /* that share it; the CPU device fills this in */
 } zf_gemm_op;
 
 static inline int64_t zf_a_stride(const zf_gemm_op *op) {
-    return op->a_stride > 0 ? op->a_stride : op->transpose_a ? op->m : op->k;
+    return ZF_OR(op->a_stride, op->transpose_a ? op->m : op->k);
 }
 
 static inline int64_t zf_c_stride(const zf_gemm_op *op) {
-    return op->c_stride > 0 ? op->c_stride : op->n;
+    return ZF_OR(op->c_stride, op->n);
 }
 
-/* out[i] = table[ids[i]] + position_table[positions[i]] */
+/* out[i] = scale table[ids[i]] + position_table[positions[i]] */
 typedef struct {
     zf_dtype type;
     int64_t tokens, width;
     const void *table, *position_table; /* the second may be NULL */
     const int32_t *ids, *positions;
     void *out;
+    float scale;
 } zf_embed_op;
 
-/* Adds d_out[i] to gradient[ids[i] - first], for the `count` ids from `first`. */
+/* Adds scale d_out[i] to gradient[ids[i] - first], for the `count` ids from `first`. */
 typedef struct {
     zf_dtype type;
     int64_t tokens, width, first, count;
@@ -53,6 +60,7 @@ typedef struct {
     const void *d_out;
     const int32_t *ids;
     float *gradient;
+    float scale;
 } zf_embed_backward_op;
 
 /* A layer norm if `centred`, otherwise an RMS norm. */
@@ -63,13 +71,22 @@ typedef struct {
     float epsilon;
     const void *in, *weight, *bias; /* the bias may be NULL */
     void *out;
+
+    /* To normalize each head in a slice of wider rows: the rows of `in` come `heads` to a token,
+     * and its tokens are `in_stride` apart. Give both or neither. */
+    int64_t heads, in_stride;
 } zf_norm_op;
+
+/* Where a row of a norm's `in` starts. */
+#define ZF_NORM_ROW(op, row)                                                                       \
+    ((op).heads > 0 ? (row) / (op).heads * (op).in_stride + (row) % (op).heads * (op).width        \
+                    : (row) * (op).width)
 
 typedef struct {
     zf_norm_op norm; /* its `out` is not used */
     const void *d_out;
-    bool accumulate; /* add to d_in */
-    void *d_in;
+    bool accumulate;   /* add to d_in */
+    void *d_in;        /* strided as `in` is */
     float *statistics; /* each row's mean and inverse deviation, for zf_sum_rows_op */
 } zf_norm_backward_op;
 
@@ -82,6 +99,8 @@ typedef struct {
     const float *statistics;
     bool accumulate; /* add to sums */
     float *sums;
+    int64_t heads, in_stride; /* as in zf_norm_op */
+    float scale;              /* of what is added to the sums */
 } zf_sum_rows_op;
 
 /* Rotates element j of each head with element j + head_size / 2, in place. */
@@ -92,6 +111,7 @@ typedef struct {
     const int32_t *positions;
     bool inverse; /* which is also the backward pass */
     void *values;
+    int64_t stride; /* from token to token */
 } zf_rope_op;
 
 enum { ZF_LARGEST_HEAD = 1024, ZF_MOST_SEQUENCES = 64 };
@@ -103,15 +123,15 @@ typedef struct {
     int64_t window;         /* a token sees this many, itself included */
     const int32_t *lengths; /* on the host, and read only during the launch */
     const void *q, *k, *v;
-    int64_t q_stride, kv_stride; /* from token to token */
+    int64_t q_stride, k_stride, v_stride; /* from token to token */
     void *out;
     float *logsumexp; /* [token][head]: the logarithm of the softmax's denominator */
 
-    /* Scratch, of which each token gets 3 q + 2 kv numbers and 2 kv floats, for rows of q and of kv
-     * numbers. Each query of a block then gets, for every head, two floats and two numbers for each
-     * key of its sequence, their count rounded up to 8. Another 4 KiB allow for alignment. A device
-     * takes as many queries at a time as there is room for. Here every sequence counts as if it
-     * were as long as the longest. */
+    /* Scratch, of which each token gets 3 q + 2 kv elements and 2 kv floats, for rows of q and of
+     * kv elements. Each query of a block then gets, for every head, two floats and two elements for
+     * each key of its sequence, their count rounded up to 8. Another 4 KiB allow for alignment. A
+     * device takes as many queries at a time as there is room for. Here every sequence counts as if
+     * it were as long as the longest. */
     void *workspace;
     int64_t workspace_bytes;
 
@@ -129,14 +149,16 @@ typedef struct {
     void *d_q, *d_k, *d_v; /* strided as q, k and v are */
 } zf_attention_backward_op;
 
-/* Forward: out = f(in) * factor. Backward: `out` holds the result's gradient, and `in` and `factor`
- * are overwritten with theirs. */
+/* out = f(in) * factor. For the backward pass `out` comes in holding its own gradient, and `in` and
+ * `factor` are overwritten with theirs. `out` is written then too, for the next layer's weight
+ * gradient, so that it need not be saved or recomputed. */
 typedef struct {
     zf_dtype type;
-    int64_t count;
+    int64_t rows, width;
     bool gelu; /* its tanh form; otherwise SiLU */
     bool backward;
     void *in, *factor, *out; /* the factor may be NULL */
+    int64_t stride;          /* of `in` and `factor` */
 } zf_activate_op;
 
 /* For each token with a target that is not negative: its loss, whether no logit is greater than
@@ -144,15 +166,16 @@ typedef struct {
 typedef struct {
     zf_dtype type;
     int64_t tokens, vocab;
-    int64_t stride; /* from token to token, in the logits and their gradient */
+    int64_t stride; /* from token to token */
     float *logits;  /* destroyed */
     const int32_t *targets;
     float scale;
-    float *results; /* [token][2] */
-    void *d_logits; /* NULL for none; in fp32 it may be `logits` */
+    float *results;   /* [token][2] */
+    void *d_logits;   /* NULL for none. It may be `logits`, if the rows of both start together. */
+    int64_t d_stride; /* 0 for `stride` */
 } zf_cross_entropy_op;
 
-/* Rounds a gradient to `type`, writes each column's squared norm, and deals the columns out:
+/* Rounds a gradient to `type`, writes each column's squared norm, and sorts the columns:
  * column order[i] goes to hot[i], or from `hot_columns` on to cold[i - hot_columns]. */
 typedef struct {
     zf_dtype type;
@@ -160,14 +183,15 @@ typedef struct {
     const float *gradient;
     const int32_t *order;
     float *norms;
-    void *hot, *cold; /* either may be NULL, to drop those columns */
+    void *hot, *cold;        /* either may be NULL, to drop those columns */
+    int64_t gradient_stride; /* from column to column, as in all that follow */
 } zf_split_columns_op;
 
-/* An array whose columns come in shares, one for each rank. With {0} it is dense. */
+/* An array whose columns come in shards, one for each rank. With {0} it is dense. */
 typedef struct {
-    int64_t columns;      /* in a share */
-    int64_t stride_bytes; /* from one share's start to the next's */
-} zf_shares;
+    int64_t columns;      /* in a shard */
+    int64_t stride_bytes; /* from one shard's start to the next's */
+} zf_column_shards;
 
 /* to[to_index[i]] = from[from_index[i]], a column at a time. A NULL index stands for i. */
 typedef struct {
@@ -175,7 +199,8 @@ typedef struct {
     const void *from;
     const int32_t *from_index, *to_index;
     void *to;
-    zf_shares from_shares, to_shares;
+    zf_column_shards from_shards, to_shards;
+    int64_t from_stride_bytes, to_stride_bytes; /* within a shard */
 } zf_move_columns_op;
 
 /* Rounds column i of `from` into column to_index[i] of `to`. A NULL index stands for i. */
@@ -185,6 +210,7 @@ typedef struct {
     const float *from;
     const int32_t *to_index;
     void *to;
+    int64_t to_stride;
 } zf_round_columns_op;
 
 /* The constants of an AdamW update, from a gradient g and its square q:
@@ -206,6 +232,7 @@ typedef struct {
     const int32_t *order;
     float *master, *first_moments, *second_moments;
     void *weights;
+    int64_t weight_stride, master_stride; /* fp32 weights may be their own master */
 } zf_adamw_op;
 
 // clang-format off

@@ -9,7 +9,7 @@
 /* A piece's columns, or its hot slots, in ZF_BUCKET. */
 typedef struct {
     char *at;
-    zf_shares shares;
+    zf_column_shards shares;
 } dealt;
 
 static dealt by_column(const zf_offload *offload, const zf_unit *unit, const zf_piece *piece,
@@ -51,7 +51,7 @@ void zf_start_sum(zf_offload *offload, const zf_unit *unit) {
         ZF_LAUNCH(offload->device, move_columns, .columns = piece->size.columns,
                   .column_bytes = piece->length * (int64_t)sizeof(float),
                   .from = zf_local_gradient(offload, unit, piece), .to = to.at,
-                  .to_shares = to.shares);
+                  .to_shards = to.shares);
     }
     zf_peers_start(&offload->peers,
                    (zf_collective){zf_is_sharded(offload) ? ZF_REDUCE_SCATTER : ZF_ALL_REDUCE,
@@ -82,7 +82,7 @@ void zf_hand_over_hot_gradient(zf_offload *offload, const zf_unit *unit) {
                                      .from = zf_outgoing_hot_gradient(offload, unit, piece),
                                      .to_index = zf_slots_of_own_columns(offload, piece),
                                      .to = to.at,
-                                     .to_shares = to.shares});
+                                     .to_shards = to.shares});
     }
     void *own_slots = zf_numbers_at(offload, ZF_HOT_GRADIENT, unit->shard_start.hot_parameters);
     exchange_and_wait(offload, (zf_collective){ZF_REDUCE_SCATTER, own_slots,
@@ -101,7 +101,7 @@ void zf_spread_hot_weights(zf_offload *offload, const zf_unit *unit) {
         zf_move_columns_op move = {.columns = piece->size.hot_columns,
                                    .column_bytes = zf_column_bytes(offload, piece),
                                    .from = from.at,
-                                   .from_shares = from.shares,
+                                   .from_shards = from.shares,
                                    .to_index =
                                        zf_indices_at(offload, ZF_ORDER, piece->start.columns),
                                    .to = zf_device_weights(offload, piece)};
@@ -129,7 +129,7 @@ void zf_spread_weights(zf_offload *offload, const zf_unit *unit) {
         zf_move(offload, (zf_move_columns_op){.columns = piece->size.columns,
                                               .column_bytes = zf_column_bytes(offload, piece),
                                               .from = from.at,
-                                              .from_shares = from.shares,
+                                              .from_shards = from.shares,
                                               .to = zf_device_weights(offload, piece)});
     }
 }

@@ -55,14 +55,14 @@ static void move_plane(zf_offload *offload, const zf_piece *piece, float *hot, f
     zf_range own = own_swaps(offload, piece);
     const int32_t *slots =
         zf_indices_at(offload, ZF_MIGRATING_SLOTS, piece->start.hot_columns + own.first);
-    zf_shares every_share_is_ours = {piece->shard.hot_columns, 0};
+    zf_column_shards every_share_is_ours = {piece->shard.hot_columns, 0};
     int64_t bytes = piece->length * (int64_t)sizeof(float);
     if (way == PACK)
         zf_move(offload, (zf_move_columns_op){own.count, bytes, .from = hot, .from_index = slots,
-                                              .from_shares = every_share_is_ours, .to = packed});
+                                              .from_shards = every_share_is_ours, .to = packed});
     else
         zf_move(offload, (zf_move_columns_op){own.count, bytes, .from = packed, .to = hot,
-                                              .to_index = slots, .to_shares = every_share_is_ours});
+                                              .to_index = slots, .to_shards = every_share_is_ours});
 }
 
 static void move_state(zf_offload *offload, const zf_unit *unit, float *packed, direction way) {

@@ -102,13 +102,13 @@ static void deal_out(zf_offload *offload, const zf_unit *unit) {
         zf_move_columns_op move = {.columns = piece->size.columns,
                                    .column_bytes = zf_column_bytes(offload, piece),
                                    .from = from.columns,
-                                   .from_shares = {piece->shard.columns, stride_bytes},
+                                   .from_shards = {piece->shard.columns, stride_bytes},
                                    .to = zf_device_weights(offload, piece)};
         if (!has_slots || zf_cold_columns(piece->size) > 0)
             zf_move(offload, move);
         move.columns = has_slots ? piece->size.hot_columns : 0;
         move.from = from.slots;
-        move.from_shares.columns = piece->shard.hot_columns;
+        move.from_shards.columns = piece->shard.hot_columns;
         move.to_index = zf_indices_at(offload, ZF_ORDER, piece->start.columns);
         zf_move(offload, move);
     }

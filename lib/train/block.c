@@ -38,10 +38,9 @@ static void *widened(const zf_block *block, zf_role role) {
 static void activate(const zf_block *block, bool backward) {
     const zf_engine *engine = block->rows.engine;
     bool gated = engine->shape->gated_mlp;
-    ZF_LAUNCH(engine->device, activate, .type = engine->type,
-              .count = block->rows.rows * engine->shape->ffn,
-              .gelu = engine->shape->activation == ZF_GELU_TANH, .backward = backward,
-              .in = widened(block, gated ? ZF_MLP_GATE : ZF_MLP_UP),
+    ZF_LAUNCH(engine->device, activate, .type = engine->type, .rows = block->rows.rows,
+              .width = engine->shape->ffn, .gelu = engine->shape->activation == ZF_GELU_TANH,
+              .backward = backward, .in = widened(block, gated ? ZF_MLP_GATE : ZF_MLP_UP),
               .factor = gated ? widened(block, ZF_MLP_UP) : NULL,
               .out = engine->memory.at[ZF_ACTIVATED]);
 }

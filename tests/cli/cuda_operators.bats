@@ -10,5 +10,5 @@ load cuda
 
 @test "every operator case agrees with the CPU device" {
     ZF_STANDIN_REPORT=counts run -0 operators cuda
-    jq -e '.kernels > 0 and .products > 0 and .bank_conflicts == 0 and .live == 0' counts
+    jq -e '.kernels > 0 and .gemms > 0 and .bank_conflicts == 0 and .live == 0' counts
 }

@@ -64,8 +64,8 @@ matches_cpu() {
         series_agree grad_norm 1e-5
         weights_agree
     fi
-    jq -e 'debug | .kernels > 0 and .products > 0 and .interruptions == 0 and .live == 0
-        and .pageable_copies == 0 and .products_without_workspace == 0' card.counts
+    jq -e 'debug | .kernels > 0 and .gemms > 0 and .interruptions == 0 and .live == 0
+        and .pageable_copies == 0 and .gemms_without_workspace == 0' card.counts
 }
 
 # same_under ORDER...: each gives the bits of `card`. The streams are compute, download and upload.

@@ -1,4 +1,4 @@
-/* cuBLAS's mixed-precision products, over OpenBLAS. Matrices are column-major. */
+/* cuBLAS's mixed-precision GEMMs, over OpenBLAS. Matrices are column-major. */
 #include <cblas.h>
 #include <cublas_v2.h>
 #include <stdlib.h>
@@ -27,7 +27,7 @@ typedef struct {
     float alpha, beta;
     matrix a, b, c;
     struct cublasContext handle;
-} product;
+} gemm;
 
 #define REFUSE(status, ...) (standin_explain(__VA_ARGS__), CUBLAS_STATUS_##status)
 
@@ -53,7 +53,7 @@ static enum CBLAS_TRANSPOSE orientation(cublasOperation_t operation) {
 }
 
 static void multiply(void *arguments) {
-    const product *p = arguments;
+    const gemm *p = arguments;
     float *a = room_for(&p->a), *b = room_for(&p->b), *c = room_for(&p->c);
     if (p->handle.workspace) /* whatever else is kept there is lost */
         memset(p->handle.workspace, STANDIN_POISON,
@@ -75,24 +75,24 @@ static void multiply(void *arguments) {
 }
 
 /* The documented rows for real numbers with fp32 accumulation. */
-static cublasStatus_t check_types(const product *p, cublasComputeType_t compute) {
+static cublasStatus_t check_types(const gemm *p, cublasComputeType_t compute) {
     cudaDataType in = p->a.type, out = p->c.type;
     if (compute != CUBLAS_COMPUTE_32F && compute != CUBLAS_COMPUTE_32F_PEDANTIC)
         return REFUSE(NOT_SUPPORTED, "compute type %d is not plain fp32", (int)compute);
     if ((in != CUDA_R_32F && in != CUDA_R_16BF && in != CUDA_R_16F) || p->b.type != in ||
         (out != in && out != CUDA_R_32F))
-        return REFUSE(NOT_SUPPORTED, "cuBLAS has no product of types %d and %d into %d", (int)in,
+        return REFUSE(NOT_SUPPORTED, "cuBLAS has no GEMM of types %d and %d into %d", (int)in,
                       (int)p->b.type, (int)out);
     if (in == CUDA_R_16BF && standin_the_machine()->capability < 80)
-        return REFUSE(NOT_SUPPORTED, "this card has no bf16 products");
+        return REFUSE(NOT_SUPPORTED, "this card has no bf16 GEMMs");
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static cublasStatus_t check_sizes(const product *p) {
+static cublasStatus_t check_sizes(const gemm *p) {
     if (p->m < 0 || p->n < 0 || p->k < 0 || p->batch < 0)
-        return REFUSE(INVALID_VALUE, "a product has a negative size");
+        return REFUSE(INVALID_VALUE, "a GEMM has a negative size");
     if ((unsigned)p->transa > CUBLAS_OP_C || (unsigned)p->transb > CUBLAS_OP_C)
-        return REFUSE(INVALID_VALUE, "a product has an unknown transposition");
+        return REFUSE(INVALID_VALUE, "a GEMM has an unknown transposition");
     const matrix *operands[] = {&p->a, &p->b, &p->c};
     for (int i = 0; i < 3; i++) {
         const matrix *x = operands[i];
@@ -128,7 +128,7 @@ static bool meet(const matrix *x, int i, const matrix *y, int j) {
     return false;
 }
 
-static void check_operand(const matrix *x, const product *p) {
+static void check_operand(const matrix *x, const gemm *p) {
     if (x->rows == 0 || x->columns == 0)
         return;
     if (p->batch > 1 && x->stride <= 0)
@@ -141,15 +141,15 @@ static void check_operand(const matrix *x, const product *p) {
     for (int i = 0; i < (x == &p->c ? 1 : p->batch); i++)
         for (int j = x == &p->c; j < p->batch; j++)
             if (meet(x, i, &p->c, j))
-                standin_stop("%s of product %d overlaps matrix C of product %d", x->name, i, j);
+                standin_stop("%s of GEMM %d overlaps matrix C of GEMM %d", x->name, i, j);
 }
 
 static int64_t bytes_of(const matrix *x) {
     return x->rows * x->columns * zf_dtype_bytes(dtype_of(x));
 }
 
-static void count(const product *p) {
-    standin_count.products++;
+static void count(const gemm *p) {
+    standin_count.gemms++;
     standin_count.flops += INT64_C(2) * p->batch * p->m * p->n * p->k;
     standin_count.bytes +=
         p->batch * (bytes_of(&p->a) + bytes_of(&p->b) + (p->beta != 0 ? 2 : 1) * bytes_of(&p->c));
@@ -171,23 +171,23 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                                           long long strideC, int batchCount,
                                           cublasComputeType_t computeType, cublasGemmAlgo_t algo) {
     if (!handle)
-        return REFUSE(NOT_INITIALIZED, "a product has no handle");
+        return REFUSE(NOT_INITIALIZED, "a GEMM has no handle");
     if (!alpha || !beta)
-        return REFUSE(INVALID_VALUE, "a product has no alpha or no beta");
+        return REFUSE(INVALID_VALUE, "a GEMM has no alpha or no beta");
     if (algo != CUBLAS_GEMM_DEFAULT && algo != CUBLAS_GEMM_DEFAULT_TENSOR_OP)
         return REFUSE(NOT_SUPPORTED, "algorithm %d is not on every card", (int)algo);
-    product p = {transa,
-                 transb,
-                 m,
-                 n,
-                 k,
-                 batchCount,
-                 *(const float *)alpha,
-                 *(const float *)beta,
-                 operand("matrix A", A, Atype, transa, m, k, lda, strideA),
-                 operand("matrix B", B, Btype, transb, k, n, ldb, strideB),
-                 operand("matrix C", C, Ctype, CUBLAS_OP_N, m, n, ldc, strideC),
-                 *handle};
+    gemm p = {transa,
+              transb,
+              m,
+              n,
+              k,
+              batchCount,
+              *(const float *)alpha,
+              *(const float *)beta,
+              operand("matrix A", A, Atype, transa, m, k, lda, strideA),
+              operand("matrix B", B, Btype, transb, k, n, ldb, strideB),
+              operand("matrix C", C, Ctype, CUBLAS_OP_N, m, n, ldc, strideC),
+              *handle};
     cublasStatus_t status = check_types(&p, computeType);
     if (status == CUBLAS_STATUS_SUCCESS)
         status = check_sizes(&p);
@@ -201,7 +201,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     if (handle->workspace)
         standin_require_device(handle->workspace, handle->workspace_bytes, "cuBLAS's workspace");
     count(&p);
-    standin_count.products_without_workspace += !handle->workspace;
+    standin_count.gemms_without_workspace += !handle->workspace;
     if (!standin_the_machine()->dry)
         standin_enqueue(handle->stream, multiply, &p, sizeof p);
     return CUBLAS_STATUS_SUCCESS;

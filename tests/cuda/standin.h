@@ -53,10 +53,10 @@ const standin_machine *standin_the_machine(void);
 bool standin_is_copying(void);
 
 typedef struct {
-    int64_t kernels, products, pageable_copies;
-    int64_t fills, flops, bytes; /* with kernels and products, all work on the card */
+    int64_t kernels, gemms, pageable_copies;
+    int64_t fills, flops, bytes; /* with kernels and GEMMs, all work on the card */
     int64_t bank_conflicts;
-    int64_t products_without_workspace;
+    int64_t gemms_without_workspace;
     int64_t interruptions; /* see standin_interrupt */
     int64_t live;          /* allocations, streams, events and handles not given back */
 } standin_counts;
@@ -64,7 +64,7 @@ typedef struct {
 extern standin_counts standin_count;
 
 /* Notes a call that allocates, frees, or waits for the whole device. It counts if it falls among
- * the steps: after the first product, and before the last kernel. */
+ * the steps: after the first GEMM, and before the last kernel. */
 void standin_interrupt(void);
 void standin_count_kernel(void);
 

@@ -8,7 +8,7 @@ It prints a line of JSON with PyTorch's version, and then one for each workload 
 it tries within about SECONDS. The status is 3 if nothing fits.
 
 The model is written out here, because that is faster than transformers' and needs only torch.
-Sequences are packed, q, k and v share a product, as do gate and up, and all but attention is
+Sequences are packed, q, k and v share a GEMM, as do gate and up, and all but attention is
 compiled. Attention stays outside, so that one compilation serves every layer and every workload,
 each with the back end that was measured to be its fastest.
 """

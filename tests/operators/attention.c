@@ -8,10 +8,10 @@
 
 /* As zf_attention_op counts it. */
 static int64_t workspace_bytes(const zf_attention_op *op, int64_t queries) {
-    int64_t number = zf_dtype_bytes(op->type), q = op->heads * op->head_size,
+    int64_t element = zf_dtype_bytes(op->type), q = op->heads * op->head_size,
             kv = op->kv_heads * op->head_size;
-    int64_t scores = queries * op->heads * zf_divide_up(op->length, 8) * 8 * (8 + 2 * number);
-    return op->sequences * (op->length * ((3 * q + 2 * kv) * number + 8 * kv) + scores) + 4096;
+    int64_t scores = queries * op->heads * zf_divide_up(op->length, 8) * 8 * (8 + 2 * element);
+    return op->sequences * (op->length * ((3 * q + 2 * kv) * element + 8 * kv) + scores) + 4096;
 }
 
 /* Three matrices, side by side in one or each on its own. */
@@ -21,18 +21,19 @@ static void make_qkv(trial *self, const zf_attention_op *op, int64_t tokens, agr
     bool side_by_side = op->q_stride > op->heads * op->head_size;
     for (int i = 0; i < 3; i++) {
         int64_t before = (op->heads + (i - 1) * op->kv_heads) * op->head_size;
-        int64_t count = tokens * (i > 0 ? op->kv_stride : op->q_stride);
+        int64_t count = tokens * (i == 0 ? op->q_stride : i == 1 ? op->k_stride : op->v_stride);
         qkv[i] = side_by_side && i > 0 ? zf_element(qkv[0], op->type, before)
-                                       : trial_numbers(self, names[i], op->type, count, 1, agrees);
+                                       : trial_array_of(self, names[i], op->type, count, 1, agrees);
     }
 }
 
-void trial_attention(trial *self, zf_attention_op op, int64_t queries, bool side_by_side) {
+void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layout layout) {
     int64_t tokens = 0, q = op.heads * op.head_size, kv = op.kv_heads * op.head_size;
     for (int64_t i = 0; i < op.sequences; i++)
         tokens += op.lengths[i];
-    op.q_stride = side_by_side ? q + 2 * kv : q;
-    op.kv_stride = side_by_side ? q + 2 * kv : kv;
+    op.q_stride = layout == SIDE_BY_SIDE ? q + 2 * kv : q;
+    op.k_stride = layout == SIDE_BY_SIDE ? q + 2 * kv : kv;
+    op.v_stride = layout == THREE_MATRICES ? kv : q + 2 * kv;
     op.workspace_bytes = workspace_bytes(&op, queries);
     /* The fused kernels take no skewed arrays. That trial gets the least workspace instead, with
      * which they cannot split a group. */
@@ -44,10 +45,10 @@ void trial_attention(trial *self, zf_attention_op op, int64_t queries, bool side
     make_qkv(self, &op, tokens, EXACT, in);
     make_qkv(self, &op, tokens, COMPOUND, d);
     op.q = in[0], op.k = in[1], op.v = in[2];
-    op.out = trial_numbers(self, "out", op.type, tokens * q, 1, COMPOUND);
-    op.logsumexp = trial_numbers(self, "logsumexp", ZF_FP32, tokens * op.heads, 1, ROUNDED);
+    op.out = trial_array_of(self, "out", op.type, tokens * q, 1, COMPOUND);
+    op.logsumexp = trial_array_of(self, "logsumexp", ZF_FP32, tokens * op.heads, 1, ROUNDED);
     op.workspace = trial_workspace(self, op.workspace_bytes);
-    const void *d_out = trial_numbers(self, "d_out", op.type, tokens * q, 1, EXACT);
+    const void *d_out = trial_array_of(self, "d_out", op.type, tokens * q, 1, EXACT);
     trial_run(self, &(zf_op){ZF_OP_attention, .as.attention = op});
     RUN(self, attention_backward, op, d_out, d[0], d[1], d[2]);
 }
@@ -71,7 +72,7 @@ bool dump_attention(zf_device *device, int count, char **words) {
         op.length = zf_max(op.length, lengths[i]);
     }
     trial self = {.title = "dump", .device = device, .random = zf_random_start(1, 0)};
-    trial_attention(&self, op, 128, false);
+    trial_attention(&self, op, 128, THREE_MATRICES);
     trial_finish(&self);
     for (const trial_array *array = self.arrays; array < self.arrays + self.array_count; array++)
         if (array->values)

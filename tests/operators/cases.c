@@ -5,8 +5,8 @@
 #include "base/memory.h"
 #include "trial.h"
 
-#define INPUT(type, count) trial_numbers(self, "an input", type, count, 1, EXACT)
-#define OUTPUT(name, type, count, agrees) trial_numbers(self, name, type, count, 1, agrees)
+#define INPUT(type, count) trial_array_of(self, "an input", type, count, 1, EXACT)
+#define OUTPUT(name, type, count, agrees) trial_array_of(self, name, type, count, 1, agrees)
 
 /* Indices count from this far before their array, so that offsets overflow 32 bits. */
 enum { FAR = 1 << 28 };
@@ -29,7 +29,8 @@ enum {
     ADDEND = 8,
     ACCUMULATE = 16,
     TO_FP32 = 32,
-    PADDED = 64
+    PADDED = 64,
+    SCALED = 128
 };
 
 /* m, n, k, flags */
@@ -40,7 +41,8 @@ static void gemm(trial *self, zf_dtype type, const int64_t *a) {
                      .n = a[1],
                      .k = a[2],
                      .transpose_a = a[3] & TRANSPOSE_A,
-                     .transpose_b = a[3] & TRANSPOSE_B};
+                     .transpose_b = a[3] & TRANSPOSE_B,
+                     .scale = a[3] & SCALED ? 0.22F : 0};
     if (a[3] & PADDED) {
         op.a_stride = zf_divide_up(zf_a_stride(&op), 64) * 64;
         op.c_stride = zf_divide_up(op.n, 64) * 64;
@@ -54,7 +56,7 @@ static void gemm(trial *self, zf_dtype type, const int64_t *a) {
     trial_run(self, &(zf_op){ZF_OP_gemm, .as.gemm = op});
 }
 
-/* tokens, width, vocabulary, whether there are learned positions */
+/* tokens, width, vocabulary, whether there are learned positions, scale */
 static void embed(trial *self, zf_dtype type, const int64_t *a) {
     int64_t tokens = a[0], width = a[1], vocab = a[2], first = FAR + vocab / 4, count = vocab / 2;
     const void *table = from_afar(INPUT(type, vocab * width), type, width);
@@ -64,40 +66,48 @@ static void embed(trial *self, zf_dtype type, const int64_t *a) {
     void *out = OUTPUT("out", type, tokens * width, ROUNDED);
     const void *d_out = INPUT(type, tokens * width);
     float *gradient = OUTPUT("gradient", ZF_FP32, count * width, ROUNDED);
-    RUN(self, embed, type, tokens, width, table, position_table, ids, positions, out);
+    RUN(self, embed, type, tokens, width, table, position_table, ids, positions, out, (float)a[4]);
     RUN(self, embed_backward, .type = type, .tokens = tokens, .width = width, .first = first,
         .count = count, .frozen_id = a[3] ? -1 : first + 1, .d_out = d_out, .ids = ids,
-        .gradient = gradient);
+        .gradient = gradient, .scale = (float)a[4]);
 }
 
-/* rows, width, centred, accumulate */
+/* rows, width, centred, accumulate, rows to a token, the stride between tokens */
 static void norm(trial *self, zf_dtype type, const int64_t *a) {
-    int64_t rows = a[0], width = a[1];
-    zf_norm_op op = {.type = type, .rows = rows, .width = width, .centred = a[2], .epsilon = 0.01F};
-    op.in = trial_numbers(self, "in", type, rows * width, -1, EXACT);
+    int64_t rows = a[0], width = a[1], in_count = a[4] ? rows / a[4] * a[5] : rows * width;
+    zf_norm_op op = {.type = type,
+                     .rows = rows,
+                     .width = width,
+                     .centred = a[2],
+                     .epsilon = 0.01F,
+                     .heads = a[4],
+                     .in_stride = a[5]};
+    op.in = trial_array_of(self, "in", type, in_count, -1, EXACT);
     op.weight = INPUT(type, width);
     op.bias = op.centred ? INPUT(type, width) : NULL;
     op.out = OUTPUT("out", type, rows * width, ROUNDED);
     const void *d_out = INPUT(type, rows * width);
-    void *d_in = OUTPUT("d_in", type, rows * width, ROUNDED);
+    void *d_in = OUTPUT("d_in", type, in_count, ROUNDED);
     float *statistics = OUTPUT("statistics", ZF_FP32, 2 * rows, ROUNDED);
     float *d_weight = OUTPUT("d_weight", ZF_FP32, width, ROUNDED);
     float *d_bias = OUTPUT("d_bias", ZF_FP32, width, ROUNDED);
     trial_run(self, &(zf_op){ZF_OP_norm, .as.norm = op});
     RUN(self, norm_backward, op, d_out, .accumulate = a[3], d_in, statistics);
-    RUN(self, sum_rows, type, rows, width, d_out, op.in, statistics, .accumulate = a[3], d_weight);
-    RUN(self, sum_rows, type, rows, width, d_out, .accumulate = a[3], d_bias);
+    RUN(self, sum_rows, type, rows, width, d_out, op.in, statistics, .accumulate = a[3], d_weight,
+        op.heads, op.in_stride);
+    RUN(self, sum_rows, type, rows, width, d_out, .accumulate = a[3], d_bias,
+        .scale = a[3] ? 0.22F : 0);
 }
 
-/* tokens, heads, head size, inverse */
+/* tokens, heads, head size, inverse, stride */
 static void rope(trial *self, zf_dtype type, const int64_t *a) {
     const float *table = from_afar(INPUT(ZF_FP32, 11 * a[2]), ZF_FP32, a[2]);
     const int32_t *positions = FAR_INDICES(a[0], 11, false);
-    void *values = OUTPUT("values", type, a[0] * a[1] * a[2], ROUNDED);
-    RUN(self, rope, type, a[0], a[1], a[2], table, positions, .inverse = a[3], values);
+    void *values = OUTPUT("values", type, a[0] * ZF_OR(a[4], a[1] * a[2]), ROUNDED);
+    RUN(self, rope, type, a[0], a[1], a[2], table, positions, .inverse = a[3], values, a[4]);
 }
 
-enum { SIDE_BY_SIDE = 1, UNEQUAL = 2, STEEP = 4 };
+enum { UNEQUAL = 4, STEEP = 8 }; /* with a qkv_layout */
 
 /* sequences, length, heads, key heads, head size, window, queries that there is room for, flags */
 static void try_attention(trial *self, zf_dtype type, const int64_t *a, bool fused) {
@@ -107,7 +117,7 @@ static void try_attention(trial *self, zf_dtype type, const int64_t *a, bool fus
     float scale = (a[7] & STEEP ? -1.5F : 1) / sqrtf((float)a[4]);
     zf_attention_op op = {type, a[0], a[1],    a[2],           a[3],
                           a[4], a[5], lengths, .scale = scale, .fused = fused};
-    trial_attention(self, op, a[6], a[7] & SIDE_BY_SIDE);
+    trial_attention(self, op, a[6], (qkv_layout)(a[7] % UNEQUAL));
 }
 
 static void attention(trial *self, zf_dtype type, const int64_t *a) {
@@ -118,12 +128,18 @@ static void fused_attention(trial *self, zf_dtype type, const int64_t *a) {
     try_attention(self, type, a, true);
 }
 
-/* count, GELU, gated, backward, the inputs' scale */
+enum { GELU = 1, GATED = 2, BACKWARD = 4, ONE_ROW = 8 /* holds the input and the factor */ };
+
+/* rows, width, flags, the inputs' scale */
 static void activate(trial *self, zf_dtype type, const int64_t *a) {
-    void *in = trial_numbers(self, "in", type, a[0], (float)a[4], ROUNDED);
-    void *factor = a[2] ? OUTPUT("factor", type, a[0], ROUNDED) : NULL;
-    void *out = OUTPUT("out", type, a[0], ROUNDED);
-    RUN(self, activate, type, a[0], .gelu = a[1], .backward = a[3], in, factor, out);
+    int64_t count = a[0] * a[1], slices = a[2] & ONE_ROW ? 2 : 1;
+    void *in = trial_array_of(self, "in", type, slices * count, (float)a[3], ROUNDED);
+    void *factor = slices > 1     ? zf_element(in, type, a[1])
+                   : a[2] & GATED ? OUTPUT("factor", type, count, ROUNDED)
+                                  : NULL;
+    void *out = OUTPUT("out", type, count, ROUNDED);
+    RUN(self, activate, type, a[0], a[1], .gelu = a[2] & GELU, .backward = a[2] & BACKWARD, in,
+        factor, out, .stride = slices > 1 ? 2 * a[1] : 0);
 }
 
 enum { NO_GRADIENT, APART, IN_PLACE };
@@ -131,24 +147,31 @@ enum { NO_GRADIENT, APART, IN_PLACE };
 /* tokens, vocabulary, stride, where the gradient goes, the logits' scale */
 static void cross_entropy(trial *self, zf_dtype type, const int64_t *a) {
     int64_t tokens = a[0], vocab = a[1], count = tokens * a[2];
-    bool in_place = a[3] == IN_PLACE && type == ZF_FP32;
-    float *logits =
-        trial_numbers(self, "logits", ZF_FP32, count, (float)a[4], in_place ? ROUNDED : SCRATCH);
-    const int32_t *targets = trial_indices(self, tokens, -1 - vocab / 4, vocab, false);
-    float *results = OUTPUT("results", ZF_FP32, 2 * tokens, ROUNDED);
-    void *d_logits = in_place              ? logits
-                     : a[3] != NO_GRADIENT ? OUTPUT("d_logits", type, count, ROUNDED)
-                                           : NULL;
-    RUN(self, cross_entropy, .type = type, .tokens = tokens, .vocab = vocab, .stride = a[2],
-        .logits = logits, .targets = targets, .scale = 3, .results = results, .d_logits = d_logits);
+    float *logits = trial_array_of(self, "logits", ZF_FP32, count, (float)a[4], SCRATCH);
+    zf_cross_entropy_op op = {type, tokens, vocab, .stride = a[2], logits, .scale = 3};
+    op.targets = trial_indices(self, tokens, -1 - vocab / 4, vocab, false);
+    op.results = OUTPUT("results", ZF_FP32, 2 * tokens, ROUNDED);
+    void *d_logits = a[3] == NO_GRADIENT ? NULL : OUTPUT("d_logits", type, count, ROUNDED);
+    int64_t bytes = zf_dtype_bytes(type), row_bytes = op.stride * (int64_t)sizeof *logits;
+    op.d_logits = a[3] == IN_PLACE ? logits : d_logits;
+    op.d_stride = a[3] == IN_PLACE ? row_bytes / bytes : 0;
+    trial_run(self, &(zf_op){ZF_OP_cross_entropy, .as.cross_entropy = op});
+    if (a[3] == IN_PLACE) /* to where it is compared in its own type */
+        RUN(self, move_columns, tokens, vocab * bytes, logits, .to = d_logits,
+            .from_stride_bytes = row_bytes, .to_stride_bytes = op.stride * bytes);
 }
 
-/* columns, hot columns, length, whether to measure only */
+/* columns, hot columns, length, whether to measure only, stride */
 static void split(trial *self, zf_dtype type, const int64_t *a) {
     int64_t columns = a[0], hot = a[1], length = a[2], cold = columns - hot;
-    zf_split_columns_op op = {type, columns, hot, length,
+    int64_t stride = ZF_OR(a[4], length);
+    zf_split_columns_op op = {type,
+                              columns,
+                              hot,
+                              length,
                               .gradient =
-                                  from_afar(INPUT(ZF_FP32, columns * length), ZF_FP32, length)};
+                                  from_afar(INPUT(ZF_FP32, columns * stride), ZF_FP32, stride),
+                              .gradient_stride = a[4]};
     op.order = FAR_INDICES(columns, columns, true);
     op.norms = from_afar(OUTPUT("norms", ZF_FP32, columns, ROUNDED), ZF_FP32, 1);
     op.hot = hot > 0 && !a[3] ? OUTPUT("hot", type, hot * length, EXACT) : NULL;
@@ -156,49 +179,56 @@ static void split(trial *self, zf_dtype type, const int64_t *a) {
     trial_run(self, &(zf_op){ZF_OP_split_columns, .as.split_columns = op});
 }
 
-/* columns moved, length, whether to gather rather than scatter */
+/* columns moved, length, whether to gather rather than scatter, the two strides */
 static void move(trial *self, zf_dtype type, const int64_t *a) {
-    int64_t all = a[0] + 3;
-    const void *from = INPUT(type, all * a[1]);
-    const int32_t *index = FAR_INDICES(a[0], all, true);
-    void *to = OUTPUT("to", type, all * a[1], EXACT);
-    int64_t bytes = a[1] * zf_dtype_bytes(type);
-    if (a[2])
-        RUN(self, move_columns, a[0], bytes, from_afar(from, type, a[1]), index, .to = to);
-    else
-        RUN(self, move_columns, a[0], bytes, from, NULL, index, .to = from_afar(to, type, a[1]));
+    int64_t all = a[0] + 3, from_stride = ZF_OR(a[3], a[1]), to_stride = ZF_OR(a[4], a[1]);
+    int64_t bytes = zf_dtype_bytes(type);
+    zf_move_columns_op op = {a[0], a[1] * bytes, .from_stride_bytes = a[3] * bytes,
+                             .to_stride_bytes = a[4] * bytes};
+    op.from = from_afar(INPUT(type, all * from_stride), type, a[2] ? from_stride : 0);
+    *(a[2] ? &op.from_index : &op.to_index) = FAR_INDICES(a[0], all, true);
+    op.to = from_afar(OUTPUT("to", type, all * to_stride, EXACT), type, a[2] ? 0 : to_stride);
+    trial_run(self, &(zf_op){ZF_OP_move_columns, .as.move_columns = op});
 }
 
-/* columns, length, whether they are scattered */
+/* columns, length, whether they are scattered, stride */
 static void rounding(trial *self, zf_dtype type, const int64_t *a) {
-    int64_t all = a[0] + 3;
+    int64_t all = a[0] + 3, stride = ZF_OR(a[3], a[1]);
     const float *from = INPUT(ZF_FP32, a[0] * a[1]);
     const int32_t *index = a[2] ? FAR_INDICES(a[0], all, true) : NULL;
-    void *to = OUTPUT("to", type, all * a[1], EXACT);
-    RUN(self, round_columns, type, a[0], a[1], from, index, a[2] ? from_afar(to, type, a[1]) : to);
+    void *to = OUTPUT("to", type, all * stride, EXACT);
+    RUN(self, round_columns, type, a[0], a[1], from, index, a[2] ? from_afar(to, type, stride) : to,
+        a[3]);
 }
 
-/* columns, length, the columns of a share, the numbers between shares, whether to collect them */
-static void deal(trial *self, zf_dtype type, const int64_t *a) {
+/* columns, length, the columns of a shard, the gap between shards, whether it is the source that
+ * has shards */
+static void shard(trial *self, zf_dtype type, const int64_t *a) {
     int64_t stride = a[2] * a[1] + a[3], count = (a[0] / a[2] + 1) * stride;
     zf_move_columns_op op = {a[0], a[1] * zf_dtype_bytes(type), .from = INPUT(type, count)};
     op.to_index = trial_indices(self, a[0], 0, a[0], true);
     op.to = OUTPUT("to", type, count, EXACT);
-    *(a[4] ? &op.from_shares : &op.to_shares) = (zf_shares){a[2], stride * zf_dtype_bytes(type)};
+    *(a[4] ? &op.from_shards : &op.to_shards) =
+        (zf_column_shards){a[2], stride * zf_dtype_bytes(type)};
     trial_run(self, &(zf_op){ZF_OP_move_columns, .as.move_columns = op});
 }
 
-/* hot columns, length, whether they have no order */
+/* hot columns, length, whether they have no order, the strides of the weights and the master */
 static void adamw(trial *self, zf_dtype type, const int64_t *a) {
-    int64_t all = a[0] + 2, count = a[0] * a[1];
-    zf_adamw_op op = {
-        type, a[0], a[1], {0.9F, 0.1F, 0.8F, 0.2F, 0.95F, 0.3F, 1.7F, 0.01F}, .clip = 0.6F};
+    int64_t all = a[0] + 2, count = a[0] * a[1], stride = ZF_OR(a[3], a[1]);
+    zf_adamw_op op = {type,
+                      a[0],
+                      a[1],
+                      {0.9F, 0.1F, 0.8F, 0.2F, 0.95F, 0.3F, 1.7F, 0.01F},
+                      .clip = 0.6F,
+                      .weight_stride = a[3],
+                      .master_stride = a[4]};
     op.gradient = INPUT(type, count);
     op.order = a[2] ? NULL : FAR_INDICES(a[0], all, true);
-    op.master = OUTPUT("master", ZF_FP32, count, ROUNDED);
+    op.master = OUTPUT("master", ZF_FP32, a[0] * ZF_OR(a[4], a[1]), ROUNDED);
     op.first_moments = OUTPUT("first_moments", ZF_FP32, count, ROUNDED);
-    op.second_moments = trial_numbers(self, "second_moments", ZF_FP32, count, -1, ROUNDED);
-    op.weights = from_afar(OUTPUT("weights", type, all * a[1], ROUNDED), type, a[2] ? 0 : a[1]);
+    op.second_moments = trial_array_of(self, "second_moments", ZF_FP32, count, -1, ROUNDED);
+    op.weights = from_afar(OUTPUT("weights", type, all * stride, ROUNDED), type, a[2] ? 0 : stride);
     trial_run(self, &(zf_op){ZF_OP_adamw, .as.adamw = op});
 }
 
@@ -224,17 +254,21 @@ const operator_case operator_cases[] = {
     CASE(gemm, 35, 113, 290, TRANSPOSE_B | BIAS | ACCUMULATE),
     CASE(gemm, 40, 160, 275, TRANSPOSE_A | ADDEND),
     CASE(gemm, 3, 3100, 17, BIAS),
+    CASE(gemm, 35, 56, 290, SCALED | BIAS | ADDEND),
+    CASE(gemm, 13, 24, 2061, SCALED | TO_FP32 | ACCUMULATE | PADDED),
     SPOILT(INFINITY, gemm, 16, 40, 8, TRANSPOSE_A | TO_FP32),
 
     CASE(embed, 1, 1, 4, true), CASE(embed, 37, 21, 12, false), CASE(embed, 5, 2312, 8, true),
-    CASE(embed, 1100, 8, 6, false), CASE(embed, 300, 16, 900, true),
+    CASE(embed, 1100, 8, 6, false), CASE(embed, 300, 16, 900, true), CASE(embed, 37, 24, 12, true, 12),
 
     CASE(norm, 1, 1, true, true), CASE(norm, 3, 37, true, true), CASE(norm, 301, 14, false, false),
     CASE(norm, 70, 128, false, true), CASE(norm, 5, 1027, false, false),
     CASE(norm, 3, 8200, true, true), CASE(norm, 1100, 8, true, false),
-    CASE(norm, 8203, 8, false, true), SPOILT(NAN, norm, 3, 37, false, true),
+    CASE(norm, 8203, 8, false, true), CASE(norm, 15, 16, false, false, 3, 88),
+    CASE(norm, 14, 8, true, true, 2, 21), SPOILT(NAN, norm, 3, 37, false, true),
 
     CASE(rope, 1, 1, 2, false), CASE(rope, 53, 3, 14, true), CASE(rope, 19, 5, 128, false),
+    CASE(rope, 7, 3, 16, false, 64), CASE(rope, 7, 3, 16, true, 51),
 
     CASE(attention, 1, 1, 1, 1, 1, 1, 1, 0),
     CASE(attention, 3, 13, 3, 3, 7, 13, 13, SIDE_BY_SIDE),
@@ -246,7 +280,7 @@ const operator_case operator_cases[] = {
     CASE(attention, 1, 1100, 1, 1, 8, 1100, 512, 0),
     CASE(attention, 3, 75, 4, 2, 16, 20, 16, SIDE_BY_SIDE),
     CASE(attention, 1, 9, 2, 2, 264, 9, 9, SIDE_BY_SIDE),
-    CASE(attention, 5, 43, 4, 2, 8, 43, 16, UNEQUAL),
+    CASE(attention, 5, 43, 4, 2, 8, 43, 16, UNEQUAL | WIDE_V),
     CASE(attention, 4, 37, 3, 1, 5, 6, 3, UNEQUAL | SIDE_BY_SIDE),
     CASE(attention, 64, 11, 2, 1, 8, 11, 11, UNEQUAL),
     CASE(attention, 2, 70, 2, 1, 64, 70, 32, STEEP),
@@ -255,19 +289,22 @@ const operator_case operator_cases[] = {
     CASE(fused_attention, 2, 65, 2, 2, 64, 65, 1, SIDE_BY_SIDE | STEEP),
     CASE(fused_attention, 1, 330, 1, 1, 64, 100, 1, 0),
     CASE(fused_attention, 64, 5, 1, 1, 64, 3, 1, UNEQUAL),
-    CASE(fused_attention, 3, 63, 6, 2, 64, 63, 1, UNEQUAL),
+    CASE(fused_attention, 3, 63, 6, 2, 64, 63, 1, UNEQUAL | WIDE_V),
     CASE(fused_attention, 3, 200, 2, 1, 128, 200, 1, UNEQUAL),
     CASE(fused_attention, 1, 150, 1, 1, 128, 1, 1, SIDE_BY_SIDE),
     CASE(fused_attention, 2, 130, 2, 1, 256, 70, 1, UNEQUAL),
 
-    CASE(activate, 1, true, false, false, 1), CASE(activate, 5001, true, false, false, 3),
-    CASE(activate, 5001, true, false, true, 3), CASE(activate, 40000, false, true, false, 3),
-    CASE(activate, 777, false, true, true, 3), CASE(activate, 333, true, true, true, 60),
-    CASE(activate, 333, false, false, false, 60), SPOILT(NAN, activate, 333, true, true, true, 3),
+    CASE(activate, 1, 1, GELU, 1), CASE(activate, 3, 1667, GELU, 3),
+    CASE(activate, 1, 5001, GELU | BACKWARD, 3), CASE(activate, 5, 8000, GATED, 3),
+    CASE(activate, 21, 37, GATED | BACKWARD, 3), CASE(activate, 9, 37, GELU | GATED | BACKWARD, 60),
+    CASE(activate, 9, 37, 0, 60), CASE(activate, 9, 37, ONE_ROW, 3),
+    CASE(activate, 70, 48, ONE_ROW | BACKWARD, 3),
+    SPOILT(NAN, activate, 9, 37, GELU | GATED | BACKWARD, 3),
 
     CASE(cross_entropy, 5, 1, 1, APART, 1), CASE(cross_entropy, 40, 3, 64, APART, 1),
     CASE(cross_entropy, 9, 613, 613, IN_PLACE, 3), CASE(cross_entropy, 6, 613, 640, NO_GRADIENT, 60),
     CASE(cross_entropy, 4, 17003, 17024, APART, 3), CASE(cross_entropy, 4, 9000, 9000, IN_PLACE, 3),
+    CASE(cross_entropy, 4, 4101, 4160, IN_PLACE, 3), CASE(cross_entropy, 40, 43, 64, IN_PLACE, 3),
     CASE(cross_entropy, 3, 151665, 151680, APART, 3),
     SPOILT(-INFINITY, cross_entropy, 9, 613, 613, APART, 3),
     SPOILT(INFINITY, cross_entropy, 9, 613, 613, NO_GRADIENT, 3),
@@ -275,16 +312,19 @@ const operator_case operator_cases[] = {
 
     CASE(split, 1, 1, 1, false), CASE(split, 1, 0, 4100, false), CASE(split, 301, 16, 21, false),
     CASE(split, 19, 19, 256, false), CASE(split, 7, 2, 9000, false), CASE(split, 7, 2, 1027, true),
+    CASE(split, 19, 3, 32, false, 80), CASE(split, 19, 3, 32, false, 37),
     SPOILT(65520, split, 19, 3, 256, false), SPOILT(NAN, split, 19, 3, 256, false),
 
     CASE(move, 1, 1, false), CASE(move, 301, 21, false), CASE(move, 13, 256, true),
-    CASE(move, 3, 9000, false),
+    CASE(move, 3, 9000, false), CASE(move, 13, 32, true, 80, 35), CASE(move, 13, 32, false, 35, 0),
 
     CASE(rounding, 1, 1, true), CASE(rounding, 301, 21, true), CASE(rounding, 13, 256, false),
+    CASE(rounding, 13, 32, true, 80), CASE(rounding, 13, 32, false, 35),
 
-    CASE(deal, 11, 21, 4, 5, 0), CASE(deal, 11, 32, 4, 3, 1), CASE(deal, 7, 64, 3, 16, 1),
+    CASE(shard, 11, 21, 4, 5, 0), CASE(shard, 11, 32, 4, 3, 1), CASE(shard, 7, 64, 3, 16, 1),
     CASE(adamw, 1, 1), CASE(adamw, 301, 21), CASE(adamw, 5, 24, 1),
-    CASE(adamw, 13, 256), CASE(adamw, 3, 9000),
+    CASE(adamw, 13, 256), CASE(adamw, 3, 9000), CASE(adamw, 13, 32, 0, 35),
+    CASE(adamw, 13, 32, 1, 80, 80), CASE(adamw, 13, 32, 1, 0, 35),
 };
 // clang-format on
 

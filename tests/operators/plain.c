@@ -20,6 +20,22 @@ static void put(void *array, zf_dtype type, int64_t index, double value) {
         zf_from_floats(zf_element(array, type, index), type, &(float){(float)value}, 1);
 }
 
+static double scale_of(float scale) {
+    return scale == 0 ? 1 : scale;
+}
+
+static int64_t stride_of(int64_t stride, int64_t dense) {
+    return stride == 0 ? dense : stride;
+}
+
+/* Where a row of a norm's input starts, found by walking over the tokens before it. */
+static int64_t row_start(int64_t row, int64_t width, int64_t heads, int64_t stride) {
+    int64_t start = 0;
+    for (; heads > 0 && row >= heads; row -= heads)
+        start += stride;
+    return start + row * width;
+}
+
 static double *doubles_of(const void *array, zf_dtype type, int64_t count) {
     double *values = ZF_NEW(double, count);
     EACH (i, count)
@@ -38,11 +54,11 @@ static void plain_gemm(const zf_gemm_op *op) {
     EACH (i, op->m)
         EACH (j, op->n) {
             int64_t at = i * zf_c_stride(op) + j;
-            double sum = get(op->bias, op->type, j) + get(op->addend, op->c_type, at);
+            double sum = get(op->bias, op->type, j);
             EACH (k, op->k)
                 sum += a[op->transpose_a ? k * stride + i : i * stride + k] *
                        b[op->transpose_b ? j * op->k + k : k * op->n + j];
-            put(op->c, op->c_type, at, sum);
+            put(op->c, op->c_type, at, scale_of(op->scale) * sum + get(op->addend, op->c_type, at));
         }
     free(a);
     free(b);
@@ -52,7 +68,7 @@ static void plain_embed(const zf_embed_op *op) {
     EACH (t, op->tokens)
         EACH (i, op->width)
             put(op->out, op->type, t * op->width + i,
-                get(op->table, op->type, op->ids[t] * op->width + i) +
+                scale_of(op->scale) * get(op->table, op->type, op->ids[t] * op->width + i) +
                     get(op->position_table, op->type, op->positions[t] * op->width + i));
 }
 
@@ -62,13 +78,14 @@ static void plain_embed_backward(const zf_embed_backward_op *op) {
             if (op->ids[t] == op->first + row && op->ids[t] != op->frozen_id)
                 EACH (i, op->width)
                     op->gradient[row * op->width + i] +=
-                        (float)get(op->d_out, op->type, t * op->width + i);
+                        (float)(scale_of(op->scale) * get(op->d_out, op->type, t * op->width + i));
         }
 }
 
 /* A row, centred and scaled; and the mean and factor that did it. */
 static double *normalised_row(const zf_norm_op *op, int64_t row, double statistics[2]) {
-    double *x = doubles_of(zf_element(op->in, op->type, row * op->width), op->type, op->width);
+    int64_t start = row_start(row, op->width, op->heads, op->in_stride);
+    double *x = doubles_of(zf_element(op->in, op->type, start), op->type, op->width);
     double mean = 0, variance = 0, n = (double)op->width;
     EACH (i, op->width)
         mean += op->centred ? x[i] / n : 0;
@@ -102,10 +119,11 @@ static void plain_norm_backward(const zf_norm_backward_op *op) {
             mean += op->norm.centred ? d[i] / (double)n : 0;
             along += d[i] * x[i] / (double)n;
         }
+        int64_t start = row_start(row, n, op->norm.heads, op->norm.in_stride);
         EACH (i, n)
-            put(op->d_in, type, row * n + i,
+            put(op->d_in, type, start + i,
                 (d[i] - mean - along * x[i]) * statistics[1] +
-                    (op->accumulate ? get(op->d_in, type, row * n + i) : 0));
+                    (op->accumulate ? get(op->d_in, type, start + i) : 0));
         EACH (i, 2)
             op->statistics[2 * row + i] = (float)statistics[i];
         free(x);
@@ -117,9 +135,10 @@ static void plain_sum_rows(const zf_sum_rows_op *op) {
     EACH (i, op->width) {
         double sum = op->accumulate ? op->sums[i] : 0;
         EACH (row, op->rows) {
-            double x = get(op->in, op->type, row * op->width + i);
+            double x =
+                get(op->in, op->type, row_start(row, op->width, op->heads, op->in_stride) + i);
             x = op->in ? (x - op->statistics[2 * row]) * op->statistics[2 * row + 1] : 1;
-            sum += x * get(op->d_out, op->type, row * op->width + i);
+            sum += scale_of(op->scale) * x * get(op->d_out, op->type, row * op->width + i);
         }
         op->sums[i] = (float)sum;
     }
@@ -132,7 +151,8 @@ static void plain_rope(const zf_rope_op *op) {
             EACH (i, half) {
                 const float *angle = op->table + op->positions[t] * op->head_size + i;
                 double cosine = angle[0], sine = op->inverse ? -angle[half] : angle[half];
-                int64_t at = (t * op->heads + head) * op->head_size + i;
+                int64_t at =
+                    t * stride_of(op->stride, op->heads * op->head_size) + head * op->head_size + i;
                 double x = get(op->values, op->type, at), y = get(op->values, op->type, at + half);
                 put(op->values, op->type, at, x * cosine - y * sine);
                 put(op->values, op->type, at + half, y * cosine + x * sine);
@@ -164,11 +184,10 @@ static int64_t extent(const zf_attention_op *op, int64_t stride, int64_t heads) 
 }
 
 static attending start_attending(const zf_attention_op *op) {
-    int64_t kv = extent(op, op->kv_stride, op->kv_heads);
     return (attending){.op = op,
                        .q = doubles_of(op->q, op->type, extent(op, op->q_stride, op->heads)),
-                       .k = doubles_of(op->k, op->type, kv),
-                       .v = doubles_of(op->v, op->type, kv),
+                       .k = doubles_of(op->k, op->type, extent(op, op->k_stride, op->kv_heads)),
+                       .v = doubles_of(op->v, op->type, extent(op, op->v_stride, op->kv_heads)),
                        .weights = ZF_NEW(double, op->length)};
 }
 
@@ -180,10 +199,9 @@ static int64_t query_at(const attending *a) {
     return a->token * a->op->q_stride + a->head * a->op->head_size;
 }
 
-static int64_t key_at(const attending *a, int64_t key) {
+static int64_t key_at(const attending *a, int64_t key, int64_t stride) {
     const zf_attention_op *op = a->op;
-    return (a->first_key + key) * op->kv_stride +
-           a->head / (op->heads / op->kv_heads) * op->head_size;
+    return (a->first_key + key) * stride + a->head / (op->heads / op->kv_heads) * op->head_size;
 }
 
 static double dot(const double *a, const double *b, int64_t count) {
@@ -201,8 +219,8 @@ static double weigh_keys(attending *a, int64_t token, int64_t head) {
     a->first_key = token + 1 - a->keys;
     double sum = 0;
     EACH (j, a->keys)
-        sum += a->weights[j] =
-            exp(dot(a->q + query_at(a), a->k + key_at(a, j), op->head_size) * op->scale);
+        sum += a->weights[j] = exp(
+            dot(a->q + query_at(a), a->k + key_at(a, j, op->k_stride), op->head_size) * op->scale);
     EACH (j, a->keys)
         a->weights[j] /= sum;
     return log(sum);
@@ -216,7 +234,7 @@ static void plain_attention(const zf_attention_op *op) {
             EACH (i, op->head_size) {
                 double sum = 0;
                 EACH (j, a.keys)
-                    sum += a.weights[j] * a.v[key_at(&a, j) + i];
+                    sum += a.weights[j] * a.v[key_at(&a, j, op->v_stride) + i];
                 put(op->out, op->type, (t * op->heads + head) * op->head_size + i, sum);
             }
         }
@@ -228,8 +246,8 @@ static void plain_attention_backward(const zf_attention_backward_op *backward) {
     int64_t size = op->head_size, tokens = tokens_of(op);
     double *d_out = doubles_of(backward->d_out, op->type, tokens * op->heads * size);
     double *d_q = ZF_NEW(double, tokens * op->q_stride),
-           *d_k = ZF_NEW(double, tokens * op->kv_stride);
-    double *d_v = ZF_NEW(double, tokens * op->kv_stride);
+           *d_k = ZF_NEW(double, tokens * op->k_stride);
+    double *d_v = ZF_NEW(double, tokens * op->v_stride);
     attending a = start_attending(op);
     EACH (t, tokens)
         EACH (head, op->heads) {
@@ -237,14 +255,15 @@ static void plain_attention_backward(const zf_attention_backward_op *backward) {
             double mean = 0;
             weigh_keys(&a, t, head);
             EACH (j, a.keys)
-                mean += a.weights[j] * dot(d, a.v + key_at(&a, j), size);
+                mean += a.weights[j] * dot(d, a.v + key_at(&a, j, op->v_stride), size);
             EACH (j, a.keys) {
-                int64_t query = query_at(&a), key = key_at(&a, j);
-                double d_score = a.weights[j] * (dot(d, a.v + key, size) - mean) * a.op->scale;
+                int64_t query = query_at(&a), key = key_at(&a, j, op->k_stride);
+                int64_t value = key_at(&a, j, op->v_stride);
+                double d_score = a.weights[j] * (dot(d, a.v + value, size) - mean) * a.op->scale;
                 EACH (i, size) {
                     d_q[query + i] += d_score * a.k[key + i];
                     d_k[key + i] += d_score * a.q[query + i];
-                    d_v[key + i] += a.weights[j] * d[i];
+                    d_v[value + i] += a.weights[j] * d[i];
                 }
             }
         }
@@ -253,8 +272,8 @@ static void plain_attention_backward(const zf_attention_backward_op *backward) {
             put(backward->d_q, op->type, t * op->q_stride + i, d_q[t * op->q_stride + i]);
     EACH (t, tokens)
         EACH (i, op->kv_heads * size) {
-            put(backward->d_k, op->type, t * op->kv_stride + i, d_k[t * op->kv_stride + i]);
-            put(backward->d_v, op->type, t * op->kv_stride + i, d_v[t * op->kv_stride + i]);
+            put(backward->d_k, op->type, t * op->k_stride + i, d_k[t * op->k_stride + i]);
+            put(backward->d_v, op->type, t * op->v_stride + i, d_v[t * op->v_stride + i]);
         }
     stop_attending(&a);
     free(d_out), free(d_q), free(d_k), free(d_v);
@@ -267,18 +286,19 @@ static double activation(bool gelu, double x) {
 
 static void plain_activate(const zf_activate_op *op) {
     const double step = 1e-5;
-    EACH (i, op->count) {
-        double x = get(op->in, op->type, i), d = get(op->out, op->type, i);
-        double factor = op->factor ? get(op->factor, op->type, i) : 1;
-        double slope =
-            (activation(op->gelu, x + step) - activation(op->gelu, x - step)) / (2 * step);
-        if (op->backward) {
-            put(op->in, op->type, i, d * factor * slope);
-            put(op->factor, op->type, i, d * activation(op->gelu, x));
-        } else {
-            put(op->out, op->type, i, activation(op->gelu, x) * factor);
+    EACH (row, op->rows)
+        EACH (i, op->width) {
+            int64_t at = row * stride_of(op->stride, op->width) + i;
+            double x = get(op->in, op->type, at), d = get(op->out, op->type, row * op->width + i);
+            double factor = op->factor ? get(op->factor, op->type, at) : 1;
+            double slope =
+                (activation(op->gelu, x + step) - activation(op->gelu, x - step)) / (2 * step);
+            put(op->out, op->type, row * op->width + i, activation(op->gelu, x) * factor);
+            if (op->backward) {
+                put(op->in, op->type, at, d * factor * slope);
+                put(op->factor, op->type, at, d * activation(op->gelu, x));
+            }
         }
-    }
 }
 
 static void plain_cross_entropy(const zf_cross_entropy_op *op) {
@@ -291,7 +311,7 @@ static void plain_cross_entropy(const zf_cross_entropy_op *op) {
         op->results[2 * t] = target < 0 ? 0 : (float)(log(sum) - logits[target]);
         op->results[2 * t + 1] = target >= 0 && logits[target] == greatest ? 1 : 0;
         EACH (i, op->vocab)
-            put(op->d_logits, op->type, t * op->stride + i,
+            put(op->d_logits, op->type, t * stride_of(op->d_stride, op->stride) + i,
                 target < 0 ? 0 : op->scale * (exp(logits[i]) / sum - (i == target)));
         free(logits);
     }
@@ -303,7 +323,8 @@ static void plain_split_columns(const zf_split_columns_op *op) {
         bool is_hot = position < op->hot_columns;
         EACH (i, op->length) {
             float rounded;
-            put(&rounded, op->type, 0, op->gradient[op->order[position] * op->length + i]);
+            put(&rounded, op->type, 0,
+                op->gradient[op->order[position] * stride_of(op->gradient_stride, op->length) + i]);
             double g = get(&rounded, op->type, 0);
             put(is_hot ? op->hot : op->cold, op->type,
                 (is_hot ? position : position - op->hot_columns) * op->length + i, g);
@@ -313,19 +334,21 @@ static void plain_split_columns(const zf_split_columns_op *op) {
     }
 }
 
-static char *find_column(const void *array, int64_t column, int64_t bytes, zf_shares shares) {
-    char *share = (char *)array;
-    for (; shares.columns > 0 && column >= shares.columns; column -= shares.columns)
-        share += shares.stride_bytes;
-    return share + column * bytes;
+static char *find_column(const void *array, int64_t column, int64_t bytes,
+                         zf_column_shards shards) {
+    char *shard = (char *)array;
+    for (; shards.columns > 0 && column >= shards.columns; column -= shards.columns)
+        shard += shards.stride_bytes;
+    return shard + column * bytes;
 }
 
 static void plain_move_columns(const zf_move_columns_op *op) {
     int64_t bytes = op->column_bytes;
     EACH (i, op->columns) {
-        char *to = find_column(op->to, op->to_index ? op->to_index[i] : i, bytes, op->to_shares);
-        const char *from =
-            find_column(op->from, op->from_index ? op->from_index[i] : i, bytes, op->from_shares);
+        char *to = find_column(op->to, op->to_index ? op->to_index[i] : i,
+                               stride_of(op->to_stride_bytes, bytes), op->to_shards);
+        const char *from = find_column(op->from, op->from_index ? op->from_index[i] : i,
+                                       stride_of(op->from_stride_bytes, bytes), op->from_shards);
         EACH (byte, bytes)
             to[byte] = from[byte];
     }
@@ -334,7 +357,10 @@ static void plain_move_columns(const zf_move_columns_op *op) {
 static void plain_round_columns(const zf_round_columns_op *op) {
     EACH (column, op->columns)
         EACH (i, op->length)
-            put(op->to, op->type, (op->to_index ? op->to_index[column] : column) * op->length + i,
+            put(op->to, op->type,
+                (op->to_index ? op->to_index[column] : column) *
+                        stride_of(op->to_stride, op->length) +
+                    i,
                 op->from[column * op->length + i]);
 }
 
@@ -343,15 +369,18 @@ static void plain_adamw(const zf_adamw_op *op) {
     EACH (slot, op->columns)
         EACH (i, op->length) {
             int64_t at = slot * op->length + i;
+            float *master = op->master + slot * stride_of(op->master_stride, op->length) + i;
             double g = op->clip * get(op->gradient, op->type, at);
             double m = (double)adam.beta1 * op->first_moments[at] + adam.gain1 * g;
             double v = (double)adam.beta2 * op->second_moments[at] + adam.gain2 * g * g;
-            double w = (double)adam.keep * op->master[at] -
+            double w = (double)adam.keep * *master -
                        adam.step * m / (sqrt(v * adam.correction2) + adam.epsilon);
             op->first_moments[at] = (float)m;
             op->second_moments[at] = (float)v;
-            op->master[at] = (float)w;
-            put(op->weights, op->type, (op->order ? op->order[slot] : slot) * op->length + i, w);
+            *master = (float)w;
+            put(op->weights, op->type,
+                (op->order ? op->order[slot] : slot) * stride_of(op->weight_stride, op->length) + i,
+                w);
         }
 }
 

@@ -72,8 +72,8 @@ static void *add_array(trial *self, trial_array array, void *contents) {
     return array.block + skew_bytes(self, &array);
 }
 
-void *trial_numbers(trial *self, const char *name, zf_dtype type, int64_t count, float scale,
-                    agreement agrees) {
+void *trial_array_of(trial *self, const char *name, zf_dtype type, int64_t count, float scale,
+                     agreement agrees) {
     float *values = ZF_NEW(float, count);
     for (int64_t i = 0; i < count; i++) {
         float x = scale * zf_random_normal(&self->random);

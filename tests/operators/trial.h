@@ -36,8 +36,8 @@ typedef struct {
 } trial;
 
 /* An array of normal numbers times `scale`, or of their squares if `scale` is negative. */
-void *trial_numbers(trial *self, const char *name, zf_dtype type, int64_t count, float scale,
-                    agreement agrees);
+void *trial_array_of(trial *self, const char *name, zf_dtype type, int64_t count, float scale,
+                     agreement agrees);
 
 /* Draws from `least` up to `limit`, or with `distinct` from a shuffle of that range. */
 int32_t *trial_indices(trial *self, int64_t count, int64_t least, int64_t limit, bool distinct);
@@ -56,9 +56,12 @@ bool trials_agree(const trial *found, const trial *expected);
 
 void trial_free(trial *self);
 
+/* Q, K and V are three dense matrices, or slices of one; or V alone is in such wide rows. */
+typedef enum { THREE_MATRICES, SIDE_BY_SIDE, WIDE_V } qkv_layout;
+
 /* attention.c: forward and backward, for an operation that has its sizes and scale. The workspace
- * has room for so many queries at a time. Q, K and V are three matrices, or side by side in one. */
-void trial_attention(trial *self, zf_attention_op op, int64_t queries, bool side_by_side);
+ * has room for so many queries at a time. */
+void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layout layout);
 
 /* Runs the attention that these words describe, and writes its arrays to standard output as floats:
  * q, k, v, their gradients, the output, the log sums and the output's gradient. The words are

@@ -27,14 +27,14 @@ enum {
 static const double long_enough_seconds = 0.02;
 
 /* Square matrices, with the second transposed as the libraries like best. */
-static zf_op square_product(zf_operands *operands, zf_dtype type, int64_t width) {
+static zf_op square_gemm(zf_operands *operands, zf_dtype type, int64_t width) {
     return (zf_op){ZF_OP_gemm, .as.gemm = {.type = type,
                                            .c_type = type,
                                            .m = width,
                                            .n = width,
                                            .k = width,
-                                           .a = zf_operand_numbers(operands, type, width * width),
-                                           .b = zf_operand_numbers(operands, type, width * width),
+                                           .a = zf_operand_random(operands, type, width * width),
+                                           .b = zf_operand_random(operands, type, width * width),
                                            .transpose_b = true,
                                            .c = zf_operand_room(operands, type, width * width)}};
 }
@@ -44,11 +44,11 @@ static zf_op square_copy(zf_operands *operands, zf_dtype type, int64_t width) {
         ZF_OP_move_columns,
         .as.move_columns = {.columns = width * width * zf_dtype_bytes(type) / COLUMN_BYTES,
                             .column_bytes = COLUMN_BYTES,
-                            .from = zf_operand_numbers(operands, type, width * width),
+                            .from = zf_operand_random(operands, type, width * width),
                             .to = zf_operand_room(operands, type, width * width)}};
 }
 
-/* Gives FLOP/s for a product, and else bytes a second. */
+/* Gives FLOP/s for a GEMM, and else bytes a second. */
 static bool measure_ceiling(zf_fixture *fixture, zf_op make(zf_operands *, zf_dtype, int64_t),
                             zf_dtype type, double seconds, double *rate, zf_error *error) {
     zf_operands operands = {.buffers.fixture = fixture};
@@ -167,7 +167,7 @@ static bool measure_all(zf_fixture *fixture, const zf_micro_batch *batch, json_t
     json_object_update_new(document, json_pack("{so so}", "ceilings", ceilings, "kernels", rows));
     double seconds = fixture->request.seconds, flops, bytes;
     zf_console_progress(fixture->console, 0, "measuring the ceilings");
-    if (!measure_ceiling(fixture, square_product, batch->job->precision, seconds, &flops, error) ||
+    if (!measure_ceiling(fixture, square_gemm, batch->job->precision, seconds, &flops, error) ||
         !measure_ceiling(fixture, square_copy, ZF_FP32, seconds, &bytes, error) ||
         !zf_time_operations(fixture, batch, rows, error))
         return false;

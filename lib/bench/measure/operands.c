@@ -7,7 +7,7 @@
 
 enum {
     PERIOD = 4099, /* a prime, so that neighbouring rows differ */
-    STAGED_NUMBERS = 64 * PERIOD,
+    STAGED_ELEMENTS = 64 * PERIOD,
 };
 
 /* A prime beyond any limit, so that its multiples meet every index before they repeat. */
@@ -20,7 +20,7 @@ void *zf_operand_room(zf_operands *operands, zf_dtype type, int64_t count) {
 static void *take_input(zf_operands *operands, zf_dtype type, int64_t count) {
     if (!operands->staging)
         operands->staging =
-            zf_buffers_take(&operands->buffers, STAGED_NUMBERS * zf_dtype_bytes(ZF_FP32), true);
+            zf_buffers_take(&operands->buffers, STAGED_ELEMENTS * zf_dtype_bytes(ZF_FP32), true);
     return zf_operand_room(operands, type, count);
 }
 
@@ -30,19 +30,19 @@ static void fill(const zf_operands *operands, void *to, zf_dtype type, int64_t c
     float period[PERIOD];
     for (int64_t i = 0; i < PERIOD; i++)
         period[i] = zf_random_normal(&random);
-    for (int64_t at = 0; at < zf_min(count, STAGED_NUMBERS); at += PERIOD)
+    for (int64_t at = 0; at < zf_min(count, STAGED_ELEMENTS); at += PERIOD)
         zf_from_floats(zf_element(operands->staging, type, at), type, period, PERIOD);
-    for (int64_t at = 0; at < count; at += STAGED_NUMBERS)
+    for (int64_t at = 0; at < count; at += STAGED_ELEMENTS)
         device->upload(device, ZF_COMPUTE_STREAM, zf_element(to, type, at), operands->staging,
-                       zf_min(STAGED_NUMBERS, count - at) * zf_dtype_bytes(type));
+                       zf_min(STAGED_ELEMENTS, count - at) * zf_dtype_bytes(type));
     device->drain(device, ZF_COMPUTE_STREAM);
 }
 
-void *zf_operand_numbers(zf_operands *operands, zf_dtype type, int64_t count) {
-    void *numbers = take_input(operands, type, count);
-    if (numbers)
-        fill(operands, numbers, type, count);
-    return numbers;
+void *zf_operand_random(zf_operands *operands, zf_dtype type, int64_t count) {
+    void *elements = take_input(operands, type, count);
+    if (elements)
+        fill(operands, elements, type, count);
+    return elements;
 }
 
 void *zf_operand_used_up(zf_operands *operands, zf_dtype type, int64_t count) {
@@ -55,8 +55,8 @@ void *zf_operand_used_up(zf_operands *operands, zf_dtype type, int64_t count) {
 
 int32_t *zf_operand_indices(zf_operands *operands, int64_t count, int64_t limit) {
     int32_t *indices = take_input(operands, ZF_FP32, count), *staged = operands->staging;
-    for (int64_t at = 0; indices && at < count; at += STAGED_NUMBERS) {
-        int64_t part = zf_min(STAGED_NUMBERS, count - at);
+    for (int64_t at = 0; indices && at < count; at += STAGED_ELEMENTS) {
+        int64_t part = zf_min(STAGED_ELEMENTS, count - at);
         for (int64_t i = 0; i < part; i++)
             staged[i] = (int32_t)((at + i) % limit * scatter % limit);
         zf_upload_now(operands->buffers.fixture->device, indices + at, staged,

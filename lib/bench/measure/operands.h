@@ -17,7 +17,7 @@ typedef struct {
 void *zf_operand_room(zf_operands *operands, zf_dtype type, int64_t count);
 
 /* Normally distributed. A card works faster on zeros, and on other plain numbers. */
-void *zf_operand_numbers(zf_operands *operands, zf_dtype type, int64_t count);
+void *zf_operand_random(zf_operands *operands, zf_dtype type, int64_t count);
 
 /* The same, for an input that the operation destroys, so that it is written again before each
  * launch. There may be two, of one type and count. */

@@ -28,12 +28,12 @@ typedef struct {
     zf_error failure; /* the first; after it, nothing more is timed */
 } bench;
 
-static void *numbers(bench *it, int64_t count) {
-    return zf_operand_numbers(&it->operands, it->type, count);
+static void *elements(bench *it, int64_t count) {
+    return zf_operand_random(&it->operands, it->type, count);
 }
 
 static float *floats(bench *it, int64_t count) {
-    return zf_operand_numbers(&it->operands, ZF_FP32, count);
+    return zf_operand_random(&it->operands, ZF_FP32, count);
 }
 
 static void *room(bench *it, int64_t count) {
@@ -68,25 +68,25 @@ static void add_row(bench *it, const zf_op *op, const char *use, const char *for
     zf_set_number(row, "bytes", cost.bytes);
 }
 
-/* Matrix products */
+/* GEMMs */
 
 typedef struct {
     zf_gemm_op op; /* its sizes, types and strides */
     bool has_bias;
     enum { OVERWRITES, ADDS_RESIDUAL, ACCUMULATES } output;
-} product;
+} gemm_use;
 
-static void time_product(bench *it, const char *layer, const char *form, product wanted) {
+static void time_one_gemm(bench *it, const char *layer, const char *form, gemm_use wanted) {
     zf_gemm_op op = wanted.op;
     int64_t c_count = op.m * zf_c_stride(&op);
     op.type = it->type;
-    op.a = numbers(it, (op.transpose_a ? op.k : op.m) * zf_a_stride(&op));
-    op.b = numbers(it, op.k * op.n);
-    op.bias = wanted.has_bias ? numbers(it, op.n) : NULL;
-    op.c = (wanted.output == ACCUMULATES ? zf_operand_numbers
-                                         : zf_operand_room)(&it->operands, op.c_type, c_count);
+    op.a = elements(it, (op.transpose_a ? op.k : op.m) * zf_a_stride(&op));
+    op.b = elements(it, op.k * op.n);
+    op.bias = wanted.has_bias ? elements(it, op.n) : NULL;
+    op.c = (wanted.output == ACCUMULATES ? zf_operand_random : zf_operand_room)(&it->operands,
+                                                                                op.c_type, c_count);
     if (wanted.output != OVERWRITES)
-        op.addend = wanted.output == ACCUMULATES ? op.c : numbers(it, c_count);
+        op.addend = wanted.output == ACCUMULATES ? op.c : elements(it, c_count);
     char *use = zf_format("%s %s", layer, form);
     add_row(it, &(zf_op){ZF_OP_gemm, .as.gemm = op}, use, N "x" N "x" N, op.m, op.n, op.k);
     free(use);
@@ -104,16 +104,17 @@ static void time_linear_layer(bench *it, const zf_module *layer) {
     const char *name = names[layer->role];
     int64_t tokens = it->tokens, in = layer->inputs, out = layer->outputs;
     bool feeds_residual = layer->role == ZF_ATTENTION_OUTPUT || layer->role == ZF_MLP_DOWN;
-    time_product(it, name, "forward",
-                 (product){.op = {.c_type = it->type, .m = tokens, .n = out, .k = in},
-                           .has_bias = layer->has_bias,
-                           .output = feeds_residual ? ADDS_RESIDUAL : OVERWRITES});
-    time_product(
+    time_one_gemm(it, name, "forward",
+                  (gemm_use){.op = {.c_type = it->type, .m = tokens, .n = out, .k = in},
+                             .has_bias = layer->has_bias,
+                             .output = feeds_residual ? ADDS_RESIDUAL : OVERWRITES});
+    time_one_gemm(
         it, name, "d_input",
-        (product){.op = {.c_type = it->type, .m = tokens, .n = in, .k = out, .transpose_b = true}});
-    time_product(
+        (gemm_use){
+            .op = {.c_type = it->type, .m = tokens, .n = in, .k = out, .transpose_b = true}});
+    time_one_gemm(
         it, name, "d_weight",
-        (product){.op = {.c_type = ZF_FP32, .m = in, .n = out, .k = tokens, .transpose_a = true}});
+        (gemm_use){.op = {.c_type = ZF_FP32, .m = in, .n = out, .k = tokens, .transpose_a = true}});
 }
 
 /* The head takes a micro-batch in chunks of this many tokens. */
@@ -129,11 +130,11 @@ static void time_head(bench *it) {
     int64_t tokens = chunk_tokens(it), vocab = head_columns(it), hidden = it->shape->hidden;
     int64_t stride = zf_max(it->batch->layout->logit_stride, vocab);
     // clang-format off
-    time_product(it, "head", "forward", (product){.op = {
+    time_one_gemm(it, "head", "forward", (gemm_use){.op = {
         .c_type = ZF_FP32, .m = tokens, .n = vocab, .k = hidden, .transpose_b = true, .c_stride = stride}});
-    time_product(it, "head", "d_input", (product){.op = {
+    time_one_gemm(it, "head", "d_input", (gemm_use){.op = {
         .c_type = it->type, .m = tokens, .n = hidden, .k = vocab, .a_stride = stride}});
-    time_product(it, "head", "d_weight", (product){.output = ACCUMULATES, .op = {
+    time_one_gemm(it, "head", "d_weight", (gemm_use){.output = ACCUMULATES, .op = {
         .c_type = ZF_FP32, .m = vocab, .n = hidden, .k = tokens, .transpose_a = true, .a_stride = stride}});
     // clang-format on
 }
@@ -176,7 +177,7 @@ static int64_t longest(const zf_micro_batch *batch) {
 static zf_attention_op attention_of(bench *it, int64_t window, bool fused) {
     const zf_shape *shape = it->shape;
     int64_t workspace_bytes = it->batch->layout->buffers[ZF_ATTENTION_WORKSPACE].bytes;
-    qkv in = qkv_in(it, numbers);
+    qkv in = qkv_in(it, elements);
     return (zf_attention_op){.type = it->type,
                              .sequences = it->batch->sequences,
                              .length = longest(it->batch),
@@ -189,7 +190,8 @@ static zf_attention_op attention_of(bench *it, int64_t window, bool fused) {
                              .k = in.k,
                              .v = in.v,
                              .q_stride = in.q_stride,
-                             .kv_stride = in.kv_stride,
+                             .k_stride = in.kv_stride,
+                             .v_stride = in.kv_stride,
                              .out = room(it, it->tokens * shape->heads * shape->head_size),
                              .logsumexp = float_room(it, it->tokens * shape->heads),
                              .workspace =
@@ -205,7 +207,7 @@ static void time_one_attention(bench *it, int64_t window, bool fused, bool backw
     zf_op op = {ZF_OP_attention, .as.attention = forward};
     if (backward) {
         qkv d = qkv_in(it, room);
-        void *d_out = numbers(it, it->tokens * forward.heads * forward.head_size);
+        void *d_out = elements(it, it->tokens * forward.heads * forward.head_size);
         if (d_out)
             device->launch(device, &op); /* backward reads what forward wrote */
         op = *OP(attention_backward, .attention = forward, .d_out = d_out, .d_q = d.q, .d_k = d.k,
@@ -249,8 +251,8 @@ static void time_embed(bench *it) {
     bool has_positions = shape->positions == ZF_LEARNED_POSITIONS;
     add_row(it,
             OP(embed, .type = it->type, .tokens = tokens, .width = width,
-               .table = numbers(it, shape->vocab * width),
-               .position_table = has_positions ? numbers(it, length * width) : NULL,
+               .table = elements(it, shape->vocab * width),
+               .position_table = has_positions ? elements(it, length * width) : NULL,
                .ids = indices(it, tokens, shape->vocab), .positions = indices(it, tokens, length),
                .out = room(it, tokens * width)),
             NULL, N "x" N, tokens, width);
@@ -262,7 +264,7 @@ static void time_embed_backward(bench *it) {
     int64_t count = it->batch->layout->partition.units[0].size.columns;
     add_row(it,
             OP(embed_backward, .type = it->type, .tokens = tokens, .width = width, .count = count,
-               .frozen_id = -1, .d_out = numbers(it, tokens * width),
+               .frozen_id = -1, .d_out = elements(it, tokens * width),
                .ids = indices(it, tokens, count), .gradient = floats(it, count * width)),
             NULL, N "x" N, tokens, width);
 }
@@ -275,9 +277,9 @@ static zf_norm_op norm_of(bench *it) {
                         .width = width,
                         .centred = centred,
                         .epsilon = (float)it->shape->norm_epsilon,
-                        .in = numbers(it, it->tokens * width),
-                        .weight = numbers(it, width),
-                        .bias = centred ? numbers(it, width) : NULL};
+                        .in = elements(it, it->tokens * width),
+                        .weight = elements(it, width),
+                        .bias = centred ? elements(it, width) : NULL};
 }
 
 static void time_norm(bench *it) {
@@ -289,8 +291,8 @@ static void time_norm(bench *it) {
 static void time_norm_backward(bench *it) {
     int64_t rows = it->tokens, width = it->shape->hidden;
     add_row(it,
-            OP(norm_backward, .norm = norm_of(it), .d_out = numbers(it, rows * width),
-               .accumulate = true, .d_in = numbers(it, rows * width),
+            OP(norm_backward, .norm = norm_of(it), .d_out = elements(it, rows * width),
+               .accumulate = true, .d_in = elements(it, rows * width),
                .statistics = float_room(it, 2 * rows)),
             NULL, N "x" N, rows, width);
 }
@@ -299,7 +301,7 @@ static void time_sum_rows(bench *it) {
     int64_t rows = it->tokens, width = it->shape->hidden;
     add_row(it,
             OP(sum_rows, .type = it->type, .rows = rows, .width = width,
-               .d_out = numbers(it, rows * width), .in = numbers(it, rows * width),
+               .d_out = elements(it, rows * width), .in = elements(it, rows * width),
                .statistics = floats(it, 2 * rows), .sums = float_room(it, width)),
             "norm d_weight", N "x" N, rows, width);
 }
@@ -320,13 +322,13 @@ static void time_activate(bench *it) {
     int64_t count = it->tokens * it->shape->ffn;
     for (int backward = 0; backward <= 1; backward++) {
         void *(*take)(zf_operands *, zf_dtype, int64_t) =
-            backward ? zf_operand_used_up : zf_operand_numbers;
+            backward ? zf_operand_used_up : zf_operand_random;
         add_row(it,
-                OP(activate, .type = it->type, .count = count,
+                OP(activate, .type = it->type, .rows = it->tokens, .width = it->shape->ffn,
                    .gelu = it->shape->activation == ZF_GELU_TANH, .backward = backward,
                    .in = take(&it->operands, it->type, count),
                    .factor = it->shape->gated_mlp ? take(&it->operands, it->type, count) : NULL,
-                   .out = numbers(it, count)),
+                   .out = elements(it, count)),
                 backward ? "backward" : "forward", N "x" N, it->tokens, it->shape->ffn);
     }
 }
@@ -375,7 +377,7 @@ static void time_split_columns(bench *it) {
 static void time_move_columns(bench *it) {
     add_matrix_row(it, OP(move_columns, .columns = it->shape->hidden,
                           .column_bytes = it->shape->ffn * zf_dtype_bytes(it->type),
-                          .from = numbers(it, matrix_size(it)), .to_index = column_order(it),
+                          .from = elements(it, matrix_size(it)), .to_index = column_order(it),
                           .to = room(it, matrix_size(it))));
 }
 
@@ -399,7 +401,7 @@ static void time_adamw(bench *it) {
     int64_t count = matrix_size(it);
     add_matrix_row(it, OP(adamw, .type = it->type, .columns = it->shape->hidden,
                           .length = it->shape->ffn, .adam = usual, .clip = 1,
-                          .gradient = numbers(it, count), .order = column_order(it),
+                          .gradient = elements(it, count), .order = column_order(it),
                           .master = floats(it, count), .first_moments = cleared_floats(it, count),
                           .second_moments = cleared_floats(it, count), .weights = room(it, count)));
 }

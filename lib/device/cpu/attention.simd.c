@@ -4,13 +4,12 @@
 
 #include "base/integers.h"
 #include "device/cpu/kernels.h"
-#include "device/cpu/product.h"
+#include "device/cpu/serial_gemm.h"
 
 enum { BLOCK = 128 };
-_Static_assert(BLOCK *(6 * ZF_LARGEST_HEAD + 2 * BLOCK) + PRODUCT_FLOATS(BLOCK) <=
-                   ZF_SCRATCH_FLOATS,
+_Static_assert(BLOCK *(6 * ZF_LARGEST_HEAD + 2 * BLOCK) + GEMM_FLOATS(BLOCK) <= ZF_SCRATCH_FLOATS,
                "blocks fit");
-_Static_assert((int)BLOCK <= PRODUCT_DEPTH, "a block may be a triangle");
+_Static_assert((int)BLOCK <= GEMM_DEPTH, "a block may be a triangle");
 
 /* Consecutive tokens of one sequence. */
 typedef struct {
@@ -41,7 +40,7 @@ static void clear_block(view block) {
 
 typedef enum { SET, ADD } writing;
 
-/* Scores are set, and products of scores are added. Where the queries are the keys, half of the
+/* Scores are set, and GEMMs of scores are added. Where the queries are the keys, half of the
  * scores are hidden. */
 static void multiply(writing how, bool is_diagonal, matrices of, float *scratch) {
     if (how == ADD)
@@ -107,8 +106,8 @@ static void attend_block(const zf_attention_op *op, int64_t sequence, int64_t he
     for (int64_t position = earliest; position <= queries.position; position += BLOCK) {
         span keys = block_at(op, sequence, position);
         bool is_diagonal = position == queries.position;
-        view k = head_of(op, op->k, op->kv_stride, keys, kv_head);
-        view v = head_of(op, op->v, op->kv_stride, keys, kv_head);
+        view k = head_of(op, op->k, op->k_stride, keys, kv_head);
+        view v = head_of(op, op->v, op->v_stride, keys, kv_head);
         multiply(SET, is_diagonal,
                  (matrices){queries.count, keys.count, size, q, k, .c = scores, .b_is = TRANSPOSED},
                  scratch);
@@ -177,7 +176,7 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
              (matrices){rows, columns, size, d_out, keys->v, .c = d_scores, .b_is = TRANSPOSED},
              scratch);
     for (int64_t row = 0; row < rows; row++) {
-        float log_sum = op->logsumexp[(queries.token + row) * op->heads + head];
+        float row_logsumexp = op->logsumexp[(queries.token + row) * op->heads + head];
         float mean = dot(view_row(d_out, row), view_row(out, row), op->type, size);
         float *weight_row = view_row(weights, row), *d_row = view_row(d_scores, row);
         int64_t end = reach(queries.position + row, keys->tokens);
@@ -185,7 +184,7 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
         clear_from(d_row, end);
         for (int64_t i = 0; i < end; i += LANES) {
             vec scores = visible_scores(op, weight_row, i, queries.position + row, keys->tokens);
-            vec weight = vec_exp(scores - log_sum);
+            vec weight = vec_exp(scores - row_logsumexp);
             vec_store(weight_row, ZF_FP32, i, BLOCK, weight);
             vec_store(d_row, ZF_FP32, i, BLOCK,
                       weight * (vec_load(d_row, ZF_FP32, i, BLOCK) - mean));
@@ -211,8 +210,8 @@ static void differentiate_keys(const zf_attention_backward_op *backward, int64_t
     keys.v = take_block(&scratch, size);
     keys.d_k = take_block(&scratch, size);
     keys.d_v = take_block(&scratch, size);
-    view_copy(keys.k, head_of(op, op->k, op->kv_stride, tokens, kv_head), count, size, 1);
-    view_copy(keys.v, head_of(op, op->v, op->kv_stride, tokens, kv_head), count, size, 1);
+    view_copy(keys.k, head_of(op, op->k, op->k_stride, tokens, kv_head), count, size, 1);
+    view_copy(keys.v, head_of(op, op->v, op->v_stride, tokens, kv_head), count, size, 1);
     clear_block(keys.d_k);
     clear_block(keys.d_v);
 
@@ -221,8 +220,8 @@ static void differentiate_keys(const zf_attention_backward_op *backward, int64_t
         for (int64_t position = tokens.position; position < end; position += BLOCK)
             differentiate_block(backward, &keys, block_at(op, sequence, position), head, scratch);
 
-    view_copy(head_of(op, backward->d_k, op->kv_stride, tokens, kv_head), keys.d_k, count, size, 1);
-    view_copy(head_of(op, backward->d_v, op->kv_stride, tokens, kv_head), keys.d_v, count, size, 1);
+    view_copy(head_of(op, backward->d_k, op->k_stride, tokens, kv_head), keys.d_k, count, size, 1);
+    view_copy(head_of(op, backward->d_v, op->v_stride, tokens, kv_head), keys.d_v, count, size, 1);
 }
 
 /* A task owns a key head of a sequence and its group of query heads, so no sum is shared. */

@@ -36,7 +36,7 @@ VEC_INLINE float measure_column(zf_dtype type, void *to, const float *from, cons
 static void split_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_split_columns_op op = *(const zf_split_columns_op *)arguments;
-    int64_t n = op.length;
+    int64_t n = op.length, stride = ZF_OR(op.gradient_stride, n);
     bool is_large = op.columns * n * zf_dtype_bytes(op.type) >= LARGE_BYTES;
     for (int64_t position = begin; position < end; position++) {
         int64_t column = op.order[position], next = op.order[position + (position + 1 < end)];
@@ -44,8 +44,8 @@ static void split_columns(const void *arguments, int64_t begin, int64_t end, flo
         void *side = is_hot ? op.hot : op.cold;
         int64_t slot = is_hot ? position : position - op.hot_columns;
         void *to = side ? zf_element(side, op.type, slot * n) : NULL;
-        op.norms[column] = FOR_TYPE(op.type, measure_column, to, op.gradient + column * n,
-                                    op.gradient + next * n, n, is_large);
+        op.norms[column] = FOR_TYPE(op.type, measure_column, to, op.gradient + column * stride,
+                                    op.gradient + next * stride, n, is_large);
     }
     finish_puts();
 }
@@ -57,9 +57,10 @@ ZF_CPU_KERNEL(split_columns) {
 static void round_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_round_columns_op op = *(const zf_round_columns_op *)arguments;
-    int64_t n = op.length;
+    int64_t n = op.length, stride = ZF_OR(op.to_stride, n);
     for (int64_t column = begin; column < end; column++) {
-        void *to = zf_element(op.to, op.type, (op.to_index ? op.to_index[column] : column) * n);
+        void *to =
+            zf_element(op.to, op.type, (op.to_index ? op.to_index[column] : column) * stride);
         for (int64_t i = 0; i < n; i += LANES)
             vec_store(to, op.type, i, n, vec_load(op.from + column * n, ZF_FP32, i, n));
     }
@@ -74,10 +75,11 @@ static void update_columns(const void *arguments, int64_t begin, int64_t end, fl
     const zf_adamw_op op = *(const zf_adamw_op *)arguments;
     int64_t n = op.length;
     for (int64_t slot = begin; slot < end; slot++) {
-        int64_t at = slot * n;
-        adam_column column = {op.master + at, op.first_moments + at, op.second_moments + at, n};
+        int64_t at = slot * n, target = op.order ? op.order[slot] : slot;
+        adam_column column = {op.master + slot * ZF_OR(op.master_stride, n), op.first_moments + at,
+                              op.second_moments + at, n};
         const void *gradient = zf_element(op.gradient, op.type, at);
-        void *weights = zf_element(op.weights, op.type, (op.order ? op.order[slot] : slot) * n);
+        void *weights = zf_element(op.weights, op.type, target * ZF_OR(op.weight_stride, n));
         for (int64_t i = 0; i < n; i += LANES) {
             vec g = vec_load(gradient, op.type, i, n) * op.clip;
             vec_store(weights, op.type, i, n, adam_update(&op.adam, column, i, g, g * g));

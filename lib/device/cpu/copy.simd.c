@@ -35,9 +35,9 @@ zf_work ZF_SIMD(zf_cpu_copy_work)(const zf_cpu_copy *copy) {
     return (zf_work){copy_bytes, copy->bytes, LARGE_BYTES};
 }
 
-static char *column_of(const void *array, int64_t column, int64_t bytes, zf_shares shares) {
-    int64_t share = shares.columns > 0 ? column / shares.columns : 0;
-    return (char *)array + share * shares.stride_bytes + (column - share * shares.columns) * bytes;
+static char *column_of(const void *array, int64_t column, int64_t stride, zf_column_shards shards) {
+    int64_t shard = shards.columns > 0 ? column / shards.columns : 0;
+    return (char *)array + shard * shards.stride_bytes + (column - shard * shards.columns) * stride;
 }
 
 static void move_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
@@ -45,9 +45,10 @@ static void move_columns(const void *arguments, int64_t begin, int64_t end, floa
     const zf_move_columns_op op = *(const zf_move_columns_op *)arguments;
     int64_t bytes = op.column_bytes;
     for (int64_t i = begin; i < end; i++) {
-        char *to = column_of(op.to, op.to_index ? op.to_index[i] : i, bytes, op.to_shares);
-        const char *from =
-            column_of(op.from, op.from_index ? op.from_index[i] : i, bytes, op.from_shares);
+        char *to = column_of(op.to, op.to_index ? op.to_index[i] : i,
+                             ZF_OR(op.to_stride_bytes, bytes), op.to_shards);
+        const char *from = column_of(op.from, op.from_index ? op.from_index[i] : i,
+                                     ZF_OR(op.from_stride_bytes, bytes), op.from_shards);
         if (op.columns * bytes < LARGE_BYTES)
             memcpy(to, from, (size_t)bytes);
         else

@@ -61,19 +61,19 @@ static void skip_tokens(zf_op *op, int64_t tokens) {
     zf_attention_backward_op *backward = &op->as.attention_backward;
     zf_attention_op *forward = &backward->attention;
     zf_dtype type = forward->type;
-    int64_t q = tokens * forward->q_stride, kv = tokens * forward->kv_stride;
-    int64_t out = tokens * forward->heads * forward->head_size;
+    int64_t q = tokens * forward->q_stride, k = tokens * forward->k_stride;
+    int64_t v = tokens * forward->v_stride, out = tokens * forward->heads * forward->head_size;
     forward->q = zf_element(forward->q, type, q);
-    forward->k = zf_element(forward->k, type, kv);
-    forward->v = zf_element(forward->v, type, kv);
+    forward->k = zf_element(forward->k, type, k);
+    forward->v = zf_element(forward->v, type, v);
     forward->out = zf_element(forward->out, type, out);
     forward->logsumexp += tokens * forward->heads;
     if (op->kind == ZF_OP_attention)
         return;
     backward->d_out = zf_element(backward->d_out, type, out);
     backward->d_q = zf_element(backward->d_q, type, q);
-    backward->d_k = zf_element(backward->d_k, type, kv);
-    backward->d_v = zf_element(backward->d_v, type, kv);
+    backward->d_k = zf_element(backward->d_k, type, k);
+    backward->d_v = zf_element(backward->d_v, type, v);
 }
 
 /* Attention's kernels take sequences of one length. */
@@ -89,7 +89,7 @@ static void submit_by_length(zf_device *device, zf_op op) {
     }
 }
 
-static void submit_product(zf_device *device, zf_op op) {
+static void submit_gemm(zf_device *device, zf_op op) {
     op.as.gemm.threads = zf_pool_threads(cpu(device)->pool);
     submit(device, &op);
 }
@@ -98,7 +98,7 @@ static void launch(zf_device *device, const zf_op *op) {
     if (op->kind == ZF_OP_attention || op->kind == ZF_OP_attention_backward)
         submit_by_length(device, *op);
     else if (op->kind == ZF_OP_gemm)
-        submit_product(device, *op);
+        submit_gemm(device, *op);
     else
         submit(device, op);
 }

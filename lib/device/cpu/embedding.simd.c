@@ -10,7 +10,8 @@ static void embed_tokens(const void *arguments, int64_t begin, int64_t end, floa
     int64_t n = op.width;
     for (int64_t token = begin; token < end; token++) {
         for (int64_t i = 0; i < n; i += LANES) {
-            vec x = vec_load(zf_element(op.table, op.type, op.ids[token] * n), op.type, i, n);
+            vec x = vec_load(zf_element(op.table, op.type, op.ids[token] * n), op.type, i, n) *
+                    ZF_OR(op.scale, 1);
             if (op.position_table)
                 x += vec_load(zf_element(op.position_table, op.type, op.positions[token] * n),
                               op.type, i, n);
@@ -34,7 +35,8 @@ static void add_tokens(const void *arguments, int64_t begin, int64_t end, float 
         float *sums = op.gradient + row * op.width;
         for (int64_t i = begin; i < end; i += LANES)
             vec_store(sums, ZF_FP32, i, end,
-                      vec_load(sums, ZF_FP32, i, end) + vec_load(d_out, op.type, i, end));
+                      vec_load(sums, ZF_FP32, i, end) +
+                          vec_load(d_out, op.type, i, end) * ZF_OR(op.scale, 1));
     }
 }
 
@@ -45,11 +47,12 @@ ZF_CPU_KERNEL(embed_backward) {
 static void rotate_heads(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_rope_op op = *(const zf_rope_op *)arguments;
-    int64_t half = op.head_size / 2;
+    int64_t half = op.head_size / 2, stride = ZF_OR(op.stride, op.heads * op.head_size);
     float direction = op.inverse ? -1 : 1;
     for (int64_t head = begin; head < end; head++) {
-        const float *cosines = op.table + op.positions[head / op.heads] * op.head_size;
-        void *xs = zf_element(op.values, op.type, head * op.head_size);
+        int64_t token = head / op.heads;
+        const float *cosines = op.table + op.positions[token] * op.head_size;
+        void *xs = zf_element(op.values, op.type, token * stride + head % op.heads * op.head_size);
         void *ys = zf_element(xs, op.type, half);
         for (int64_t i = 0; i < half; i += LANES) {
             vec cosine = vec_load(cosines, ZF_FP32, i, half);

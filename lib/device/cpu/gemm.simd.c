@@ -1,15 +1,15 @@
-/* A product is cut into tiles of its result, each one task. Each tile packs its own operands, so
+/* A GEMM is cut into tiles of its result, each one task. Each tile packs its own operands, so
  * the fewer the better. */
 #include "base/integers.h"
 #include "device/cpu/kernels.h"
-#include "device/cpu/product.h"
+#include "device/cpu/serial_gemm.h"
 
 enum {
     TALLEST_TILE = 512,
     WIDEST_TILE = 1536,
     ROW_COST = 2, /* of packing, over a column's: less of it is fetched ahead */
 };
-_Static_assert(PRODUCT_FLOATS(TALLEST_TILE) + TALLEST_TILE * WIDEST_TILE <= ZF_SCRATCH_FLOATS,
+_Static_assert(GEMM_FLOATS(TALLEST_TILE) + TALLEST_TILE * WIDEST_TILE <= ZF_SCRATCH_FLOATS,
                "a tile's panels and sums fit in scratch");
 _Static_assert(WIDEST_TILE % PATCH_COLUMNS == 0 && TALLEST_TILE % LANES == 0, "sides round up");
 
@@ -18,14 +18,14 @@ typedef struct {
 } tiling;
 
 static tiling cut(const zf_gemm_op *op, int64_t down, int64_t across) {
-    tiling tiles = {product_share(op->m, down, LANES), product_share(op->n, across, PATCH_COLUMNS),
-                    0, 0};
+    tiling tiles = {part_size(op->m, down, LANES), part_size(op->n, across, PATCH_COLUMNS), 0, 0};
     tiles.across = zf_divide_up(op->n, tiles.width);
     tiles.count = tiles.across * zf_divide_up(op->m, tiles.height);
     return tiles;
 }
 
-/* The time until the last thread is done. Packing a number costs about as much as 8 products. */
+/* The time until the last thread is done. Packing an element costs about as much as 8
+ * multiply-adds. */
 static int64_t cost(tiling tiles, int64_t threads) {
     return zf_divide_up(tiles.count, threads) *
            (tiles.height * tiles.width + 8 * (ROW_COST * tiles.height + tiles.width));
@@ -57,6 +57,7 @@ static void multiply_tile(const zf_gemm_op *op, tiling tiles, int64_t index, flo
         .c = view_from(view_of(op->c, op->c_type, zf_c_stride(op)), row, column),
         .a_is = op->transpose_a ? TRANSPOSED : AS_IS,
         .b_is = op->transpose_b ? TRANSPOSED : AS_IS,
+        .scale = op->scale,
     };
     if (op->bias)
         part.bias = view_from(view_of(op->bias, op->type, 0), 0, column);

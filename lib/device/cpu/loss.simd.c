@@ -29,9 +29,9 @@ static double exponentiate(float *logits, int64_t n, float shift) {
 }
 
 static void score_token(const zf_cross_entropy_op *op, int64_t token) {
-    int64_t n = op->vocab, target = op->targets[token];
+    int64_t n = op->vocab, target = op->targets[token], d_stride = ZF_OR(op->d_stride, op->stride);
     float *logits = op->logits + token * op->stride, *results = op->results + 2 * token;
-    void *d_logits = op->d_logits ? zf_element(op->d_logits, op->type, token * op->stride) : NULL;
+    void *d_logits = op->d_logits ? zf_element(op->d_logits, op->type, token * d_stride) : NULL;
     if (target < 0) {
         results[0] = results[1] = 0;
         if (d_logits)

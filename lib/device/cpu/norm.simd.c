@@ -33,7 +33,7 @@ static void normalise_rows(const void *arguments, int64_t begin, int64_t end, fl
     const zf_norm_op op = *(const zf_norm_op *)arguments;
     int64_t n = op.width;
     for (int64_t row = begin; row < end; row++) {
-        const void *in = zf_element(op.in, op.type, row * n);
+        const void *in = zf_element(op.in, op.type, ZF_NORM_ROW(op, row));
         row_statistics statistics = measure_row(&op, in);
         for (int64_t i = 0; i < n; i += LANES) {
             vec y = normalised(vec_load(in, op.type, i, n), statistics) *
@@ -52,9 +52,9 @@ ZF_CPU_KERNEL(norm) {
 static void differentiate_row(const zf_norm_backward_op *backward, int64_t row) {
     const zf_norm_op op = backward->norm;
     int64_t n = op.width;
-    const void *in = zf_element(op.in, op.type, row * n);
+    const void *in = zf_element(op.in, op.type, ZF_NORM_ROW(op, row));
     const void *d_out = zf_element(backward->d_out, op.type, row * n);
-    void *d_in = zf_element(backward->d_in, op.type, row * n);
+    void *d_in = zf_element(backward->d_in, op.type, ZF_NORM_ROW(op, row));
     row_statistics statistics = measure_row(&op, in);
     memcpy(backward->statistics + 2 * row, &statistics, sizeof statistics);
 
@@ -88,14 +88,16 @@ VEC_INLINE void sum_columns_as(zf_dtype type, zf_sum_rows_op op, int64_t begin, 
     if (!op.accumulate)
         memset(op.sums + begin, 0, (size_t)(end - begin) * sizeof(float));
     for (int64_t row = 0; row < op.rows; row++) {
+        int64_t start = ZF_NORM_ROW(op, row);
         for (int64_t i = begin; i < end; i += LANES) {
             int64_t ahead = ((row + ROWS_AHEAD) * op.width + i) * zf_dtype_bytes(type);
             fetch_ahead(op.d_out, ahead);
-            vec d = vec_load(zf_element(op.d_out, type, row * op.width), type, i, end);
+            vec d = vec_load(zf_element(op.d_out, type, row * op.width), type, i, end) *
+                    ZF_OR(op.scale, 1);
             if (op.in) {
                 fetch_ahead(op.in, ahead);
                 d *= normalised(
-                    vec_load(zf_element(op.in, type, row * op.width), type, i, end),
+                    vec_load(zf_element(op.in, type, start), type, i, end),
                     (row_statistics){op.statistics[2 * row], op.statistics[2 * row + 1]});
             }
             vec_store(op.sums, ZF_FP32, i, end, vec_load(op.sums, ZF_FP32, i, end) + d);

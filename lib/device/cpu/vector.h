@@ -1,6 +1,6 @@
 /* The vocabulary of *.simd.c files: one register of floats, as wide as this build allows.
  *
- * A loop steps by LANES over a row of `n` numbers. Loads and stores take the row, the place `i`
+ * A loop steps by LANES over a row of `n` elements. Loads and stores take the row, the place `i`
  * and `n`, and handle the ragged end themselves; lanes past it load as 0. */
 #ifndef ZF_DEVICE_CPU_VECTOR_H
 #define ZF_DEVICE_CPU_VECTOR_H

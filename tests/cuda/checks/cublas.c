@@ -1,4 +1,4 @@
-/* The products, and their rules. */
+/* The GEMMs, and their rules. */
 #include <cublas_v2.h>
 #include <math.h>
 #include <string.h>
@@ -18,7 +18,7 @@ typedef struct {
     cublasGemmAlgo_t algo;
 } call;
 
-/* A sound product of 2 x 3 by 3 x 1, with room for more. */
+/* A sound GEMM of 2 x 3 by 3 x 1, with room for more. */
 static call sound(void) {
     static const float counting[12] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
     call p = {.stream = new_stream(),
@@ -50,7 +50,7 @@ static cublasStatus_t issue(const call *p) {
                                       p->batch, p->compute, p->algo);
 }
 
-/* Issues a sound product after making the changes to `p`. */
+/* Issues a sound GEMM after making the changes to `p`. */
 #define GIVES(status, ...)                                                                         \
     do {                                                                                           \
         call p = sound();                                                                          \
@@ -58,7 +58,7 @@ static cublasStatus_t issue(const call *p) {
         EXPECT(issue(&p) == CUBLAS_STATUS_##status);                                               \
     } while (0)
 
-PASSES("a product is column-major, and ignores C when beta is 0") {
+PASSES("a GEMM is column-major, and ignores C when beta is 0") {
     call p = sound();
     OK(issue(&p));
     const float *c = host_copy(p.stream, p.c, 12);
@@ -129,11 +129,11 @@ STOPS("a batch has no stride of zero", "matrix B has a stride that is not positi
     GIVES(SUCCESS, p.batch = 2, p.stride_b = 0);
 }
 
-STOPS("the results of a batch do not overlap", "matrix C of product 0 overlaps") {
+STOPS("the results of a batch do not overlap", "matrix C of GEMM 0 overlaps") {
     GIVES(SUCCESS, p.n = p.batch = 2, p.ldc = 3);
 }
 
-STOPS("a result does not overlap an operand", "matrix A of product 0 overlaps") {
+STOPS("a result does not overlap an operand", "matrix A of GEMM 0 overlaps") {
     GIVES(SUCCESS, p.c = (float *)p.a + 5);
 }
 
@@ -150,13 +150,13 @@ PASSES("the workspace is aligned, is overwritten, and is forgotten with the stre
     EXPECT(isnan(*host_copy(p.stream, workspace, 4)));
     OK(cublasSetStream(p.handle, p.stream));
     OK(issue(&p));
-    EXPECT(standin_count.products == 2 && standin_count.products_without_workspace == 1);
+    EXPECT(standin_count.gemms == 2 && standin_count.gemms_without_workspace == 1);
 }
 
 PASSES("a math mode that rounds fp32 operands is refused") {
     EXPECT(cublasSetMathMode(sound().handle, CUBLAS_TF32_TENSOR_OP_MATH) != CUBLAS_STATUS_SUCCESS);
 }
 
-PASSES("no product starts after a fault") {
+PASSES("no GEMM starts after a fault") {
     GIVES(EXECUTION_FAILED, standin_fault());
 }

@@ -1,14 +1,14 @@
 /* What the CUDA device does with sizes and libraries that no run here can give it. */
 #include <string.h>
 
+#include "../../../cuda/gemm.h"
 #include "../../../cuda/library.h"
-#include "../../../cuda/products.h"
 #include "../../../cuda/sequences.h"
 #include "base/integers.h"
 #include "check.h"
 
-/* A product in bf16 on arrays that are never touched, and the pieces that cuBLAS is asked for. */
-static zf_product whole;
+/* A GEMM in bf16 on arrays that are never touched, and the pieces that cuBLAS is asked for. */
+static zf_batched_gemm whole;
 static struct piece {
     int64_t first[ZF_AXES], size[ZF_AXES];
     bool accumulates;
@@ -95,14 +95,14 @@ static bool multiply(int64_t m, int64_t n, int64_t k, int64_t batches, bool tran
                      zf_error *error) {
     zf_cublas blas = {.cublasGemmEx = note, .cublasGemmStridedBatchedEx = note_batched};
     piece_count = 0;
-    whole = (zf_product){.size = {m, n, k, batches}, .scale = 1};
+    whole = (zf_batched_gemm){.size = {m, n, k, batches}, .scale = 1};
     whole.a = transposed ? operand_of(ZF_K, ZF_M) : operand_of(ZF_M, ZF_K);
     whole.b = transposed ? operand_of(ZF_N, ZF_K) : operand_of(ZF_K, ZF_N);
     whole.c = operand_of(ZF_M, ZF_N);
     return zf_cuda_multiply(&(zf_cuda_queue){&blas, NULL, error}, whole);
 }
 
-PASSES("a product past 2^31 elements or 65535 batches is cut into pieces that tile it") {
+PASSES("a GEMM past 2^31 elements or 65535 batches is cut into pieces that tile it") {
     static const int64_t sizes[][ZF_AXES] = {{262147, 16384, 512, 1},
                                              {512, 262147, 16384, 1},
                                              {16384, 512, 262147, 1},
@@ -116,10 +116,10 @@ PASSES("a product past 2^31 elements or 65535 batches is cut into pieces that ti
     }
 }
 
-PASSES("a product whose rows are too long for cuBLAS is refused") {
+PASSES("a GEMM whose rows are too long for cuBLAS is refused") {
     zf_error error;
     EXPECT(!multiply(1, INT64_C(1) << 31, 1, 1, false, &error) && piece_count == 0);
-    EXPECT(strstr(error.message, "rows of 2147483648 numbers") != NULL);
+    EXPECT(strstr(error.message, "rows of 2147483648 elements") != NULL);
 }
 
 PASSES("attention refuses a workspace with no room for one query") {

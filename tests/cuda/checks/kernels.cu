@@ -86,7 +86,7 @@ PASSES("a fault shows only when the kernel has run, and then for ever") {
 PASSES("allocations and device-wide waits count only among the steps") {
     cudaStream_t stream = new_stream();
     run(idle);
-    standin_count.products = 1;
+    standin_count.gemms = 1;
     OK(cudaFree(on_card(1)));
     OK(cudaDeviceSynchronize());
     OK(start(stream, 1, 1, idle, nullptr));

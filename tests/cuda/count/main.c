@@ -20,7 +20,7 @@ static void (*launch_on_card)(zf_device *, const zf_op *);
 static int64_t attention_launches;
 
 static int64_t launches(void) {
-    return standin_count.kernels + standin_count.products + standin_count.fills;
+    return standin_count.kernels + standin_count.gemms + standin_count.fills;
 }
 
 static void launch_and_watch(zf_device *device, const zf_op *op) {

@@ -22,7 +22,7 @@ standin_counts standin_count;
 static int64_t recent_interruptions;
 
 void standin_interrupt(void) {
-    recent_interruptions += standin_count.products > 0;
+    recent_interruptions += standin_count.gemms > 0;
 }
 
 void standin_count_kernel(void) {
@@ -33,7 +33,7 @@ void standin_count_kernel(void) {
 }
 
 void standin_begin_steps(void) {
-    standin_count.products = standin_count.products_without_workspace = 0;
+    standin_count.gemms = standin_count.gemms_without_workspace = 0;
     standin_count.fills = standin_count.flops = standin_count.bytes = 0;
     standin_count.interruptions = recent_interruptions = 0;
 }
@@ -48,13 +48,13 @@ __attribute__((destructor)) static void report(void) {
 #define FIELD(name) fprintf(file, "\"" #name "\": %" PRId64 ", ", standin_count.name)
     fputc('{', file);
     FIELD(kernels);
-    FIELD(products);
+    FIELD(gemms);
     FIELD(fills);
     FIELD(flops);
     FIELD(bytes);
     FIELD(bank_conflicts);
     FIELD(pageable_copies);
-    FIELD(products_without_workspace);
+    FIELD(gemms_without_workspace);
     FIELD(interruptions);
     fprintf(file, "\"live\": %" PRId64 "}\n", standin_count.live);
     fclose(file);

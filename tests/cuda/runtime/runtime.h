@@ -28,7 +28,7 @@ void standin_wait_for_mark(cudaStream_t stream, const standin_mark *mark);
 /* Runs the least work that reaches the mark. */
 void standin_reach(const standin_mark *mark);
 
-/* Whether a kernel, product, copy or collective is still to run on any stream. */
+/* Whether a kernel, GEMM, copy or collective is still to run on any stream. */
 bool standin_work_is_pending(void);
 
 /* Runs body(arguments) for each thread of the block at blockIdx. */

@@ -1,6 +1,6 @@
-/* usage: products TOKENS INPUTS OUTPUTS
+/* usage: gemm TOKENS INPUTS OUTPUTS
  *
- * Times a linear layer's three fp32 products on the CPU device and in OpenBLAS, in turn and on all
+ * Times a linear layer's three fp32 GEMMs on the CPU device and in OpenBLAS, in turn and on all
  * cores, and prints each turn's GFLOP/s as JSON. As in training, the weights come from memory. */
 #include <cblas.h>
 #include <stdio.h>
@@ -11,7 +11,7 @@
 #include "base/integers.h"
 #include "device/cpu/device.h"
 
-enum { TURNS = 5, WEIGHT_FLOATS = 64 << 20, TURN_MEGAPRODUCTS = 12000 };
+enum { TURNS = 5, WEIGHT_FLOATS = 64 << 20, TURN_MEGA_MULTIPLY_ADDS = 12000 };
 
 typedef struct {
     int64_t tokens, inputs, outputs;
@@ -37,7 +37,7 @@ static const float *next_weights(layer *of) {
 
 static double time_turn(zf_device *device, layer *of) {
     int64_t t = of->tokens, i = of->inputs, o = of->outputs;
-    int64_t passes = zf_divide_up(TURN_MEGAPRODUCTS * INT64_C(1000000), 3 * t * i * o);
+    int64_t passes = zf_divide_up(TURN_MEGA_MULTIPLY_ADDS * INT64_C(1000000), 3 * t * i * o);
     usleep(100000); /* the other's threads spin for a while */
     double start = zf_clock_seconds();
     for (int64_t pass = 0; pass < passes; pass++) {
@@ -91,14 +91,14 @@ int main(int argc, char **argv) {
     for (int i = 0; i < 3 && argc == 4; i++)
         sizes[i] = strtol(argv[i + 1], NULL, 10);
     if (sizes[0] < 1 || sizes[1] < 1 || sizes[2] < 1) {
-        fputs("usage: products TOKENS INPUTS OUTPUTS\n", stderr);
+        fputs("usage: gemm TOKENS INPUTS OUTPUTS\n", stderr);
         return ZF_BAD_INPUT;
     }
     zf_error error;
     zf_host *host = zf_host_open(&error);
     zf_pool *pool = host ? zf_pool_start(host, openblas_get_num_threads(), 0, &error) : NULL;
     if (!pool) {
-        fprintf(stderr, "products: %s\n", error.message);
+        fprintf(stderr, "gemm: %s\n", error.message);
         return ZF_FAILED;
     }
     zf_device *device = zf_cpu_device_open(host, pool, zf_best_isa());

@@ -1,9 +1,8 @@
 /* A block of a's terms is packed once and stays in the second-level cache. Each narrow panel of b
  * is packed just before it meets that block. What will be packed next is fetched from memory in the
  * midst of the arithmetic: a few hundred tokens use a weight too little to repay a wait for it. */
-#include "device/cpu/product.h"
+#include "device/cpu/serial_gemm.h"
 
-#include "device/cpu/panels.h"
 #include "device/cpu/streaming.h"
 
 /* A round fetches a line of the sums and one of the operands. More would slow the panels' reads. */
@@ -11,6 +10,83 @@ enum { TERMS_A_ROUND = 6, TERMS_AHEAD = 16 };
 
 /* The next block of a is fetched during this many panels. Any sooner, it would be evicted. */
 enum { LAST_PANELS = 4 };
+
+/* Packing: the operands are copied into the order in which the innermost loop reads them. */
+
+/* Some rows of a, or columns of b: its lines, of `depth` terms each. */
+typedef struct {
+    view stored;
+    bool by_line; /* a stored row is a line; otherwise it has one term of every line */
+    int64_t lines, depth;
+} strip;
+
+VEC_INLINE strip strip_part(strip whole, int64_t line, int64_t most_lines, int64_t term,
+                            int64_t most_terms) {
+    return (strip){
+        view_from(whole.stored, whole.by_line ? line : term, whole.by_line ? term : line),
+        whole.by_line, zf_min(most_lines, whole.lines - line),
+        zf_min(most_terms, whole.depth - term)};
+}
+
+/* Panels of `width` lines follow one another, and each holds its lines' first terms, then their
+ * second, and so on. This places one term of LANES lines. */
+VEC_INLINE void place(float *panels, int64_t width, int64_t depth, int64_t line, int64_t term,
+                      vec x) {
+    *(vec *)(panels + line / width * width * depth + term * width + line % width) = x;
+}
+
+VEC_INLINE void pack_terms(float *panels, int64_t width, strip from) {
+    enum { TERMS = 16 }; /* stored rows that are read side by side */
+    for (int64_t first = 0; first < from.depth; first += TERMS)
+        for (int64_t line = 0; line < from.lines; line += LANES)
+            for (int64_t term = first; term < zf_min(first + TERMS, from.depth); term++)
+                place(panels, width, from.depth, line, term,
+                      vec_load(view_row(from.stored, term), from.stored.type, line, from.lines));
+}
+
+VEC_INLINE void pack_square(float *panels, int64_t width, strip from, int64_t line, int64_t term) {
+    vec square[LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        square[i] = vec_load(view_row(from.stored, line + i), from.stored.type, term, term + LANES);
+    vec_transpose(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        place(panels, width, from.depth, line, term + i, square[i]);
+}
+
+VEC_SELDOM void pack_ragged_square(float *panels, int64_t width, strip from, int64_t line,
+                                   int64_t term) {
+    vec square[LANES] = {0};
+    for (int64_t i = 0; i < zf_min(LANES, from.lines - line); i++)
+        square[i] = vec_load(view_row(from.stored, line + i), from.stored.type, term, from.depth);
+    vec_transpose(square);
+    for (int64_t i = 0; i < zf_min(LANES, from.depth - term); i++)
+        place(panels, width, from.depth, line, term + i, square[i]);
+}
+
+VEC_INLINE void pack_lines(float *panels, int64_t width, strip from) {
+    for (int64_t line = 0; line < from.lines; line += LANES)
+        for (int64_t term = 0; term < from.depth; term += LANES)
+            if (line + LANES <= from.lines && term + LANES <= from.depth)
+                pack_square(panels, width, from, line, term);
+            else
+                pack_ragged_square(panels, width, from, line, term);
+}
+
+VEC_INLINE void pack_as(zf_dtype type, float *panels, int64_t width, strip from) {
+    from.stored.type = type;
+    if (from.by_line)
+        pack_lines(panels, width, from);
+    else
+        pack_terms(panels, width, from);
+}
+
+/* Converts to fp32, and fills up to a multiple of LANES lines with zeros. `width` is such a
+ * multiple too. */
+VEC_INLINE void pack(float *panels, int64_t width, strip from) {
+    FOR_TYPE(from.stored.type, pack_as, panels, width, from);
+}
 
 /* Rows of memory that are still to be brought into cache. */
 typedef struct {
@@ -24,8 +100,8 @@ VEC_INLINE int64_t first_line(const char *row) {
 }
 
 VEC_INLINE wanted want(view of, int64_t rows, int64_t columns) {
-    int64_t number = zf_dtype_bytes(of.type);
-    return (wanted){of.first, first_line(of.first), columns * number, of.stride * number, rows};
+    int64_t size = zf_dtype_bytes(of.type);
+    return (wanted){of.first, first_line(of.first), columns * size, of.stride * size, rows};
 }
 
 VEC_INLINE wanted want_strip(strip of) {
@@ -47,6 +123,7 @@ typedef struct {
     int64_t depth;
     float *sums;
     int64_t stride;
+    float scale;
     bool keep; /* add to the sums */
     wanted *ahead;
 } patch;
@@ -90,12 +167,13 @@ UNWATCHED VEC_INLINE void multiply_vectors(const patch *of, int vectors) {
 
     float *to = of->sums;
     int64_t stride = of->stride;
+    float scale = of->scale;
     bool keep = of->keep;
 #pragma GCC unroll 8
     for (int row = 0; row < PATCH_ROWS; row++, to += stride)
 #pragma GCC unroll 3
         for (int i = 0; i < vectors; i++) {
-            vec sum = sums[row][i];
+            vec sum = sums[row][i] * scale;
             if (keep)
                 sum += vec_load(to, ZF_FP32, i * LANES, PATCH_COLUMNS);
             vec_store(to, ZF_FP32, i * LANES, PATCH_COLUMNS, sum);
@@ -113,11 +191,12 @@ UNWATCHED __attribute__((noinline)) static void multiply_patch(const patch *of, 
 }
 
 /* A `from` whose stride is 0 goes into every row. */
-VEC_INLINE void add_rows(zf_dtype type, view to, bool keep, view from, int64_t rows,
+VEC_INLINE void add_rows(zf_dtype type, view to, bool keep, view from, float scale, int64_t rows,
                          int64_t columns) {
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < columns; i += LANES) {
-            vec sum = vec_load(zf_element(from.first, type, row * from.stride), type, i, columns);
+            vec sum =
+                vec_load(zf_element(from.first, type, row * from.stride), type, i, columns) * scale;
             if (keep)
                 sum += vec_load(view_row(to, row), ZF_FP32, i, columns);
             vec_store(view_row(to, row), ZF_FP32, i, columns, sum);
@@ -143,6 +222,7 @@ static void sum_patch(sweep *at, view sums, bool keep, int64_t row, int64_t rows
                   .depth = end - first,
                   .sums = sums.first,
                   .stride = sums.stride,
+                  .scale = ZF_OR(at->whole->scale, 1),
                   .keep = keep,
                   .ahead = at->next_b.rows > 0 ? &at->next_b : &at->next_a};
     if (rows == PATCH_ROWS && at->columns % LANES == 0) {
@@ -152,11 +232,11 @@ static void sum_patch(sweep *at, view sums, bool keep, int64_t row, int64_t rows
     float whole[PATCH_ROWS * PATCH_COLUMNS];
     part.sums = whole, part.stride = PATCH_COLUMNS, part.keep = false;
     multiply_patch(&part, at->columns);
-    add_rows(ZF_FP32, sums, keep, view_of(whole, ZF_FP32, PATCH_COLUMNS), rows, at->columns);
+    add_rows(ZF_FP32, sums, keep, view_of(whole, ZF_FP32, PATCH_COLUMNS), 1, rows, at->columns);
 }
 
-static void add_to_sums(view sums, view from, int64_t rows, int64_t columns) {
-    FOR_TYPE(from.type, add_rows, sums, true, from, rows, columns);
+static void add_to_sums(view sums, view from, float scale, int64_t rows, int64_t columns) {
+    FOR_TYPE(from.type, add_rows, sums, true, from, scale, rows, columns);
 }
 
 static void sweep_rows(sweep *at) {
@@ -170,9 +250,10 @@ static void sweep_rows(sweep *at) {
         if (!at->is_last)
             continue;
         if (of->addend.first && !in_place)
-            add_to_sums(sums, view_from(of->addend, row, column), rows, at->columns);
+            add_to_sums(sums, view_from(of->addend, row, column), 1, rows, at->columns);
         if (of->bias.first)
-            add_to_sums(sums, view_from(of->bias, 0, column), rows, at->columns);
+            add_to_sums(sums, view_from(of->bias, 0, column), ZF_OR(of->scale, 1), rows,
+                        at->columns);
         if (of->c.type != ZF_FP32)
             view_copy(view_from(of->c, row, column), sums, rows, at->columns, 1);
     }
@@ -191,7 +272,7 @@ static void add_block(const matrices *of, view sums, int64_t term, int64_t depth
     strip a = {of->a, of->a_is == AS_IS, of->m, of->k};
     strip b = {of->b, of->b_is == TRANSPOSED, of->n, of->k};
     sweep at = {.whole = of,
-                .a = scratch + PRODUCT_FLOATS(0),
+                .a = scratch + GEMM_FLOATS(0),
                 .b = scratch,
                 .depth = zf_min(depth, of->k - term),
                 .sums = sums,
@@ -215,9 +296,9 @@ static void add_block(const matrices *of, view sums, int64_t term, int64_t depth
 }
 
 void ZF_SIMD(zf_cpu_multiply)(const matrices *of, float *scratch) {
-    float *spare = scratch + PRODUCT_FLOATS(zf_round_up(of->m, LANES));
+    float *spare = scratch + GEMM_FLOATS(zf_round_up(of->m, LANES));
     view sums = of->c.type == ZF_FP32 ? of->c : view_of(spare, ZF_FP32, of->n);
-    int64_t depth = product_share(of->k, zf_divide_up(of->k, PRODUCT_DEPTH), LINE_FLOATS);
+    int64_t depth = part_size(of->k, zf_divide_up(of->k, GEMM_DEPTH), LINE_FLOATS);
     for (int64_t term = 0; term < of->k; term += depth)
         add_block(of, sums, term, depth, scratch);
 }

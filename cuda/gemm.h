@@ -1,6 +1,6 @@
-/* The operations that run on cuBLAS, and the matrix product that they are built from. */
-#ifndef ZF_CUDA_PRODUCTS_H
-#define ZF_CUDA_PRODUCTS_H
+/* The operations that run on cuBLAS, and the GEMM that they are built from. */
+#ifndef ZF_CUDA_GEMM_H
+#define ZF_CUDA_GEMM_H
 
 #include "blas.h"
 #include "card.h"
@@ -45,10 +45,10 @@ typedef struct {
     zf_operand a, b, c; /* a and b of one type, and c of that or fp32 */
     float scale;
     bool accumulate; /* add to c */
-} zf_product;
+} zf_batched_gemm;
 
 /* Sums in fp32. The operands may have any number of elements, but strides are below 2^31. */
-bool zf_cuda_multiply(const zf_cuda_queue *queue, zf_product product);
+bool zf_cuda_multiply(const zf_cuda_queue *queue, zf_batched_gemm gemm);
 
 bool zf_cuda_gemm(const zf_cuda_queue *queue, const zf_gemm_op *op);
 bool zf_cuda_attention(const zf_cuda_queue *queue, const zf_attention_op *op);
