@@ -9,7 +9,7 @@
 #include "plan/choose.h"
 #include "plan/report.h"
 #include "plan/subcommands.h"
-#include "predict/prediction.h"
+#include "predict/report.h"
 
 // clang-format off
 static const zf_option options[] = {

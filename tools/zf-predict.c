@@ -3,9 +3,9 @@
 
 #include "base/memory.h"
 #include "base/options.h"
-#include "predict/marp.h"
-#include "predict/prediction.h"
-#include "predict/question.h"
+#include "predict/fit.h"
+#include "predict/memory.h"
+#include "predict/report.h"
 
 static const zf_option options[] = {
     {.name = "config", .kind = ZF_OPTION_TEXT, .argument = "FILE", .help = "a DeepSpeed ds.json"},

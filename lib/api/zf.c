@@ -10,8 +10,8 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "predict/prediction.h"
-#include "predict/question.h"
+#include "predict/fit.h"
+#include "predict/report.h"
 
 /* Gives the reply's document, or NULL. */
 typedef json_t *answerer(const json_t *request, zf_console *console, zf_error *error);

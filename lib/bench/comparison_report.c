@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/comparison.h"
-#include "predict/table.h"
+#include "predict/report.h"
 
 static const double busy_stall_share = 0.05; /* a device that waits for less is kept busy */
 

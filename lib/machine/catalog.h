@@ -19,7 +19,7 @@ static inline bool zf_attention_can_fuse(int capability, zf_dtype type, int64_t 
 
 /* What was measured on one machine. Where a rate is not 0, the model uses it for its own. */
 typedef struct {
-    double gemm_flops_per_second, fp32_gemm_flops_per_second; /* large products */
+    double gemm_flops_per_second, fp32_gemm_flops_per_second; /* large GEMMs */
     double memory_bytes_per_second;
     double link_bytes_per_second;      /* between the host and the device, in one direction */
     double peer_bytes_per_second;      /* a collective's bus bandwidth within the node */
@@ -37,7 +37,7 @@ typedef struct {
     int64_t memory_mib;   /* the size that the driver reports */
     int capability;       /* times ten */
     double tensor_tflops; /* the peak in 16 bits: dense, accumulating in fp32 */
-    double matmul_tflops; /* what large products have been measured to sustain, or 0 */
+    double matmul_tflops; /* what large GEMMs have been measured to sustain, or 0 */
     double fp32_tflops;
     double memory_gb_per_second;
     int pcie_generation;         /* sixteen lanes */

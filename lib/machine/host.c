@@ -102,23 +102,23 @@ int64_t zf_host_cores_on(const zf_host *host, int node) {
     return set ? hwloc_get_nbobjs_inside_cpuset_by_depth(host->topology, set, host->core_depth) : 0;
 }
 
-int64_t zf_host_take_share(zf_host *host, int node, int64_t index, int64_t count) {
+int64_t zf_host_take_cores(zf_host *host, int node, int64_t index, int64_t count) {
     int64_t cores = zf_host_cores_on(host, node);
     if (cores < count || host->quota_cores < host->visible_cores)
         return zf_max(cores * zf_host_cores(host) / host->visible_cores / count, 1);
-    hwloc_cpuset_t share = hwloc_bitmap_alloc();
+    hwloc_cpuset_t taken = hwloc_bitmap_alloc();
     int64_t first = index * cores / count, end = (index + 1) * cores / count;
     for (int64_t i = first; i < end; i++)
-        hwloc_bitmap_or(share, share,
+        hwloc_bitmap_or(taken, taken,
                         hwloc_get_obj_inside_cpuset_by_depth(host->topology,
                                                              processors_on(host, node),
                                                              host->core_depth, (unsigned)i)
                             ->cpuset);
-    if (hwloc_topology_restrict(host->topology, share, 0) == 0) {
-        hwloc_set_cpubind(host->topology, share, HWLOC_CPUBIND_THREAD);
+    if (hwloc_topology_restrict(host->topology, taken, 0) == 0) {
+        hwloc_set_cpubind(host->topology, taken, HWLOC_CPUBIND_THREAD);
         survey(host);
     }
-    hwloc_bitmap_free(share);
+    hwloc_bitmap_free(taken);
     return end - first;
 }
 

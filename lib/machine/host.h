@@ -39,10 +39,10 @@ int64_t zf_host_affinity(const zf_host *host);
 /* Of zf_host_cores, those on a NUMA node. */
 int64_t zf_host_cores_on(const zf_host *host, int node);
 
-/* Narrows the host, the calling thread and those that it starts later to share `index` of `count`
- * of the cores on a NUMA node or, for ZF_ANY_NODE, of all. Cores that are fewer than the shares,
- * or under a quota, are left to the scheduler. Returns how many the share may keep busy. */
-int64_t zf_host_take_share(zf_host *host, int node, int64_t index, int64_t count);
+/* Narrows the host, the calling thread and those that it starts later to part `index` of `count`
+ * of the cores on a NUMA node or, for ZF_ANY_NODE, of all. Cores that are fewer than the parts,
+ * or under a quota, are left to the scheduler. Returns how many this part may keep busy. */
+int64_t zf_host_take_cores(zf_host *host, int node, int64_t index, int64_t count);
 
 /* As zf_host_allocate, but on that node for as long as it has room. */
 void *zf_host_allocate_on(const zf_host *host, int node, int64_t bytes);

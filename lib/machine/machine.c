@@ -92,21 +92,21 @@ bool zf_machine_detect(zf_machine *machine, zf_console *console, zf_error *error
     return true;
 }
 
-static json_t *handles_here(const json_t *placement) {
-    char here[HOST_NAME_MAX + 1] = "";
-    gethostname(here, sizeof here - 1);
+static json_t *local_handles(const json_t *placement) {
+    char host_name[HOST_NAME_MAX + 1] = "";
+    gethostname(host_name, sizeof host_name - 1);
     json_t *handles = json_array();
     for (size_t i = 0; i < json_array_size(placement); i++) {
-        const json_t *share = json_array_get(placement, i);
-        const char *node = json_string_value(json_object_get(share, "node"));
-        if (node && strcmp(node, here) == 0)
-            json_array_extend(handles, json_object_get(share, "cuda_visible_devices"));
+        const json_t *allocation = json_array_get(placement, i);
+        const char *node = json_string_value(json_object_get(allocation, "node"));
+        if (node && strcmp(node, host_name) == 0)
+            json_array_extend(handles, json_object_get(allocation, "cuda_visible_devices"));
     }
     return handles;
 }
 
 void zf_machine_take_gpus(const json_t *placement) {
-    json_t *handles = handles_here(placement);
+    json_t *handles = local_handles(placement);
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     char *list = NULL;
     size_t taken = 0;

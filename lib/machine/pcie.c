@@ -9,9 +9,9 @@
 
 enum { MOST_LANES = 32 };
 
-/* By generation, from 1: a lane's billions of transfers a second, and the share that is data. */
+/* By generation, from 1: a lane's billions of transfers a second, and the fraction that is data. */
 static const struct {
-    double transfers, share;
+    double transfers, efficiency;
 } GENERATIONS[] = {{0, 0},           {2.5, 8.0 / 10},   {5, 8.0 / 10},
                    {8, 128.0 / 130}, {16, 128.0 / 130}, {32, 128.0 / 130},
                    {64, 242.0 / 256}};
@@ -19,8 +19,8 @@ static const struct {
 double zf_pcie_bytes_per_second(zf_pcie_link link) {
     if (link.generation >= ZF_COUNT(GENERATIONS))
         return 0;
-    return GENERATIONS[link.generation].transfers * GENERATIONS[link.generation].share * 1e9 / 8 *
-           link.lanes;
+    return GENERATIONS[link.generation].transfers * GENERATIONS[link.generation].efficiency * 1e9 /
+           8 * link.lanes;
 }
 
 /* The number that a file starts with, as "16.0 GT/s PCIe" does; 0 for "Unknown" or no file. */

@@ -3,7 +3,7 @@
 #define ZF_PLAN_CLUSTER_H
 
 #include "machine/machine.h"
-#include "predict/links.h"
+#include "predict/rates.h"
 
 /* Bit i stands for a node's GPU i, or for a cluster's type i. */
 typedef uint64_t zf_set;

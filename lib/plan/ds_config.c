@@ -26,7 +26,8 @@ static json_t *params_of(const json_t *config, const char *block) {
     return json_object_get(json_object_get(config, block), "params");
 }
 
-/* DeepSpeed's batch sizes cannot say unequal shares, which leave the factors to the "zf" block. */
+/* DeepSpeed's batch sizes cannot express rank_batches, so micro_batch then goes in the "zf" block.
+ */
 static void write_batch(const zf_job *job, const zf_strategy *strategy, json_t *block,
                         json_t *config) {
     put(config, "train_batch_size", json_integer(job->global_batch));

@@ -39,7 +39,7 @@ static void describe_group(const zf_plan *plan, const zf_cluster *cluster,
 /* The time of the kernels alone, which is what grows with a rank's batch. */
 static double working_seconds(const zf_plan *plan, const zf_node *node) {
     zf_speed speed = zf_speed_on(plan->work, &plan->candidate.strategy, node);
-    return speed.parts[ZF_TIME_PRODUCTS] + speed.parts[ZF_TIME_ATTENTION] +
+    return speed.parts[ZF_TIME_GEMMS] + speed.parts[ZF_TIME_ATTENTION] +
            speed.parts[ZF_TIME_TRAFFIC] + speed.parts[ZF_TIME_LAUNCHES];
 }
 
@@ -133,7 +133,7 @@ static const zf_gpu *card_of(const zf_cluster *cluster, zf_allocation allocation
 static double seconds_alone(const zf_planner *planner, const zf_gpu *card) {
     const zf_node node = zf_usual_node(card);
     return zf_speed_if_known(&planner->own.work, &planner->job->strategy, &node)
-        .parts[ZF_TIME_PRODUCTS];
+        .parts[ZF_TIME_GEMMS];
 }
 
 /* One allocation for each free GPU of a known speed, the fastest first. */

@@ -5,8 +5,8 @@
 
 #include "base/integers.h"
 #include "base/memory.h"
+#include "predict/candidates.h"
 #include "predict/fit.h"
-#include "predict/placements.h"
 
 static const double nominal_steps = 1000;
 static const zf_speed unknown_speed = {

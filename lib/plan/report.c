@@ -7,7 +7,7 @@
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/units.h"
-#include "predict/table.h"
+#include "predict/report.h"
 
 /* More digits in a table would make a modelled figure look measured. A document has enough for its
  * figures to agree with one another. */

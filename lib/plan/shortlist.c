@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "predict/placements.h"
+#include "predict/candidates.h"
 
 bool zf_needs_prices(const zf_preferences *preferences) {
     return preferences->goal == ZF_GOAL_CHEAPEST || isfinite(preferences->budget);
@@ -45,8 +45,8 @@ static double step(const zf_plan *plan) {
 }
 
 /* Where the host sets the pace, steps tie, and the faster card has more to spare. */
-static double products(const zf_plan *plan) {
-    return plan->speed.parts[ZF_TIME_PRODUCTS];
+static double gemm_seconds(const zf_plan *plan) {
+    return plan->speed.parts[ZF_TIME_GEMMS];
 }
 
 static double step_cost(const zf_plan *plan) {
@@ -75,9 +75,9 @@ static double size(const zf_plan *plan) {
 
 static criterion *const ORDER_OF_GOAL[][11] = {
     [ZF_GOAL_FEWEST] = {tightness, start, gpus, nodes, last_resort, change_of_precision, size, step,
-                        step_cost, products},
-    [ZF_GOAL_FASTEST] = {tightness, end, step, gpus, nodes, step_cost, products, size},
-    [ZF_GOAL_CHEAPEST] = {tightness, unknown_wait, step_cost, end, step, gpus, nodes, products,
+                        step_cost, gemm_seconds},
+    [ZF_GOAL_FASTEST] = {tightness, end, step, gpus, nodes, step_cost, gemm_seconds, size},
+    [ZF_GOAL_CHEAPEST] = {tightness, unknown_wait, step_cost, end, step, gpus, nodes, gemm_seconds,
                           size},
 };
 
@@ -89,19 +89,19 @@ static int compare_numbers(double a, double b) {
 }
 
 /* How many times a limit is used, if more than once; INFINITY for an amount that is unknown. */
-static double share_over(double amount, double limit) {
+static double times_over(double amount, double limit) {
     if (isinf(limit) || amount <= limit)
         return 0;
     return isnan(amount) ? INFINITY : amount / limit;
 }
 
 static double lateness(const zf_preferences *preferences, const zf_plan *plan) {
-    return share_over(plan->start_seconds + plan->speed.total_seconds,
+    return times_over(plan->start_seconds + plan->speed.total_seconds,
                       preferences->deadline_seconds);
 }
 
 static double overspend(const zf_preferences *preferences, const zf_plan *plan) {
-    return share_over(zf_plan_cost(plan), preferences->budget);
+    return times_over(zf_plan_cost(plan), preferences->budget);
 }
 
 static double overrun(const zf_preferences *preferences, const zf_plan *plan) {

@@ -2,7 +2,7 @@
 #ifndef ZF_PREDICT_CANDIDATES_H
 #define ZF_PREDICT_CANDIDATES_H
 
-#include "predict/footprint.h"
+#include "predict/memory.h"
 
 enum { ZF_MOST_CANDIDATES = 256 };
 
@@ -24,5 +24,9 @@ int64_t zf_largest_card_bytes(void);
 
 /* `open` without the choices that would add GPUs to the fewest that the job allows. */
 zf_open_choices zf_without_more_gpus(const zf_job *job, zf_open_choices open);
+
+/* Whether it sends more than gradients away from the zf engine's device, or the optimizer's state
+ * on to a drive, though the job did not ask for that. It is taken only where nothing else fits. */
+bool zf_is_last_resort(const zf_job *job, const zf_strategy *strategy);
 
 #endif

@@ -1,11 +1,169 @@
 #include "predict/engine.h"
 
+#include <inttypes.h>
+#include <string.h>
+
 #include "base/integers.h"
-#include "predict/engines/allocator.h"
+#include "predict/engines/activations.h"
 #include "predict/engines/engines.h"
 #include "predict/engines/host.h"
 
-static const zf_estimator *const engines[ZF_ENGINE_COUNT] = {
+/* What an engine cannot run */
+
+static bool check_features(const zf_engine_model *engine, const zf_job *job,
+                           const zf_strategy *strategy, zf_error *error) {
+    const char *parallel = "fsdp2 or megatron";
+    zf_loss_kind loss = job->stack.loss;
+    bool is_torch_loss =
+        loss == ZF_LOSS_COMPILED || loss == ZF_LOSS_CHUNKED || loss == ZF_LOSS_FUSED_LINEAR;
+    const struct {
+        bool is_used;
+        zf_feature feature;
+        const char *key, *name, *engines;
+    } uses[] = {
+        {strategy->tp > 1, ZF_HAS_MODEL_PARALLELISM, "tp", "tensor parallelism", parallel},
+        {strategy->pp > 1, ZF_HAS_MODEL_PARALLELISM, "pp", "pipeline parallelism", parallel},
+        {strategy->cp > 1, ZF_HAS_MODEL_PARALLELISM, "cp", "context parallelism", parallel},
+        {strategy->ep > 1, ZF_HAS_MODEL_PARALLELISM, "ep", "expert parallelism", parallel},
+        {loss == ZF_LOSS_VOCAB_PARALLEL, ZF_HAS_MODEL_PARALLELISM, "loss",
+         "a vocabulary-parallel loss", parallel},
+        {loss != ZF_LOSS_VOCAB_PARALLEL && zf_loss_is_vocab_parallel(loss),
+         ZF_HAS_FUSED_PARALLEL_LOSS, "loss", "a fused vocabulary-parallel loss", "megatron"},
+        {is_torch_loss, ZF_HAS_TORCH_LOSSES, "loss", "this loss", "fsdp2"},
+        {strategy->recompute == ZF_RECOMPUTE_SELECTIVE_OP, ZF_HAS_OPERATOR_POLICY, "recompute",
+         "selective_op", "fsdp2"},
+        {strategy->offload == ZF_OFFLOAD_ZENFLOW, ZF_HAS_ZENFLOW, "offload", "ZenFlow",
+         "zf or deepspeed"},
+        {strategy->offload_parameters, ZF_HAS_PARAMETER_OFFLOAD, "offload", "offloaded weights",
+         "deepspeed, fsdp or fsdp2"},
+        {strategy->offload == ZF_OFFLOAD_OPTIMIZER, ZF_HAS_OPTIMIZER_OFFLOAD, "offload",
+         "an offloaded optimizer", "zf or deepspeed"},
+        {strategy->offload_to_nvme, ZF_HAS_NVME, "offload", "offload to a drive", "deepspeed"},
+        {job->stack.options.optimizer_in_backward, ZF_HAS_STEP_IN_BACKWARD,
+         "options.optimizer_in_backward", "an optimizer step inside backward", "pytorch or fsdp2"},
+    };
+    const char *name = zf_engine_name(job->engine);
+    for (size_t i = 0; i < sizeof uses / sizeof *uses; i++)
+        if (uses[i].is_used && !(engine->features & (int)uses[i].feature))
+            return zf_fail(error, ZF_BAD_INPUT,
+                           "%s: the %s engine has no model of %s; change it, or use the engine %s",
+                           uses[i].key, name, uses[i].name, uses[i].engines);
+    return true;
+}
+
+static bool check_zero_stage(const zf_engine_model *engine, const zf_job *job, int64_t stage,
+                             zf_error *error) {
+    if (stage >= 0 && stage <= 3 && strchr(engine->zero_stages, (int)('0' + stage)))
+        return true;
+    return zf_fail(error, ZF_BAD_INPUT,
+                   "zero_stage: the %s engine has no stage %" PRId64
+                   "; use one of %s, or the engine deepspeed",
+                   zf_engine_name(job->engine), stage, engine->zero_stages);
+}
+
+static bool check_splits(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
+    const char *key = zf_strategy_fault(job, strategy, error);
+    return key == NULL || zf_fail_in(error, "%s", key);
+}
+
+static bool check_pipeline(const zf_strategy *strategy, zf_error *error) {
+    int64_t pp = strategy->pp;
+    if (pp > ZF_MOST_STAGES)
+        return zf_fail(error, ZF_BAD_INPUT, "pp: is %" PRId64 "; use at most %d", pp,
+                       ZF_MOST_STAGES);
+    if (strategy->vpp > 1 && strategy->grad_accum < pp)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "grad_accum: is %" PRId64
+                       ", but an interleaved pipeline needs a micro-batch "
+                       "for each stage; use at least %" PRId64,
+                       strategy->grad_accum, pp);
+    return true;
+}
+
+static bool check_combinations(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
+    const zf_stack *stack = &job->stack;
+    if (strategy->cp > 1 && stack->attention == ZF_ATTENTION_EAGER)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "attention: eager attention cannot be split by cp; use flash");
+    if (stack->options.optimizer_in_backward && strategy->grad_accum > 1)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "grad_accum: is %" PRId64 ", but options.optimizer_in_backward keeps no "
+                       "gradients to add to; use 1",
+                       strategy->grad_accum);
+    if (zf_storage_bytes(stack->recipe.weights) < 2 && stack->recipe.weights != ZF_AS_FP8 &&
+        stack->lora.rank == 0)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "precision.weights: quantised weights cannot be trained; add lora");
+    return true;
+}
+
+/* Refuses features that the engine lacks, and parallel sizes that do not divide the model. */
+static bool check_common(const zf_engine_model *engine, const zf_job *job,
+                         const zf_strategy *strategy, zf_error *error) {
+    return check_features(engine, job, strategy, error) &&
+           check_zero_stage(engine, job, strategy->zero_stage, error) &&
+           check_splits(job, strategy, error) && check_pipeline(strategy, error) &&
+           check_combinations(job, strategy, error);
+}
+
+/* How far an estimate can be trusted */
+
+static const double high_margin = 0.05, medium_margin = 0.10, low_margin = 0.25;
+
+static zf_trust low(const char *reason) {
+    return (zf_trust){"low", low_margin, reason};
+}
+
+static zf_trust medium(const char *reason) {
+    return (zf_trust){"medium", medium_margin, reason};
+}
+
+/* The gravest doubt comes first. */
+static zf_trust trust_of(const zf_engine_model *engine, const zf_run *run) {
+    const zf_shape *shape = run->shape;
+    const zf_stack *stack = run->stack;
+    bool is_megatron = run->code == ZF_MEGATRON_CODE, is_sparse = shape->experts.count > 0;
+    if (!engine->is_measured(run))
+        return low("no measurement covers this way of running the engine");
+    if (zf_logits_of(run).doubt > 0)
+        return low("transformers after 4.48 takes this family's loss in fp32, which only the "
+                   "reserved and total figures allow for without options.loss_in_fp32");
+    if (shape->cross_attention)
+        return low("the source and the target are both taken to be seq_len long");
+    if (zf_storage_bytes(stack->recipe.weights) < 2)
+        return low("no measurement covers quantised weights");
+    if (is_sparse && !is_megatron)
+        return medium(
+            "transformers has several implementations of experts, and the loop is assumed");
+    if (is_sparse && !stack->options.megatron.moe_pad_to_capacity)
+        return medium("tokens are taken to spread evenly over the experts");
+    if (stack->compile)
+        return medium("the compiler chooses what to keep");
+    if (stack->attention == ZF_ATTENTION_EAGER && !is_megatron)
+        return medium("what eager attention keeps differs between versions and families");
+    if (run->job->engine == ZF_ENGINE_DEEPSPEED || run->job->engine == ZF_ENGINE_FSDP2)
+        return medium("the measurements of this engine are few, and mostly of reserved bytes");
+    return (zf_trust){"high", high_margin,
+                      "allocated bytes follow measurements of this engine; reserved and total "
+                      "bytes are less sure"};
+}
+
+/* The estimate */
+
+/* The context with its kernels: published figures run from 0.9 to 1.3 GiB. */
+static const double context_bytes = 1152 * ZF_MIB;
+
+/* NCCL's channels and their buffers, for each axis that the ranks are split along. */
+static const double communicator_bytes = 512 * ZF_MIB;
+
+/* What a process takes of the card outside the allocator. */
+static double runtime_bytes(const zf_strategy *strategy) {
+    int axes = (strategy->dp > 1) + (strategy->tp > 1) + (strategy->pp > 1) + (strategy->cp > 1) +
+               (strategy->ep > 1);
+    return context_bytes + axes * communicator_bytes;
+}
+
+static const zf_engine_model *const engines[ZF_ENGINE_COUNT] = {
     [ZF_ENGINE_PYTORCH] = &zf_pytorch_engine,   [ZF_ENGINE_DEEPSPEED] = &zf_deepspeed_engine,
     [ZF_ENGINE_FSDP] = &zf_fsdp_engine,         [ZF_ENGINE_FSDP2] = &zf_fsdp2_engine,
     [ZF_ENGINE_MEGATRON] = &zf_megatron_engine,
@@ -32,9 +190,9 @@ const char *zf_memory_use_name(zf_memory_use use) {
 }
 
 bool zf_engine_accepts(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
-    const zf_estimator *engine = engines[job->engine];
+    const zf_engine_model *engine = engines[job->engine];
     ZF_REQUIRE(engine != NULL);
-    if (!zf_check_common(engine, job, strategy, error))
+    if (!check_common(engine, job, strategy, error))
         return false;
     zf_run run = zf_run_of(job, strategy, engine->code);
     return engine->accepts == NULL || engine->accepts(&run, error);
@@ -59,7 +217,7 @@ static zf_stage_memory sum_stage(const zf_run *run, const zf_memory_timeline *ti
     memory.reserved_bytes =
         zf_max(memory.allocated_bytes, zf_whole_bytes(timeline->reserved_bytes));
     memory.total_bytes =
-        zf_add(memory.reserved_bytes, zf_whole_bytes(zf_runtime_bytes(run->strategy)));
+        zf_add(memory.reserved_bytes, zf_whole_bytes(runtime_bytes(run->strategy)));
     return memory;
 }
 
@@ -71,19 +229,19 @@ static void record_parts(const zf_memory_timeline *timeline, zf_estimate *estima
     }
 }
 
-static zf_host_estimate host_of(const zf_estimator *engine, const zf_run *run,
+static zf_host_estimate host_of(const zf_engine_model *engine, const zf_run *run,
                                 const zf_stage *stage, const zf_memory_timeline *timeline) {
     zf_host_estimate host = {0};
-    engine->hold_on_host(run, stage, &host);
+    engine->host_memory(run, stage, &host);
     zf_host_add_pinned(&host, "activations", timeline->offloaded_bytes, zf_stream_bytes(run));
     return host;
 }
 
-static void add_stage(const zf_estimator *engine, const zf_run *run, zf_estimate *estimate) {
+static void add_stage(const zf_engine_model *engine, const zf_run *run, zf_estimate *estimate) {
     int64_t index = estimate->stage_count++;
     zf_stage stage = zf_stage_of(run, index);
-    zf_holdings holdings = engine->hold(run, &stage);
-    zf_memory_timeline timeline = zf_timeline_of(run, &stage, &holdings);
+    zf_engine_memory memory = engine->device_memory(run, &stage);
+    zf_memory_timeline timeline = zf_timeline_of(run, &stage, &memory);
     estimate->stages[index] = sum_stage(run, &timeline);
     if (index == 0 || estimate->stages[index].allocated_bytes >
                           estimate->stages[estimate->worst_stage].allocated_bytes) {
@@ -108,9 +266,9 @@ bool zf_engine_estimate(const zf_job *job, const zf_strategy *strategy, zf_estim
                         zf_error *error) {
     if (!zf_engine_accepts(job, strategy, error))
         return false;
-    const zf_estimator *engine = engines[job->engine];
+    const zf_engine_model *engine = engines[job->engine];
     zf_run run = zf_run_of(job, strategy, engine->code);
-    *estimate = (zf_estimate){.trust = zf_trust_of(engine, &run)};
+    *estimate = (zf_estimate){.trust = trust_of(engine, &run)};
     while (estimate->stage_count < strategy->pp)
         add_stage(engine, &run, estimate);
     cover_all_stages(estimate);

@@ -55,8 +55,8 @@ typedef struct {
 } zf_host_estimate;
 
 typedef struct {
-    const char *level;  /* "high", "medium" or "low" */
-    double margin;      /* a share of the estimate to allow either way: a judgement, not a bound */
+    const char *level; /* "high", "medium" or "low" */
+    double margin; /* a fraction of the estimate to allow either way: a judgement, not a bound */
     const char *reason; /* a clause: what the level rests on, or the least certain mechanism */
 } zf_trust;
 

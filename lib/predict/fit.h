@@ -1,4 +1,4 @@
-/* Settles what a job leaves open so that it fits a machine. */
+/* Settles what a job leaves open so that it fits a machine, or says what would make it fit. */
 #ifndef ZF_PREDICT_FIT_H
 #define ZF_PREDICT_FIT_H
 
@@ -33,13 +33,8 @@ bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity
 bool zf_fit_strategy(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
                      zf_strategy *strategy, zf_error *error);
 
-/* The search behind it: every candidate that fits, each in the fewest passes that do, best first.
- * The error does not repeat the capacity's name. */
-bool zf_fit_candidates(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
-                       zf_candidates *fitting, zf_error *error);
-
-/* Its second half, for a caller that tries one list on many capacities. If none fits, `count`
- * becomes 0 and items[0] is the one that comes nearest. */
+/* Keeps the candidates that fit, best first, for a caller that tries one list on many capacities.
+ * If none fits, `count` becomes 0 and items[0] is the one that comes nearest. */
 bool zf_keep_fitting(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
                      zf_candidates *candidates, zf_error *error);
 
@@ -47,5 +42,11 @@ bool zf_keep_fitting(const zf_job *job, zf_open_choices open, const zf_capacity 
  * `open`, it also searches for a remedy, which takes longer than the search that failed. */
 bool zf_report_shortage(const zf_job *job, const zf_candidate *nearest, const zf_capacity *capacity,
                         const zf_open_choices *open, zf_error *error);
+
+/* What zf-predict and the public zf_predict are asked: which candidates fit. `device` is a size, a
+ * card of the catalog, or NULL for any. For a card without bf16, `job` may be resolved again, with
+ * a note. The error is ZF_NO_FIT if there is no candidate. */
+bool zf_answer_fit(const char *device, int64_t host_bytes, zf_console *console, zf_job *job,
+                   zf_candidates *candidates, zf_error *error);
 
 #endif

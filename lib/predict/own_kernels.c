@@ -41,7 +41,7 @@ static void product(tally *self, double m, double n, double k, double c_bytes) {
     zf_cost work = traffic(1, (m + n) * k * self->number + m * n * c_bytes, self->rates);
     work.flops = 2 * m * n * k;
     work.seconds = fmax(work.seconds, work.flops / self->rates->gemm_flops_per_second);
-    zf_add_cost(&self->sum.products, self->times, work);
+    zf_add_cost(&self->sum.gemms, self->times, work);
 }
 
 typedef struct {
@@ -87,7 +87,7 @@ static void add_blocks(tally *self, bool recomputes) {
                               {hidden, ffn, shape->mlp_bias, false, false},
                               {hidden, shape->gated_mlp * ffn, shape->mlp_bias, false, true}};
 
-    /* Recomputation repeats all of forward but the activation and the last product. */
+    /* Recomputation repeats all of forward but the activation and the last GEMM. */
     double forwards = layers * (1 + recomputes);
     for (const linear *layer = earlier; layer < earlier + ZF_COUNT(earlier); layer++) {
         self->times = layer->out > 0 ? forwards : 0;
@@ -159,9 +159,9 @@ static void add_ends(tally *self) {
     sweep(self, vocab * (WORD / self->number + 1));
     product(self, vocab, hidden, self->tokens, (2 - (1 - self->accumulating) / chunks) * WORD);
     product(self, self->tokens, hidden, vocab, self->number);
-    /* Tensor cores want multiples of 8, so the odd end of a vocabulary has products of its own. */
+    /* Tensor cores want multiples of 8, so the odd end of a vocabulary has GEMMs of its own. */
     if (self->number < WORD && vocab > 128 && fmod(vocab, 8) != 0)
-        self->sum.products.launches += 3 * chunks;
+        self->sum.gemms.launches += 3 * chunks;
 }
 
 zf_own_kernels zf_own_micro_batch(const zf_workload *work, const zf_strategy *strategy,

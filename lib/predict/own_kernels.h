@@ -3,10 +3,10 @@
 #define ZF_PREDICT_OWN_KERNELS_H
 
 #include "graph/costs.h"
-#include "predict/workload.h"
+#include "predict/speed.h"
 
 typedef struct {
-    zf_cost products, attention;
+    zf_cost gemms, attention;
     zf_cost sweeps; /* those that only read and write memory */
 } zf_own_kernels;
 

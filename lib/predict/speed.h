@@ -3,13 +3,34 @@
 #ifndef ZF_PREDICT_SPEED_H
 #define ZF_PREDICT_SPEED_H
 
-#include "graph/costs.h"
-#include "predict/links.h"
-#include "predict/workload.h"
+#include "predict/rates.h"
+
+/* What a token asks of the hardware, whatever the strategy and the GPU: sums over all layers, for
+ * one forward pass. */
+typedef struct {
+    const zf_job *job;
+    double block_weights, head_weights;         /* those that multiply a token */
+    double dense_parameters, expert_parameters; /* of the blocks */
+    double end_parameters;                      /* the embeddings and the head */
+    double trained_fraction;                    /* of all parameters: below 1 under LoRA */
+    double attention_flops, scores;             /* a token's */
+    double query_channels, key_value_channels;  /* queries with outputs; keys with values */
+    double mlp_channels, routed_channels;       /* activated; and sent to experts */
+    double sparse_layers, sliding_layers, modules;
+} zf_workload;
+
+/* `job` must outlive the result. */
+zf_workload zf_workload_of(const zf_job *job);
+
+/* The fraction of the parameters that the device updates itself. */
+double zf_device_update_fraction(const zf_job *job, const zf_strategy *strategy);
+
+/* The steps between two of the host's updates. */
+double zf_window_steps(const zf_job *job, const zf_strategy *strategy);
 
 /* What a step's time goes on. Work that overlaps other work counts only for what shows. */
 typedef enum {
-    ZF_TIME_PRODUCTS,
+    ZF_TIME_GEMMS,
     ZF_TIME_ATTENTION,
     ZF_TIME_TRAFFIC, /* kernels that only read and write device memory */
     ZF_TIME_LAUNCHES,
@@ -23,9 +44,6 @@ typedef enum {
 } zf_time_use;
 
 const char *zf_time_use_name(zf_time_use use);
-
-/* What a job's kernels sustain on a GPU. */
-zf_kernel_rates zf_kernel_rates_of(const zf_job *job, const zf_gpu *gpu);
 
 /* NAN stands for unknown. */
 typedef struct {

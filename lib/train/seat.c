@@ -68,5 +68,5 @@ int64_t zf_seat_take_cores(zf_group *group, zf_host *host, int node) {
         node = ZF_ANY_NODE;
         own = share_of(group, (claim){zf_host_affinity(host), node});
     }
-    return zf_host_take_share(host, node, own.index, own.count);
+    return zf_host_take_cores(host, node, own.index, own.count);
 }

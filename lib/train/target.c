@@ -9,7 +9,7 @@
 #include "device/cuda.h"
 #include "machine/machine.h"
 #include "predict/fit.h"
-#include "predict/table.h"
+#include "predict/report.h"
 #include "train/seat.h"
 
 enum {

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "fuzz.h"
-#include "predict/prediction.h"
+#include "predict/report.h"
 
 /* A job that was accepted must be one that the tools can size and print. */
 static bool predict(zf_job *job, zf_error *error) {

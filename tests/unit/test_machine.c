@@ -196,7 +196,7 @@ static void a_rank_is_bound_to_its_share_of_the_cores_or_of_its_cards_node(void 
         unsetenv("HWLOC_THISSYSTEM");
         unsetenv("HWLOC_XMLFILE");
         bool binds = CPU_ISSET(0, &all) && CPU_ISSET(1, &all) && zf_host_cores(host) == 2;
-        int64_t cores = zf_host_take_share(host, shares[i].node, shares[i].index, shares[i].count);
+        int64_t cores = zf_host_take_cores(host, shares[i].node, shares[i].index, shares[i].count);
         cpu_set_t own = affinity();
         assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
         zf_host_close(host);

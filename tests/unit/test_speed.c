@@ -31,10 +31,10 @@ static void assert_near(double found, double expected, double share) {
 
 static void recomputation_and_frozen_weights_change_the_products_by_a_third(void **state) {
     (void)state;
-    double plain = speed_of(LLAMA "engine: pytorch", "h100").parts[ZF_TIME_PRODUCTS];
-    assert_near(speed_of(LLAMA "engine: pytorch\nrecompute: full", "h100").parts[ZF_TIME_PRODUCTS],
+    double plain = speed_of(LLAMA "engine: pytorch", "h100").parts[ZF_TIME_GEMMS];
+    assert_near(speed_of(LLAMA "engine: pytorch\nrecompute: full", "h100").parts[ZF_TIME_GEMMS],
                 plain * 4 / 3, 0.01);
-    assert_near(speed_of(LLAMA "engine: pytorch\nlora: true", "h100").parts[ZF_TIME_PRODUCTS],
+    assert_near(speed_of(LLAMA "engine: pytorch\nlora: true", "h100").parts[ZF_TIME_GEMMS],
                 plain * 2 / 3, 1e-9);
 }
 

@@ -8,8 +8,7 @@
 #include "base/memory.h"
 #include "choose.h"
 #include "plan/cluster.h"
-#include "predict/prediction.h"
-#include "predict/table.h"
+#include "predict/report.h"
 #include "sched/program.h"
 #include "train/preflight.h"
 
@@ -80,7 +79,7 @@ void zf_launcher_announce(const zf_launcher *self, const zf_plan *plan) {
     zf_note_precision(plan, self->console);
     if (!self->arguments->command)
         return;
-    json_t *keys = zf_telling_keys(plan->job, &plan->candidate.strategy);
+    json_t *keys = zf_relevant_keys(plan->job, &plan->candidate.strategy);
     char *strategy = zf_show_keys(keys);
     zf_console_note(self->console, "the job fits only if the command follows the plan: %s",
                     strategy);

@@ -2,12 +2,14 @@
 
 #include <math.h>
 
+#include "predict/engines/rank.h"
+
 /* A sum over the operators of a layer, in bytes. */
 typedef struct {
     double saved;
-    double scores;   /* the share of `saved` that grows with the square of the sequence */
-    double products; /* what selective recomputation by operator keeps */
-    double scratch;  /* of the greediest operator's backward */
+    double scores;  /* the fraction of `saved` that grows with the square of the sequence */
+    double gemms;   /* what selective recomputation by operator keeps */
+    double scratch; /* of the greediest operator's backward */
 } tally;
 
 /* Whether norms and activation functions are single kernels, which keep only their inputs. */
@@ -25,7 +27,7 @@ static bool norm_keeps_its_input(const zf_run *run) {
            run->shape->quirks.norm_form == ZF_NORM_KEEPS_INPUT;
 }
 
-/* For each number. An RMS norm written in Python keeps its input in fp32, and for its weight's
+/* For each element. An RMS norm written in Python keeps its input in fp32, and for its weight's
  * gradient the normalised values too. */
 static double norm_bytes(const zf_run *run) {
     if (is_fused(run) || run->shape->norm == ZF_LAYER_NORM)
@@ -43,7 +45,7 @@ static int count_bits(int bits) {
     return __builtin_popcount((unsigned)bits);
 }
 
-/* For each number of a tensor that the matrices `readers` multiply. A frozen matrix keeps nothing.
+/* For each element of a tensor that the matrices `readers` multiply. A frozen matrix keeps nothing.
  * An adapter keeps the tensor, or its own copy if it casts or drops it. `is_kept` says that some
  * other operator keeps the tensor anyway. */
 static double input_bytes(const zf_run *run, int readers, bool is_kept) {
@@ -70,7 +72,7 @@ static double block_input_bytes(const zf_run *run, int readers, bool is_one_matr
            (copied ? count_bits(readers) : 1);
 }
 
-/* Softmax keeps its output, and the product with v keeps what dropout or a cast made of that.
+/* Softmax keeps its output, and the GEMM with v keeps what dropout or a cast made of that.
  * transformers takes the softmax in fp32 in most families, as autocast does in all. */
 static void add_scores(const zf_run *run, const zf_layer_shape *layer, tally *sum) {
     const zf_shape *shape = run->shape;
@@ -109,7 +111,7 @@ static void add_attention(const zf_run *run, const zf_layer_shape *layer, tally 
     sum->saved += (q + (k + v) * repeats + outputs * output) * run->value_bytes;
     sum->saved += output * input_bytes(run, ZF_LORA_O, !is_eager);
     sum->saved += block_input_bytes(run, ZF_LORA_Q | ZF_LORA_K | ZF_LORA_V, shape->fused_qkv);
-    sum->products += (q + v + output) * run->value_bytes;
+    sum->gemms += (q + v + output) * run->value_bytes;
 
     /* Where one matrix gives all three, v is a view that keeps q and k from before RoPE alive. */
     if (shape->fused_qkv && shape->positions == ZF_ROTARY_POSITIONS && !is_eager && !is_fused(run))
@@ -135,13 +137,13 @@ static double activation_tensors(const zf_run *run) {
     return plain[form] + (!gated ? 0 : form == ZF_RECTIFIER ? 1 : 2);
 }
 
-/* The inside of an MLP with `count` hidden numbers, whose backward takes them in `turns`. */
+/* The inside of an MLP with `count` hidden elements, whose backward takes them in `turns`. */
 static void add_mlp_inside(const zf_run *run, double count, double turns, tally *sum) {
     const zf_shape *shape = run->shape;
     bool output_is_kept = shape->activation_form == ZF_RECTIFIER && !shape->gated_mlp;
     double down_input = input_bytes(run, ZF_LORA_DOWN, output_is_kept && !is_fused(run));
     sum->saved += count * (activation_tensors(run) * run->value_bytes + down_input);
-    sum->products += count * run->value_bytes;
+    sum->gemms += count * run->value_bytes;
 
     /* The gradient of the last matrix's input is joined by one for each first matrix's output,
      * once that input is free. Liger writes these over what it saved. */
@@ -201,10 +203,10 @@ static tally tally_layer(const zf_run *run, const zf_layer_shape *layer) {
     /* Backward has freed the MLP's tensors by the time that it reaches attention. */
     sum.scratch = fmax(sum.scratch, attention.scratch - (sum.saved - attention.saved));
 
-    /* The last product's output is one of those that the policy picks. A compiler sees that
+    /* The last GEMM's output is one of those that the policy picks. A compiler sees that
      * backward never reads it. */
     if (!run->stack->compile)
-        sum.products += stream * run->value_bytes;
+        sum.gemms += stream * run->value_bytes;
     return sum;
 }
 
@@ -223,7 +225,7 @@ zf_layer_activations zf_layer_activations_of(const zf_run *run, int64_t layer) {
     case ZF_RECOMPUTE_FULL:
         return (zf_layer_activations){input, with_input, scratch};
     case ZF_RECOMPUTE_SELECTIVE_OP:
-        return (zf_layer_activations){fmin(input + sum.products, with_input), with_input, scratch};
+        return (zf_layer_activations){fmin(input + sum.gemms, with_input), with_input, scratch};
     case ZF_RECOMPUTE_SELECTIVE:
         return (zf_layer_activations){sum.saved - sum.scores, sum.saved, scratch};
     default:
@@ -239,4 +241,89 @@ double zf_entry_activation_bytes(const zf_run *run) {
 double zf_exit_activation_bytes(const zf_run *run) {
     return run->stream_tokens * (double)run->shape->hidden * norm_bytes(run) +
            block_input_bytes(run, 0, true);
+}
+
+/* Logits */
+
+/* In the backward of torch's cross entropy: the log-softmax, its gradient, and the logits'. */
+static const double cross_entropy_tensors = 3;
+
+/* DTensor's loss_parallel spells that backward out, and holds an exponential as well. */
+static const double loss_parallel_tensors = 4;
+
+bool zf_loss_is_vocab_parallel(zf_loss_kind loss) {
+    return loss == ZF_LOSS_VOCAB_PARALLEL || loss == ZF_LOSS_VOCAB_PARALLEL_FUSED_NATIVE ||
+           loss == ZF_LOSS_VOCAB_PARALLEL_FUSED_TE;
+}
+
+static bool loss_stays_narrow(const zf_run *run) {
+    return run->code == ZF_TRANSFORMERS_CODE && !run->stack->recipe.autocast &&
+           !run->stack->options.loss_in_fp32;
+}
+
+/* transformers' output holds on to the logits; torchtitan drops them before backward. */
+static double plain_bytes(const zf_run *run, double loss_bytes) {
+    double held = run->code == ZF_TRANSFORMERS_CODE ? run->value_bytes : 0;
+    return held + cross_entropy_tensors * loss_bytes;
+}
+
+/* Compiled, a piece keeps only its logits, which backward replaces with their gradient. Otherwise
+ * each piece keeps an fp32 log-softmax, and only the other fp32 tensors shrink. */
+static double chunked_bytes(const zf_run *run) {
+    double pieces = (double)run->stack->loss_chunks, value = run->value_bytes;
+    if (run->stack->compile)
+        return value + 2 * value / pieces;
+    return value + 4 + (cross_entropy_tensors - 1) * 4 / pieces;
+}
+
+/* Liger takes so many tokens at a time that their logits are about the size of the stream. */
+static double fused_linear_bytes(const zf_run *run) {
+    double pieces = ceil((double)run->shape->vocab / (double)run->shape->hidden);
+    double fraction = fmin(1, exp2(ceil(log2(run->tokens / pieces))) / run->tokens);
+    return fraction * run->value_bytes;
+}
+
+/* For each logit. Megatron works in place on one fp32 copy; its compiled variant makes a second,
+ * and Transformer Engine's none. */
+static double peak_bytes(const zf_run *run) {
+    double value = run->value_bytes, fp32_copy = value < 4 ? 4 : 0;
+    switch (run->stack->loss) {
+    case ZF_LOSS_COMPILED:
+        return 2 * value;
+    case ZF_LOSS_CHUNKED:
+        return chunked_bytes(run);
+    case ZF_LOSS_FUSED_LINEAR:
+        return fused_linear_bytes(run);
+    case ZF_LOSS_VOCAB_PARALLEL:
+        return run->code == ZF_MEGATRON_CODE ? value + fp32_copy : loss_parallel_tensors * 4;
+    case ZF_LOSS_VOCAB_PARALLEL_FUSED_NATIVE:
+        return value + fp32_copy + 4;
+    case ZF_LOSS_VOCAB_PARALLEL_FUSED_TE:
+        return value;
+    default:
+        return plain_bytes(run, loss_stays_narrow(run) ? value : 4);
+    }
+}
+
+zf_logits zf_logits_of(const zf_run *run) {
+    if (zf_head_weights(run) == 0)
+        return (zf_logits){0};
+    zf_loss_kind loss = run->stack->loss;
+    double count = run->tokens * (double)run->shape->vocab;
+    if (zf_loss_is_vocab_parallel(loss))
+        count /= run->tp;
+    zf_logits logits = {.peak = count * peak_bytes(run)};
+
+    /* A loss in pieces sums the head's gradient, and each piece's is as large as the sum. */
+    double head_gradient = run->frozen ? 0 : zf_head_weights(run) * run->stream_bytes;
+    if (loss == ZF_LOSS_FUSED_LINEAR) {
+        logits.peak += 2 * head_gradient;
+        return logits;
+    }
+    logits.gradient = count * run->value_bytes + (loss == ZF_LOSS_CHUNKED ? head_gradient : 0);
+    if (run->shape->caps_logits)
+        logits.peak += count * run->value_bytes;
+    if (loss == ZF_LOSS_PLAIN && run->shape->quirks.loss_type == ZF_LOSS_DEPENDS_ON_VERSION)
+        logits.doubt = count * (plain_bytes(run, 4) - peak_bytes(run));
+    return logits;
 }

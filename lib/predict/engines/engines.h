@@ -22,25 +22,19 @@ typedef struct {
     int features;
     const char *zero_stages; /* those that it has, as a list for messages */
 
-    /* What else it refuses, once zf_check_common has passed. May be NULL. */
+    /* What else it refuses, once the checks of all engines have passed. May be NULL. */
     bool (*accepts)(const zf_run *run, zf_error *error);
 
-    zf_holdings (*hold)(const zf_run *run, const zf_stage *stage);
+    zf_engine_memory (*device_memory)(const zf_run *run, const zf_stage *stage);
 
     /* All but offloaded activations. */
-    void (*hold_on_host)(const zf_run *run, const zf_stage *stage, zf_host_estimate *host);
+    void (*host_memory)(const zf_run *run, const zf_stage *stage, zf_host_estimate *host);
 
     /* Whether published measurements cover this way of running the engine. */
     bool (*is_measured)(const zf_run *run);
-} zf_estimator;
+} zf_engine_model;
 
-extern const zf_estimator zf_pytorch_engine, zf_deepspeed_engine, zf_fsdp_engine, zf_fsdp2_engine,
-    zf_megatron_engine;
-
-/* Refuses features that the engine lacks, and splits that do not divide the model. */
-bool zf_check_common(const zf_estimator *engine, const zf_job *job, const zf_strategy *strategy,
-                     zf_error *error);
-
-zf_trust zf_trust_of(const zf_estimator *engine, const zf_run *run);
+extern const zf_engine_model zf_pytorch_engine, zf_deepspeed_engine, zf_fsdp_engine,
+    zf_fsdp2_engine, zf_megatron_engine;
 
 #endif

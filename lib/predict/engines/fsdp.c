@@ -6,7 +6,6 @@
 
 #include "predict/engines/engines.h"
 #include "predict/engines/host.h"
-#include "predict/engines/states.h"
 
 static double shard_count(const zf_run *run) {
     int64_t group = run->stack->options.shard_group;
@@ -14,16 +13,16 @@ static double shard_count(const zf_run *run) {
 }
 
 /* Of all that a stage has. Experts have fewer replicas to be sharded over. */
-static double share_kept(const zf_run *run, const zf_census *census) {
-    double shards = shard_count(run), experts = census->experts / census->weights;
+static double share_kept(const zf_run *run, const zf_param_counts *counts) {
+    double shards = shard_count(run), experts = counts->experts / counts->weights;
     return (1 - experts) / shards + experts / fmin(shards, zf_expert_replicas(run));
 }
 
 static zf_states shard_of(const zf_run *run, const zf_stage *stage) {
     zf_states all = zf_states_of(run, &stage->all);
-    double share = share_kept(run, &stage->all);
-    return (zf_states){all.weights * share, all.gradients * share, all.master * share,
-                       all.optimizer * share};
+    double fraction = share_kept(run, &stage->all);
+    return (zf_states){all.weights * fraction, all.gradients * fraction, all.master * fraction,
+                       all.optimizer * fraction};
 }
 
 static bool is_offloaded(const zf_run *run) {
@@ -56,78 +55,78 @@ static bool frees_after_forward(const zf_run *run) {
     return run->strategy->zero_stage == 3 && run->strategy->pp == 1;
 }
 
-static zf_holdings hold_shards(const zf_run *run, const zf_stage *stage, const units *sizes) {
+static zf_engine_memory hold_shards(const zf_run *run, const zf_stage *stage, const units *sizes) {
     zf_states shard = shard_of(run, stage);
-    double share = share_kept(run, &stage->all);
-    zf_holdings holdings = {.gradients_have_own_stream = true, .head_gradient_waits = true};
+    double fraction = share_kept(run, &stage->all);
+    zf_engine_memory memory = {.gradients_have_own_stream = true, .head_gradient_waits = true};
     if (!is_offloaded(run)) {
-        holdings.resident = (zf_uses){{[ZF_USE_WEIGHTS] = shard.weights,
-                                       [ZF_USE_MASTER] = shard.master,
-                                       [ZF_USE_OPTIMIZER] = shard.optimizer}};
-        holdings.loading.bytes[ZF_USE_WEIGHTS] = shard.weights;
-        holdings.gradient_bytes = shard.gradients;
-        holdings.step.bytes[ZF_USE_TEMPORARIES] = zf_update_scratch_bytes(
-            run, stage->all.trained * share, stage->all.largest_trained * share);
+        memory.resident = (zf_uses){{[ZF_USE_WEIGHTS] = shard.weights,
+                                     [ZF_USE_MASTER] = shard.master,
+                                     [ZF_USE_OPTIMIZER] = shard.optimizer}};
+        memory.loading.bytes[ZF_USE_WEIGHTS] = shard.weights;
+        memory.gradient_bytes = shard.gradients;
+        memory.step.bytes[ZF_USE_TEMPORARIES] = zf_update_scratch_bytes(
+            run, stage->all.trained * fraction, stage->all.largest_trained * fraction);
     }
 
     /* A layer runs beside the next one's gather. The loss's backward starts the last layer's. */
     double running = frees_after_forward(run) ? 2 * sizes->layer : sizes->layers;
     double waiting = frees_after_forward(run) ? sizes->layer : sizes->layers;
-    holdings.forward.bytes[ZF_USE_COMMUNICATION] = sizes->root + running;
-    holdings.loss.bytes[ZF_USE_COMMUNICATION] = sizes->root + waiting;
+    memory.forward.bytes[ZF_USE_COMMUNICATION] = sizes->root + running;
+    memory.loss.bytes[ZF_USE_COMMUNICATION] = sizes->root + waiting;
 
     /* A unit's gradients are copied into one buffer, which is reduced beside the next layer. */
-    holdings.backward.bytes[ZF_USE_COMMUNICATION] = sizes->root + running + sizes->layer_reduced;
-    holdings.backward.bytes[ZF_USE_TEMPORARIES] = sizes->layer_gradient;
-    holdings.finish.bytes[ZF_USE_COMMUNICATION] = sizes->root_reduced + sizes->layer_reduced;
-    return holdings;
+    memory.backward.bytes[ZF_USE_COMMUNICATION] = sizes->root + running + sizes->layer_reduced;
+    memory.backward.bytes[ZF_USE_TEMPORARIES] = sizes->layer_gradient;
+    memory.finish.bytes[ZF_USE_COMMUNICATION] = sizes->root_reduced + sizes->layer_reduced;
+    return memory;
 }
 
-static zf_holdings hold_first(const zf_run *run, const zf_stage *stage) {
+static zf_engine_memory hold_first(const zf_run *run, const zf_stage *stage) {
     units sizes = units_of(run, stage);
-    zf_holdings holdings = hold_shards(run, stage, &sizes);
-    holdings.finish.bytes[ZF_USE_COMMUNICATION] += sizes.root;
+    zf_engine_memory memory = hold_shards(run, stage, &sizes);
+    memory.finish.bytes[ZF_USE_COMMUNICATION] += sizes.root;
 
     /* A unit is moved to the card and flattened before it is sharded. */
-    holdings.loading.bytes[ZF_USE_TEMPORARIES] =
+    memory.loading.bytes[ZF_USE_TEMPORARIES] =
         2 * fmax(zf_states_of(run, &stage->ends).weights,
                  zf_states_of(run, &stage->largest_layer).weights);
 
     /* A frozen unit is freed by a hook on its inputs' gradients. Under reentrant recomputation
      * the hooks hold those tensors until backward ends, and no layer is gathered ahead. */
     if (run->frozen && run->strategy->recompute == ZF_RECOMPUTE_FULL) {
-        holdings.keeps_layer_inputs = true;
+        memory.keeps_layer_inputs = true;
         if (frees_after_forward(run))
-            holdings.backward.bytes[ZF_USE_COMMUNICATION] -= sizes.layer;
+            memory.backward.bytes[ZF_USE_COMMUNICATION] -= sizes.layer;
     }
-    return holdings;
+    return memory;
 }
 
 /* torch's schedules reduce only after the last micro-batch, so whole gradients build up. They also
  * allocate a receive buffer for every micro-batch, in each direction that has a neighbour. */
-static void hold_pipeline(const zf_run *run, const zf_stage *stage, zf_holdings *holdings) {
+static void hold_pipeline(const zf_run *run, const zf_stage *stage, zf_engine_memory *memory) {
     const zf_strategy *strategy = run->strategy;
     double buffers = (double)(2 * strategy->vpp - stage->is_first - stage->is_last);
-    holdings->resident.bytes[ZF_USE_COMMUNICATION] +=
+    memory->resident.bytes[ZF_USE_COMMUNICATION] +=
         buffers * (double)strategy->grad_accum * zf_stream_bytes(run);
     if (shard_count(run) > 1)
-        holdings->resident.bytes[ZF_USE_GRADIENTS] += zf_states_of(run, &stage->all).gradients;
-    holdings->head_gradient_waits = false;
+        memory->resident.bytes[ZF_USE_GRADIENTS] += zf_states_of(run, &stage->all).gradients;
+    memory->head_gradient_waits = false;
 }
 
-static zf_holdings hold_second(const zf_run *run, const zf_stage *stage) {
+static zf_engine_memory hold_second(const zf_run *run, const zf_stage *stage) {
     units sizes = units_of(run, stage);
-    zf_holdings holdings = hold_shards(run, stage, &sizes);
+    zf_engine_memory memory = hold_shards(run, stage, &sizes);
 
     /* A gather lands in one buffer, and each parameter is then copied out of it. */
-    holdings.forward.bytes[ZF_USE_COMMUNICATION] += fmax(sizes.root, sizes.layer);
+    memory.forward.bytes[ZF_USE_COMMUNICATION] += fmax(sizes.root, sizes.layer);
     if (run->strategy->pp > 1)
-        hold_pipeline(run, stage, &holdings);
+        hold_pipeline(run, stage, &memory);
     if (run->stack->options.optimizer_in_backward) {
-        holdings.gradient_bytes = 0;
-        holdings.step = (zf_uses){0};
+        memory.gradient_bytes = 0;
+        memory.step = (zf_uses){0};
     }
-    return holdings;
+    return memory;
 }
 
 /* Offloaded weights and gradients are pinned, a block for each tensor that is sharded. */
@@ -136,14 +135,14 @@ static void hold_shards_on_host(const zf_run *run, const zf_stage *stage, double
     if (!is_offloaded(run))
         return;
     zf_states shard = shard_of(run, stage);
-    double share = share_kept(run, &stage->all), block = block_weights / stage->all.weights;
+    double fraction = share_kept(run, &stage->all), block = block_weights / stage->all.weights;
     zf_host_add_pinned(host, "weights", shard.weights, shard.weights * block);
     zf_host_add_pinned(host, "gradients", shard.gradients, shard.gradients * block);
     zf_host_add(host, "master weights", shard.master);
     zf_host_add(host, "optimizer state", shard.optimizer);
     zf_host_add(host, "temporaries",
-                zf_update_scratch_bytes(run, stage->all.trained * share,
-                                        stage->all.largest_trained * share));
+                zf_update_scratch_bytes(run, stage->all.trained * fraction,
+                                        stage->all.largest_trained * fraction));
 }
 
 static void hold_first_on_host(const zf_run *run, const zf_stage *stage, zf_host_estimate *host) {
@@ -181,22 +180,22 @@ enum {
                       ZF_HAS_PARAMETER_OFFLOAD
 };
 
-const zf_estimator zf_fsdp_engine = {
+const zf_engine_model zf_fsdp_engine = {
     .code = ZF_TRANSFORMERS_CODE,
     .features = SHARED_FEATURES,
     .zero_stages = "0, 2 and 3",
     .accepts = accepts,
-    .hold = hold_first,
-    .hold_on_host = hold_first_on_host,
+    .device_memory = hold_first,
+    .host_memory = hold_first_on_host,
     .is_measured = is_measured,
 };
 
-const zf_estimator zf_fsdp2_engine = {
+const zf_engine_model zf_fsdp2_engine = {
     .code = ZF_TORCHTITAN_CODE,
     .features = SHARED_FEATURES | ZF_HAS_MODEL_PARALLELISM | ZF_HAS_STEP_IN_BACKWARD,
     .zero_stages = "0, 2 and 3",
     .accepts = accepts,
-    .hold = hold_second,
-    .hold_on_host = hold_second_on_host,
+    .device_memory = hold_second,
+    .host_memory = hold_second_on_host,
     .is_measured = is_measured,
 };

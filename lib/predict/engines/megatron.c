@@ -5,18 +5,17 @@
 
 #include "predict/engines/engines.h"
 #include "predict/engines/host.h"
-#include "predict/engines/states.h"
 
 /* Transformer Engine has a cuBLAS workspace of its own, and one for each stream of its grouped
- * product. */
+ * GEMM. */
 static const double workspace_bytes = 32 * ZF_MIB;
 static const double grouped_product_streams = 4;
 
-/* The share of its parameters that a rank updates. Experts have fewer replicas to share with. */
-static double share_updated(const zf_run *run, const zf_census *census) {
-    if (run->strategy->zero_stage == 0 || census->trained == 0)
+/* The fraction of its parameters that a rank updates. Experts have fewer replicas to share with. */
+static double share_updated(const zf_run *run, const zf_param_counts *counts) {
+    if (run->strategy->zero_stage == 0 || counts->trained == 0)
         return 1;
-    double experts = census->trained_experts / census->trained;
+    double experts = counts->trained_experts / counts->trained;
     return (1 - experts) / run->replicas + experts / zf_expert_replicas(run);
 }
 
@@ -55,36 +54,37 @@ static double communication(const zf_run *run, const zf_stage *stage) {
     return stream * (ranks + (run->strategy->pp > 1 ? 2 : 0));
 }
 
-static zf_holdings hold(const zf_run *run, const zf_stage *stage) {
+static zf_engine_memory device_memory(const zf_run *run, const zf_stage *stage) {
     zf_states states = zf_states_of(run, &stage->all);
-    double share = run->strategy->offload == ZF_OFFLOAD_NONE ? share_updated(run, &stage->all) : 0;
-    zf_holdings holdings = {.resident = {{[ZF_USE_WEIGHTS] = states.weights,
-                                          [ZF_USE_GRADIENTS] = states.gradients,
-                                          [ZF_USE_MASTER] = states.master * share}},
-                            .accumulates_in_products = fuses_accumulation(run)};
-    holdings.loading = holdings.resident;
-    holdings.resident.bytes[ZF_USE_OPTIMIZER] = states.optimizer * share;
-    holdings.resident.bytes[ZF_USE_COMMUNICATION] = communication(run, stage);
-    holdings.resident.bytes[ZF_USE_WORKSPACES] = workspaces(run, stage);
+    double fraction =
+        run->strategy->offload == ZF_OFFLOAD_NONE ? share_updated(run, &stage->all) : 0;
+    zf_engine_memory memory = {.resident = {{[ZF_USE_WEIGHTS] = states.weights,
+                                             [ZF_USE_GRADIENTS] = states.gradients,
+                                             [ZF_USE_MASTER] = states.master * fraction}},
+                               .accumulates_in_gemms = fuses_accumulation(run)};
+    memory.loading = memory.resident;
+    memory.resident.bytes[ZF_USE_OPTIMIZER] = states.optimizer * fraction;
+    memory.resident.bytes[ZF_USE_COMMUNICATION] = communication(run, stage);
+    memory.resident.bytes[ZF_USE_WORKSPACES] = workspaces(run, stage);
 
     /* Gradients that are narrower than the master weights are widened for the update. */
     if (states.master > states.gradients)
-        holdings.step.bytes[ZF_USE_GRADIENTS] = states.master * share;
-    holdings.step.bytes[ZF_USE_TEMPORARIES] =
-        zf_update_scratch_bytes(run, stage->all.trained * share,
-                                fmin(stage->all.largest_trained, stage->all.trained * share));
-    return holdings;
+        memory.step.bytes[ZF_USE_GRADIENTS] = states.master * fraction;
+    memory.step.bytes[ZF_USE_TEMPORARIES] =
+        zf_update_scratch_bytes(run, stage->all.trained * fraction,
+                                fmin(stage->all.largest_trained, stage->all.trained * fraction));
+    return memory;
 }
 
-static void hold_on_host(const zf_run *run, const zf_stage *stage, zf_host_estimate *host) {
+static void host_memory(const zf_run *run, const zf_stage *stage, zf_host_estimate *host) {
     zf_states states = zf_states_of(run, &stage->all);
     if (run->strategy->offload == ZF_OFFLOAD_OPTIMIZER) {
-        double share = share_updated(run, &stage->all);
-        double fp32_bytes = stage->all.trained * share * 4,
+        double fraction = share_updated(run, &stage->all);
+        double fp32_bytes = stage->all.trained * fraction * 4,
                block = stage->largest_layer.largest * 4;
         zf_host_add_pinned(host, "master weights", fp32_bytes, block);
         zf_host_add_pinned(host, "gradients", fp32_bytes, block);
-        zf_host_add(host, "optimizer state", states.optimizer * share);
+        zf_host_add(host, "optimizer state", states.optimizer * fraction);
     }
     zf_host_add_process(host, states.weights);
 }
@@ -112,12 +112,12 @@ static bool is_measured(const zf_run *run) {
            !run->stack->recipe.fp8_linear;
 }
 
-const zf_estimator zf_megatron_engine = {
+const zf_engine_model zf_megatron_engine = {
     .code = ZF_MEGATRON_CODE,
     .features = ZF_HAS_MODEL_PARALLELISM | ZF_HAS_FUSED_PARALLEL_LOSS | ZF_HAS_OPTIMIZER_OFFLOAD,
     .zero_stages = "0 and 1",
     .accepts = accepts,
-    .hold = hold,
-    .hold_on_host = hold_on_host,
+    .device_memory = device_memory,
+    .host_memory = host_memory,
     .is_measured = is_measured,
 };

@@ -3,26 +3,53 @@
 #include <math.h>
 
 #include "predict/engines/activations.h"
-#include "predict/engines/allocator.h"
-#include "predict/engines/logits.h"
 
 /* One for the thread that runs forward and one for autograd's, at their size on Hopper. */
 static const double cublas_workspace_bytes = 2 * 32 * ZF_MIB;
 
+/* Tensors of many sizes and lifetimes leave gaps in split blocks. The fraction was chosen from the
+ * runs that report both allocated and reserved bytes, near the low end of what they show, since
+ * the streams account for the rest. */
+static const double fragmentation = 1.0 / 8;
+
+/* torch's allocator. A freed block serves only the stream that allocated it, so the streams' peaks
+ * add up even when they come at different times. */
+typedef struct {
+    bool gradients_have_own_stream;
+    double odd_block_bytes; /* a request so large and rare that it gets a segment to itself */
+    double compute_bytes, communication_bytes, gradient_bytes;
+} caching_allocator;
+
 typedef struct {
     const zf_run *run;
     const zf_stage *stage;
-    const zf_holdings *holdings;
+    const zf_engine_memory *memory;
     zf_uses live; /* what lasts from one moment to the next, `resident` apart */
-    zf_allocator allocator;
+    caching_allocator allocator;
     zf_memory_timeline timeline;
 } walk;
 
-double zf_uses_total(const zf_uses *uses) {
+static double total_of(const zf_uses *uses) {
     double total = 0;
     for (int use = 0; use < ZF_USE_COUNT; use++)
         total += uses->bytes[use];
     return total;
+}
+
+/* `transient` is what is live at one moment, without the tensors that are never freed. */
+static void observe(caching_allocator *allocator, const zf_uses *transient) {
+    double communication = transient->bytes[ZF_USE_COMMUNICATION];
+    double gradients =
+        allocator->gradients_have_own_stream ? transient->bytes[ZF_USE_GRADIENTS] : 0;
+    double compute = total_of(transient) - communication - gradients;
+    allocator->compute_bytes = fmax(allocator->compute_bytes, compute);
+    allocator->communication_bytes = fmax(allocator->communication_bytes, communication);
+    allocator->gradient_bytes = fmax(allocator->gradient_bytes, gradients);
+}
+
+static double reserved_bytes(const caching_allocator *allocator) {
+    return allocator->compute_bytes * (1 + fragmentation) + allocator->communication_bytes +
+           allocator->gradient_bytes + allocator->odd_block_bytes;
 }
 
 static zf_uses sum_of(zf_uses a, const zf_uses *b) {
@@ -32,7 +59,7 @@ static zf_uses sum_of(zf_uses a, const zf_uses *b) {
 }
 
 static zf_uses resident_of(const walk *w) {
-    zf_uses resident = w->holdings->resident;
+    zf_uses resident = w->memory->resident;
     resident.bytes[ZF_USE_WORKSPACES] += cublas_workspace_bytes;
     return resident;
 }
@@ -41,8 +68,8 @@ static zf_uses resident_of(const walk *w) {
 static void mark(walk *w, zf_phase phase, const zf_uses *held, zf_uses passing) {
     zf_uses transient = sum_of(sum_of(passing, held), &w->live);
     zf_uses all = sum_of(resident_of(w), &transient);
-    zf_allocator_observe(&w->allocator, &transient);
-    if (zf_uses_total(&all) > zf_uses_total(&w->timeline.peaks[phase]))
+    observe(&w->allocator, &transient);
+    if (total_of(&all) > total_of(&w->timeline.peaks[phase]))
         w->timeline.peaks[phase] = all;
 }
 
@@ -65,10 +92,10 @@ static bool accumulates(const zf_run *run) {
     return run->strategy->grad_accum > 1;
 }
 
-static void gain_gradients(walk *w, const zf_census *census) {
+static void gain_gradients(walk *w, const zf_param_counts *counts) {
     if (!accumulates(w->run) && w->stage->all.trained > 0)
         w->live.bytes[ZF_USE_GRADIENTS] +=
-            w->holdings->gradient_bytes * census->trained / w->stage->all.trained;
+            w->memory->gradient_bytes * counts->trained / w->stage->all.trained;
 }
 
 static void walk_forward(walk *w) {
@@ -89,8 +116,8 @@ static void walk_forward(walk *w) {
     w->timeline.offloaded_bytes = kept - on_device(run, kept);
     w->live.bytes[ZF_USE_ACTIVATIONS] = on_device(run, kept);
     w->live.bytes[ZF_USE_TEMPORARIES] = cast_bytes(run, w->stage->all.matrices);
-    w->live.bytes[ZF_USE_GRADIENTS] = accumulates(run) ? w->holdings->gradient_bytes : 0;
-    mark(w, ZF_PHASE_FORWARD, &w->holdings->forward, (zf_uses){{[ZF_USE_ACTIVATIONS] = running}});
+    w->live.bytes[ZF_USE_GRADIENTS] = accumulates(run) ? w->memory->gradient_bytes : 0;
+    mark(w, ZF_PHASE_FORWARD, &w->memory->forward, (zf_uses){{[ZF_USE_ACTIVATIONS] = running}});
 }
 
 /* Gives the bytes of the head's gradient that wait for the embeddings'. */
@@ -101,46 +128,46 @@ static double walk_head(walk *w) {
     zf_uses passing = {{[ZF_USE_ACTIVATIONS] = zf_exit_activation_bytes(run),
                         [ZF_USE_LOGITS] = logits.peak,
                         [ZF_USE_TEMPORARIES] = cast_bytes(run, zf_head_weights(run))}};
-    mark(w, ZF_PHASE_LOSS, &w->holdings->loss, passing);
+    mark(w, ZF_PHASE_LOSS, &w->memory->loss, passing);
 
     /* What decides whether a job fits must hold for every version of the stack. */
     passing.bytes[ZF_USE_LOGITS] += logits.doubt;
     zf_uses at_most = sum_of(passing, &w->live);
-    zf_allocator_observe(&w->allocator, &at_most);
+    observe(&w->allocator, &at_most);
 
     passing.bytes[ZF_USE_LOGITS] = logits.gradient;
     passing.bytes[ZF_USE_TEMPORARIES] += gradient + zf_stream_bytes(run);
-    mark(w, ZF_PHASE_BACKWARD, &w->holdings->loss, passing);
+    mark(w, ZF_PHASE_BACKWARD, &w->memory->loss, passing);
 
-    if (w->holdings->head_gradient_waits || (run->shape->tied && w->stage->is_first))
+    if (w->memory->head_gradient_waits || (run->shape->tied && w->stage->is_first))
         return gradient;
-    zf_census census = zf_census_of(run, run->shape->layers);
-    gain_gradients(w, &census);
+    zf_param_counts counts = zf_count_params(run, run->shape->layers);
+    gain_gradients(w, &counts);
     return 0;
 }
 
 static void walk_layer_backward(walk *w, int64_t layer) {
     const zf_run *run = w->run;
     zf_layer_activations activations = zf_layer_activations_of(run, layer);
-    zf_census census = zf_census_of(run, layer);
+    zf_param_counts counts = zf_count_params(run, layer);
     double kept = on_device(run, activations.kept), scratch = activations.scratch;
-    if (!w->holdings->accumulates_in_products)
-        scratch += new_gradient_bytes(run, census.largest);
+    if (!w->memory->accumulates_in_gemms)
+        scratch += new_gradient_bytes(run, counts.largest);
     if (zf_storage_bytes(run->stack->recipe.weights) < 2)
-        scratch += census.largest * run->value_bytes; /* the matrix in use, unpacked */
+        scratch += counts.largest * run->value_bytes; /* the matrix in use, unpacked */
 
     /* What was offloaded comes back a layer ahead of its use. */
     double ahead = activations.kept - kept;
-    mark(w, ZF_PHASE_BACKWARD, &w->holdings->backward,
+    mark(w, ZF_PHASE_BACKWARD, &w->memory->backward,
          (zf_uses){{[ZF_USE_ACTIVATIONS] = activations.saved - kept + ahead,
                     [ZF_USE_TEMPORARIES] = scratch}});
 
     double *live = w->live.bytes;
     live[ZF_USE_ACTIVATIONS] = fmax(0, live[ZF_USE_ACTIVATIONS] - kept);
-    live[ZF_USE_TEMPORARIES] -= cast_bytes(run, census.matrices);
-    if (w->holdings->keeps_layer_inputs)
+    live[ZF_USE_TEMPORARIES] -= cast_bytes(run, counts.matrices);
+    if (w->memory->keeps_layer_inputs)
         live[ZF_USE_ACTIVATIONS] += 2 * zf_stream_bytes(run);
-    gain_gradients(w, &census);
+    gain_gradients(w, &counts);
 }
 
 static void walk_backward(walk *w) {
@@ -152,28 +179,28 @@ static void walk_backward(walk *w) {
 
     /* A table's gradient is dense, however few of its rows were used. Autograd adds a tied
      * head's to it in a third tensor. */
-    double table = w->stage->is_first ? zf_census_of(run, -1).largest : 0;
-    if (run->shape->tied && run->strategy->pp == 1 && !w->holdings->accumulates_in_products)
+    double table = w->stage->is_first ? zf_count_params(run, -1).largest : 0;
+    if (run->shape->tied && run->strategy->pp == 1 && !w->memory->accumulates_in_gemms)
         table += zf_head_weights(run);
-    mark(w, ZF_PHASE_BACKWARD, &w->holdings->finish,
+    mark(w, ZF_PHASE_BACKWARD, &w->memory->finish,
          (zf_uses){{[ZF_USE_TEMPORARIES] = new_gradient_bytes(run, table) + zf_stream_bytes(run)}});
 }
 
 zf_memory_timeline zf_timeline_of(const zf_run *run, const zf_stage *stage,
-                                  const zf_holdings *holdings) {
+                                  const zf_engine_memory *memory) {
     walk w = {.run = run,
               .stage = stage,
-              .holdings = holdings,
-              .allocator = {.gradients_have_own_stream = holdings->gradients_have_own_stream,
+              .memory = memory,
+              .allocator = {.gradients_have_own_stream = memory->gradients_have_own_stream,
                             .odd_block_bytes = new_gradient_bytes(run, stage->all.largest)}};
-    w.timeline.peaks[ZF_PHASE_LOAD] = holdings->loading;
+    w.timeline.peaks[ZF_PHASE_LOAD] = memory->loading;
     walk_forward(&w);
     walk_backward(&w);
-    w.live = (zf_uses){{[ZF_USE_GRADIENTS] = holdings->gradient_bytes}};
-    mark(&w, ZF_PHASE_STEP, &holdings->step, (zf_uses){0});
+    w.live = (zf_uses){{[ZF_USE_GRADIENTS] = memory->gradient_bytes}};
+    mark(&w, ZF_PHASE_STEP, &memory->step, (zf_uses){0});
 
     zf_uses resident = resident_of(&w);
-    double training = zf_uses_total(&resident) + zf_allocator_reserved_bytes(&w.allocator);
-    w.timeline.reserved_bytes = fmax(training, zf_uses_total(&holdings->loading));
+    double training = total_of(&resident) + reserved_bytes(&w.allocator);
+    w.timeline.reserved_bytes = fmax(training, total_of(&memory->loading));
     return w.timeline;
 }

@@ -4,14 +4,13 @@
 #define ZF_PREDICT_ENGINES_TIMELINE_H
 
 #include "predict/engine.h"
-#include "predict/engines/stage.h"
+#include "predict/engines/rank.h"
 
 typedef struct {
     double bytes[ZF_USE_COUNT];
 } zf_uses;
 
-double zf_uses_total(const zf_uses *uses);
-
+/* What an engine keeps on the device, by phase. */
 typedef struct {
     zf_uses loading;  /* all that is held at the peak of start-up */
     zf_uses resident; /* from then on */
@@ -25,10 +24,10 @@ typedef struct {
      * are there throughout if it accumulates. */
     double gradient_bytes;
     bool gradients_have_own_stream;
-    bool accumulates_in_products; /* a layer's weight gradients never exist by themselves */
-    bool head_gradient_waits;     /* until backward ends, as a tied head's always does */
-    bool keeps_layer_inputs;      /* and their gradients, until backward ends */
-} zf_holdings;
+    bool accumulates_in_gemms; /* a layer's weight gradients never exist by themselves */
+    bool head_gradient_waits;  /* until backward ends, as a tied head's always does */
+    bool keeps_layer_inputs;   /* and their gradients, until backward ends */
+} zf_engine_memory;
 
 typedef struct {
     zf_uses peaks[ZF_PHASE_COUNT];
@@ -37,6 +36,6 @@ typedef struct {
 } zf_memory_timeline;
 
 zf_memory_timeline zf_timeline_of(const zf_run *run, const zf_stage *stage,
-                                  const zf_holdings *holdings);
+                                  const zf_engine_memory *memory);
 
 #endif

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "plan/cluster_plans.h"
-#include "predict/placements.h"
+#include "predict/candidates.h"
 
 struct zf_modeller {
     const zf_cluster *cluster;

@@ -12,7 +12,7 @@
 #include "bench/rehearsal.h"
 #include "device/cuda.h"
 #include "predict/own_kernels.h"
-#include "predict/speed_terms.h"
+#include "predict/speed.h"
 #include "train/step.h"
 
 static zf_device *card;
@@ -64,10 +64,10 @@ static zf_cost model_step(const zf_job *job) {
     zf_kernel_rates rates = {1, 1, 1, 0, (int)standin_the_machine()->capability};
     zf_workload work = zf_workload_of(job);
     zf_own_kernels micro = zf_own_micro_batch(&work, strategy, &rates);
-    zf_cost sum =
-        zf_own_update(&work, (double)zf_shape_parameters(&job->model.shape),
-                      zf_device_share(job, strategy), zf_window_steps(job, strategy), &rates);
-    const zf_cost parts[] = {micro.products, micro.attention, micro.sweeps};
+    zf_cost sum = zf_own_update(&work, (double)zf_shape_parameters(&job->model.shape),
+                                zf_device_update_fraction(job, strategy),
+                                zf_window_steps(job, strategy), &rates);
+    const zf_cost parts[] = {micro.gemms, micro.attention, micro.sweeps};
     for (int i = 0; i < 3; i++)
         zf_add_cost(&sum, (double)strategy->grad_accum, parts[i]);
     return sum;

@@ -1,14 +1,19 @@
-/* A node of GPUs, and the time that bytes take between them. */
-#ifndef ZF_PREDICT_LINKS_H
-#define ZF_PREDICT_LINKS_H
+/* What the speed model takes a node to sustain: in a GPU's kernels, and over the links. */
+#ifndef ZF_PREDICT_RATES_H
+#define ZF_PREDICT_RATES_H
 
+#include "graph/costs.h"
+#include "job/job.h"
 #include "machine/catalog.h"
+
+/* What a job's kernels sustain on a GPU. */
+zf_kernel_rates zf_kernel_rates_of(const zf_job *job, const zf_gpu *gpu);
 
 typedef struct {
     const zf_gpu *gpu;
     int64_t gpus;
     double pcie_bytes_per_second;    /* each GPU's, in one direction */
-    double network_bytes_per_second; /* each GPU's share of the node's, in one direction */
+    double network_bytes_per_second; /* the node's, for each of its GPUs, in one direction */
     double host_bytes_per_second;    /* what an optimizer on the CPU gets of the node's memory */
 } zf_node;
 
@@ -24,7 +29,7 @@ typedef struct {
  * of each. */
 double zf_ring_seconds(const zf_node *node, zf_gpu_group group, double bytes, double calls);
 
-/* Each rank shares `bytes` out evenly over the group. */
+/* Each rank scatters `bytes` evenly over the group. */
 double zf_all_to_all_seconds(const zf_node *node, zf_gpu_group group, double bytes, double calls);
 
 /* Each rank sends `bytes` to its neighbour. */

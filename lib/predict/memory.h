@@ -1,17 +1,17 @@
 /* The memory that a strategy needs on its worst GPU and that GPU's host, under any engine. */
-#ifndef ZF_PREDICT_FOOTPRINT_H
-#define ZF_PREDICT_FOOTPRINT_H
+#ifndef ZF_PREDICT_MEMORY_H
+#define ZF_PREDICT_MEMORY_H
 
 #include "job/job.h"
 
-/* Only the totals, so that hundreds can be compared. */
+/* A strategy with its memory: only the totals, so that hundreds can be compared. */
 typedef struct {
     zf_strategy strategy;
     bool on_cpu;
     int64_t allocated_bytes; /* live tensors at the peak */
     int64_t device_bytes;    /* with the allocator's slack and the runtime */
     int64_t host_bytes;
-    double margin; /* the share of `device_bytes` by which an estimate may well be off */
+    double margin; /* the fraction of `device_bytes` by which an estimate may well be off */
 } zf_candidate;
 
 /* Refuses, naming the key, a strategy that the job's engine cannot run. */
@@ -20,5 +20,9 @@ bool zf_estimate_memory(const zf_job *job, const zf_strategy *strategy, bool on_
 
 /* An object with the "gpus", "strategy", "device", "host" and "trust" of a candidate or a plan. */
 json_t *zf_candidate_describe(const zf_job *job, const zf_candidate *candidate);
+
+/* Has the job estimated by MARP, to compare with, and closes the choices that it cannot tell apart.
+ */
+void zf_use_marp(zf_job *job);
 
 #endif

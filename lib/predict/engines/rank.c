@@ -1,0 +1,260 @@
+#include "predict/engines/rank.h"
+
+#include <math.h>
+
+#include "model/modules.h"
+
+/* Without autocast everything runs in one type. With it, only the GEMMs leave the weights'. */
+static double stream_bytes(const zf_job *job) {
+    const zf_recipe *recipe = &job->stack.recipe;
+    bool gathers = job->engine == ZF_ENGINE_FSDP || job->engine == ZF_ENGINE_FSDP2;
+    double value_bytes = fmax(2, zf_storage_bytes(recipe->compute));
+    if (!recipe->autocast)
+        return value_bytes;
+    return fmax(value_bytes,
+                zf_storage_bytes(gathers ? recipe->gathered_weights : recipe->weights));
+}
+
+zf_run zf_run_of(const zf_job *job, const zf_strategy *strategy, zf_model_code code) {
+    zf_run run = {.job = job,
+                  .shape = &job->model.shape,
+                  .stack = &job->stack,
+                  .strategy = strategy,
+                  .code = code,
+                  .frozen = job->stack.lora.rank > 0,
+                  .tp = (double)strategy->tp,
+                  .expert_tp = (double)zf_expert_tp(job, strategy),
+                  .replicas = (double)(strategy->dp * strategy->cp),
+                  .value_bytes = fmax(2, zf_storage_bytes(job->stack.recipe.compute)),
+                  .stream_bytes = stream_bytes(job)};
+    run.tokens = (double)strategy->micro_batch * (double)job->seq_len / (double)strategy->cp;
+    run.stream_tokens = run.tokens / (strategy->sequence_parallel ? run.tp : 1);
+
+    /* PEFT makes adapters in fp32. DeepSpeed and Megatron then cast the whole model. */
+    bool casts_model = job->engine == ZF_ENGINE_DEEPSPEED || code == ZF_MEGATRON_CODE;
+    double stated = zf_storage_bytes(job->stack.recipe.adapters);
+    run.adapter_bytes = stated > 0 ? stated : casts_model ? run.stream_bytes : 4;
+    return run;
+}
+
+/* Parameters */
+
+/* Tensor ranks split the matrices and the token table, and repeat everything else. */
+static double ways_split(const zf_run *run, const zf_module *module) {
+    if (module->part == ZF_IN_EXPERTS)
+        return run->expert_tp * (double)run->strategy->ep;
+    if (module->kind == ZF_TABLE_MODULE)
+        return module->inputs == run->shape->vocab ? run->tp : 1;
+    return module->kind == ZF_LINEAR_MODULE && module->part != ZF_IN_ROUTER ? run->tp : 1;
+}
+
+static void count_module(const zf_run *run, const zf_module *module, zf_param_counts *counts) {
+    double inputs = (double)module->inputs, outputs = (double)module->outputs;
+    double fraction = (double)module->copies / ways_split(run, module);
+    double weights = (inputs + module->has_bias) * outputs * fraction;
+    double one = inputs * outputs * (module->copies > 1 ? 1 / run->expert_tp : fraction);
+    bool in_block = module->part != ZF_IN_EMBEDDING && module->part != ZF_IN_HEAD;
+
+    counts->weights += weights;
+    counts->edges += (inputs + outputs) * fraction;
+    counts->largest = fmax(counts->largest, one);
+    if (module->part == ZF_IN_EXPERTS)
+        counts->experts += weights;
+    if (module->part == ZF_IN_EMBEDDING && module->kind == ZF_TABLE_MODULE && !run->frozen)
+        counts->trained_tables += weights;
+    if (module->kind == ZF_LINEAR_MODULE && in_block) {
+        counts->matrices += weights;
+        counts->distinct += one;
+    }
+}
+
+/* Inputs plus outputs, over those of an MLP's matrices that have adapters. */
+static double adapted_mlp_edges(const zf_run *run, int64_t ffn) {
+    int targets = run->stack->lora.targets;
+    int count = (run->shape->gated_mlp && (targets & ZF_LORA_GATE)) + !!(targets & ZF_LORA_UP) +
+                !!(targets & ZF_LORA_DOWN);
+    return ffn > 0 ? count * (double)(run->shape->hidden + ffn) : 0;
+}
+
+static double adapted_attention_edges(const zf_run *run, const zf_layer_shape *layer) {
+    const int64_t widths[] = {layer->heads * layer->head_size, layer->kv_heads * layer->head_size,
+                              layer->kv_heads * layer->value_size,
+                              layer->heads * layer->value_size};
+    const int bits[] = {ZF_LORA_Q, ZF_LORA_K, ZF_LORA_V, ZF_LORA_O};
+    double edges = 0;
+    for (int i = 0; i < 4; i++)
+        if (run->stack->lora.targets & bits[i])
+            edges += (double)(run->shape->hidden + widths[i]);
+    return layer->cross_attention ? 2 * edges : edges;
+}
+
+static void count_adapters(const zf_run *run, int64_t index, zf_param_counts *counts) {
+    counts->edges = 0;
+    if (index < 0 || index == run->shape->layers)
+        return;
+    const zf_experts *experts = &run->shape->experts;
+    zf_layer_shape layer = zf_shape_layer(run->shape, index);
+    double rank = (double)run->stack->lora.rank, routed = 0;
+    double dense = adapted_attention_edges(run, &layer) + adapted_mlp_edges(run, layer.ffn);
+    if (layer.sparse) {
+        dense += adapted_mlp_edges(run, experts->shared_ffn);
+        routed = adapted_mlp_edges(run, experts->ffn) * (double)experts->count /
+                 ((double)run->strategy->ep * run->expert_tp);
+    }
+    counts->edges = dense / run->tp + routed;
+    counts->trained = rank * counts->edges;
+    counts->trained_experts = rank * routed;
+    counts->largest_trained = rank * (double)run->shape->hidden;
+}
+
+double zf_head_weights(const zf_run *run) {
+    const zf_shape *shape = run->shape;
+    if (shape->head == ZF_CLASSIFIER_HEAD || run->stack->loss == ZF_LOSS_CLASSIFIER)
+        return 0;
+    return (double)shape->vocab * (double)shape->hidden / run->tp;
+}
+
+zf_param_counts zf_count_params(const zf_run *run, int64_t layer) {
+    zf_param_counts counts = {0};
+    zf_modules modules = zf_shape_modules(run->shape, layer);
+    for (int64_t i = 0; i < modules.count; i++)
+        count_module(run, &modules.items[i], &counts);
+
+    /* The last stage of a pipeline keeps its own copy of a tied table. */
+    if (layer == run->shape->layers && run->shape->tied && run->strategy->pp > 1) {
+        counts.weights += zf_head_weights(run);
+        counts.largest = fmax(counts.largest, zf_head_weights(run));
+    }
+    if (run->frozen) {
+        count_adapters(run, layer, &counts);
+    } else {
+        counts.trained = counts.weights;
+        counts.trained_experts = counts.experts;
+        counts.largest_trained = counts.largest;
+    }
+    return counts;
+}
+
+static void add_counts(zf_param_counts *sum, zf_param_counts more) {
+    sum->weights += more.weights;
+    sum->matrices += more.matrices;
+    sum->trained += more.trained;
+    sum->experts += more.experts;
+    sum->trained_experts += more.trained_experts;
+    sum->trained_tables += more.trained_tables;
+    sum->edges += more.edges;
+    sum->largest = fmax(sum->largest, more.largest);
+    sum->largest_trained = fmax(sum->largest_trained, more.largest_trained);
+    sum->distinct = fmax(sum->distinct, more.distinct);
+}
+
+/* The layers are cut into pp x vpp chunks, and assigned to the stages in turn. Where that leaves a
+ * remainder, the embeddings and the head count as a layer each, as in torchtitan. */
+bool zf_stage_has_layer(const zf_run *run, int64_t index, int64_t layer) {
+    const zf_strategy *strategy = run->strategy;
+    int64_t chunks = strategy->pp * strategy->vpp, layers = run->shape->layers;
+    int64_t ends = layers % chunks != 0;
+    return (layer + ends) * chunks / (layers + 2 * ends) % strategy->pp == index;
+}
+
+/* Under one-forward-one-backward, a stage runs its warm-up passes and one more before it frees
+ * anything. With interleaving a pass covers one chunk, and the warm-up is longer. */
+static double micro_batches_in_flight(const zf_strategy *strategy, int64_t index) {
+    double later_stages = (double)(strategy->pp - 1 - index), chunks = (double)strategy->vpp;
+    double warm_up = later_stages;
+    if (strategy->vpp > 1)
+        warm_up = 2 * later_stages + (chunks - 1) * (double)strategy->pp;
+    return fmin((warm_up + 1) / chunks, (double)strategy->grad_accum);
+}
+
+zf_stage zf_stage_of(const zf_run *run, int64_t index) {
+    zf_stage stage = {.index = index,
+                      .is_first = index == 0,
+                      .is_last = index == run->strategy->pp - 1,
+                      .in_flight = micro_batches_in_flight(run->strategy, index)};
+    if (stage.is_first)
+        add_counts(&stage.ends, zf_count_params(run, -1));
+    if (stage.is_last)
+        add_counts(&stage.ends, zf_count_params(run, run->shape->layers));
+    stage.all = stage.ends;
+    for (int64_t layer = 0; layer < run->shape->layers; layer++) {
+        if (!zf_stage_has_layer(run, index, layer))
+            continue;
+        zf_param_counts counts = zf_count_params(run, layer);
+        add_counts(&stage.all, counts);
+        if (counts.weights > stage.largest_layer.weights)
+            stage.largest_layer = counts;
+    }
+    return stage;
+}
+
+/* Their state */
+
+/* bitsandbytes keeps an fp32 scale for each block of 64 four-bit or 256 eight-bit elements. */
+static double bytes_with_scales(zf_storage storage) {
+    double scales = storage == ZF_AS_INT4 ? 4.0 / 64 : storage == ZF_AS_INT8 ? 4.0 / 256 : 0;
+    return zf_storage_bytes(storage) + scales;
+}
+
+/* Only the blocks' matrices are ever stored in fewer than 16 bits. */
+static double weight_bytes(const zf_run *run, const zf_param_counts *counts, zf_storage storage) {
+    double each = bytes_with_scales(storage);
+    double others = (counts->weights - counts->matrices) * (each < 2 ? run->stream_bytes : each);
+    double adapters = run->frozen ? counts->trained * run->adapter_bytes : 0;
+    return counts->matrices * each + others + adapters;
+}
+
+double zf_gathered_bytes(const zf_run *run, const zf_param_counts *counts) {
+    const zf_recipe *recipe = &run->stack->recipe;
+    bool stays_packed = zf_storage_bytes(recipe->weights) < 2;
+    return weight_bytes(run, counts, stays_packed ? recipe->weights : recipe->gathered_weights);
+}
+
+/* torch's optimizers make their state in the type of the parameter, so an adapter's is wider than
+ * a 16-bit recipe says. */
+static double state_bytes(const zf_run *run) {
+    double each = bytes_with_scales(run->stack->recipe.optimizer_states);
+    return run->frozen && each >= 2 ? fmax(each, run->adapter_bytes) : each;
+}
+
+/* transformers' Trainer keeps the embeddings' state in fp32 under an 8-bit optimizer. */
+static double moment_bytes(const zf_run *run, const zf_param_counts *counts) {
+    bool spares_tables =
+        run->code == ZF_TRANSFORMERS_CODE && run->stack->recipe.optimizer_states == ZF_AS_INT8;
+    double spared = spares_tables ? counts->trained_tables : 0;
+    return (counts->trained - spared) * state_bytes(run) + spared * 4;
+}
+
+static double optimizer_bytes(const zf_run *run, const zf_param_counts *counts) {
+    switch (run->stack->optimizer.kind) {
+    case ZF_ADAM:
+        return 2 * moment_bytes(run, counts);
+    case ZF_MOMENTUM:
+        return moment_bytes(run, counts);
+    case ZF_ADAFACTOR:
+        return counts->edges * 4;
+    default:
+        return 0;
+    }
+}
+
+zf_states zf_states_of(const zf_run *run, const zf_param_counts *counts) {
+    const zf_recipe *recipe = &run->stack->recipe;
+    double gradient = fmax(zf_storage_bytes(recipe->grads), run->frozen ? run->adapter_bytes : 0);
+    return (zf_states){.weights = weight_bytes(run, counts, recipe->weights),
+                       .gradients = counts->trained * gradient,
+                       .master = counts->trained * zf_storage_bytes(recipe->master),
+                       .optimizer = optimizer_bytes(run, counts)};
+}
+
+/* Unless it is fused, Adam takes the root of the second moment: of all tensors at once and in
+ * place from then on, or of one tensor and then a quotient of that. Adafactor builds a tensor's
+ * squared gradient and its update, in fp32. */
+double zf_update_scratch_bytes(const zf_run *run, double count, double largest) {
+    const zf_optimizer *optimizer = &run->stack->optimizer;
+    if (optimizer->kind == ZF_ADAFACTOR)
+        return 2 * largest * 4;
+    if (optimizer->kind != ZF_ADAM || optimizer->update == ZF_UPDATE_FUSED)
+        return 0;
+    return (optimizer->update == ZF_UPDATE_FOREACH ? count : 2 * largest) * state_bytes(run);
+}

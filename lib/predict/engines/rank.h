@@ -1,0 +1,92 @@
+/* What one rank of another stack works with: its tokens, its pipeline stage's parameters, and the
+ * bytes of their state. Throughout this folder sizes are doubles, since shards are fractional and
+ * a product cannot then overflow. */
+#ifndef ZF_PREDICT_ENGINES_RANK_H
+#define ZF_PREDICT_ENGINES_RANK_H
+
+#include "job/job.h"
+
+#define ZF_MIB (1024.0 * 1024.0)
+
+/* Whose implementation of the model a stack is taken to run. */
+typedef enum { ZF_TRANSFORMERS_CODE, ZF_TORCHTITAN_CODE, ZF_MEGATRON_CODE } zf_model_code;
+
+/* A job and a strategy, reduced to the sizes of one rank. */
+typedef struct {
+    const zf_job *job;
+    const zf_shape *shape;
+    const zf_stack *stack;
+    const zf_strategy *strategy;
+    zf_model_code code;
+    bool frozen; /* only adapters are trained */
+
+    double tp;
+    double expert_tp;     /* the ranks that split one expert */
+    double replicas;      /* ranks that hold the same dense weights: dp x cp */
+    double tokens;        /* of a micro-batch, on this context rank */
+    double stream_tokens; /* those of the residual stream, which sequence parallelism splits */
+
+    /* Bytes of one element. */
+    double value_bytes;  /* of a GEMM */
+    double stream_bytes; /* of the residual stream, and of a weight while it is in use */
+    double adapter_bytes;
+} zf_run;
+
+zf_run zf_run_of(const zf_job *job, const zf_strategy *strategy, zf_model_code code);
+
+/* The residual stream of one micro-batch. */
+static inline double zf_stream_bytes(const zf_run *run) {
+    return run->stream_tokens * (double)run->shape->hidden * run->stream_bytes;
+}
+
+/* The ranks that hold the same experts. */
+static inline double zf_expert_replicas(const zf_run *run) {
+    return run->replicas * run->tp / run->expert_tp / (double)run->strategy->ep;
+}
+
+/* Counts of elements, after the tensor and expert splits. */
+typedef struct {
+    double weights;  /* without adapters */
+    double matrices; /* the blocks' share of `weights`, which quantisation and autocast touch */
+    double trained;  /* `weights`, or the adapters */
+    double experts, trained_experts; /* the routed experts' fraction of those two */
+    double trained_tables;           /* the embeddings' share of `trained` */
+    double edges;                    /* rows and columns of all that is trained */
+    double largest, largest_trained; /* one tensor; one expert's */
+    double distinct;                 /* one matrix of each kind, in the largest layer */
+} zf_param_counts;
+
+/* Layers are numbered as in model/modules.h. */
+zf_param_counts zf_count_params(const zf_run *run, int64_t layer);
+
+/* What a rank of a pipeline stage has of the model, before any sharding over data ranks. */
+typedef struct {
+    int64_t index;
+    bool is_first, is_last;
+    zf_param_counts all;
+    zf_param_counts ends;          /* the embeddings and the head */
+    zf_param_counts largest_layer; /* by weights */
+    double in_flight; /* the most micro-batches' worth of activations that wait at once */
+} zf_stage;
+
+zf_stage zf_stage_of(const zf_run *run, int64_t index);
+
+bool zf_stage_has_layer(const zf_run *run, int64_t index, int64_t layer);
+
+/* This rank's part of the matrix that gives the logits, tied or not. 0 for a classifier. */
+double zf_head_weights(const zf_run *run);
+
+/* Bytes, before any sharding. Frozen weights and their adapters are together in `weights`. */
+typedef struct {
+    double weights, gradients, master, optimizer;
+} zf_states;
+
+zf_states zf_states_of(const zf_run *run, const zf_param_counts *counts);
+
+/* The weights as a layer computes with them, once they have been gathered. */
+double zf_gathered_bytes(const zf_run *run, const zf_param_counts *counts);
+
+/* What an update of `count` elements allocates, if the largest tensor has `largest` of them. */
+double zf_update_scratch_bytes(const zf_run *run, double count, double largest);
+
+#endif

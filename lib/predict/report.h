@@ -1,0 +1,38 @@
+/* Candidates as zf-predict prints them: the zf.prediction/1 document, or a table. Plans and
+ * messages show them in the same way. */
+#ifndef ZF_PREDICT_REPORT_H
+#define ZF_PREDICT_REPORT_H
+
+#include <stdio.h>
+
+#include "base/page.h"
+#include "predict/candidates.h"
+
+json_t *zf_prediction_describe(const zf_job *job, const zf_candidates *candidates);
+void zf_prediction_print(FILE *destination, const zf_job *job, const zf_candidates *candidates);
+
+/* Resolves the job of a prediction, read from a file or "-". It gives no notes: whoever made the
+ * prediction has seen them. */
+bool zf_prediction_read_job(const char *path, zf_job *job, zf_error *error);
+
+/* The same with a ds.json in place of the job's own. That one is new, so it may give notes. */
+bool zf_prediction_read_configured(const char *path, const char *config_path, zf_console *console,
+                                   zf_job *job, zf_error *error);
+
+/* The line that heads a table about `job`. */
+void zf_job_print_title(FILE *stream, const zf_job *job);
+
+/* The columns that the tables share, for a page. Neither ends the line. */
+void zf_candidate_print_heading(FILE *stream, const zf_job *job);
+void zf_candidate_print_row(FILE *stream, const zf_job *job, const zf_candidate *candidate);
+
+/* A strategy's keys, without the kinds of parallelism that it does not use. */
+json_t *zf_relevant_keys(const zf_job *job, const zf_strategy *strategy);
+
+/* "offload none, micro_batch 4", which the caller frees. */
+char *zf_show_keys(json_t *keys);
+
+/* Explains the letters in a row's offload column, once for a table. */
+void zf_print_offload_legend(FILE *stream, const zf_strategy *strategy, bool *was_printed);
+
+#endif
