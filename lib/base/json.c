@@ -77,6 +77,19 @@ json_t *zf_json_name(const json_t *value) {
     return json_is_string(value) ? json_deep_copy(value) : NULL;
 }
 
+const char *zf_text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+double zf_number_at(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
+bool zf_flag_at(const json_t *object, const char *key) {
+    return json_equal(json_object_get(object, key), json_true());
+}
+
 static bool same_elements(json_t *a, json_t *b) {
     for (size_t i = 0; i < json_array_size(a); i++)
         if (!zf_json_same(json_array_get(a, i), json_array_get(b, i)))

@@ -28,6 +28,11 @@ json_t *zf_json_number(double value);
 /* A new string from a string or an integer, since a name may look like a number. Otherwise NULL. */
 json_t *zf_json_name(const json_t *value);
 
+/* An object's value for a key: "", 0 or false if it is missing or of another type. */
+const char *zf_text_at(const json_t *object, const char *key);
+double zf_number_at(const json_t *object, const char *key);
+bool zf_flag_at(const json_t *object, const char *key);
+
 /* Says whether a value is false or the number 0. */
 static inline bool zf_json_is_off(const json_t *value) {
     return json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0);

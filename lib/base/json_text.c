@@ -74,6 +74,12 @@ json_t *zf_json_parse(const char *text, int64_t size, size_t flags, json_error_t
     return NULL;
 }
 
+json_t *zf_json_unwrap(json_t *value, size_t flags) {
+    if (!json_is_string(value))
+        return json_incref(value);
+    return zf_json_parse(json_string_value(value), (int64_t)json_string_length(value), flags, NULL);
+}
+
 bool zf_json_runs_on(const char *text, int64_t size) {
     int line = 1;
     return measure(text, text + size, &line, &(const char *){0}) == RUNS_ON;

@@ -10,6 +10,10 @@
  * refused unparsed, at position 0. `syntax` may be NULL. */
 json_t *zf_json_parse(const char *text, int64_t size, size_t flags, json_error_t *syntax);
 
+/* A new reference to the value that a JSON string spells, as a table's cell may, or NULL if it
+ * spells none. Any other value is returned itself. */
+json_t *zf_json_unwrap(json_t *value, size_t flags);
+
 /* Takes the place of an escape such as \ud83d that is half of a character. It is a noncharacter. */
 #define ZF_HALF_CHARACTER "\xef\xbf\xbf"
 

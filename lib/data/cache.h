@@ -12,7 +12,7 @@ typedef struct {
 
 /* The dataset that `filler` makes, or made in an earlier run from the same files in the same way.
  * Trouble with the cache's folder costs only a note and the time to fill. */
-zf_dataset *zf_cache_read(const zf_data_files *files, const zf_reading *reading, zf_filler filler,
-                          zf_console *console, zf_error *error);
+zf_dataset *zf_cache_read(const zf_data_files *files, const zf_read_options *options,
+                          zf_filler filler, zf_console *console, zf_error *error);
 
 #endif

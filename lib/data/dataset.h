@@ -2,7 +2,7 @@
 #ifndef ZF_DATA_DATASET_H
 #define ZF_DATA_DATASET_H
 
-#include "data/sources.h"
+#include "data/files/sources.h"
 #include "model/objective.h"
 
 typedef struct zf_dataset zf_dataset;
@@ -21,16 +21,12 @@ typedef struct {
     const char *date; /* for a chat template that prints it, as "2026-01-31"; NULL for any */
     zf_completion_form completion_form; /* the training data's, for evaluation data */
     bool is_held_out;                   /* which matters where one file has several splits */
-} zf_reading;
+} zf_read_options;
 
 /* Reads and tokenizes whole files, with the fetched model's tokenizer where they need one. Notes
  * what was cut or dropped. To be left with no record is an error. */
-zf_dataset *zf_dataset_read_files(const zf_data_files *files, const zf_reading *reading,
+zf_dataset *zf_dataset_read_files(const zf_data_files *files, const zf_read_options *options,
                                   zf_console *console, zf_error *error);
-
-/* The same for the training files of one source. */
-zf_dataset *zf_dataset_read(const char *source, const zf_reading *reading, zf_console *console,
-                            zf_error *error);
 
 /* Moves the last `fraction` of the records, at least one, into a dataset of their own: of each
  * class if there are classes, and never just a part of a conversation. */
@@ -38,7 +34,7 @@ zf_dataset *zf_dataset_hold_out(zf_dataset *dataset, double fraction, zf_error *
 
 int64_t zf_dataset_records(const zf_dataset *dataset);
 int64_t zf_dataset_tokens(const zf_dataset *dataset);
-zf_record zf_dataset_record(const zf_dataset *dataset, int64_t index);
+zf_record zf_dataset_record(const zf_dataset *dataset, int64_t number);
 
 /* For a pass over a large dataset, which would otherwise end up in memory: lets go of the records
  * from `first` to before `next`. They stay readable. */
@@ -60,6 +56,14 @@ zf_completion_form zf_dataset_completion_form(const zf_dataset *dataset);
 
 /* Numbers the records by `classes` instead, which has all of the dataset's own. */
 void zf_dataset_renumber(zf_dataset *dataset, const json_t *classes);
+
+/* How many rows the embedding needs for the "add_tokens" among the job's reading `keys`; 0 if there
+ * are none. The model's tokenizer has been fetched. */
+bool zf_count_token_ids(const zf_model *model, const json_t *keys, int64_t *count, zf_error *error);
+
+/* Fails if the job's template ends answers with something that is no token: the model could learn
+ * to write that, but never to stop. A model's own template is taken as it is. */
+bool zf_dataset_check_stops(const zf_dataset *dataset, zf_error *error);
 
 /* Gives a saved model folder the tokenizer, the chat template and the stops that made the dataset.
  */

@@ -1,131 +1,243 @@
 #include "data/reader.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <stdlib.h>
 
+#include "base/integers.h"
+#include "base/json.h"
 #include "base/path.h"
-#include "data/cache.h"
-#include "data/label_names.h"
+#include "base/units.h"
+#include "data/chat/template.h"
+#include "model/folder.h"
 
-typedef struct {
-    const zf_data_files *files;
-    const zf_reading *reading;
-    zf_console *console;
-    bool is_second_pass; /* which knows that prompts and completions are chats */
-    bool needs_second_pass;
-} request;
+enum { RECORDS_A_REDRAW = 64, BYTE_IDS = 256 };
 
-static void print_notes(const request *asked, const json_t *notes) {
-    for (size_t i = 0; i < json_array_size(notes); i++)
-        zf_console_note(asked->console, "%s: %s", asked->files->name,
-                        json_string_value(json_array_get(notes, i)));
+/* The position in the files, for progress and errors */
+
+void zf_reader_begin_file(zf_reader *reader, const char *name, bool is_one_of_several) {
+    reader->name = name;
+    reader->summary.file = is_one_of_several ? name : NULL;
+    reader->summary.file_number++;
+    reader->summary.line = reader->summary.record = 0;
+    reader->in_file.has_bad_answer = reader->in_file.has_other_label = false;
+    json_decref(reader->names);
+    reader->names = NULL;
+    reader->binding.kind = NULL;
 }
 
-static bool read_files(zf_reader *reader, const zf_data_files *files, zf_error *error) {
-    size_t count = json_array_size(files->paths);
-    reader->progress.share = 1 / (double)count;
-    for (size_t i = 0; i < count; i++) {
-        const char *path = zf_data_file(files, i);
-        zf_reader_begin_file(reader, zf_path_shown(path), count > 1);
-        reader->progress.before = (double)i / (double)count;
-        if (!zf_read_data_file(reader, path, error))
-            return zf_fail_in(error, "%s", reader->name);
+static void show_fraction(zf_reader *reader, double fraction) {
+    enum { TOKENS_A_LOG_LINE = 1 << 24 };
+    int64_t tokens = reader->dataset->tokens;
+    if (reader->summary.file)
+        fraction = reader->progress.before + reader->progress.share * fraction;
+    char share[16] = "";
+    if (fraction > 0)
+        snprintf(share, sizeof share, " (%.0f%%)", 100 * fraction);
+    zf_console *console = reader->console;
+    zf_console_progress(console, fraction, "%s: %s tokens so far%s", reader->name,
+                        zf_show_count(tokens).text, share);
+    if (!console || console->is_terminal || tokens < reader->logged_tokens + TOKENS_A_LOG_LINE)
+        return;
+    zf_console_note(console, "%s: %s tokens so far%s", reader->name, zf_show_count(tokens).text,
+                    share);
+    reader->logged_tokens = tokens;
+}
+
+void zf_reader_show_progress(zf_reader *reader, const zf_text_stream *stream) {
+    show_fraction(reader, zf_text_fraction(stream));
+}
+
+void zf_reader_reach_row(zf_reader *reader, double fraction) {
+    if (++reader->summary.record % RECORDS_A_REDRAW == 0)
+        show_fraction(reader, fraction);
+}
+
+void zf_reader_reach(zf_reader *reader, const zf_text_stream *stream, int64_t line) {
+    reader->summary.line = line;
+    if (++reader->summary.record % RECORDS_A_REDRAW == 0)
+        zf_reader_show_progress(reader, stream);
+}
+
+bool zf_reader_blame(const zf_reader *reader, zf_error *error) {
+    zf_summary within = {.line = reader->summary.line, .record = reader->summary.record};
+    return zf_fail_in(error, "%s", zf_summary_position(&within).text);
+}
+
+/* The model's tokenizer */
+
+static const json_t *new_tokens(const json_t *keys) {
+    return json_object_get(keys, "add_tokens");
+}
+
+static zf_tokenizer *open_adding(const zf_model *model, const json_t *tokens, zf_error *error) {
+    bool has_files = model->folder && zf_tokenizer_is_in(model->folder);
+    if (!has_files && json_array_size(tokens) == 0)
+        return zf_tokenizer_of_bytes();
+    return zf_tokenizer_open(has_files ? model->folder : NULL,
+                             zf_text_at(model->config, "model_type"), tokens, error);
+}
+
+bool zf_count_token_ids(const zf_model *model, const json_t *keys, int64_t *count,
+                        zf_error *error) {
+    *count = 0;
+    if (json_array_size(new_tokens(keys)) == 0)
+        return true;
+    zf_tokenizer *tokenizer = open_adding(model, new_tokens(keys), error);
+    if (!tokenizer)
+        return false;
+    for (size_t i = 0; i < json_array_size(new_tokens(keys)); i++) {
+        const char *text = json_string_value(json_array_get(new_tokens(keys), i));
+        *count = zf_max(*count, zf_tokenizer_added_id(tokenizer, text) + 1);
     }
-    if (!zf_reader_finish(reader, error))
-        return zf_fail_in(error, "%s", files->name);
-    zf_name_classes(reader);
-    json_object_set_new(reader->dataset->about, "completion_form",
-                        json_integer(reader->completion_form));
+    zf_tokenizer_free(tokenizer);
     return true;
 }
 
-static bool read_and_sum_up(zf_reader *reader, request *asked, zf_error *error) {
-    bool read = read_files(reader, asked->files, error);
-    asked->needs_second_pass = !read && reader->must_start_over && !asked->is_second_pass &&
-                               zf_data_files_bytes(asked->files) >= 0;
-    zf_console_clear(reader->console);
-    zf_summary_close(&reader->summary, read ? reader->dataset->count : 0, reader->dataset->tokens,
-                     reader->seq_len);
-    if (read)
-        json_object_set(reader->dataset->about, "notes", reader->summary.notes);
-    else if (!asked->needs_second_pass) /* how the files were understood may be the fault */
-        print_notes(asked, reader->summary.notes);
+static bool use_bytes(zf_reader *reader, zf_error *error) {
+    int64_t vocab = reader->model->shape.vocab;
+    if (vocab < BYTE_IDS)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "a model without a tokenizer trains on bytes, which needs a vocabulary of "
+                       "256 or more, and this one has %" PRId64
+                       "; enlarge it, or give {\"input_ids\": [...]} records",
+                       vocab);
+    zf_summary_note(&reader->summary, "the model has no tokenizer, so it trains on bytes");
+    const json_t *keys = reader->options->keys;
+    json_t *tokens = json_array();
+    json_array_extend(tokens, json_object_get(keys, "add_tokens"));
+    /* Bytes have no end of text, so a spare id goes to the stop of one of zf's templates. */
+    const zf_builtin_template *template = zf_builtin_template_named(zf_template_name(keys));
+    if (template && BYTE_IDS + (int64_t)json_array_size(tokens) < vocab)
+        json_array_append_new(tokens, json_string(template->stop));
+    reader->tokenizer = open_adding(reader->model, tokens, error);
+    json_decref(tokens);
+    reader->dataset->is_of_bytes = true;
+    return reader->tokenizer;
+}
+
+/* The tokenizer's own settings win: config.json often holds only its family's default. */
+static int64_t find_end_of_text(const zf_reader *reader) {
+    int32_t named = zf_tokenizer_special_id(reader->tokenizer, "eos_token");
+    const json_t *id = json_object_get(reader->model->config, "eos_token_id");
+    if (json_is_array(id))
+        id = json_array_get(id, 0);
+    return named != ZF_NO_TOKEN ? named : zf_part_id(id);
+}
+
+static void add_stops(zf_ids *stops, const json_t *config) {
+    const json_t *ends = json_object_get(config, "eos_token_id");
+    for (size_t i = 0; i < json_array_size(ends); i++)
+        zf_ids_add(stops, zf_part_id(json_array_get(ends, i)));
+    zf_ids_add(stops, zf_part_id(ends));
+}
+
+static bool open_files(zf_reader *reader, zf_error *error) {
+    const zf_model *model = reader->model;
+    reader->tokenizer = open_adding(model, new_tokens(reader->options->keys), error);
+    if (!reader->tokenizer)
+        return false;
+    reader->end_of_text = find_end_of_text(reader);
+    json_object_set_new(reader->dataset->about, "end_of_text", json_integer(reader->end_of_text));
+    json_t *generation = json_object();
+    bool read = zf_folder_overlay(model->folder, ZF_GENERATION_FILE, generation, error);
+    zf_ids *stops = zf_tokenizer_stops(reader->tokenizer);
+    zf_ids_add(stops, (int32_t)reader->end_of_text);
+    add_stops(stops, model->config);
+    add_stops(stops, generation);
+    json_decref(generation);
     return read;
 }
 
-static void close_reader(zf_reader *reader) {
-    zf_tokenizer_free(reader->tokenizer);
-    zf_template_free(reader->template);
-    zf_classes_free(&reader->classes);
-    json_decref(reader->summary.notes);
-    json_decref(reader->columns.storage);
-    json_decref(reader->names);
-    free(reader->ids.items);
-    free(reader->labels.items);
+static bool refuse_missing(const char *folder, zf_error *error) {
+    char *path = folder ? zf_path_absolute(folder, ZF_TOKENIZER_FILE) : NULL;
+    zf_error_set(error, ZF_BAD_INPUT,
+                 "text needs the pretrained model's tokenizer, and %s is missing; put it there "
+                 "(transformers' save_pretrained writes it), or give {\"input_ids\": [...]} "
+                 "records, which work with any model",
+                 path ? path : ZF_TOKENIZER_FILE);
+    free(path);
+    return false;
 }
 
-static bool fill(void *context, zf_dataset *dataset, zf_error *error) {
-    request *asked = context;
-    const zf_reading *reading = asked->reading;
-    json_t *given = zf_given_classes(reading);
-    zf_reader reader = {
-        .name = asked->files->name,
-        .model = reading->model,
-        .seq_len = reading->seq_len,
-        .console = asked->console,
-        .dataset = dataset,
-        .reading = reading,
-        .classes = zf_classes_begin(given),
-        .completion_form = asked->is_second_pass ? ZF_FORM_CHAT : reading->completion_form,
-    };
-    dataset->about = json_object();
-    /* Added tokens are saved with the model, even if no record needs the tokenizer. */
-    bool adds_tokens = json_object_get(reading->keys, "add_tokens");
-    bool read = zf_choose_columns(reading, &reader.columns, error) &&
-                (!adds_tokens || zf_reader_open_tokenizer(&reader, error)) &&
-                read_and_sum_up(&reader, asked, error);
-    close_reader(&reader);
-    json_decref(given);
-    return read;
+bool zf_reader_open_tokenizer(zf_reader *reader, zf_error *error) {
+    if (reader->tokenizer)
+        return true;
+    const zf_model *model = reader->model;
+    reader->end_of_text = ZF_NO_TOKEN;
+    bool has_files = model->folder && zf_tokenizer_is_in(model->folder);
+    if (!has_files && model->pretrained)
+        return refuse_missing(model->folder, error);
+    if (!(has_files ? open_files : use_bytes)(reader, error))
+        return false;
+    if (!has_files || json_array_size(new_tokens(reader->options->keys)) > 0)
+        json_object_set(reader->dataset->about, "added_tokens",
+                        zf_tokenizer_added(reader->tokenizer));
+    return true;
 }
 
-/* A parsed tokenizer.json is up to a million small blocks, whose pages glibc would keep. */
-static void return_freed_memory(void) {
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
+/* Adding records to the dataset */
+
+static bool check_id(const zf_reader *reader, int64_t id, const char *source, zf_error *error) {
+    int64_t vocab = reader->model->shape.vocab;
+    return id < vocab || zf_fail(error, ZF_BAD_INPUT,
+                                 "%s id %" PRId64 ", outside the model's vocabulary of %" PRId64
+                                 "; use the tokenizer and config.json that belong to the model",
+                                 source, id, vocab);
 }
 
-zf_dataset *zf_dataset_read_files(const zf_data_files *files, const zf_reading *reading,
-                                  zf_console *console, zf_error *error) {
-    int64_t seq_len = reading->seq_len;
-    if (seq_len < 2) {
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "seq_len is %" PRId64 ", which leaves nothing to predict; use 2 or more",
-                     seq_len);
-        return NULL;
-    }
-    request asked = {files, reading, .console = console};
-    zf_dataset *dataset = zf_cache_read(files, reading, (zf_filler){fill, &asked}, console, error);
-    asked.is_second_pass = asked.needs_second_pass;
-    if (asked.is_second_pass)
-        dataset = zf_cache_read(files, reading, (zf_filler){fill, &asked}, console, error);
-    if (!dataset)
-        return NULL;
-    return_freed_memory();
-    print_notes(&asked, json_object_get(dataset->about, "notes"));
-    return dataset;
+bool zf_reader_check_ids(const zf_reader *reader, const zf_ids *ids, zf_error *error) {
+    for (int64_t i = 0; i < ids->count; i++)
+        if (!check_id(reader, ids->items[i], "the tokenizer gives", error))
+            return false;
+    return true;
 }
 
-zf_dataset *zf_dataset_read(const char *source, const zf_reading *reading, zf_console *console,
-                            zf_error *error) {
-    json_t *sources = json_pack("[o]", json_string_nocheck(source));
-    zf_data_files files;
-    zf_dataset *dataset = zf_find_training_files(sources, NULL, console, &files, error)
-                              ? zf_dataset_read_files(&files, reading, console, error)
-                              : NULL;
-    zf_data_files_free(&files);
-    json_decref(sources);
-    return dataset;
+/* Cuts up the first `count` ids. One token left over is too few for a window. */
+bool zf_add_chunks(zf_reader *reader, const int32_t *ids, int64_t count, zf_error *error) {
+    for (int64_t at = 0; count - at >= 2; at += reader->seq_len)
+        if (!zf_dataset_append(reader->dataset, ids + at, NULL, zf_min(count - at, reader->seq_len),
+                               0, error))
+            return false;
+    return true;
+}
+
+bool zf_add_record(zf_reader *reader, zf_data_issue issue, zf_error *error) {
+    const int32_t *labels = reader->labels.count > 0 ? reader->labels.items : NULL;
+    int64_t length = zf_min(reader->ids.count, reader->seq_len), targets = 0;
+    for (int64_t i = 1; i < length; i++)
+        targets += !labels || labels[i] != ZF_NO_LABEL;
+    if (targets == 0)
+        return zf_reader_drop(reader, issue, NULL);
+    if (length < reader->ids.count)
+        zf_summary_count(&reader->summary, ZF_CUT_TO_FIT, NULL);
+    reader->summary.untrained_tokens += length - 1 - targets;
+    if (reader->dataset->count > reader->records_before)
+        return zf_dataset_continue(reader->dataset, reader->ids.items, labels, length, error);
+    return zf_dataset_append(reader->dataset, reader->ids.items, labels, length, 0, error);
+}
+
+bool zf_add_labelled(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
+    int64_t length = zf_min(reader->ids.count, reader->seq_len);
+    int32_t seen;
+    if (!zf_classes_count(&reader->classes, fields->values[ZF_ROLE_LABEL], &reader->summary, length,
+                          &seen, error))
+        return zf_fail_in(error, "%s", fields->names[ZF_ROLE_LABEL]);
+    if (seen == ZF_NO_CLASS)
+        return zf_reader_drop(reader, ZF_DROPPED_UNLABELLED, fields->names[ZF_ROLE_LABEL]);
+    if (length < reader->ids.count)
+        zf_summary_count(&reader->summary, ZF_CUT_TO_FIT, NULL);
+    return zf_dataset_append(reader->dataset, reader->ids.items, NULL, length, seen, error);
+}
+
+/* A last token left alone is predicted from the one before it, which it borrows. */
+bool zf_add_document(zf_reader *reader, const zf_ids *ids, zf_error *error) {
+    if (ids->count < 2)
+        return zf_reader_drop(reader, ZF_DROPPED_NO_TARGET, NULL);
+    bool is_ended = ids->items[ids->count - 1] == reader->end_of_text;
+    return (!is_ended ||
+            check_id(reader, reader->end_of_text, "the end-of-text token has", error)) &&
+           zf_reader_check_ids(reader, ids, error) &&
+           zf_add_chunks(reader, ids->items, ids->count, error) &&
+           (ids->count % reader->seq_len != 1 ||
+            zf_add_chunks(reader, ids->items + ids->count - 2, 2, error));
 }

@@ -1,4 +1,3 @@
-#include "data/saved_tokenizer.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,9 +8,8 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "data/chat/sources.h"
+#include "data/chat/template.h"
 #include "data/store.h"
-#include "data/template.h"
 #include "data/tokenizer/files.h"
 #include "data/tokenizer/part.h"
 #include "model/folder.h"
@@ -126,6 +124,6 @@ bool zf_dataset_save_tokenizer(const zf_dataset *dataset, const char *folder, zf
     json_t *source = json_object_get(about, "chat_template");
     return (!dataset->is_of_bytes || save_bytes(folder, error)) &&
            (!tokens || save_added_tokens(folder, tokens, error)) &&
-           (!source || save_template(folder, source, zf_part_flag(about, "uses_tools"), error)) &&
+           (!source || save_template(folder, source, zf_flag_at(about, "uses_tools"), error)) &&
            (zf_dataset_classes(dataset) || save_stops(folder, about, error));
 }

@@ -15,37 +15,37 @@
 
 enum { BUFFER_BYTES = 8 << 20, COPY_BYTES = 1 << 20 };
 
-static zf_image *new_image(void *data, int64_t size, bool is_mapped) {
-    zf_image *image = ZF_NEW(zf_image, 1);
-    *image = (zf_image){data, size, is_mapped, .users = 1};
-    return image;
+static zf_blob *new_blob(void *data, int64_t size, bool is_mapped) {
+    zf_blob *blob = ZF_NEW(zf_blob, 1);
+    *blob = (zf_blob){data, size, is_mapped, .users = 1};
+    return blob;
 }
 
-zf_image *zf_image_map(int file) {
+zf_blob *zf_blob_map(int file) {
     struct stat status;
     if (fstat(file, &status) != 0)
         return NULL;
     void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, file, 0);
-    return data == MAP_FAILED ? NULL : new_image(data, status.st_size, true);
+    return data == MAP_FAILED ? NULL : new_blob(data, status.st_size, true);
 }
 
-void zf_image_unload(const zf_image *image, const void *start, const void *end) {
-    uintptr_t from = (uintptr_t)start - (uintptr_t)image->data;
-    uintptr_t to = (uintptr_t)end - (uintptr_t)image->data;
-    if (!image->is_mapped || from > to || to > (uintptr_t)image->size)
+void zf_blob_unload(const zf_blob *blob, const void *start, const void *end) {
+    uintptr_t from = (uintptr_t)start - (uintptr_t)blob->data;
+    uintptr_t to = (uintptr_t)end - (uintptr_t)blob->data;
+    if (!blob->is_mapped || from > to || to > (uintptr_t)blob->size)
         return;
     from -= from % (uintptr_t)sysconf(_SC_PAGESIZE);
-    madvise(image->data + from, to - from, MADV_DONTNEED);
+    madvise(blob->data + from, to - from, MADV_DONTNEED);
 }
 
-void zf_image_release(zf_image *image) {
-    if (!image || --image->users > 0)
+void zf_blob_release(zf_blob *blob) {
+    if (!blob || --blob->users > 0)
         return;
-    if (image->is_mapped)
-        munmap(image->data, (size_t)image->size);
+    if (blob->is_mapped)
+        munmap(blob->data, (size_t)blob->size);
     else
-        free(image->data);
-    free(image);
+        free(blob->data);
+    free(blob);
 }
 
 zf_spool zf_spool_new(const char *folder, int file, zf_console *console) {
@@ -58,7 +58,7 @@ int64_t zf_spool_size(const zf_spool *spool) {
 }
 
 static const char *folder_of(const zf_spool *spool) {
-    return spool->home == ZF_IN_FOLDER ? spool->folder : zf_getenv("TMPDIR", "/tmp");
+    return spool->location == ZF_IN_FOLDER ? spool->folder : zf_getenv("TMPDIR", "/tmp");
 }
 
 /* Returns 0 or the error's number. A write past `ulimit -f` would raise a fatal signal. */
@@ -86,11 +86,12 @@ static bool flush(zf_spool *spool, zf_error *error) {
         return true;
     zf_spool old = *spool;
     *spool = zf_spool_new(NULL, -1, old.console);
-    spool->home = old.home + 1;
-    zf_console_note(
-        old.console, "%s: cannot write tokens: %s; %s", folder_of(&old), strerror(cause),
-        old.home == ZF_IN_FOLDER ? "they will not be cached (ZF_TOKEN_CACHE names another folder)"
-                                 : "they stay in memory (TMPDIR names another folder)");
+    spool->location = old.location + 1;
+    zf_console_note(old.console, "%s: cannot write tokens: %s; %s", folder_of(&old),
+                    strerror(cause),
+                    old.location == ZF_IN_FOLDER
+                        ? "they will not be cached (ZF_TOKEN_CACHE names another folder)"
+                        : "they stay in memory (TMPDIR names another folder)");
     bool moved = zf_spool_add_spool(spool, &old, error);
     zf_spool_free(&old);
     return moved;
@@ -99,7 +100,8 @@ static bool flush(zf_spool *spool, zf_error *error) {
 bool zf_spool_add(zf_spool *spool, const void *data, int64_t size, zf_error *error) {
     if (size == 0)
         return true;
-    if (spool->home != ZF_IN_MEMORY && spool->held + size > BUFFER_BYTES && !flush(spool, error))
+    if (spool->location != ZF_IN_MEMORY && spool->held + size > BUFFER_BYTES &&
+        !flush(spool, error))
         return false;
     spool->buffer = zf_grow(spool->buffer, &spool->capacity, spool->held + size, 1);
     memcpy(spool->buffer + spool->held, data, (size_t)size);
@@ -124,19 +126,19 @@ bool zf_spool_add_spool(zf_spool *spool, const zf_spool *other, zf_error *error)
     return copied && zf_spool_add(spool, other->buffer, other->held, error);
 }
 
-zf_image *zf_spool_finish(zf_spool *spool, zf_error *error) {
+zf_blob *zf_spool_finish(zf_spool *spool, zf_error *error) {
     while (spool->file >= 0 && spool->held > 0)
         if (!flush(spool, error))
             return NULL;
     if (spool->file < 0) {
-        zf_image *image = new_image(spool->buffer, spool->held, false);
+        zf_blob *blob = new_blob(spool->buffer, spool->held, false);
         spool->buffer = NULL;
-        return image;
+        return blob;
     }
-    zf_image *image = zf_image_map(spool->file);
-    if (!image)
+    zf_blob *blob = zf_blob_map(spool->file);
+    if (!blob)
         fail_to_read(spool, errno, error);
-    return image;
+    return blob;
 }
 
 void zf_spool_free(zf_spool *spool) {

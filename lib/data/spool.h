@@ -14,24 +14,24 @@ typedef struct {
     int64_t size;
     bool is_mapped;
     int users;
-} zf_image;
+} zf_blob;
 
 /* Maps the whole of an open file, which may then be closed. NULL, with errno set, on failure. */
-zf_image *zf_image_map(int file);
+zf_blob *zf_blob_map(int file);
 
 /* Gives back the memory of the mapped pages between two addresses, which are read again if they are
  * used. It does nothing for bytes that are not mapped from the image's file. */
-void zf_image_unload(const zf_image *image, const void *start, const void *end);
+void zf_blob_unload(const zf_blob *blob, const void *start, const void *end);
 
 /* Frees it with its last user. */
-void zf_image_release(zf_image *image);
+void zf_blob_release(zf_blob *blob);
 
-typedef enum { ZF_IN_FOLDER, ZF_IN_TEMPORARY_FOLDER, ZF_IN_MEMORY } zf_spool_home;
+typedef enum { ZF_IN_FOLDER, ZF_IN_TEMPORARY_FOLDER, ZF_IN_MEMORY } zf_spool_location;
 
 typedef struct {
     const char *folder;
     zf_console *console;
-    zf_spool_home home;
+    zf_spool_location location;
     int file;        /* -1 until one is needed */
     int64_t written; /* to the file; the buffer's bytes follow those */
     char *buffer;
@@ -49,8 +49,8 @@ bool zf_spool_add(zf_spool *spool, const void *data, int64_t size, zf_error *err
 /* Appends all of `other`. */
 bool zf_spool_add_spool(zf_spool *spool, const zf_spool *other, zf_error *error);
 
-/* Ends the writing. If `home` is then ZF_IN_FOLDER, a file that was given holds everything. */
-zf_image *zf_spool_finish(zf_spool *spool, zf_error *error);
+/* Ends the writing. If `location` is then ZF_IN_FOLDER, a file that was given holds everything. */
+zf_blob *zf_spool_finish(zf_spool *spool, zf_error *error);
 
 void zf_spool_free(zf_spool *spool);
 

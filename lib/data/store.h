@@ -13,7 +13,7 @@ typedef struct {
     int16_t has_labels;
     int16_t continues;  /* it and the record before it are parts of one conversation */
     int32_t class_seen; /* classes are numbered as they appear, and put in order at the end */
-} zf_record_place;
+} zf_index_entry;
 
 struct zf_dataset {
     int64_t count, tokens;
@@ -23,12 +23,12 @@ struct zf_dataset {
     json_t *about;
     bool is_of_bytes; /* its text was read without a tokenizer */
 
-    struct zf_draft *draft; /* until it is sealed; then the rest */
-    zf_image *image;
+    struct zf_dataset_builder *builder; /* until it is sealed; then the rest */
+    zf_blob *blob;
     const int32_t *pool;
     int64_t pool_count;
-    const zf_record_place *places;
-    zf_image *own_places; /* holds them, if they are not a stretch of the image's */
+    const zf_index_entry *index;
+    zf_blob *own_index; /* holds them, if they are not a stretch of the image's */
 };
 
 /* An empty dataset, which takes over the spool. */
@@ -44,10 +44,11 @@ bool zf_dataset_continue(zf_dataset *dataset, const int32_t *ids, const int32_t 
 
 /* Makes the records readable, but for those of dropped classes, which `count` and `tokens` are to
  * leave out by now, and stores `key` with them. Sets where they came to lie. */
-bool zf_dataset_seal(zf_dataset *dataset, const json_t *key, zf_spool_home *home, zf_error *error);
+bool zf_dataset_seal(zf_dataset *dataset, const json_t *key, zf_spool_location *location,
+                     zf_error *error);
 
 /* The dataset in an image, which it takes over. NULL unless the image is whole, of this version
  * and sealed with this key. */
-zf_dataset *zf_dataset_of_image(zf_image *image, const json_t *key);
+zf_dataset *zf_dataset_of_blob(zf_blob *blob, const json_t *key);
 
 #endif

@@ -11,7 +11,7 @@
 static const struct {
     const char *verb, *reason;
     bool blames_seq_len;
-} LOSSES[ZF_LOSSES] = {
+} ISSUES[ZF_DATA_ISSUES] = {
     [ZF_SPLIT_INTO_TURNS] = {"split", "so that each answer has the prompt of its turn", false},
     [ZF_CALLS_SEPARATED] = {"found", "with parallel calls, which this template takes one by one",
                             false},
@@ -68,67 +68,67 @@ void zf_summary_note_file(zf_summary *summary, const char *format, ...) {
     json_decref(line);
 }
 
-zf_place_in_file zf_summary_place(const zf_summary *summary) {
+zf_file_position zf_summary_position(const zf_summary *summary) {
     char within[64];
     if (summary->line > 0)
         snprintf(within, sizeof within, "line %" PRId64 " (record %" PRId64 ")", summary->line,
                  summary->record);
     else
         snprintf(within, sizeof within, "row %" PRId64, summary->record);
-    zf_place_in_file place = {.file_number = summary->file_number, .record = summary->record};
+    zf_file_position place = {.file_number = summary->file_number, .record = summary->record};
     snprintf(place.text, sizeof place.text, "%s%s%s", within, summary->file ? " of " : "",
              summary->file ? summary->file : "");
     return place;
 }
 
-void zf_summary_count(zf_summary *summary, zf_loss loss, const char *field) {
-    if (summary->losses[loss].count++ > 0)
+void zf_summary_count(zf_summary *summary, zf_data_issue issue, const char *field) {
+    if (summary->issues[issue].count++ > 0)
         return;
-    summary->losses[loss].first = zf_summary_place(summary);
+    summary->issues[issue].first = zf_summary_position(summary);
     json_t *name = json_string(field);
     if (name)
-        snprintf(summary->losses[loss].field, sizeof summary->losses[loss].field, ", in %s",
+        snprintf(summary->issues[issue].field, sizeof summary->issues[issue].field, ", in %s",
                  zf_json_show(name).text);
     json_decref(name);
 }
 
-static bool precedes(const zf_place_in_file *a, const zf_place_in_file *b) {
+static bool precedes(const zf_file_position *a, const zf_file_position *b) {
     return a->file_number != b->file_number ? a->file_number < b->file_number
                                             : a->record < b->record;
 }
 
-void zf_summary_count_earlier(zf_summary *summary, zf_loss loss, int64_t count,
-                              const zf_place_in_file *first) {
-    if (summary->losses[loss].count == 0 || precedes(first, &summary->losses[loss].first))
-        summary->losses[loss].first = *first;
-    summary->losses[loss].count += count;
+void zf_summary_count_earlier(zf_summary *summary, zf_data_issue issue, int64_t count,
+                              const zf_file_position *first) {
+    if (summary->issues[issue].count == 0 || precedes(first, &summary->issues[issue].first))
+        summary->issues[issue].first = *first;
+    summary->issues[issue].count += count;
 }
 
 int64_t zf_summary_dropped(const zf_summary *summary) {
     int64_t dropped = 0;
-    for (int loss = ZF_CUT_TO_FIT + 1; loss < ZF_LOSSES; loss++)
-        dropped += summary->losses[loss].count;
+    for (int issue = ZF_CUT_TO_FIT + 1; issue < ZF_DATA_ISSUES; issue++)
+        dropped += summary->issues[issue].count;
     return dropped;
 }
 
-static void note_loss(zf_summary *summary, zf_loss loss, int64_t seq_len) {
-    int64_t count = summary->losses[loss].count;
-    char *line = zf_format("%s %" PRId64 " record%s %s", LOSSES[loss].verb, count, zf_plural(count),
-                           LOSSES[loss].reason);
-    if (LOSSES[loss].blames_seq_len)
+static void note_issue(zf_summary *summary, zf_data_issue issue, int64_t seq_len) {
+    int64_t count = summary->issues[issue].count;
+    char *line = zf_format("%s %" PRId64 " record%s %s", ISSUES[issue].verb, count,
+                           zf_plural(count), ISSUES[issue].reason);
+    if (ISSUES[issue].blames_seq_len)
         zf_append(&line, " ", "seq_len (%" PRId64 ")", seq_len);
-    if (summary->losses[loss].first.record > 0)
-        zf_append(&line, "; ", "the first is at %s%s", summary->losses[loss].first.text,
-                  summary->losses[loss].field);
+    if (summary->issues[issue].first.record > 0)
+        zf_append(&line, "; ", "the first is at %s%s", summary->issues[issue].first.text,
+                  summary->issues[issue].field);
     zf_summary_note(summary, "%s", line);
     free(line);
 }
 
 void zf_summary_close(zf_summary *summary, int64_t records, int64_t tokens, int64_t seq_len) {
     char answers[48] = "";
-    for (int loss = 0; loss < ZF_LOSSES; loss++)
-        if (summary->losses[loss].count > 0)
-            note_loss(summary, loss, seq_len);
+    for (int issue = 0; issue < ZF_DATA_ISSUES; issue++)
+        if (summary->issues[issue].count > 0)
+            note_issue(summary, issue, seq_len);
     if (summary->untrained_tokens > 0)
         snprintf(answers, sizeof answers, ", %" PRId64 " of them trained",
                  tokens - records - summary->untrained_tokens);

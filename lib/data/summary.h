@@ -23,14 +23,14 @@ typedef enum {
     ZF_DROPPED_DISPREFERRED,
     ZF_DROPPED_UNLABELLED,
     ZF_DROPPED_TOTALS,
-    ZF_LOSSES,
-} zf_loss;
+    ZF_DATA_ISSUES,
+} zf_data_issue;
 
 /* Where a record is, as "line 4 (record 2)", or "row 7 of b.parquet" in one of several files. */
 typedef struct {
     char text[320];
     int64_t file_number, record; /* which put places in order */
-} zf_place_in_file;
+} zf_file_position;
 
 /* Zeroed, it is empty. Its owner releases `notes`. */
 typedef struct {
@@ -41,9 +41,9 @@ typedef struct {
     int64_t untrained_tokens; /* besides the first of each record */
     struct {
         int64_t count;
-        zf_place_in_file first; /* its record is 0 if there is none to name */
+        zf_file_position first; /* its record is 0 if there is none to name */
         char field[88];
-    } losses[ZF_LOSSES];
+    } issues[ZF_DATA_ISSUES];
 } zf_summary;
 
 /* Adds a line, unless the summary has it already. */
@@ -52,14 +52,14 @@ void zf_summary_note(zf_summary *summary, const char *format, ...) ZF_PRINTF(2);
 /* Adds a line about the current file, which it names if there are several. */
 void zf_summary_note_file(zf_summary *summary, const char *format, ...) ZF_PRINTF(2);
 
-zf_place_in_file zf_summary_place(const zf_summary *summary);
+zf_file_position zf_summary_position(const zf_summary *summary);
 
 /* Counts the current record. `field` is the one to blame, or NULL. */
-void zf_summary_count(zf_summary *summary, zf_loss loss, const char *field);
+void zf_summary_count(zf_summary *summary, zf_data_issue issue, const char *field);
 
 /* Counts records that were read earlier, the first of them at `first`. */
-void zf_summary_count_earlier(zf_summary *summary, zf_loss loss, int64_t count,
-                              const zf_place_in_file *first);
+void zf_summary_count_earlier(zf_summary *summary, zf_data_issue issue, int64_t count,
+                              const zf_file_position *first);
 
 int64_t zf_summary_dropped(const zf_summary *summary);
 

@@ -3,18 +3,154 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "data/ids.h"
+#include "data/tokenizer/added.h"
+#include "data/tokenizer/bpe.h"
 #include "data/tokenizer/classes.h"
 #include "data/tokenizer/files.h"
+#include "data/tokenizer/part.h"
 #include "data/tokenizer/pattern.h"
-#include "data/tokenizer/pipeline.h"
+#include "data/tokenizer/pre_tokenizer.h"
 #include "model/folder.h"
+
+/* tokenizer.json's post-processor */
+
+/* As a post-processor, ByteLevel changes offsets and never ids. */
+static bool read_byte_level(void *stage, const json_t *part, zf_error *error) {
+    (void)stage, (void)part, (void)error;
+    return true;
+}
+
+static bool add_special_token(zf_ids *side, const json_t *part, const json_t *item,
+                              zf_error *error) {
+    const char *name = zf_text_at(json_object_get(item, "SpecialToken"), "id");
+    const json_t *token = json_object_get(json_object_get(part, "special_tokens"), name);
+    const json_t *ids = json_object_get(token, "ids");
+    if (!json_is_array(ids))
+        return zf_part_damaged(error, "post_processor.single", "one of the special_tokens", item);
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        int32_t id = zf_part_id(json_array_get(ids, i));
+        if (id < 0)
+            return zf_part_damaged(error, "post_processor.special_tokens", "token ids", ids);
+        zf_ids_add(side, id);
+    }
+    return true;
+}
+
+static bool read_template(void *stage, const json_t *part, zf_error *error) {
+    zf_post_processor *post_processor = stage;
+    if (post_processor->before.count + post_processor->after.count > 0)
+        return zf_part_refuse(error, "a second TemplateProcessing post-processor");
+    const json_t *items = json_object_get(part, "single");
+    int texts = 0;
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *item = json_array_get(items, i);
+        if (json_object_get(item, "Sequence"))
+            texts++;
+        else if (!add_special_token(texts ? &post_processor->after : &post_processor->before, part,
+                                    item, error))
+            return false;
+    }
+    return texts == 1 || zf_part_damaged(error, "post_processor.single", "one Sequence", items);
+}
+
+static const zf_part_type TYPES[] = {
+    {"ByteLevel", read_byte_level},
+    {"TemplateProcessing", read_template},
+};
+
+static bool read_post_processor(zf_post_processor *post_processor, const json_t *part,
+                                zf_error *error) {
+    const zf_part_kind kind = {"post-processor", "processors", TYPES, ZF_COUNT(TYPES)};
+    return zf_part_read(&kind, part, post_processor, error);
+}
+
+/* The stages that turn a text into added tokens and the words between them. */
+
+/* In the order that text passes through them. */
+typedef struct {
+    zf_added_tokens raw_tokens;
+    zf_normalizer normalizer;
+    zf_added_tokens normalized_tokens;
+    zf_pre_tokenizer pre_tokenizer;
+    json_t *parts; /* which the stages point into */
+} text_pipeline;
+
+/* Reads those of a tokenizer.json. `pipeline` starts zeroed, and is freed even after a failure. */
+static bool read_pipeline(text_pipeline *pipeline, const json_t *file, zf_error *error) {
+    json_t *normalizer = json_object_get(file, "normalizer");
+    json_t *pre_tokenizer = json_object_get(file, "pre_tokenizer");
+    pipeline->parts = json_pack("[O?, O?]", normalizer, pre_tokenizer);
+    return zf_normalizer_read(&pipeline->normalizer, normalizer, error) &&
+           zf_pre_tokenizer_read(&pipeline->pre_tokenizer, pre_tokenizer, error) &&
+           zf_added_tokens_read(&pipeline->raw_tokens, &pipeline->normalized_tokens,
+                                json_object_get(file, "added_tokens"),
+                                json_object_get(json_object_get(file, "model"), "vocab"),
+                                &pipeline->normalizer, error);
+}
+
+/* The id of an added token or of one in the vocabulary, or -1. */
+static int32_t token_id(const text_pipeline *pipeline, const json_t *vocab, const char *content) {
+    const int64_t *id = zf_span_table_get(&pipeline->raw_tokens.ids, zf_span_of(content));
+    if (!id)
+        id = zf_span_table_get(&pipeline->normalized_tokens.ids, zf_span_of(content));
+    return id ? (int32_t)*id : zf_part_id(json_object_get(vocab, content));
+}
+
+typedef struct {
+    text_pipeline *pipeline;
+    zf_bpe *bpe;
+    zf_tokens tokens;
+    const char *raw_start, *normalized_start; /* of the text; the second may be NULL */
+} encoding;
+
+static bool encode_word(void *context, zf_span word, zf_error *error) {
+    (void)error;
+    encoding *work = context;
+    zf_bpe_encode(work->bpe, word, work->tokens);
+    return true;
+}
+
+static bool encode_ordinary(void *context, zf_span text, zf_error *error) {
+    encoding *work = context;
+    return zf_pre_tokenize(&work->pipeline->pre_tokenizer, text,
+                           text.data == work->normalized_start, (zf_sink){encode_word, work},
+                           error);
+}
+
+static bool encode_unnormalized(void *context, zf_span text, zf_error *error) {
+    encoding *work = context;
+    bool is_first = text.data == work->raw_start;
+    if (!zf_normalize(&work->pipeline->normalizer, &text, error))
+        return false;
+    work->normalized_start = is_first ? text.data : NULL;
+    return zf_added_tokens_split(&work->pipeline->normalized_tokens, text, work->tokens,
+                                 (zf_sink){encode_ordinary, work}, error);
+}
+
+static bool run_pipeline(text_pipeline *pipeline, zf_bpe *bpe, zf_span text, zf_tokens tokens,
+                         zf_error *error) {
+    encoding work = {pipeline, bpe, tokens, .raw_start = text.data};
+    return zf_added_tokens_split(&pipeline->raw_tokens, text, tokens,
+                                 (zf_sink){encode_unnormalized, &work}, error);
+}
+
+static void free_pipeline(text_pipeline *pipeline) {
+    zf_added_tokens_free(&pipeline->raw_tokens);
+    zf_normalizer_free(&pipeline->normalizer);
+    zf_added_tokens_free(&pipeline->normalized_tokens);
+    zf_pre_tokenizer_free(&pipeline->pre_tokenizer);
+    json_decref(pipeline->parts);
+}
+
+/* The tokenizer */
 
 enum { NO_ID = -1 };
 
 struct zf_tokenizer {
-    zf_pipeline for_text, for_chats;
+    text_pipeline for_text, for_chats;
     zf_bpe *bpe; /* NULL for plain bytes */
-    zf_post_processor frame;
+    zf_post_processor post_processor;
     json_t *settings;
     json_t *special_ids; /* by the settings' names */
     json_t *named_tokens, *added;
@@ -27,12 +163,11 @@ static void list_added(zf_tokenizer *tokenizer, const json_t *list, const json_t
     tokenizer->added = json_array();
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *given = json_array_get(list, i);
-        const char *content = zf_part_text(given, "content");
-        json_t *entry =
-            json_pack("{s:i, s:s}", "id", zf_pipeline_id(&tokenizer->for_text, vocab, content),
-                      "content", content);
+        const char *content = zf_text_at(given, "content");
+        json_t *entry = json_pack(
+            "{s:i, s:s}", "id", token_id(&tokenizer->for_text, vocab, content), "content", content);
         for (int64_t j = 0; j < ZF_COUNT(FLAGS); j++)
-            json_object_set_new(entry, FLAGS[j], json_boolean(zf_part_flag(given, FLAGS[j])));
+            json_object_set_new(entry, FLAGS[j], json_boolean(zf_flag_at(given, FLAGS[j])));
         json_array_append_new(tokenizer->added, entry);
     }
 }
@@ -42,7 +177,7 @@ static void find_special_ids(zf_tokenizer *tokenizer, const json_t *vocab) {
     json_t *token;
     json_object_foreach(tokenizer->settings, name, token) {
         const char *content = zf_token_content(token);
-        int32_t id = content ? zf_pipeline_id(&tokenizer->for_text, vocab, content) : NO_ID;
+        int32_t id = content ? token_id(&tokenizer->for_text, vocab, content) : NO_ID;
         if (id != NO_ID)
             json_object_set_new(tokenizer->special_ids, name, json_integer(id));
     }
@@ -64,38 +199,35 @@ static void follow_setting(zf_tokenizer *tokenizer, const char *flag, const char
 static bool read_chat_pipeline(zf_tokenizer *tokenizer, json_t *file, const char *model_type,
                                zf_error *error) {
     json_t *rebuilt = zf_class_rebuild(file, tokenizer->settings, model_type);
-    bool read = zf_pipeline_read(&tokenizer->for_chats, rebuilt, error);
+    bool read = read_pipeline(&tokenizer->for_chats, rebuilt, error);
     json_decref(rebuilt);
-    if (!read ||
-        tokenizer->for_chats.splitter.is_byte_level == tokenizer->for_text.splitter.is_byte_level)
+    if (!read || tokenizer->for_chats.pre_tokenizer.is_byte_level ==
+                     tokenizer->for_text.pre_tokenizer.is_byte_level)
         return read;
-    zf_pipeline_free(&tokenizer->for_chats); /* the class does not belong to this vocabulary */
-    tokenizer->for_chats = (zf_pipeline){0};
-    return zf_pipeline_read(&tokenizer->for_chats, file, error);
+    free_pipeline(&tokenizer->for_chats); /* the class does not belong to this vocabulary */
+    tokenizer->for_chats = (text_pipeline){0};
+    return read_pipeline(&tokenizer->for_chats, file, error);
 }
 
 static bool read_stages(zf_tokenizer *tokenizer, json_t *file, const char *model_type,
                         zf_error *error) {
     const json_t *model = json_object_get(file, "model");
-    if (!zf_bpe_check(model, error) || !zf_pipeline_read(&tokenizer->for_text, file, error) ||
+    if (!zf_bpe_check(model, error) || !read_pipeline(&tokenizer->for_text, file, error) ||
         !read_chat_pipeline(tokenizer, file, model_type, error) ||
-        !zf_post_processor_read(&tokenizer->frame, json_object_get(file, "post_processor"), error))
+        !read_post_processor(&tokenizer->post_processor, json_object_get(file, "post_processor"),
+                             error))
         return false;
     find_special_ids(tokenizer, json_object_get(model, "vocab"));
     list_added(tokenizer, json_object_get(file, "added_tokens"), json_object_get(model, "vocab"));
     tokenizer->named_tokens = zf_class_named_tokens(tokenizer->settings, model_type);
-    follow_setting(tokenizer, "add_bos_token", "bos_token", &tokenizer->frame.before);
-    follow_setting(tokenizer, "add_eos_token", "eos_token", &tokenizer->frame.after);
-    tokenizer->bpe = zf_bpe_read(model, tokenizer->for_text.splitter.is_byte_level, error);
+    follow_setting(tokenizer, "add_bos_token", "bos_token", &tokenizer->post_processor.before);
+    follow_setting(tokenizer, "add_eos_token", "eos_token", &tokenizer->post_processor.after);
+    tokenizer->bpe = zf_bpe_read(model, tokenizer->for_text.pre_tokenizer.is_byte_level, error);
     return tokenizer->bpe;
 }
 
-zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type, zf_error *error) {
-    return zf_tokenizer_open_adding(folder, model_type, NULL, error);
-}
-
-zf_tokenizer *zf_tokenizer_open_adding(const char *folder, const char *model_type,
-                                       const json_t *new_tokens, zf_error *error) {
+zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type,
+                                const json_t *new_tokens, zf_error *error) {
     zf_tokenizer_files files;
     bool read = zf_tokenizer_files_read(&files, folder, model_type, new_tokens, error);
     zf_tokenizer *tokenizer = ZF_NEW(zf_tokenizer, 1);
@@ -114,24 +246,24 @@ zf_tokenizer *zf_tokenizer_of_bytes(void) {
     return ZF_NEW(zf_tokenizer, 1);
 }
 
-static bool encode(zf_tokenizer *tokenizer, zf_pipeline *pipeline, zf_span text, zf_tokens tokens,
+static bool encode(zf_tokenizer *tokenizer, text_pipeline *pipeline, zf_span text, zf_tokens tokens,
                    zf_error *error) {
     if (tokenizer->bpe)
-        return zf_pipeline_encode(pipeline, tokenizer->bpe, text, tokens, error);
+        return run_pipeline(pipeline, tokenizer->bpe, text, tokens, error);
     for (int64_t i = 0; i < text.size; i++)
         zf_tokens_add(tokens, (unsigned char)text.data[i], text, i + 1);
     return true;
 }
 
-bool zf_tokenizer_encode(zf_tokenizer *tokenizer, const char *text, int64_t size, bool framed,
-                         zf_ids *ids, zf_error *error) {
-    if (framed)
-        zf_ids_add_all(ids, &tokenizer->frame.before);
+bool zf_tokenizer_encode(zf_tokenizer *tokenizer, const char *text, int64_t size,
+                         bool adds_special_tokens, zf_ids *ids, zf_error *error) {
+    if (adds_special_tokens)
+        zf_ids_add_all(ids, &tokenizer->post_processor.before);
     if (!encode(tokenizer, &tokenizer->for_text, zf_span_at(text, size), (zf_tokens){ids, NULL},
                 error))
         return false;
-    if (framed)
-        zf_ids_add_all(ids, &tokenizer->frame.after);
+    if (adds_special_tokens)
+        zf_ids_add_all(ids, &tokenizer->post_processor.after);
     return true;
 }
 
@@ -149,7 +281,7 @@ bool zf_tokenizer_encode_chat(zf_tokenizer *tokenizer, const char *text, int64_t
 }
 
 const zf_post_processor *zf_tokenizer_post_processor(const zf_tokenizer *tokenizer) {
-    return &tokenizer->frame;
+    return &tokenizer->post_processor;
 }
 
 const char *zf_tokenizer_special(const zf_tokenizer *tokenizer, const char *name) {
@@ -171,12 +303,12 @@ json_t *zf_tokenizer_added(const zf_tokenizer *tokenizer) {
 const char *zf_tokenizer_added_text(const zf_tokenizer *tokenizer, int32_t id) {
     for (size_t i = 0; i < json_array_size(tokenizer->added); i++)
         if (zf_part_id(json_object_get(json_array_get(tokenizer->added, i), "id")) == id)
-            return zf_part_text(json_array_get(tokenizer->added, i), "content");
+            return zf_text_at(json_array_get(tokenizer->added, i), "content");
     return NULL;
 }
 
 int32_t zf_tokenizer_added_id(const zf_tokenizer *tokenizer, const char *text) {
-    return *text ? zf_pipeline_id(&tokenizer->for_text, NULL, text) : NO_ID;
+    return *text ? token_id(&tokenizer->for_text, NULL, text) : NO_ID;
 }
 
 zf_ids *zf_tokenizer_stops(zf_tokenizer *tokenizer) {
@@ -198,10 +330,11 @@ json_t *zf_tokenizer_libraries(void) {
 void zf_tokenizer_free(zf_tokenizer *tokenizer) {
     if (!tokenizer)
         return;
-    zf_pipeline_free(&tokenizer->for_text);
-    zf_pipeline_free(&tokenizer->for_chats);
+    free_pipeline(&tokenizer->for_text);
+    free_pipeline(&tokenizer->for_chats);
     zf_bpe_free(tokenizer->bpe);
-    zf_post_processor_free(&tokenizer->frame);
+    free(tokenizer->post_processor.before.items);
+    free(tokenizer->post_processor.after.items);
     json_decref(tokenizer->special_ids);
     json_decref(tokenizer->settings);
     json_decref(tokenizer->named_tokens);

@@ -6,7 +6,11 @@
 
 #include "base/error.h"
 #include "data/ids.h"
-#include "data/tokenizer/frame.h"
+
+/* The special tokens that go before and after a text, such as BOS. */
+typedef struct {
+    zf_ids before, after;
+} zf_post_processor;
 
 /* Encoding fills a cache, so a tokenizer belongs to one thread. */
 typedef struct zf_tokenizer zf_tokenizer;
@@ -14,22 +18,20 @@ typedef struct zf_tokenizer zf_tokenizer;
 /* Whether a folder has a tokenizer's file, be it one that zf refuses. */
 bool zf_tokenizer_is_in(const char *folder);
 
-/* Reads tokenizer.json, or else vocab.json and merges.txt, with the settings beside them. Any
- * other kind than BPE is refused by name. `model_type` is config.json's, or "". */
-zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type, zf_error *error);
-
-/* The same with more special tokens, an array of strings or NULL. Those that the vocabulary lacks
- * get the next free ids. With no `folder` they are added to the tokenizer of bytes. */
-zf_tokenizer *zf_tokenizer_open_adding(const char *folder, const char *model_type,
-                                       const json_t *new_tokens, zf_error *error);
+/* Reads tokenizer.json, or else vocab.json and merges.txt, and the settings beside them. Any kind
+ * but BPE is refused by name. A NULL `folder` gives the tokenizer of bytes. `model_type` is
+ * config.json's, or "". `new_tokens` is NULL or an array of special tokens to add; those that the
+ * vocabulary lacks get the next free ids. */
+zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type,
+                                const json_t *new_tokens, zf_error *error);
 
 /* The tokenizer whose ids are the text's bytes. */
 zf_tokenizer *zf_tokenizer_of_bytes(void);
 
-/* Appends the ids that the tokenizers package gives. `framed` adds the frame's tokens, as
- * add_special_tokens does in transformers. */
-bool zf_tokenizer_encode(zf_tokenizer *tokenizer, const char *text, int64_t size, bool framed,
-                         zf_ids *ids, zf_error *error);
+/* Appends the ids that the tokenizers package gives. `adds_special_tokens` adds the frame's tokens,
+ * as add_special_tokens does in transformers. */
+bool zf_tokenizer_encode(zf_tokenizer *tokenizer, const char *text, int64_t size,
+                         bool adds_special_tokens, zf_ids *ids, zf_error *error);
 
 /* Appends the ids that apply_chat_template gives for a rendered chat, and to `ends` the offset in
  * `text` at which each token ends. */

@@ -7,8 +7,7 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "data/model_tokenizer.h"
-#include "data/saved_tokenizer.h"
+#include "data/dataset.h"
 #include "train/alike.h"
 #include "train/checkpoint/run_file.h"
 #include "train/share_json.h"
@@ -54,11 +53,11 @@ static void renumber_like(const zf_model *head, zf_dataset *data) {
 
 static bool read_records(const zf_job *job, const char *date, json_t *classes, zf_console *console,
                          zf_inputs *inputs, zf_error *error) {
-    zf_reading reading = {.model = &job->model,
-                          .seq_len = job->seq_len,
-                          .classify = zf_objective_of(&job->model.shape)->has_classes,
-                          .keys = job->reading_keys,
-                          .date = date};
+    zf_read_options reading = {.model = &job->model,
+                               .seq_len = job->seq_len,
+                               .classify = zf_objective_of(&job->model.shape)->has_classes,
+                               .keys = job->reading_keys,
+                               .date = date};
     inputs->data = zf_dataset_read_files(&inputs->data_files, &reading, console, error);
     if (!inputs->data)
         return false;

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../support/dataset.h"
 #include "base/bounds.h"
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "data/dataset.h"
 #include "data/jinja.h"
 #include "data/parquet.h"
 #include "data/tokenizer.h"
@@ -84,7 +84,7 @@ static bool encode(zf_tokenizer *tokenizer, zf_error *error) {
 }
 
 static bool read_tokenizer(zf_error *error) {
-    zf_tokenizer *tokenizer = zf_tokenizer_open(".", "gpt2", error);
+    zf_tokenizer *tokenizer = zf_tokenizer_open(".", "gpt2", NULL, error);
     bool read = tokenizer && encode(tokenizer, error);
     zf_tokenizer_free(tokenizer);
     return read;
@@ -115,12 +115,12 @@ static bool read_dataset(const char *path, zf_error *error) {
         return false;
     const char *task = json_string_value(json_object_get(job.stated, "task"));
     const zf_model model = {.folder = ".", .shape.vocab = VOCAB};
-    const zf_reading reading = {.model = &model,
-                                .seq_len = SEQ_LEN,
-                                .keys = job.reading_keys,
-                                .classify = task && strcmp(task, "classify") == 0,
-                                .date = "2026-01-31"};
-    zf_dataset *dataset = zf_dataset_read(path, &reading, fuzz_console, error);
+    const zf_read_options reading = {.model = &model,
+                                     .seq_len = SEQ_LEN,
+                                     .keys = job.reading_keys,
+                                     .classify = task && strcmp(task, "classify") == 0,
+                                     .date = "2026-01-31"};
+    zf_dataset *dataset = dataset_of(path, &reading, fuzz_console, error);
     if (dataset)
         check_records(dataset);
     zf_dataset_free(dataset);

@@ -2,7 +2,7 @@
  * one record a line, as read with the tokenizer in FOLDER. KEYS is a JSON object of job keys. */
 #include <stdlib.h>
 
-#include "data/dataset.h"
+#include "../support/dataset.h"
 #include "job/rule.h"
 
 static void print_list(const char *before, const int32_t *items, int64_t count) {
@@ -17,11 +17,11 @@ int main(int argc, char **argv) {
     zf_console console = zf_console_on(stderr, "records");
     zf_error error;
     json_t *keys = argc == 6 ? json_loads(argv[5], 0, NULL) : NULL;
-    zf_reading reading = {.model = &model,
-                          .seq_len = strtoll(argv[3], NULL, 10),
-                          .keys = keys,
-                          .classify = zf_value_is(json_object_get(keys, "task"), "classify")};
-    zf_dataset *dataset = zf_dataset_read(argv[4], &reading, &console, &error);
+    zf_read_options reading = {.model = &model,
+                               .seq_len = strtoll(argv[3], NULL, 10),
+                               .keys = keys,
+                               .classify = zf_value_is(json_object_get(keys, "task"), "classify")};
+    zf_dataset *dataset = dataset_of(argv[4], &reading, &console, &error);
     json_decref(keys);
     if (!dataset) {
         zf_console_note(&console, "%s", error.message);

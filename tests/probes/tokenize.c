@@ -5,6 +5,7 @@
 
 #include "base/integers.h"
 #include "base/json.h"
+#include "data/tokenizer/part.h"
 #include "data/tokenizer/pieces.h"
 
 enum { PIECE_BYTES = 4000 };
@@ -50,7 +51,7 @@ int main(int argc, char **argv) {
     ZF_REQUIRE(argc == 3);
     zf_error error = {0};
     json_t *texts = zf_json_read("-", &error);
-    zf_tokenizer *tokenizer = texts ? zf_tokenizer_open(argv[1], argv[2], &error) : NULL;
+    zf_tokenizer *tokenizer = texts ? zf_tokenizer_open(argv[1], argv[2], NULL, &error) : NULL;
     bool going = tokenizer;
     for (size_t i = 0; going && i < json_array_size(texts); i++)
         going = print_ids(tokenizer, zf_part_span(json_array_get(texts, i)), &error);

@@ -43,7 +43,7 @@ static zf_model make_model(const reading_case *given) {
     return model;
 }
 
-static zf_dataset *read_files(const reading_case *given, const zf_reading *reading,
+static zf_dataset *read_files(const reading_case *given, const zf_read_options *reading,
                               zf_console *console, zf_error *error) {
     char *second = zf_format("then-%s", given->name);
     json_t *sources = json_pack("[s, s*]", scratch_text(given->name, given->content),
@@ -79,7 +79,7 @@ void check_case(const reading_case *given, bool classify, const json_t *classes)
     zf_error error;
     zf_model model = make_model(given);
     json_t *keys = zf_yaml_parse(given->keys ? given->keys : "", &error);
-    zf_reading reading = {&model, 160, classify, classes, .keys = keys};
+    zf_read_options reading = {&model, 160, classify, classes, .keys = keys};
     zf_console console = {.stream = fmemopen(notes, sizeof notes, "w"), .program = "test"};
     zf_dataset *dataset = read_files(given, &reading, &console, &error);
     FILE *out = fmemopen(found, sizeof found, "w");

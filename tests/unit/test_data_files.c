@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../support/dataset.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "data/dataset.h"
 
 typedef struct {
     const char *files;    /* that the folder holds, with blanks between them */
@@ -148,8 +148,8 @@ static const zf_model BYTES = {.shape.vocab = 256};
 static bool reads_as(const char *path, const char *text, int64_t times, const char *encoding,
                      zf_error *error) {
     json_t *keys = json_pack("{s:s*}", "encoding", encoding);
-    zf_reading reading = {.model = &BYTES, .seq_len = SEQ_LEN, .keys = keys};
-    zf_dataset *dataset = zf_dataset_read(path, &reading, NULL, error);
+    zf_read_options reading = {.model = &BYTES, .seq_len = SEQ_LEN, .keys = keys};
+    zf_dataset *dataset = dataset_of(path, &reading, NULL, error);
     json_decref(keys);
     if (!dataset)
         return false;

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../support/dataset.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "data/dataset.h"
 
 #define TINY_FOLDER "tests/unit/tiny-tokenizer"
 
@@ -18,8 +18,8 @@ static zf_dataset *read_file(const zf_model *model, const char *name, const char
                              zf_error *error) {
     FILE *stream = fmemopen(notes, sizeof notes, "w");
     zf_console console = {.stream = stream, .program = "test"};
-    zf_reading reading = {.model = model, .seq_len = 4};
-    zf_dataset *dataset = zf_dataset_read(scratch_text(name, content), &reading, &console, error);
+    zf_read_options reading = {.model = model, .seq_len = 4};
+    zf_dataset *dataset = dataset_of(scratch_text(name, content), &reading, &console, error);
     fclose(stream);
     return dataset;
 }

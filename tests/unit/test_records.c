@@ -1,8 +1,8 @@
 /* Kinds of record, read as bytes so that the tokens can be written as text. */
 #include "../support/readings.h"
 
+#include "../support/dataset.h"
 #include "base/file.h"
-#include "data/dataset.h"
 
 #define LONG "0123456789012345678901234567890123456789"
 #define TOO_LONG LONG LONG LONG LONG LONG
@@ -105,8 +105,8 @@ static void records_may_span_blocks(void **state) {
         fputs("\\u00e9", file.stream);
     fputs("\"}]", file.stream);
     assert_true(zf_new_file_commit(&file, &error));
-    zf_reading reading = {.model = &(zf_model){.shape.vocab = 256}, .seq_len = 1 << 20};
-    zf_dataset *dataset = zf_dataset_read(scratch_path("long.json"), &reading, NULL, &error);
+    zf_read_options reading = {.model = &(zf_model){.shape.vocab = 256}, .seq_len = 1 << 20};
+    zf_dataset *dataset = dataset_of(scratch_path("long.json"), &reading, NULL, &error);
     assert_int_equal(zf_dataset_records(dataset), SHORT_RECORDS + 1);
     assert_int_equal(zf_dataset_tokens(dataset), 2 * (SHORT_RECORDS + LONG_ESCAPES));
     zf_dataset_free(dataset);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "../support/dataset.h"
 #include "data/sampler.h"
 
 enum { RECORDS = 23, TWO_EPOCHS = 2 * RECORDS };
@@ -15,8 +16,8 @@ static int read_dataset(void **state) {
         fprintf(file, "{\"input_ids\": [%d, %s]}\n", i, TAILS[i % 3]);
     fclose(file);
     zf_error error;
-    zf_reading reading = {.model = &(zf_model){.shape.vocab = RECORDS}, .seq_len = 8};
-    *state = zf_dataset_read(path, &reading, NULL, &error);
+    zf_read_options reading = {.model = &(zf_model){.shape.vocab = RECORDS}, .seq_len = 8};
+    *state = dataset_of(path, &reading, NULL, &error);
     return *state ? 0 : -1;
 }
 

@@ -17,7 +17,7 @@
 enum { LARGE_BYTES = 4 << 20, LENGTH = 1001, FEW = 3, MANY = 3000 /* more than is buffered */ };
 
 static zf_model model = {.shape.vocab = 256};
-static zf_reading reading;
+static zf_read_options reading;
 static const char *data, *folder;
 static const char *follower; /* is read after the file that is asked for; or NULL */
 static char notes[4096];
@@ -26,7 +26,7 @@ static void (*while_filling)(void);
 
 /* Record i counts up from i, has the class i, and if i is odd, labels one above its ids. */
 static bool fill(void *context, zf_dataset *dataset, zf_error *error) {
-    const zf_reading *how = context;
+    const zf_read_options *how = context;
     static int32_t numbers[MANY + LENGTH];
     for (int32_t i = 0; i < MANY + LENGTH; i++)
         numbers[i] = i;
@@ -68,7 +68,7 @@ static void assert_whole(const zf_dataset *dataset) {
         zf_record record = zf_dataset_record(dataset, i);
         assert_int_equal(record.ids[0], i);
         assert_int_equal(record.labels[record.length - 1], i + i % 2 + LENGTH - 1);
-        assert_int_equal(dataset->places[i].class_seen, i);
+        assert_int_equal(dataset->index[i].class_seen, i);
     }
 }
 
@@ -113,7 +113,7 @@ static int start_afresh(void **state) {
     snprintf(name, sizeof name, "cache%d", tests++);
     folder = scratch_path(name);
     data = large_file("data.txt");
-    reading = (zf_reading){.model = &model, .seq_len = LENGTH};
+    reading = (zf_read_options){.model = &model, .seq_len = LENGTH};
     records = FEW;
     fills = 0;
     follower = NULL;
@@ -337,12 +337,12 @@ static void from_a_full_disk_the_bytes_move_to_the_temporary_folder(void **state
     zf_error error;
     for (int32_t i = 0; i < MANY; i++)
         assert_true(zf_spool_add(&spool, (int32_t[LENGTH]){i}, sizeof(int32_t[LENGTH]), &error));
-    zf_image *image = zf_spool_finish(&spool, &error);
-    assert_int_equal(spool.home, ZF_IN_TEMPORARY_FOLDER);
+    zf_blob *blob = zf_spool_finish(&spool, &error);
+    assert_int_equal(spool.location, ZF_IN_TEMPORARY_FOLDER);
     zf_spool_free(&spool);
     for (int64_t i = 0; i < MANY; i++)
-        assert_int_equal(((const int32_t *)image->data)[i * LENGTH], i);
-    zf_image_release(image);
+        assert_int_equal(((const int32_t *)blob->data)[i * LENGTH], i);
+    zf_blob_release(blob);
 }
 
 /* Makes all entries look as many days older. */

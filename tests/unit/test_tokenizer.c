@@ -34,7 +34,7 @@ static zf_tokenizer *read_changed(const char *changes, zf_error *error) {
     assert_int_equal(json_dump_file(file, path, 0), 0);
     json_decref(overlay);
     json_decref(file);
-    return zf_tokenizer_open(scratch_path("."), "", error);
+    return zf_tokenizer_open(scratch_path("."), "", NULL, error);
 }
 
 /* Frees the tokenizer. */
@@ -230,19 +230,19 @@ static void a_vocabulary_with_merges_is_read_by_its_class(void **state) {
     const char *folder = scratch_path("old");
     zf_error error;
     scratch_text("old/vocab.json", "{\"1\": 0, \"2\": 1, \"12\": 2, \"<|endoftext|>\": 3}");
-    assert_null(zf_tokenizer_open(folder, "gpt2", &error));
+    assert_null(zf_tokenizer_open(folder, "gpt2", NULL, &error));
     assert_error(&error, ZF_BAD_INPUT, "merges.txt: cannot open");
     scratch_text("old/merges.txt", "#version: 0.2\r\n1 2\r\n");
-    assert_null(zf_tokenizer_open(folder, "llama", &error));
+    assert_null(zf_tokenizer_open(folder, "llama", NULL, &error));
     assert_error(&error, ZF_BAD_INPUT, "tokenizer_class");
     scratch_text("old/added_tokens.json", "{\"<x>\": 4}");
     const char *text = "12<|endoftext|><x>";
-    assert_same(encode_with(zf_tokenizer_open(folder, "gpt2", &error), text), (int32_t[]){2, 3, 4},
-                3);
+    assert_same(encode_with(zf_tokenizer_open(folder, "gpt2", NULL, &error), text),
+                (int32_t[]){2, 3, 4}, 3);
     scratch_text("old/tokenizer_config.json",
                  "{\"tokenizer_class\": \"Qwen2Tokenizer\", \"model_max_length\": "
                  "1000000000000000019884624838656}");
-    assert_same(encode_with(zf_tokenizer_open(folder, "gpt2", &error), text),
+    assert_same(encode_with(zf_tokenizer_open(folder, "gpt2", NULL, &error), text),
                 (int32_t[]){0, 1, 3, 4}, 4);
 }
 
@@ -251,7 +251,7 @@ static void a_binary_tokenizer_model_alone_is_refused(void **state) {
     zf_error error;
     scratch_text("binary/tokenizer.model", "\n\016");
     assert_true(zf_tokenizer_is_in(scratch_path("binary")));
-    assert_null(zf_tokenizer_open(scratch_path("binary"), "llama", &error));
+    assert_null(zf_tokenizer_open(scratch_path("binary"), "llama", NULL, &error));
     assert_error(&error, ZF_BAD_INPUT, "does not read tokenizer.model");
 }
 

@@ -54,15 +54,6 @@ void zf_set_number(json_t *object, const char *key, double value) {
     json_object_set_new(object, key, zf_json_number(value));
 }
 
-double zf_number_at(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
-
-const char *zf_text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 bool zf_check_rows(const json_t *document, zf_error *error) {
     if (has_status(document, "failed"))
         return zf_fail(error, ZF_FAILED, "a measurement failed: %s",

@@ -2,11 +2,9 @@
 #ifndef ZF_BENCH_MEASURE_REPORT_H
 #define ZF_BENCH_MEASURE_REPORT_H
 
-#include <jansson.h>
 #include <stdint.h>
-#include <stdio.h>
 
-#include "base/error.h"
+#include "base/json.h"
 
 /* Appends a row with the status "ok" and these keys, which it takes, and returns it, borrowed. */
 json_t *zf_add_row(json_t *rows, json_t *labels);
@@ -17,8 +15,6 @@ void zf_row_fails(json_t *row, const char *format, ...) ZF_PRINTF(2);
 bool zf_row_is_ok(const json_t *row);
 
 void zf_set_number(json_t *object, const char *key, double value);
-double zf_number_at(const json_t *object, const char *key);    /* 0 if there is none */
-const char *zf_text_at(const json_t *object, const char *key); /* "" if there is none */
 
 /* Adds a sentence to the document's "warnings". */
 void zf_warn(json_t *document, const char *format, ...) ZF_PRINTF(2);

@@ -14,8 +14,7 @@ enum { SHORT_ID_LETTERS = 9 };
 static json_t *parsed(json_t *value) {
     json_incref(value);
     while (json_is_string(value)) {
-        json_t *inner = zf_json_parse(json_string_value(value), (int64_t)json_string_length(value),
-                                      JSON_DECODE_ANY, NULL);
+        json_t *inner = zf_json_unwrap(value, JSON_DECODE_ANY);
         json_decref(value);
         value = inner;
     }

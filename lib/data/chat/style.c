@@ -14,7 +14,7 @@
 static void add_empty_reasoning(json_t *messages) {
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
-        if (strcmp(zf_part_text(message, "role"), "assistant") != 0)
+        if (strcmp(zf_text_at(message, "role"), "assistant") != 0)
             continue;
         json_t *filled = json_pack("{s:s}", "reasoning_content", "");
         json_object_update(filled, message);
@@ -45,10 +45,10 @@ typedef struct {
     json_t *kept;       /* the renderings, to the end of all trials */
     zf_error fault;     /* of the last that failed */
     const char *ending; /* what follows a plain answer that is the last message */
-} trial;
+} prober;
 
 /* The first `count` messages, or NULL if the template refuses them. */
-static const char *try(trial *self, size_t count, bool adds_prompt) {
+static const char *try(prober *self, size_t count, bool adds_prompt) {
     json_t *text = zf_chat_render(self->style, self->messages, count, NULL, self->variables,
                                   adds_prompt, &self->fault);
     json_array_append_new(self->kept, text);
@@ -68,7 +68,7 @@ static zf_span before_sequel(const char *text, const char *word) {
 }
 
 /* Takes over the answer. */
-static void set_chat(trial *self, json_t *answer, const char *sequel_role) {
+static void set_chat(prober *self, json_t *answer, const char *sequel_role) {
     json_decref(self->messages);
     self->messages = json_pack("[{s:s, s:s}, o, {s:s, s:s}]", "role", "user", "content", QUESTION,
                                answer, "role", sequel_role, "content", SEQUEL);
@@ -77,7 +77,7 @@ static void set_chat(trial *self, json_t *answer, const char *sequel_role) {
 typedef enum { STOPPING, FIRST, LAST } marker_choice;
 
 /* A copy of one of the text's added tokens, or NULL. */
-static char *find_token(const trial *self, zf_span text, marker_choice choice) {
+static char *find_token(const prober *self, zf_span text, marker_choice choice) {
     zf_ids ids = {0}, ends = {0};
     zf_error ignored;
     zf_tokenizer_encode_chat(self->tokenizer, text.data, text.size, &ids, &ends, &ignored);
@@ -94,7 +94,7 @@ static char *find_token(const trial *self, zf_span text, marker_choice choice) {
 }
 
 /* The same, or else what only looks like one, as "<|end|>" does to a tokenizer that lacks it. */
-static char *find_marker(const trial *self, zf_span text, marker_choice choice) {
+static char *find_marker(const prober *self, zf_span text, marker_choice choice) {
     char *marker = find_token(self, text, choice);
     zf_span found = {0};
     for (int64_t at = 0; !marker && at < text.size && (!found.data || choice == LAST); at++) {
@@ -115,15 +115,15 @@ static zf_chat_stop stop_in(char *text, const char *ending) {
 /* What follows an answer both at the end and before a question is its own; the rest ends the chat
  * or opens the question. Some templates have nothing of the kind: the stop is then a marker that
  * only the last answer gets, or the next question's first token, or the model's eos_token. */
-static zf_chat_stop find_stop(trial *self, const char *ending) {
-    zf_span last = zf_span_of(ending), middle = before_sequel(try(self, 3, true), ZF_TRIAL_ANSWER);
+static zf_chat_stop find_stop(prober *self, const char *ending) {
+    zf_span last = zf_span_of(ending), middle = before_sequel(try(self, 3, true), ZF_PROBE_ANSWER);
     zf_span own = zf_span_at(ending, middle.size > 0 ? zf_common_prefix(ending, middle.data) : 0);
     char *text = find_token(self, own, STOPPING);
     text = text ? text : find_marker(self, own, FIRST);
     text = text ? text : find_token(self, last, STOPPING);
     text = text ? text : find_marker(self, last, FIRST);
     text = text ? text : find_token(self, middle, STOPPING);
-    const char *eos = zf_part_text(self->style->variables, "eos_token");
+    const char *eos = zf_text_at(self->style->variables, "eos_token");
     return stop_in(text || !*eos ? text : zf_copy_text(eos), ending);
 }
 
@@ -138,7 +138,7 @@ static zf_span common_ending(const char *text, const char *other) {
 
 /* A call has markers of its own before its stop, which may be another than a plain answer's. Where
  * the two end alike, the stop starts that, since a generation prompt may follow it. */
-static zf_chat_stop find_call_stop(trial *self, const char *ending, const char *with_result) {
+static zf_chat_stop find_call_stop(prober *self, const char *ending, const char *with_result) {
     const zf_chat_stop *usual = &self->style->stop;
     int64_t writings = stop_in(usual->text, ending).writings;
     /* A template may close every chat with a message of its own, and leave a call unstopped. */
@@ -157,7 +157,7 @@ static zf_chat_stop find_call_stop(trial *self, const char *ending, const char *
     return stop_in(text ? text : zf_copy_text(usual->text), ending);
 }
 
-static bool try_calls(trial *self, zf_call_form form, const char *content, int count) {
+static bool try_calls(prober *self, zf_call_form form, const char *content, int count) {
     json_t *calls = json_array();
     for (int i = 0; i < count; i++)
         json_array_append_new(calls, json_pack("{s:o, s:s, s:{s:s, s:{s:s}}}", "id",
@@ -184,35 +184,35 @@ static bool try_calls(trial *self, zf_call_form form, const char *content, int c
 
 /* Some templates take only one call at a time, and one of DeepSeek's ends only two or more. One of
  * Cohere's takes no call that comes without any words. */
-static bool learn_calls(trial *self) {
+static bool learn_calls(prober *self) {
     self->variables = json_pack("{s:[{s:s, s:{s:s, s:s, s:{s:s, s:{s:{s:s, s:s}}, s:[s]}}}]}",
                                 "tools", "type", "function", "function", "name", "f", "description",
                                 "F", "parameters", "type", "object", "properties", "a", "type",
                                 "string", "description", "A", "required", "a");
     for (int bits = 0; bits < 16; bits++) {
         zf_call_form form = {bits & 1, bits & 2, bits & 4};
-        const char *content = bits & 8 ? ZF_TRIAL_ANSWER : "";
+        const char *content = bits & 8 ? ZF_PROBE_ANSWER : "";
         if (try_calls(self, form, content, 2) || try_calls(self, form, content, 1))
             return true;
     }
     return false;
 }
 
-static bool takes_thinking_parts(trial *self) {
+static bool takes_thinking_parts(prober *self) {
     set_chat(self,
              json_pack("{s:s, s:[{s:s, s:s}, {s:s, s:s}]}", "role", "assistant", "content", "type",
-                       "thinking", "thinking", ARGUMENT, "type", "text", "text", ZF_TRIAL_ANSWER),
+                       "thinking", "thinking", ARGUMENT, "type", "text", "text", ZF_PROBE_ANSWER),
              "user");
     const char *text = try(self, 2, false);
-    return after(text, ARGUMENT) && after(text, ZF_TRIAL_ANSWER) && !strstr(text, "'thinking'") &&
+    return after(text, ARGUMENT) && after(text, ZF_PROBE_ANSWER) && !strstr(text, "'thinking'") &&
            !strstr(text, "\"thinking\"");
 }
 
 /* A template that ignores add_generation_prompt writes no prompt, or writes one after any last
  * message. An answer then ends as a question does, and otherwise than in the middle of a chat. */
-static bool lacks_prompt(trial *self, const char *prompted) {
+static bool lacks_prompt(prober *self, const char *prompted) {
     const char *asked = after(try(self, 1, false), QUESTION);
-    zf_span middle = before_sequel(try(self, 3, true), ZF_TRIAL_ANSWER);
+    zf_span middle = before_sequel(try(self, 3, true), ZF_PROBE_ANSWER);
     const char *trailer = self->ending + zf_common_prefix(self->ending, middle.data);
     bool always_prompts =
         middle.size > 0 && !zf_is_blank(trailer) && zf_ends_with(prompted, trailer);
@@ -220,7 +220,7 @@ static bool lacks_prompt(trial *self, const char *prompted) {
 }
 
 /* A copy of the marker that a text ends with, or NULL. */
-static char *final_marker(const trial *self, zf_span text) {
+static char *final_marker(const prober *self, zf_span text) {
     char *marker = find_marker(self, text, LAST);
     if (marker && zf_closes_with(text, marker))
         return marker;
@@ -230,7 +230,7 @@ static char *final_marker(const trial *self, zf_span text) {
 
 /* Where an answer does not follow its prompt, its text may still have a marker of its own before
  * it, as <|START_RESPONSE|> is in Cohere's templates. */
-static char *find_opener(const trial *self, const char *prompted, zf_span answered) {
+static char *find_opener(const prober *self, const char *prompted, zf_span answered) {
     char *marker = final_marker(self, answered);
     bool is_own = marker && !strstr(prompted, marker) && strcmp(marker, ZF_THINK_CLOSE) != 0;
     const char *end = answered.data + answered.size;
@@ -241,7 +241,7 @@ static char *find_opener(const trial *self, const char *prompted, zf_span answer
 
 /* Both start after the question, so that it does not matter what the template does before it.
  * `answered` ends where the answer's text starts. */
-static void learn_lead(trial *self, const char *prompted, zf_span answered) {
+static void learn_lead(prober *self, const char *prompted, zf_span answered) {
     zf_chat_style *style = self->style;
     int64_t size = (int64_t)strlen(prompted);
     bool follows = size <= answered.size && zf_starts_with(answered.data, prompted);
@@ -257,14 +257,14 @@ static void learn_lead(trial *self, const char *prompted, zf_span answered) {
 }
 
 /* A prompt may open a block of reasoning with other markers than <think>. */
-static bool learn_own_reasoning(trial *self, const char *prompted) {
+static bool learn_own_reasoning(prober *self, const char *prompted) {
     zf_chat_style *style = self->style;
     set_chat(self,
-             json_pack("{s:s, s:s, s:s, s:s}", "role", "assistant", "content", ZF_TRIAL_ANSWER,
+             json_pack("{s:s, s:s, s:s, s:s}", "role", "assistant", "content", ZF_PROBE_ANSWER,
                        "reasoning_content", ARGUMENT, "thinking", ARGUMENT),
              "user");
     const char *reasoned = after(try(self, 2, false), QUESTION), *close = after(reasoned, ARGUMENT);
-    const char *end = close ? strstr(close, ZF_TRIAL_ANSWER) : NULL;
+    const char *end = close ? strstr(close, ZF_PROBE_ANSWER) : NULL;
     if (!end || !zf_starts_with(reasoned, prompted) ||
         zf_closes_with(zf_span_of(prompted), ZF_THINK_OPEN) ||
         !zf_starts_with(reasoned + strlen(prompted), ARGUMENT))
@@ -278,7 +278,7 @@ static bool learn_own_reasoning(trial *self, const char *prompted) {
     return style->reasoning_start;
 }
 
-static void learn_reasoning(trial *self, const char *prompted, zf_span answered) {
+static void learn_reasoning(prober *self, const char *prompted, zf_span answered) {
     zf_chat_style *style = self->style;
     if (!zf_span_starts_with(answered, zf_span_of(prompted)) && learn_own_reasoning(self, prompted))
         return;
@@ -290,9 +290,9 @@ static void learn_reasoning(trial *self, const char *prompted, zf_span answered)
             : zf_copy_text("\n" ZF_THINK_CLOSE "\n\n");
 }
 
-static bool learn(trial *self, zf_error *error) {
+static bool learn(prober *self, zf_error *error) {
     zf_chat_style *style = self->style;
-    set_chat(self, json_pack("{s:s, s:s}", "role", "assistant", "content", ZF_TRIAL_ANSWER),
+    set_chat(self, json_pack("{s:s, s:s}", "role", "assistant", "content", ZF_PROBE_ANSWER),
              "user");
     const char *whole = try(self, 2, false);
     if (!whole) {
@@ -307,13 +307,13 @@ static bool learn(trial *self, zf_error *error) {
     const char *prompt = whole ? try(self, 1, true) : NULL;
     if (!prompt)
         return zf_fail(error, ZF_BAD_INPUT, "%s", self->fault.message);
-    const char *answered = after(whole, QUESTION), *ending = after(answered, ZF_TRIAL_ANSWER);
+    const char *answered = after(whole, QUESTION), *ending = after(answered, ZF_PROBE_ANSWER);
     if (!ending || !after(prompt, QUESTION))
         return zf_fail(error, ZF_BAD_INPUT, "it does not write a question and then its answer");
     self->ending = ending;
-    zf_span before_text = zf_span_at(answered, ending - strlen(ZF_TRIAL_ANSWER) - answered);
+    zf_span before_text = zf_span_at(answered, ending - strlen(ZF_PROBE_ANSWER) - answered);
     learn_lead(self, after(prompt, QUESTION), before_text);
-    const char *bos = zf_part_text(style->variables, "bos_token");
+    const char *bos = zf_text_at(style->variables, "bos_token");
     style->starts_with_bos = *bos && zf_starts_with(whole, bos);
     style->stop = find_stop(self, ending);
     if (!style->stop.text)
@@ -328,7 +328,7 @@ static bool learn(trial *self, zf_error *error) {
 bool zf_chat_style_learn(zf_chat_style *style, const char *source, zf_tokenizer *tokenizer,
                          zf_error *error) {
     style->program = zf_jinja_parse(source, error);
-    trial self = {style, tokenizer, .kept = json_array()};
+    prober self = {style, tokenizer, .kept = json_array()};
     bool learnt = style->program && learn(&self, error);
     json_decref(self.messages);
     json_decref(self.variables);

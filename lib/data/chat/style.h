@@ -7,7 +7,7 @@
 #include "data/tokenizer.h"
 
 /* Stands for an answer's text. No template changes it, and no chat should hold it. */
-#define ZF_TRIAL_ANSWER "zfTrialAnswer"
+#define ZF_PROBE_ANSWER "zfTrialAnswer"
 
 typedef struct {
     char *text;

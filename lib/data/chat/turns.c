@@ -18,8 +18,8 @@ static void set_content(json_t *message, zf_span content) {
 
 /* The template writes the first token and the stop. A file may have them in its text as well. */
 static void remove_doubles(const zf_chat_style *style, json_t *message) {
-    const char *bos = zf_part_text(style->variables, "bos_token");
-    const char *stops[] = {style->stop.text, zf_part_text(style->variables, "eos_token")};
+    const char *bos = zf_text_at(style->variables, "bos_token");
+    const char *stops[] = {style->stop.text, zf_text_at(style->variables, "eos_token")};
     zf_span given = content_of(message), content = given;
     while (style->starts_with_bos && zf_starts_with(content.data, bos))
         content = zf_span_part(content, (int64_t)strlen(bos), content.size);
@@ -73,41 +73,41 @@ typedef struct {
     json_t *variables;
     json_t *prompt;   /* the earlier messages and the generation prompt */
     json_t *answered; /* the earlier messages and the answer */
-} draft;
+} renderings;
 
-static void discard(draft *self) {
+static void discard(renderings *self) {
     json_decref(self->variables);
     json_decref(self->prompt);
     json_decref(self->answered);
 }
 
-static json_t *render_with(const zf_chat *chat, size_t index, json_t *answer, const draft *self,
-                           zf_error *error) {
+static json_t *render_with(const zf_chat *chat, size_t index, json_t *answer,
+                           const renderings *self, zf_error *error) {
     return zf_chat_render(chat->style, chat->messages, index, answer, self->variables, !answer,
                           error);
 }
 
-static bool render(const zf_chat *chat, size_t index, draft *self, zf_error *error) {
+static bool render(const zf_chat *chat, size_t index, renderings *self, zf_error *error) {
     self->answered = render_with(chat, index, json_array_get(chat->messages, index), self, error);
     /* No prompt leads to a greeting, and most templates cannot write a chat of no messages. */
     self->prompt = self->answered ? render_with(chat, index, NULL, self, error) : NULL;
     return self->prompt || (self->answered && index == 0);
 }
 
-static bool follows_prompt(const draft *self) {
+static bool follows_prompt(const renderings *self) {
     return self->prompt &&
            zf_starts_with(json_string_value(self->answered), json_string_value(self->prompt));
 }
 
-static bool opens_reasoning(const zf_chat *chat, const draft *self) {
+static bool opens_reasoning(const zf_chat *chat, const renderings *self) {
     return self->prompt && zf_closes_with(zf_part_span(self->prompt), chat->style->reasoning_start);
 }
 
 /* Some prompts close the reasoning at once, unless `enable_thinking` is set. An answer with
  * reasoning is one that was asked for in that way. */
-static void enable_thinking(const zf_chat *chat, size_t index, draft *self) {
+static void enable_thinking(const zf_chat *chat, size_t index, renderings *self) {
     const json_t *field = chat->conversation->answers[index].reasoning;
-    draft thinking = {json_pack("{s:b}", "enable_thinking", true), NULL, NULL};
+    renderings thinking = {json_pack("{s:b}", "enable_thinking", true), NULL, NULL};
     json_object_update(thinking.variables, self->variables);
     zf_error ignored;
     bool is_better =
@@ -132,30 +132,30 @@ static int64_t shared_bytes(const char *text, const char *other) {
 
 /* Where the answer starts in a rendering that does not start with its prompt: where a trial answer
  * in its place does, or where the two part ways before that. */
-static bool locate(const zf_chat *chat, size_t index, const draft *self, const char *lead_text,
+static bool locate(const zf_chat *chat, size_t index, const renderings *self, const char *lead_text,
                    int64_t *start, zf_error *error) {
-    json_t *answer = json_pack("{s:s, s:s}", "role", "assistant", "content", ZF_TRIAL_ANSWER);
-    json_t *trial = render_with(chat, index, answer, self, error);
+    json_t *answer = json_pack("{s:s, s:s}", "role", "assistant", "content", ZF_PROBE_ANSWER);
+    json_t *probe = render_with(chat, index, answer, self, error);
     json_decref(answer);
-    if (!trial)
+    if (!probe)
         return false;
-    zf_span text = zf_part_span(trial), lead = zf_span_of(lead_text);
-    const char *found = zf_find_last(text, zf_span_of(ZF_TRIAL_ANSWER));
+    zf_span text = zf_part_span(probe), lead = zf_span_of(lead_text);
+    const char *found = zf_find_last(text, zf_span_of(ZF_PROBE_ANSWER));
     if (found) {
         if (found - text.data >= lead.size && zf_starts_with(found - lead.size, lead.data))
             found -= lead.size;
         *start =
             zf_min(found - text.data, shared_bytes(text.data, json_string_value(self->answered)));
     }
-    json_decref(trial);
+    json_decref(probe);
     return found ||
            zf_fail(error, ZF_BAD_INPUT, "it writes no answer after the messages before it");
 }
 
 /* The prompt has opened a block of reasoning, so the answer goes on inside it, whatever the
  * template does with the reasoning of a finished one. */
-static bool write_in_open_block(const zf_chat *chat, size_t index, draft *self, zf_chat_turn *turn,
-                                zf_error *error) {
+static bool write_in_open_block(const zf_chat *chat, size_t index, renderings *self,
+                                zf_chat_turn *turn, zf_error *error) {
     json_t *bare = json_copy(json_array_get(chat->messages, index));
     zf_span reasoning;
     if (json_is_string(json_object_get(bare, "content")))
@@ -177,7 +177,7 @@ static bool write_in_open_block(const zf_chat *chat, size_t index, draft *self, 
     return true;
 }
 
-static bool write_text(const zf_chat *chat, size_t index, draft *self, zf_chat_turn *turn,
+static bool write_text(const zf_chat *chat, size_t index, renderings *self, zf_chat_turn *turn,
                        zf_error *error) {
     const char *answered = json_string_value(self->answered);
     turn->start = (int64_t)json_string_length(self->prompt);
@@ -222,7 +222,7 @@ static void find_end(zf_chat_turn *turn, const zf_chat_stop *stop) {
 bool zf_chat_write_turn(const zf_chat *chat, size_t index, zf_chat_turn *turn, zf_error *error) {
     const zf_chat_style *style = chat->style;
     *turn = (zf_chat_turn){0};
-    draft self = {json_incref(chat->conversation->variables), NULL, NULL};
+    renderings self = {json_incref(chat->conversation->variables), NULL, NULL};
     bool written = render(chat, index, &self, error);
     if (written && !follows_prompt(&self) && !opens_reasoning(chat, &self) &&
         zf_reasoning_of(chat->conversation, index).size > 0)

@@ -4,8 +4,8 @@
 #ifndef ZF_DATA_CHAT_TURNS_H
 #define ZF_DATA_CHAT_TURNS_H
 
+#include "data/chat/conversation.h"
 #include "data/chat/style.h"
-#include "data/conversation.h"
 
 /* A conversation in the form that one template wants. */
 typedef struct {

@@ -1,13 +1,82 @@
+#define ZLIB_CONST
 #include "data/parquet/pages.h"
 
 #include <inttypes.h>
+#include <snappy-c.h>
 #include <stdlib.h>
 #include <zlib.h>
+#include <zstd.h>
 
 #include "base/bounds.h"
 #include "base/integers.h"
-#include "data/parquet/codecs.h"
+#include "base/memory.h"
+#include "data/parquet/bytes.h"
 #include "data/parquet/thrift.h"
+
+/* The compression of pages. */
+
+enum { UNCOMPRESSED };
+
+static bool unpack_snappy(zf_cursor packed, uint8_t *page, size_t bytes) {
+    size_t got = bytes;
+    return snappy_uncompress((const char *)packed.at, (size_t)packed.left, (char *)page, &got) ==
+               SNAPPY_OK &&
+           got == bytes;
+}
+
+/* A page may have several members, and old writers put zlib's header in place of gzip's. */
+static bool unpack_gzip(zf_cursor packed, uint8_t *page, size_t bytes) {
+    enum { EITHER_HEADER = MAX_WBITS + 32 };
+    z_stream stream = {.next_in = packed.at, .avail_in = (uInt)packed.left};
+    stream.next_out = page;
+    stream.avail_out = (uInt)bytes;
+    ZF_REQUIRE(inflateInit2(&stream, EITHER_HEADER) == Z_OK);
+    int status;
+    while ((status = inflate(&stream, Z_FINISH)) == Z_STREAM_END && stream.avail_in > 0)
+        inflateReset(&stream);
+    inflateEnd(&stream);
+    return status == Z_STREAM_END && stream.avail_out == 0;
+}
+
+static bool unpack_zstd(zf_cursor packed, uint8_t *page, size_t bytes) {
+    return ZSTD_decompress(page, bytes, packed.at, (size_t)packed.left) == bytes;
+}
+
+static const struct {
+    const char *name;
+    int64_t best_ratio; /* that the format allows; 0 for a codec that zf lacks */
+    bool (*unpack)(zf_cursor packed, uint8_t *page, size_t bytes);
+} CODECS[] = {
+    [UNCOMPRESSED] = {"UNCOMPRESSED", 1, NULL},
+    {"SNAPPY", 22, unpack_snappy},
+    {"GZIP", 1032, unpack_gzip},
+    {.name = "LZO"},
+    {.name = "BROTLI"},
+    {.name = "LZ4"},
+    {"ZSTD", 32768, unpack_zstd},
+    {.name = "LZ4_RAW"},
+};
+
+/* Refuses a codec that zf lacks, by its name, and a size that it cannot make of so few bytes. */
+static bool check_codec(int64_t codec, int64_t packed_bytes, int64_t bytes, zf_error *error) {
+    if (codec < 0 || codec >= ZF_COUNT(CODECS))
+        return zf_fail_damaged(error, "its codec is unknown");
+    if (CODECS[codec].best_ratio == 0)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "the codec %s is not supported; save the file with snappy, gzip or zstd",
+                       CODECS[codec].name);
+    return bytes <= packed_bytes * CODECS[codec].best_ratio ||
+           zf_fail_damaged(error, "a page cannot be as large as it says");
+}
+
+/* For a codec that passed and is not UNCOMPRESSED. Fails unless exactly `bytes` come out. */
+static bool decompress(int64_t codec, zf_cursor packed, uint8_t *page, int64_t bytes,
+                       zf_error *error) {
+    return bytes == 0 || CODECS[codec].unpack(packed, page, (size_t)bytes) ||
+           zf_fail_damaged(error, "a page cannot be decompressed");
+}
+
+/* Pages */
 
 /* The ids of the fields that are read: of a PageHeader, and of the three structs in it. */
 enum {
@@ -118,9 +187,9 @@ static bool describe_page(zf_leaf *leaf, page_header *page, zf_error *error) {
 /* The page's first `bare_bytes` are not compressed. */
 static bool load_page(zf_leaf *leaf, const page_header *page, int64_t codec, int64_t bare_bytes,
                       zf_page_buffer *buffer, zf_cursor *bytes, zf_error *error) {
-    bool is_packed = codec != ZF_UNCOMPRESSED;
+    bool is_packed = codec != UNCOMPRESSED;
     zf_cursor stored;
-    if (!zf_codec_check(codec, page->packed_bytes, page->bytes, error) ||
+    if (!check_codec(codec, page->packed_bytes, page->bytes, error) ||
         !fetch(leaf, is_packed ? &leaf->source->packed : buffer, page->packed_bytes, &stored,
                error))
         return false;
@@ -136,8 +205,7 @@ static bool load_page(zf_leaf *leaf, const page_header *page, int64_t codec, int
         return false;
     memcpy(buffer->bytes, bare.at, (size_t)bare_bytes);
     *bytes = (zf_cursor){.at = buffer->bytes, .left = page->bytes};
-    return zf_codec_unpack(codec, stored, buffer->bytes + bare_bytes, page->bytes - bare_bytes,
-                           error);
+    return decompress(codec, stored, buffer->bytes + bare_bytes, page->bytes - bare_bytes, error);
 }
 
 static bool read_dictionary(zf_leaf *leaf, const page_header *page, zf_error *error) {
@@ -207,7 +275,7 @@ static bool read_page_v2(zf_leaf *leaf, const page_header *page, zf_error *error
     int64_t definition_bytes = about[V2_DEFINITION_BYTES].number;
     bool is_bare = about[V2_IS_COMPRESSED].type && !about[V2_IS_COMPRESSED].number;
     zf_cursor bytes;
-    if (!load_page(leaf, page, is_bare ? ZF_UNCOMPRESSED : leaf->chunk.codec,
+    if (!load_page(leaf, page, is_bare ? UNCOMPRESSED : leaf->chunk.codec,
                    zf_add(repetition_bytes, definition_bytes), &leaf->page, &bytes, error))
         return false;
     leaf->repetitions =

@@ -44,9 +44,9 @@ static void add_token(zf_added_tokens *set, zf_span content, int32_t id, const j
     set->tokens[set->count++] = (added_token){
         .id = id,
         .size = content.size,
-        .single_word = zf_part_flag(entry, "single_word"),
-        .strips_left = zf_part_flag(entry, "lstrip"),
-        .strips_right = zf_part_flag(entry, "rstrip"),
+        .single_word = zf_flag_at(entry, "single_word"),
+        .strips_left = zf_flag_at(entry, "lstrip"),
+        .strips_right = zf_flag_at(entry, "rstrip"),
     };
 }
 
@@ -63,7 +63,7 @@ bool zf_added_tokens_read(zf_added_tokens *raw, zf_added_tokens *normalized, con
         int32_t id = zf_part_id(json_object_get(vocab, content.data));
         if (id < 0)
             id = next_id++;
-        zf_added_tokens *set = zf_part_flag(entry, "normalized") ? normalized : raw;
+        zf_added_tokens *set = zf_flag_at(entry, "normalized") ? normalized : raw;
         zf_span_table_put(&set->ids, content, id);
         if (set == normalized && !zf_normalize(normalizer, &content, error))
             return false;

@@ -1,8 +1,126 @@
 #include "data/tokenizer/bpe.h"
 
+#include <stdlib.h>
+
+#include "data/ids.h"
 #include "data/tokenizer/alphabet.h"
 #include "data/tokenizer/characters.h"
-#include "data/tokenizer/merges.h"
+#include "data/tokenizer/table.h"
+
+/* BPE's merge rules, and their application to one word. Zeroed, there are none. */
+
+typedef struct {
+    zf_span_table ranks; /* by pair of ids */
+    zf_ids results;      /* by rank */
+
+    /* Working memory, kept from word to word. */
+    struct merge_link *links;
+    struct merge_candidate *heap;
+    int64_t link_capacity, heap_count, heap_capacity;
+} merge_rules;
+
+enum { NONE = -1 };
+
+/* The word's symbols form a list. One that was merged into its left neighbour has no next. */
+typedef struct merge_link {
+    int64_t previous, next;
+} merge_link;
+
+/* A rule that applied to the symbol `at` and its next, when it was queued. */
+typedef struct merge_candidate {
+    int64_t rank, at;
+} candidate;
+
+/* Adds a rule that ranks after all earlier ones. */
+static void add_rule(merge_rules *merges, int32_t left, int32_t right, int32_t result) {
+    const int32_t pair[] = {left, right};
+    zf_span_table_put(&merges->ranks, zf_span_at((const char *)pair, sizeof pair),
+                      merges->results.count);
+    zf_ids_add(&merges->results, result);
+}
+
+static int64_t rank_at(const merge_rules *merges, const zf_ids *word, int64_t at) {
+    if (at == NONE || merges->links[at].next == NONE)
+        return NONE;
+    const int32_t pair[] = {word->items[at], word->items[merges->links[at].next]};
+    const int64_t *rank =
+        zf_span_table_get(&merges->ranks, zf_span_at((const char *)pair, sizeof pair));
+    return rank ? *rank : NONE;
+}
+
+static bool precedes(candidate a, candidate b) {
+    return a.rank != b.rank ? a.rank < b.rank : a.at < b.at;
+}
+
+static void queue(merge_rules *merges, const zf_ids *word, int64_t at) {
+    candidate fresh = {rank_at(merges, word, at), at};
+    if (fresh.rank == NONE)
+        return;
+    int64_t hole = merges->heap_count++;
+    merges->heap = zf_grow(merges->heap, &merges->heap_capacity, hole + 1, sizeof fresh);
+    for (; hole > 0 && precedes(fresh, merges->heap[(hole - 1) / 2]); hole = (hole - 1) / 2)
+        merges->heap[hole] = merges->heap[(hole - 1) / 2];
+    merges->heap[hole] = fresh;
+}
+
+static candidate take_first(merge_rules *merges) {
+    candidate *heap = merges->heap;
+    int64_t count = --merges->heap_count, hole = 0;
+    candidate first = heap[0], last = heap[count];
+    for (int64_t child = 1; child < count; hole = child, child = 2 * hole + 1) {
+        child += child + 1 < count && precedes(heap[child + 1], heap[child]);
+        if (!precedes(heap[child], last))
+            break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = last;
+    return first;
+}
+
+static void merge(merge_rules *merges, zf_ids *word, candidate chosen) {
+    merge_link *left = &merges->links[chosen.at], *right = &merges->links[left->next];
+    word->items[chosen.at] = merges->results.items[chosen.rank];
+    left->next = right->next;
+    right->next = NONE;
+    if (left->next != NONE)
+        merges->links[left->next].previous = chosen.at;
+    queue(merges, word, left->previous);
+    queue(merges, word, chosen.at);
+}
+
+/* Merges `word` in place, lowest rank first and then leftmost, in O(n log n) time. Unless NULL,
+ * `ends` has a number for each symbol, and a merged one gets that of its last part. */
+static void apply_rules(merge_rules *merges, zf_ids *word, zf_ids *ends) {
+    int64_t count = word->count;
+    if (count < 2)
+        return;
+    merges->links = zf_grow(merges->links, &merges->link_capacity, count, sizeof(merge_link));
+    for (int64_t i = 0; i < count; i++)
+        merges->links[i] = (merge_link){i > 0 ? i - 1 : NONE, i + 1 < count ? i + 1 : NONE};
+    for (int64_t i = 0; i < count; i++)
+        queue(merges, word, i);
+    while (merges->heap_count > 0) {
+        candidate first = take_first(merges);
+        if (rank_at(merges, word, first.at) == first.rank)
+            merge(merges, word, first);
+    }
+    word->count = 0;
+    for (int64_t at = 0, next; at != NONE; at = next) {
+        next = merges->links[at].next;
+        if (ends)
+            ends->items[word->count] = ends->items[(next == NONE ? count : next) - 1];
+        word->items[word->count++] = word->items[at];
+    }
+}
+
+static void free_rules(merge_rules *merges) {
+    zf_span_table_free(&merges->ranks);
+    free(merges->results.items);
+    free(merges->links);
+    free(merges->heap);
+}
+
+/* The model */
 
 enum { NO_ID = -1, MOST_CACHED_WORDS = 3 << 17, LONGEST_CACHED_WORD = 64 };
 enum { MOST_SPLITS_TRIED = 256 };
@@ -14,7 +132,7 @@ struct zf_bpe {
     int32_t unknown_id;         /* stands for what cannot be spelled; NO_ID leaves that out */
     bool fuses_unknowns;
     bool parts_at_marks; /* no token joins other text to a space mark after it */
-    zf_merges merges;
+    merge_rules merges;
     zf_span_table cache; /* a word to its one id, or to -1 - its place in `cached_ids` */
     zf_ids cached_ids;   /* where NO_ID ends each word's */
     zf_ids word, word_ends;
@@ -66,7 +184,7 @@ static void read_tokens(zf_bpe *bpe, json_t *vocab, const zf_alphabet *letters,
 static void read_vocabulary(zf_bpe *bpe, const json_t *model) {
     json_t *vocab = json_object_get(model, "vocab");
     zf_alphabet letters = zf_alphabet_make();
-    bool has_bytes = bpe->is_byte_level || zf_part_flag(model, "byte_fallback");
+    bool has_bytes = bpe->is_byte_level || zf_flag_at(model, "byte_fallback");
     for (int byte = 0; byte < ZF_BYTES; byte++) {
         char fallback[sizeof "<0xFF>"];
         snprintf(fallback, sizeof fallback, "<0x%02X>", byte);
@@ -75,8 +193,8 @@ static void read_vocabulary(zf_bpe *bpe, const json_t *model) {
     }
     zf_span unknown = zf_part_span(json_object_get(model, "unk_token"));
     bpe->unknown_id = unknown.size > 0 ? id_of(vocab, unknown) : NO_ID;
-    bpe->fuses_unknowns = zf_part_flag(model, "fuse_unk");
-    read_tokens(bpe, vocab, &letters, zf_part_flag(model, "ignore_merges"));
+    bpe->fuses_unknowns = zf_flag_at(model, "fuse_unk");
+    read_tokens(bpe, vocab, &letters, zf_flag_at(model, "ignore_merges"));
 }
 
 static bool add_merge(zf_bpe *bpe, zf_span left, zf_span right, const json_t *vocab,
@@ -88,7 +206,7 @@ static bool add_merge(zf_bpe *bpe, zf_span left, zf_span right, const json_t *vo
     int32_t result = id_of(vocab, zf_span_held(joined));
     if (left_id == NO_ID || right_id == NO_ID || result == NO_ID)
         return false;
-    zf_merges_add(&bpe->merges, left_id, right_id, result);
+    add_rule(&bpe->merges, left_id, right_id, result);
     return true;
 }
 
@@ -128,8 +246,8 @@ static bool read_merges(zf_bpe *bpe, const json_t *model, zf_error *error) {
 
 /* Old files have no "type"; their fields tell. */
 static const char *type_of(const json_t *model) {
-    if (*zf_part_text(model, "type"))
-        return zf_part_text(model, "type");
+    if (*zf_text_at(model, "type"))
+        return zf_text_at(model, "type");
     if (json_object_get(model, "max_input_chars_per_word"))
         return "WordPiece";
     return json_object_get(model, "unk_id") ? "Unigram" : "BPE";
@@ -142,7 +260,7 @@ bool zf_bpe_check(const json_t *model, zf_error *error) {
     if (json_number_value(json_object_get(model, "dropout")) > 0)
         return zf_part_refuse(error, "BPE with dropout");
     for (int64_t i = 0; i < ZF_COUNT(AFFIXES); i++)
-        if (*zf_part_text(model, AFFIXES[i]))
+        if (*zf_text_at(model, AFFIXES[i]))
             return zf_part_refuse(error, "BPE with the option %s", AFFIXES[i]);
     const json_t *merges = json_object_get(model, "merges");
     return (json_object_size(json_object_get(model, "vocab")) > 0 && json_is_array(merges)) ||
@@ -201,7 +319,7 @@ static void encode_word(zf_bpe *bpe, zf_span word, zf_tokens tokens) {
         return;
     }
     spell(bpe, word);
-    zf_merges_apply(&bpe->merges, &bpe->word, word.ends ? &bpe->word_ends : NULL);
+    apply_rules(&bpe->merges, &bpe->word, word.ends ? &bpe->word_ends : NULL);
     zf_ids_add_all(tokens.ids, &bpe->word);
     for (int64_t i = 0; word.ends && i < bpe->word.count; i++)
         zf_ids_add(tokens.ends, bpe->word_ends.items[i]);
@@ -224,7 +342,7 @@ void zf_bpe_free(zf_bpe *bpe) {
     if (!bpe)
         return;
     zf_span_table_free(&bpe->characters);
-    zf_merges_free(&bpe->merges);
+    free_rules(&bpe->merges);
     zf_span_table_free(&bpe->cache);
     free(bpe->cached_ids.items);
     free(bpe->word.items);

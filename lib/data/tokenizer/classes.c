@@ -10,7 +10,7 @@
 
 static json_t *byte_level(const json_t *settings, bool splits) {
     return json_pack("{s:s, s:b, s:b}", "type", "ByteLevel", "add_prefix_space",
-                     zf_part_flag(settings, "add_prefix_space"), "use_regex", splits);
+                     zf_flag_at(settings, "add_prefix_space"), "use_regex", splits);
 }
 
 static json_t *gpt2_stages(const json_t *settings) {
@@ -25,7 +25,7 @@ static json_t *qwen2_stages(const json_t *settings) {
 }
 
 static json_t *llama_stages(const json_t *settings) {
-    const char *scheme = zf_part_flag(settings, "legacy") ? "always" : "first";
+    const char *scheme = zf_flag_at(settings, "legacy") ? "always" : "first";
     if (json_equal(json_object_get(settings, "add_prefix_space"), json_false()))
         scheme = "never";
     return json_pack("{s:n, s:{s:s, s:s, s:s, s:b}}", "normalizer", "pre_tokenizer", "type",
@@ -49,7 +49,7 @@ static const tokenizer_class CLASSES[] = {
 };
 
 static const tokenizer_class *find(const json_t *settings, const char *model_type) {
-    const char *name = zf_part_text(settings, "tokenizer_class");
+    const char *name = zf_text_at(settings, "tokenizer_class");
     for (const tokenizer_class *row = CLASSES; row < CLASSES + ZF_COUNT(CLASSES); row++)
         if (*name ? zf_is_one_of(name, row->names)
                   : row->model_types && zf_is_one_of(model_type, row->model_types))
@@ -60,7 +60,7 @@ static const tokenizer_class *find(const json_t *settings, const char *model_typ
 json_t *zf_class_build(json_t *model, json_t *settings, const char *model_type, zf_error *error) {
     const tokenizer_class *class = find(settings, model_type);
     if (!class || class->falls_back_on_bytes) {
-        const char *name = zf_part_text(settings, "tokenizer_class");
+        const char *name = zf_text_at(settings, "tokenizer_class");
         zf_error_set(error, ZF_BAD_INPUT,
                      "without a tokenizer.json, only tokenizer_config.json's tokenizer_class says "
                      "how to split text: expected GPT2Tokenizer or Qwen2Tokenizer, found %s; name "
@@ -93,7 +93,7 @@ json_t *zf_class_named_tokens(json_t *settings, const char *model_type) {
 json_t *zf_class_rebuild(json_t *file, const json_t *settings, const char *model_type) {
     const tokenizer_class *class = find(settings, model_type);
     json_t *rebuilt = json_copy(file);
-    bool falls_back = zf_part_flag(json_object_get(file, "model"), "byte_fallback");
+    bool falls_back = zf_flag_at(json_object_get(file, "model"), "byte_fallback");
     if (class && json_object_get(settings, "tokenizer_class") &&
         class->falls_back_on_bytes == falls_back && strcmp(model_type, "mistral") != 0)
         json_object_update_new(rebuilt, class->stages(settings));

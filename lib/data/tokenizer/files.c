@@ -131,7 +131,7 @@ static bool gather_added_tokens(zf_tokenizer_files *files, const char *folder, b
     json_t *added = json_array(), *known = json_object(), *older = json_object();
     json_array_extend(added, json_object_get(files->file, "added_tokens"));
     for (size_t i = 0; i < json_array_size(added); i++)
-        json_object_set(known, zf_part_text(json_array_get(added, i), "content"), json_true());
+        json_object_set(known, zf_text_at(json_array_get(added, i), "content"), json_true());
     add_in_order(added, known, json_object_get(files->settings, "added_tokens_decoder"));
     bool read = zf_folder_overlay(folder, "added_tokens.json", older, error);
     add_in_order(added, known, older);

@@ -2,8 +2,108 @@
 
 #include "base/bounds.h"
 #include "data/tokenizer/characters.h"
-#include "data/tokenizer/forms.h"
 #include "data/tokenizer/pattern.h"
+#include "data/tokenizer/rewrite.h"
+
+/* Unicode's four normal forms. */
+
+typedef struct {
+    bool composes, is_compatible; /* the C and the K of NFKC */
+} normal_form;
+
+enum { LONGEST_DECOMPOSITION = 18, COMBINING_CLASSES = 256 };
+
+static void decompose(normal_form form, zf_span text, zf_ids *codes) {
+    utf8proc_option_t options = UTF8PROC_DECOMPOSE | (form.is_compatible ? UTF8PROC_COMPAT : 0);
+    codes->count = 0;
+    for (int64_t at = 0; at < text.size;) {
+        int32_t code, parts[LONGEST_DECOMPOSITION];
+        at += utf8proc_iterate((const uint8_t *)text.data + at, text.size - at, &code);
+        int64_t count = utf8proc_decompose_char(code, parts, ZF_COUNT(parts), options, NULL);
+        ZF_REQUIRE(count > 0 && count <= ZF_COUNT(parts));
+        zf_ids_add_all(codes, &(zf_ids){.items = parts, .count = count});
+    }
+}
+
+static int combining_class(int32_t code) {
+    return utf8proc_get_property(code)->combining_class;
+}
+
+/* A stable counting sort. utf8proc's own takes quadratic time on a long run of marks. */
+static void sort_marks(int32_t *marks, int64_t count) {
+    int64_t starts[COMBINING_CLASSES + 1] = {0};
+    for (int64_t i = 0; i < count; i++)
+        starts[combining_class(marks[i]) + 1]++;
+    for (int i = 0; i < COMBINING_CLASSES; i++)
+        starts[i + 1] += starts[i];
+    int32_t *sorted = ZF_NEW(int32_t, count);
+    for (int64_t i = 0; i < count; i++)
+        sorted[starts[combining_class(marks[i])]++] = marks[i];
+    memcpy(marks, sorted, (size_t)count * sizeof *marks);
+    free(sorted);
+}
+
+static void order_marks(zf_ids *codes) {
+    for (int64_t start = 0, end = 0; start < codes->count; start = ++end) {
+        while (end < codes->count && combining_class(codes->items[end]) != 0)
+            end++;
+        if (end - start > 1)
+            sort_marks(codes->items + start, end - start);
+    }
+}
+
+static void append_codes(normal_form form, int32_t *codes, int64_t count, zf_span_buffer *result) {
+    if (form.composes)
+        count = utf8proc_normalize_utf32(codes, count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    char bytes[4];
+    for (int64_t i = 0; i < count; i++)
+        zf_span_append(result, zf_spell_code(codes[i], bytes));
+}
+
+/* U+11A7 composes with nothing, but utf8proc 2.8 loses it after a Hangul syllable. */
+static zf_span normalized(normal_form form, zf_span text, zf_ids *codes, zf_span_buffer *result) {
+    decompose(form, text, codes);
+    order_marks(codes);
+    result->size = 0;
+    for (int64_t start = 0, end = 1; start < codes->count; start = end++) {
+        while (end < codes->count && codes->items[end] != 0x11a7)
+            end++;
+        append_codes(form, codes->items + start, end - start, result);
+    }
+    return zf_span_held(result);
+}
+
+static int64_t end_of_run(zf_span text, int64_t at, bool ascii) {
+    while (at < text.size && ((unsigned char)text.data[at] < 0x80) == ascii)
+        at++;
+    return at;
+}
+
+/* The text itself, or its normal form in `result`, which must be empty. An ASCII character never
+ * combines with what precedes it, so each run of other characters is normalized alone, with the one
+ * before it. */
+static zf_span to_normal_form(normal_form form, zf_span text, zf_rewrite *result) {
+    if (end_of_run(text, 0, true) == text.size)
+        return text;
+    zf_ids codes = {0};
+    zf_span_buffer buffer = {0};
+    for (int64_t at = 0, end; at < text.size; at = end) {
+        int64_t start = end_of_run(text, at, true);
+        end = end_of_run(text, start, false);
+        start -= start > at;
+        zf_span run = zf_span_part(text, start, end),
+                normal = normalized(form, run, &codes, &buffer);
+        bool is_same = normal.size == run.size && zf_span_starts_with(normal, run);
+        zf_rewrite_keep(result, zf_span_part(text, at, is_same ? end : start));
+        if (!is_same)
+            zf_rewrite_replace(result, run, normal);
+    }
+    free(buffer.data);
+    free(codes.items);
+    return zf_rewrite_result(result);
+}
+
+/* The steps */
 
 /* Each of several replacements could double a text. NFKD makes one character 11 times as long. */
 enum { MOST_GROWTH = 32, FREE_GROWTH_BYTES = 1024 };
@@ -11,7 +111,7 @@ enum { MOST_GROWTH = 32, FREE_GROWTH_BYTES = 1024 };
 typedef struct zf_normal_step {
     /* Gets text that is not empty, and an empty `result`. */
     bool (*apply)(struct zf_normal_step *step, zf_span *text, zf_error *error);
-    zf_form form;
+    normal_form form;
     bool strips_left, strips_right;
     zf_pattern *pattern;
     zf_span content;
@@ -28,13 +128,13 @@ static bool add_step(zf_normalizer *normalizer, normal_step step) {
 
 static bool apply_form(normal_step *step, zf_span *text, zf_error *error) {
     (void)error;
-    *text = zf_form_apply(step->form, *text, &step->result);
+    *text = to_normal_form(step->form, *text, &step->result);
     return true;
 }
 
 static bool read_form(void *stage, const json_t *part, zf_error *error) {
     (void)error;
-    const char *name = zf_part_text(part, "type");
+    const char *name = zf_text_at(part, "type");
     return add_step(stage,
                     (normal_step){apply_form, .form = {strchr(name, 'C'), strchr(name, 'K')}});
 }
@@ -112,9 +212,8 @@ static bool apply_strip(normal_step *step, zf_span *text, zf_error *error) {
 
 static bool read_strip(void *stage, const json_t *part, zf_error *error) {
     (void)error;
-    return add_step(stage,
-                    (normal_step){apply_strip, .strips_left = zf_part_flag(part, "strip_left"),
-                                  .strips_right = zf_part_flag(part, "strip_right")});
+    return add_step(stage, (normal_step){apply_strip, .strips_left = zf_flag_at(part, "strip_left"),
+                                         .strips_right = zf_flag_at(part, "strip_right")});
 }
 
 static const zf_part_type TYPES[] = {

@@ -24,7 +24,7 @@ static bool read_part(const zf_part_kind *kind, const json_t *part, void *stage,
                       zf_error *error) {
     if (!part || json_is_null(part))
         return true;
-    const char *type = zf_part_text(part, "type");
+    const char *type = zf_text_at(part, "type");
     if (!*type)
         return zf_part_damaged(error, kind->noun, "an object with a \"type\"", part);
     if (strcmp(type, "Sequence") == 0)
@@ -58,15 +58,6 @@ bool zf_part_refuse(zf_error *error, const char *format, ...) {
 bool zf_part_damaged(zf_error *error, const char *key, const char *expected, const json_t *found) {
     return zf_fail(error, ZF_BAD_INPUT, "%s: expected %s, found %s; get a fresh copy of the file",
                    key, expected, zf_json_show(found).text);
-}
-
-const char *zf_part_text(const json_t *part, const char *key) {
-    return zf_part_span(json_object_get(part, key)).data;
-}
-
-bool zf_part_flag(const json_t *part, const char *key) {
-    const json_t *value = json_object_get(part, key);
-    return json_is_true(value);
 }
 
 zf_span zf_part_span(const json_t *string) {

@@ -2,8 +2,7 @@
 #ifndef ZF_DATA_TOKENIZER_PART_H
 #define ZF_DATA_TOKENIZER_PART_H
 
-#include <jansson.h>
-
+#include "base/json.h"
 #include "data/tokenizer/span.h"
 
 /* A type of normalizer, pre-tokenizer or post-processor. `read` adds one to its stage. */
@@ -27,12 +26,6 @@ bool zf_part_refuse(zf_error *error, const char *format, ...) ZF_PRINTF(2);
 
 /* Reports that `key` holds `found` where `expected` belongs. Always false. */
 bool zf_part_damaged(zf_error *error, const char *key, const char *expected, const json_t *found);
-
-/* A field's string, or "" if it holds none. */
-const char *zf_part_text(const json_t *part, const char *key);
-
-/* A field's truth; false if it is missing. */
-bool zf_part_flag(const json_t *part, const char *key);
 
 /* A string's bytes; none for any other value. */
 zf_span zf_part_span(const json_t *string);

@@ -109,8 +109,8 @@ zf_pattern *zf_pattern_compile(const char *source, zf_error *error) {
 
 zf_pattern *zf_pattern_read(const json_t *part, const char *key, zf_error *error) {
     const json_t *written = json_object_get(part, "pattern");
-    if (*zf_part_text(written, "Regex"))
-        return zf_pattern_compile(zf_part_text(written, "Regex"), error);
+    if (*zf_text_at(written, "Regex"))
+        return zf_pattern_compile(zf_text_at(written, "Regex"), error);
     zf_span literal = zf_part_span(json_object_get(written, "String"));
     if (literal.size == 0) {
         zf_part_damaged(error, key, "a String or a Regex", written);

@@ -77,10 +77,10 @@ static bool add_new_ids(zf_pieces *pieces, zf_span text, int64_t end, zf_ids *id
 
 bool zf_pieces_encode(zf_pieces *pieces, const char *text, int64_t size, bool is_last, zf_ids *ids,
                       int64_t *used, zf_error *error) {
-    const zf_post_processor *frame = zf_tokenizer_post_processor(pieces->tokenizer);
+    const zf_post_processor *post_processor = zf_tokenizer_post_processor(pieces->tokenizer);
     zf_span piece = zf_span_at(text, size);
     if (!pieces->has_begun)
-        zf_ids_add_all(ids, &frame->before);
+        zf_ids_add_all(ids, &post_processor->before);
     pieces->has_begun = true;
     cut found = is_last ? (cut){size, size, 0} : (cut){0};
     if (!(is_last || find_cut(pieces, piece, &found, error)))
@@ -93,6 +93,6 @@ bool zf_pieces_encode(zf_pieces *pieces, const char *text, int64_t size, bool is
         pieces->repeated_ids = found.context_ids;
     }
     if (is_last)
-        zf_ids_add_all(ids, &frame->after);
+        zf_ids_add_all(ids, &post_processor->after);
     return true;
 }

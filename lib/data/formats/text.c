@@ -1,0 +1,58 @@
+/* Running text. It is tokenized a piece at a time, so a file of any size takes little memory, and
+ * cut into records of seq_len tokens. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/bounds.h"
+#include "base/integers.h"
+#include "data/formats/formats.h"
+#include "data/tokenizer/pieces.h"
+
+enum { PIECE_BYTES = 1 << 18 };
+
+/* Adds the windows of the stream's next piece. `ids` keeps those that do not fill a window. */
+static bool read_piece(zf_reader *reader, zf_text_stream *stream, zf_pieces *pieces, zf_ids *ids,
+                       zf_error *error) {
+    bool is_first = !pieces->has_begun;
+    int64_t used;
+    if (!zf_check_size("a stretch of text with no end of a word", stream->size, ZF_LONGEST_UNBROKEN,
+                       error))
+        return zf_fail_in(error, "line %" PRId64, stream->line);
+    if (!zf_text_fill(stream, zf_min(PIECE_BYTES + 2 * stream->size, ZF_LONGEST_UNBROKEN + 1),
+                      error) ||
+        !zf_pieces_encode(pieces, stream->text, stream->size, stream->is_whole, ids, &used,
+                          error) ||
+        !zf_reader_check_ids(reader, ids, error))
+        return false;
+    const zf_ids *before = &zf_tokenizer_post_processor(reader->tokenizer)->before;
+    if (is_first) /* the text may spell out the token that it has been given */
+        zf_ids_remove_copies(ids, before->count, before);
+    zf_text_skip(stream, used);
+    int64_t kept = stream->is_whole ? 0 : ids->count % reader->seq_len;
+    if (!zf_add_chunks(reader, ids->items, ids->count - kept, error))
+        return false;
+    if (kept > 0)
+        memmove(ids->items, ids->items + ids->count - kept, (size_t)kept * sizeof *ids->items);
+    ids->count = kept;
+    return true;
+}
+
+bool zf_read_plain_text(zf_reader *reader, zf_text_stream *stream, zf_error *error) {
+    if (!zf_text_fill(stream, 1, error))
+        return false;
+    if (stream->size == 0)
+        return true;
+    if (!zf_reader_open_tokenizer(reader, error))
+        return false;
+    zf_pieces pieces = {.tokenizer = reader->tokenizer};
+    int64_t records_before = reader->dataset->count;
+    reader->ids.count = 0;
+    do {
+        if (!read_piece(reader, stream, &pieces, &reader->ids, error))
+            return false;
+        zf_reader_show_progress(reader, stream);
+    } while (!stream->is_whole);
+    if (reader->dataset->count == records_before)
+        zf_summary_count(&reader->summary, ZF_DROPPED_NO_TARGET, NULL);
+    return true;
+}
