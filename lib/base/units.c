@@ -132,3 +132,10 @@ zf_shown zf_show_seconds(double seconds) {
                  (int)(whole / 60 % 60));
     return shown;
 }
+
+zf_shown zf_show_short_seconds(double seconds) {
+    zf_shown shown = zf_show_seconds(seconds);
+    if (seconds > 0 && seconds < 0.01)
+        snprintf(shown.text, sizeof shown.text, "%.2g ms", fmax(seconds * 1e3, 0.001));
+    return shown;
+}

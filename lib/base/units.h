@@ -22,4 +22,7 @@ zf_shown zf_show_bytes(int64_t bytes);    /* "1.50 GiB" */
 zf_shown zf_show_count(int64_t count);    /* "124.4M" */
 zf_shown zf_show_seconds(double seconds); /* "350 ms", "12.5 s", "3m 20s", "2h 05m" */
 
+/* As zf_show_seconds, with decimals under 10 ms. */
+zf_shown zf_show_short_seconds(double seconds);
+
 #endif

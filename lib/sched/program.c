@@ -123,18 +123,17 @@ static bool run_on(const char *const *words, const int *streams, int *status, zf
     return true;
 }
 
-static bool quote_complaints(const char *program, int status, const char *complaints,
-                             zf_error *error) {
+static bool quote_errors(const char *program, int status, const char *errors, zf_error *error) {
     zf_error_set(error, ZF_FAILED, "%s failed with status %d%s%s", program, status,
-                 *complaints ? ": " : "", complaints);
+                 *errors ? ": " : "", errors);
     for (char *end = error->message; (end = strchr(end, '\n'));)
         *end = ' ';
     return false;
 }
 
-bool zf_program_ask(const char *const *words, const char *input, zf_answer *answer,
+bool zf_program_run(const char *const *words, const char *input, zf_program_output *result,
                     zf_error *error) {
-    *answer = (zf_answer){0};
+    *result = (zf_program_output){0};
     int streams[STANDARD_STREAMS], status = 0;
     bool ran = true;
     for (int i = 0; i < STANDARD_STREAMS; i++) {
@@ -143,16 +142,16 @@ bool zf_program_ask(const char *const *words, const char *input, zf_answer *answ
     }
     ran = ran && run_on(words, streams, &status, error);
     if (ran)
-        *answer =
-            (zf_answer){text_of_file(streams[STDOUT_FILENO]), text_of_file(streams[STDERR_FILENO])};
+        *result = (zf_program_output){text_of_file(streams[STDOUT_FILENO]),
+                                      text_of_file(streams[STDERR_FILENO])};
     for (int i = 0; i < STANDARD_STREAMS; i++)
         if (streams[i] >= 0)
             close(streams[i]);
-    return ran && (status == 0 || quote_complaints(words[0], status, answer->complaints, error));
+    return ran && (status == 0 || quote_errors(words[0], status, result->errors, error));
 }
 
-void zf_answer_free(zf_answer *answer) {
-    free(answer->output);
-    free(answer->complaints);
-    *answer = (zf_answer){0};
+void zf_program_output_free(zf_program_output *result) {
+    free(result->output);
+    free(result->errors);
+    *result = (zf_program_output){0};
 }

@@ -18,13 +18,13 @@ int zf_exit_status(int how);
 int zf_text_as_file(const char *text, zf_error *error);
 
 typedef struct {
-    char *output, *complaints; /* its standard output and error */
-} zf_answer;
+    char *output, *errors; /* its standard output and error */
+} zf_program_output;
 
 /* Runs a program to its end with `input` to read. If it fails, the error quotes its complaints.
- * `answer` is to be freed either way. */
-bool zf_program_ask(const char *const *words, const char *input, zf_answer *answer,
+ * `result` is to be freed either way. */
+bool zf_program_run(const char *const *words, const char *input, zf_program_output *result,
                     zf_error *error);
-void zf_answer_free(zf_answer *answer);
+void zf_program_output_free(zf_program_output *result);
 
 #endif

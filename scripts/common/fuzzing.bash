@@ -15,11 +15,11 @@ declare -A FUZZ_WORDS=(
     [parquet]='data/records/fields.c data/formats/parquet.c data/parquet/footer.c'
     [cluster]='plan/cluster_file.c plan/prices.c machine/catalog*.c machine/machine_file.c base/units.c base/money.c'
     [gres]='sched/slurm/*.c machine/catalog.c'
-    [events]='bench/events.c bench/advice.c bench/stalls/*.c'
+    [events]='bench/stalls/*.c'
     [checkpoint]='train/checkpoint.c train/checkpoint/*.c offload/snapshot*.c'
     [jinja]='data/jinja/*.c'
     [model]='model/*.c'
-    [trace]='sched/simulate/trace.c job/keys.c'
+    [trace]='sched/trace.c job/keys.c'
 )
 
 # words_of NAME: the short strings of its sources.

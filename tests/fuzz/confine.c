@@ -16,8 +16,8 @@ void no_transfer(void) WRAPS(curl_easy_perform);
 void no_child(void) WRAPS(fork);
 void no_program(void) WRAPS(posix_spawnp);
 bool has_program(const char *name, zf_error *error) WRAPS(zf_program_check);
-bool answer_from_file(const char *const *words, const char *input, zf_answer *answer,
-                      zf_error *error) WRAPS(zf_program_ask);
+bool answer_from_file(const char *const *words, const char *input, zf_program_output *answer,
+                      zf_error *error) WRAPS(zf_program_run);
 
 static char *inside; /* the working directory */
 
@@ -61,12 +61,12 @@ bool has_program(const char *name, zf_error *error) {
 }
 
 /* `scontrol ... show nodes` prints the file "nodes", and squeue the file "squeue". */
-bool answer_from_file(const char *const *words, const char *input, zf_answer *answer,
+bool answer_from_file(const char *const *words, const char *input, zf_program_output *answer,
                       zf_error *error) {
     (void)input, (void)error;
     const char *name = words[0];
     for (bool shows = strcmp(name, "scontrol") == 0; shows && *words; words++)
         name = *words;
-    *answer = (zf_answer){fuzz_file(name).data, zf_copy_text("")};
+    *answer = (zf_program_output){fuzz_file(name).data, zf_copy_text("")};
     return true;
 }

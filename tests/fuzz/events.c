@@ -1,11 +1,10 @@
 /* A run's events, through every report that zf-bench makes of them. */
-#include "bench/stalls.h"
-#include "bench/stalls/html.h"
-#include "bench/stalls/trace.h"
+#include "bench/stalls/perfetto.h"
+#include "bench/stalls/report.h"
 #include "fuzz.h"
 #include "train/log/rewind.h"
 
-static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest,
+static bool hear(void *context, const zf_run_log *run, const zf_step_sums *latest,
                  const zf_recorded_step *recorded, zf_error *error) {
     (void)error;
     zf_perfetto *trace = context;
@@ -31,7 +30,7 @@ static void rewind_events(void) {
 
 static bool read_events(zf_error *error) {
     zf_perfetto trace = {0};
-    zf_past_run *run =
+    zf_run_log *run =
         zf_events_read("events.jsonl", (zf_events_listener){hear, &trace}, fuzz_console, error);
     if (run) {
         fuzz_print(zf_stalls_describe(run));
@@ -39,7 +38,7 @@ static bool read_events(zf_error *error) {
         zf_html_report(fuzz_sink, run);
         zf_stalls_check(run, 5, error);
     }
-    zf_past_run_free(run);
+    zf_run_log_free(run);
     rewind_events();
     return run != NULL;
 }

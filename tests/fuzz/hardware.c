@@ -7,7 +7,7 @@
 #include "fuzz.h"
 #include "machine/machine.h"
 #include "plan/rentals.h"
-#include "sched/simulate/simulate.h"
+#include "sched/simulate.h"
 #include "sched/slurm/site.h"
 #include "sched/slurm/syntax.h"
 
@@ -78,7 +78,7 @@ static bool read_gres(zf_error *error) {
 }
 
 static bool read_site(zf_error *error) {
-    const zf_site_request request = {&zf_built_in_catalog, .gpu_map = if_there("map.yaml")};
+    const zf_site_options request = {&zf_built_in_catalog, .gpu_map = if_there("map.yaml")};
     zf_site site;
     bool read = zf_site_read(&request, fuzz_console, &site, error);
     for (int64_t i = 0; read && i < site.partition_count; i++)

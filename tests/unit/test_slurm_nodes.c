@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "sched/slurm/cards.h"
+#include "sched/slurm/node.h"
 #include "sched/slurm/syntax.h"
 
 static void every_form_of_gres_is_read(void **state) {

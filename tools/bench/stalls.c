@@ -10,9 +10,8 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "bench/stalls.h"
-#include "bench/stalls/html.h"
-#include "bench/stalls/trace.h"
+#include "bench/stalls/perfetto.h"
+#include "bench/stalls/report.h"
 #include "subcommands.h"
 
 static const zf_option options[] = {
@@ -123,7 +122,7 @@ static bool can_create(const char *path, zf_error *error) {
 
 /* Not before the first event, since the files may be in the folder that zf-train is to make; and
  * not later, since the run may take days. */
-static bool begin(report *self, const zf_past_run *run, zf_error *error) {
+static bool begin(report *self, const zf_run_log *run, zf_error *error) {
     self->has_begun = true;
     if ((self->html_path && !can_create(self->html_path, error)) ||
         (self->trace_path && !begin_file(&self->trace_file, self->trace_path, error)))
@@ -135,7 +134,7 @@ static bool begin(report *self, const zf_past_run *run, zf_error *error) {
     return true;
 }
 
-static bool hear(void *context, const zf_past_run *run, const zf_stretch *latest,
+static bool hear(void *context, const zf_run_log *run, const zf_step_sums *latest,
                  const zf_recorded_step *recorded, zf_error *error) {
     report *self = context;
     if (!self->has_begun && !begin(self, run, error))
@@ -155,7 +154,7 @@ static bool save_trace(report *self, zf_error *error) {
     return zf_new_file_commit(&self->trace_file, error);
 }
 
-static bool save_html(const report *self, const zf_past_run *run, zf_error *error) {
+static bool save_html(const report *self, const zf_run_log *run, zf_error *error) {
     zf_new_file file;
     if (!begin_file(&file, self->html_path, error))
         return false;
@@ -163,7 +162,7 @@ static bool save_html(const report *self, const zf_past_run *run, zf_error *erro
     return zf_new_file_commit(&file, error);
 }
 
-static bool print_report(const report *self, const zf_past_run *run, zf_error *error) {
+static bool print_report(const report *self, const zf_run_log *run, zf_error *error) {
     if (!self->as_table)
         return (self->shows_each_step ? zf_print_result_line
                                       : zf_print_result)(zf_stalls_describe(run), error);
@@ -173,7 +172,7 @@ static bool print_report(const report *self, const zf_past_run *run, zf_error *e
 }
 
 /* A pipe cannot be read again, so one output's failure does not cost the others. */
-static bool conclude(report *self, const zf_past_run *run, zf_error *error) {
+static bool conclude(report *self, const zf_run_log *run, zf_error *error) {
     bool has_trace = !self->trace_path || save_trace(self, error);
     bool has_html = !self->html_path || save_html(self, run, error);
     return print_report(self, run, error) && has_trace && has_html;
@@ -192,16 +191,16 @@ static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf
     char *file = zf_events_path(path);
     catch_signals(file);
     mask_closed_pipe(SIG_BLOCK);
-    zf_past_run *run = check_outputs(&self, file, error)
-                           ? zf_events_read(file, (zf_events_listener){hear, &self}, console, error)
-                           : NULL;
+    zf_run_log *run = check_outputs(&self, file, error)
+                          ? zf_events_read(file, (zf_events_listener){hear, &self}, console, error)
+                          : NULL;
     bool done = run && conclude(&self, run, error) &&
                 (!zf_option_given(arguments, "max-stall") ||
                  zf_stalls_check(run, zf_option_real(arguments, "max-stall", 0), error));
     zf_new_file_discard(&self.trace_file);
     free(atomic_exchange(&begun_path, NULL));
     mask_closed_pipe(SIG_UNBLOCK);
-    zf_past_run_free(run);
+    zf_run_log_free(run);
     free(file);
     return done;
 }

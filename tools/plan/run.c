@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "here.h"
 #include "launch.h"
+#include "local.h"
 #include "plan/placement.h"
 #include "plan/report.h"
-#include "sched/local/bid.h"
 #include "sched/local/queue.h"
+#include "sched/local/request.h"
 #include "sched/local/supervisor.h"
 #include "sched/program.h"
 #include "subcommands.h"
@@ -18,19 +18,19 @@ static const zf_option options[] = {
     {"goal", ZF_OPTION_CHOICE, "fewest|fastest", "how many GPUs to wait for (default fewest)", 0, 0},
     {"gpus", ZF_OPTION_INTEGER, "N", "read no prediction: give COMMAND N GPUs", 1, ZF_SET_SIZE},
     ZF_LAUNCH_OPTIONS,
-    ZF_HERE_OPTIONS,
+    ZF_LOCAL_OPTIONS,
 };
 // clang-format on
 
 typedef struct {
     zf_launcher launcher;
-    zf_here here;
-    zf_bid bid;
+    zf_local_node local;
+    zf_gpu_request request;
 } runner;
 
 static bool make_claims(runner *self, zf_error *error) {
     zf_launcher *launcher = &self->launcher;
-    const zf_cluster *cluster = &self->here.cluster;
+    const zf_cluster *cluster = &self->local.cluster;
     const char *goal = zf_option_text(launcher->arguments, "goal");
     launcher->planner.wants_speed = goal && strcmp(goal, "fastest") == 0;
     int64_t gpus = zf_option_integer(launcher->arguments, "gpus", 0);
@@ -38,12 +38,12 @@ static bool make_claims(runner *self, zf_error *error) {
     if (!zf_launcher_types(launcher, cluster, &types, error))
         return false;
     if (gpus > 0)
-        return zf_bid_for_any(&self->bid, types, gpus, error);
+        return zf_request_any(&self->request, types, gpus, error);
     if (cluster->pool_count == 0)
-        return zf_bid_for_cpu(&self->bid, &launcher->job, error);
+        return zf_request_cpu(&self->request, &launcher->job, error);
     if (!zf_launcher_find_offers(launcher, cluster, types, error))
         return false;
-    zf_bid_for_offers(&self->bid, &launcher->offers, types, launcher->planner.wants_speed);
+    zf_request_offers(&self->request, &launcher->offers, types, launcher->planner.wants_speed);
     return true;
 }
 
@@ -64,9 +64,10 @@ static bool read_request(zf_launcher *launcher, zf_error *error) {
 
 /* Tells the job, through the environment, what it was given. */
 static void brief(const runner *self, int64_t claim) {
-    const zf_plan *plan = &self->bid.plans[claim];
-    const zf_cluster *cluster = &self->here.cluster;
-    const zf_allocation allocation = {self->bid.pools[claim], self->bid.entry.claims[0].among};
+    const zf_plan *plan = &self->request.plans[claim];
+    const zf_cluster *cluster = &self->local.cluster;
+    const zf_allocation allocation = {self->request.pools[claim],
+                                      self->request.entry.claims[0].among};
     json_t *document = plan->job ? zf_plan_document(plan) : NULL;
     if (document && allocation.gpus)
         json_object_set_new(json_object_get(document, "plan"), "placement",
@@ -79,12 +80,12 @@ static void brief(const runner *self, int64_t claim) {
     }
     json_decref(variables);
     json_decref(document);
-    zf_here_expose(&self->here, allocation.gpus);
+    zf_set_visible_gpus(&self->local, allocation.gpus);
     if (allocation.gpus)
         zf_console_note(self->launcher.console, "running on GPU %s (%s)%s",
                         zf_show_set(allocation.gpus).text,
                         zf_type_name(&cluster->types[cluster->pools[allocation.pool].type]),
-                        allocation.gpus & self->here.foreign ? ", beside another program" : "");
+                        allocation.gpus & self->local.foreign ? ", beside another program" : "");
 }
 
 /* A shell's loop stops at an interrupt only if the command dies of it. */
@@ -110,7 +111,7 @@ static bool launch(runner *self, zf_error *error) {
     bool reads_plan = !arguments->command || (operand && strcmp(operand, "-") == 0);
     const zf_launch job = {(char *const *)words, reads_plan ? getenv("ZF_PLAN") : NULL};
     int status;
-    bool ran = zf_supervise(&self->here.ledger, &self->bid.entry, &job, self->launcher.console,
+    bool ran = zf_supervise(&self->local.ledger, &self->request.entry, &job, self->launcher.console,
                             &status, error);
     free(words);
     json_decref(listed);
@@ -121,31 +122,32 @@ static bool queue_and_launch(runner *self, zf_error *error) {
     zf_launcher *launcher = &self->launcher;
     char **command = launcher->arguments->command;
     int64_t claim;
-    if (!zf_launcher_try_config(launcher, &self->bid.plans[0], error) ||
+    if (!zf_launcher_try_config(launcher, &self->request.plans[0], error) ||
         (!command && !zf_launcher_preflight(launcher, true, error)) ||
-        !zf_bid_avoid_foreign(&self->bid, launcher->console, error))
+        !zf_request_avoid_foreign(&self->request, launcher->console, error))
         return false;
-    self->bid.entry.name = zf_label_of(launcher->job.name ? launcher->job.name
-                                       : command          ? basename(command[0])
-                                                          : "zf-train");
-    if (!zf_ledger_wait(&self->here.ledger, &self->bid.entry,
-                        self->here.cluster.nodes[0].host_bytes, launcher->console, &claim, error) ||
-        !zf_launcher_write_config(launcher, &self->bid.plans[claim], error))
+    self->request.entry.name = zf_label_of(launcher->job.name ? launcher->job.name
+                                           : command          ? basename(command[0])
+                                                              : "zf-train");
+    if (!zf_ledger_wait(&self->local.ledger, &self->request.entry,
+                        self->local.cluster.nodes[0].host_bytes, launcher->console, &claim,
+                        error) ||
+        !zf_launcher_write_config(launcher, &self->request.plans[claim], error))
         return false;
-    if (self->bid.plans[claim].job)
-        zf_launcher_announce(launcher, &self->bid.plans[claim]);
+    if (self->request.plans[claim].job)
+        zf_launcher_announce(launcher, &self->request.plans[claim]);
     brief(self, claim);
     return launch(self, error);
 }
 
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
-    runner self = {.launcher = {arguments, console}, .bid.here = &self.here};
+    runner self = {.launcher = {arguments, console}, .request.local = &self.local};
     bool done = zf_launcher_open_catalog(&self.launcher, error) &&
                 read_request(&self.launcher, error) &&
-                zf_here_open(&self.here, zf_here_named(arguments), &self.launcher.catalog, true,
-                             console, error) &&
+                zf_local_node_open(&self.local, zf_local_sources_of(arguments),
+                                   &self.launcher.catalog, true, console, error) &&
                 make_claims(&self, error) && queue_and_launch(&self, error);
-    zf_here_close(&self.here);
+    zf_local_node_close(&self.local);
     zf_launcher_close(&self.launcher);
     return done;
 }

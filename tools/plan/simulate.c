@@ -1,5 +1,5 @@
 /* zf-plan simulate: what a policy would make of a trace of jobs. */
-#include "sched/simulate/simulate.h"
+#include "sched/simulate.h"
 
 #include <string.h>
 
@@ -46,8 +46,8 @@ static bool replay(const zf_arguments *arguments, const zf_catalog *catalog, zf_
     }
     if (!zf_trace_read(zf_input_operand(arguments), cluster, catalog, console, &trace, error))
         return false;
-    zf_trace_blur(&trace, zf_option_real(arguments, "estimate-error", 1),
-                  (uint64_t)zf_option_integer(arguments, "seed", 0));
+    zf_trace_add_noise(&trace, zf_option_real(arguments, "estimate-error", 1),
+                       (uint64_t)zf_option_integer(arguments, "seed", 0));
     const char *policy = zf_option_text(arguments, "policy");
     const zf_simulation simulation = zf_simulate(cluster, &trace, policy ? policy : "zf");
     bool done = true;

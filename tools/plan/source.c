@@ -83,7 +83,7 @@ static bool open_cluster(zf_source *self, zf_console *console, zf_error *error) 
     if (self->kind == ZF_CLUSTER_FILE)
         return zf_cluster_read(text_of(self, "cluster"), &self->catalog, ZF_CARDS_ONLY, &self->own,
                                error);
-    const zf_site_request request = {&self->catalog, text_of(self, "gpu-map"),
+    const zf_site_options request = {&self->catalog, text_of(self, "gpu-map"),
                                      text_of(self, "partition")};
     return zf_site_read(&request, console, &self->site, error);
 }

@@ -1,14 +1,14 @@
 /* zf-plan status: who holds this machine's GPUs, and who waits for them. */
-#include "sched/local/status.h"
+#include "sched/local/node.h"
 
 #include "base/memory.h"
 #include "base/page.h"
-#include "here.h"
+#include "local.h"
 #include "subcommands.h"
 
 // clang-format off
 static const zf_option options[] = {
-    ZF_HERE_OPTIONS,
+    ZF_LOCAL_OPTIONS,
     {"catalog", ZF_OPTION_TEXT, "FILE", "cards to add or correct (default $ZF_CATALOG)", 0, 0},
     ZF_OUTPUT_OPTIONS,
 };
@@ -18,16 +18,17 @@ static bool show(const zf_arguments *arguments, zf_console *console, zf_error *e
     zf_catalog catalog;
     if (!zf_catalog_open(zf_option_text(arguments, "catalog"), &catalog, error))
         return false;
-    zf_here here;
-    bool done = zf_here_open(&here, zf_here_named(arguments), &catalog, false, console, error);
+    zf_local_node local;
+    bool done =
+        zf_local_node_open(&local, zf_local_sources_of(arguments), &catalog, false, console, error);
     if (done && zf_wants_table(arguments)) {
         zf_page page;
-        zf_status_print(zf_page_open(&page, stdout), &here);
+        zf_status_print(zf_page_open(&page, stdout), &local);
         zf_page_close(&page);
     } else if (done) {
-        done = zf_print_result(zf_status_describe(&here), error);
+        done = zf_print_result(zf_status_describe(&local), error);
     }
-    zf_here_close(&here);
+    zf_local_node_close(&local);
     zf_catalog_close(&catalog);
     return done;
 }

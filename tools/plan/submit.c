@@ -35,19 +35,19 @@ static const zf_option options[] = {
 typedef struct {
     zf_launcher launcher;
     zf_site site;
-    zf_bookings bookings;
+    zf_slurm_requests requests;
     char *folder;
     char claim[32]; /* the job's comment, which stands for its output folder; or empty */
 
     /* Of the booking that is being tried, and at last of the one that Slurm would take. */
-    const zf_booking *booking;
+    const zf_slurm_request *request;
     json_t *document;
     zf_sbatch batch;
 } submission;
 
 static bool read_site(submission *self, zf_error *error) {
     const zf_arguments *arguments = self->launcher.arguments;
-    const zf_site_request request = {&self->launcher.catalog, zf_option_text(arguments, "gpu-map"),
+    const zf_site_options request = {&self->launcher.catalog, zf_option_text(arguments, "gpu-map"),
                                      zf_option_text(arguments, "partition")};
     return zf_site_read(&request, self->launcher.console, &self->site, error);
 }
@@ -84,14 +84,14 @@ static bool prepare(submission *self, zf_error *error) {
 /* The job is fitted before anything large is fetched, and timed once its data is known. */
 static bool list_bookings(submission *self, zf_error *error) {
     zf_launcher *launcher = &self->launcher;
-    zf_booking_terms terms = {.most_nodes = zf_option_integer(launcher->arguments, "nodes", 0),
-                              .limit_seconds = zf_option_real(launcher->arguments, "time", 0),
-                              .saves = zf_launcher_saves(launcher)};
+    zf_slurm_terms terms = {.most_nodes = zf_option_integer(launcher->arguments, "nodes", 0),
+                            .limit_seconds = zf_option_real(launcher->arguments, "time", 0),
+                            .saves = zf_launcher_saves(launcher)};
     return zf_launcher_types(launcher, &self->site.cluster, &terms.types, error) &&
            zf_launcher_find_offers(launcher, &self->site.cluster, terms.types, error) &&
            prepare(self, error) &&
            zf_launcher_find_offers(launcher, &self->site.cluster, terms.types, error) &&
-           zf_bookings_list(&self->site, &launcher->offers, &terms, &self->bookings, error);
+           zf_slurm_requests_list(&self->site, &launcher->offers, &terms, &self->requests, error);
 }
 
 static void drop_batch(submission *self) {
@@ -100,16 +100,16 @@ static void drop_batch(submission *self) {
     self->document = NULL;
 }
 
-static void write_batch(submission *self, const zf_booking *booking) {
+static void write_batch(submission *self, const zf_slurm_request *request) {
     const zf_launcher *launcher = &self->launcher;
     drop_batch(self);
-    self->booking = booking;
-    self->document = zf_plan_document(booking->plan);
+    self->request = request;
+    self->document = zf_plan_document(request->plan);
     json_t *words = zf_launcher_words(launcher);
-    json_t *variables = zf_plan_variables(self->document, booking->gpus, booking->plan->nodes);
+    json_t *variables = zf_plan_variables(self->document, request->gpus, request->plan->nodes);
     bool trains = !launcher->arguments->command;
     if (trains)
-        json_array_append_new(words, json_sprintf("--threads=%" PRId64, booking->cores));
+        json_array_append_new(words, json_sprintf("--threads=%" PRId64, request->cores));
     const zf_sbatch_job job = {.name = launcher->job.name ? launcher->job.name : "zf",
                                .folder = self->folder,
                                .account = zf_option_text(launcher->arguments, "account"),
@@ -119,7 +119,7 @@ static void write_batch(submission *self, const zf_booking *booking) {
                                .variables = variables,
                                .is_trainer = trains,
                                .requeues = zf_launcher_saves(launcher)};
-    self->batch = zf_sbatch_write(&self->site, booking, &job);
+    self->batch = zf_sbatch_write(&self->site, request, &job);
     json_decref(words);
     json_decref(variables);
 }
@@ -129,61 +129,62 @@ static const char *option_of(const submission *self, const char *name) {
 }
 
 /* What Slurm refused, it would refuse again with more GPUs. */
-static bool follows_refusal(const zf_bookings *bookings, const zf_booking *booking) {
-    for (const zf_booking *tried = bookings->items; tried < booking; tried++)
-        if (tried->partition == booking->partition && tried->type == booking->type &&
-            tried->plan->gpus <= booking->plan->gpus)
+static bool follows_refusal(const zf_slurm_requests *requests, const zf_slurm_request *request) {
+    for (const zf_slurm_request *tried = requests->items; tried < request; tried++)
+        if (tried->partition == request->partition && tried->type == request->type &&
+            tried->plan->gpus <= request->plan->gpus)
             return true;
     return false;
 }
 
 static bool find_accepted(submission *self, zf_error *error) {
-    const zf_bookings *list = &self->bookings;
-    for (const zf_booking *booking = list->items; booking < list->items + list->count; booking++) {
-        if (follows_refusal(list, booking))
+    const zf_slurm_requests *list = &self->requests;
+    for (const zf_slurm_request *request = list->items; request < list->items + list->count;
+         request++) {
+        if (follows_refusal(list, request))
             continue;
-        write_batch(self, booking);
+        write_batch(self, request);
         if (zf_sbatch_check(&self->batch, error))
             return true;
         zf_console_note(self->launcher.console, "not %s in %s: %s", option_of(self, "gres"),
-                        booking->partition->name, error->message);
+                        request->partition->name, error->message);
     }
     return zf_fail(error, ZF_NO_FIT,
                    "no plan: Slurm refuses each; see that --account, --qos and --time suit it");
 }
 
 static json_t *describe(const submission *self, int64_t id, const char *log) {
-    const zf_booking *booking = self->booking;
+    const zf_slurm_request *request = self->request;
     json_t *document = zf_document_new("submission");
     json_object_update_new(
         document,
         json_pack("{s:I, s:o?, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:O, s:O}", "job_id",
-                  (json_int_t)id, "log", json_string(log), "partition", booking->partition->name,
-                  "gres", option_of(self, "gres"), "nodes", (json_int_t)booking->plan->nodes,
-                  "cpus", (json_int_t)booking->cpus, "host_bytes", (json_int_t)booking->host_bytes,
-                  "start_seconds", zf_json_number(booking->start_seconds), "run_seconds",
-                  zf_json_number(booking->has_length ? ceil(booking->run_seconds) : NAN),
-                  "limit_seconds", zf_json_number(60 * ceil(booking->limit_seconds / 60)), "job",
+                  (json_int_t)id, "log", json_string(log), "partition", request->partition->name,
+                  "gres", option_of(self, "gres"), "nodes", (json_int_t)request->plan->nodes,
+                  "cpus", (json_int_t)request->cpus, "host_bytes", (json_int_t)request->host_bytes,
+                  "start_seconds", zf_json_number(request->start_seconds), "run_seconds",
+                  zf_json_number(request->has_length ? ceil(request->run_seconds) : NAN),
+                  "limit_seconds", zf_json_number(60 * ceil(request->limit_seconds / 60)), "job",
                   json_object_get(self->document, "job"), "plan",
                   json_object_get(self->document, "plan")));
     return document;
 }
 
 static void print(const submission *self, int64_t id, const char *log) {
-    const zf_booking *booking = self->booking;
+    const zf_slurm_request *request = self->request;
     zf_page page;
     FILE *stream = zf_page_open(&page, stdout);
-    fprintf(stream, "job    %" PRId64 ", in partition %s\n", id, booking->partition->name);
-    fprintf(stream, "gpus   %" PRId64 " x %s", booking->plan->gpus, zf_type_name(booking->type));
-    if (booking->plan->nodes > 1)
-        fprintf(stream, ", on %" PRId64 " nodes", booking->plan->nodes);
-    if (booking->start_seconds > 0 && isfinite(booking->start_seconds))
-        fprintf(stream, "\nstart  in about %s\n", zf_show_seconds(booking->start_seconds).text);
+    fprintf(stream, "job    %" PRId64 ", in partition %s\n", id, request->partition->name);
+    fprintf(stream, "gpus   %" PRId64 " x %s", request->plan->gpus, zf_type_name(request->type));
+    if (request->plan->nodes > 1)
+        fprintf(stream, ", on %" PRId64 " nodes", request->plan->nodes);
+    if (request->start_seconds > 0 && isfinite(request->start_seconds))
+        fprintf(stream, "\nstart  in about %s\n", zf_show_seconds(request->start_seconds).text);
     else
         fprintf(stream, "\nstart  %s\n",
-                booking->start_seconds > 0 ? "when GPUs come free" : "now");
-    if (booking->has_length)
-        fprintf(stream, "run    about %s, modelled\n", zf_show_seconds(booking->run_seconds).text);
+                request->start_seconds > 0 ? "when GPUs come free" : "now");
+    if (request->has_length)
+        fprintf(stream, "run    about %s, modelled\n", zf_show_seconds(request->run_seconds).text);
     if (option_of(self, "time"))
         fprintf(stream, "limit  %s\n", option_of(self, "time"));
     fprintf(stream, "log    %s\n", log);
@@ -192,7 +193,7 @@ static void print(const submission *self, int64_t id, const char *log) {
 
 /* Only a note: there may be room by the time that the job starts. */
 static void note_short_disk(const submission *self) {
-    const zf_plan *plan = self->booking->plan;
+    const zf_plan *plan = self->request->plan;
     zf_job job = *plan->job;
     job.strategy = plan->candidate.strategy;
     zf_error shortage;
@@ -203,9 +204,9 @@ static void note_short_disk(const submission *self) {
 
 static bool hand_over(const submission *self, zf_error *error) {
     const zf_arguments *arguments = self->launcher.arguments;
-    zf_launcher_announce(&self->launcher, self->booking->plan);
+    zf_launcher_announce(&self->launcher, self->request->plan);
     note_short_disk(self);
-    if (!self->booking->has_length && !zf_option_given(arguments, "time"))
+    if (!self->request->has_length && !zf_option_given(arguments, "time"))
         zf_console_note(self->launcher.console,
                         "the run's length is unknown, so its time limit is the partition's; give "
                         "the job `steps`, or give --time");
@@ -236,10 +237,10 @@ static bool submit(const zf_arguments *arguments, zf_console *console, zf_error 
                 zf_launcher_read_job(&self.launcher, error) &&
                 zf_sbatch_check_folder(self.folder, error) && read_site(&self, error) &&
                 list_bookings(&self, error) && find_accepted(&self, error) &&
-                zf_launcher_write_config(&self.launcher, self.booking->plan, error) &&
+                zf_launcher_write_config(&self.launcher, self.request->plan, error) &&
                 hand_over(&self, error);
     drop_batch(&self);
-    free(self.bookings.items);
+    free(self.requests.items);
     free(self.folder);
     zf_site_free(&self.site);
     zf_launcher_close(&self.launcher);

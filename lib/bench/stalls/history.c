@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_STEPS_IN_A_SCENE = 4 };
+enum { MOST_STEPS_IN_A_VIEW = 4 };
 
-void zf_stretch_add(zf_stretch *sum, const zf_stretch *later) {
+void zf_step_sums_add(zf_step_sums *sum, const zf_step_sums *later) {
     if (sum->steps == 0)
         sum->first_step = later->first_step;
     if (later->steps > 0)
@@ -32,20 +32,20 @@ void zf_stretch_add(zf_stretch *sum, const zf_stretch *later) {
         sum->held_out_loss = later->held_out_loss;
 }
 
-double zf_stretch_part(const zf_stretch *stretch, int activity) {
-    return activity == ZF_ACTIVITY_COMPUTE ? fmax(0, stretch->seconds - stretch->stall_seconds)
-                                           : stretch->cause_seconds[activity];
+double zf_activity_seconds(const zf_step_sums *sums, int activity) {
+    return activity == ZF_ACTIVITY_COMPUTE ? fmax(0, sums->seconds - sums->stall_seconds)
+                                           : sums->cause_seconds[activity];
 }
 
-double zf_stretch_whole(const zf_stretch *stretch) {
+double zf_wall_seconds(const zf_step_sums *sums) {
     double whole = 0;
     for (int activity = 0; activity <= ZF_ACTIVITY_COMPUTE; activity++)
-        whole += zf_stretch_part(stretch, activity);
+        whole += zf_activity_seconds(sums, activity);
     return whole;
 }
 
-zf_stretch_label zf_label_steps(int64_t first, int64_t last) {
-    zf_stretch_label label;
+zf_steps_label zf_label_steps(int64_t first, int64_t last) {
+    zf_steps_label label;
     if (first == last)
         snprintf(label.text, sizeof label.text, "%" PRId64, first);
     else
@@ -57,22 +57,22 @@ static void merge_pairs(zf_history *history) {
     history->count /= 2;
     history->doublings++;
     for (int64_t i = 0; i < history->count; i++) {
-        history->stretches[i] = history->stretches[2 * i];
-        zf_stretch_add(&history->stretches[i], &history->stretches[2 * i + 1]);
+        history->buckets[i] = history->buckets[2 * i];
+        zf_step_sums_add(&history->buckets[i], &history->buckets[2 * i + 1]);
     }
 }
 
-void zf_history_add(zf_history *history, const zf_stretch *latest) {
-    zf_stretch *last =
-        history->count > 0 ? &history->stretches[history->count - 1] : &history->before;
+void zf_history_add(zf_history *history, const zf_step_sums *latest) {
+    zf_step_sums *last =
+        history->count > 0 ? &history->buckets[history->count - 1] : &history->before;
     bool has_room = history->count > 0 && last->steps < INT64_C(1) << history->doublings;
     if (latest->steps == 0 || has_room) {
-        zf_stretch_add(last, latest);
+        zf_step_sums_add(last, latest);
         return;
     }
-    if (history->count == ZF_MOST_STRETCHES)
+    if (history->count == ZF_MOST_BUCKETS)
         merge_pairs(history);
-    history->stretches[history->count++] = *latest;
+    history->buckets[history->count++] = *latest;
 }
 
 zf_recorded_step *zf_history_record(zf_history *history, int64_t step, double seconds) {
@@ -85,19 +85,19 @@ zf_recorded_step *zf_history_record(zf_history *history, int64_t step, double se
     return &recorded[history->recorded_count++];
 }
 
-zf_scene zf_history_scene(const zf_history *history, int64_t end) {
-    zf_scene scene = {.steps = history->recorded + end};
-    while (scene.count < end && scene.count < MOST_STEPS_IN_A_SCENE &&
-           (scene.count == 0 || scene.steps[-1].step + 1 == scene.steps->step)) {
-        scene.steps--;
-        scene.count++;
-        scene.seconds += scene.steps->seconds;
+zf_timeline_view zf_history_view(const zf_history *history, int64_t end) {
+    zf_timeline_view view = {.steps = history->recorded + end};
+    while (view.count < end && view.count < MOST_STEPS_IN_A_VIEW &&
+           (view.count == 0 || view.steps[-1].step + 1 == view.steps->step)) {
+        view.steps--;
+        view.count++;
+        view.seconds += view.steps->seconds;
     }
-    return scene;
+    return view;
 }
 
-bool zf_scene_uses(zf_scene scene, zf_track track) {
-    for (const zf_recorded_step *step = scene.steps; step < scene.steps + scene.count; step++)
+bool zf_view_uses(zf_timeline_view view, zf_track track) {
+    for (const zf_recorded_step *step = view.steps; step < view.steps + view.count; step++)
         for (int64_t i = 0; i < step->count; i++)
             if (zf_drawn_track(step->spans[i].activity) == track)
                 return true;

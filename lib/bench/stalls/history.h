@@ -16,19 +16,19 @@ typedef struct {
     double major_faults, paging_seconds;
     bool was_evaluated;
     double held_out_loss; /* the latest */
-} zf_stretch;
+} zf_step_sums;
 
-void zf_stretch_add(zf_stretch *sum, const zf_stretch *later);
+void zf_step_sums_add(zf_step_sums *sum, const zf_step_sums *later);
 
 /* The time of a cause, or of ZF_ACTIVITY_COMPUTE. Together they make the whole. */
-double zf_stretch_part(const zf_stretch *stretch, int activity);
-double zf_stretch_whole(const zf_stretch *stretch);
+double zf_activity_seconds(const zf_step_sums *sums, int activity);
+double zf_wall_seconds(const zf_step_sums *sums);
 
 typedef struct {
     char text[48];
-} zf_stretch_label;
+} zf_steps_label;
 
-zf_stretch_label zf_label_steps(int64_t first, int64_t last); /* "7", or "5-8" */
+zf_steps_label zf_label_steps(int64_t first, int64_t last); /* "7", or "5-8" */
 
 typedef struct {
     int activity;
@@ -43,12 +43,12 @@ typedef struct {
     int64_t count, capacity;
 } zf_recorded_step;
 
-enum { ZF_MOST_STRETCHES = 256, ZF_MOST_RECORDED_STEPS = 32 };
+enum { ZF_MOST_BUCKETS = 256, ZF_MOST_RECORDED_STEPS = 32 };
 
 /* It starts as zeros. */
 typedef struct {
-    zf_stretch before; /* what came before the first step */
-    zf_stretch stretches[ZF_MOST_STRETCHES];
+    zf_step_sums before; /* what came before the first step */
+    zf_step_sums buckets[ZF_MOST_BUCKETS];
     int64_t count, doublings; /* all but the last hold 2^doublings steps */
 
     zf_recorded_step recorded[ZF_MOST_RECORDED_STEPS]; /* the latest ones, in order */
@@ -56,7 +56,7 @@ typedef struct {
 } zf_history;
 
 /* Takes one step, or what followed the last one. */
-void zf_history_add(zf_history *history, const zf_stretch *latest);
+void zf_history_add(zf_history *history, const zf_step_sums *latest);
 
 /* Room for another step's spans, which may push the oldest out. */
 zf_recorded_step *zf_history_record(zf_history *history, int64_t step, double seconds);
@@ -66,13 +66,13 @@ typedef struct {
     const zf_recorded_step *steps;
     int64_t count;
     double seconds;
-} zf_scene;
+} zf_timeline_view;
 
 /* The scene that ends just before the recorded step `end`. It is empty if `end` is 0. */
-zf_scene zf_history_scene(const zf_history *history, int64_t end);
+zf_timeline_view zf_history_view(const zf_history *history, int64_t end);
 
 /* Whether anything is drawn on the track. */
-bool zf_scene_uses(zf_scene scene, zf_track track);
+bool zf_view_uses(zf_timeline_view view, zf_track track);
 
 void zf_history_free(zf_history *history);
 

@@ -1,20 +1,325 @@
-#include "bench/stalls/html.h"
-
+/* The report as one web page. */
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/integers.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "bench/stalls.h"
-#include "bench/stalls/chart.h"
+#include "bench/stalls/history.h"
+#include "bench/stalls/report.h"
 
-static const char head[] =
+/* Pictures of a run, as SVG within HTML. They stretch to the page's width while their text keeps
+ * its size, and take their style from the page. */
+
+enum { PLOT_PIXELS = 180, TICKS = 4, MOST_DOTTED = 32 };
+
+/* Within a plot, x counts the steps that were read and y runs from 0 at the top to 100. */
+
+static const double least_visible_share = 1e-3; /* of a plot's height */
+
+typedef struct {
+    FILE *page;
+    const zf_history *history;
+    double low, high, tick;
+    zf_shown (*show)(double);
+} plot;
+
+/* A small square in an activity's colour. */
+static void write_swatch(FILE *page, int activity) {
+    fprintf(page, "<i class=\"swatch a%d\"></i>", activity);
+}
+
+static void write_legend(FILE *page, const bool shows[ZF_ACTIVITY_COUNT]) {
+    fputs("<p class=\"legend\">", page);
+    for (int i = 0; i < ZF_ACTIVITY_COUNT; i++) {
+        int activity = (i + ZF_CAUSE_COUNT) % ZF_ACTIVITY_COUNT;
+        if (!shows[activity])
+            continue;
+        fputs("<span>", page);
+        write_swatch(page, activity);
+        fprintf(page, "%s</span> ", zf_activity_words_of(activity).text);
+    }
+    fputs("</p>\n", page);
+}
+
+/* The word beside the step numbers under a picture. */
+static void label_step_axis(FILE *page) {
+    fputs("<text y=\"100%\" dx=\"-8\" dy=\"20\" text-anchor=\"end\">step</text>", page);
+}
+
+/* 1, 2 or 5 times a power of ten, so that at most TICKS of them cover `range`. */
+static double round_tick(double range) {
+    double least = fmax(range / TICKS, 1e-9), power = pow(10, floor(log10(least)));
+    return power * (least <= power ? 1 : least <= 2 * power ? 2 : least <= 5 * power ? 5 : 10);
+}
+
+static int64_t steps_before(const zf_history *history, int64_t index) {
+    return index << history->doublings;
+}
+
+static int64_t all_steps(const zf_history *history) {
+    return steps_before(history, history->count - 1) + history->buckets[history->count - 1].steps;
+}
+
+static double y_of(const plot *self, double value) {
+    return 100 * (self->high - value) / (self->high - self->low);
+}
+
+static void write_step_axis(const plot *self) {
+    const zf_history *history = self->history;
+    int64_t steps = all_steps(history), tick = zf_max(llround(round_tick((double)steps)), 1);
+    for (int64_t place = tick - 1; place < steps; place += tick) {
+        int64_t index = place >> history->doublings;
+        fprintf(self->page,
+                "<text x=\"%.2f%%\" y=\"100%%\" dy=\"20\" text-anchor=\"middle\">%" PRId64
+                "</text>",
+                100 * ((double)place + 0.5) / (double)steps,
+                history->buckets[index].first_step + place - steps_before(history, index));
+    }
+    label_step_axis(self->page);
+}
+
+/* Widens the range to whole ticks, which are `unit` times a round number. */
+static void open_plot(plot *self, const char *label, double unit) {
+    self->tick = unit * round_tick(fmax(self->high - self->low, self->high / 1000) / unit);
+    self->low = self->tick * floor(self->low / self->tick);
+    int ticks = (int)fmax(1, ceil((self->high - self->low) / self->tick));
+    self->high = self->low + ticks * self->tick;
+    fprintf(self->page, "<figure><svg height=\"%d\" role=\"img\" aria-label=\"%s\">", PLOT_PIXELS,
+            label);
+    for (int i = 0; i <= ticks; i++) {
+        double value = self->low + i * self->tick, y = y_of(self, value);
+        fprintf(self->page,
+                "<line x2=\"100%%\" y1=\"%.2f%%\" y2=\"%.2f%%\"/>"
+                "<text y=\"%.2f%%\" dx=\"-8\" dy=\"4\" text-anchor=\"end\">%s</text>",
+                y, y, y, self->show(value).text);
+    }
+    write_step_axis(self);
+    fprintf(self->page, "\n<svg viewBox=\"0 0 %" PRId64 " 100\" preserveAspectRatio=\"none\">\n",
+            all_steps(self->history));
+}
+
+static void close_plot(const plot *self) {
+    fputs("</svg></svg></figure>\n", self->page);
+}
+
+static zf_shown show_number(double value) {
+    zf_shown shown;
+    snprintf(shown.text, sizeof shown.text, "%.5g", value);
+    return shown;
+}
+
+static zf_shown show_size(double bytes) {
+    return zf_show_bytes(llround(bytes));
+}
+
+static double mean_of(const zf_step_sums *sums, double sum) {
+    return sum / (double)sums->steps;
+}
+
+static void write_bar(const plot *self, int64_t index, bool shows[ZF_ACTIVITY_COUNT]) {
+    const zf_step_sums *sums = &self->history->buckets[index];
+    double top = 0, gap = self->history->count <= 2 * (int64_t)MOST_DOTTED ? 0.08 : 0;
+    for (int i = 0; i <= ZF_CAUSE_COUNT; i++) {
+        int activity = i == 0 ? ZF_ACTIVITY_COMPUTE : i - 1;
+        double seconds = mean_of(sums, zf_activity_seconds(sums, activity));
+        top += seconds;
+        if (seconds < least_visible_share * self->high)
+            continue;
+        shows[activity] = true;
+        fprintf(self->page,
+                "<rect class=\"a%d\" x=\"%.2f\" y=\"%.2f\" width=\"%.2f\" height=\"%.2f\">"
+                "<title>step %s, %s: %s</title></rect>\n",
+                activity, (double)steps_before(self->history, index) + gap, y_of(self, top),
+                (double)sums->steps - 2 * gap, 100 * seconds / self->high,
+                zf_label_steps(sums->first_step, sums->last_step).text,
+                zf_activity_words_of(activity).text, zf_show_short_seconds(seconds).text);
+    }
+}
+
+static void chart_time(FILE *page, const zf_history *history) {
+    plot self = {.page = page, .history = history, .show = zf_show_short_seconds};
+    for (const zf_step_sums *at = history->buckets; at < history->buckets + history->count; at++)
+        self.high = fmax(self.high, mean_of(at, zf_wall_seconds(at)));
+    bool shows[ZF_ACTIVITY_COUNT] = {0};
+    open_plot(&self, "Time of a step, by cause", 1);
+    for (int64_t i = 0; i < history->count; i++)
+        write_bar(&self, i, shows);
+    close_plot(&self);
+    write_legend(page, shows);
+}
+
+/* NAN where a stretch has no value. */
+typedef double series(const zf_step_sums *);
+
+static double training_loss(const zf_step_sums *sums) {
+    return sums->losses > 0 ? sums->loss / (double)sums->losses : NAN;
+}
+
+static double held_out_loss(const zf_step_sums *sums) {
+    return sums->was_evaluated ? sums->held_out_loss : NAN;
+}
+
+static double download_bytes(const zf_step_sums *sums) {
+    return mean_of(sums, sums->d2h_bytes);
+}
+
+static double upload_bytes(const zf_step_sums *sums) {
+    return mean_of(sums, sums->h2d_bytes);
+}
+
+/* Returns whether the series has any value. */
+static bool make_room(plot *self, series *value_of) {
+    bool has_any = false;
+    for (int64_t i = 0; i < self->history->count; i++) {
+        double value = value_of(&self->history->buckets[i]);
+        self->low = fmin(self->low, value);
+        self->high = fmax(self->high, value);
+        has_any |= !isnan(value);
+    }
+    return has_any;
+}
+
+/* A line of no length with round ends stays round when the plot is stretched. */
+static void write_dot(const plot *self, const char *style, double x, double value) {
+    if (!isnan(value))
+        fprintf(self->page, "<path class=\"dot %s\" d=\"M%.1f %.2fh0\"><title>%s</title></path>\n",
+                style, x, y_of(self, value), self->show(value).text);
+}
+
+static double middle_of(const zf_history *history, int64_t index) {
+    return (double)steps_before(history, index) + (double)history->buckets[index].steps / 2;
+}
+
+static void write_line(const plot *self, const char *style, series *value_of) {
+    const zf_history *history = self->history;
+    fprintf(self->page, "<path class=\"%s\" d=\"", style);
+    char pen = 'M';
+    for (int64_t i = 0; i < history->count; i++) {
+        double value = value_of(&history->buckets[i]);
+        if (!isnan(value))
+            fprintf(self->page, "%c%.1f %.2f", pen, middle_of(history, i), y_of(self, value));
+        pen = isnan(value) ? 'M' : 'L';
+    }
+    fputs("\"/>\n", self->page);
+    for (int64_t i = 0; history->count <= MOST_DOTTED && i < history->count; i++)
+        write_dot(self, style, middle_of(history, i), value_of(&history->buckets[i]));
+}
+
+static void chart_loss(FILE *page, const zf_history *history) {
+    double first = held_out_loss(&history->before);
+    plot self = {
+        .page = page, .history = history, .low = first, .high = first, .show = show_number};
+    bool has_held_out = make_room(&self, held_out_loss) || !isnan(first);
+    if (!make_room(&self, training_loss) && !has_held_out) {
+        fputs("<p>The events hold no finite loss.</p>\n", page);
+        return;
+    }
+    open_plot(&self, "Loss", 1);
+    write_line(&self, "training", training_loss);
+    write_dot(&self, "held-out", 0, first);
+    for (int64_t i = 0; i < history->count; i++)
+        write_dot(&self, "held-out", (double)(steps_before(history, i) + history->buckets[i].steps),
+                  held_out_loss(&history->buckets[i]));
+    close_plot(&self);
+    fprintf(page,
+            "<p class=\"legend\"><span><i class=\"swatch training\"></i>training</span> %s</p>\n",
+            has_held_out ? "<span><i class=\"swatch held-out\"></i>held out</span>" : "");
+}
+
+static void chart_traffic(FILE *page, const zf_history *history) {
+    static const struct {
+        const char *span;
+        series *value_of;
+    } directions[] = {{"download", download_bytes}, {"upload", upload_bytes}};
+    plot self = {.page = page, .history = history, .high = TICKS, .show = show_size};
+    bool shows[ZF_ACTIVITY_COUNT] = {0};
+    make_room(&self, download_bytes);
+    make_room(&self, upload_bytes);
+    open_plot(&self, "Traffic of a step", pow(1024, floor(log2(self.high) / 10)));
+    for (int i = 0; i < 2; i++) {
+        char style[24];
+        int activity = zf_activity_named(directions[i].span);
+        snprintf(style, sizeof style, "a%d%s", activity, i > 0 ? " dashed" : "");
+        write_line(&self, style, directions[i].value_of);
+        shows[activity] = true;
+    }
+    close_plot(&self);
+    write_legend(page, shows);
+}
+
+/* Recorded steps side by side, a row for each track. */
+
+enum { TRACK_PIXELS = 24 };
+
+static const double least_visible_width = 5e-5; /* of the width */
+
+static void write_spans(FILE *page, zf_timeline_view view, zf_track track, int y,
+                        bool shows[ZF_ACTIVITY_COUNT]) {
+    double start = 0;
+    for (const zf_recorded_step *step = view.steps; step < view.steps + view.count; step++) {
+        for (int64_t i = 0; i < step->count; i++) {
+            zf_busy_span span = step->spans[i];
+            double seconds = span.end_seconds - span.begin_seconds;
+            if (zf_activity_of(span.activity).track != track ||
+                seconds < least_visible_width * view.seconds)
+                continue;
+            shows[span.activity] = true;
+            fprintf(page,
+                    "<rect class=\"a%d\" x=\"%.3f%%\" y=\"%d\" width=\"%.3f%%\" height=\"%d\">"
+                    "<title>%s: %s</title></rect>\n",
+                    span.activity, 100 * (start + span.begin_seconds) / view.seconds, y + 3,
+                    100 * seconds / view.seconds, TRACK_PIXELS - 6,
+                    zf_activity_words_of(span.activity).text, zf_show_short_seconds(seconds).text);
+        }
+        start += step->seconds;
+    }
+}
+
+/* The scene must take some time. */
+static void chart_timeline(FILE *page, zf_timeline_view view) {
+    int height = 0, y = 0;
+    for (zf_track track = 0; track < ZF_TRACK_COUNT; track++)
+        height += zf_view_uses(view, track) ? TRACK_PIXELS : 0;
+    fprintf(page,
+            "<figure><svg class=\"timeline\" height=\"%d\" role=\"img\" aria-label=\"Timeline\">\n",
+            height);
+    double start = 0;
+    for (int64_t i = 0; i < view.count; i++) {
+        double x = 100 * start / view.seconds;
+        fprintf(page,
+                "<line x1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"%d\"/><text x=\"%.2f%%\" y=\"100%%\" "
+                "dx=\"4\" dy=\"20\">%" PRId64 "</text>\n",
+                x, x, height + 22, x, view.steps[i].step);
+        start += view.steps[i].seconds;
+    }
+    label_step_axis(page);
+    bool shows[ZF_ACTIVITY_COUNT] = {0};
+    for (zf_track track = 0; track < ZF_TRACK_COUNT; track++) {
+        if (!zf_view_uses(view, track))
+            continue;
+        fprintf(page, "<text y=\"%d\" dx=\"-8\" dy=\"16\" text-anchor=\"end\">%s</text>\n", y,
+                zf_track_names[track]);
+        write_spans(page, view, track, y, shows);
+        if (track == ZF_DEVICE_TRACK)
+            write_spans(page, view, ZF_WAIT_TRACK, y, shows);
+        y += TRACK_PIXELS;
+    }
+    fputs("</svg></figure>\n", page);
+    write_legend(page, shows);
+}
+
+/* The page */
+
+static const char HEAD[] =
     "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
     "'unsafe-inline'\">\n"
     "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n";
 
-static const char style[] =
+static const char STYLE[] =
     ":root{color-scheme:light dark;--paper:#fff;--ink:#1c2128;--faint:#59636e;--rule:#dde1e6}\n"
     "@media(prefers-color-scheme:dark){:root{--paper:#14181d;--ink:#e4e8ec;--faint:#9aa4af;--rule:#"
     "333a42}}\n"
@@ -60,29 +365,29 @@ static void write_element(FILE *page, const char *tag, const char *text) {
     fprintf(page, "</%s>\n", tag);
 }
 
-static void write_head(FILE *page, const zf_past_run *run) {
-    fputs(head, page);
-    write_element(page, "title", zf_past_title(run));
-    fprintf(page, "<style>\n%s", style);
+static void write_head(FILE *page, const zf_run_log *run) {
+    fputs(HEAD, page);
+    write_element(page, "title", zf_logged_title(run));
+    fprintf(page, "<style>\n%s", STYLE);
     for (int activity = 0; activity < ZF_ACTIVITY_COUNT; activity++)
         fprintf(page, ".a%d{--c:%s}", activity, zf_activity_of(activity).css_colour);
     fputs("\n</style>\n</head>\n", page);
 }
 
-static void write_shares(FILE *page, const zf_stretch *total) {
+static void write_shares(FILE *page, const zf_step_sums *total) {
     zf_time_share shares[ZF_MOST_TIME_SHARES];
     fputs("<h2>Where the time went</h2>\n<table>\n", page);
     for (int i = 0, count = zf_time_shares(total, shares); i < count; i++) {
         fputs(shares[i].is_cause ? "<tr><th class=\"cause\">" : "<tr><th>", page);
         if (shares[i].activity >= 0)
-            zf_chart_swatch(page, shares[i].activity);
+            write_swatch(page, shares[i].activity);
         fprintf(page, "%s</th><td class=\"number\">%s</td><td class=\"number\">%.1f%%</td></tr>\n",
-                shares[i].words, zf_show_moment(shares[i].seconds).text, shares[i].percent);
+                shares[i].words, zf_show_short_seconds(shares[i].seconds).text, shares[i].percent);
     }
     fputs("</table>\n", page);
 }
 
-static void write_advice(FILE *page, const zf_past_run *run) {
+static void write_advice(FILE *page, const zf_run_log *run) {
     json_t *advice = zf_stalls_advice(run);
     if (json_array_size(advice) > 0) {
         fputs("<h2>What to change</h2>\n<ul>\n", page);
@@ -98,26 +403,25 @@ static void write_timelines(FILE *page, const zf_history *history) {
     if (history->recorded_count == 0)
         fputs("<p class=\"note\">None of these steps' events has a timeline.</p>\n", page);
     for (int64_t end = history->recorded_count; end > 0;) {
-        zf_scene scene = zf_history_scene(history, end);
-        if (scene.seconds > 0) {
+        zf_timeline_view view = zf_history_view(history, end);
+        if (view.seconds > 0) {
             fprintf(page, "<details%s><summary>Step%s %s, in %s</summary>\n",
-                    end == history->recorded_count ? " open" : "", scene.count > 1 ? "s" : "",
-                    zf_label_steps(scene.steps->step, scene.steps[scene.count - 1].step).text,
-                    zf_show_moment(scene.seconds).text);
-            zf_chart_timeline(page, scene);
+                    end == history->recorded_count ? " open" : "", view.count > 1 ? "s" : "",
+                    zf_label_steps(view.steps->step, view.steps[view.count - 1].step).text,
+                    zf_show_short_seconds(view.seconds).text);
+            chart_timeline(page, view);
             fputs("</details>\n", page);
         }
-        end -= scene.count;
+        end -= view.count;
     }
 }
 
-static void write_course(FILE *page, const zf_history *history) {
+static void write_history(FILE *page, const zf_history *history) {
     static const struct {
         const char *heading;
         void (*draw)(FILE *, const zf_history *);
-    } charts[] = {{"Time of a step", zf_chart_time},
-                  {"Loss", zf_chart_loss},
-                  {"Traffic of a step", zf_chart_traffic}};
+    } charts[] = {
+        {"Time of a step", chart_time}, {"Loss", chart_loss}, {"Traffic of a step", chart_traffic}};
     for (int64_t i = 0; i < ZF_COUNT(charts); i++) {
         write_element(page, "h2", charts[i].heading);
         if (history->doublings > 0)
@@ -150,18 +454,18 @@ static void write_run(FILE *page, json_t *start) {
     fputs("</table></details>\n", page);
 }
 
-void zf_html_report(FILE *page, const zf_past_run *run) {
+void zf_html_report(FILE *page, const zf_run_log *run) {
     char *headline = zf_stalls_headline(run);
     write_head(page, run);
     fputs("<body>\n", page);
-    write_element(page, "h1", zf_past_title(run));
+    write_element(page, "h1", zf_logged_title(run));
     write_element(page, "p", headline);
     free(headline);
     if (run->total.seconds > 0) {
         write_shares(page, &run->total);
         write_advice(page, run);
         write_timelines(page, &run->history);
-        write_course(page, &run->history);
+        write_history(page, &run->history);
     }
     if (run->start)
         write_run(page, run->start);

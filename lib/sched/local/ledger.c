@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,6 +14,87 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+/* An entry as JSON */
+
+zf_shown_set zf_show_set(zf_set set) {
+    zf_shown_set shown = {""};
+    for (int length = 0; set; set &= set - 1)
+        length += snprintf(shown.text + length, sizeof shown.text - (size_t)length, "%s%" PRId64,
+                           length ? "," : "", zf_set_first(set));
+    return shown;
+}
+
+static json_t *describe_process(zf_process process) {
+    return json_pack("{s:I, s:I}", "pid", (json_int_t)process.pid, "start_ticks",
+                     (json_int_t)process.start_ticks);
+}
+
+static json_t *describe_claim(const zf_ledger_claim *claim) {
+    return json_pack("{s:I, s:o, s:I}", "gpus", (json_int_t)claim->gpus, "among",
+                     zf_set_describe(claim->among), "host_bytes", (json_int_t)claim->host_bytes);
+}
+
+json_t *zf_ledger_entry_describe(const zf_ledger_entry *entry) {
+    json_t *claims = json_array(), *processes = json_array();
+    for (int64_t i = 0; i < entry->claim_count; i++)
+        json_array_append_new(claims, describe_claim(&entry->claims[i]));
+    for (int64_t i = 0; i < entry->process_count; i++)
+        json_array_append_new(processes, describe_process(entry->processes[i]));
+    return json_pack("{s:I, s:s, s:I, s:I, s:s, s:o, s:b, s:o, s:o}", "ticket",
+                     (json_int_t)entry->ticket, "name", entry->name.text, "uid",
+                     (json_int_t)entry->uid, "since_seconds", (json_int_t)entry->since_seconds,
+                     "boot", entry->boot.text, "owner", describe_process(entry->owner), "holds",
+                     entry->holds, "claims", claims, "processes", processes);
+}
+
+/* The limit leaves room to add up any number of them. */
+static bool read_count(const json_t *object, const char *key, int64_t *count) {
+    const json_t *value = json_object_get(object, key);
+    *count = json_integer_value(value);
+    return json_is_integer(value) && *count >= 0 && *count < (int64_t)1 << 50;
+}
+
+static bool read_process(const json_t *value, zf_process *process) {
+    return read_count(value, "pid", &process->pid) &&
+           read_count(value, "start_ticks", &process->start_ticks);
+}
+
+static bool read_claim(const json_t *value, zf_ledger_claim *claim) {
+    const json_t *among = json_object_get(value, "among");
+    for (size_t i = 0; i < json_array_size(among); i++) {
+        json_int_t gpu = json_integer_value(json_array_get(among, i));
+        if (gpu < 0 || gpu >= ZF_SET_SIZE)
+            return false;
+        claim->among |= zf_set_of(gpu);
+    }
+    return read_count(value, "gpus", &claim->gpus) &&
+           read_count(value, "host_bytes", &claim->host_bytes);
+}
+
+/* Says whether `value` is an entry. Anyone may have written it. */
+static bool parse_entry(const json_t *value, zf_ledger_entry *entry) {
+    const json_t *claims = json_object_get(value, "claims");
+    const json_t *processes = json_object_get(value, "processes");
+    *entry = (zf_ledger_entry){.name = zf_label_of(zf_text_at(value, "name")),
+                               .holds = zf_flag_at(value, "holds"),
+                               .claim_count = (int64_t)json_array_size(claims),
+                               .process_count = (int64_t)json_array_size(processes)};
+    snprintf(entry->boot.text, sizeof entry->boot.text, "%s", zf_text_at(value, "boot"));
+    bool valid = entry->claim_count >= 1 && entry->claim_count <= ZF_MOST_CLAIMS &&
+                 entry->process_count <= ZF_MOST_PROCESSES &&
+                 read_count(value, "ticket", &entry->ticket) &&
+                 read_count(value, "uid", &entry->uid) &&
+                 read_count(value, "since_seconds", &entry->since_seconds) &&
+                 read_process(json_object_get(value, "owner"), &entry->owner);
+    for (int64_t i = 0; valid && i < entry->claim_count; i++)
+        valid = read_claim(json_array_get(claims, (size_t)i), &entry->claims[i]);
+    for (int64_t i = 0; valid && i < entry->process_count; i++)
+        valid = read_process(json_array_get(processes, (size_t)i), &entry->processes[i]);
+    return valid;
+}
+
+/* The file */
+
 enum {
     /* A line never crosses a page, so a writer that is killed writes all of it or none. */
     LINE_BYTES = 4096,
@@ -20,7 +102,7 @@ enum {
     MOST_JOBS = 4096,
 
     /* Clear of the descriptors that shell scripts redirect. */
-    LOWEST_LIFELINE = 100,
+    LOWEST_JOB_LOCK = 100,
 };
 
 const char *zf_ledger_path(const char *named) {
@@ -51,7 +133,7 @@ static int open_or_create(const char *path, bool writes) {
 
 bool zf_ledger_open(zf_ledger *ledger, const char *path, bool writes, zf_error *error) {
     *ledger = (zf_ledger){
-        .path = path, .file = open_or_create(path, writes), .lifeline = -1, .writes = writes};
+        .path = path, .file = open_or_create(path, writes), .job_lock = -1, .writes = writes};
     if (ledger->file < 0)
         return (errno == ENOENT && !writes) ||
                refuse(ledger, errno == ELOOP ? "a symbolic link is not followed" : strerror(errno),
@@ -65,8 +147,8 @@ bool zf_ledger_open(zf_ledger *ledger, const char *path, bool writes, zf_error *
 }
 
 void zf_ledger_close(zf_ledger *ledger) {
-    if (ledger->lifeline >= 0)
-        close(ledger->lifeline);
+    if (ledger->job_lock >= 0)
+        close(ledger->job_lock);
     if (ledger->file >= 0)
         close(ledger->file);
     free(ledger->entries);
@@ -117,28 +199,28 @@ static bool check_header(const zf_ledger *ledger, zf_error *error) {
     return refuse(ledger, reason.message, error);
 }
 
-static bool job_runs(const zf_entry *entry) {
+static bool job_runs(const zf_ledger_entry *entry) {
     for (int64_t i = 0; i < entry->process_count; i++)
         if (zf_process_runs(entry->processes[i]))
             return strcmp(entry->boot.text, zf_this_boot().text) == 0;
     return false;
 }
 
-static void append(zf_ledger *ledger, const zf_entry *entry) {
+static void append(zf_ledger *ledger, const zf_ledger_entry *entry) {
     ledger->entries =
         zf_grow(ledger->entries, &ledger->entry_capacity, ledger->entry_count + 1, sizeof *entry);
     ledger->entries[ledger->entry_count++] = *entry;
 }
 
 static int by_ticket(const void *left, const void *right) {
-    const zf_entry *a = left, *b = right;
+    const zf_ledger_entry *a = left, *b = right;
     return (a->ticket > b->ticket) - (a->ticket < b->ticket);
 }
 
 static bool read_entry(zf_ledger *ledger, int64_t line, zf_error *error) {
     json_t *value = read_line(ledger, line);
-    zf_entry entry;
-    bool valid = zf_entry_read(value, &entry), locked = is_locked(ledger, line);
+    zf_ledger_entry entry;
+    bool valid = parse_entry(value, &entry), locked = is_locked(ledger, line);
     json_decref(value);
     if (locked && !valid)
         return zf_fail(error, ZF_FAILED,
@@ -208,16 +290,16 @@ static bool take_line(zf_ledger *ledger, zf_error *error) {
     if (opened < 0)
         return fail_to(ledger, "reopen", error);
     ledger->own_line = ledger->free_line;
-    ledger->lifeline = fcntl(opened, F_DUPFD, LOWEST_LIFELINE);
-    if (ledger->lifeline < 0)
-        ledger->lifeline = dup(opened);
+    ledger->job_lock = fcntl(opened, F_DUPFD, LOWEST_JOB_LOCK);
+    if (ledger->job_lock < 0)
+        ledger->job_lock = dup(opened);
     close(opened);
-    return set_lock(ledger->lifeline, ledger->own_line, F_RDLCK) || fail_to(ledger, "lock", error);
+    return set_lock(ledger->job_lock, ledger->own_line, F_RDLCK) || fail_to(ledger, "lock", error);
 }
 
-bool zf_ledger_write(zf_ledger *ledger, const zf_entry *entry, zf_error *error) {
-    return (ledger->lifeline >= 0 || take_line(ledger, error)) &&
-           write_line(ledger, ledger->own_line, zf_entry_describe(entry), error);
+bool zf_ledger_write(zf_ledger *ledger, const zf_ledger_entry *entry, zf_error *error) {
+    return (ledger->job_lock >= 0 || take_line(ledger, error)) &&
+           write_line(ledger, ledger->own_line, zf_ledger_entry_describe(entry), error);
 }
 
 void zf_ledger_touch(const zf_ledger *ledger) {

@@ -4,19 +4,58 @@
 #ifndef ZF_SCHED_LOCAL_LEDGER_H
 #define ZF_SCHED_LOCAL_LEDGER_H
 
+#include <jansson.h>
 #include <signal.h>
 
-#include "sched/local/entry.h"
+#include "plan/cluster.h"
+#include "sched/label.h"
+#include "sched/local/process.h"
+
+typedef struct {
+    int64_t gpus; /* how many; 0 claims the CPU device */
+    zf_set among;
+    int64_t host_bytes;
+} zf_ledger_claim;
+
+/* With these limits an entry always fits its line of the ledger. */
+enum { ZF_MOST_CLAIMS = 8, ZF_MOST_PROCESSES = 16 };
+
+typedef struct {
+    int64_t ticket; /* a lower one came earlier */
+    zf_label name;
+    int64_t uid;
+    int64_t since_seconds; /* of the epoch: when it began to wait, or to hold */
+    zf_boot_id boot;
+    zf_process owner; /* the zf-plan that wrote the entry */
+
+    /* A waiter would take any one claim, preferably the first. A holder has one, and all of the
+     * GPUs that it is among. */
+    bool holds;
+    zf_ledger_claim claims[ZF_MOST_CLAIMS];
+    int64_t claim_count;
+
+    zf_process processes[ZF_MOST_PROCESSES]; /* of the job */
+    int64_t process_count;
+} zf_ledger_entry;
+
+json_t *zf_ledger_entry_describe(const zf_ledger_entry *entry);
+
+/* "0,2", as CUDA_VISIBLE_DEVICES takes it. */
+typedef struct {
+    char text[3 * ZF_SET_SIZE];
+} zf_shown_set;
+
+zf_shown_set zf_show_set(zf_set set);
 
 typedef struct {
     const char *path;
     int file;     /* -1 for a reader of a ledger that does not exist */
-    int lifeline; /* holds the lock on this process's line, and is inherited by its job; or -1 */
+    int job_lock; /* holds the lock on this process's line, and is inherited by its job; or -1 */
     bool writes;
     int64_t own_line, free_line;
     sigset_t unlocked_signals;
 
-    zf_entry *entries; /* those that count, by ticket, as of the latest zf_ledger_lock */
+    zf_ledger_entry *entries; /* those that count, by ticket, as of the latest zf_ledger_lock */
     int64_t entry_count, entry_capacity;
 } zf_ledger;
 
@@ -32,7 +71,7 @@ bool zf_ledger_lock(zf_ledger *ledger, zf_error *error);
 void zf_ledger_unlock(zf_ledger *ledger);
 
 /* Writes this process's one entry, while the ledger is locked. */
-bool zf_ledger_write(zf_ledger *ledger, const zf_entry *entry, zf_error *error);
+bool zf_ledger_write(zf_ledger *ledger, const zf_ledger_entry *entry, zf_error *error);
 
 /* Tells the cleaners of temporary folders that the file is in use. */
 void zf_ledger_touch(const zf_ledger *ledger);

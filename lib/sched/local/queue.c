@@ -9,16 +9,16 @@
 #include "plan/placement.h"
 
 /* A job's end sends no message when it is a kill, so waiters look; those far back, less often. */
-enum { LOOK_MILLISECONDS = 40, MILLISECONDS_A_PLACE = 20, LONGEST_MILLISECONDS = 2000 };
+enum { POLL_MILLISECONDS = 40, MILLISECONDS_A_PLACE = 20, LONGEST_MILLISECONDS = 2000 };
 
 typedef struct {
     zf_set gpus;
     bool has_cpu;
     int64_t host_bytes;
     int64_t promised_bytes; /* to the largest of the earlier waiters */
-} vacancy;
+} availability;
 
-static zf_ledger_turn first_met(const vacancy *left, const zf_entry *entry) {
+static zf_ledger_turn first_met(const availability *left, const zf_ledger_entry *entry) {
     for (int64_t i = 0; i < entry->claim_count; i++) {
         const zf_ledger_claim *claim = &entry->claims[i];
         zf_set usable = claim->among & left->gpus;
@@ -30,17 +30,17 @@ static zf_ledger_turn first_met(const vacancy *left, const zf_entry *entry) {
     return (zf_ledger_turn){.claim = -1};
 }
 
-static void withdraw(vacancy *left, const zf_ledger_claim *claim, zf_set gpus) {
+static void withdraw(availability *left, const zf_ledger_claim *claim, zf_set gpus) {
     left->gpus &= ~gpus;
     left->has_cpu &= claim->gpus > 0;
 }
 
-static void grant(vacancy *left, const zf_ledger_claim *claim, zf_set gpus) {
+static void grant(availability *left, const zf_ledger_claim *claim, zf_set gpus) {
     withdraw(left, claim, gpus);
     left->host_bytes = zf_max(0, left->host_bytes - claim->host_bytes);
 }
 
-static void serve(vacancy *left, const zf_entry *waiter) {
+static void serve(availability *left, const zf_ledger_entry *waiter) {
     zf_ledger_turn turn = first_met(left, waiter);
     if (turn.claim >= 0) {
         grant(left, &waiter->claims[turn.claim], turn.gpus);
@@ -51,9 +51,9 @@ static void serve(vacancy *left, const zf_entry *waiter) {
     left->promised_bytes = zf_max(left->promised_bytes, waiter->claims[0].host_bytes);
 }
 
-zf_ledger_turn zf_ledger_turn_of(const zf_entry *entries, int64_t count, const zf_entry *own,
-                                 int64_t host_bytes) {
-    vacancy left = {.gpus = ~(zf_set)0, .has_cpu = true, .host_bytes = host_bytes};
+zf_ledger_turn zf_ledger_turn_of(const zf_ledger_entry *entries, int64_t count,
+                                 const zf_ledger_entry *own, int64_t host_bytes) {
+    availability left = {.gpus = ~(zf_set)0, .has_cpu = true, .host_bytes = host_bytes};
     for (int64_t i = 0; i < count; i++)
         if (entries[i].holds)
             grant(&left, &entries[i].claims[0], entries[i].claims[0].among);
@@ -71,7 +71,7 @@ zf_ledger_turn zf_ledger_turn_of(const zf_entry *entries, int64_t count, const z
     return turn;
 }
 
-static void take_ticket(const zf_ledger *ledger, zf_entry *entry) {
+static void take_ticket(const zf_ledger *ledger, zf_ledger_entry *entry) {
     entry->ticket = ledger->entry_count ? ledger->entries[ledger->entry_count - 1].ticket + 1 : 1;
     entry->uid = getuid();
     entry->since_seconds = time(NULL);
@@ -79,7 +79,7 @@ static void take_ticket(const zf_ledger *ledger, zf_entry *entry) {
     entry->owner = zf_process_of(getpid());
 }
 
-static void become_holder(zf_entry *entry, zf_ledger_turn turn) {
+static void become_holder(zf_ledger_entry *entry, zf_ledger_turn turn) {
     entry->claims[0] = entry->claims[turn.claim];
     entry->claims[0].among = turn.gpus;
     entry->claim_count = 1;
@@ -87,8 +87,8 @@ static void become_holder(zf_entry *entry, zf_ledger_turn turn) {
     entry->since_seconds = time(NULL);
 }
 
-static bool look(zf_ledger *ledger, zf_entry *entry, int64_t host_bytes, zf_ledger_turn *turn,
-                 zf_error *error) {
+static bool poll_ledger(zf_ledger *ledger, zf_ledger_entry *entry, int64_t host_bytes,
+                        zf_ledger_turn *turn, zf_error *error) {
     if (!zf_ledger_lock(ledger, error))
         return false;
     bool is_new = entry->ticket == 0;
@@ -102,10 +102,11 @@ static bool look(zf_ledger *ledger, zf_entry *entry, int64_t host_bytes, zf_ledg
     return recorded;
 }
 
-bool zf_ledger_wait(zf_ledger *ledger, zf_entry *entry, int64_t host_bytes, zf_console *console,
-                    int64_t *claim, zf_error *error) {
+bool zf_ledger_wait(zf_ledger *ledger, zf_ledger_entry *entry, int64_t host_bytes,
+                    zf_console *console, int64_t *claim, zf_error *error) {
     zf_ledger_turn turn;
-    for (bool has_told = false; look(ledger, entry, host_bytes, &turn, error); has_told = true) {
+    for (bool has_told = false; poll_ledger(ledger, entry, host_bytes, &turn, error);
+         has_told = true) {
         *claim = turn.claim;
         if (entry->holds)
             return true;
@@ -114,7 +115,7 @@ bool zf_ledger_wait(zf_ledger *ledger, zf_entry *entry, int64_t host_bytes, zf_c
                             "waiting at place %" PRId64 " of the queue; see zf-plan status",
                             turn.ahead + 1);
         poll(NULL, 0,
-             (int)zf_min(LOOK_MILLISECONDS + turn.ahead * MILLISECONDS_A_PLACE,
+             (int)zf_min(POLL_MILLISECONDS + turn.ahead * MILLISECONDS_A_PLACE,
                          LONGEST_MILLISECONDS));
     }
     return false;

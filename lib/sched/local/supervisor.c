@@ -15,7 +15,7 @@ enum { TOUCH_SECONDS = 3600, CANNOT_RUN = 126, NOT_FOUND = 127 };
 
 static const int PASSED_ON[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-static bool record(zf_ledger *ledger, const zf_entry *entry, zf_error *error) {
+static bool record(zf_ledger *ledger, const zf_ledger_entry *entry, zf_error *error) {
     if (!zf_ledger_lock(ledger, error))
         return false;
     bool written = zf_ledger_write(ledger, entry, error);
@@ -38,7 +38,7 @@ static _Noreturn void become_job(const zf_launch *launch, int input, int gate,
     _exit(cause == ENOENT ? NOT_FOUND : CANNOT_RUN);
 }
 
-static bool start(zf_ledger *ledger, zf_entry *entry, const zf_launch *launch, int input,
+static bool start(zf_ledger *ledger, zf_ledger_entry *entry, const zf_launch *launch, int input,
                   const sigset_t *signals, zf_console *console, zf_error *error) {
     int gate[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) != 0)
@@ -78,7 +78,7 @@ static bool was_typed(const siginfo_t *signal) {
     return signal->si_code == SI_KERNEL && signal->si_signo != SIGHUP;
 }
 
-static int attend(const zf_ledger *ledger, pid_t job, const sigset_t *awaited) {
+static int wait_for_job(const zf_ledger *ledger, pid_t job, const sigset_t *awaited) {
     int status = ZF_FAILED;
     while (!reap(job, &status)) {
         siginfo_t signal;
@@ -91,7 +91,7 @@ static int attend(const zf_ledger *ledger, pid_t job, const sigset_t *awaited) {
 }
 
 /* Workers whose launcher was killed are still on the GPUs. */
-static void record_orphans(zf_ledger *ledger, zf_entry *entry, zf_console *console) {
+static void record_orphans(zf_ledger *ledger, zf_ledger_entry *entry, zf_console *console) {
     entry->process_count =
         zf_process_children(entry->processes[0], entry->processes, ZF_MOST_PROCESSES);
     zf_error error;
@@ -104,8 +104,8 @@ static void record_orphans(zf_ledger *ledger, zf_entry *entry, zf_console *conso
                         entry->process_count > 1 ? "that and the others end" : "that ends");
 }
 
-bool zf_supervise(zf_ledger *ledger, zf_entry *entry, const zf_launch *launch, zf_console *console,
-                  int *status, zf_error *error) {
+bool zf_supervise(zf_ledger *ledger, zf_ledger_entry *entry, const zf_launch *launch,
+                  zf_console *console, int *status, zf_error *error) {
     int input = launch->input ? zf_text_as_file(launch->input, error) : -1;
     if (launch->input && input < 0)
         return false;
@@ -122,7 +122,7 @@ bool zf_supervise(zf_ledger *ledger, zf_entry *entry, const zf_launch *launch, z
         close(input);
     if (!started)
         return false;
-    *status = attend(ledger, (pid_t)entry->processes[0].pid, &awaited);
+    *status = wait_for_job(ledger, (pid_t)entry->processes[0].pid, &awaited);
     record_orphans(ledger, entry, console);
     return true;
 }

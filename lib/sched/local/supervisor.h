@@ -13,7 +13,7 @@ typedef struct {
 /* Passes signals on to the job until it ends, and gives its exit status, or 128 plus the signal
  * that ended it. Those signals stay blocked afterwards, so that a late one cannot hide the status.
  */
-bool zf_supervise(zf_ledger *ledger, zf_entry *entry, const zf_launch *launch, zf_console *console,
-                  int *status, zf_error *error);
+bool zf_supervise(zf_ledger *ledger, zf_ledger_entry *entry, const zf_launch *launch,
+                  zf_console *console, int *status, zf_error *error);
 
 #endif

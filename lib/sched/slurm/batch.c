@@ -70,26 +70,26 @@ static json_t *describe_limit(double seconds) {
                         (int)(minutes % 60));
 }
 
-static int64_t tasks_a_node(const zf_booking *booking, const zf_sbatch_job *job) {
-    return job->is_trainer && booking->plan->nodes > 1 ? booking->gpus : 1;
+static int64_t tasks_a_node(const zf_slurm_request *request, const zf_sbatch_job *job) {
+    return job->is_trainer && request->plan->nodes > 1 ? request->gpus : 1;
 }
 
-static void ask_for_nodes(json_t *options, const zf_site *site, const zf_booking *booking,
+static void ask_for_nodes(json_t *options, const zf_site *site, const zf_slurm_request *request,
                           int64_t tasks) {
-    const char *type = booking->type->name;
+    const char *type = request->type->name;
     json_object_update_new(
         options,
-        json_pack("{s:o, s:o, s:o, s:o}", "nodes", json_sprintf("%" PRId64, booking->plan->nodes),
+        json_pack("{s:o, s:o, s:o, s:o}", "nodes", json_sprintf("%" PRId64, request->plan->nodes),
                   "ntasks-per-node", json_sprintf("%" PRId64, tasks), "gres",
-                  json_sprintf("gpu:%s%s%" PRId64, type, *type ? ":" : "", booking->gpus),
-                  "cpus-per-task", json_sprintf("%" PRId64, booking->cpus / tasks)));
-    if (booking->host_bytes > 0)
+                  json_sprintf("gpu:%s%s%" PRId64, type, *type ? ":" : "", request->gpus),
+                  "cpus-per-task", json_sprintf("%" PRId64, request->cpus / tasks)));
+    if (request->host_bytes > 0)
         json_object_set_new(options, "mem",
-                            json_sprintf("%" PRId64 "M", booking->host_bytes >> 20));
-    if (isfinite(booking->limit_seconds))
-        json_object_set_new(options, "time", describe_limit(booking->limit_seconds));
-    char *lookalikes = zf_site_lookalikes(site, booking->partition, booking->type);
-    if (*lookalikes)
+                            json_sprintf("%" PRId64 "M", request->host_bytes >> 20));
+    if (isfinite(request->limit_seconds))
+        json_object_set_new(options, "time", describe_limit(request->limit_seconds));
+    char *lookalikes = zf_site_lookalikes(site, request->partition, request->type);
+    if (lookalikes)
         json_object_set_new(options, "exclude", json_string(lookalikes));
     free(lookalikes);
 }
@@ -100,26 +100,26 @@ static double seconds_to_stop(const zf_plan *plan) {
 }
 
 /* Slurm may send it up to a minute early. */
-static void ask_for_warning(json_t *options, const zf_booking *booking) {
+static void ask_for_warning(json_t *options, const zf_slurm_request *request) {
     double wanted =
-        fmin(fmax(WARNING_SECONDS, seconds_to_stop(booking->plan)), LONGEST_WARNING_SECONDS);
-    int lead = (int)fmin(wanted, 60 * ceil(booking->limit_seconds / 60) / 4);
+        fmin(fmax(WARNING_SECONDS, seconds_to_stop(request->plan)), LONGEST_WARNING_SECONDS);
+    int lead = (int)fmin(wanted, 60 * ceil(request->limit_seconds / 60) / 4);
     json_object_update_new(options, json_pack("{s:b, s:s, s:o}", "requeue", true, "open-mode",
                                               "append", "signal", json_sprintf("B:USR1@%d", lead)));
 }
 
-static json_t *list_options(const zf_site *site, const zf_booking *booking,
+static json_t *list_options(const zf_site *site, const zf_slurm_request *request,
                             const zf_sbatch_job *job) {
     json_t *options = json_object();
     set_label(options, "job-name", job->name);
-    set_label(options, "partition", booking->partition->name);
+    set_label(options, "partition", request->partition->name);
     set_label(options, "account", job->account);
     set_label(options, "qos", job->qos);
-    ask_for_nodes(options, site, booking, tasks_a_node(booking, job));
+    ask_for_nodes(options, site, request, tasks_a_node(request, job));
     set_label(options, "output", slurm_can_log_in(job->folder) ? LOG_NAME("%j") : "/dev/null");
     set_label(options, "comment", job->comment);
     if (job->requeues)
-        ask_for_warning(options, booking);
+        ask_for_warning(options, request);
     return options;
 }
 
@@ -166,24 +166,24 @@ static void print_requeuing(FILE *script, bool is_srun) {
 
 /* The ranks share out each node's cores by where their cards are, and notice a death themselves.
  * --kill-on-bad-exit would take a stop for a failure, and its SIGKILL would hide the status. */
-static void print_srun_of_ranks(FILE *script, const zf_booking *booking) {
+static void print_srun_of_ranks(FILE *script, const zf_slurm_request *request) {
     fprintf(script,
             " srun --mpi=\"${SLURM_MPI_TYPE:-pmix}\" --cpus-per-task=%" PRId64
             " --cpu-bind=none --input=0 --kill-on-bad-exit=0 --wait=%d --",
-            booking->cpus / booking->gpus, STRAGGLER_SECONDS);
+            request->cpus / request->gpus, STRAGGLER_SECONDS);
 }
 
-static void print_command(FILE *script, const zf_booking *booking, const zf_sbatch_job *job) {
+static void print_command(FILE *script, const zf_slurm_request *request, const zf_sbatch_job *job) {
     const json_t *words = job->words;
-    bool spans_nodes = booking->plan->nodes > 1;
+    bool spans_nodes = request->plan->nodes > 1;
     if (spans_nodes && !job->is_trainer)
         fputs("export MASTER_ADDR=\"$(hostname)\"\n", script);
     fputs("exec", script);
     if (spans_nodes && job->is_trainer)
-        print_srun_of_ranks(script, booking);
+        print_srun_of_ranks(script, request);
     else if (spans_nodes &&
              strcmp(basename(json_string_value(json_array_get(words, 0))), "srun") != 0)
-        fprintf(script, " srun --cpus-per-task=%" PRId64 " --kill-on-bad-exit=1 --", booking->cpus);
+        fprintf(script, " srun --cpus-per-task=%" PRId64 " --kill-on-bad-exit=1 --", request->cpus);
     for (size_t i = 0; i < json_array_size(words); i++) {
         fputc(' ', script);
         print_for_shell(script, json_string_value(json_array_get(words, i)));
@@ -196,16 +196,16 @@ static void print_command(FILE *script, const zf_booking *booking, const zf_sbat
         print_requeuing(script, spans_nodes);
 }
 
-zf_sbatch zf_sbatch_write(const zf_site *site, const zf_booking *booking,
+zf_sbatch zf_sbatch_write(const zf_site *site, const zf_slurm_request *request,
                           const zf_sbatch_job *job) {
-    zf_sbatch batch = {.options = list_options(site, booking, job)};
+    zf_sbatch batch = {.options = list_options(site, request, job)};
     size_t size;
     FILE *script = open_memstream(&batch.script, &size);
     ZF_REQUIRE(script);
     fputs("#!/bin/sh\n", script);
     print_directives(script, batch.options);
     print_setting(script, job);
-    print_command(script, booking, job);
+    print_command(script, request, job);
     fclose(script);
     return batch;
 }
@@ -217,7 +217,7 @@ void zf_sbatch_free(zf_sbatch *batch) {
 }
 
 /* The options are given again as words, which unlike directives win over SBATCH_* variables. */
-static bool call_sbatch(const zf_sbatch *batch, const char *mode, zf_answer *answer,
+static bool call_sbatch(const zf_sbatch *batch, const char *mode, zf_program_output *result,
                         zf_error *error) {
     char **words = ZF_NEW(char *, (int64_t)json_object_size(batch->options) + 3), **next = words;
     *next++ = zf_copy_text("sbatch");
@@ -228,7 +228,7 @@ static bool call_sbatch(const zf_sbatch *batch, const char *mode, zf_answer *ans
         *next++ = json_is_string(value) ? zf_format("--%s=%s", name, json_string_value(value))
                                         : zf_format("--%s", name);
     }
-    bool answered = zf_program_ask((const char *const *)words, batch->script, answer, error);
+    bool answered = zf_program_run((const char *const *)words, batch->script, result, error);
     while (next > words)
         free(*--next);
     free(words);
@@ -236,9 +236,9 @@ static bool call_sbatch(const zf_sbatch *batch, const char *mode, zf_answer *ans
 }
 
 bool zf_sbatch_check(const zf_sbatch *batch, zf_error *error) {
-    zf_answer answer;
-    bool accepted = call_sbatch(batch, "--test-only", &answer, error);
-    zf_answer_free(&answer);
+    zf_program_output result;
+    bool accepted = call_sbatch(batch, "--test-only", &result, error);
+    zf_program_output_free(&result);
     return accepted;
 }
 
@@ -252,12 +252,12 @@ static bool read_id(const char *output, int64_t *id, zf_error *error) {
 }
 
 bool zf_sbatch_submit(const zf_sbatch *batch, zf_console *console, int64_t *id, zf_error *error) {
-    zf_answer answer;
+    zf_program_output result;
     bool submitted =
-        call_sbatch(batch, "--parsable", &answer, error) && read_id(answer.output, id, error);
-    if (submitted && *answer.complaints)
-        zf_console_note(console, "%s", answer.complaints);
-    zf_answer_free(&answer);
+        call_sbatch(batch, "--parsable", &result, error) && read_id(result.output, id, error);
+    if (submitted && *result.errors)
+        zf_console_note(console, "%s", result.errors);
+    zf_program_output_free(&result);
     return submitted;
 }
 

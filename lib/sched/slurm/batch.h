@@ -3,7 +3,7 @@
 #ifndef ZF_SCHED_SLURM_BATCH_H
 #define ZF_SCHED_SLURM_BATCH_H
 
-#include "sched/slurm/booking.h"
+#include "sched/slurm/request.h"
 
 typedef struct {
     const char *name;
@@ -23,7 +23,8 @@ typedef struct {
 /* A job whose log cannot be written fails without a word. */
 bool zf_sbatch_check_folder(const char *folder, zf_error *error);
 
-zf_sbatch zf_sbatch_write(const zf_site *site, const zf_booking *booking, const zf_sbatch_job *job);
+zf_sbatch zf_sbatch_write(const zf_site *site, const zf_slurm_request *request,
+                          const zf_sbatch_job *job);
 void zf_sbatch_free(zf_sbatch *batch);
 
 /* Asks whether Slurm would take it, under its limits on accounts and the like. */

@@ -30,4 +30,11 @@ void zf_slurm_node_free(zf_slurm_node *node);
 /* Its GPUs of a GRES type, or all of them for "". */
 zf_set zf_slurm_node_gpus(const zf_slurm_node *node, const char *type);
 
+/* Reads a --gpu-map file, all of whose cards are in the catalog. */
+json_t *zf_gpu_map_read(const char *path, const zf_catalog *catalog, zf_error *error);
+
+/* Asks the map, which may be NULL, then the type's name, then that with the node's features. */
+const zf_gpu *zf_slurm_card(const zf_catalog *catalog, json_t *map, const zf_slurm_node *node,
+                            const char *type, zf_error *error);
+
 #endif

@@ -9,7 +9,7 @@ typedef struct {
     const zf_catalog *catalog;
     const char *gpu_map;    /* a file, or NULL */
     const char *partitions; /* "a,b"; NULL for $SBATCH_PARTITION, or else all that are up */
-} zf_site_request;
+} zf_site_options;
 
 typedef struct {
     char *name;
@@ -33,7 +33,7 @@ typedef struct {
 
 /* A note names each type of GPU that is left out. With none left, the error is ZF_NO_FIT. The
  * catalog must outlive the site, which is to be freed after a failure too. */
-bool zf_site_read(const zf_site_request *request, zf_console *console, zf_site *site,
+bool zf_site_read(const zf_site_options *options, zf_console *console, zf_site *site,
                   zf_error *error);
 void zf_site_free(zf_site *site);
 
@@ -41,7 +41,7 @@ void zf_site_free(zf_site *site);
 zf_cluster zf_site_view(const zf_site *site, const zf_slurm_partition *partition);
 
 /* The nodes of a partition on which asking for this type's GRES could bring another card, as
- * "a,b". The caller frees it. */
+ * "a,b"; or NULL. The caller frees it. */
 char *zf_site_lookalikes(const zf_site *site, const zf_slurm_partition *partition,
                          const zf_gpu_type *type);
 

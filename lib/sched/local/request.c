@@ -1,0 +1,111 @@
+#include "sched/local/request.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <unistd.h>
+
+#include "plan/shortlist.h"
+
+enum { POLL_SECONDS = 1 };
+
+static void add_claim(zf_gpu_request *self, int64_t pool, const zf_plan *plan) {
+    int64_t at = self->entry.claim_count++;
+    self->plans[at] = *plan;
+    self->pools[at] = pool;
+    self->entry.claims[at] = (zf_ledger_claim){plan->gpus, self->local->cluster.pools[pool].gpus,
+                                               plan->gpus * plan->candidate.host_bytes};
+}
+
+bool zf_request_any(zf_gpu_request *self, zf_set types, int64_t gpus, zf_error *error) {
+    const zf_cluster *cluster = &self->local->cluster;
+    for (int64_t i = 0; i < cluster->pool_count && self->entry.claim_count < ZF_MOST_CLAIMS; i++)
+        if (types & zf_set_of(cluster->pools[i].type) &&
+            zf_set_count(cluster->pools[i].gpus) >= gpus)
+            add_claim(self, i, &(zf_plan){.gpus = gpus});
+    if (cluster->pool_count == 0)
+        return zf_fail(error, ZF_NO_FIT, "no plan: %s has no GPU", cluster->nodes[0].name);
+    return self->entry.claim_count > 0 ||
+           zf_fail(error, ZF_NO_FIT, "no plan: %s has no %" PRId64 " GPUs of one type",
+                   cluster->nodes[0].name, gpus);
+}
+
+static bool is_better(const zf_plan *a, const zf_plan *b, bool wants_speed) {
+    const zf_preferences preferences = {wants_speed ? ZF_GOAL_FASTEST : ZF_GOAL_FEWEST, INFINITY,
+                                        INFINITY};
+    return zf_plan_is_better(&preferences, a, b);
+}
+
+/* In a cluster of one node, a type's pool has its number. */
+void zf_request_offers(zf_gpu_request *self, const zf_cluster_plans *offers, zf_set types,
+                       bool wants_speed) {
+    while (self->entry.claim_count < ZF_MOST_CLAIMS) {
+        int64_t best = -1;
+        for (int64_t i = 0; i < offers->count; i++)
+            if (offers->options[i].types & types &&
+                (best < 0 || is_better(&offers->plans[i], &offers->plans[best], wants_speed)))
+                best = i;
+        if (best < 0)
+            return;
+        add_claim(self, zf_set_first(offers->options[best].types), &offers->plans[best]);
+        types &= ~offers->options[best].types;
+    }
+}
+
+bool zf_request_cpu(zf_gpu_request *self, const zf_job *job, zf_error *error) {
+    const zf_cluster_node *node = &self->local->cluster.nodes[0];
+    if (job->engine != ZF_ENGINE_ZF)
+        return zf_fail(error, ZF_NO_FIT, "no plan: %s has no GPU for a job of %s", node->name,
+                       zf_engine_name(job->engine));
+    zf_plan *plan = &self->plans[0];
+    if (!zf_plan_on_cpu(job, node->host_bytes, plan, error))
+        return false;
+    self->entry.claims[self->entry.claim_count++] = (zf_ledger_claim){
+        .host_bytes = plan->gpus * (plan->candidate.device_bytes + plan->candidate.host_bytes)};
+    return true;
+}
+
+/* The foreign GPUs that are of no use to a plan. A bare command may need all of a card. */
+static zf_set crowded_for(const zf_local_node *local, const zf_plan *plan, bool may_share) {
+    zf_set crowded = local->foreign;
+    for (zf_set rest = crowded; may_share && plan->job && rest; rest &= rest - 1)
+        if (plan->candidate.device_bytes <= local->left_bytes[zf_set_first(rest)])
+            crowded &= ~zf_set_of(zf_set_first(rest));
+    return crowded;
+}
+
+/* Keeps the claims that can do without crowded GPUs. If none can, it changes nothing. */
+static bool keep_uncrowded(zf_gpu_request *self, bool may_share) {
+    zf_ledger_entry *entry = &self->entry;
+    int64_t kept = 0;
+    for (int64_t i = 0; i < entry->claim_count; i++) {
+        zf_ledger_claim claim = entry->claims[i];
+        claim.among &= ~crowded_for(self->local, &self->plans[i], may_share);
+        if (zf_set_count(claim.among) < claim.gpus)
+            continue;
+        self->plans[kept] = self->plans[i];
+        self->pools[kept] = self->pools[i];
+        entry->claims[kept++] = claim;
+    }
+    if (kept > 0)
+        entry->claim_count = kept;
+    return kept > 0;
+}
+
+bool zf_request_avoid_foreign(zf_gpu_request *self, zf_console *console, zf_error *error) {
+    zf_local_node *local = self->local;
+    if (!local->machine)
+        return keep_uncrowded(self, false) ||
+               zf_fail(error, ZF_NO_FIT,
+                       "no plan: the cluster file calls GPU %s busy, and the rest are too few",
+                       zf_show_set(local->foreign).text);
+    for (bool has_told = false;; has_told = true) {
+        if (local->machine->gpu_count > 0 && !zf_local_node_refresh(local, error))
+            return false;
+        if (keep_uncrowded(self, false) || keep_uncrowded(self, true))
+            return true;
+        if (!has_told)
+            zf_console_note(console, "waiting for programs outside the ledger, which use GPU %s",
+                            zf_show_set(local->foreign).text);
+        sleep(POLL_SECONDS);
+    }
+}

@@ -1,0 +1,27 @@
+/* What a job asks of this machine's ledger: some claims, best first, of which it is to get one. */
+#ifndef ZF_SCHED_LOCAL_REQUEST_H
+#define ZF_SCHED_LOCAL_REQUEST_H
+
+#include "plan/cluster_plans.h"
+#include "sched/local/node.h"
+
+/* Zeroed at first, but for `local`. */
+typedef struct {
+    zf_local_node *local;
+    zf_ledger_entry entry;
+    zf_plan plans[ZF_MOST_CLAIMS]; /* one for each claim; a bare command's have no job */
+    int64_t pools[ZF_MOST_CLAIMS];
+} zf_gpu_request;
+
+/* One of these makes the claims: each type's best offer; so many GPUs of any one type, for a
+ * command of which nothing is known; or the CPU device, on a machine without a GPU. */
+void zf_request_offers(zf_gpu_request *self, const zf_cluster_plans *offers, zf_set types,
+                       bool wants_speed);
+bool zf_request_any(zf_gpu_request *self, zf_set types, int64_t gpus, zf_error *error);
+bool zf_request_cpu(zf_gpu_request *self, const zf_job *job, zf_error *error);
+
+/* Waits until a claim can do without the GPUs that other programs fill, and keeps only such claims.
+ * The ledger will never say when those come free, so this wait comes before the ledger's. */
+bool zf_request_avoid_foreign(zf_gpu_request *self, zf_console *console, zf_error *error);
+
+#endif
