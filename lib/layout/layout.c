@@ -1,71 +1,68 @@
 #include "layout/layout.h"
 
-#include "layout/needs.h"
+#include "layout/parts.h"
+#include "model/build.h"
 
-enum { LOGIT_MULTIPLE = 64 };
-
-void zf_need(zf_layout *layout, zf_buffer_id id, const char *name, const char *part,
-             zf_buffer_place place, int64_t count, int64_t item_bytes) {
-    int64_t bytes = zf_multiply(count, item_bytes);
-    layout->buffers[id] = (zf_buffer){name, part, place, bytes};
-    int64_t *total = place == ZF_ON_DEVICE ? &layout->device_bytes : &layout->host_bytes;
-    *total = zf_add(*total, bytes);
-    if (place == ZF_ON_HOST_PINNED)
-        layout->pinned_bytes = zf_add(layout->pinned_bytes, bytes);
-}
-
-static zf_partition partition_for(const zf_job *job, const zf_shape *shape,
-                                  const zf_strategy *strategy) {
+static void build(zf_layout *layout, const zf_job *job, const zf_shape *shape,
+                  const zf_strategy *strategy) {
     zf_offload_mode mode = strategy->offload;
-    double hot_share = mode == ZF_OFFLOAD_NONE;
-    if (mode == ZF_OFFLOAD_ZENFLOW)
-        hot_share = job->zenflow.topk_ratio;
-    return zf_partition_of(shape, hot_share, mode != ZF_OFFLOAD_OPTIMIZER,
-                           strategy->zero_stage > 0 ? strategy->dp : 1);
+    double hot_ratio =
+        mode == ZF_OFFLOAD_ZENFLOW ? job->zenflow.topk_ratio : mode == ZF_OFFLOAD_NONE;
+    layout->graph = zf_shape_graph(shape, job->precision);
+    layout->partition = zf_partition_of(&layout->graph, hot_ratio, mode != ZF_OFFLOAD_OPTIMIZER,
+                                        strategy->zero_stage > 0 ? strategy->dp : 1);
 }
 
 /* A prediction does not read the data, so it cannot know the number of classes. It is exact all the
  * same, because the buffers have room for a multiple of 64. */
-static zf_shape with_room_for_classes(const zf_shape *shape) {
-    zf_shape roomy = *shape;
-    roomy.labels = zf_round_up(shape->labels, LOGIT_MULTIPLE);
-    return roomy;
+zf_layout zf_layout_begin(const zf_job *job, const zf_strategy *strategy) {
+    zf_shape roomy = job->model.shape;
+    roomy.labels = zf_round_up(roomy.labels, 64);
+    zf_layout layout = {0};
+    build(&layout, job, &roomy, strategy);
+    return layout;
+}
+
+bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *strategy,
+                    zf_error *error) {
+    const zf_param *head = zf_graph_head(&layout->graph);
+    bool offloads_moments = strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.offload_moments;
+    int64_t room = zf_multiply(strategy->micro_batch, job->seq_len);
+    int64_t per_pass = zf_divide_up(strategy->grad_accum, strategy->passes);
+    *layout = (zf_layout){
+        .graph = layout->graph,
+        .partition = layout->partition,
+        .micro_batch = {room, job->seq_len},
+        .micro_batches_per_pass = per_pass,
+        .pass_tokens = zf_multiply(room, per_pass),
+        .step_tokens = zf_multiply(room, strategy->grad_accum),
+        .device_planes = offloads_moments ? 1 : 3,
+        .tied_parameters = head->is_tied ? head->columns * head->length : 0,
+        .head_parameters = head->columns * head->length,
+    };
+    zf_lay_out_weights(layout, job, strategy);
+    zf_lay_out_activations(layout, job, strategy);
+    zf_lay_out_optimizer(layout, job, strategy);
+    return zf_add(layout->device_bytes, layout->host_bytes) < INT64_MAX ||
+           zf_fail(error, ZF_BAD_INPUT,
+                   "the job needs over 2^63 bytes; check seq_len and the batch sizes");
 }
 
 bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *layout,
                     zf_error *error) {
-    const zf_shape roomy = with_room_for_classes(&job->model.shape), *shape = &roomy;
-    bool classifies = shape->head == ZF_CLASSIFIER_HEAD;
-    int64_t head_columns = classifies ? shape->labels : shape->vocab;
-    bool parks = strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.offload_moments;
-    zf_layout made = {
-        .partition = partition_for(job, shape, strategy),
-        .micro_batch_tokens = zf_multiply(strategy->micro_batch, job->seq_len),
-        .micro_batches_per_pass = zf_divide_up(strategy->grad_accum, strategy->passes),
-        .logit_stride = zf_round_up(head_columns, LOGIT_MULTIPLE),
-        .device_planes = parks ? 1 : 3,
-        .tied_parameters = zf_shape_shares_head(shape) ? shape->vocab * shape->hidden : 0,
-        .head_parameters = head_columns * shape->hidden,
-    };
-    made.pass_tokens = zf_multiply(made.micro_batch_tokens, made.micro_batches_per_pass);
-    made.step_tokens = zf_multiply(made.micro_batch_tokens, strategy->grad_accum);
-
-    zf_lay_out_weights(&made, job, strategy);
-    zf_lay_out_activations(&made, job, strategy);
-    zf_lay_out_optimizer(&made, job, strategy);
-    if (classifies) {
-        zf_partition_free(&made.partition);
-        made.partition = partition_for(job, &job->model.shape, strategy);
+    *layout = zf_layout_begin(job, strategy);
+    if (!zf_layout_size(layout, job, strategy, error)) {
+        zf_layout_free(layout);
+        return false;
     }
-    if (zf_add(made.device_bytes, made.host_bytes) == INT64_MAX) {
-        zf_layout_free(&made);
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "the job needs over 2^63 bytes; check seq_len and the batch sizes");
+    if (zf_objective_of(&job->model.shape)->has_classes) { /* the real ones, in that room */
+        zf_layout_free(layout);
+        build(layout, job, &job->model.shape, strategy);
     }
-    *layout = made;
     return true;
 }
 
 void zf_layout_free(zf_layout *layout) {
     zf_partition_free(&layout->partition);
+    zf_graph_free(&layout->graph);
 }

@@ -3,6 +3,7 @@
 #ifndef ZF_LAYOUT_LAYOUT_H
 #define ZF_LAYOUT_LAYOUT_H
 
+#include "graph/emit.h"
 #include "job/job.h"
 #include "layout/partition.h"
 
@@ -30,32 +31,15 @@ typedef enum {
     ZF_REDUCED_GRADIENT, /* fp32; this rank's shard of one unit's gradient, summed over the ranks */
     ZF_OWN_ORDER, /* int32; for each piece ZF_ORDER among this rank's columns, then their slots */
 
-    /* On the device: a row for each token of a pass. */
-    ZF_TOKENS,        /* int32; ids, then targets, then positions */
-    ZF_TOKEN_RESULTS, /* fp32; the loss, and 1 if the target was the likeliest token */
-    ZF_RESIDUALS,     /* each block's input, and the last one's output: see residual_rooms */
-    ZF_RESIDUAL_GRADIENT,
-
-    /* On the device: what a block's backward needs of its forward. A row for each token of a pass
-     * in each layer; with recomputation, for each token of a micro-batch. */
-    ZF_SAVED_QKV,
-    ZF_SAVED_RAW_QK, /* before their norm */
-    ZF_SAVED_ATTENDED,
-    ZF_SAVED_LOGSUMEXP, /* fp32 */
-    ZF_SAVED_MIDDLE,    /* the residual after attention */
-    ZF_SAVED_MLP,       /* the activation's inputs */
-
-    /* On the device: scratch for a micro-batch, or for a chunk of the loss. */
-    ZF_NORMED,
-    ZF_NORMED_GRADIENT,
-    ZF_NORM_STATISTICS, /* fp32 */
-    ZF_ACTIVATED,
-    ZF_QKV_GRADIENT,
-    ZF_ATTENTION_WORKSPACE, /* bytes */
-    ZF_LIBRARY_WORKSPACE,   /* bytes, for the device's matrix library */
-    ZF_LOGITS,              /* fp32 */
-    ZF_LOGIT_GRADIENT,      /* absent in fp32, where it overwrites the logits */
-    ZF_ROPE_TABLE,          /* fp32; for each position its cosines, then its sines */
+    /* On the device: forward and backward. T is a pass's room in tokens. */
+    ZF_TOKENS,            /* int32 [ZF_TOKEN_FIELDS][T] */
+    ZF_TOKEN_RESULTS,     /* fp32 [T][2]: the loss, and 1 if the target was the likeliest */
+    ZF_LAYER_INPUTS,      /* [device_inputs][T][hidden]: each block's, and the head's */
+    ZF_RESIDUAL_GRADIENT, /* [T][hidden] */
+    ZF_SAVED_ACTIVATIONS, /* what the blocks' backward needs: see zf_saved_offset */
+    ZF_SCRATCH_MEMORY,    /* bytes, for one layer and micro-batch at a time: see zf_frame_enter */
+    ZF_LIBRARY_WORKSPACE, /* bytes, for the device's matrix library */
+    ZF_ROPE_TABLE,        /* fp32 [seq_len][head_size]: cosines, then sines */
 
     /* On the host. */
     ZF_MASTER,            /* fp32, by column; a hot column's entry is stale */
@@ -84,9 +68,7 @@ typedef enum {
     ZF_BUFFER_COUNT
 } zf_buffer_id;
 
-enum {
-    ZF_LOSS_CHUNK_TOKENS = 512,
-};
+typedef enum { ZF_IDS, ZF_POSITIONS, ZF_TARGETS, ZF_TOKEN_FIELDS } zf_token_field;
 
 typedef struct {
     const char *name;
@@ -103,13 +85,15 @@ typedef enum {
 } zf_weight_placement;
 
 typedef struct {
+    zf_graph graph;
     zf_partition partition;
     zf_weight_placement weight_placement;
-    int64_t micro_batch_tokens, pass_tokens, step_tokens; /* the most that each can hold */
+    zf_room micro_batch;
+    int64_t pass_tokens, step_tokens; /* the most that each can hold */
     int64_t micro_batches_per_pass;
-    int64_t residual_rooms; /* which the blocks' inputs take in turn */
+    int64_t recomputed_layers; /* the first so many blocks save only their input */
+    int64_t device_inputs;     /* layer i's input is number i modulo this */
     int64_t bounce_count, bounce_bytes;
-    int64_t logit_stride;    /* the head's columns, padded so that tensor cores find rows aligned */
     int64_t device_planes;   /* of master, first and second moments, how many the device holds */
     int64_t tied_parameters; /* of a tied embedding, whose gradient never leaves early */
     int64_t embedding_parameters, block_parameters, head_parameters;
@@ -126,6 +110,17 @@ typedef struct {
 bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *layout,
                     zf_error *error);
 void zf_layout_free(zf_layout *layout);
+
+/* The same in two steps, for a search that wants only sizes. The second is quick, and may be
+ * repeated for strategies that have the first's offload mode, ZeRO stage and ranks. */
+zf_layout zf_layout_begin(const zf_job *job, const zf_strategy *strategy);
+bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *strategy,
+                    zf_error *error);
+
+/* The byte of ZF_SAVED_ACTIVATIONS at which a block's start, with rows for a whole pass. Recomputed
+ * blocks all use its start, for one micro-batch: they run before the others have saved anything,
+ * and again when the others are done. */
+int64_t zf_saved_offset(const zf_layout *layout, int64_t layer);
 
 /* Where a piece starts in ZF_WEIGHTS. Unless they are resident, these take turns there: the
  * embeddings, each block, and the head with the final norm. */

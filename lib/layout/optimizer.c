@@ -1,12 +1,12 @@
 /* The gradients, the optimizer's state, and the buffers of transfers and collectives. */
-#include "layout/needs.h"
+#include "layout/parts.h"
 
 int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
     const zf_piece *first = &unit->pieces[0];
-    zf_role role = first->tensor->role;
-    if (role == ZF_HEAD || (role == ZF_TOKEN_EMBEDDING && layout->tied_parameters > 0))
+    bool is_in_head = first->tensor->layer == layout->graph.blocks;
+    if (first->tensor == zf_graph_head(&layout->graph))
         return first->first_column * first->length;
-    return role == ZF_FINAL_NORM ? layout->head_parameters : layout->tied_parameters;
+    return is_in_head ? layout->head_parameters : layout->tied_parameters;
 }
 
 static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {

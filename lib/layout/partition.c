@@ -26,18 +26,15 @@ zf_range zf_shard_range(int64_t count, int64_t shard_size, int64_t index) {
     return (zf_range){first, zf_min(shard_size, count - first)};
 }
 
-static int64_t block_parameters(zf_params tensors) {
-    int64_t parameters = 0;
-    for (int64_t i = 0; i < tensors.count; i++)
-        if (tensors.items[i].layer == 0)
-            parameters += tensors.items[i].columns * tensors.items[i].length;
-    return parameters;
+static int64_t block_parameters(const zf_graph *graph) {
+    return zf_layer_param(graph, 1, 0)->offset - zf_layer_param(graph, 0, 0)->offset;
 }
 
-static void cut_into_pieces(zf_partition *partition, double hot_ratio, bool hot_rest) {
-    int64_t block = block_parameters(partition->tensors), capacity = 0;
-    for (int64_t i = 0; i < partition->tensors.count; i++) {
-        const zf_param *tensor = &partition->tensors.items[i];
+static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, double hot_ratio,
+                            bool hot_rest) {
+    int64_t block = block_parameters(graph), capacity = 0;
+    for (int64_t i = 0; i < graph->params.count; i++) {
+        const zf_param *tensor = &graph->params.items[i];
         /* A block's own tensors stay whole. */
         int64_t slice = zf_max(block / tensor->length, zf_divide_up(tensor->columns, MOST_SLICES));
         for (int64_t first = 0; first < tensor->columns; first += slice) {
@@ -57,9 +54,7 @@ static void cut_into_pieces(zf_partition *partition, double hot_ratio, bool hot_
 }
 
 static bool share_a_unit(const zf_param *a, const zf_param *b) {
-    if (a->layer >= 0)
-        return a->layer == b->layer;
-    return a->role == ZF_FINAL_NORM && b->role == ZF_FINAL_NORM;
+    return a->layer == b->layer && a->kind != ZF_TABLE && b->kind != ZF_TABLE;
 }
 
 static void group_into_units(zf_partition *partition) {
@@ -78,16 +73,15 @@ static void group_into_units(zf_partition *partition) {
     }
 }
 
-zf_partition zf_partition_of(const zf_shape *shape, double hot_ratio, bool hot_rest,
+zf_partition zf_partition_of(const zf_graph *graph, double hot_ratio, bool hot_rest,
                              int64_t shard_count) {
-    zf_partition partition = {.tensors = zf_shape_tensors(shape), .shard_count = shard_count};
-    cut_into_pieces(&partition, hot_ratio, hot_rest);
+    zf_partition partition = {.shard_count = shard_count};
+    cut_into_pieces(&partition, graph, hot_ratio, hot_rest);
     group_into_units(&partition);
     return partition;
 }
 
 void zf_partition_free(zf_partition *partition) {
-    free(partition->tensors.items);
     free(partition->pieces);
     free(partition->units);
     *partition = (zf_partition){0};

@@ -3,7 +3,7 @@
 #ifndef ZF_LAYOUT_PARTITION_H
 #define ZF_LAYOUT_PARTITION_H
 
-#include "model/tensors.h"
+#include "graph/graph.h"
 
 /* Counts of the things that buffers are indexed by; also an offset into each. */
 typedef struct {
@@ -34,7 +34,6 @@ typedef struct {
 } zf_unit;
 
 typedef struct {
-    zf_params tensors;
     zf_piece *pieces;
     zf_unit *units; /* in the order of the tensors */
     int64_t piece_count, unit_count;
@@ -42,14 +41,11 @@ typedef struct {
     zf_extent total, shard;
 } zf_partition;
 
-/* ceil(`hot_ratio` x columns) of a selected tensor are hot, and all of another if `hot_rest`. */
-zf_partition zf_partition_of(const zf_shape *shape, double hot_ratio, bool hot_rest,
+/* ceil(`hot_ratio` x columns) of a selected tensor are hot, and all of another if `hot_rest`.
+ * The graph must outlive the result. */
+zf_partition zf_partition_of(const zf_graph *graph, double hot_ratio, bool hot_rest,
                              int64_t shard_count);
 void zf_partition_free(zf_partition *partition);
-
-static inline zf_role zf_unit_role(const zf_unit *unit) {
-    return unit->pieces[0].tensor->role;
-}
 
 typedef struct {
     int64_t first, count;

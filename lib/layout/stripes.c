@@ -1,6 +1,6 @@
 #include "layout/stripes.h"
 
-#include "layout/needs.h"
+#include "layout/parts.h"
 
 /* A drive is at its best on transfers of some megabytes. A small model gets smaller stripes, so
  * that their buffers stay at a tenth of a byte for each parameter. */

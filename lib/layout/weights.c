@@ -1,5 +1,5 @@
 /* The weights in the training precision, which the passes read. */
-#include "layout/needs.h"
+#include "layout/parts.h"
 
 /* A GPU's kernels, and cuBLAS's, sum in an order that depends on their operands' alignment. So
  * wherever a unit is put, it is aligned as it is among resident weights. */
@@ -15,13 +15,13 @@ int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     int64_t start = piece->start.parameters;
     if (layout->weight_placement == ZF_RESIDENT_WEIGHTS || start < layout->embedding_parameters)
         return start;
-    int64_t within = tensor->is_bias ? tensor->length : 0, least = 0;
-    if (tensor->layer >= 0)
-        within = (start - layout->embedding_parameters) % layout->block_parameters;
-    else if (tensor->role == ZF_HEAD)
-        within = start - tensor->offset;
-    else
-        least = layout->head_parameters + ALIGNMENT;
+    /* An untied head's table is first in its layer, and the final norm goes behind either kind. */
+    const zf_param *first = zf_layer_param(&layout->graph, tensor->layer, 0);
+    bool is_final_norm = tensor->layer == layout->graph.blocks && tensor->kind != ZF_TABLE;
+    if (is_final_norm && first->kind == ZF_TABLE)
+        first++;
+    int64_t within = start - first->offset;
+    int64_t least = is_final_norm ? layout->head_parameters + ALIGNMENT : 0;
     return aligned_like(start - within, least) + within;
 }
 

@@ -7,7 +7,7 @@ static void append_names(bool trainable_only, zf_error *error) {
     const char *separator = "";
     for (const zf_family *const *file = zf_family_files; *file; file++)
         for (const zf_family *family = *file; family->model_type; family++) {
-            if (trainable_only && !family->names)
+            if (trainable_only && !family->build)
                 continue;
             zf_error_set(error, ZF_BAD_INPUT, "%s%s %s", error->message, separator,
                          family->model_type);
@@ -34,7 +34,7 @@ const zf_family *zf_family_find(const json_t *object, const char *key, zf_error 
 }
 
 bool zf_family_check_trainable(const zf_family *family, const char *key, zf_error *error) {
-    if (family->names)
+    if (family->build)
         return true;
     zf_error_set(error, ZF_BAD_INPUT, "%s: found \"%s\"; zf trains only", key, family->model_type);
     append_names(true, error);

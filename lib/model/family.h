@@ -3,15 +3,8 @@
 #ifndef ZF_MODEL_FAMILY_H
 #define ZF_MODEL_FAMILY_H
 
+#include "model/build.h"
 #include "model/field.h"
-#include "model/tensors.h"
-
-/* A tensor is PREFIX [BLOCKS.LAYER.] MODULE .weight or .bias. The head takes no prefix. */
-typedef struct {
-    const char *prefix, *blocks;
-    const char *modules[ZF_ROLE_COUNT];
-    bool transposed; /* the blocks' matrices are torch's Linear, not GPT-2's Conv1D */
-} zf_tensor_names;
 
 /* Which layers slide when sliding_window is not null and no layer_types says otherwise. */
 typedef struct {
@@ -41,9 +34,8 @@ struct zf_family {
     bool (*finish)(const json_t *config, zf_shape *shape, zf_error *error);
 
     /* Only the families that zf trains have these. */
-    const zf_tensor_names *names;
+    void (*build)(zf_builder *builder, const zf_shape *shape); /* see graph/builder.h */
     const char *architectures[ZF_HEAD_KINDS]; /* transformers' class for each head, or NULL */
-    bool scales_residuals;                    /* the initial output projections shrink with depth */
 };
 
 /* Each file families/NAME.c defines `const zf_family zf_NAME_families[]`, which ends with an empty

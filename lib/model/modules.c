@@ -3,8 +3,6 @@
 #include "base/integers.h"
 #include "base/memory.h"
 
-#define OTHER ZF_ROLE_COUNT
-
 /* Sizes saturate here, so that the readers can tell an absurd shape by its total. */
 typedef struct {
     zf_modules list;
@@ -18,22 +16,22 @@ static void add(builder *to, zf_module module) {
         to->list.items[to->list.count++] = module;
 }
 
-static void linear(builder *to, zf_role role, int64_t inputs, int64_t outputs, bool bias) {
-    add(to, (zf_module){to->part, role, ZF_LINEAR_MODULE, inputs, outputs, 1, bias});
+static void linear(builder *to, int64_t inputs, int64_t outputs, bool bias) {
+    add(to, (zf_module){to->part, ZF_LINEAR_MODULE, inputs, outputs, 1, bias});
 }
 
-static void table(builder *to, zf_role role, int64_t rows, int64_t width) {
-    add(to, (zf_module){to->part, role, ZF_TABLE_MODULE, rows, width, 1, false});
+static void table(builder *to, int64_t rows, int64_t width) {
+    add(to, (zf_module){to->part, ZF_TABLE_MODULE, rows, width, 1, false});
 }
 
 static void vector(builder *to, int64_t size) {
-    add(to, (zf_module){to->part, OTHER, ZF_VECTOR_MODULE, 1, size, 1, false});
+    add(to, (zf_module){to->part, ZF_VECTOR_MODULE, 1, size, 1, false});
 }
 
-static void norm(builder *to, zf_role role, int64_t size) {
+static void norm(builder *to, int64_t size) {
     bool bias = to->shape->norm == ZF_LAYER_NORM;
     if (!to->shape->quirks.plain_norms)
-        add(to, (zf_module){ZF_IN_NORMS, role, ZF_VECTOR_MODULE, 1, size, 1, bias});
+        add(to, (zf_module){ZF_IN_NORMS, ZF_VECTOR_MODULE, 1, size, 1, bias});
 }
 
 static int64_t embedding_size(const zf_shape *shape) {
@@ -44,42 +42,41 @@ static void add_embeddings(builder *to) {
     const zf_shape *shape = to->shape;
     const zf_quirks *quirks = &shape->quirks;
     to->part = ZF_IN_EMBEDDING;
-    table(to, ZF_TOKEN_EMBEDDING, shape->vocab, embedding_size(shape));
+    table(to, shape->vocab, embedding_size(shape));
     if (shape->positions == ZF_LEARNED_POSITIONS)
-        table(to, ZF_POSITION_EMBEDDING, shape->max_positions + quirks->extra_positions,
-              shape->hidden);
-    table(to, OTHER, quirks->token_types, shape->hidden);
+        table(to, shape->max_positions + quirks->extra_positions, shape->hidden);
+    table(to, quirks->token_types, shape->hidden);
     if (quirks->embedding_norm)
-        norm(to, OTHER, shape->hidden);
+        norm(to, shape->hidden);
     if (embedding_size(shape) != shape->hidden)
-        linear(to, OTHER, embedding_size(shape), shape->hidden, false);
+        linear(to, embedding_size(shape), shape->hidden, false);
     int64_t layer_inputs = shape->layers * quirks->layer_input_size;
-    table(to, OTHER, quirks->layer_input_vocab, layer_inputs);
-    linear(to, OTHER, shape->hidden, layer_inputs, false);
-    norm(to, OTHER, quirks->layer_input_size);
+    table(to, quirks->layer_input_vocab, layer_inputs);
+    linear(to, shape->hidden, layer_inputs, false);
+    norm(to, quirks->layer_input_size);
 }
 
 static void add_indexer(builder *to) {
     const zf_shape *shape = to->shape;
     const zf_latent *latent = &shape->latent;
     int64_t size = latent->index_head_size;
-    linear(to, OTHER, latent->query_rank, latent->index_heads * size, false);
-    linear(to, OTHER, shape->hidden, size, false);
-    linear(to, OTHER, shape->hidden, latent->index_heads, false);
-    add(to, (zf_module){ZF_IN_NORMS, OTHER, ZF_VECTOR_MODULE, 1, size, 1, true});
+    linear(to, latent->query_rank, latent->index_heads * size, false);
+    linear(to, shape->hidden, size, false);
+    linear(to, shape->hidden, latent->index_heads, false);
+    add(to, (zf_module){ZF_IN_NORMS, ZF_VECTOR_MODULE, 1, size, 1, true});
 }
 
 static void add_latent_projections(builder *to, int64_t layer) {
     const zf_shape *shape = to->shape;
     const zf_latent *latent = &shape->latent;
     int64_t query_inputs = latent->query_rank > 0 ? latent->query_rank : shape->hidden;
-    linear(to, OTHER, shape->hidden, latent->query_rank, shape->qkv_bias);
-    norm(to, OTHER, latent->query_rank);
-    linear(to, ZF_QUERY, query_inputs, zf_multiply(shape->heads, shape->head_size), false);
-    linear(to, OTHER, shape->hidden, latent->kv_rank + latent->rope_size, shape->qkv_bias);
-    norm(to, OTHER, latent->kv_rank);
-    linear(to, OTHER, latent->kv_rank,
-           zf_multiply(shape->heads, latent->plain_size + latent->value_size), false);
+    linear(to, shape->hidden, latent->query_rank, shape->qkv_bias);
+    norm(to, latent->query_rank);
+    linear(to, query_inputs, zf_multiply(shape->heads, shape->head_size), false);
+    linear(to, shape->hidden, latent->kv_rank + latent->rope_size, shape->qkv_bias);
+    norm(to, latent->kv_rank);
+    linear(to, latent->kv_rank, zf_multiply(shape->heads, latent->plain_size + latent->value_size),
+           false);
     if (!latent->borrows_index[layer])
         add_indexer(to);
 }
@@ -92,15 +89,15 @@ static void add_projections(builder *to, const zf_layer_shape *sizes, int64_t la
     int64_t keys = has_keys ? zf_multiply(sizes->kv_heads, sizes->head_size) : 0;
     int64_t values = quirks->full_values_are_keys && !shape->slides[layer] ? 0 : keys;
     if (shape->fused_qkv) {
-        linear(to, ZF_QKV, shape->hidden, zf_add(queries, zf_add(keys, values)), shape->qkv_bias);
+        linear(to, shape->hidden, zf_add(queries, zf_add(keys, values)), shape->qkv_bias);
     } else {
-        linear(to, ZF_QUERY, shape->hidden, queries, shape->qkv_bias);
-        linear(to, ZF_KEY, shape->hidden, keys, shape->qkv_bias);
-        linear(to, ZF_VALUE, shape->hidden, values, shape->qkv_bias);
+        linear(to, shape->hidden, queries, shape->qkv_bias);
+        linear(to, shape->hidden, keys, shape->qkv_bias);
+        linear(to, shape->hidden, values, shape->qkv_bias);
     }
     if (shape->qk_norm) {
-        norm(to, ZF_QUERY_NORM, quirks->wide_qk_norm ? queries : sizes->head_size);
-        norm(to, ZF_KEY_NORM, quirks->wide_qk_norm ? keys : zf_min(keys, sizes->head_size));
+        norm(to, quirks->wide_qk_norm ? queries : sizes->head_size);
+        norm(to, quirks->wide_qk_norm ? keys : zf_min(keys, sizes->head_size));
     }
 }
 
@@ -110,8 +107,7 @@ static void add_attention(builder *to, const zf_layer_shape *sizes, int64_t laye
         add_latent_projections(to, layer);
     else
         add_projections(to, sizes, layer);
-    linear(to, ZF_ATTENTION_OUTPUT, zf_multiply(sizes->heads, sizes->value_size), shape->hidden,
-           shape->output_bias);
+    linear(to, zf_multiply(sizes->heads, sizes->value_size), shape->hidden, shape->output_bias);
     if (shape->quirks.attention_sinks)
         vector(to, sizes->heads);
 }
@@ -120,9 +116,9 @@ static void add_mlp(builder *to, int64_t width) {
     const zf_shape *shape = to->shape;
     bool fused = shape->gated_mlp && shape->quirks.fused_gate_up;
     if (shape->gated_mlp && !fused)
-        linear(to, ZF_MLP_GATE, shape->hidden, width, shape->mlp_bias);
-    linear(to, ZF_MLP_UP, shape->hidden, zf_multiply(width, fused ? 2 : 1), shape->mlp_bias);
-    linear(to, ZF_MLP_DOWN, width, shape->hidden, shape->mlp_bias);
+        linear(to, shape->hidden, width, shape->mlp_bias);
+    linear(to, shape->hidden, zf_multiply(width, fused ? 2 : 1), shape->mlp_bias);
+    linear(to, width, shape->hidden, shape->mlp_bias);
 }
 
 static void add_experts(builder *to) {
@@ -130,50 +126,50 @@ static void add_experts(builder *to) {
     const zf_experts *experts = &shape->experts;
     add_mlp(to, experts->shared_ffn);
     to->part = ZF_IN_ROUTER;
-    linear(to, OTHER, shape->hidden, experts->count, experts->router_bias);
+    linear(to, shape->hidden, experts->count, experts->router_bias);
     if (experts->shared_gate)
-        linear(to, OTHER, shape->hidden, 1, false);
+        linear(to, shape->hidden, 1, false);
     if (experts->router_scales) {
         vector(to, shape->hidden);
         vector(to, experts->count);
     }
     int64_t up = shape->gated_mlp ? 2 * experts->ffn : experts->ffn;
-    add(to, (zf_module){ZF_IN_EXPERTS, OTHER, ZF_LINEAR_MODULE, shape->hidden, up, experts->count,
+    add(to, (zf_module){ZF_IN_EXPERTS, ZF_LINEAR_MODULE, shape->hidden, up, experts->count,
                         experts->bias});
-    add(to, (zf_module){ZF_IN_EXPERTS, OTHER, ZF_LINEAR_MODULE, experts->ffn, shape->hidden,
+    add(to, (zf_module){ZF_IN_EXPERTS, ZF_LINEAR_MODULE, experts->ffn, shape->hidden,
                         experts->count, experts->bias});
 }
 
 static void add_layer(builder *to, int64_t layer) {
     const zf_shape *shape = to->shape;
     zf_layer_shape sizes = zf_shape_layer(shape, layer);
-    norm(to, ZF_ATTENTION_NORM, shape->hidden);
+    norm(to, shape->hidden);
     to->part = ZF_IN_ATTENTION;
     add_attention(to, &sizes, layer);
     if (sizes.cross_attention)
         add_attention(to, &sizes, layer);
     if (shape->positions == ZF_RELATIVE_POSITIONS && (layer == 0 || layer == shape->encoder_layers))
-        table(to, OTHER, shape->quirks.position_buckets, shape->heads);
+        table(to, shape->quirks.position_buckets, shape->heads);
     for (int64_t i = 1; i < sizes.norms; i++)
-        norm(to, i == 1 ? ZF_MLP_NORM : OTHER, shape->hidden);
+        norm(to, shape->hidden);
     to->part = ZF_IN_MLP;
     add_mlp(to, sizes.ffn);
-    linear(to, OTHER, shape->hidden, shape->quirks.layer_input_size, false);
-    linear(to, OTHER, shape->quirks.layer_input_size, shape->hidden, false);
+    linear(to, shape->hidden, shape->quirks.layer_input_size, false);
+    linear(to, shape->quirks.layer_input_size, shape->hidden, false);
     if (sizes.sparse)
         add_experts(to);
     if (layer + 1 == shape->encoder_layers && layer + 1 < shape->layers)
-        norm(to, OTHER, shape->hidden);
+        norm(to, shape->hidden);
 }
 
 static void add_language_head(builder *to) {
     const zf_shape *shape = to->shape;
     if (!shape->tied)
-        table(to, ZF_HEAD, shape->vocab, embedding_size(shape));
+        table(to, shape->vocab, embedding_size(shape));
     if (!shape->quirks.head_transform)
         return;
-    linear(to, OTHER, shape->hidden, shape->hidden, true);
-    norm(to, OTHER, shape->hidden);
+    linear(to, shape->hidden, shape->hidden, true);
+    norm(to, shape->hidden);
     /* The bias on the logits has two names, which tying makes one. */
     for (int i = shape->tied; i < 2; i++)
         vector(to, shape->vocab);
@@ -183,10 +179,10 @@ static void add_language_head(builder *to) {
 static void add_classifier(builder *to) {
     const zf_shape *shape = to->shape;
     if (shape->encoder_layers > 0) {
-        linear(to, OTHER, shape->hidden, shape->hidden, true);
-        linear(to, OTHER, embedding_size(shape), shape->labels, true);
+        linear(to, shape->hidden, shape->hidden, true);
+        linear(to, embedding_size(shape), shape->labels, true);
     } else {
-        table(to, ZF_HEAD, shape->labels, embedding_size(shape));
+        table(to, shape->labels, embedding_size(shape));
     }
 }
 
@@ -194,13 +190,13 @@ static void add_head(builder *to) {
     const zf_shape *shape = to->shape;
     to->part = ZF_IN_HEAD;
     if (embedding_size(shape) != shape->hidden)
-        linear(to, OTHER, shape->hidden, embedding_size(shape), false);
+        linear(to, shape->hidden, embedding_size(shape), false);
     if (shape->head == ZF_LANGUAGE_HEAD)
         add_language_head(to);
     else
         add_classifier(to);
     if (!shape->quirks.no_final_norm)
-        norm(to, ZF_FINAL_NORM, shape->hidden);
+        norm(to, shape->hidden);
 }
 
 zf_modules zf_shape_modules(const zf_shape *shape, int64_t layer) {

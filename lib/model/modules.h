@@ -2,7 +2,7 @@
 #ifndef ZF_MODEL_MODULES_H
 #define ZF_MODEL_MODULES_H
 
-#include "model/tensors.h"
+#include "model/shape.h"
 
 typedef enum {
     ZF_IN_EMBEDDING, /* tokens, positions and whatever else precedes the layers */
@@ -18,7 +18,6 @@ typedef enum {
 /* A weight and perhaps its bias. A vector has one input; a table's inputs are its rows. */
 typedef struct {
     zf_model_part part;
-    zf_role role; /* ZF_ROLE_COUNT where the trainer has no such module */
     enum { ZF_VECTOR_MODULE, ZF_TABLE_MODULE, ZF_LINEAR_MODULE } kind;
     int64_t inputs, outputs;
     int64_t copies; /* the experts, which are stacked in one tensor; otherwise 1 */

@@ -176,7 +176,7 @@ void zf_safetensors_close(zf_safetensors *file) {
 
 json_t *zf_safetensors_dimensions(const zf_param *tensor) {
     json_int_t columns = tensor->columns, length = tensor->length;
-    if (!tensor->is_matrix)
+    if (zf_is_vector(tensor))
         return json_pack("[I]", length);
     return tensor->transposed ? json_pack("[II]", length, columns)
                               : json_pack("[II]", columns, length);

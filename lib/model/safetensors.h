@@ -8,7 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "model/tensors.h"
+#include "graph/graph.h"
 
 typedef struct {
     const char *name, *type_name;

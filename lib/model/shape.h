@@ -6,11 +6,11 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "graph/nonlinearity.h"
 
 enum { ZF_MOST_LAYERS = 1024 };
 
 typedef enum { ZF_LAYER_NORM, ZF_RMS_NORM } zf_norm_kind;
-typedef enum { ZF_GELU_TANH, ZF_SILU } zf_activation_kind;
 
 typedef enum {
     ZF_LEARNED_POSITIONS,
@@ -159,7 +159,7 @@ const char *zf_shape_family_name(const zf_shape *shape);
 int64_t zf_shape_parameters(const zf_shape *shape);
 
 /* Fails, naming the family or the setting, for a shape that zf can size but not train. Only a shape
- * that passes may be given to model/tensors.h, model/weights.h or the function below. */
+ * that passes may be given to model/build.h, model/weights.h or the function below. */
 bool zf_shape_check_trainable(const zf_shape *shape, zf_error *error);
 
 /* Writes RoPE's head_size / 2 angles a position, scaled, and rounded as transformers does. */

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "model/family.h"
+#include "model/build.h"
 #include "model/folder.h"
 
 enum { CHUNK_ELEMENTS = 1 << 14 };
@@ -20,10 +20,11 @@ static const char head_name[] = "lm_head.weight";
 static const char *const buffer_suffixes[] = {".attn.bias", ".attn.masked_bias",
                                               "rotary_emb.inv_freq"};
 
-/* A model saved without its head has no prefix. */
+/* A model that was saved without its head lacks the first part of every name, such as "model.". */
 static const char *bare_name(const zf_weight_files *files, const char *name) {
-    const char *prefix = files->shape->family->names->prefix;
-    return zf_starts_with(name, prefix) ? name + strlen(prefix) : name;
+    const char *first = files->params.items[0].name;
+    size_t length = strcspn(first, ".") + 1;
+    return strncmp(name, first, length) == 0 ? name + length : name;
 }
 
 static zf_weight_place find_name(const zf_weight_files *files, const char *name) {
@@ -35,7 +36,7 @@ static zf_weight_place find_name(const zf_weight_files *files, const char *name)
 }
 
 static bool is_tied(const zf_weight_files *files, const zf_param *tensor) {
-    return files->shape->tied && tensor->role == ZF_TOKEN_EMBEDDING;
+    return files->shape->tied && tensor->layer < 0 && tensor->is_by_token;
 }
 
 zf_weight_place zf_weight_files_find(const zf_weight_files *files, const zf_param *tensor) {
@@ -177,15 +178,14 @@ static void note_unused(const zf_weight_files *files, const char *folder, const 
 
 bool zf_weight_files_open(zf_weight_files *files, const char *folder, const zf_shape *shape,
                           zf_console *console, zf_error *error) {
-    *files = (zf_weight_files){.shape = shape, .places = json_object()};
-    zf_params tensors = zf_shape_tensors(shape);
+    *files = (zf_weight_files){
+        .shape = shape, .params = zf_shape_params(shape), .places = json_object()};
+    const zf_params tensors = files->params;
     bool good = add_files(files, folder, error);
     for (int64_t i = 0; good && i < tensors.count; i++)
-        good = zf_tensor_is_new(shape, &tensors.items[i]) ||
-               check_tensor(files, folder, &tensors.items[i], error);
+        good = tensors.items[i].is_new || check_tensor(files, folder, &tensors.items[i], error);
     if (good)
         note_unused(files, folder, &tensors, console);
-    free(tensors.items);
     return good;
 }
 
@@ -193,5 +193,6 @@ void zf_weight_files_close(zf_weight_files *files) {
     for (int64_t i = 0; i < files->count; i++)
         zf_safetensors_close(&files->files[i]);
     free(files->files);
+    free(files->params.items);
     json_decref(files->places);
 }

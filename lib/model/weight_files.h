@@ -4,6 +4,7 @@
 
 #include "base/console.h"
 #include "model/safetensors.h"
+#include "model/shape.h"
 
 typedef struct {
     const zf_safetensors *file;
@@ -12,6 +13,7 @@ typedef struct {
 
 typedef struct {
     const zf_shape *shape;
+    zf_params params;
     zf_safetensors *files;
     int64_t count;
     json_t *places; /* from a name, less the family's prefix, to [file, tensor] */

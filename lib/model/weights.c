@@ -6,7 +6,6 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "model/family.h"
 #include "model/transpose.h"
 #include "model/weight_files.h"
 
@@ -43,23 +42,13 @@ void zf_weights_set_precision(zf_weights *weights, zf_dtype type) {
     weights->precision = type;
 }
 
-static float initial_deviation(const zf_shape *shape, const zf_param *tensor, int64_t column) {
-    if (!tensor->is_matrix ||
-        (tensor->role == ZF_TOKEN_EMBEDDING && column == shape->padding_token))
-        return 0;
-    bool feeds_residual = tensor->role == ZF_ATTENTION_OUTPUT || tensor->role == ZF_MLP_DOWN;
-    if (feeds_residual && shape->family->scales_residuals)
-        return (float)(shape->initializer_range / sqrt(2 * (double)shape->layers));
-    return (float)shape->initializer_range;
-}
-
 /* Each column has a random sequence of its own, so it is the same however it is asked for. */
 static void draw_column(const zf_weights *weights, const zf_param *tensor, int64_t column,
                         float *values) {
     zf_random random =
         zf_random_start(weights->seed, (uint64_t)(tensor->offset + column * tensor->length));
-    float mean = tensor->is_matrix || tensor->is_bias ? 0 : 1;
-    float deviation = initial_deviation(&weights->model->shape, tensor, column);
+    float mean = tensor->kind == ZF_GAIN ? 1 : 0;
+    float deviation = column == tensor->padding_column ? 0 : (float)tensor->deviation;
     for (int64_t i = 0; i < tensor->length; i++)
         values[i] = mean + deviation * zf_random_normal(&random);
 }
@@ -140,9 +129,7 @@ static bool fill_with_mean(zf_weight_place place, int64_t stored, int64_t length
 
 static bool read_columns(const zf_weights *weights, zf_weight_place place, const zf_param *tensor,
                          int64_t first_column, int64_t columns, float *values, zf_error *error) {
-    bool is_by_token = tensor->role == ZF_TOKEN_EMBEDDING ||
-                       (tensor->role == ZF_HEAD && weights->stored_shape.head == ZF_LANGUAGE_HEAD);
-    int64_t stored = is_by_token ? weights->stored_shape.vocab : tensor->columns;
+    int64_t stored = tensor->is_by_token ? weights->stored_shape.vocab : tensor->columns;
     int64_t old = zf_max(0, zf_min(columns, stored - first_column)), length = tensor->length;
     return zf_weight_place_read(place, first_column * length, old * length, values, error) &&
            (old == columns ||
@@ -152,7 +139,7 @@ static bool read_columns(const zf_weights *weights, zf_weight_place place, const
 bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_column,
                      int64_t columns, float *values, zf_error *error) {
     ZF_REQUIRE(first_column >= 0 && columns >= 0 && first_column + columns <= tensor->columns);
-    if (!weights->model->pretrained || zf_tensor_is_new(&weights->model->shape, tensor)) {
+    if (!weights->model->pretrained || tensor->is_new) {
         for (int64_t i = 0; i < columns; i++)
             draw_column(weights, tensor, first_column + i, values + i * tensor->length);
         return true;

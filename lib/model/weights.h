@@ -3,8 +3,8 @@
 #ifndef ZF_MODEL_WEIGHTS_H
 #define ZF_MODEL_WEIGHTS_H
 
+#include "model/build.h"
 #include "model/model.h"
-#include "model/tensors.h"
 
 typedef struct zf_weights zf_weights;
 
@@ -30,7 +30,7 @@ typedef struct zf_weights_writer zf_weights_writer;
 zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_shape *shape, zf_dtype type,
                                           zf_error *error);
 
-/* Appends the next columns, given in the writer's type. Tensors come in zf_shape_tensors' order. */
+/* Appends the next columns, given in the writer's type. Tensors come in zf_shape_params' order. */
 bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t columns,
                       const void *values, zf_error *error);
 

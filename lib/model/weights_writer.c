@@ -25,7 +25,7 @@ zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_shape *sh
     free(path);
     if (!opened)
         return NULL;
-    zf_params tensors = zf_shape_tensors(shape);
+    zf_params tensors = zf_shape_params(shape);
     zf_safetensors_write_header(file.stream, &tensors, type);
     free(tensors.items);
     zf_weights_writer *writer = ZF_NEW(zf_weights_writer, 1);

@@ -51,7 +51,7 @@ zf_offload *zf_offload_new(const zf_offload_setup *setup) {
         .exchanged = device->new_event(device),
         .uploaded = device->new_event(device),
         .gathered = device->new_event(device),
-        .all_cold = zf_partition_of(&setup->job->model.shape, 0, false, partition->shard_count),
+        .all_cold = zf_partition_of(&setup->layout->graph, 0, false, partition->shard_count),
         .units = ZF_NEW(zf_unit_state, partition->unit_count),
         .holdings = ZF_NEW(zf_holding, partition->piece_count),
         .swap_counts = ZF_NEW(int64_t, partition->piece_count),

@@ -67,7 +67,7 @@ static bool load_pieces(zf_engine *engine, zf_weights *weights, zf_digester *dig
         show_progress(engine, piece, console, "loading");
         if (!zf_engine_check(engine, error) || !read_piece(engine, weights, piece, values, error))
             return false;
-        if (engine->job->model.pretrained && !zf_tensor_is_new(engine->shape, piece->tensor))
+        if (engine->job->model.pretrained && !piece->tensor->is_new)
             zf_digest_add(digester, values, piece->size.parameters * (int64_t)sizeof *values);
         zf_offload_load_piece(engine->offload, piece, values);
     }

@@ -9,8 +9,6 @@
 #include "device/cpu/device.h"
 #include "device/cuda.h"
 #include "dist/cpu_collectives.h"
-#include "optim/residence.h"
-#include "train/supply.h"
 
 enum { TOUCHED_AT_ONCE = 2 << 20 };
 
@@ -74,35 +72,6 @@ static void release_layout(zf_engine *engine) {
     }
 }
 
-static void locate_tensor(zf_engine *engine, const zf_unit *unit, const zf_piece *piece) {
-    const zf_param *tensor = piece->tensor;
-    zf_parameter *set = tensor->layer < 0 ? engine->ends : engine->blocks[tensor->layer];
-    zf_parameter *parameter = &set[tensor->role];
-    const void *values = zf_device_weights(engine->offload, piece);
-    float *gradient = zf_unit_gradient(engine, unit) + (tensor->offset - unit->start.parameters);
-    if (tensor->is_bias) {
-        parameter->bias = values;
-        parameter->bias_gradient = gradient;
-    } else {
-        *parameter = (zf_parameter){.weight = values,
-                                    .weight_gradient = gradient,
-                                    .columns = tensor->columns,
-                                    .length = tensor->length};
-    }
-}
-
-static void locate_parameters(zf_engine *engine) {
-    const zf_partition *partition = &engine->layout.partition;
-    engine->blocks = ZF_NEW(zf_parameters, engine->shape->layers);
-    for (const zf_unit *unit = partition->units; unit < partition->units + partition->unit_count;
-         unit++)
-        for (int64_t i = 0; i < unit->piece_count; i++)
-            if (unit->pieces[i].first_column == 0)
-                locate_tensor(engine, unit, &unit->pieces[i]);
-    if (zf_shape_shares_head(engine->shape))
-        engine->ends[ZF_HEAD] = engine->ends[ZF_TOKEN_EMBEDDING];
-}
-
 bool zf_fuses_attention(zf_device *device, const zf_job *job) {
     return device->fuses_attention &&
            device->fuses_attention(device, job->precision, job->model.shape.head_size);
@@ -160,8 +129,14 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
                                            .drive = engine->drive,
                                            .isa = engine->isa,
                                            .steps_per_epoch = settings.steps_per_epoch});
-    engine->supply = zf_supply_new(engine);
-    locate_parameters(engine);
+    engine->executor =
+        zf_executor_new(&(zf_executor_setup){.job = engine->job,
+                                             .layout = &engine->layout,
+                                             .memory = &engine->memory,
+                                             .transfers = &engine->transfers,
+                                             .weights = engine->offload,
+                                             .group = engine->group,
+                                             .fuses_attention = engine->fuses_attention});
     return true;
 }
 
@@ -195,7 +170,6 @@ void zf_engine_close(zf_engine *engine) {
     zf_offload_free(engine->offload);
     zf_transfers_close(&engine->transfers);
     zf_layout_free(&engine->layout);
-    zf_supply_free(engine->supply);
-    free(engine->blocks);
+    zf_executor_free(engine->executor);
     free(engine);
 }

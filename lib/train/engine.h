@@ -3,20 +3,10 @@
 #define ZF_TRAIN_ENGINE_H
 
 #include "optim/offload.h"
+#include "runtime/executor.h"
 #include "train/scaler.h"
 
-/* A weight and its bias as the passes see them. Absent ones are NULL. */
-typedef struct {
-    const void *weight, *bias;
-    float *weight_gradient, *bias_gradient;
-    int64_t columns, length;
-} zf_parameter;
-
-typedef zf_parameter zf_parameters[ZF_ROLE_COUNT];
-
 typedef enum { ZF_BEFORE_FORWARD, ZF_AFTER_FORWARD, ZF_AFTER_BACKWARD, ZF_MARK_COUNT } zf_mark;
-
-typedef struct zf_supply zf_supply;
 
 typedef struct {
     const zf_job *job;
@@ -37,12 +27,9 @@ typedef struct {
     zf_transfers transfers;
     zf_drive *drive; /* or NULL */
     zf_offload *offload;
-    zf_supply *supply;
+    zf_executor *executor;
     zf_scaler scaler;
     zf_event *marks[ZF_MARK_COUNT]; /* NULL unless the job asks for a breakdown of its time */
-
-    zf_parameters *blocks; /* one for each layer */
-    zf_parameters ends;    /* the rest; a tied head is the token embedding again */
 } zf_engine;
 
 typedef struct {
@@ -68,16 +55,6 @@ bool zf_fuses_attention(zf_device *device, const zf_job *job);
 static inline bool zf_engine_check(const zf_engine *engine, zf_error *error) {
     return zf_group_check(engine->group, error) && engine->device->check(engine->device, error) &&
            zf_drive_check(engine->drive, error);
-}
-
-/* Row `row` of a buffer of `width` numbers a row, in the training precision. */
-static inline void *zf_row_at(const zf_engine *engine, zf_buffer_id id, int64_t row,
-                              int64_t width) {
-    return zf_element(engine->memory.at[id], engine->type, row * width);
-}
-
-static inline float *zf_unit_gradient(const zf_engine *engine, const zf_unit *unit) {
-    return (float *)engine->memory.at[ZF_GRADIENT] + zf_gradient_offset(&engine->layout, unit);
 }
 
 #endif

@@ -6,13 +6,6 @@
 #include "train/engine.h"
 #include "train/metrics.h"
 
-/* Sums over the tokens that have a target, which can be added up over batches. A record to
- * classify has one such token. */
-typedef struct {
-    double loss, correct;
-    int64_t targets;
-} zf_score;
-
 typedef struct {
     zf_score score; /* before the update */
     int64_t records, tokens;

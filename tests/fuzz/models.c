@@ -37,7 +37,7 @@ static void assemble_weights(const char *name) {
 
 static bool read_tensors(const zf_model *model, zf_error *error) {
     zf_weights *weights = zf_weights_open(model, 1, fuzz_console, error);
-    zf_params tensors = zf_shape_tensors(&model->shape);
+    zf_params tensors = zf_shape_params(&model->shape);
     bool read = weights != NULL;
     for (const zf_param *tensor = tensors.items; read && tensor < tensors.items + tensors.count;
          tensor++) {

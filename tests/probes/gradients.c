@@ -9,9 +9,10 @@
 #include "train/step.h"
 
 static void get_gradient(zf_engine *engine, const zf_piece *piece, void *values) {
-    zf_download(&engine->transfers, values,
-                zf_row_at(engine, ZF_HOT_GRADIENT, piece->start.parameters, 1),
-                piece->size.parameters * zf_dtype_bytes(engine->type));
+    zf_download(
+        &engine->transfers, values,
+        zf_element(engine->memory.at[ZF_HOT_GRADIENT], engine->type, piece->start.parameters),
+        piece->size.parameters * zf_dtype_bytes(engine->type));
     engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
 }
 

@@ -18,7 +18,7 @@
 #include "model/weights.h"
 
 static json_t *describe_tensors(const zf_shape *shape) {
-    zf_params tensors = zf_shape_tensors(shape);
+    zf_params tensors = zf_shape_params(shape);
     json_t *list = json_array();
     for (int64_t i = 0; i < tensors.count; i++) {
         const zf_param *tensor = &tensors.items[i];
@@ -76,7 +76,7 @@ static json_t *describe(const zf_model *model) {
 static bool copy(const zf_model *model, zf_weights_writer *writer, zf_dtype type,
                  zf_console *console, zf_error *error) {
     zf_weights *weights = zf_weights_open(model, 1, console, error);
-    zf_params tensors = zf_shape_tensors(&model->shape);
+    zf_params tensors = zf_shape_params(&model->shape);
     bool good = weights != NULL;
     for (int64_t i = 0; good && i < tensors.count; i++) {
         const zf_param *tensor = &tensors.items[i];

@@ -1,7 +1,7 @@
 #include "model_support.h"
 
 #include "base/memory.h"
-#include "model/tensors.h"
+#include "model/build.h"
 
 typedef struct {
     const char *model, *words;
@@ -36,11 +36,11 @@ static void built_in_shapes_have_their_published_sizes(void **state) {
     }
 }
 
-static void tensors_lie_end_to_end_in_the_order_of_their_roles(void **state) {
+static void tensors_lie_end_to_end_in_the_order_of_their_modules(void **state) {
     (void)state;
     zf_shape shape = shape_of("{'family': 'qwen2', 'layers': 2, 'hidden': 12, 'heads': 3, "
                               "'kv_heads': 1, 'ffn': 7, 'vocab': 11}");
-    zf_params tensors = zf_shape_tensors(&shape);
+    zf_params tensors = zf_shape_params(&shape);
     assert_int_equal(tensors.count, 1 + 2 * 12 + 2);
     int64_t offset = 0;
     for (int64_t i = 0; i < tensors.count; i++) {
@@ -51,8 +51,8 @@ static void tensors_lie_end_to_end_in_the_order_of_their_roles(void **state) {
     const zf_param *key = &tensors.items[4], *bias = key + 1, *head = &tensors.items[25];
     assert_string_equal(key->name, "model.layers.0.self_attn.k_proj.weight");
     assert_true(key->transposed && key->columns == 12 && key->length == 4);
-    assert_true(bias->is_bias && bias->role == ZF_KEY && !bias->is_matrix && bias->columns == 1);
-    assert_true(head->role == ZF_HEAD && head->layer == -1 && head->columns == 11);
+    assert_true(bias->kind == ZF_BIAS && bias->columns == 1);
+    assert_true(head->kind == ZF_TABLE && head->layer == 2 && head->columns == 11);
     assert_false(head->transposed);
     free(tensors.items);
 }
@@ -209,7 +209,7 @@ static void a_bad_value_or_a_contradiction_names_its_key(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(built_in_shapes_have_their_published_sizes),
-        cmocka_unit_test(tensors_lie_end_to_end_in_the_order_of_their_roles),
+        cmocka_unit_test(tensors_lie_end_to_end_in_the_order_of_their_modules),
         cmocka_unit_test(the_short_form_gives_each_query_head_its_own_keys_unless_told),
         cmocka_unit_test(the_short_form_pads_the_vocabulary_and_accepts_true_claims),
         cmocka_unit_test(each_family_has_its_own_rule_for_sliding_windows),

@@ -27,7 +27,7 @@ static float *read_all(const zf_model *model, uint64_t seed, int64_t run) {
     if (!weights)
         fail_msg("%s", error.message);
     float *values = ZF_NEW(float, zf_shape_parameters(&model->shape));
-    zf_params tensors = zf_shape_tensors(&model->shape);
+    zf_params tensors = zf_shape_params(&model->shape);
     for (const zf_param *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++)
         for (int64_t first = 0; first < tensor->columns; first += run)
             assert_true(zf_weights_read(weights, tensor, first,
@@ -41,7 +41,7 @@ static float *read_all(const zf_model *model, uint64_t seed, int64_t run) {
 static void save(const zf_model *model, const void *values, zf_dtype type, const char *folder) {
     zf_error error;
     zf_weights_writer *writer = zf_weights_writer_open(folder, &model->shape, type, &error);
-    zf_params tensors = zf_shape_tensors(&model->shape);
+    zf_params tensors = zf_shape_params(&model->shape);
     for (const zf_param *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
         int64_t run = tensor->transposed ? tensor->columns : 1;
         for (int64_t first = 0; first < tensor->columns; first += run)
@@ -60,7 +60,7 @@ static void a_weight_is_refused_exactly_when_its_type_cannot_hold_it(void **stat
     static const float tried[] = {65519, -65520, 0x1.fefffep127F, 0x1.ffp127F, INFINITY, NAN};
     zf_model drawn = open_model(odd_shape);
     float *values = read_all(&drawn, 1, 1000), *read = ZF_NEW(float, 70 * 301);
-    zf_params tensors = zf_shape_tensors(&drawn.shape);
+    zf_params tensors = zf_shape_params(&drawn.shape);
     for (int64_t i = 0; i < ZF_COUNT(tried); i++) {
         const zf_param *tensor = &tensors.items[i];
         values[tensor->offset + (i * 31 + 5) % tensor->length] = tried[i];
@@ -105,7 +105,7 @@ static json_t *start_folder(void) {
     unlink(scratch_path("tied/" ZF_WEIGHTS_FILE));
     unlink(scratch_path("tied/" ZF_SHARD_INDEX_FILE));
     zf_model model = open_model("tied");
-    zf_params tensors = zf_shape_tensors(&model.shape);
+    zf_params tensors = zf_shape_params(&model.shape);
     json_t *listing = json_object();
     for (int64_t i = 0; i < tensors.count; i++)
         json_object_set_new(listing, tensors.items[i].name,

@@ -11,7 +11,6 @@
 #include "bench/measure/operands.h"
 #include "bench/measure/report.h"
 #include "graph/costs.h"
-#include "model/modules.h"
 
 #define N "%" PRId64
 #define OP(name, ...) (&(zf_op){.kind = ZF_OP_##name, .as.name = {__VA_ARGS__}})
@@ -92,21 +91,13 @@ static void time_one_gemm(bench *it, const char *layer, const char *form, gemm_u
     free(use);
 }
 
-static void time_linear_layer(bench *it, const zf_module *layer) {
-    static const char *const names[ZF_ROLE_COUNT] = {[ZF_QKV] = "qkv",
-                                                     [ZF_QUERY] = "query",
-                                                     [ZF_KEY] = "key",
-                                                     [ZF_VALUE] = "value",
-                                                     [ZF_ATTENTION_OUTPUT] = "out",
-                                                     [ZF_MLP_GATE] = "gate",
-                                                     [ZF_MLP_DOWN] = "down",
-                                                     [ZF_MLP_UP] = "up"};
-    const char *name = names[layer->role];
-    int64_t tokens = it->tokens, in = layer->inputs, out = layer->outputs;
-    bool feeds_residual = layer->role == ZF_ATTENTION_OUTPUT || layer->role == ZF_MLP_DOWN;
+static void time_linear_layer(bench *it, const zf_graph_node *node, bool is_mlp) {
+    bool feeds_residual = node->addend.activation != 0;
+    const char *name = is_mlp ? (feeds_residual ? "down" : "up") : (feeds_residual ? "out" : "qkv");
+    int64_t tokens = it->tokens, in = node->in[0].width, out = node->out.width;
     time_one_gemm(it, name, "forward",
                   (gemm_use){.op = {.c_type = it->type, .m = tokens, .n = out, .k = in},
-                             .has_bias = layer->has_bias,
+                             .has_bias = node->bias != ZF_NO_PARAM,
                              .output = feeds_residual ? ADDS_RESIDUAL : OVERWRITES});
     time_one_gemm(
         it, name, "d_input",
@@ -128,7 +119,7 @@ static int64_t head_columns(const bench *it) {
 
 static void time_head(bench *it) {
     int64_t tokens = chunk_tokens(it), vocab = head_columns(it), hidden = it->shape->hidden;
-    int64_t stride = zf_max(it->batch->layout->logit_stride, vocab);
+    int64_t stride = zf_max(zf_logit_stride(&it->batch->layout->graph), vocab);
     // clang-format off
     time_one_gemm(it, "head", "forward", (gemm_use){.op = {
         .c_type = ZF_FP32, .m = tokens, .n = vocab, .k = hidden, .transpose_b = true, .c_stride = stride}});
@@ -140,10 +131,10 @@ static void time_head(bench *it) {
 }
 
 static void time_gemm(bench *it) {
-    zf_modules block = zf_shape_modules(it->shape, 0);
-    for (int64_t i = 0; i < block.count; i++)
-        if (block.items[i].kind == ZF_LINEAR_MODULE)
-            time_linear_layer(it, &block.items[i]);
+    const zf_subgraph *block = zf_graph_layer(&it->batch->layout->graph, 0)->subgraph;
+    for (int64_t i = 0, linears = 0; i < block->node_count; i++)
+        if (block->nodes[i].kind == ZF_NODE_LINEAR)
+            time_linear_layer(it, &block->nodes[i], linears++ >= 2);
     time_head(it);
 }
 
@@ -176,7 +167,8 @@ static int64_t longest(const zf_micro_batch *batch) {
 
 static zf_attention_op attention_of(bench *it, int64_t window, bool fused) {
     const zf_shape *shape = it->shape;
-    int64_t workspace_bytes = it->batch->layout->buffers[ZF_ATTENTION_WORKSPACE].bytes;
+    int64_t workspace_bytes =
+        zf_workspace_bytes(&it->batch->layout->graph, 0, it->batch->layout->micro_batch);
     qkv in = qkv_in(it, elements);
     return (zf_attention_op){.type = it->type,
                              .sequences = it->batch->sequences,
@@ -335,7 +327,7 @@ static void time_activate(bench *it) {
 
 static void time_cross_entropy(bench *it) {
     int64_t tokens = chunk_tokens(it), vocab = head_columns(it);
-    int64_t stride = zf_max(it->batch->layout->logit_stride, vocab);
+    int64_t stride = zf_max(zf_logit_stride(&it->batch->layout->graph), vocab);
     float *logits = zf_operand_used_up(&it->operands, ZF_FP32, tokens * stride);
     add_row(it,
             OP(cross_entropy, .type = it->type, .tokens = tokens, .vocab = vocab, .stride = stride,

@@ -1,23 +1,45 @@
 /* GPT-2, and GPT-BigCode (StarCoder), whose heads may share one key and one value. */
+#include <math.h>
+
 #include "model/family.h"
 
-static const zf_tensor_names gpt2_names = {
-    .prefix = "transformer.",
-    .blocks = "h",
-    .modules =
-        {
-            [ZF_TOKEN_EMBEDDING] = "wte",
-            [ZF_POSITION_EMBEDDING] = "wpe",
-            [ZF_ATTENTION_NORM] = "ln_1",
-            [ZF_QKV] = "attn.c_attn",
-            [ZF_ATTENTION_OUTPUT] = "attn.c_proj",
-            [ZF_MLP_NORM] = "ln_2",
-            [ZF_MLP_UP] = "mlp.c_fc",
-            [ZF_MLP_DOWN] = "mlp.c_proj",
-            [ZF_HEAD] = "lm_head",
-            [ZF_FINAL_NORM] = "ln_f",
-        },
-};
+/* A Conv1D module. Those that add to the residual stream start smaller, the deeper the model is. */
+static zf_value conv1d(zf_builder *b, const zf_shape *shape, zf_value in, const char *name,
+                       int64_t width, zf_value stream) {
+    double shrunk = shape->initializer_range / sqrt(2 * (double)shape->layers);
+    return zf_add_linear(b, in,
+                         (zf_linear_settings){.modules = {{name, width}},
+                                              .has_bias = true,
+                                              .is_conv1d = true,
+                                              .addend = stream,
+                                              .deviation = stream.activation ? shrunk : 0});
+}
+
+static void block(zf_builder *b, const zf_shape *shape, int64_t layer) {
+    const zf_value none = {0};
+    int64_t hidden = shape->hidden;
+    zf_value stream = zf_begin_block(b, "transformer.h");
+
+    zf_value normed = zf_add_norm(b, stream, "ln_1", zf_shape_norm(shape, 0));
+    zf_value qkv = conv1d(b, shape, normed, "attn.c_attn", 3 * hidden, none);
+    zf_value attended =
+        zf_add_attention(b, zf_slice(qkv, 0, hidden), zf_slice(qkv, hidden, hidden),
+                         zf_slice(qkv, 2 * hidden, hidden), zf_shape_attention(shape, layer));
+    stream = conv1d(b, shape, attended, "attn.c_proj", hidden, stream);
+
+    normed = zf_add_norm(b, stream, "ln_2", zf_shape_norm(shape, 0));
+    zf_value up = conv1d(b, shape, normed, "mlp.c_fc", shape->ffn, none);
+    conv1d(b, shape, zf_add_activate(b, shape->activation, up, none), "mlp.c_proj", hidden, stream);
+}
+
+static void build(zf_builder *b, const zf_shape *shape) {
+    zf_begin_embedding(b, "transformer");
+    int64_t tokens = zf_add_table(b, "wte", shape->vocab);
+    zf_add_embed(b, tokens, zf_add_table(b, "wpe", shape->max_positions), 1);
+    for (int64_t layer = 0; layer < shape->layers; layer++)
+        block(b, shape, layer);
+    zf_build_head(b, shape, "transformer.ln_f", tokens);
+}
 
 static const zf_field gpt2_fields[] = {
     ZF_ALIASED("n_layer", "num_hidden_layers", SIZE, layers),
@@ -53,11 +75,10 @@ const zf_family zf_gpt2_families[] = {
     {
         .model_type = "gpt2",
         .architectures = {"GPT2LMHeadModel", "GPT2ForSequenceClassification"},
-        .names = &gpt2_names,
+        .build = build,
         .fields = {gpt2_fields},
         .defaults = {GPT2_DEFAULTS, .activation_form = ZF_SPELT_OUT},
         .heads_divide_hidden = true,
-        .scales_residuals = true,
     },
     {
         .model_type = "gpt_bigcode",

@@ -4,7 +4,9 @@
 
 #include "model/family.h"
 
-extern const zf_tensor_names zf_llama_names;
+/* It follows the shape's biases, windows, `qk_norm` and `scales`. */
+void zf_llama_build(zf_builder *builder, const zf_shape *shape);
+
 extern const zf_field zf_llama_fields[];
 
 #define ZF_LLAMA_FIELDS zf_usual_fields, zf_llama_fields

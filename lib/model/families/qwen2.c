@@ -5,7 +5,7 @@ const zf_family zf_qwen2_families[] = {
     {
         .model_type = "qwen2",
         .architectures = {"Qwen2ForCausalLM", "Qwen2ForSequenceClassification"},
-        .names = &zf_llama_names,
+        .build = zf_llama_build,
         .fields = {ZF_LLAMA_FIELDS},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 4096, .heads = 32, .kv_heads = 32,
                      .ffn = 22016, .vocab = 151936, .max_positions = 32768, .qkv_bias = true,

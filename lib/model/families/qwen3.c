@@ -5,7 +5,7 @@ const zf_family zf_qwen3_families[] = {
     {
         .model_type = "qwen3",
         .architectures = {"Qwen3ForCausalLM", "Qwen3ForSequenceClassification"},
-        .names = &zf_llama_names,
+        .build = zf_llama_build,
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 4096, .heads = 32, .kv_heads = 32,
                      .head_size = 128, .ffn = 22016, .vocab = 151936, .max_positions = 32768,

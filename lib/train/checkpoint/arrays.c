@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "model/build.h"
 #include "model/safetensors.h"
 #include "optim/snapshot.h"
 
@@ -18,11 +19,11 @@ enum { MOST_ENTRY_BYTES = 256 /* of a tensor in a header */ };
 
 /* The model's tensors as the array's file has them: [columns, length], or [columns]. */
 static zf_params tensors_of(const zf_shape *shape, zf_array array) {
-    zf_params tensors = zf_shape_tensors(shape);
+    zf_params tensors = zf_shape_params(shape);
     int64_t offset = 0;
     for (zf_param *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
         tensor->transposed = false;
-        tensor->is_matrix = !array.per_column;
+        tensor->kind = array.per_column ? ZF_GAIN : ZF_MATRIX;
         if (array.per_column) {
             tensor->length = tensor->columns;
             tensor->columns = 1;

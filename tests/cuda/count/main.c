@@ -92,7 +92,7 @@ static bool count(const zf_job *job, const zf_host *host, zf_error *error) {
     print("modelled", model_step(job));
     printf("\"attention\": {\"path\": \"%s\", \"launches\": %.0f, \"workspace_bytes\": %.0f}}\n",
            engine->fuses_attention ? "fused" : "batched", (double)attention_launches,
-           (double)engine->layout.buffers[ZF_ATTENTION_WORKSPACE].bytes);
+           (double)zf_workspace_bytes(&engine->layout.graph, 0, engine->layout.micro_batch));
     bool is_sound = zf_engine_check(engine, error);
     zf_engine_close(engine);
     return is_sound;

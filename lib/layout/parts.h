@@ -1,14 +1,22 @@
 /* What the parts of the layout share. Private to lib/layout. */
-#ifndef ZF_LAYOUT_NEEDS_H
-#define ZF_LAYOUT_NEEDS_H
+#ifndef ZF_LAYOUT_PARTS_H
+#define ZF_LAYOUT_PARTS_H
 
 #include "base/integers.h"
 #include "layout/layout.h"
+#include "model/objective.h"
 
 enum { WORD = 4 }; /* the bytes of an fp32 or an int32 */
 
-void zf_need(zf_layout *layout, zf_buffer_id id, const char *name, const char *part,
-             zf_buffer_place place, int64_t count, int64_t item_bytes);
+static inline void zf_need(zf_layout *layout, zf_buffer_id id, const char *name, const char *part,
+                           zf_buffer_place place, int64_t count, int64_t item_bytes) {
+    int64_t bytes = zf_multiply(count, item_bytes);
+    layout->buffers[id] = (zf_buffer){name, part, place, bytes};
+    int64_t *total = place == ZF_ON_DEVICE ? &layout->device_bytes : &layout->host_bytes;
+    *total = zf_add(*total, bytes);
+    if (place == ZF_ON_HOST_PINNED)
+        layout->pinned_bytes = zf_add(layout->pinned_bytes, bytes);
+}
 
 /* Each names a buffer after its id. */
 #define DEVICE(id, part, ...) zf_need(layout, ZF_##id, #id, part, ZF_ON_DEVICE, __VA_ARGS__)

@@ -1,0 +1,248 @@
+#include "graph/builder.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "graph/liveness.h"
+
+struct zf_builder {
+    zf_graph graph;
+    int64_t layer_count, layer_capacity, param_capacity, subgraph_capacity;
+    double deviation;
+
+    /* The layer that is being built. */
+    char prefix[64];
+    zf_subgraph draft;
+};
+
+zf_builder *zf_builder_new(zf_dtype type, int64_t hidden, double deviation) {
+    zf_builder *builder = ZF_NEW(zf_builder, 1);
+    builder->graph = (zf_graph){.type = type, .hidden = hidden};
+    builder->deviation = deviation;
+    return builder;
+}
+
+/* Layers */
+
+static zf_layer *current_layer(zf_builder *builder) {
+    return &builder->graph.layers[builder->layer_count - 1];
+}
+
+/* Equal nodes name equal activations, so those need no comparing. */
+static bool have_same_nodes(const zf_subgraph *a, const zf_subgraph *b) {
+    return a->node_count == b->node_count && memcmp((const char *)a->nodes, (const char *)b->nodes,
+                                                    (size_t)a->node_count * sizeof *a->nodes) == 0;
+}
+
+/* The planner builds thousands of graphs, so storage is planned once for each kind of block. */
+static void end_layer(zf_builder *builder) {
+    zf_graph *graph = &builder->graph;
+    zf_layer *layer = current_layer(builder);
+    layer->param_count = graph->params.count - layer->first_param;
+    for (int64_t i = 0; i < graph->subgraph_count; i++)
+        if (have_same_nodes(graph->subgraphs[i], &builder->draft))
+            layer->subgraph = graph->subgraphs[i];
+    if (layer->subgraph)
+        return;
+    zf_subgraph *subgraph = ZF_NEW(zf_subgraph, 1);
+    *subgraph = builder->draft;
+    zf_plan_storage(subgraph, graph->type);
+    graph->subgraphs = zf_grow(graph->subgraphs, &builder->subgraph_capacity,
+                               graph->subgraph_count + 1, sizeof(zf_subgraph *));
+    layer->subgraph = graph->subgraphs[graph->subgraph_count++] = subgraph;
+}
+
+static zf_value new_value(zf_builder *builder, int64_t width) {
+    zf_subgraph *draft = &builder->draft;
+    ZF_REQUIRE(draft->activation_count < ZF_MOST_ACTIVATIONS);
+    draft->activations[draft->activation_count] = (zf_activation){.width = width};
+    return (zf_value){.activation = draft->activation_count++, .width = width};
+}
+
+static zf_value begin_layer(zf_builder *builder) {
+    zf_graph *graph = &builder->graph;
+    if (builder->layer_count > 0)
+        end_layer(builder);
+    graph->layers =
+        zf_grow(graph->layers, &builder->layer_capacity, ++builder->layer_count, sizeof(zf_layer));
+    *current_layer(builder) = (zf_layer){.first_param = graph->params.count};
+    builder->draft.node_count = 0;
+    builder->draft.activation_count = ZF_INPUT_ACTIVATION;
+    return new_value(builder, graph->hidden);
+}
+
+void zf_begin_embedding(zf_builder *builder, const char *prefix) {
+    begin_layer(builder);
+    snprintf(builder->prefix, sizeof builder->prefix, "%s.", prefix);
+}
+
+zf_value zf_begin_block(zf_builder *builder, const char *prefix) {
+    snprintf(builder->prefix, sizeof builder->prefix, "%s.%" PRId64 ".", prefix,
+             builder->graph.blocks++);
+    return begin_layer(builder);
+}
+
+zf_value zf_begin_head(zf_builder *builder) {
+    builder->prefix[0] = '\0';
+    return begin_layer(builder);
+}
+
+zf_graph zf_builder_finish(zf_builder *builder) {
+    end_layer(builder);
+    zf_graph graph = builder->graph;
+    ZF_REQUIRE(builder->layer_count == graph.blocks + 2);
+    free(builder);
+    return graph;
+}
+
+void zf_graph_free(zf_graph *graph) {
+    for (int64_t i = 0; i < graph->subgraph_count; i++)
+        free(graph->subgraphs[i]);
+    free(graph->subgraphs);
+    free(graph->layers);
+    free(graph->params.items);
+    *graph = (zf_graph){0};
+}
+
+/* Parameters */
+
+static int64_t add_param(zf_builder *builder, const char *name, zf_param_kind kind, int64_t columns,
+                         int64_t length) {
+    zf_params *params = &builder->graph.params;
+    params->items =
+        zf_grow(params->items, &builder->param_capacity, params->count + 1, sizeof(zf_param));
+    zf_param *param = &params->items[params->count];
+    int64_t offset = params->count ? param[-1].offset + param[-1].columns * param[-1].length : 0;
+    *param = (zf_param){.kind = kind,
+                        .layer = builder->layer_count - 2,
+                        .columns = columns,
+                        .length = length,
+                        .offset = offset,
+                        .device_offset = offset,
+                        .stride = length,
+                        .padding_column = -1};
+    param->is_selected = !zf_is_vector(param);
+    param->deviation = zf_is_vector(param) ? 0 : builder->deviation;
+
+    const char *suffix = kind == ZF_BIAS ? ".bias" : ".weight";
+    ZF_REQUIRE(strlen(builder->prefix) + strlen(name) + strlen(suffix) < sizeof param->name);
+    stpcpy(stpcpy(stpcpy(param->name, builder->prefix), name), suffix);
+    return params->count++;
+}
+
+int64_t zf_add_table(zf_builder *builder, const char *name, int64_t columns) {
+    return add_param(builder, name, ZF_TABLE, columns, builder->graph.hidden);
+}
+
+zf_param *zf_builder_param(zf_builder *builder, int64_t index) {
+    return &builder->graph.params.items[index];
+}
+
+/* Nodes count parameters from their layer's first, so that blocks can share their nodes. */
+static int64_t in_layer(zf_builder *builder, int64_t index) {
+    return index == ZF_NO_PARAM ? index : index - current_layer(builder)->first_param;
+}
+
+/* Nodes */
+
+static zf_graph_node *add_node(zf_builder *builder, zf_node_kind kind, zf_value in) {
+    zf_subgraph *draft = &builder->draft;
+    ZF_REQUIRE(draft->node_count < ZF_MOST_LAYER_NODES);
+    zf_graph_node *node = &draft->nodes[draft->node_count++];
+    memset(node, 0, sizeof *node);
+    node->kind = kind;
+    node->in[0] = in;
+    node->weight = node->bias = ZF_NO_PARAM;
+    return node;
+}
+
+void zf_add_embed(zf_builder *builder, int64_t tokens, int64_t positions, double scale) {
+    zf_graph_node *node = add_node(builder, ZF_NODE_EMBED, (zf_value){0});
+    node->weight = in_layer(builder, tokens);
+    node->as.embed.positions = in_layer(builder, positions);
+    node->scale = scale;
+    node->out = new_value(builder, builder->graph.hidden);
+    zf_builder_param(builder, tokens)->is_by_token = true;
+}
+
+zf_value zf_add_norm(zf_builder *builder, zf_value in, const char *name,
+                     zf_norm_settings settings) {
+    zf_graph_node *node = add_node(builder, ZF_NODE_NORM, in);
+    int64_t width = settings.width > 0 ? settings.width : in.width;
+    node->weight = in_layer(builder, add_param(builder, name, ZF_GAIN, 1, width));
+    if (settings.is_centred)
+        node->bias = in_layer(builder, add_param(builder, name, ZF_BIAS, 1, width));
+    node->as.norm.width = width;
+    node->as.norm.is_centred = settings.is_centred;
+    node->as.norm.epsilon = settings.epsilon;
+    return node->out = new_value(builder, in.width);
+}
+
+zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings settings) {
+    zf_graph_node *node = add_node(builder, ZF_NODE_LINEAR, in);
+    node->weight = in_layer(builder, builder->graph.params.count);
+    node->bias = settings.has_bias ? node->weight + 1 : ZF_NO_PARAM;
+    node->addend = settings.addend;
+    node->scale = settings.scale != 0 ? settings.scale : 1;
+    int64_t width = 0;
+    for (int64_t i = 0; i < ZF_COUNT(settings.modules) && settings.modules[i].name; i++) {
+        const char *name = settings.modules[i].name;
+        int64_t length = settings.modules[i].width;
+        zf_param *matrix =
+            zf_builder_param(builder, add_param(builder, name, ZF_MATRIX, in.width, length));
+        matrix->transposed = !settings.is_conv1d;
+        if (settings.deviation > 0)
+            matrix->deviation = settings.deviation;
+        if (settings.has_bias)
+            add_param(builder, name, ZF_BIAS, 1, length);
+        width += length;
+        node->parts++;
+    }
+    node->out = new_value(builder, width);
+    builder->draft.activations[node->out.activation].is_planar = node->parts > 1;
+    return node->out;
+}
+
+zf_value zf_slice(zf_value value, int64_t first, int64_t width) {
+    ZF_REQUIRE(first + width <= value.width);
+    return (zf_value){value.activation, value.first + first, width};
+}
+
+void zf_add_rope(zf_builder *builder, zf_value q, zf_value k, int64_t head_size) {
+    zf_graph_node *node = add_node(builder, ZF_NODE_ROPE, q);
+    node->in[1] = k;
+    node->as.attention.head_size = head_size;
+}
+
+zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value v,
+                          zf_attention_settings settings) {
+    zf_graph_node *node = add_node(builder, ZF_NODE_ATTENTION, q);
+    node->in[1] = k;
+    node->in[2] = v;
+    node->as.attention.head_size = settings.head_size;
+    node->as.attention.window = settings.window;
+    node->scale = settings.scale != 0 ? settings.scale : 1 / sqrtf((float)settings.head_size);
+    /* One fp32 number for each head, which in 16 bits takes the room of two elements. */
+    int64_t float_width = zf_dtype_bytes(ZF_FP32) / zf_dtype_bytes(builder->graph.type);
+    node->logsumexp = new_value(builder, q.width / settings.head_size * float_width);
+    return node->out = new_value(builder, q.width);
+}
+
+zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in, zf_value factor) {
+    zf_graph_node *node = add_node(builder, ZF_NODE_ACTIVATE, in);
+    node->in[1] = factor;
+    node->as.activate.is_gelu = f == ZF_GELU_TANH;
+    return node->out = new_value(builder, in.width);
+}
+
+void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale) {
+    zf_graph_node *node = add_node(builder, ZF_NODE_HEAD, in);
+    node->weight = in_layer(builder, table);
+    node->scale = scale;
+    zf_builder_param(builder, table)->is_tied = node->weight < 0;
+}

@@ -1,0 +1,85 @@
+/* How a family describes its model: layer by layer, with one call for each module, much as its
+ * forward function reads in transformers. model/families/llama.c is the example.
+ *
+ * Each call adds a node, and the node's parameters in the order of the calls. That order is part of
+ * a checkpoint's format. A `name` is the module's, without the layer's prefix and without ".weight"
+ * or ".bias". Shapes leave out the tokens: [hidden] stands for [tokens][hidden]. */
+#ifndef ZF_GRAPH_BUILDER_H
+#define ZF_GRAPH_BUILDER_H
+
+#include "graph/graph.h"
+#include "graph/nonlinearity.h"
+
+typedef struct zf_builder zf_builder;
+
+/* `deviation` is that of matrices and tables whose initial values are drawn. */
+zf_builder *zf_builder_new(zf_dtype type, int64_t hidden, double deviation);
+
+/* Frees the builder. */
+zf_graph zf_builder_finish(zf_builder *builder);
+
+/* Begins the next layer: the embedding, then each block, then the head. Its modules' names start
+ * with `prefix`, and in a block go on with its number: "model.layers" gives "model.layers.7.".
+ * Returns the layer's input, [hidden]. The result of its last node is the next layer's input. */
+void zf_begin_embedding(zf_builder *builder, const char *prefix);
+zf_value zf_begin_block(zf_builder *builder, const char *prefix);
+zf_value zf_begin_head(zf_builder *builder);
+
+/* Adds a table [columns][hidden] for zf_add_embed or zf_add_head, and returns its index. */
+int64_t zf_add_table(zf_builder *builder, const char *name, int64_t columns);
+
+/* For setting a parameter's flags. The pointer lasts until the next parameter is added. */
+zf_param *zf_builder_param(zf_builder *builder, int64_t index);
+
+/* scale x tokens[id] + positions[position]. The second table may be ZF_NO_PARAM. */
+void zf_add_embed(zf_builder *builder, int64_t tokens, int64_t positions, double scale);
+
+typedef struct {
+    bool is_centred; /* a layer norm, with a bias; otherwise an RMS norm, without */
+    double epsilon;
+    int64_t width; /* each run of so many elements, such as a head, is normalised; 0 for all */
+} zf_norm_settings;
+
+zf_value zf_add_norm(zf_builder *builder, zf_value in, const char *name, zf_norm_settings settings);
+
+typedef struct {
+    /* Up to three modules that read the same input. They run as one GEMM, and their results lie
+     * side by side in each row. */
+    struct {
+        const char *name;
+        int64_t width;
+    } modules[3];
+    bool has_bias;
+    bool is_conv1d;   /* files hold it as GPT-2's [in][out], and not as torch's [out][in] */
+    zf_value addend;  /* the residual stream, if the result is added to it */
+    double scale;     /* 0 stands for 1 */
+    double deviation; /* 0 stands for the builder's */
+} zf_linear_settings;
+
+/* scale x (in W + bias) + addend */
+zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings settings);
+
+/* `width` elements of each row, from `first` on. Nothing is copied. */
+zf_value zf_slice(zf_value value, int64_t first, int64_t width);
+
+/* Rotates each head of the queries and the keys by the token's position, in place. */
+void zf_add_rope(zf_builder *builder, zf_value q, zf_value k, int64_t head_size);
+
+typedef struct {
+    int64_t head_size;
+    int64_t window; /* a token sees so many, itself included; 0 for all that precede it */
+    double scale;   /* of q.k; 0 stands for 1 / sqrt(head_size) */
+} zf_attention_settings;
+
+/* Causal attention within each record, from q [heads x head_size] and from k and v [kv_heads x
+ * head_size], to [heads x head_size]. */
+zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value v,
+                          zf_attention_settings settings);
+
+/* f(in) x factor. With {0} for the factor, f(in). */
+zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in, zf_value factor);
+
+/* Ends the model with the logits, scale x in table'. The table may be the token embedding. */
+void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale);
+
+#endif

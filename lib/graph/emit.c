@@ -1,0 +1,456 @@
+/* Each kind of node has a row in `rules`, near the end. T is the frame's tokens. */
+#include "graph/emit.h"
+
+#include <stddef.h>
+
+#include "base/error.h"
+#include "base/integers.h"
+
+#define EMIT(frame, op, ...)                                                                       \
+    (frame)->emit((frame)->sink, &(zf_op){.kind = ZF_OP_##op, .as.op = {__VA_ARGS__}})
+
+enum { FLOAT_BYTES = sizeof(float), WORKSPACE_ALIGNMENT = 256 };
+
+/* Addresses */
+
+static char dry_memory[2 * ZF_AREA_COUNT * FLOAT_BYTES];
+
+static const zf_subgraph *subgraph_of(const zf_frame *frame) {
+    return zf_graph_layer(frame->graph, frame->layer)->subgraph;
+}
+
+static const zf_activation *activation_of(const zf_frame *frame, zf_value value) {
+    return &subgraph_of(frame)->activations[value.activation];
+}
+
+/* From one token's row to the next's. */
+static int64_t stride_of(const zf_frame *frame, zf_value value) {
+    const zf_activation *activation = activation_of(frame, value);
+    return activation->is_planar ? value.width : activation->width;
+}
+
+static void *address(const zf_frame *frame, zf_value value, zf_area_offset place) {
+    if (!value.activation)
+        return NULL;
+    const zf_activation *activation = activation_of(frame, value);
+    zf_area_address area = frame->areas[place.area];
+    return zf_element((char *)area.base + area.rows * place.offset_bytes, frame->graph->type,
+                      area.first * activation->width +
+                          value.first * (activation->is_planar ? frame->tokens : 1));
+}
+
+static void *value_at(const zf_frame *frame, zf_value value) {
+    return address(frame, value, activation_of(frame, value)->place);
+}
+
+static void *gradient_at(const zf_frame *frame, zf_value value) {
+    return address(frame, value, activation_of(frame, value)->gradient);
+}
+
+static zf_param_address param_at(const zf_frame *frame, int64_t index) {
+    if (index == ZF_NO_PARAM)
+        return (zf_param_address){0};
+    if (!frame->params)
+        return (zf_param_address){dry_memory, (void *)dry_memory};
+    return frame->params[zf_graph_layer(frame->graph, frame->layer)->first_param + index];
+}
+
+static bool accumulates(const zf_frame *frame, const zf_graph_node *node) {
+    return subgraph_of(frame)->accumulates[node - subgraph_of(frame)->nodes];
+}
+
+/* Embedding */
+
+static void embed_forward(const zf_frame *frame, const zf_graph_node *node) {
+    EMIT(frame, embed, .type = frame->graph->type, .tokens = frame->tokens,
+         .width = node->out.width, .table = param_at(frame, node->weight).weights,
+         .position_table = param_at(frame, node->as.embed.positions).weights, .ids = frame->ids,
+         .positions = frame->positions, .scale = (float)node->scale,
+         .out = value_at(frame, node->out));
+}
+
+void zf_emit_embedding_backward(const zf_frame *frame, const zf_param *table, int64_t first,
+                                int64_t count, float *gradient) {
+    const zf_graph_node *node = &subgraph_of(frame)->nodes[0];
+    EMIT(frame, embed_backward, .type = frame->graph->type, .tokens = frame->tokens,
+         .width = table->length, .first = first, .count = count, .frozen_id = table->padding_column,
+         .d_out = gradient_at(frame, node->out),
+         .ids = table->is_by_token ? frame->ids : frame->positions,
+         .scale = table->is_by_token ? (float)node->scale : 1, .gradient = gradient);
+}
+
+/* Norm */
+
+static zf_norm_op norm_op(const zf_frame *frame, const zf_graph_node *node) {
+    int64_t heads = node->in[0].width / node->as.norm.width;
+    return (zf_norm_op){.type = frame->graph->type,
+                        .rows = frame->tokens * heads,
+                        .width = node->as.norm.width,
+                        .heads = heads,
+                        .in_stride = stride_of(frame, node->in[0]),
+                        .centred = node->as.norm.is_centred,
+                        .epsilon = (float)node->as.norm.epsilon,
+                        .in = value_at(frame, node->in[0]),
+                        .weight = param_at(frame, node->weight).weights,
+                        .bias = param_at(frame, node->bias).weights,
+                        .out = value_at(frame, node->out)};
+}
+
+static void norm_forward(const zf_frame *frame, const zf_graph_node *node) {
+    frame->emit(frame->sink, &(zf_op){ZF_OP_norm, .as.norm = norm_op(frame, node)});
+}
+
+static void norm_backward(const zf_frame *frame, const zf_graph_node *node) {
+    zf_norm_op norm = norm_op(frame, node);
+    const void *d_out = gradient_at(frame, node->out);
+    EMIT(frame, norm_backward, .norm = norm, .d_out = d_out, .accumulate = accumulates(frame, node),
+         .d_in = gradient_at(frame, node->in[0]), .statistics = frame->workspace);
+    EMIT(frame, sum_rows, .type = norm.type, .rows = norm.rows, .width = norm.width,
+         .heads = norm.heads, .in_stride = norm.in_stride, .d_out = d_out, .in = norm.in,
+         .statistics = frame->workspace, .accumulate = frame->accumulates,
+         .sums = param_at(frame, node->weight).gradient);
+    if (norm.bias)
+        EMIT(frame, sum_rows, .type = norm.type, .rows = norm.rows, .width = norm.width,
+             .d_out = d_out, .accumulate = frame->accumulates,
+             .sums = param_at(frame, node->bias).gradient);
+    if (activation_of(frame, node->out)->is_recomputed)
+        norm_forward(frame, node);
+}
+
+/* Each row's mean and inverse deviation. */
+static int64_t norm_workspace(const zf_graph *graph, const zf_graph_node *node, zf_room room) {
+    (void)graph;
+    return zf_multiply(room.tokens, node->in[0].width / node->as.norm.width * 2 * FLOAT_BYTES);
+}
+
+/* Linear: out [T][n] = in [T][k] x W [k][n] */
+
+static zf_graph_node part_of(const zf_frame *frame, const zf_graph_node *node, int64_t index) {
+    zf_graph_node part = *node;
+    int64_t step = node->bias == ZF_NO_PARAM ? 1 : 2;
+    part.out.width = 0;
+    for (int64_t i = 0; i <= index; i++) {
+        part.weight = node->weight + i * step;
+        part.bias = step == 2 ? part.weight + 1 : ZF_NO_PARAM;
+        part.out.first += part.out.width;
+        part.out.width = zf_layer_param(frame->graph, frame->layer, part.weight)->length;
+    }
+    return part;
+}
+
+static void linear_forward(const zf_frame *frame, const zf_graph_node *whole) {
+    zf_dtype type = frame->graph->type;
+    for (int64_t i = 0; i < whole->parts; i++) {
+        zf_graph_node part = part_of(frame, whole, i), *node = &part;
+        EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->out.width,
+             .k = node->in[0].width, .a = value_at(frame, node->in[0]),
+             .b = param_at(frame, node->weight).weights,
+             .bias = param_at(frame, node->bias).weights, .scale = (float)node->scale,
+             .addend = value_at(frame, node->addend), .c = value_at(frame, node->out));
+    }
+}
+
+/* d_in [T][k] = d_out [T][n] x W' */
+static void linear_backward(const zf_frame *frame, const zf_graph_node *whole) {
+    zf_dtype type = frame->graph->type;
+    void *d_in = gradient_at(frame, whole->in[0]);
+    for (int64_t i = 0; i < whole->parts; i++) {
+        zf_graph_node part = part_of(frame, whole, whole->parts == 2 ? 1 - i : i), *node = &part;
+        EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->in[0].width,
+             .k = node->out.width, .a = gradient_at(frame, node->out),
+             .b = param_at(frame, node->weight).weights, .transpose_b = true,
+             .scale = (float)node->scale,
+             .addend = i > 0 || accumulates(frame, whole) ? d_in : NULL, .c = d_in);
+    }
+}
+
+/* dW [k][n] = in' x d_out, and the bias's gradient is the sum of d_out's rows. */
+static void linear_weight_gradient(const zf_frame *frame, const zf_graph_node *whole) {
+    zf_dtype type = frame->graph->type;
+    for (int64_t i = 0; i < whole->parts; i++) {
+        zf_graph_node part = part_of(frame, whole, i), *node = &part;
+        const void *d_out = gradient_at(frame, node->out);
+        float *d_weight = param_at(frame, node->weight).gradient;
+        EMIT(frame, gemm, .type = type, .c_type = ZF_FP32, .m = node->in[0].width,
+             .n = node->out.width, .k = frame->tokens, .a = value_at(frame, node->in[0]),
+             .transpose_a = true, .b = d_out, .scale = (float)node->scale,
+             .addend = frame->accumulates ? d_weight : NULL, .c = d_weight);
+        if (node->bias != ZF_NO_PARAM)
+            EMIT(frame, sum_rows, .type = type, .rows = frame->tokens, .width = node->out.width,
+                 .d_out = d_out, .scale = (float)node->scale, .accumulate = frame->accumulates,
+                 .sums = param_at(frame, node->bias).gradient);
+    }
+}
+
+/* RoPE. Its backward is the inverse rotation. */
+
+static void rotate(const zf_frame *frame, const zf_graph_node *node, bool is_backward) {
+    int64_t head_size = node->as.attention.head_size;
+    for (const zf_value *value = node->in; value < node->in + 2; value++)
+        EMIT(frame, rope, .type = frame->graph->type, .tokens = frame->tokens,
+             .heads = value->width / head_size, .head_size = head_size,
+             .stride = stride_of(frame, *value), .table = frame->rope_table,
+             .positions = frame->positions, .inverse = is_backward,
+             .values = (is_backward ? gradient_at : value_at)(frame, *value));
+}
+
+static void rope_forward(const zf_frame *frame, const zf_graph_node *node) {
+    rotate(frame, node, false);
+}
+
+static void rope_backward(const zf_frame *frame, const zf_graph_node *node) {
+    rotate(frame, node, true);
+}
+
+/* Attention */
+
+/* What zf_attention_op asks for, to take 128 queries at a time. */
+static int64_t attention_workspace(const zf_graph *graph, const zf_graph_node *node, zf_room room) {
+    int64_t size = zf_dtype_bytes(graph->type), q = node->in[0].width, kv = node->in[1].width;
+    int64_t token_bytes = 3 * q * size + 2 * kv * (size + FLOAT_BYTES);
+    int64_t keys = zf_multiply(room.tokens / room.seq_len, zf_round_up(room.seq_len, 8));
+    int64_t heads = q / node->as.attention.head_size;
+    int64_t key_bytes = zf_min(room.seq_len, 128) * heads * 2 * (FLOAT_BYTES + size);
+    return zf_add(zf_add(zf_multiply(room.tokens, token_bytes), zf_multiply(keys, key_bytes)),
+                  4096);
+}
+
+/* Some of a frame's records, which one operation takes. */
+typedef struct {
+    int64_t first_record, records, first_token, tokens, longest;
+} record_run;
+
+/* Moves `run`, which starts as {0}, on. Unless attention is fused, its workspace is for records
+ * that are padded to the longest, so a run holds no more of those than there is room for. */
+static bool next_run(const zf_frame *frame, record_run *run) {
+    *run = (record_run){.first_record = run->first_record + run->records,
+                        .first_token = run->first_token + run->tokens};
+    while (run->first_record + run->records < frame->records && run->records < ZF_MOST_SEQUENCES) {
+        int64_t length = frame->lengths[run->first_record + run->records];
+        int64_t longest = zf_max(run->longest, length);
+        if (!frame->fuses_attention && (run->records + 1) * longest > frame->room.tokens)
+            break;
+        run->records++;
+        run->tokens += length;
+        run->longest = longest;
+    }
+    return run->records > 0;
+}
+
+static void *run_at(const zf_frame *frame, record_run run, zf_value value, bool is_gradient) {
+    return zf_element((is_gradient ? gradient_at : value_at)(frame, value), frame->graph->type,
+                      run.first_token * stride_of(frame, value));
+}
+
+static zf_attention_op attention_op(const zf_frame *frame, const zf_graph_node *node,
+                                    record_run run) {
+    zf_value q = node->in[0], k = node->in[1], v = node->in[2];
+    int64_t head_size = node->as.attention.head_size, window = node->as.attention.window;
+    return (zf_attention_op){.type = frame->graph->type,
+                             .sequences = run.records,
+                             .length = run.longest,
+                             .heads = q.width / head_size,
+                             .kv_heads = k.width / head_size,
+                             .head_size = head_size,
+                             .window = window > 0 ? zf_min(window, run.longest) : run.longest,
+                             .lengths = frame->lengths + run.first_record,
+                             .q = run_at(frame, run, q, false),
+                             .k = run_at(frame, run, k, false),
+                             .v = run_at(frame, run, v, false),
+                             .q_stride = stride_of(frame, q),
+                             .k_stride = stride_of(frame, k),
+                             .v_stride = stride_of(frame, v),
+                             .out = run_at(frame, run, node->out, false),
+                             .logsumexp = run_at(frame, run, node->logsumexp, false),
+                             .workspace = frame->workspace,
+                             .workspace_bytes =
+                                 attention_workspace(frame->graph, node, frame->room),
+                             .scale = (float)node->scale,
+                             .fused = frame->fuses_attention};
+}
+
+static void attention_forward(const zf_frame *frame, const zf_graph_node *node) {
+    for (record_run run = {0}; next_run(frame, &run);)
+        frame->emit(frame->sink,
+                    &(zf_op){ZF_OP_attention, .as.attention = attention_op(frame, node, run)});
+}
+
+static void attention_backward(const zf_frame *frame, const zf_graph_node *node) {
+    for (record_run run = {0}; next_run(frame, &run);)
+        EMIT(frame, attention_backward, .attention = attention_op(frame, node, run),
+             .d_out = run_at(frame, run, node->out, true),
+             .d_q = run_at(frame, run, node->in[0], true),
+             .d_k = run_at(frame, run, node->in[1], true),
+             .d_v = run_at(frame, run, node->in[2], true));
+}
+
+/* Activation function. Backward works in place, and leaves the result where its gradient was. */
+
+static void activate(const zf_frame *frame, const zf_graph_node *node, bool is_backward) {
+    EMIT(frame, activate, .type = frame->graph->type, .rows = frame->tokens,
+         .width = node->out.width, .stride = stride_of(frame, node->in[0]),
+         .gelu = node->as.activate.is_gelu, .backward = is_backward,
+         .in = value_at(frame, node->in[0]), .factor = value_at(frame, node->in[1]),
+         .out = (is_backward ? gradient_at : value_at)(frame, node->out));
+}
+
+static void activate_forward(const zf_frame *frame, const zf_graph_node *node) {
+    activate(frame, node, false);
+}
+
+static void activate_backward(const zf_frame *frame, const zf_graph_node *node) {
+    activate(frame, node, true);
+}
+
+/* Head: logits [T][V] = in [T][H] x table [V][H]'. Their gradient is written over them. */
+
+/* Rows are padded so that tensor cores find them aligned. */
+int64_t zf_logit_stride(const zf_graph *graph) {
+    return zf_round_up(zf_graph_head(graph)->columns, 64);
+}
+
+static int64_t d_logit_stride(const zf_graph *graph) {
+    return zf_logit_stride(graph) * FLOAT_BYTES / zf_dtype_bytes(graph->type);
+}
+
+static int64_t head_workspace(const zf_graph *graph, const zf_graph_node *node, zf_room room) {
+    (void)node;
+    return zf_min(room.tokens, ZF_LOSS_CHUNK_TOKENS) * zf_logit_stride(graph) * FLOAT_BYTES;
+}
+
+static void head_forward(const zf_frame *frame, const zf_graph_node *node) {
+    const zf_graph *graph = frame->graph;
+    EMIT(frame, gemm, .type = graph->type, .c_type = ZF_FP32, .m = frame->tokens,
+         .n = zf_graph_head(graph)->columns, .k = node->in[0].width,
+         .a = value_at(frame, node->in[0]), .b = param_at(frame, node->weight).weights,
+         .transpose_b = true, .scale = (float)node->scale, .c = frame->workspace,
+         .c_stride = zf_logit_stride(graph));
+}
+
+void zf_emit_loss(const zf_frame *frame, float scale) {
+    const zf_graph *graph = frame->graph;
+    EMIT(frame, cross_entropy, .type = graph->type, .tokens = frame->tokens,
+         .vocab = zf_graph_head(graph)->columns, .stride = zf_logit_stride(graph),
+         .logits = frame->workspace, .targets = frame->targets, .scale = scale,
+         .results = frame->results, .d_logits = scale != 0 ? frame->workspace : NULL,
+         .d_stride = d_logit_stride(graph));
+}
+
+/* The table's gradient comes first, since the input's overwrites the input. */
+static void head_backward(const zf_frame *frame, const zf_graph_node *node) {
+    const zf_graph *graph = frame->graph;
+    zf_param_address table = param_at(frame, node->weight);
+    int64_t vocab = zf_graph_head(graph)->columns, hidden = node->in[0].width;
+    EMIT(frame, gemm, .type = graph->type, .c_type = ZF_FP32, .m = vocab, .n = hidden,
+         .k = frame->tokens, .a = frame->workspace, .a_stride = d_logit_stride(graph),
+         .transpose_a = true, .b = value_at(frame, node->in[0]), .scale = (float)node->scale,
+         .addend = frame->accumulates ? table.gradient : NULL, .c = table.gradient);
+    EMIT(frame, gemm, .type = graph->type, .c_type = graph->type, .m = frame->tokens, .n = hidden,
+         .k = vocab, .a = frame->workspace, .a_stride = d_logit_stride(graph), .b = table.weights,
+         .scale = (float)node->scale, .c = gradient_at(frame, node->in[0]));
+}
+
+/* The rules */
+
+static const struct {
+    void (*forward)(const zf_frame *, const zf_graph_node *);
+
+    /* Writes the inputs' gradients. If the result is recomputed, it writes that again too. */
+    void (*backward)(const zf_frame *, const zf_graph_node *);
+
+    /* Writes the parameters' gradients, if `backward` does not. It needs the input. */
+    void (*weight_gradient)(const zf_frame *, const zf_graph_node *);
+
+    int64_t (*workspace_bytes)(const zf_graph *, const zf_graph_node *, zf_room); /* or NULL */
+} rules[ZF_NODE_KINDS] = {
+    [ZF_NODE_EMBED] = {embed_forward, NULL, NULL, NULL},
+    [ZF_NODE_NORM] = {norm_forward, norm_backward, NULL, norm_workspace},
+    [ZF_NODE_LINEAR] = {linear_forward, linear_backward, linear_weight_gradient, NULL},
+    [ZF_NODE_ROPE] = {rope_forward, rope_backward, NULL, NULL},
+    [ZF_NODE_ATTENTION] = {attention_forward, attention_backward, NULL, attention_workspace},
+    [ZF_NODE_ACTIVATE] = {activate_forward, activate_backward, NULL, NULL},
+    [ZF_NODE_HEAD] = {head_forward, head_backward, NULL, head_workspace},
+};
+
+static void forward(const zf_frame *frame, int64_t node_count) {
+    const zf_graph_node *nodes = subgraph_of(frame)->nodes;
+    for (const zf_graph_node *node = nodes; node < nodes + node_count; node++)
+        rules[node->kind].forward(frame, node);
+}
+
+void zf_emit_forward(const zf_frame *frame) {
+    forward(frame, subgraph_of(frame)->node_count);
+}
+
+void zf_emit_recomputation(const zf_frame *frame) {
+    forward(frame, subgraph_of(frame)->saving_nodes);
+}
+
+void zf_emit_backward(const zf_frame *frame) {
+    const zf_subgraph *subgraph = subgraph_of(frame);
+    for (int64_t i = subgraph->node_count - 1; i >= 0; i--) {
+        const zf_graph_node *node = &subgraph->nodes[i];
+        bool lacks_input = activation_of(frame, node->in[0])->is_recomputed;
+        if (rules[node->kind].weight_gradient && !lacks_input)
+            rules[node->kind].weight_gradient(frame, node);
+        rules[node->kind].backward(frame, node);
+        if (activation_of(frame, node->out)->is_recomputed) /* the next node has its input now */
+            rules[node[1].kind].weight_gradient(frame, &node[1]);
+    }
+}
+
+void zf_emit_head(const zf_frame *frame, float scale) {
+    const zf_graph_node *nodes = subgraph_of(frame)->nodes;
+    int64_t size = zf_divide_up(frame->tokens, zf_divide_up(frame->tokens, ZF_LOSS_CHUNK_TOKENS));
+    norm_forward(frame, &nodes[0]);
+    for (int64_t row = 0; row < frame->tokens; row += size) {
+        zf_frame chunk = *frame;
+        chunk.tokens = zf_min(size, frame->tokens - row);
+        chunk.areas[ZF_SCRATCH].first = row;
+        chunk.targets += row;
+        chunk.results += 2 * row;
+        chunk.accumulates |= row > 0;
+        head_forward(&chunk, &nodes[1]);
+        zf_emit_loss(&chunk, scale);
+        head_backward(&chunk, &nodes[1]);
+    }
+    norm_backward(frame, &nodes[0]);
+}
+
+/* Scratch: a layer's arrays, and after them the workspace */
+
+int64_t zf_workspace_bytes(const zf_graph *graph, int64_t layer, zf_room room) {
+    const zf_subgraph *subgraph = zf_graph_layer(graph, layer)->subgraph;
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < subgraph->node_count; i++) {
+        const zf_graph_node *node = &subgraph->nodes[i];
+        if (rules[node->kind].workspace_bytes)
+            bytes = zf_max(bytes, rules[node->kind].workspace_bytes(graph, node, room));
+    }
+    return bytes;
+}
+
+static int64_t array_bytes(const zf_graph *graph, int64_t layer, zf_room room) {
+    int64_t token_bytes = zf_graph_layer(graph, layer)->subgraph->scratch_bytes;
+    return zf_round_up(zf_multiply(zf_aligned_rows(room.tokens), token_bytes), WORKSPACE_ALIGNMENT);
+}
+
+int64_t zf_scratch_bytes(const zf_graph *graph, int64_t layer, zf_room room) {
+    return zf_add(array_bytes(graph, layer, room), zf_workspace_bytes(graph, layer, room));
+}
+
+void zf_frame_enter(zf_frame *frame, int64_t layer, zf_room room, void *scratch) {
+    frame->layer = layer;
+    frame->room = room;
+    frame->areas[ZF_SCRATCH] = (zf_area_address){scratch, zf_aligned_rows(room.tokens), 0};
+    frame->workspace = (char *)scratch + array_bytes(frame->graph, layer, room);
+}
+
+zf_frame zf_dry_frame(const zf_graph *graph, int64_t layer, zf_room room) {
+    zf_frame frame = {.graph = graph, .layer = layer, .room = room, .workspace = dry_memory};
+    frame.ids = frame.positions = frame.targets = (void *)dry_memory;
+    frame.rope_table = frame.results = (void *)dry_memory;
+    for (int area = 0; area < ZF_AREA_COUNT; area++)
+        frame.areas[area] = (zf_area_address){dry_memory + area * FLOAT_BYTES, 1, 0};
+    return frame;
+}

@@ -1,0 +1,88 @@
+/* Turns a layer of the graph into device operations. The executor launches them; the predictor adds
+ * up their costs, with no memory behind them. */
+#ifndef ZF_GRAPH_EMIT_H
+#define ZF_GRAPH_EMIT_H
+
+#include "base/integers.h"
+#include "graph/graph.h"
+#include "graph/ops.h"
+
+enum { ZF_LOSS_CHUNK_TOKENS = 512 };
+
+/* The most tokens that a layer is given at once, and that one record has. */
+typedef struct {
+    int64_t tokens, seq_len;
+} zf_room;
+
+/* A parameter's addresses on the device. */
+typedef struct {
+    const void *weights;
+    float *gradient;
+} zf_param_address;
+
+/* An area's memory: it has `rows` rows of each array, and the tokens at hand start at `first`. */
+typedef struct {
+    void *base;
+    int64_t rows, first;
+} zf_area_address;
+
+/* With a multiple of 8 rows, every array of an area starts on a 16-byte boundary. */
+static inline int64_t zf_aligned_rows(int64_t tokens) {
+    return zf_round_up(tokens, 8);
+}
+
+/* One layer's work on one micro-batch. */
+typedef struct {
+    void (*emit)(void *sink, const zf_op *);
+    void *sink;
+
+    const zf_graph *graph;
+    int64_t layer;
+    zf_room room;
+    bool fuses_attention;
+    bool accumulates; /* add to the parameters' gradients, and do not overwrite them */
+
+    /* The records follow each other without padding. */
+    int64_t tokens, records;
+    const int32_t *lengths;                   /* [records], on the host */
+    const int32_t *ids, *positions, *targets; /* [tokens] */
+    float *results;                           /* [tokens][2]: see zf_cross_entropy_op */
+
+    const zf_param_address *params; /* one for each of the graph's; NULL in a dry frame */
+    const float *rope_table;
+    zf_area_address areas[ZF_AREA_COUNT];
+    void *workspace; /* for one operation at a time: attention's, a norm's statistics, the logits */
+} zf_frame;
+
+/* The bytes of scratch and workspace that a layer takes, which zf_frame_enter divides. */
+int64_t zf_scratch_bytes(const zf_graph *graph, int64_t layer, zf_room room);
+int64_t zf_workspace_bytes(const zf_graph *graph, int64_t layer, zf_room room);
+void zf_frame_enter(zf_frame *frame, int64_t layer, zf_room room, void *scratch);
+
+/* A frame whose addresses tell the arrays apart, but must not be followed. The caller sets its
+ * sink and its tokens. */
+zf_frame zf_dry_frame(const zf_graph *graph, int64_t layer, zf_room room);
+
+/* The head's forward leaves its logits at the workspace's start: [tokens][stride] in fp32. */
+void zf_emit_forward(const zf_frame *frame);
+int64_t zf_logit_stride(const zf_graph *graph);
+
+/* Writes a block's saved activations again, from its input. */
+void zf_emit_recomputation(const zf_frame *frame);
+
+/* From the head's logits to the results, and unless `scale` is 0, to that times their gradient. */
+void zf_emit_loss(const zf_frame *frame, float scale);
+
+/* For a block or the head: turns the stream's gradient from the output's into the input's, and
+ * writes the parameters' gradients. */
+void zf_emit_backward(const zf_frame *frame);
+
+/* Forward, loss and backward. */
+void zf_emit_head(const zf_frame *frame, float scale);
+
+/* Adds the stream's gradient to `gradient`, which holds `count` columns of one of the embedding's
+ * tables, from `first` on. */
+void zf_emit_embedding_backward(const zf_frame *frame, const zf_param *table, int64_t first,
+                                int64_t count, float *gradient);
+
+#endif

@@ -1,0 +1,177 @@
+/* A model as zf runs it: a table of parameters, and a short list of nodes for the embedding, for
+ * each kind of block and for the head. A family builds it (graph/builder.h). The backward pass, the
+ * activations to save, their bytes and the cost of a step all follow from it.
+ *
+ * A graph never changes once it is built, and holds no address of device memory. */
+#ifndef ZF_GRAPH_GRAPH_H
+#define ZF_GRAPH_GRAPH_H
+
+#include <stdbool.h>
+
+#include "base/dtype.h"
+
+/* Parameters */
+
+typedef enum {
+    ZF_MATRIX, /* a linear layer's weight; a column is one input channel */
+    ZF_TABLE,  /* an embedding or a head; a column is one token's, position's or class's vector */
+    ZF_GAIN,   /* a norm's weight, in one column */
+    ZF_BIAS,   /* likewise */
+} zf_param_kind;
+
+/* One of the tensors that transformers saves, held as [columns][length]. */
+typedef struct {
+    char name[96];
+    zf_param_kind kind;
+    int64_t layer; /* see zf_graph_layer */
+    int64_t columns, length;
+    int64_t offset; /* the number of elements listed before it */
+
+    /* Its place among the device's weights, and their gradients. Matrices that share a GEMM are
+     * interleaved there, as one [columns][stride]; any other is at `offset`, and dense. */
+    int64_t device_offset, stride;
+
+    bool transposed;  /* files hold it as [length][columns] */
+    bool is_selected; /* ZenFlow chooses among its columns; otherwise all are hot */
+    bool is_tied;     /* it is both the token embedding and the head */
+    bool is_by_token; /* it has a column for each token, so it grows with the vocabulary */
+    bool is_new;      /* a pretrained model's files do not have it */
+
+    double deviation;       /* of its initial values, when those are drawn */
+    int64_t padding_column; /* starts as zeros, and gets no gradient from the embedding; or -1 */
+} zf_param;
+
+typedef struct {
+    zf_param *items; /* the caller frees it */
+    int64_t count;
+} zf_params;
+
+static inline bool zf_is_vector(const zf_param *param) {
+    return param->kind == ZF_GAIN || param->kind == ZF_BIAS;
+}
+
+/* Activations */
+
+/* Where an activation or a gradient is stored while a layer runs. */
+typedef enum {
+    ZF_NOWHERE,
+    ZF_LAYER_INPUT, /* these three belong to the residual stream, and pass from layer to layer */
+    ZF_LAYER_OUTPUT,
+    ZF_STREAM_GRADIENT,
+    ZF_SAVED,   /* kept from the layer's forward until its backward */
+    ZF_SCRATCH, /* shared by all layers and micro-batches */
+    ZF_AREA_COUNT
+} zf_area;
+
+/* An area with room for R tokens holds the array [R][width] at R x `offset_bytes`. */
+typedef struct {
+    zf_area area;
+    int64_t offset_bytes;
+} zf_area_offset;
+
+/* An array that a node writes, [tokens][width] in the training precision. */
+typedef struct {
+    int64_t width;
+    bool is_planar;
+    bool is_recomputed; /* in backward, because that costs less than saving it */
+    zf_area_offset place, gradient;
+} zf_activation;
+
+/* What a node reads or writes: the elements from `first` on of each of an activation's rows. */
+typedef struct {
+    int64_t activation; /* its index in the subgraph, where 0 stands for none */
+    int64_t first, width;
+} zf_value;
+
+/* Nodes */
+
+typedef enum {
+    ZF_NODE_EMBED,
+    ZF_NODE_NORM,
+    ZF_NODE_LINEAR,
+    ZF_NODE_ROPE,
+    ZF_NODE_ATTENTION,
+    ZF_NODE_ACTIVATE,
+    ZF_NODE_HEAD,
+    ZF_NODE_KINDS
+} zf_node_kind;
+
+enum { ZF_MOST_INPUTS = 3, ZF_NO_PARAM = INT32_MIN };
+
+/* graph/builder.h says what each kind computes. Every field takes 8 bytes, so that nodes have no
+ * padding and can be compared as bytes. */
+typedef struct {
+    int64_t kind;
+    zf_value in[ZF_MOST_INPUTS], addend, out;
+    zf_value logsumexp;   /* attention's second result, which only its backward reads */
+    int64_t weight, bias; /* counted from the layer's first parameter, or ZF_NO_PARAM */
+    int64_t parts;
+    double scale;
+    union {
+        struct {
+            int64_t positions; /* the parameter that is added, or ZF_NO_PARAM */
+        } embed;
+        struct {
+            int64_t width, is_centred;
+            double epsilon;
+        } norm;
+        struct {
+            int64_t head_size, window;
+        } attention; /* and RoPE */
+        struct {
+            int64_t is_gelu;
+        } activate;
+    } as;
+} zf_graph_node;
+
+enum { ZF_MOST_LAYER_NODES = 32, ZF_MOST_ACTIVATIONS = 40 };
+
+/* The nodes of one kind of layer, in the order in which forward runs them. */
+typedef struct {
+    zf_graph_node nodes[ZF_MOST_LAYER_NODES];
+    zf_activation activations[ZF_MOST_ACTIVATIONS];
+    int64_t node_count, activation_count;
+
+    /* Whether a later node reads a node's input too, so that backward adds to its gradient. */
+    bool accumulates[ZF_MOST_LAYER_NODES];
+
+    int64_t saved_bytes, scratch_bytes; /* for each token */
+    int64_t saving_nodes; /* the first so many write all that is saved: recomputation runs these */
+} zf_subgraph;
+
+/* The graph */
+
+typedef struct {
+    const zf_subgraph *subgraph; /* blocks that are alike share one */
+    int64_t first_param, param_count;
+} zf_layer;
+
+typedef struct {
+    zf_dtype type;
+    int64_t hidden; /* the width of the residual stream */
+    zf_params params;
+    zf_layer *layers;
+    int64_t blocks;
+    zf_subgraph **subgraphs;
+    int64_t subgraph_count;
+} zf_graph;
+
+/* Layer -1 is the embedding, those from 0 are the blocks, and layer `graph->blocks` is the head. */
+static inline const zf_layer *zf_graph_layer(const zf_graph *graph, int64_t layer) {
+    return &graph->layers[layer + 1];
+}
+
+/* A node's `weight` or `bias` in that layer. */
+static inline const zf_param *zf_layer_param(const zf_graph *graph, int64_t layer, int64_t index) {
+    return &graph->params.items[zf_graph_layer(graph, layer)->first_param + index];
+}
+
+/* The table that gives the logits. If it is tied, it belongs to the embedding's layer. */
+static inline const zf_param *zf_graph_head(const zf_graph *graph) {
+    const zf_subgraph *head = zf_graph_layer(graph, graph->blocks)->subgraph;
+    return zf_layer_param(graph, graph->blocks, head->nodes[head->node_count - 1].weight);
+}
+
+void zf_graph_free(zf_graph *graph);
+
+#endif

@@ -1,0 +1,46 @@
+#include "model/build.h"
+
+#include "model/family.h"
+#include "model/objective.h"
+
+zf_graph zf_shape_graph(const zf_shape *shape, zf_dtype type) {
+    ZF_REQUIRE(shape->why_untrainable[0] == '\0');
+    zf_builder *builder = zf_builder_new(type, shape->hidden, shape->initializer_range);
+    shape->family->build(builder, shape);
+    return zf_builder_finish(builder);
+}
+
+zf_params zf_shape_params(const zf_shape *shape) {
+    zf_graph graph = zf_shape_graph(shape, ZF_FP32);
+    zf_params params = graph.params;
+    graph.params.items = NULL;
+    zf_graph_free(&graph);
+    return params;
+}
+
+zf_norm_settings zf_shape_norm(const zf_shape *shape, int64_t width) {
+    return (zf_norm_settings){shape->norm == ZF_LAYER_NORM, shape->norm_epsilon, width};
+}
+
+zf_attention_settings zf_shape_attention(const zf_shape *shape, int64_t layer) {
+    return (zf_attention_settings){shape->head_size, shape->slides[layer] ? shape->window : 0,
+                                   shape->scales.attention};
+}
+
+static int64_t add_untied_head(zf_builder *builder, const zf_shape *shape) {
+    const zf_objective *objective = zf_objective_of(shape);
+    int64_t index = zf_add_table(builder, objective->head_name, zf_shape_head_columns(shape));
+    zf_param *head = zf_builder_param(builder, index);
+    head->is_selected = !objective->head_is_dense;
+    head->is_by_token = !objective->has_classes;
+    head->is_new = shape->has_new_head;
+    return index;
+}
+
+void zf_build_head(zf_builder *builder, const zf_shape *shape, const char *norm, int64_t tokens) {
+    zf_value stream = zf_begin_head(builder);
+    int64_t table = zf_shape_shares_head(shape) ? tokens : add_untied_head(builder, shape);
+    zf_value normed = zf_add_norm(builder, stream, norm, zf_shape_norm(shape, 0));
+    zf_add_head(builder, normed, table,
+                zf_objective_of(shape)->has_classes ? 1 : shape->scales.logits);
+}

@@ -1,0 +1,23 @@
+/* From a shape that zf can train to its graph, by its family's builder. */
+#ifndef ZF_MODEL_BUILD_H
+#define ZF_MODEL_BUILD_H
+
+#include "graph/builder.h"
+#include "model/shape.h"
+
+zf_graph zf_shape_graph(const zf_shape *shape, zf_dtype type);
+
+/* Only the graph's parameters, for reading and writing files. */
+zf_params zf_shape_params(const zf_shape *shape);
+
+/* The rest is for builders. */
+
+/* The shape's kind of norm, over each `width` elements; with 0, over all. */
+zf_norm_settings zf_shape_norm(const zf_shape *shape, int64_t width);
+zf_attention_settings zf_shape_attention(const zf_shape *shape, int64_t layer);
+
+/* The last layer: the final norm, by its whole name, and the objective's head. `tokens` is the
+ * token embedding, which is the head too if the shape ties them. */
+void zf_build_head(zf_builder *builder, const zf_shape *shape, const char *norm, int64_t tokens);
+
+#endif

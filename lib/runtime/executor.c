@@ -1,0 +1,368 @@
+#include "runtime/executor.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+enum { EMBEDDING = -1 }; /* the layer before block 0 */
+
+struct zf_executor {
+    zf_executor_setup setup;
+    const zf_graph *graph;
+    zf_param_address *addresses; /* [the graph's parameters] */
+
+    /* The units whose weights a pass reads, in order: forward's, and then backward's. */
+    int64_t *prefetch_order;
+    int64_t forward_length, order_length;
+    int64_t embedding_units, head_units; /* how many of forward's belong to those layers */
+    zf_event *input_copied;              /* follows the one block input that may be on its way */
+
+    zf_batch batch;
+
+    /* The pass under way. */
+    const zf_batch_part *pass;
+    bool is_first_pass, has_backward;
+    float token_scale;  /* from a token's loss to its part of the scaled mean */
+    int64_t next_layer; /* of forward */
+    int64_t units_left; /* for backward */
+};
+
+static int64_t layer_of(const zf_executor *executor, int64_t unit) {
+    return executor->setup.layout->partition.units[unit].pieces[0].tensor->layer;
+}
+
+static float *unit_gradient(const zf_executor *executor, const zf_unit *unit) {
+    return (float *)executor->setup.memory->at[ZF_GRADIENT] +
+           zf_gradient_offset(executor->setup.layout, unit);
+}
+
+/* Setting up */
+
+static void find_addresses(zf_executor *executor) {
+    const zf_partition *partition = &executor->setup.layout->partition;
+    executor->addresses = ZF_NEW(zf_param_address, executor->graph->params.count);
+    zf_param_address *address = executor->addresses;
+    for (const zf_unit *unit = partition->units; unit < partition->units + partition->unit_count;
+         unit++)
+        for (const zf_piece *piece = unit->pieces; piece < unit->pieces + unit->piece_count;
+             piece++)
+            if (piece->first_column == 0)
+                *address++ =
+                    (zf_param_address){zf_device_weights(executor->setup.weights, piece),
+                                       unit_gradient(executor, unit) +
+                                           (piece->tensor->device_offset - unit->start.parameters)};
+}
+
+/* The head reads a tied embedding again. The embedding's backward reads no weights. */
+static void plan_prefetches(zf_executor *executor) {
+    const zf_partition *partition = &executor->setup.layout->partition;
+    int64_t *order = executor->prefetch_order = ZF_NEW(int64_t, 2 * partition->unit_count);
+    int64_t length = 0, head = executor->graph->blocks;
+    for (; layer_of(executor, length) < head; length++) {
+        order[length] = length;
+        executor->embedding_units += layer_of(executor, length) == EMBEDDING;
+    }
+    int64_t below_head = length;
+    for (int64_t unit = 0; unit < partition->unit_count; unit++)
+        if (unit >= below_head || partition->units[unit].pieces[0].tensor->is_tied)
+            order[length++] = unit;
+    executor->head_units = length - below_head;
+    executor->forward_length = length;
+    for (int64_t unit = below_head - 1; unit >= executor->embedding_units; unit--)
+        order[length++] = unit;
+    executor->order_length = length;
+}
+
+zf_executor *zf_executor_new(const zf_executor_setup *setup) {
+    zf_device *device = setup->transfers->device;
+    zf_executor *executor = ZF_NEW(zf_executor, 1);
+    *executor = (zf_executor){
+        .setup = *setup, .graph = &setup->layout->graph, .input_copied = device->new_event(device)};
+    find_addresses(executor);
+    plan_prefetches(executor);
+    return executor;
+}
+
+void zf_executor_free(zf_executor *executor) {
+    if (!executor)
+        return;
+    zf_batch_free(&executor->batch);
+    free(executor->addresses);
+    free(executor->prefetch_order);
+    free(executor);
+}
+
+const zf_batch *zf_executor_load(zf_executor *executor, const zf_record *records, int64_t count) {
+    const zf_executor_setup *setup = &executor->setup;
+    zf_batch_free(&executor->batch);
+    executor->batch = zf_batch_pack(setup->job, setup->layout, records, count,
+                                    zf_group_rank(setup->group), setup->memory->at[ZF_HOST_TOKENS]);
+    return &executor->batch;
+}
+
+/* Frames */
+
+/* A layer's input for the whole pass, [pass_tokens][hidden], in that buffer's slot for it. */
+static void *layer_input(const zf_executor *executor, zf_buffer_id id, int64_t slot) {
+    return zf_element(executor->setup.memory->at[id], executor->graph->type,
+                      slot * executor->setup.layout->pass_tokens * executor->graph->hidden);
+}
+
+static void *device_input(const zf_executor *executor, int64_t layer) {
+    return layer_input(executor, ZF_LAYER_INPUTS,
+                       zf_max(layer, 0) % executor->setup.layout->device_inputs);
+}
+
+static int32_t *device_field(const zf_executor *executor, zf_token_field field) {
+    return (int32_t *)executor->setup.memory->at[ZF_TOKENS] +
+           field * executor->setup.layout->pass_tokens;
+}
+
+static void launch(void *device, const zf_op *op) {
+    ((zf_device *)device)->launch(device, op);
+}
+
+/* `part` is one of the pass's micro-batches, or all of the pass. */
+static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_batch_part *part) {
+    const zf_layout *layout = executor->setup.layout;
+    void *const *at = executor->setup.memory->at;
+    int64_t row = part->tokens.first - executor->pass->tokens.first, rows = layout->pass_tokens;
+    zf_frame frame = {
+        .emit = launch,
+        .sink = executor->setup.transfers->device,
+        .graph = executor->graph,
+        .fuses_attention = executor->setup.fuses_attention,
+        .accumulates = !executor->is_first_pass || row > 0,
+        .tokens = part->tokens.count,
+        .records = part->records.count,
+        .lengths = executor->batch.lengths + part->records.first,
+        .ids = device_field(executor, ZF_IDS) + row,
+        .positions = device_field(executor, ZF_POSITIONS) + row,
+        .targets = device_field(executor, ZF_TARGETS) + row,
+        .results = (float *)at[ZF_TOKEN_RESULTS] + 2 * row,
+        .params = executor->addresses,
+        .rope_table = at[ZF_ROPE_TABLE],
+        .areas = {[ZF_LAYER_INPUT] = {device_input(executor, layer), rows, row},
+                  [ZF_LAYER_OUTPUT] = {device_input(executor, layer + 1), rows, row},
+                  [ZF_STREAM_GRADIENT] = {at[ZF_RESIDUAL_GRADIENT], rows, row}},
+    };
+    char *saved = (char *)at[ZF_SAVED_ACTIVATIONS] + zf_saved_offset(layout, layer);
+    frame.areas[ZF_SAVED] =
+        layer < layout->recomputed_layers
+            ? (zf_area_address){saved, zf_aligned_rows(layout->micro_batch.tokens), 0}
+            : (zf_area_address){saved, zf_aligned_rows(rows), row};
+    zf_frame_enter(&frame, layer, layout->micro_batch, at[ZF_SCRATCH_MEMORY]);
+    return frame;
+}
+
+#define FOR_EACH_MICRO_BATCH(micro, executor)                                                      \
+    for (const zf_batch_part *(micro) =                                                            \
+             (executor)->batch.micro_batches + (executor)->pass->micro_batches.first,              \
+                             *end = (micro) + (executor)->pass->micro_batches.count;               \
+         (micro) < end; (micro)++)
+
+/* Offloaded inputs. The device then has two slots for layers' inputs, so a block writes its output
+ * over the input of the block before. The last block's input is never overwritten, and stays. */
+
+static bool input_is_offloaded(const zf_executor *executor, int64_t layer) {
+    return executor->setup.job->strategy.offload_activations && executor->has_backward &&
+           layer >= 0 && layer < executor->graph->blocks - 1;
+}
+
+static int64_t input_bytes(const zf_executor *executor) {
+    return executor->pass->tokens.count * executor->graph->hidden *
+           zf_dtype_bytes(executor->graph->type);
+}
+
+static void offload_input(zf_executor *executor, int64_t layer) {
+    zf_transfers *transfers = executor->setup.transfers;
+    if (input_is_offloaded(executor, layer - 1))
+        zf_stall_until(transfers, executor->input_copied, ZF_STALL_DOWNLOAD);
+    if (input_is_offloaded(executor, layer))
+        zf_start_download(transfers, layer_input(executor, ZF_OFFLOADED_INPUTS, layer),
+                          device_input(executor, layer), input_bytes(executor),
+                          executor->input_copied);
+}
+
+/* Waits for this block's input, and prefetches that of the block before. */
+static void fetch_input(zf_executor *executor, int64_t layer) {
+    zf_transfers *transfers = executor->setup.transfers;
+    if (input_is_offloaded(executor, layer))
+        zf_stall_until(transfers, executor->input_copied, ZF_STALL_UPLOAD);
+    if (input_is_offloaded(executor, layer - 1))
+        zf_start_upload(transfers, device_input(executor, layer - 1),
+                        layer_input(executor, ZF_OFFLOADED_INPUTS, layer - 1),
+                        input_bytes(executor), executor->input_copied);
+}
+
+/* Forward */
+
+static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
+    const zf_executor_setup *setup = &executor->setup;
+    executor->pass = &executor->batch.passes[pass];
+    executor->is_first_pass = pass == 0;
+    executor->has_backward = has_backward;
+    executor->next_layer = EMBEDDING;
+    executor->units_left = setup->layout->partition.unit_count;
+
+    const int32_t *fields = setup->memory->at[ZF_HOST_TOKENS];
+    zf_range tokens = executor->pass->tokens;
+    for (zf_token_field field = 0; field < ZF_TOKEN_FIELDS; field++)
+        zf_upload(setup->transfers, device_field(executor, field),
+                  fields + field * setup->layout->step_tokens + tokens.first,
+                  tokens.count * (int64_t)sizeof *fields);
+    zf_fetch_along(setup->weights, executor->prefetch_order,
+                   has_backward ? executor->order_length : executor->forward_length);
+}
+
+void zf_begin_pass(zf_executor *executor, int64_t pass, double loss_scale) {
+    begin_pass(executor, pass, true);
+    executor->token_scale = (float)loss_scale / (float)executor->batch.all_targets;
+}
+
+static void acquire_weights(zf_executor *executor, int64_t units) {
+    for (int64_t i = 0; i < units; i++)
+        zf_fetch_next(executor->setup.weights);
+}
+
+bool zf_forward_layer(zf_executor *executor) {
+    int64_t layer = executor->next_layer++;
+    bool is_head = layer == executor->graph->blocks;
+    offload_input(executor, layer);
+    acquire_weights(executor, layer == EMBEDDING ? executor->embedding_units
+                              : is_head          ? executor->head_units
+                                                 : 1);
+    if (is_head)
+        return false;
+    FOR_EACH_MICRO_BATCH(micro, executor) {
+        zf_frame frame = frame_of(executor, layer, micro);
+        zf_emit_forward(&frame);
+    }
+    return true;
+}
+
+static void download_results(const zf_executor *executor) {
+    void *const *at = executor->setup.memory->at;
+    zf_range tokens = executor->pass->tokens;
+    zf_download(executor->setup.transfers, (float *)at[ZF_HOST_TOKEN_RESULTS] + 2 * tokens.first,
+                at[ZF_TOKEN_RESULTS], 2 * tokens.count * (int64_t)sizeof(float));
+}
+
+/* Backward */
+
+/* The head's units go together, since one GEMM writes all its slices. */
+zf_range zf_next_backward(const zf_executor *executor) {
+    int64_t end = executor->units_left, first = zf_max(end - 1, 0);
+    while (first > 0 && layer_of(executor, first - 1) == executor->graph->blocks)
+        first--;
+    return (zf_range){first, end - first};
+}
+
+static void clear_gradient(const zf_executor *executor, int64_t index) {
+    const zf_unit *unit = &executor->setup.layout->partition.units[index];
+    ZF_LAUNCH(executor->setup.transfers->device, zero, .to = unit_gradient(executor, unit),
+              .bytes = unit->size.parameters * (int64_t)sizeof(float));
+}
+
+static void head_backward(const zf_executor *executor) {
+    FOR_EACH_MICRO_BATCH(micro, executor) {
+        zf_frame frame = frame_of(executor, executor->graph->blocks, micro);
+        zf_emit_head(&frame, executor->token_scale);
+    }
+}
+
+static void block_backward(zf_executor *executor, int64_t layer) {
+    fetch_input(executor, layer);
+    acquire_weights(executor, 1);
+    FOR_EACH_MICRO_BATCH(micro, executor) {
+        zf_frame frame = frame_of(executor, layer, micro);
+        if (layer < executor->setup.layout->recomputed_layers)
+            zf_emit_recomputation(&frame);
+        zf_emit_backward(&frame);
+    }
+}
+
+/* One slice of a table, for the whole pass. */
+static void embedding_backward(const zf_executor *executor, int64_t index) {
+    const zf_unit *unit = &executor->setup.layout->partition.units[index];
+    const zf_piece *slice = unit->pieces;
+    if (executor->pass->tokens.count == 0)
+        return;
+    if (executor->is_first_pass && !slice->tensor->is_tied)
+        clear_gradient(executor, index);
+    zf_frame frame = frame_of(executor, EMBEDDING, executor->pass);
+    zf_emit_embedding_backward(&frame, slice->tensor, slice->first_column, slice->size.columns,
+                               unit_gradient(executor, unit));
+}
+
+void zf_backward_units(zf_executor *executor, zf_range units) {
+    int64_t layer = layer_of(executor, units.first);
+    if (executor->is_first_pass && executor->pass->tokens.count == 0)
+        for (int64_t i = 0; i < units.count; i++)
+            clear_gradient(executor, units.first + i);
+    if (layer == executor->graph->blocks)
+        head_backward(executor);
+    else if (layer != EMBEDDING)
+        block_backward(executor, layer);
+    else
+        embedding_backward(executor, units.first);
+    executor->units_left = units.first;
+    if (executor->units_left == 0)
+        download_results(executor);
+}
+
+/* Scores */
+
+void zf_add_score(const zf_executor *executor, zf_score *score) {
+    const float *results = executor->setup.memory->at[ZF_HOST_TOKEN_RESULTS];
+    double sums[2] = {0};
+    for (int64_t i = 0; i < 2 * executor->batch.whole.tokens.count; i++)
+        sums[i % 2] += results[i];
+    zf_group_sum(executor->setup.group, sums, 2);
+    *score = (zf_score){score->loss + sums[0], score->correct + sums[1],
+                        score->targets + executor->batch.all_targets};
+}
+
+static float *class_logits(const zf_executor *executor, int64_t record) {
+    return (float *)executor->setup.memory->at[ZF_HOST_CLASS_LOGITS] +
+           record * zf_logit_stride(executor->graph);
+}
+
+const float *zf_class_logits(const zf_executor *executor, int64_t record) {
+    return class_logits(executor, record);
+}
+
+static void score_pass(const zf_executor *executor) {
+    const int32_t *targets = (const int32_t *)executor->setup.memory->at[ZF_HOST_TOKENS] +
+                             ZF_TARGETS * executor->setup.layout->step_tokens;
+    int64_t stride = zf_logit_stride(executor->graph);
+    FOR_EACH_MICRO_BATCH(micro, executor) {
+        int64_t tokens = micro->tokens.count, record = micro->records.first;
+        int64_t size = zf_divide_up(tokens, zf_divide_up(tokens, ZF_LOSS_CHUNK_TOKENS));
+        for (int64_t row = 0; row < tokens; row += size) {
+            zf_batch_part chunk = {
+                .tokens = {micro->tokens.first + row, zf_min(size, tokens - row)}};
+            zf_frame frame = frame_of(executor, executor->graph->blocks, &chunk);
+            zf_emit_forward(&frame);
+            for (int64_t i = 0; i < frame.tokens; i++)
+                if (executor->setup.memory->at[ZF_HOST_CLASS_LOGITS] &&
+                    targets[chunk.tokens.first + i] != ZF_NO_LABEL)
+                    zf_download(executor->setup.transfers, class_logits(executor, record++),
+                                (float *)frame.workspace + i * stride,
+                                zf_graph_head(executor->graph)->columns * (int64_t)sizeof(float));
+            zf_emit_loss(&frame, 0);
+        }
+    }
+}
+
+void zf_executor_evaluate(zf_executor *executor) {
+    for (int64_t pass = 0; pass < executor->batch.pass_count; pass++) {
+        begin_pass(executor, pass, false);
+        while (zf_forward_layer(executor))
+            continue;
+        score_pass(executor);
+        download_results(executor);
+    }
+    zf_device *device = executor->setup.transfers->device;
+    device->drain(device, ZF_COMPUTE_STREAM);
+}
