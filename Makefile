@@ -32,7 +32,7 @@
 #   SANITIZE=LIST   build with -fsanitize=LIST; use a BUILD of its own
 #   WERROR=1        make warnings errors
 #   CUDA=no         build without CUDA, even where there is a toolkit
-#   MPI=no          build without Open MPI, and so for one rank only
+#   MPI=no          build without Open MPI, and so for the ranks of one machine only
 #   CUDA_ARCHS=N    build for these GPU architectures only, as in CUDA_ARCHS="80 90"
 
 BUILD ?= build
@@ -64,7 +64,7 @@ ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 .DEFAULT_GOAL := all
 include lib/dist/rules.mk lib/model/rules.mk
 
-SOURCES := $(filter-out $(UNUSED_WIRE),$(sort $(shell find lib -name '*.c')))
+SOURCES := $(filter-out $(UNUSED_MPI),$(sort $(shell find lib -name '*.c')))
 SIMD_SOURCES := $(filter %.simd.c,$(SOURCES))
 OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(SIMD_SOURCES),$(SOURCES))) \
 	$(foreach isa,$(ISAS),$(SIMD_SOURCES:%.simd.c=$(BUILD)/obj/%.$(isa).o))

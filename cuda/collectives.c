@@ -14,7 +14,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "dist/group.h"
 #include "library.h"
 #include "watchdog.h"
 
@@ -38,17 +37,16 @@ typedef struct {
     zf_collectives collectives;
     zf_cuda_device *device;
     nccl_library nccl;
-    zf_group *group; /* NULL unless there is a watcher */
-    pthread_t watcher;
+    zf_group *group;  /* NULL for one rank, which needs no watchdog */
+    pthread_t thread; /* the watchdog's */
+    bool has_thread;
     atomic_bool is_closing;
 
     pthread_mutex_t lock;    /* guards NCCL, which takes one thread at a time, and all below */
     ncclComm_t communicator; /* NULL once it is aborted */
     bool is_in_call;         /* whose end the issuing thread polls for */
-    zf_watchdog watchdog;
-} nccl_group;
-
-_Static_assert(sizeof(zf_group_key) == sizeof(ncclUniqueId), "a key is NCCL's id");
+    zf_nccl_watchdog watchdog;
+} nccl_collectives;
 
 /* Older versions of nccl.h name ncclBfloat16 only in C++. */
 static const ncclDataType_t nccl_types[] = {
@@ -81,15 +79,15 @@ static void await_cause(zf_group *group, ncclResult_t status) {
         usleep(POLL_MICROSECONDS);
 }
 
-static ncclResult_t state_of(const nccl_group *self) {
+static ncclResult_t state_of(const nccl_collectives *self) {
     ncclResult_t state = ncclSuccess;
     ncclResult_t asked = self->nccl.ncclCommGetAsyncError(self->communicator, &state);
     return asked == ncclSuccess ? state : asked;
 }
 
-/* Waits for the end of a call that returned `status`. The caller holds the lock, which the watcher
+/* Waits for the end of a call that returned `status`. The caller holds the lock, which the watchdog
  * gets meanwhile. If that aborts the call, the failure is the group's. */
-static void finish_call(nccl_group *self, ncclResult_t status, const char *call) {
+static void finish_call(nccl_collectives *self, ncclResult_t status, const char *call) {
     self->is_in_call = true;
     for (double since = zf_clock_seconds(); status == ncclInProgress;) {
         pthread_mutex_unlock(&self->lock);
@@ -105,25 +103,25 @@ static void finish_call(nccl_group *self, ncclResult_t status, const char *call)
         await_cause(self->group, status);
 }
 
-static bool begin_collective(nccl_group *self, zf_stream stream, int64_t bytes) {
+static bool begin_collective(nccl_collectives *self, zf_stream stream, int64_t bytes) {
     bool is_well = self->communicator && !zf_cuda_has_failed(self->device);
     if (is_well && self->group)
-        zf_watchdog_before(&self->watchdog, stream, bytes);
+        zf_nccl_watchdog_before(&self->watchdog, stream, bytes);
     return is_well;
 }
 
 /* NCCL launches from a thread of its own, so nothing may follow on the stream until it has. */
-static void end_collective(nccl_group *self, zf_stream stream, ncclResult_t status,
+static void end_collective(nccl_collectives *self, zf_stream stream, ncclResult_t status,
                            const char *call) {
     finish_call(self, status, call);
     if (self->group)
-        zf_watchdog_after(&self->watchdog, stream);
+        zf_nccl_watchdog_after(&self->watchdog, stream);
 }
 
 /* Every collective's last two arguments are the communicator and the stream. */
 #define QUEUE(collectives, stream, bytes, name, ...)                                               \
     do {                                                                                           \
-        nccl_group *self = group_of(collectives);                                                  \
+        nccl_collectives *self = nccl_of(collectives);                                             \
         pthread_mutex_lock(&self->lock);                                                           \
         if (begin_collective(self, stream, bytes))                                                 \
             end_collective(                                                                        \
@@ -133,44 +131,44 @@ static void end_collective(nccl_group *self, zf_stream stream, ncclResult_t stat
         pthread_mutex_unlock(&self->lock);                                                         \
     } while (0)
 
-static nccl_group *group_of(zf_collectives *collectives) {
-    return (nccl_group *)collectives;
+static nccl_collectives *nccl_of(zf_collectives *collectives) {
+    return (nccl_collectives *)collectives;
 }
 
-static void all_reduce(zf_collectives *peers, zf_stream stream, void *to, const void *from,
+static void all_reduce(zf_collectives *base, zf_stream stream, void *to, const void *from,
                        int64_t count, zf_dtype type) {
-    QUEUE(peers, stream, count * zf_dtype_bytes(type), ncclAllReduce, from, to, (size_t)count,
+    QUEUE(base, stream, count * zf_dtype_bytes(type), ncclAllReduce, from, to, (size_t)count,
           nccl_types[type], ncclSum);
 }
 
-static void reduce_scatter(zf_collectives *peers, zf_stream stream, void *to, const void *from,
+static void reduce_scatter(zf_collectives *base, zf_stream stream, void *to, const void *from,
                            int64_t count, zf_dtype type) {
-    QUEUE(peers, stream, peers->ranks * count * zf_dtype_bytes(type), ncclReduceScatter, from, to,
+    QUEUE(base, stream, base->ranks * count * zf_dtype_bytes(type), ncclReduceScatter, from, to,
           (size_t)count, nccl_types[type], ncclSum);
 }
 
-static void all_gather(zf_collectives *peers, zf_stream stream, void *to, const void *from,
+static void all_gather(zf_collectives *base, zf_stream stream, void *to, const void *from,
                        int64_t count, zf_dtype type) {
-    QUEUE(peers, stream, peers->ranks * count * zf_dtype_bytes(type), ncclAllGather, from, to,
+    QUEUE(base, stream, base->ranks * count * zf_dtype_bytes(type), ncclAllGather, from, to,
           (size_t)count, nccl_types[type]);
 }
 
-static void broadcast(zf_collectives *peers, zf_stream stream, void *values, int64_t count,
+static void broadcast(zf_collectives *base, zf_stream stream, void *values, int64_t count,
                       zf_dtype type, int root) {
-    QUEUE(peers, stream, count * zf_dtype_bytes(type), ncclBroadcast, values, values, (size_t)count,
+    QUEUE(base, stream, count * zf_dtype_bytes(type), ncclBroadcast, values, values, (size_t)count,
           nccl_types[type], root);
 }
 
-static bool check_health(nccl_group *self, zf_error *error) {
+static bool check_health(nccl_collectives *self, zf_error *error) {
     ncclResult_t state = self->is_in_call ? ncclSuccess : state_of(self);
     if (succeeded(&self->nccl, state, "NCCL", error))
-        return zf_watchdog_tick(&self->watchdog, POLL_MICROSECONDS * 1e-6, error);
+        return zf_nccl_watchdog_tick(&self->watchdog, POLL_MICROSECONDS * 1e-6, error);
     await_cause(self->group, state);
     return false;
 }
 
-static void *watch(void *argument) {
-    nccl_group *self = argument;
+static void *run_watchdog(void *argument) {
+    nccl_collectives *self = argument;
     cudaSetDevice(self->device->card.number); /* or CUDA would open the first card for it */
     for (bool is_well = true; is_well && !self->is_closing; usleep(POLL_MICROSECONDS)) {
         zf_error error;
@@ -187,58 +185,46 @@ static void *watch(void *argument) {
     return NULL;
 }
 
-static bool check_group(nccl_group *self, zf_error *error) {
+static bool check_group(nccl_collectives *self, zf_error *error) {
     zf_device *device = &self->device->device;
     return zf_group_check(self->group, error) && device->check(device, error);
 }
 
 /* A rank that has failed is out of step with the others, so it must not wait for them. */
-static void close_group(zf_collectives *collectives) {
-    nccl_group *self = group_of(collectives);
+static void close_collectives(zf_collectives *collectives) {
+    nccl_collectives *self = nccl_of(collectives);
     zf_error failure;
     if (check_group(self, &failure))
         zf_cuda_finish_streams(self->device);
-    zf_group_heed(self->group, NULL);
+    zf_group_monitor_device(self->group, NULL);
     self->is_closing = true;
-    if (self->group)
-        pthread_join(self->watcher, NULL);
+    if (self->has_thread)
+        pthread_join(self->thread, NULL);
     if (check_group(self, &failure))
         CALL(&self->nccl, &self->device->failure, ncclCommDestroy, self->communicator);
     else if (self->communicator)
         self->nccl.ncclCommAbort(self->communicator);
-    zf_watchdog_free(&self->watchdog);
-    self->device->group = NULL;
+    zf_nccl_watchdog_free(&self->watchdog);
+    self->device->collectives = NULL;
     free(self);
 }
 
-bool zf_cuda_new_group_key(zf_group_key *key, zf_error *error) {
-    nccl_library nccl;
-    ncclUniqueId id;
-    if (!load(&nccl, error) || !CALL(&nccl, error, ncclGetUniqueId, &id))
-        return false;
-    memcpy(key, &id, sizeof id);
-    return true;
+static void start_thread(nccl_collectives *self) {
+    int cause = pthread_create(&self->thread, NULL, run_watchdog, self);
+    self->has_thread = cause == 0;
+    if (cause != 0)
+        zf_error_set(&self->device->failure, ZF_FAILED, "cannot start a thread: %s",
+                     strerror(cause));
 }
 
-static void start_watcher(nccl_group *self, zf_group *group) {
-    self->group = group;
-    int cause = pthread_create(&self->watcher, NULL, watch, self);
-    if (cause == 0)
-        return;
-    self->group = NULL;
-    zf_error_set(&self->device->failure, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
-}
-
-static void connect_ranks(nccl_group *self, const zf_group_key *key, zf_group *group) {
-    ncclUniqueId id;
-    memcpy(&id, key, sizeof id);
+static void connect_ranks(nccl_collectives *self, ncclUniqueId id) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     pthread_mutex_lock(&self->lock);
     ncclResult_t status = self->nccl.ncclCommInitRankConfig(
         &self->communicator, self->collectives.ranks, id, self->collectives.rank, &config);
-    if (group && (status == ncclSuccess || status == ncclInProgress))
-        start_watcher(self, group);
+    if (self->group && (status == ncclSuccess || status == ncclInProgress))
+        start_thread(self);
     if (!zf_cuda_has_failed(self->device))
         finish_call(self, status, "ncclCommInitRankConfig");
     pthread_mutex_unlock(&self->lock);
@@ -246,10 +232,10 @@ static void connect_ranks(nccl_group *self, const zf_group_key *key, zf_group *g
 
 /* NCCL loads a kernel when it first needs it. A link that passes nothing shows here too, before the
  * model is loaded. */
-static void warm_up(nccl_group *self) {
-    zf_collectives *peers = &self->collectives;
+static void warm_up(nccl_collectives *self) {
+    zf_collectives *base = &self->collectives;
     zf_device *device = &self->device->device;
-    int64_t bytes = peers->ranks * (int64_t)sizeof(float);
+    int64_t bytes = base->ranks * (int64_t)sizeof(float);
     float *values = device->allocate(device, bytes, false);
     if (!values && !zf_cuda_has_failed(self->device))
         zf_error_set(&self->device->failure, ZF_NO_FIT, "NCCL leaves it no free memory");
@@ -257,69 +243,57 @@ static void warm_up(nccl_group *self) {
         return;
     ZF_CUDA_TRY(self->device, cudaMemsetAsync, values, 0, (size_t)bytes,
                 self->device->streams[ZF_COLLECTIVE_STREAM]);
-    all_reduce(peers, ZF_COLLECTIVE_STREAM, values, values, peers->ranks, ZF_FP32);
-    reduce_scatter(peers, ZF_COLLECTIVE_STREAM, values + peers->rank, values, 1, ZF_FP32);
-    all_gather(peers, ZF_COLLECTIVE_STREAM, values, values + peers->rank, 1, ZF_FP32);
-    broadcast(peers, ZF_COLLECTIVE_STREAM, values, 1, ZF_FP32, 0);
+    all_reduce(base, ZF_COLLECTIVE_STREAM, values, values, base->ranks, ZF_FP32);
+    reduce_scatter(base, ZF_COLLECTIVE_STREAM, values + base->rank, values, 1, ZF_FP32);
+    all_gather(base, ZF_COLLECTIVE_STREAM, values, values + base->rank, 1, ZF_FP32);
+    broadcast(base, ZF_COLLECTIVE_STREAM, values, 1, ZF_FP32, 0);
     zf_error failure;
-    if (!check_group(self, &failure)) /* so that the watcher aborts what the others never join */
+    if (!check_group(self, &failure)) /* so that the watchdog aborts what the others never join */
         zf_group_fail(self->group, &failure);
     device->drain(device, ZF_COLLECTIVE_STREAM);
     device->release(device, values, bytes, false);
 }
 
-/* Nothing watches the group if the watchdog has no group. */
-static zf_collectives *open_group(zf_cuda_device *device, const zf_group_key *key, int rank,
-                                  int ranks, zf_watchdog watchdog, zf_error *error) {
+/* NCCL waits for a rank that never comes, so all first show that they can. */
+static bool share_id(nccl_collectives *self, ncclUniqueId *id, zf_error *error) {
+    bool can_join = zf_nccl_watchdog_start(&self->watchdog, self->device, self->group, error) &&
+                    load(&self->nccl, error) &&
+                    (self->collectives.rank > 0 || CALL(&self->nccl, error, ncclGetUniqueId, id));
+    if (!zf_group_agree(self->group, can_join, error))
+        return false;
+    zf_group_broadcast(self->group, id, sizeof *id, 0);
+    return zf_group_check(self->group, error);
+}
+
+zf_collectives *zf_cuda_collectives_open(zf_device *device, zf_group *group, zf_error *error) {
+    if (zf_cuda(device)->collectives)
+        return zf_cuda(device)->collectives;
     /* NCCL would otherwise allocate an algorithm's buffers when a collective is first of the size
      * for it, by when the job has taken the card's memory. */
     setenv("NCCL_RUNTIME_CONNECT", "0", false);
-    nccl_group *self = ZF_NEW(nccl_group, 1);
-    *self = (nccl_group){
-        .collectives = {rank, ranks, all_reduce, reduce_scatter, all_gather, broadcast,
-                        close_group},
-        .device = device,
+    nccl_collectives *self = ZF_NEW(nccl_collectives, 1);
+    *self = (nccl_collectives){
+        .collectives = {zf_group_rank(group), zf_group_ranks(group), all_reduce, reduce_scatter,
+                        all_gather, broadcast, close_collectives},
+        .device = zf_cuda(device),
+        .group = group,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .watchdog = watchdog,
     };
-    if (!load(&self->nccl, error)) {
+    ncclUniqueId id = {0};
+    if (!share_id(self, &id, error)) {
         free(self);
         return NULL;
     }
-    zf_group *group = watchdog.group;
-    connect_ranks(self, key, group);
+    connect_ranks(self, id);
     warm_up(self);
     if (!check_group(self, error)) {
         zf_group_fail(group, error); /* before the abort, which tells the others no cause */
-        close_group(&self->collectives);
+        close_collectives(&self->collectives);
         return NULL;
     }
     pthread_mutex_lock(&self->lock);
     self->watchdog.is_joining = false;
     pthread_mutex_unlock(&self->lock);
-    zf_group_heed(group, &device->device);
-    return device->group = &self->collectives;
-}
-
-zf_collectives *zf_cuda_collectives_open(zf_device *device, const zf_group_key *key, int rank,
-                                         int ranks, zf_error *error) {
-    return open_group(zf_cuda(device), key, rank, ranks, (zf_watchdog){0}, error);
-}
-
-/* NCCL waits for a rank that never comes, so all first show that they can. */
-zf_collectives *zf_cuda_collectives_join(zf_device *device, zf_group *group, zf_error *error) {
-    if (zf_cuda(device)->group)
-        return zf_cuda(device)->group;
-    int rank = zf_group_rank(group);
-    zf_group_key key = {0};
-    nccl_library nccl;
-    zf_watchdog watchdog;
-    bool can_join = zf_watchdog_start(&watchdog, zf_cuda(device), group, error) &&
-                    (rank == 0 ? zf_cuda_new_group_key(&key, error) : load(&nccl, error));
-    if (!zf_group_agree(group, can_join, error))
-        return NULL;
-    zf_group_broadcast(group, &key, sizeof key, 0);
-    return zf_group_check(group, error)
-               ? open_group(zf_cuda(device), &key, rank, zf_group_ranks(group), watchdog, error)
-               : NULL;
+    zf_group_monitor_device(group, device);
+    return zf_cuda(device)->collectives = &self->collectives;
 }

@@ -40,8 +40,8 @@ static bool check(zf_device *device, zf_error *error) {
 static void close_device(zf_device *device) {
     zf_cuda_device *self = zf_cuda(device);
     enter_phase(device, NULL);
-    if (self->group)
-        self->group->close(self->group);
+    if (self->collectives)
+        self->collectives->close(self->collectives);
     zf_cuda_finish_streams(self);
     zf_cublas_close(&self->blas);
     zf_cuda_close_streams(self);
@@ -85,10 +85,6 @@ static bool try_a_kernel(zf_cuda_device *self, zf_error *error) {
     cudaError_t status = cudaGetLastError();
     device->release(device, values, TRIAL_BYTES, false);
     return !zf_cuda_has_failed(self) || blame_trial(self, status, error);
-}
-
-int zf_cuda_node(zf_device *device) {
-    return zf_cuda(device)->node;
 }
 
 zf_device *zf_cuda_device_open(const zf_host *host, int index, zf_console *console,

@@ -61,10 +61,10 @@ static void download(zf_device *device, zf_stream stream, void *to, const void *
     copy(zf_cuda(device), stream, to, from, bytes, cudaMemcpyDeviceToHost);
 }
 
-zf_cuda_seat zf_cuda_seat_of(zf_device *device) {
+zf_cuda_location zf_cuda_location_of(zf_device *device) {
     const zf_cuda_device *self = zf_cuda(device);
-    return (zf_cuda_seat){self->card.pci_address, self->node, !self->pinning_failed,
-                          self->card.is_unified};
+    return (zf_cuda_location){self->card.pci_address, self->node, !self->pinning_failed,
+                              self->card.is_unified};
 }
 
 void zf_cuda_pin_on(zf_device *device, int node) {

@@ -5,6 +5,7 @@
 #include "blas.h"
 #include "card.h"
 #include "device/cuda.h"
+#include "dist/collectives.h"
 
 typedef struct zf_pinned_buffer zf_pinned_buffer;
 
@@ -19,7 +20,7 @@ typedef struct {
     zf_event *events;
     zf_cublas blas;
     zf_pinned_buffer *pinned;
-    zf_collectives *group; /* that it has joined, or NULL */
+    zf_collectives *collectives; /* NULL unless they are open */
 
     bool pinning_failed, in_phase;
     zf_error failure; /* the first */

@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "dist/group.h"
 
 /* Joining probes every link and loads NCCL's kernels, which can honestly take a minute. */
 enum { JOINING_TIMEOUTS = 5 };
@@ -20,9 +19,9 @@ struct zf_watched {
     bool is_queued;
 };
 
-bool zf_watchdog_start(zf_watchdog *watchdog, zf_cuda_device *device, zf_group *group,
-                       zf_error *error) {
-    *watchdog = (zf_watchdog){device, group, .is_joining = true};
+bool zf_nccl_watchdog_start(zf_nccl_watchdog *watchdog, zf_cuda_device *device, zf_group *group,
+                            zf_error *error) {
+    *watchdog = (zf_nccl_watchdog){device, group, .is_joining = true};
     return zf_parse_seconds(zf_getenv("ZF_COLLECTIVE_TIMEOUT", "30s"), &watchdog->timeout_seconds,
                             error) ||
            zf_fail_in(error, "ZF_COLLECTIVE_TIMEOUT");
@@ -39,12 +38,12 @@ static void free_list(zf_watched *list) {
     }
 }
 
-void zf_watchdog_free(zf_watchdog *watchdog) {
+void zf_nccl_watchdog_free(zf_nccl_watchdog *watchdog) {
     free_list(watchdog->oldest);
     free_list(watchdog->spare);
 }
 
-static zf_watched *take_spare(zf_watchdog *watchdog) {
+static zf_watched *take_spare(zf_nccl_watchdog *watchdog) {
     zf_watched *taken = watchdog->spare;
     if (taken) {
         watchdog->spare = taken->next;
@@ -57,7 +56,7 @@ static zf_watched *take_spare(zf_watchdog *watchdog) {
     return taken;
 }
 
-void zf_watchdog_before(zf_watchdog *watchdog, zf_stream stream, int64_t bytes) {
+void zf_nccl_watchdog_before(zf_nccl_watchdog *watchdog, zf_stream stream, int64_t bytes) {
     zf_watched *added = take_spare(watchdog);
     *added = (zf_watched){.begun = added->begun, .finished = added->finished, .bytes = bytes};
     *(watchdog->oldest ? &watchdog->newest->next : &watchdog->oldest) = added;
@@ -65,7 +64,7 @@ void zf_watchdog_before(zf_watchdog *watchdog, zf_stream stream, int64_t bytes) 
     ZF_CUDA_TRY(watchdog->device, cudaEventRecord, added->begun, watchdog->device->streams[stream]);
 }
 
-void zf_watchdog_after(zf_watchdog *watchdog, zf_stream stream) {
+void zf_nccl_watchdog_after(zf_nccl_watchdog *watchdog, zf_stream stream) {
     zf_cuda_device *device = watchdog->device;
     ZF_CUDA_TRY(device, cudaEventRecord, watchdog->newest->finished, device->streams[stream]);
     watchdog->newest->is_queued = !zf_cuda_has_failed(device);
@@ -76,7 +75,7 @@ static bool is_past(cudaEvent_t event) {
     return cudaEventQuery(event) != cudaErrorNotReady;
 }
 
-static void retire_finished(zf_watchdog *watchdog) {
+static void retire_finished(zf_nccl_watchdog *watchdog) {
     for (zf_watched *done;
          (done = watchdog->oldest) && done->is_queued && is_past(done->finished);) {
         watchdog->oldest = done->next;
@@ -92,13 +91,13 @@ static bool spans_nodes(const zf_group *group) {
 }
 
 /* An all-reduce sends its bytes twice. */
-static double allowed_seconds(const zf_watchdog *watchdog, const zf_watched *collective) {
+static double allowed_seconds(const zf_nccl_watchdog *watchdog, const zf_watched *collective) {
     double rate = spans_nodes(watchdog->group) ? slowest_network_bytes_per_second
                                                : slowest_bus_bytes_per_second;
     return watchdog->timeout_seconds + 2 * (double)collective->bytes / rate;
 }
 
-static bool check_deadline(const zf_watchdog *watchdog, const char *what, double seconds,
+static bool check_deadline(const zf_nccl_watchdog *watchdog, const char *what, double seconds,
                            double allowed, zf_error *error) {
     return watchdog->timeout_seconds == 0 || seconds <= allowed ||
            zf_fail(error, ZF_FAILED,
@@ -111,7 +110,7 @@ static bool check_deadline(const zf_watchdog *watchdog, const char *what, double
                        : "");
 }
 
-bool zf_watchdog_tick(zf_watchdog *watchdog, double seconds, zf_error *error) {
+bool zf_nccl_watchdog_tick(zf_nccl_watchdog *watchdog, double seconds, zf_error *error) {
     retire_finished(watchdog);
     const zf_watched *oldest = watchdog->oldest;
     bool is_running = oldest && oldest->is_queued && is_past(oldest->begun);

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "dist/ranks.h"
+#include "dist/launcher.h"
 #include "job/plan_pipe.h"
 #include "machine/machine.h"
 #include "train/inputs.h"
@@ -144,10 +144,10 @@ static bool train(zf_group *group, void *context, zf_console *console, zf_error 
     const zf_arguments *arguments = asked->arguments;
     const char *jitter = getenv("ZF_JITTER");
     zf_run_settings settings = {
-        .target = {.device = zf_device_named(zf_option_text(arguments, "device")),
-                   .threads = zf_option_integer(arguments, "threads", 0),
-                   .plan = asked->plan ? &asked->origin : NULL,
-                   .group = group},
+        .resources = {.device = zf_device_named(zf_option_text(arguments, "device")),
+                      .threads = zf_option_integer(arguments, "threads", 0),
+                      .plan = asked->plan ? &asked->origin : NULL,
+                      .group = group},
         .checkpoints = chosen_policy(arguments, &asked->job),
         .check_only = zf_option_given(arguments, "check"),
         .discards_model = zf_option_given(arguments, "no-save"),

@@ -14,17 +14,12 @@ bool zf_cuda_finds_card(void) {
 
 /* These take an open device, and there can be none. */
 
-zf_cuda_seat zf_cuda_seat_of(zf_device *device) {
+zf_cuda_location zf_cuda_location_of(zf_device *device) {
     ZF_REQUIRE(!device);
-    return (zf_cuda_seat){"", .node = ZF_ANY_NODE};
+    return (zf_cuda_location){"", .node = ZF_ANY_NODE};
 }
 
 void zf_cuda_pin_on(zf_device *device, int node) {
     (void)node;
     ZF_REQUIRE(!device);
-}
-
-int zf_cuda_node(zf_device *device) {
-    (void)device;
-    return ZF_ANY_NODE;
 }

@@ -35,26 +35,26 @@ static bool draw_weights(zf_engine *engine, zf_console *console, zf_error *error
 }
 
 /* The job was fitted with its warm-up rounds, and is timed as it runs after them. */
-static bool time_mode(zf_comparison *comparison, zf_job job, const zf_target *target, int64_t steps,
-                      zf_error *error) {
-    if (!zf_check_drive(&job, 1, target->console, error))
+static bool time_mode(zf_comparison *comparison, zf_job job, const zf_resources *resources,
+                      int64_t steps, zf_error *error) {
+    if (!zf_check_drive(&job, 1, resources->console, error))
         return false;
     job.zenflow.warm_up_rounds = 0;
     zf_engine_settings settings = {
-        .gpu = target->gpu, .threads = target->threads, .steps_per_epoch = INT32_MAX};
-    zf_engine *engine = zf_engine_open(&job, target->host, settings, error);
+        .gpu = resources->gpu, .threads = resources->threads, .steps_per_epoch = INT32_MAX};
+    zf_engine *engine = zf_engine_open(&job, resources->host, settings, error);
     if (!engine)
         return false;
     if (comparison->is_modelled)
         zf_rehearsal_stage(engine);
     zf_trial *trial = &comparison->modes[job.strategy.offload].trial;
-    bool timed = (comparison->is_modelled || draw_weights(engine, target->console, error)) &&
-                 zf_trial_run(engine, steps, target->console, trial, error);
+    bool timed = (comparison->is_modelled || draw_weights(engine, resources->console, error)) &&
+                 zf_trial_run(engine, steps, resources->console, trial, error);
     zf_engine_close(engine);
     comparison->job.precision = job.precision;
-    comparison->threads = target->threads;
+    comparison->threads = resources->threads;
     snprintf(comparison->device, sizeof comparison->device, "%s",
-             target->gpu ? target->gpu->card : "cpu");
+             resources->gpu ? resources->gpu->card : "cpu");
     return timed;
 }
 
@@ -68,17 +68,17 @@ static bool excuse(const zf_compared_mode *mode, zf_error *error) {
 
 static bool measure_modes(zf_comparison *comparison, zf_comparison_request request,
                           zf_console *console, zf_error *error) {
-    zf_target_request wanted = {.device = request.device, .threads = request.threads};
+    zf_resources_request wanted = {.device = request.device, .threads = request.threads};
     for (int i = 0; i < ZF_MODE_COUNT; i++) {
         zf_compared_mode *mode = &comparison->modes[running_order[i]];
         zf_job job = job_in_mode(&comparison->job, running_order[i]);
-        zf_target target;
-        mode->fits = zf_target_open(&target, wanted, &job, console, &mode->obstacle) &&
-                     time_mode(comparison, job, &target, request.steps, &mode->obstacle);
+        zf_resources resources;
+        mode->fits = zf_resources_open(&resources, wanted, &job, console, &mode->obstacle) &&
+                     time_mode(comparison, job, &resources, request.steps, &mode->obstacle);
         mode->strategy = job.strategy;
         if (wanted.device == ZF_ANY_DEVICE)
-            wanted.device = target.gpu ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
-        zf_target_close(&target);
+            wanted.device = resources.gpu ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
+        zf_resources_close(&resources);
         if (!excuse(mode, error))
             return false;
     }
@@ -148,7 +148,7 @@ static bool rehearse_modes(zf_comparison *comparison, zf_comparison_request requ
     zf_host *host = zf_host_open(error);
     if (!host)
         return false;
-    zf_target target = {
+    zf_resources resources = {
         .host = host,
         .gpu = zf_modelled_device_open(host, zf_rehearsal_gpu(&comparison->job, request.gpu)),
         .threads = request.threads > 0 ? request.threads : zf_host_cores(host),
@@ -158,9 +158,9 @@ static bool rehearse_modes(zf_comparison *comparison, zf_comparison_request requ
         zf_job job = job_in_mode(&comparison->job, which);
         job.strategy = comparison->modes[which].strategy;
         done = !comparison->modes[which].fits ||
-               time_mode(comparison, job, &target, request.steps, error);
+               time_mode(comparison, job, &resources, request.steps, error);
     }
-    zf_target_close(&target);
+    zf_resources_close(&resources);
     return done;
 }
 

@@ -4,7 +4,7 @@
 
 #include "bench/trial.h"
 #include "machine/catalog.h"
-#include "train/target.h"
+#include "train/resources.h"
 
 enum { ZF_MODE_COUNT = ZF_OFFLOAD_ZENFLOW + 1 };
 

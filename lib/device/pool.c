@@ -22,8 +22,8 @@ typedef struct job {
     struct job *next;
     zf_work work;
     int64_t taken, finished; /* items */
-    zf_ticket after;
-    double *stamp;
+    zf_ticket after;         /* it is not over before this is reached */
+    double *stamp;           /* gets the time when it is over; or NULL */
     _Alignas(max_align_t) char arguments[ZF_MOST_ARGUMENT_BYTES];
 } job;
 
@@ -34,10 +34,11 @@ typedef struct {
 
 typedef struct {
     zf_pool *pool;
-    int64_t index;
+    int64_t index; /* among the busy threads; for a drive's thread, its lane */
     pthread_t thread;
-    void *block;
-    float *scratch; /* within the block */
+    bool is_running;
+    void *allocation;
+    float *scratch; /* [ZF_SCRATCH_FLOATS], within the allocation */
     zf_random jitter;
 } worker;
 
@@ -45,15 +46,13 @@ enum { SHARED_LANES = ZF_READ_LANE, DRIVE_LANES = ZF_LANE_COUNT - SHARED_LANES }
 
 struct zf_pool {
     const zf_host *host;
-    worker *workers;
-    int64_t threads, started;
-    worker drivers[DRIVE_LANES]; /* each one's index is its lane */
-    int64_t started_drivers;
+    worker *workers; /* [threads + DRIVE_LANES] */
+    int64_t threads;
     uint64_t jitter_seed;
 
     pthread_mutex_t lock; /* guards all below */
-    pthread_cond_t news, reached, drive_news;
-    atomic_uint news_count; /* also read without the lock, while spinning */
+    pthread_cond_t changed, reached, drive_has_work;
+    atomic_uint change_count; /* also read without the lock, while spinning */
     lane_queue lanes[ZF_LANE_COUNT];
     job *spare_jobs;
     zf_ticket awaited;
@@ -64,9 +63,9 @@ static bool is_reached(const zf_pool *pool, zf_ticket ticket) {
     return pool->lanes[ticket.lane].retired >= ticket.jobs;
 }
 
-static void announce(zf_pool *pool) {
-    atomic_fetch_add_explicit(&pool->news_count, 1, memory_order_relaxed);
-    pthread_cond_broadcast(&pool->news);
+static void wake_workers(zf_pool *pool) {
+    atomic_fetch_add_explicit(&pool->change_count, 1, memory_order_relaxed);
+    pthread_cond_broadcast(&pool->changed);
 }
 
 static bool retire_first(zf_pool *pool, zf_lane lane) {
@@ -96,9 +95,9 @@ static void advance(zf_pool *pool) {
         for (zf_lane lane = 0; lane < ZF_LANE_COUNT; lane++)
             moved |= retire_first(pool, lane);
     }
-    announce(pool);
+    wake_workers(pool);
     if (untaken_job(pool, ZF_READ_LANE) || untaken_job(pool, ZF_WRITE_LANE))
-        pthread_cond_broadcast(&pool->drive_news);
+        pthread_cond_broadcast(&pool->drive_has_work);
 }
 
 /* Even threads prefer the compute lane and odd ones the others, so that work bound by arithmetic
@@ -113,16 +112,16 @@ static job *find_job(const worker *self, zf_lane *lane) {
     return NULL;
 }
 
-static void wait_for_news(zf_pool *pool) {
-    unsigned seen = atomic_load_explicit(&pool->news_count, memory_order_relaxed);
+static void wait_for_change(zf_pool *pool) {
+    unsigned seen = atomic_load_explicit(&pool->change_count, memory_order_relaxed);
     pthread_mutex_unlock(&pool->lock);
     double deadline = zf_clock_seconds() + spin_seconds;
-    while (atomic_load_explicit(&pool->news_count, memory_order_relaxed) == seen &&
+    while (atomic_load_explicit(&pool->change_count, memory_order_relaxed) == seen &&
            zf_clock_seconds() < deadline)
         continue;
     pthread_mutex_lock(&pool->lock);
-    while (atomic_load_explicit(&pool->news_count, memory_order_relaxed) == seen)
-        pthread_cond_wait(&pool->news, &pool->lock);
+    while (atomic_load_explicit(&pool->change_count, memory_order_relaxed) == seen)
+        pthread_cond_wait(&pool->changed, &pool->lock);
 }
 
 /* The compute lane has far more jobs than the others, so each of them is delayed less often. */
@@ -131,7 +130,7 @@ static void jitter(worker *self, zf_lane lane) {
         usleep((useconds_t)zf_random_below(&self->jitter, 3000));
 }
 
-/* The moments of rare tokens decay into subnormal numbers, which many x86 cores compute slowly. */
+/* The moments of rare tokens decay into subnormals, which many x86 cores compute slowly. */
 static void flush_subnormals(void) {
 #if defined(__x86_64__)
     _mm_setcsr(_mm_getcsr() | 0x8040);
@@ -164,7 +163,7 @@ static void *serve(void *argument) {
         if (current)
             run_grain(self, current, lane);
         else
-            wait_for_news(pool);
+            wait_for_change(pool);
     }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
@@ -179,7 +178,7 @@ static void *serve_drive(void *argument) {
         if (current)
             run_grain(self, current, (zf_lane)self->index);
         else
-            pthread_cond_wait(&pool->drive_news, &pool->lock);
+            pthread_cond_wait(&pool->drive_has_work, &pool->lock);
     }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
@@ -238,34 +237,37 @@ int64_t zf_pool_threads(const zf_pool *pool) {
     return pool->threads;
 }
 
-/* In huge pages, a product's panels spread evenly over the cache's sets. */
+/* In huge pages, a GEMM's packed panels spread evenly over the cache's sets. */
 static void give_scratch(worker *to) {
     enum { HUGE_PAGE = 2 << 20, BYTES = ZF_SCRATCH_FLOATS * sizeof(float) };
-    char *block = to->block = ZF_NEW(char, BYTES + HUGE_PAGE);
+    char *block = to->allocation = ZF_NEW(char, BYTES + HUGE_PAGE);
     to->scratch = (void *)(block + -(uintptr_t)block % HUGE_PAGE);
     madvise(to->scratch, BYTES, MADV_HUGEPAGE);
+}
+
+static bool start_worker(worker *self, void *(*serve_lanes)(void *), uint64_t seed,
+                         zf_error *error) {
+    self->jitter = zf_random_start(seed, (uint64_t)self->index);
+    int cause = pthread_create(&self->thread, NULL, serve_lanes, self);
+    self->is_running = cause == 0;
+    return cause == 0 || zf_fail(error, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
 }
 
 zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_seed,
                        zf_error *error) {
     zf_pool *pool = ZF_NEW(zf_pool, 1);
-    pool->host = host;
-    pool->workers = ZF_NEW(worker, threads);
-    pool->threads = threads;
-    pool->jitter_seed = jitter_seed;
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->news, NULL);
-    pthread_cond_init(&pool->reached, NULL);
-    pthread_cond_init(&pool->drive_news, NULL);
-    for (; pool->started < threads; pool->started++) {
-        worker *next = &pool->workers[pool->started];
-        *next = (worker){.pool = pool,
-                         .index = pool->started,
-                         .jitter = zf_random_start(jitter_seed, (uint64_t)pool->started)};
-        give_scratch(next);
-        int cause = pthread_create(&next->thread, NULL, serve, next);
-        if (cause != 0) {
-            zf_error_set(error, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
+    *pool = (zf_pool){.host = host,
+                      .workers = ZF_NEW(worker, threads + DRIVE_LANES),
+                      .threads = threads,
+                      .jitter_seed = jitter_seed,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .changed = PTHREAD_COND_INITIALIZER,
+                      .reached = PTHREAD_COND_INITIALIZER,
+                      .drive_has_work = PTHREAD_COND_INITIALIZER};
+    for (int64_t i = 0; i < threads; i++) {
+        pool->workers[i] = (worker){.pool = pool, .index = i};
+        give_scratch(&pool->workers[i]);
+        if (!start_worker(&pool->workers[i], serve, jitter_seed, error)) {
             zf_pool_stop(pool);
             return NULL;
         }
@@ -274,13 +276,13 @@ zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_see
 }
 
 bool zf_pool_open_drive_lanes(zf_pool *pool, zf_error *error) {
-    for (; pool->started_drivers < DRIVE_LANES; pool->started_drivers++) {
-        worker *next = &pool->drivers[pool->started_drivers];
-        *next = (worker){.pool = pool, .index = SHARED_LANES + pool->started_drivers};
-        next->jitter = zf_random_start(~pool->jitter_seed, (uint64_t)next->index);
-        int cause = pthread_create(&next->thread, NULL, serve_drive, next);
-        if (cause != 0)
-            return zf_fail(error, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
+    for (int64_t i = 0; i < DRIVE_LANES; i++) {
+        worker *next = &pool->workers[pool->threads + i];
+        if (next->is_running)
+            continue;
+        *next = (worker){.pool = pool, .index = SHARED_LANES + i};
+        if (!start_worker(next, serve_drive, ~pool->jitter_seed, error))
+            return false;
     }
     return true;
 }
@@ -292,24 +294,22 @@ void zf_pool_stop(zf_pool *pool) {
         zf_pool_await(pool, zf_pool_ticket(pool, lane));
     pthread_mutex_lock(&pool->lock);
     pool->stopping = true;
-    announce(pool);
-    pthread_cond_broadcast(&pool->drive_news);
+    wake_workers(pool);
+    pthread_cond_broadcast(&pool->drive_has_work);
     pthread_mutex_unlock(&pool->lock);
-    for (int64_t i = 0; i < pool->started_drivers; i++)
-        pthread_join(pool->drivers[i].thread, NULL);
-    for (int64_t i = 0; i < pool->threads; i++) {
-        if (i < pool->started)
+    for (int64_t i = 0; i < pool->threads + DRIVE_LANES; i++) {
+        if (pool->workers[i].is_running)
             pthread_join(pool->workers[i].thread, NULL);
-        free(pool->workers[i].block);
+        free(pool->workers[i].allocation);
     }
     for (job *spare = pool->spare_jobs, *next; spare; spare = next) {
         next = spare->next;
         free(spare);
     }
     pthread_mutex_destroy(&pool->lock);
-    pthread_cond_destroy(&pool->news);
+    pthread_cond_destroy(&pool->changed);
     pthread_cond_destroy(&pool->reached);
-    pthread_cond_destroy(&pool->drive_news);
+    pthread_cond_destroy(&pool->drive_has_work);
     free(pool->workers);
     free(pool);
 }

@@ -1,6 +1,7 @@
 /* The threads that do all heavy work on the CPU: the CPU device's and the host optimizer's.
  *
- * Work is queued in lanes. A lane runs one job at a time, in order, shared out among any threads
+ * Work is queued in lanes, which are to the CPU what streams are to a GPU.
+ * A lane runs one job at a time, in order, shared out among any threads
  * that are free; different lanes run side by side. One thread submits and waits. */
 #ifndef ZF_DEVICE_POOL_H
 #define ZF_DEVICE_POOL_H
@@ -30,9 +31,9 @@ typedef struct {
     int64_t items, grain;
 } zf_work;
 
-/* A grain worth handing to a thread, for items of this many numbers. */
-static inline int64_t zf_grain(int64_t item_numbers) {
-    return 1 + 32768 / item_numbers;
+/* A grain worth handing to a thread, for items of this many elements. */
+static inline int64_t zf_grain(int64_t item_elements) {
+    return 1 + 32768 / item_elements;
 }
 
 /* A point in a lane: all that had been submitted to it when the ticket was given. */

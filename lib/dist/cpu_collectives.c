@@ -1,14 +1,12 @@
-/* A collective is a job of one item on its stream's lane, and holds one thread until it is over.
+/* The collectives of the CPU device, on the process group's transport.
+ *
+ * A collective is a job of one item on its stream's lane, and holds one thread until it is over.
  * Ranks that took two in different orders would wait for each other, so each follows the last. */
-#include "dist/cpu_collectives.h"
-
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 #include "device/cpu/device.h"
-#include "dist/state.h"
+#include "dist/collectives.h"
 
 enum { ADDED_AT_ONCE = 2048 };
 
@@ -16,87 +14,78 @@ typedef struct {
     zf_collectives collectives;
     zf_pool *pool;
     zf_group *group;
+    char *addends; /* room for a message from every rank */
     zf_ticket latest;
-} cpu_group;
+} cpu_collectives;
 
 typedef struct call {
     void (*run)(const struct call *);
-    zf_group *group;
     void *to;
     const void *from;
     int64_t count;
     zf_dtype type;
     int root;
+    zf_group *group;
+    char *addends;
 } call;
 
-static int64_t bytes_of(const call *self, int64_t count) {
-    return count * zf_dtype_bytes(self->type);
+/* receive[r][count] = rank r's send[this rank * stride + count], in elements */
+static bool exchange(const call *self, void *receive, const void *send, int64_t count,
+                     int64_t stride) {
+    int64_t width = zf_dtype_bytes(self->type);
+    return zf_group_exchange(self->group, (zf_exchange){ZF_DEVICE_CHANNEL, ZF_ALL_RANKS, send,
+                                                        receive, count * width, stride * width});
 }
 
-/* `to` gets the sum of the inbox's pieces of `count` numbers. */
-static void add_inbox(const call *self, void *to, int64_t count) {
-    const char *inbox = self->group->boxes[ZF_DEVICE_CHANNEL].inbox;
-    float sums[ADDED_AT_ONCE] = {0}, addends[ADDED_AT_ONCE] = {0};
+/* to[count] = the sum over ranks of addends[ranks][count] */
+static void add(const call *self, void *to, int64_t count) {
+    float sums[ADDED_AT_ONCE] = {0}, row[ADDED_AT_ONCE] = {0};
     for (int64_t first = 0; first < count; first += ADDED_AT_ONCE) {
         int64_t some = zf_min(count - first, ADDED_AT_ONCE);
-        zf_to_floats(sums, zf_element(inbox, self->type, first), self->type, some);
-        for (int rank = 1; rank < self->group->ranks; rank++) {
-            zf_to_floats(addends, zf_element(inbox, self->type, rank * count + first), self->type,
-                         some);
+        zf_to_floats(sums, zf_element(self->addends, self->type, first), self->type, some);
+        for (int rank = 1; rank < zf_group_ranks(self->group); rank++) {
+            zf_to_floats(row, zf_element(self->addends, self->type, rank * count + first),
+                         self->type, some);
             for (int i = 0; i < ADDED_AT_ONCE; i++) /* a fixed length, so that it is vectorised */
-                sums[i] += addends[i];
+                sums[i] += row[i];
         }
         zf_from_floats(zf_element(to, self->type, first), self->type, sums, some);
     }
 }
 
-static bool trade(const call *self, zf_trade_pattern pattern, int64_t count) {
-    return zf_group_trade(self->group, ZF_DEVICE_CHANNEL, pattern, 0, bytes_of(self, count));
-}
-
-static bool is_well(const call *self) {
-    zf_error failure;
-    return zf_group_check(self->group, &failure);
+/* to[count] = the sum over ranks of their from[this rank * stride + count] */
+static void reduce(const call *self, void *to, const void *from, int64_t count, int64_t stride) {
+    int64_t most = zf_message_bytes(zf_group_ranks(self->group)) / zf_dtype_bytes(self->type);
+    for (int64_t first = 0; first < count; first += most) {
+        int64_t some = zf_min(count - first, most);
+        if (!exchange(self, self->addends, zf_element(from, self->type, first), some, stride))
+            return;
+        add(self, zf_element(to, self->type, first), some);
+    }
 }
 
 static void run_reduce_scatter(const call *self) {
-    char *outbox = self->group->boxes[ZF_DEVICE_CHANNEL].outbox;
-    int64_t most = self->group->piece_bytes / bytes_of(self, 1);
-    for (int64_t first = 0; first < self->count && is_well(self); first += most) {
-        int64_t some = zf_min(self->count - first, most);
-        for (int rank = 0; rank < self->group->ranks; rank++)
-            memcpy(outbox + bytes_of(self, rank * some),
-                   zf_element(self->from, self->type, rank * self->count + first),
-                   (size_t)bytes_of(self, some));
-        if (trade(self, ZF_EACH_TO_EACH, some))
-            add_inbox(self, zf_element(self->to, self->type, first), some);
-    }
-}
-
-/* Each rank sums a share of what the boxes hold, and passes it to all. */
-static void run_all_reduce(const call *self) {
-    zf_boxes boxes = self->group->boxes[ZF_DEVICE_CHANNEL];
-    int64_t ranks = self->group->ranks, most = ranks * self->group->piece_bytes / bytes_of(self, 1);
-    for (int64_t first = 0; first < self->count && is_well(self); first += most) {
-        int64_t some = zf_min(self->count - first, most), share = zf_divide_up(some, ranks);
-        size_t bytes = (size_t)bytes_of(self, some);
-        memcpy(boxes.outbox, zf_element(self->from, self->type, first), bytes);
-        if (!trade(self, ZF_EACH_TO_EACH, share))
-            return;
-        add_inbox(self, boxes.outbox, share);
-        if (trade(self, ZF_ALL_TO_ALL, share))
-            memcpy(zf_element(self->to, self->type, first), boxes.inbox, bytes);
-    }
+    reduce(self, self->to, self->from, self->count, self->count);
 }
 
 static void run_all_gather(const call *self) {
-    zf_group_gather_on(self->group, ZF_DEVICE_CHANNEL, self->to, self->from,
-                       bytes_of(self, self->count));
+    exchange(self, self->to, self->from, self->count, 0);
+}
+
+/* A reduce-scatter and an all-gather. Every rank sums the few elements that are left over. */
+static void run_all_reduce(const call *self) {
+    int64_t ranks = zf_group_ranks(self->group), shard = self->count / ranks, even = shard * ranks;
+    void *own = zf_element(self->to, self->type, zf_group_rank(self->group) * shard);
+    reduce(self, own, self->from, shard, shard);
+    exchange(self, self->to, own, shard, 0);
+    reduce(self, zf_element(self->to, self->type, even), zf_element(self->from, self->type, even),
+           self->count - even, 0);
 }
 
 static void run_broadcast(const call *self) {
-    zf_group_broadcast_on(self->group, ZF_DEVICE_CHANNEL, self->to, bytes_of(self, self->count),
-                          self->root);
+    int64_t bytes = self->count * zf_dtype_bytes(self->type);
+    zf_group_exchange(self->group, zf_broadcast_exchange(self->group, ZF_DEVICE_CHANNEL, self->to,
+                                                         bytes, self->root));
 }
 
 static void run_call(const void *arguments, int64_t begin, int64_t end, float *scratch) {
@@ -106,9 +95,10 @@ static void run_call(const void *arguments, int64_t begin, int64_t end, float *s
 }
 
 static void queue(zf_collectives *collectives, zf_stream stream, call wanted) {
-    cpu_group *self = (cpu_group *)collectives;
+    cpu_collectives *self = (cpu_collectives *)collectives;
     zf_lane lane = zf_cpu_lane(stream);
     wanted.group = self->group;
+    wanted.addends = self->addends;
     if (self->latest.lane != lane)
         zf_pool_hold(self->pool, lane, self->latest);
     zf_pool_submit(self->pool, lane, (zf_work){run_call, 1, 1}, &wanted, sizeof wanted);
@@ -117,40 +107,43 @@ static void queue(zf_collectives *collectives, zf_stream stream, call wanted) {
 
 static void all_reduce(zf_collectives *self, zf_stream stream, void *to, const void *from,
                        int64_t count, zf_dtype type) {
-    queue(self, stream, (call){run_all_reduce, NULL, to, from, count, type, 0});
+    queue(self, stream, (call){run_all_reduce, to, from, count, type, .root = 0});
 }
 
 static void reduce_scatter(zf_collectives *self, zf_stream stream, void *to, const void *from,
                            int64_t count, zf_dtype type) {
-    queue(self, stream, (call){run_reduce_scatter, NULL, to, from, count, type, 0});
+    queue(self, stream, (call){run_reduce_scatter, to, from, count, type, .root = 0});
 }
 
 static void all_gather(zf_collectives *self, zf_stream stream, void *to, const void *from,
                        int64_t count, zf_dtype type) {
-    queue(self, stream, (call){run_all_gather, NULL, to, from, count, type, 0});
+    queue(self, stream, (call){run_all_gather, to, from, count, type, .root = 0});
 }
 
 static void broadcast(zf_collectives *self, zf_stream stream, void *values, int64_t count,
                       zf_dtype type, int root) {
-    queue(self, stream, (call){run_broadcast, NULL, values, values, count, type, root});
+    queue(self, stream, (call){run_broadcast, values, values, count, type, .root = root});
 }
 
-static void close_group(zf_collectives *collectives) {
-    cpu_group *self = (cpu_group *)collectives;
+static void close_collectives(zf_collectives *collectives) {
+    cpu_collectives *self = (cpu_collectives *)collectives;
     zf_pool_await(self->pool, self->latest);
+    free(self->addends);
     free(self);
 }
 
 zf_collectives *zf_cpu_collectives_open(zf_pool *pool, zf_group *group) {
-    cpu_group *self = ZF_NEW(cpu_group, 1);
-    *self = (cpu_group){.collectives = {.rank = group->rank,
-                                        .ranks = group->ranks,
-                                        .all_reduce = all_reduce,
-                                        .reduce_scatter = reduce_scatter,
-                                        .all_gather = all_gather,
-                                        .broadcast = broadcast,
-                                        .close = close_group},
-                        .pool = pool,
-                        .group = group};
+    int ranks = zf_group_ranks(group);
+    cpu_collectives *self = ZF_NEW(cpu_collectives, 1);
+    *self = (cpu_collectives){.collectives = {.rank = zf_group_rank(group),
+                                              .ranks = ranks,
+                                              .all_reduce = all_reduce,
+                                              .reduce_scatter = reduce_scatter,
+                                              .all_gather = all_gather,
+                                              .broadcast = broadcast,
+                                              .close = close_collectives},
+                              .pool = pool,
+                              .group = group,
+                              .addends = ZF_NEW(char, (ranks * zf_message_bytes(ranks)))};
     return &self->collectives;
 }

@@ -1,20 +1,25 @@
-/* The processes of one job, and what their hosts tell each other. NULL is a group of one.
+/* The process group: the ranks of one job, and what their hosts tell each other. A rank is one
+ * process with one device, numbered from 0. NULL is a group of one.
  *
- * One thread of each rank makes the same exchanges in the same order. They block, asleep, until all
- * ranks have come, and are for host memory; a device's goes through device/collectives.h.
+ * One thread of each rank makes the same calls in the same order. They sleep until the data has
+ * come, and take host memory; for a device's, see dist/collectives.h.
  *
  * A group fails as a device does. The first failure on any rank reaches all of them and is kept for
- * zf_group_check. From then on exchanges return at once, so nothing hangs, but nothing that came
- * from one is to be trusted. So a rank may leave at any point by returning an error. */
+ * zf_group_check. From then on calls return at once, so nothing hangs, but nothing that came from
+ * one is to be trusted. So a rank may leave at any point by returning an error. */
 #ifndef ZF_DIST_GROUP_H
 #define ZF_DIST_GROUP_H
 
-#include <stdint.h>
+#include <jansson.h>
 
-#include "base/error.h"
 #include "device/device.h"
+#include "dist/watchdog.h"
 
 typedef struct zf_group zf_group;
+
+/* For dist/launcher.h. Closing ends the watchdog too, and returns what zf_watchdog_finish does. */
+zf_group *zf_group_open(zf_transport *transport, zf_watchdog *watchdog);
+zf_status zf_group_close(zf_group *group, const zf_error *outcome);
 
 int zf_group_rank(const zf_group *group);
 int zf_group_ranks(const zf_group *group);
@@ -24,10 +29,30 @@ int zf_group_local_rank(const zf_group *group);
 int zf_group_local_ranks(const zf_group *group);
 bool zf_group_is_local(const zf_group *group, int rank);
 
-/* Every rank's bytes become those of rank `root`. */
+enum { ZF_ALL_RANKS = -1 };
+
+typedef struct {
+    zf_channel channel;
+    int peer;         /* another rank, or ZF_ALL_RANKS, this one among them */
+    const void *send; /* NULL to send nothing. Rank r gets the bytes at r * `send_stride` */
+    void *receive;    /* [peers][bytes], or NULL to receive nothing */
+    int64_t bytes, send_stride;
+} zf_exchange;
+
+/* What all that follow, and the CPU device's collectives, are made of. Each channel may be used by
+ * a thread of its own. False if the group, which is not NULL, has failed. */
+bool zf_group_exchange(zf_group *group, zf_exchange exchange);
+
+/* The exchange after which every rank's `data` is that of rank `root`. */
+zf_exchange zf_broadcast_exchange(const zf_group *group, zf_channel channel, void *data,
+                                  int64_t bytes, int root);
+
 void zf_group_broadcast(zf_group *group, void *data, int64_t bytes, int root);
 
-/* `all` gets each rank's bytes, in order. `own` may be its own share of `all`. */
+/* Rank 0 gives a document, or NULL, and gets it back. The others give NULL, and get a copy. */
+json_t *zf_group_broadcast_json(zf_group *group, json_t *document);
+
+/* `all` is [ranks][bytes]. `own` may be this rank's row of it. */
 void zf_group_gather(zf_group *group, void *all, const void *own, int64_t bytes);
 
 /* Between two ranks, which name the same size. */
@@ -54,9 +79,9 @@ bool zf_group_check(zf_group *group, zf_error *error);
  * far as this one has heard. It does not wait, and any thread may call it. */
 int64_t zf_group_share_progress(zf_group *group, int64_t count);
 
-/* A device that has failed skips its collectives, where the others wait while this rank waits for
- * their hosts. So until this is called with NULL, an exchange first makes its failure the group's.
- */
-void zf_group_heed(zf_group *group, zf_device *device);
+/* A device that has failed skips its collectives, so the other ranks would wait in one for ever
+ * while this rank waits for their hosts. Until this is called with NULL, every exchange therefore
+ * first makes the device's failure the group's. */
+void zf_group_monitor_device(zf_group *group, zf_device *device);
 
 #endif

@@ -8,8 +8,8 @@
 #ifndef ZF_DIST_PEERS_H
 #define ZF_DIST_PEERS_H
 
-#include "device/collectives.h"
 #include "device/transfers.h"
+#include "dist/collectives.h"
 #include "dist/group.h"
 
 typedef struct {

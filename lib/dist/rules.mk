@@ -1,4 +1,4 @@
-# Finds Open MPI, which several ranks need. Only its header is used here: wire.c opens the library.
+# Finds Open MPI, which the ranks of mpirun and srun need. Only its header is used here: mpi.c opens the library.
 
 MPI ?= yes
 ifeq ($(filter yes no,$(MPI)),)
@@ -11,12 +11,11 @@ MPI_INCLUDES := $(patsubst -I%,-isystem %,$(call ask_mpi,--cflags-only-I))
 export ZF_NO_MPI_BECAUSE := $(strip $(if $(MPI_VERSION),,\
 	$(if $(filter no,$(MPI)),MPI=no,pkg-config finds no ompi-c)))
 MPI_CHOICE := $(if $(MPI_VERSION),Building with Open MPI $(MPI_VERSION),Building without MPI: $(ZF_NO_MPI_BECAUSE))
-UNUSED_WIRE := lib/dist/$(if $(MPI_VERSION),absent/)wire.c
+UNUSED_MPI := lib/dist/$(if $(MPI_VERSION),absent/)mpi.c
 
-$(BUILD)/obj/lib/dist/wire.o: COMPILE += $(MPI_INCLUDES) \
-	-DZF_MPI_PREFIX='"$(call ask_mpi,--variable=prefix)"' \
+$(BUILD)/obj/lib/dist/mpi.o: COMPILE += $(MPI_INCLUDES) \
 	-DZF_MPI_LIBDIR='"$(call ask_mpi,--variable=libdir)"'
-$(BUILD)/obj/lib/dist/wire.o $(BUILD)/obj/lib/dist/absent/wire.o: $(BUILD)/mpi-choice
+$(BUILD)/obj/lib/dist/mpi.o $(BUILD)/obj/lib/dist/absent/mpi.o: $(BUILD)/mpi-choice
 
 ifneq ($(file <$(BUILD)/mpi-choice),$(MPI_CHOICE))
 .PHONY: $(BUILD)/mpi-choice

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "dist/group.h"
 #include "optim/snapshot.h"
 #include "train/checkpoint/arrays.h"
 #include "train/checkpoint/directory.h"
@@ -15,7 +16,6 @@
 #include "train/checkpoint/manifest.h"
 #include "train/checkpoint/resume.h"
 #include "train/preflight.h"
-#include "train/share_json.h"
 
 struct zf_checkpoints {
     const zf_job *job;
@@ -79,7 +79,7 @@ static bool find_resume_point(zf_checkpoints *self, const zf_inputs *inputs, zf_
 
 /* Tells the other ranks what rank 0 found. */
 static bool broadcast_resume_point(zf_checkpoints *self, zf_progress *progress, zf_error *error) {
-    self->resumed.manifest = zf_share_json(self->group, self->resumed.manifest);
+    self->resumed.manifest = zf_group_broadcast_json(self->group, self->resumed.manifest);
     zf_group_broadcast(self->group, &self->step, sizeof self->step, 0);
     zf_group_broadcast(self->group, progress, sizeof *progress, 0);
     return zf_group_check(self->group, error);

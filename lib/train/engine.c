@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "device/cpu/device.h"
 #include "device/cuda.h"
-#include "dist/cpu_collectives.h"
+#include "dist/collectives.h"
 
 enum { TOUCHED_AT_ONCE = 2 << 20 };
 
@@ -104,7 +104,7 @@ static bool join_group(zf_engine *engine, zf_error *error) {
         return true;
     engine->collectives = engine->owns_device
                               ? zf_cpu_collectives_open(engine->pool, engine->group)
-                              : zf_cuda_collectives_join(engine->device, engine->group, error);
+                              : zf_cuda_collectives_open(engine->device, engine->group, error);
     return engine->collectives != NULL;
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "data/sampler.h"
-#include "train/stop.h"
+#include "dist/signals.h"
 
 typedef struct {
     zf_score score;

@@ -8,9 +8,9 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "data/dataset.h"
-#include "train/alike.h"
+#include "dist/group.h"
 #include "train/checkpoint/run_file.h"
-#include "train/share_json.h"
+#include "train/cross_check.h"
 
 static void note_hold_out(const zf_dataset *held, zf_console *console) {
     int64_t count = zf_dataset_records(held);
@@ -185,8 +185,8 @@ static bool check_alike(zf_group *group, const char *path, const zf_dataset *dat
 static bool follow_first(zf_job *job, json_t *classes, zf_group *group, zf_inputs *inputs,
                          zf_error *error) {
     bool is_first = zf_group_rank(group) == 0;
-    json_t *date =
-        zf_share_json(group, is_first ? json_string(zf_dataset_date(inputs->data)) : NULL);
+    json_t *date = zf_group_broadcast_json(
+        group, is_first ? json_string(zf_dataset_date(inputs->data)) : NULL);
     int own_turn = is_first ? 0 : zf_group_local_rank(group) == 0 ? 1 : 2;
     bool is_well = true;
     for (int turn = 1; is_well && turn <= 2; turn++)

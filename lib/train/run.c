@@ -5,18 +5,18 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "dist/group.h"
+#include "dist/signals.h"
 #include "model/folder.h"
 #include "model/save.h"
-#include "train/alike.h"
 #include "train/carry.h"
 #include "train/checkpoint/identity.h"
 #include "train/checkpoint/run_file.h"
+#include "train/cross_check.h"
 #include "train/divergence.h"
 #include "train/evaluation.h"
 #include "train/log/rewind.h"
 #include "train/preflight.h"
-#include "train/share_json.h"
-#include "train/stop.h"
 
 typedef struct {
     zf_job *job;
@@ -24,7 +24,7 @@ typedef struct {
     zf_console *console;
     zf_group *group;
     bool writes; /* only the first rank does */
-    zf_target target;
+    zf_resources resources;
     zf_inputs inputs;
     zf_engine *engine;
     zf_events events;
@@ -67,8 +67,8 @@ static bool check_places(run *self, zf_error *error) {
 /* A resumed run keeps the defaults and the classes that it began with. */
 static bool open_inputs(run *self, zf_error *error) {
     bool looks = self->writes && self->settings->checkpoints.resumes;
-    json_t *earlier =
-        zf_share_json(self->group, looks ? zf_earlier_run(zf_output_folder(&self->output)) : NULL);
+    json_t *earlier = zf_group_broadcast_json(
+        self->group, looks ? zf_earlier_run(zf_output_folder(&self->output)) : NULL);
     zf_keep_earlier_defaults(earlier, self->job);
     bool opened = zf_inputs_open_in_turn(self->job, zf_identity_classes(earlier), self->group,
                                          self->console, &self->inputs, error);
@@ -90,10 +90,11 @@ static bool check_warmup(const run *self, zf_error *error) {
 static bool prepare(run *self, zf_error *error) {
     return zf_check_same_request(self->job, self->settings, error) &&
            zf_group_agree(self->group, check_request(self, error), error) &&
-           zf_target_open(&self->target, self->settings->target, self->job, self->console, error) &&
+           zf_resources_open(&self->resources, self->settings->resources, self->job, self->console,
+                             error) &&
            agree(self, check_places(self, error), error) && open_inputs(self, error) &&
            zf_group_agree(self->group,
-                          zf_target_fit(&self->target, self->job, error) &&
+                          zf_resources_fit(&self->resources, self->job, error) &&
                               zf_check_drive(self->job, zf_group_local_ranks(self->group),
                                              self->console, error),
                           error) &&
@@ -142,13 +143,13 @@ static bool start_logs(run *self, zf_error *error) {
 }
 
 static bool start_engine(run *self, zf_error *error) {
-    zf_engine_settings settings = {.gpu = self->target.gpu,
-                                   .threads = self->target.threads,
+    zf_engine_settings settings = {.gpu = self->resources.gpu,
+                                   .threads = self->resources.threads,
                                    .group = self->group,
                                    .jitter_seed = self->settings->jitter_seed,
                                    .steps_per_epoch =
                                        zf_sampler_steps_per_epoch(self->inputs.sampler)};
-    self->engine = zf_engine_open(self->job, self->target.host, settings, error);
+    self->engine = zf_engine_open(self->job, self->resources.host, settings, error);
     self->batch = ZF_NEW(zf_record, self->job->global_batch);
     zf_digest weights;
     return self->engine &&
@@ -170,13 +171,13 @@ static bool start(run *self, zf_error *error) {
  * cuBLAS's workspace away. */
 static const char *attention_name(const run *self) {
     bool fuses = self->engine ? self->engine->fuses_attention
-                              : zf_fuses_attention(self->target.gpu, self->job);
+                              : zf_fuses_attention(self->resources.gpu, self->job);
     return fuses ? "fused" : "batched";
 }
 
 static void report_start(run *self) {
-    const zf_device *gpu = self->target.gpu;
-    if (gpu && self->settings->target.device == ZF_ANY_DEVICE)
+    const zf_device *gpu = self->resources.gpu;
+    if (gpu && self->settings->resources.device == ZF_ANY_DEVICE)
         zf_console_note(self->console, "using the %s", gpu->card);
     self->events.steps = self->inputs.steps;
     zf_report_start(&self->events, self->job,
@@ -184,8 +185,8 @@ static void report_start(run *self) {
                                      .card = gpu ? gpu->card : NULL,
                                      .attention = gpu ? attention_name(self) : NULL,
                                      .isa = zf_isa_name(zf_best_isa()),
-                                     .threads = self->target.threads,
-                                     .cores = self->target.cores,
+                                     .threads = self->resources.threads,
+                                     .cores = self->resources.cores,
                                      .records = zf_dataset_records(self->inputs.data)});
 }
 
@@ -386,7 +387,7 @@ static bool carry_out(run *self, zf_error *error) {
 }
 
 bool zf_train(zf_job *job, const zf_run_settings *settings, zf_console *console, zf_error *error) {
-    zf_group *group = settings->target.group;
+    zf_group *group = settings->resources.group;
     run self = {
         .job = job,
         .settings = settings,
@@ -408,7 +409,7 @@ bool zf_train(zf_job *job, const zf_run_settings *settings, zf_console *console,
     done = zf_events_close(&self.events, done ? error : &lesser) && done;
     zf_engine_close(self.engine);
     zf_inputs_close(&self.inputs);
-    zf_target_close(&self.target);
+    zf_resources_close(&self.resources);
     zf_checkpoints_close(self.checkpoints);
     zf_output_close(&self.output);
     free(self.batch);

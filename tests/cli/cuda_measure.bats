@@ -113,12 +113,12 @@ link_warnings() {
     zf-bench collectives "${QUICK[@]}" |
         jq -e '.exchanges == [{status: "not_available", reason: "there is only one GPU"}]'
     refused 2 "each rank needs a GPU" zf-bench collectives --gpus 2
-    unset HWLOC_{FSROOT,XMLFILE,COMPONENTS,THISSYSTEM} # MPI reads them too
+    unset HWLOC_{FSROOT,XMLFILE,COMPONENTS,THISSYSTEM}
     NVML_GPUS+=$'\n'$NVML_GPUS
     export CUDA_VISIBLE_DEVICES=0,1
     NCCL_DEBUG=VERSION zf-bench machine "${QUICK[@]}" --width 16 >machine.json
     reason=$(jq -r '.host.measured.collectives.exchanges[0].reason' machine.json)
-    [[ $reason != *@("Open MPI"|"without NCCL")* ]] || skip "$reason"
+    [[ $reason != *"without NCCL"* ]] || skip "$reason"
     jq -e '.host.measured.collectives.library == "NCCL"
         and (.devices | length == 2 and all(.peer_bytes_per_second > 0))' machine.json
     ZF_STANDIN_MACHINE=garble=65536 run -1 --separate-stderr zf-bench collectives "${QUICK[@]}"

@@ -13,10 +13,12 @@ load ranks
     refused 2 '3 ranks on one node need a card each' "${trainer[@]}" --gpus 3
     said_once 'find 2' <<<"$stderr"
     refused 2 'need a card each' zf-train --config ds.json --no-save --gpus 3
+    needs_mpi
     CUDA_VISIBLE_DEVICES=1 refused 2 'find 1' launch -np 2 "${trainer[@]}"
 }
 
 @test "a launcher may give each rank one card, and then NCCL's cause for failing is told" {
+    needs_mpi
     needs_nccl
     trainer=(zf-train --config ds.json --device cuda --no-save)
     refused 1 'ncclCommInitRankConfig: unhandled cuda error: peer access is not supported' \
@@ -24,6 +26,7 @@ load ranks
 }
 
 @test "when one rank's card is missing, or faults in a step, all end with its message" {
+    needs_mpi
     needs_nccl
     trainer=(zf-train --config ds.json --device cuda --no-save)
     refused 2 'no NVIDIA driver' launch -np 1 "${trainer[@]}" : -np 1 env ZF_STANDIN_MACHINE=driver=0 "${trainer[@]}"
@@ -60,6 +63,7 @@ load ranks
 }
 
 @test "waiting for a slow rank is no hang" {
+    needs_mpi
     needs_nccl
     trainer=(zf-train --config ds.json --device cuda --no-save --steps 2)
     ZF_COLLECTIVE_TIMEOUT=1s launch -np 1 "${trainer[@]}" : -np 1 env ZF_STANDIN_MACHINE=slow=300 "${trainer[@]}" >slow.jsonl

@@ -19,6 +19,7 @@ load cuda
         same_bits card "$order"
     done
     trainer=(zf-train --config ds.json --device cuda --output unlike)
+    needs_mpi
     launch -np 1 "${trainer[@]}" : -np 1 env ZF_STANDIN_ORDER=eager=3 "${trainer[@]}" >unlike.jsonl
     same_bits card unlike
     resumes_from card 3 on_card --gpus 2

@@ -172,7 +172,7 @@ statuses() {
 }
 
 @test "with two cards, the collectives and training are tried on both" {
-    [[ -z ${ZF_NO_MPI_BECAUSE:-} && ${ZF_HAVE_NCCL-yes} ]] || skip "no MPI, or no nccl.h"
+    [[ ${ZF_HAVE_NCCL-yes} ]] || skip "no nccl.h"
     CUDA_VISIBLE_DEVICES=0,1 kit/run collectives ranks || { cat zf-gpu-report.json && false; }
     [[ $(statuses) == "passed, passed" ]]
     jq -e '.parts[1] | .ranks == 2 and (.runs | length == 3)' zf-gpu-report.json

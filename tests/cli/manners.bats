@@ -169,7 +169,6 @@ outlives_reader() {
 }
 
 @test "so do several ranks" {
-    [[ -z ${ZF_NO_MPI_BECAUSE:-} ]] || skip "no MPI: $ZF_NO_MPI_BECAUSE"
     outlives_reader 'zf-train --config ds.json --gpus 2 --output out'
     run -1 bash -c 'zf-train --config ds.json --gpus 2 --output out >/dev/full'
     [[ ${lines[-1]} == *"cannot write the events: No space left"* && -s out/model.safetensors ]]
@@ -225,9 +224,9 @@ outlives_reader() {
         echo "$call"
         cmp <(german bash -c "$call --json && $call --table") <(LC_ALL=C bash -c "$call --json && $call --table")
     done
-    # These vary from run to run. They load hwloc, and MPI if there is one.
-    calls=("${REPORTS[4]}" "zf-bench machine $QUICK --width 32" "zf-train $JOB --no-save")
-    [[ -n ${ZF_NO_MPI_BECAUSE:-} ]] || calls+=('zf-train --config ds.json --gpus 2 --no-save')
+    # These vary from run to run. They load hwloc.
+    calls=("${REPORTS[4]}" "zf-bench machine $QUICK --width 32" "zf-train $JOB --no-save"
+        'zf-train --config ds.json --gpus 2 --no-save')
     for call in "${calls[@]}"; do
         echo "$call"
         german bash -c "$call" | jq -se '[.. | numbers | select(. != floor)] | length > 0'

@@ -7,7 +7,7 @@ load ranks
 
 @test "collectives are timed by size, with the bus rate that each asks for" {
     zf-bench collectives --time 0 --size 100000 --gpus 3 |
-        jq -e '.schema == "zf.collectives/1" and .ranks == 3 and .library == "MPI"
+        jq -e '.schema == "zf.collectives/1" and .ranks == 3 and .library == "shared memory"
             and (.exchanges | length == 12 and all(.status == "ok") and .[2].size_bytes == 99996)
             and .peer_bytes_per_second == .exchanges[2].bus_bytes_per_second
             and (.exchanges | map({(.collective): (.bus_bytes_per_second * .seconds / .size_bytes * 3 | round)})
@@ -15,8 +15,9 @@ load ranks
 }
 
 @test "ranks that mpirun started print one document" {
+    needs_mpi
     launch -n 2 zf-bench collectives --time 0 --size 32KiB --json |
-        jq -se 'length == 1 and .[0].ranks == 2 and .[0].peer_bytes_per_second > 0'
+        jq -se 'length == 1 and .[0].ranks == 2 and .[0].library == "MPI" and .[0].peer_bytes_per_second > 0'
 }
 
 @test "machine passes the all-reduce's rate on, and a size beyond the memory is refused" {

@@ -1,11 +1,9 @@
 # What the tests of several ranks share. They load it after training.bash.
 
-# Every setup starts with this function. bats 1.8 cannot skip a whole file.
-if [[ -n ${ZF_NO_MPI_BECAUSE:-} ]]; then
-    enter_scratch() {
-        skip "no MPI: $ZF_NO_MPI_BECAUSE"
-    }
-fi
+# For the ranks that mpirun starts.
+needs_mpi() {
+    [[ -z ${ZF_NO_MPI_BECAUSE:-} ]] || skip "no MPI: $ZF_NO_MPI_BECAUSE"
+}
 
 needs_nccl() {
     [[ ${ZF_HAVE_NCCL-yes} ]] || skip "no nccl.h"
@@ -26,10 +24,14 @@ start_endless() {
     env --default-signal=HUP zf-train --config ds.json --output endless --gpus 2 --steps 1000000 "$@" >endless.jsonl 2>notes 3>&- &
     parent=$!
     await grep -q '"step"' endless.jsonl
+    find_ranks
+}
+
+find_ranks() {
     local child
     ranks=()
     for child in $(<"/proc/$parent/task/$parent/children"); do
-        [[ $(<"/proc/$child/comm") != zf-train ]] || ranks+=("$child")
+        ranks+=("$child")
     done
     ((${#ranks[@]} == 2))
 }

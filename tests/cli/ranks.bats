@@ -19,6 +19,7 @@ load ranks
     configure 'del(.zf)'
     train planned <plan.json
     same_bits forked planned
+    needs_mpi
     launch -np 2 zf-train --config ds.json --output launched <plan.json >launched.jsonl
     same_bits forked launched
 }
@@ -26,12 +27,22 @@ load ranks
 @test "collectives add in the order of the ranks, in every precision" {
     run -0 "$(dirname "$(type -P zf-train)")/../probes/group" 3
     [[ $output == 'group: 3 ranks' ]]
+    needs_mpi
+    run -0 launch -np 3 "$(dirname "$(type -P zf-train)")/../probes/group" 1
+    [[ $output == 'group: 3 ranks' ]]
 }
 
-@test "one rank does not load MPI" {
-    LD_DEBUG=files zf-train --config ds.json --check 2>alone >/dev/null
-    grep -q libjansson alone
-    run ! grep -q libmpi alone
+@test "the ranks of --gpus load no MPI, and hold no socket and no named shared memory" {
+    start_endless
+    for process in "$parent" "${ranks[@]}"; do
+        grep -q libjansson "/proc/$process/maps"
+        run -1 grep -E 'libmpi|/dev/shm' "/proc/$process/maps"
+        find "/proc/$process/fd" -lname 'socket:*' -printf '%l\n' >>sockets
+    done
+    find "/proc/$BASHPID/fd" -lname 'socket:*' -printf '%l\n' >inherited || true
+    run -1 grep -vxFf inherited sockets
+    kill -TERM "$parent"
+    ends_with 5 'stopped by SIGTERM'
 }
 
 @test "--check answers for all ranks, and writes nothing" {
@@ -73,6 +84,7 @@ load ranks
 }
 
 @test "SIGUSR1 to mpirun stops its ranks, and it exits with their status" {
+    needs_mpi
     "${MPIRUN[@]}" -np 2 zf-train --config ds.json --steps 1000000 >events.jsonl 2>notes 3>&- &
     parent=$!
     await grep -q '"step"' events.jsonl
@@ -97,19 +109,27 @@ load ranks
     run ! grep -v '^zf-train: ' notes
 }
 
-@test "no rank outlives a parent that is killed, and nor does mpirun" {
+@test "no rank outlives a parent that is killed" {
     start_endless
-    children=$(<"/proc/$parent/task/$parent/children")
     kill -KILL "$parent"
-    for child in $children; do
-        await is_gone "$child"
-    done
+    await is_gone "${ranks[0]}"
+    await is_gone "${ranks[1]}"
 }
 
 @test "a rank that falls silent is given up" {
     ZF_RANK_TIMEOUT=3s start_endless
     kill -STOP "${ranks[0]}"
     ends_with 1 'rank 0 has not been heard from for 3 s'
+}
+
+@test "so is one that mpirun started" {
+    needs_mpi
+    ZF_RANK_TIMEOUT=2s "${MPIRUN[@]}" -np 2 zf-train --config ds.json --steps 1000000 >events.jsonl 2>notes 3>&- &
+    parent=$!
+    await grep -q '"step"' events.jsonl
+    find_ranks
+    kill -STOP "${ranks[1]}"
+    ends_with 1 'has not been heard from for 2 s'
 }
 
 @test "when one rank cannot save, all end with its message" {
@@ -125,6 +145,7 @@ load ranks
     refused 2 'cannot be a pipe' zf-train --config ds.json --gpus 2 --data <(cat records.jsonl)
     refused 3 memory zf-train --config ds.json --gpus 2 --model llama-2-70b --device cpu
 
+    needs_mpi
     trainer=(zf-train --config ds.json --output out)
     refused 2 'rank 1: ' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --data missing.jsonl
     said_once missing.jsonl <<<"$stderr"
@@ -134,6 +155,7 @@ load ranks
 }
 
 @test "a rank with other weights than the first's is refused" {
+    needs_mpi
     train one --steps 1
     train other --steps 1 --seed 1
     trainer=(zf-train --config ds.json --output out)
@@ -142,6 +164,7 @@ load ranks
 }
 
 @test "ranks in two time zones give a chat template one date" {
+    needs_mpi
     mkdir model
     echo '{"model_type": "gpt2", "n_layer": 1, "n_embd": 8, "n_head": 1, "vocab_size": 256}' >model/config.json
     echo "{{ strftime_now('%d') }}{% for m in messages %}<|im_start|>{{ m.role }}
@@ -154,6 +177,7 @@ load ranks
 }
 
 @test "ranks with different options are refused, unless each is a run of its own" {
+    needs_mpi
     trainer=(zf-train --config ds.json --steps 2)
     refused 2 'rank 1: lr: found 0.5, but rank 0 has 0.001' launch -np 1 "${trainer[@]}" : -np 1 "${trainer[@]}" --lr 0.5
     refused 2 'rank 1: --no-save: found false' launch -np 1 "${trainer[@]}" --no-save : -np 1 "${trainer[@]}"
@@ -184,7 +208,7 @@ load ranks
 @test "ranks that cannot meet are refused" {
     refused 2 'give it --mpi=pmix' env SLURM_STEP_NUM_TASKS=2 zf-train --config ds.json --gpus 2
     SLURM_STEP_NUM_TASKS=2 zf-train --config ds.json --check 2>&1 | grep 'trains without the others'
-    refused 1 'mpirun, which joins the ranks, has ended' env OMPI_MCA_plm=none zf-train --config ds.json --gpus 2
+    refused 2 ZF_RANK_TIMEOUT env ZF_RANK_TIMEOUT=soon zf-train --config ds.json --gpus 2
     command -v script || skip "script(1) is not installed"
     run -2 env SLURM_PTY_PORT=1 PMI_SIZE=2 ZF_RANK_TIMEOUT=soon script -qec 'zf-train --config ds.json' /dev/null </dev/null
     [[ $output == *"waiting for the other tasks of srun --pty"*ZF_RANK_TIMEOUT* ]]

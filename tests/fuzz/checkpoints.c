@@ -11,14 +11,14 @@
 #include "train/carry.h"
 #include "train/checkpoint.h"
 #include "train/checkpoint/manifest.h"
+#include "train/resources.h"
 #include "train/step.h"
-#include "train/target.h"
 
 #define FIXTURE "tests/fixtures/checkpoint-1/"
 #define SAVED "saved/checkpoints/step-4"
 
 static zf_job job;
-static zf_target target;
+static zf_resources resources;
 static zf_inputs inputs;
 
 /* The input's file, or else the fixture's. */
@@ -42,10 +42,10 @@ static void open_job(void) {
     }
     json_t *flags = json_pack("{s:s}", "output", "saved");
     const zf_job_sources sources = {.config_path = "ds.json", .flags = flags};
-    const zf_target_request request = {ZF_CPU_DEVICE, .threads = 1};
+    const zf_resources_request request = {ZF_CPU_DEVICE, .threads = 1};
     zf_error error;
     ZF_REQUIRE(zf_make_folders(SAVED, &error) && zf_job_resolve(&sources, NULL, &job, &error) &&
-               zf_target_open(&target, request, &job, NULL, &error) &&
+               zf_resources_open(&resources, request, &job, NULL, &error) &&
                zf_inputs_open(&job, NULL, &inputs, &error) &&
                zf_inputs_open_weights(&job, NULL, &inputs, &error));
     json_decref(flags);
@@ -102,7 +102,7 @@ static bool resume(zf_error *error) {
         zf_checkpoints_open(&job, &output, &inputs, (zf_checkpoint_policy){.resumes = true}, NULL,
                             fuzz_console, &progress, error);
     const zf_engine_settings settings = {.threads = 1, .steps_per_epoch = 4};
-    zf_engine *engine = checkpoints ? zf_engine_open(&job, target.host, settings, error) : NULL;
+    zf_engine *engine = checkpoints ? zf_engine_open(&job, resources.host, settings, error) : NULL;
     zf_digest weights;
     bool resumed = engine && zf_load_model(engine, inputs.weights, &weights, NULL, error) &&
                    zf_checkpoints_restore(checkpoints, engine, weights, error) &&

@@ -149,7 +149,6 @@ part_parity() {
     jq -se 'length >= 12 and all(.agrees)' runs >/dev/null
 }
 
-# The kit brings no Open MPI, so it is the machine's or none.
 part_ranks() {
     local ranks
     ranks=$(count_cards 4)
@@ -158,7 +157,7 @@ part_ranks() {
     records 'range(12; 5; -1)' 100
     compare_tiny llama none fp32 1e-4 0 >runs 2>errors
     cat errors >&2
-    grep -qE 'Open MPI|cannot load libnccl|without NCCL' errors && return "$NOT_AVAILABLE"
+    grep -qE 'cannot load libnccl|without NCCL' errors && return "$NOT_AVAILABLE"
     {
         compare_tiny llama zenflow fp32 1e-4 2
         compare_tiny llama zenflow "$(half_precision)" 3e-2 3

@@ -1,12 +1,12 @@
 /* group RANKS: checks the exchanges of a group and the CPU device's collectives, on sizes that take
- * several trades and end in a part of one. Each rank can work out what all the others gave. */
+ * several messages and end in a part of one. Each rank can work out what all the others gave. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "dist/cpu_collectives.h"
-#include "dist/ranks.h"
+#include "dist/collectives.h"
+#include "dist/launcher.h"
 
 enum { SHARE = 200003 };
 
@@ -56,7 +56,10 @@ static bool check_collectives(const trial *self, zf_error *error) {
     void *reduced = numbers_of(self, group->rank), *scattered = numbers_of(self, group->rank);
     void *told = numbers_of(self, group->rank);
     void *share = zf_element(scattered, self->type, (int64_t)group->rank * SHARE);
-    group->all_reduce(group, stream, reduced, reduced, self->count, self->type);
+    /* In two parts, neither of which the ranks can divide evenly. */
+    void *rest = zf_element(reduced, self->type, 1);
+    group->all_reduce(group, stream, reduced, reduced, 1, self->type);
+    group->all_reduce(group, stream, rest, rest, self->count - 1, self->type);
     group->reduce_scatter(group, stream, share, scattered, SHARE, self->type);
     group->all_gather(group, stream, scattered, share, SHARE, self->type);
     group->broadcast(group, stream, told, self->count, self->type, group->ranks - 1);

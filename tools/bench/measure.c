@@ -203,7 +203,7 @@ SUBCOMMAND(host, "the host optimizer, beside the memory's bandwidth",
 SUBCOMMAND(device, "matrix products and memory on the device",
            "Times the three products of a linear layer in each precision, and a kernel that\n"
            "only moves memory.");
-SUBCOMMAND(collectives, "exchanges among GPUs over NCCL, or among CPU ranks over MPI",
+SUBCOMMAND(collectives, "exchanges among GPUs over NCCL, or among CPU ranks",
            "Times all-reduce, reduce-scatter, all-gather and broadcast by size. It starts its\n"
            "ranks itself, or joins those of mpirun or srun.");
 SUBCOMMAND(machine, "link, host, device and collectives, for zf-plan --machine",

@@ -10,11 +10,11 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "dist/ranks.h"
+#include "dist/group.h"
+#include "dist/launcher.h"
 #include "job/keys.h"
 #include "job/plan_pipe.h"
-#include "train/alike.h"
-#include "train/share_json.h"
+#include "train/cross_check.h"
 
 enum { PATIENCE_MILLISECONDS = 3000 };
 
@@ -152,8 +152,8 @@ static bool read_documents(zf_train_request *asked, zf_group *group, json_t **co
     bool is_well = !reads || ((*config || !path) && read_plan(asked, *config, console, error));
     if (!zf_group_agree(group, is_well, error))
         return false;
-    *config = zf_share_json(group, *config);
-    asked->plan = zf_share_json(group, asked->plan);
+    *config = zf_group_broadcast_json(group, *config);
+    asked->plan = zf_group_broadcast_json(group, asked->plan);
     return true;
 }
 

@@ -3,7 +3,7 @@
 #define ZF_TOOLS_TRAIN_REQUEST_H
 
 #include "base/options.h"
-#include "train/target.h"
+#include "train/resources.h"
 
 typedef struct {
     const zf_arguments *arguments;

@@ -1,4 +1,4 @@
-/* Starts ranks and times their collectives: over NCCL on GPUs, or over MPI on CPUs. */
+/* Starts ranks and times their collectives: those of GPUs, over NCCL, or of CPU devices. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +12,12 @@
 #include "bench/measure/report.h"
 #include "bench/measure/subprocess.h"
 #include "bench/measure/timing.h"
-#include "device/collectives.h"
 #include "device/cuda.h"
-#include "dist/cpu_collectives.h"
+#include "dist/affinity.h"
+#include "dist/collectives.h"
 #include "dist/group.h"
-#include "dist/ranks.h"
+#include "dist/launcher.h"
 #include "machine/machine.h"
-#include "train/seat.h"
 
 /* Timed collectives, whose results are checked on every rank. */
 
@@ -203,10 +202,11 @@ typedef struct {
 static json_t *new_document(const survey *self) {
     json_t *document = zf_document_new("collectives");
     bool on_cards = self->request.device == ZF_CUDA_DEVICE;
-    json_object_update_new(
-        document, json_pack("{ss ss sI s[] sn s[]}", "device", on_cards ? "cuda" : "cpu", "library",
-                            on_cards ? "NCCL" : "MPI", "ranks", self->request.ranks, "exchanges",
-                            "peer_bytes_per_second", "warnings"));
+    const char *library = on_cards ? "NCCL" : zf_launched_ranks() > 1 ? "MPI" : "shared memory";
+    json_object_update_new(document,
+                           json_pack("{ss ss sI s[] sn s[]}", "device", on_cards ? "cuda" : "cpu",
+                                     "library", library, "ranks", self->request.ranks, "exchanges",
+                                     "peer_bytes_per_second", "warnings"));
     return document;
 }
 
@@ -219,9 +219,9 @@ static json_t *not_available(const survey *self, const char *reason) {
 static zf_collectives *join_devices(const zf_fixture *fixture, zf_group *group, zf_error *error) {
     if (!fixture->device->card)
         return zf_cpu_collectives_open(fixture->pool, group);
-    if (!zf_seat_check_cards(group, fixture->device, error))
+    if (!zf_check_distinct_gpus(group, fixture->device, error))
         return NULL;
-    zf_collectives *collectives = zf_cuda_collectives_join(fixture->device, group, error);
+    zf_collectives *collectives = zf_cuda_collectives_open(fixture->device, group, error);
     if (zf_group_agree(group, collectives != NULL, error))
         return collectives;
     if (collectives)
@@ -324,7 +324,7 @@ json_t *zf_measure_collectives(zf_fixture_request request, zf_console *console, 
         return not_available(&self, "there is only one GPU");
     json_t *document =
         launched > 1 ? run_ranks(&self, error) : zf_run_in_subprocess(run_ranks, &self, error);
-    /* That is how a build or a machine without MPI, NCCL or CUDA refuses. */
+    /* That is how a build or a machine without NCCL or CUDA refuses. */
     if (!document && error->status == ZF_BAD_INPUT && *error->message)
         return not_available(&self, error->message);
     return document;

@@ -7,7 +7,7 @@
 #include "base/console.h"
 #include "device/cpu/device.h"
 #include "machine/topology.h"
-#include "train/target.h"
+#include "train/resources.h"
 
 enum { ZF_LEAST_SIZE_BYTES = 32 << 10 };
 

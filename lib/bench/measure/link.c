@@ -190,23 +190,24 @@ static void judge_link(json_t *document, const zf_pcie *pcie, zf_pci_address car
 /* Gives a zf.link/1 document, whose copies have been timed, its "pcie" and the warnings about it.
  * The link is read while these copies run. */
 static void inspect_slot(const copy_buffers *copies, json_t *document) {
-    zf_cuda_seat seat = zf_cuda_seat_of(copies->fixture->device);
+    zf_cuda_location location = zf_cuda_location_of(copies->fixture->device);
     zf_pci_address card;
-    snprintf(card.text, sizeof card.text, "%s", seat.pci_address);
+    snprintf(card.text, sizeof card.text, "%s", location.pci_address);
     double rate = zf_number_at(document, "link_bytes_per_second");
     zf_pcie pcie = read_under_load(copies, card, rate);
     json_object_set_new(document, "pcie",
                         json_pack("{ss so? so so so}", "address", card.text, "numa_node",
-                                  seat.node == ZF_ANY_NODE ? NULL : json_integer(seat.node), "link",
-                                  describe_link(pcie.now), "slot", describe_link(pcie.slot), "card",
-                                  describe_link(pcie.card)));
+                                  location.node == ZF_ANY_NODE ? NULL : json_integer(location.node),
+                                  "link", describe_link(pcie.now), "slot", describe_link(pcie.slot),
+                                  "card", describe_link(pcie.card)));
     judge_link(document, &pcie, card, copies->bytes >= LARGE_COPY_BYTES ? rate : 0);
-    if (seat.node != ZF_ANY_NODE && !zf_topology_runs_on(copies->fixture->topology, seat.node))
+    if (location.node != ZF_ANY_NODE &&
+        !zf_topology_runs_on(copies->fixture->topology, location.node))
         zf_warn(document,
                 "the card is on NUMA node %d, which is remote from every core that this "
                 "process may use; run under `numactl --cpunodebind=%d`, or ask Slurm for "
                 "--gres-flags=enforce-binding",
-                seat.node, seat.node);
+                location.node, location.node);
 }
 
 static zf_shown show_described(const json_t *pcie, const char *key) {
@@ -253,7 +254,7 @@ static json_t *add_row(const survey *self, const char *condition, int64_t bytes)
 }
 
 static bool pins(const survey *self) {
-    return !self->fixture->device->card || zf_cuda_seat_of(self->fixture->device).pins;
+    return !self->fixture->device->card || zf_cuda_location_of(self->fixture->device).pins;
 }
 
 static double slower_rate(const json_t *row) {
@@ -281,7 +282,7 @@ static void *take_host_memory(const survey *self, int node, bool pinned, int64_t
         return NULL;
     if (!pinned)
         return zf_host_allocate_on(self->fixture->host, node, bytes);
-    int own = zf_cuda_seat_of(device).node;
+    int own = zf_cuda_location_of(device).node;
     zf_cuda_pin_on(device, node);
     void *memory = device->allocate(device, bytes, true);
     zf_cuda_pin_on(device, own);

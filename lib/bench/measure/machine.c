@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "bench/measure/measure.h"
 #include "bench/measure/subprocess.h"
-#include "dist/ranks.h"
+#include "dist/launcher.h"
 #include "machine/machine.h"
 
 typedef struct {

@@ -8,6 +8,7 @@
 
 #include "check.h"
 #include "device/cuda.h"
+#include "dist/collectives.h"
 
 enum { COUNT = 5001 }; /* more than is passed at a time */
 
@@ -162,10 +163,8 @@ STOPS("they overlap only in place", "not in place") {
 /* This one is about cuda/collectives.c, for no run closes a group with work queued. */
 PASSES("closing the CUDA device's group finishes what follows a collective too") {
     zf_error error;
-    zf_group_key key;
     zf_device *device = new_device();
-    EXPECT(zf_cuda_new_group_key(&key, &error));
-    zf_collectives *group = zf_cuda_collectives_open(device, &key, 0, 1, &error);
+    zf_collectives *group = zf_cuda_collectives_open(device, NULL, &error);
     float *value = card_copy(new_stream(), (float[]){7}, 4), *sum = pinned(1);
     group->all_reduce(group, ZF_DOWNLOAD_STREAM, value, value, 1, ZF_FP32);
     device->download(device, ZF_DOWNLOAD_STREAM, sum, value, 4);
@@ -176,10 +175,8 @@ PASSES("closing the CUDA device's group finishes what follows a collective too")
 PASSES("once the CUDA device has joined a group, NCCL takes no more of the card") {
     MACHINE("memory=100000,nccl_memory=9000");
     zf_error error;
-    zf_group_key key;
     zf_device *device = new_device();
-    EXPECT(zf_cuda_new_group_key(&key, &error));
-    zf_collectives *group = zf_cuda_collectives_open(device, &key, 0, 1, &error);
+    zf_collectives *group = zf_cuda_collectives_open(device, NULL, &error);
     EXPECT(device->measure_memory(device).free_bytes == 91000);
     float *rest = device->allocate(device, 91000, false);
     group->all_reduce(group, ZF_COLLECTIVE_STREAM, rest, rest, COUNT, ZF_FP32);

@@ -44,7 +44,7 @@ PASSES("where one registration is limited, a buffer gets several, and its copies
 PASSES("where nothing can be registered, the driver allocates the buffer") {
     MACHINE("registrable=0");
     zf_device *device = new_device();
-    EXPECT(overlaps(device, LARGE) && zf_cuda_seat_of(device).pins);
+    EXPECT(overlaps(device, LARGE) && zf_cuda_location_of(device).pins);
     expect_a_clean_end(device);
 }
 
@@ -53,7 +53,7 @@ PASSES("a buffer past the limit on pinning gives its part back, and slows no oth
     zf_device *device = new_device();
     void *refused = device->allocate(device, LARGE, true);
     EXPECT(overlaps(device, SMALL) && standin_count.pageable_copies == 0);
-    EXPECT(!overlaps(device, LARGE) && !zf_cuda_seat_of(device).pins);
+    EXPECT(!overlaps(device, LARGE) && !zf_cuda_location_of(device).pins);
     device->release(device, refused, LARGE, true);
     expect_a_clean_end(device);
 }

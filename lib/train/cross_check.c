@@ -1,23 +1,22 @@
-#include "train/alike.h"
+#include "train/cross_check.h"
 
 #include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "train/share_json.h"
 
 static json_t *describe_request(const zf_job *job, const zf_run_settings *settings) {
-    static const char *const PLACES[] = {"name",   "model",     "config",      "data",
-                                         "output", "nvme_path", "csv_monitor", "tensorboard"};
+    static const char *const PATHS[] = {"name",   "model",     "config",      "data",
+                                        "output", "nvme_path", "csv_monitor", "tensorboard"};
     static const char *const DEVICES[] = {
         [ZF_ANY_DEVICE] = NULL, [ZF_CPU_DEVICE] = "cpu", [ZF_CUDA_DEVICE] = "cuda"};
     const zf_checkpoint_policy *saving = &settings->checkpoints;
     json_t *keys = zf_job_describe(job);
-    for (int64_t i = 0; i < ZF_COUNT(PLACES); i++)
-        json_object_del(keys, PLACES[i]);
+    for (int64_t i = 0; i < ZF_COUNT(PATHS); i++)
+        json_object_del(keys, PATHS[i]);
     json_object_update_new(
         keys, json_pack("{s:b, s:s*, s:b, s:b, s:b, s:I, s:I, s:f, s:I}", "eval_data",
-                        job->eval_sources != NULL, "--device", DEVICES[settings->target.device],
+                        job->eval_sources != NULL, "--device", DEVICES[settings->resources.device],
                         "--check", settings->check_only, "--no-save", settings->discards_model,
                         "--resume", saving->resumes, "--eval-every", (json_int_t)job->eval_every,
                         "--save-every", (json_int_t)saving->every_steps, "--save-interval",
@@ -26,7 +25,8 @@ static json_t *describe_request(const zf_job *job, const zf_run_settings *settin
 }
 
 bool zf_check_same_keys(zf_group *group, json_t *own, zf_error *error) {
-    json_t *first = zf_share_json(group, zf_group_rank(group) == 0 ? json_incref(own) : NULL);
+    json_t *first =
+        zf_group_broadcast_json(group, zf_group_rank(group) == 0 ? json_incref(own) : NULL);
     const char *key = zf_json_differing_key(own, first);
     if (key)
         zf_error_set(error, ZF_BAD_INPUT,
@@ -40,10 +40,10 @@ bool zf_check_same_keys(zf_group *group, json_t *own, zf_error *error) {
 }
 
 bool zf_check_same_request(const zf_job *job, const zf_run_settings *settings, zf_error *error) {
-    if (!settings->target.group)
+    if (!settings->resources.group)
         return true;
     json_t *own = describe_request(job, settings);
-    bool is_same = zf_check_same_keys(settings->target.group, own, error);
+    bool is_same = zf_check_same_keys(settings->resources.group, own, error);
     json_decref(own);
     return is_same;
 }

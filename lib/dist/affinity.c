@@ -1,4 +1,4 @@
-#include "train/seat.h"
+#include "dist/affinity.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,9 +24,9 @@ static int count_cards(const zf_group *group, const bus_address *cards) {
     return count;
 }
 
-bool zf_seat_check_cards(zf_group *group, zf_device *gpu, zf_error *error) {
+bool zf_check_distinct_gpus(zf_group *group, zf_device *gpu, zf_error *error) {
     bus_address own = {0}, *cards = ZF_NEW(bus_address, zf_group_ranks(group));
-    snprintf(own.text, sizeof own.text, "%s", zf_cuda_seat_of(gpu).pci_address);
+    snprintf(own.text, sizeof own.text, "%s", zf_cuda_location_of(gpu).pci_address);
     zf_group_gather(group, cards, &own, sizeof own);
     int count = count_cards(group, cards), ranks = zf_group_local_ranks(group);
     free(cards);
@@ -41,32 +41,32 @@ bool zf_seat_check_cards(zf_group *group, zf_device *gpu, zf_error *error) {
 
 typedef struct {
     int64_t affinity, node;
-} claim;
+} core_set;
 
 typedef struct {
     int64_t index, count;
-} share;
+} position;
 
-/* This rank's place among those that want the same cores. */
-static share share_of(zf_group *group, claim own) {
-    claim *claims = ZF_NEW(claim, zf_group_ranks(group));
-    zf_group_gather(group, claims, &own, sizeof own);
-    share found = {0, 1};
+/* This rank's position among the ranks of its machine that want the same cores. */
+static position position_among(zf_group *group, core_set own) {
+    core_set *all = ZF_NEW(core_set, zf_group_ranks(group));
+    zf_group_gather(group, all, &own, sizeof own);
+    position found = {0, 0};
     for (int rank = 0; rank < zf_group_ranks(group); rank++) {
-        bool is_rival = rank != zf_group_rank(group) && zf_group_is_local(group, rank) &&
-                        claims[rank].affinity == own.affinity && claims[rank].node == own.node;
-        found.count += is_rival;
-        found.index += is_rival && rank < zf_group_rank(group);
+        bool is_same = zf_group_is_local(group, rank) && all[rank].affinity == own.affinity &&
+                       all[rank].node == own.node;
+        found.count += is_same;
+        found.index += is_same && rank < zf_group_rank(group);
     }
-    free(claims);
+    free(all);
     return found;
 }
 
-int64_t zf_seat_take_cores(zf_group *group, zf_host *host, int node) {
-    share own = share_of(group, (claim){zf_host_affinity(host), node});
+int64_t zf_bind_to_cores(zf_group *group, zf_host *host, int node) {
+    position own = position_among(group, (core_set){zf_host_affinity(host), node});
     if (!zf_group_min(group, node != ZF_ANY_NODE && zf_host_cores_on(host, node) >= own.count)) {
         node = ZF_ANY_NODE;
-        own = share_of(group, (claim){zf_host_affinity(host), node});
+        own = position_among(group, (core_set){zf_host_affinity(host), node});
     }
     return zf_host_take_cores(host, node, own.index, own.count);
 }

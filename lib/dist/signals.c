@@ -1,9 +1,6 @@
-#include "train/stop.h"
+#include "dist/signals.h"
 
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stddef.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -16,8 +13,9 @@ static const struct {
 static atomic_int first_signal;
 static atomic_llong interrupted_milliseconds;
 
-/* A wrapper may pass on a SIGINT that also went to the whole group, so the two count as one. */
-static bool is_insistent(void) {
+/* Ctrl-C reaches a process from the terminal and again from its parent, so two close together
+ * count as one. */
+static bool is_second_interrupt(void) {
     long long now = (long long)(1000 * zf_clock_seconds()), first = 0;
     return !atomic_compare_exchange_strong(&interrupted_milliseconds, &first, now) &&
            now - first > 1000;
@@ -25,10 +23,16 @@ static bool is_insistent(void) {
 
 static void catch_signal(int number) {
     atomic_compare_exchange_strong(&first_signal, &(int){0}, number);
-    if (number == SIGINT && is_insistent()) {
+    if (number == SIGINT && is_second_interrupt()) {
         signal(SIGINT, SIG_DFL);
         raise(SIGINT);
     }
+}
+
+void zf_stop_signals(sigset_t *set) {
+    sigemptyset(set);
+    for (int64_t i = 0; i < ZF_COUNT(signals); i++)
+        sigaddset(set, signals[i].number);
 }
 
 void zf_stop_listen(void) {
