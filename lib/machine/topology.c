@@ -15,10 +15,9 @@ struct zf_topology {
 /* hwloc reads the bus from sysfs. Its pci plugin would add only names, and leaks. */
 static bool load(hwloc_topology_t tree) {
     hwloc_topology_set_components(tree, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "pci");
-    return hwloc_topology_set_type_filter(tree, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL) ==
-               0 &&
-           hwloc_topology_set_type_filter(tree, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL) ==
-               0 &&
+    enum hwloc_type_filter_e all = HWLOC_TYPE_FILTER_KEEP_ALL;
+    return hwloc_topology_set_type_filter(tree, HWLOC_OBJ_PCI_DEVICE, all) == 0 &&
+           hwloc_topology_set_type_filter(tree, HWLOC_OBJ_BRIDGE, all) == 0 &&
            hwloc_topology_load(tree) == 0;
 }
 

@@ -6,7 +6,7 @@
 
 #include "plan/shortlist.h"
 
-/* The zf.plan/1 document, and the same as a table. */
+/* A settled shortlist as the zf.plan/1 document, and as a table. */
 json_t *zf_shortlist_describe(const zf_shortlist *shortlist);
 void zf_shortlist_print(FILE *destination, const zf_shortlist *shortlist);
 

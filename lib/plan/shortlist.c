@@ -21,65 +21,47 @@ double zf_plan_cost(const zf_plan *plan) {
     return plan->price_per_hour * plan->speed.total_seconds / 3600;
 }
 
-/* A criterion gives a number, of which less is better. NAN is worst. */
-typedef double criterion(const zf_plan *);
+/* What plans are compared by. Less is better, and NAN is worst. */
+typedef enum {
+    NO_MORE,
+    TIGHT,
+    WAIT_UNKNOWN,
+    START,
+    END,
+    STEP,
+    GEMMS, /* where the host sets the pace, steps tie, and the faster card has more to spare */
+    STEP_COST,
+    GPUS,
+    NODES,
+    LAST_RESORT,
+    ADAPTED,
+    SIZE
+} criterion;
 
-static double tightness(const zf_plan *plan) {
-    return plan->is_tight;
-}
-
-static double unknown_wait(const zf_plan *plan) {
-    return isinf(plan->start_seconds) != 0;
-}
-
-static double start(const zf_plan *plan) {
-    return plan->start_seconds;
-}
-
-static double end(const zf_plan *plan) {
-    return plan->start_seconds + zf_plan_seconds(plan);
-}
-
-static double step(const zf_plan *plan) {
-    return plan->speed.step_seconds;
-}
-
-/* Where the host sets the pace, steps tie, and the faster card has more to spare. */
-static double gemm_seconds(const zf_plan *plan) {
-    return plan->speed.parts[ZF_TIME_GEMMS];
-}
-
-static double step_cost(const zf_plan *plan) {
-    return plan->price_per_hour * step(plan);
-}
-
-static double gpus(const zf_plan *plan) {
-    return (double)plan->gpus;
-}
-
-static double nodes(const zf_plan *plan) {
-    return (double)plan->nodes;
-}
-
-static double last_resort(const zf_plan *plan) {
-    return zf_is_last_resort(plan->job, &plan->candidate.strategy);
-}
-
-static double change_of_precision(const zf_plan *plan) {
-    return plan->is_adapted;
-}
-
-static double size(const zf_plan *plan) {
-    return plan->gpu ? (double)plan->gpu->nominal_gb : 0;
-}
-
-static criterion *const ORDER_OF_GOAL[][11] = {
-    [ZF_GOAL_FEWEST] = {tightness, start, gpus, nodes, last_resort, change_of_precision, size, step,
-                        step_cost, gemm_seconds},
-    [ZF_GOAL_FASTEST] = {tightness, end, step, gpus, nodes, step_cost, gemm_seconds, size},
-    [ZF_GOAL_CHEAPEST] = {tightness, unknown_wait, step_cost, end, step, gpus, nodes, gemm_seconds,
-                          size},
+static const criterion ORDER_OF_GOAL[][11] = {
+    [ZF_GOAL_FEWEST] = {TIGHT, START, GPUS, NODES, LAST_RESORT, ADAPTED, SIZE, STEP, STEP_COST,
+                        GEMMS},
+    [ZF_GOAL_FASTEST] = {TIGHT, END, STEP, GPUS, NODES, STEP_COST, GEMMS, SIZE},
+    [ZF_GOAL_CHEAPEST] = {TIGHT, WAIT_UNKNOWN, STEP_COST, END, STEP, GPUS, NODES, GEMMS, SIZE},
 };
+
+static double measure(const zf_plan *plan, criterion by) {
+    const double values[] = {
+        [TIGHT] = plan->is_tight,
+        [WAIT_UNKNOWN] = isinf(plan->start_seconds) != 0,
+        [START] = plan->start_seconds,
+        [END] = plan->start_seconds + zf_plan_seconds(plan),
+        [STEP] = plan->speed.step_seconds,
+        [GEMMS] = plan->speed.parts[ZF_TIME_GEMMS],
+        [STEP_COST] = plan->price_per_hour * plan->speed.step_seconds,
+        [GPUS] = (double)plan->gpus,
+        [NODES] = (double)plan->nodes,
+        [LAST_RESORT] = zf_is_last_resort(plan->job, &plan->candidate.strategy),
+        [ADAPTED] = plan->is_adapted,
+        [SIZE] = plan->gpu ? (double)plan->gpu->nominal_gb : 0,
+    };
+    return values[by];
+}
 
 /* Numbers that differ only by rounding are equal. */
 static int compare_numbers(double a, double b) {
@@ -112,8 +94,8 @@ bool zf_plan_is_better(const zf_preferences *preferences, const zf_plan *a, cons
     if (!a->job || !b->job)
         return a->job != NULL;
     int order = compare_numbers(overrun(preferences, a), overrun(preferences, b));
-    for (criterion *const *next = ORDER_OF_GOAL[preferences->goal]; order == 0 && *next; next++)
-        order = compare_numbers((*next)(a), (*next)(b));
+    for (const criterion *next = ORDER_OF_GOAL[preferences->goal]; order == 0 && *next; next++)
+        order = compare_numbers(measure(a, *next), measure(b, *next));
     return order < 0;
 }
 

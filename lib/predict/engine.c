@@ -6,7 +6,6 @@
 #include "base/integers.h"
 #include "predict/engines/activations.h"
 #include "predict/engines/engines.h"
-#include "predict/engines/host.h"
 
 /* What an engine cannot run */
 
@@ -189,15 +188,6 @@ const char *zf_memory_use_name(zf_memory_use use) {
     return names[use];
 }
 
-bool zf_engine_accepts(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
-    const zf_engine_model *engine = engines[job->engine];
-    ZF_REQUIRE(engine != NULL);
-    if (!check_common(engine, job, strategy, error))
-        return false;
-    zf_run run = zf_run_of(job, strategy, engine->code);
-    return engine->accepts == NULL || engine->accepts(&run, error);
-}
-
 static int64_t sum_parts(const zf_uses *uses) {
     int64_t total = 0;
     for (int use = 0; use < ZF_USE_COUNT; use++)
@@ -264,10 +254,13 @@ static void cover_all_stages(zf_estimate *estimate) {
 
 bool zf_engine_estimate(const zf_job *job, const zf_strategy *strategy, zf_estimate *estimate,
                         zf_error *error) {
-    if (!zf_engine_accepts(job, strategy, error))
-        return false;
     const zf_engine_model *engine = engines[job->engine];
+    ZF_REQUIRE(engine != NULL);
+    if (!check_common(engine, job, strategy, error))
+        return false;
     zf_run run = zf_run_of(job, strategy, engine->code);
+    if (engine->accepts && !engine->accepts(&run, error))
+        return false;
     *estimate = (zf_estimate){.trust = trust_of(engine, &run)};
     while (estimate->stage_count < strategy->pp)
         add_stage(engine, &run, estimate);

@@ -72,11 +72,8 @@ typedef struct {
     zf_trust trust;
 } zf_estimate;
 
-/* Says whether the job's engine, which is not zf, can run it with this strategy. The error is
- * ZF_BAD_INPUT and begins with the key at fault. Cheap enough to filter candidates with. */
-bool zf_engine_accepts(const zf_job *job, const zf_strategy *strategy, zf_error *error);
-
-/* Refuses what zf_engine_accepts does, and sizes that overflow. Takes microseconds a stage. */
+/* Refuses a strategy that the job's engine cannot run, or whose sizes overflow: the error is
+ * ZF_BAD_INPUT and begins with the key at fault. Takes microseconds a stage. */
 bool zf_engine_estimate(const zf_job *job, const zf_strategy *strategy, zf_estimate *estimate,
                         zf_error *error);
 

@@ -7,18 +7,13 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "machine/host.h"
+#include "machine/limits.h"
 #include "predict/candidates.h"
 #include "predict/report.h"
 
-bool zf_local_capacity(zf_capacity *capacity, zf_error *error) {
-    zf_host *host = zf_host_open(error);
-    if (!host)
-        return false;
-    int64_t bytes = zf_host_available_bytes(host);
-    zf_host_close(host);
-    *capacity = (zf_capacity){"this machine", bytes, bytes, .is_cpu = true};
-    return true;
+zf_capacity zf_local_capacity(void) {
+    int64_t bytes = zf_limits_available_bytes("");
+    return (zf_capacity){"this machine", bytes, bytes, .is_cpu = true};
 }
 
 static bool lacks_bf16(const zf_job *job, const zf_gpu *gpu) {

@@ -15,7 +15,7 @@ typedef struct {
 } zf_capacity;
 
 /* This machine's CPU device, with the memory that is available now. */
-bool zf_local_capacity(zf_capacity *capacity, zf_error *error);
+zf_capacity zf_local_capacity(void);
 
 /* For a card without bf16, a job that does not state its precision is resolved again: in fp16, or
  * in fp32 if its config disables that. Says whether it filled `adapted`. */

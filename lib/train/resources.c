@@ -24,8 +24,7 @@ enum {
 
 static bool measure_own(const zf_resources *self, zf_capacity *capacity, zf_error *error) {
     zf_device *gpu = self->gpu;
-    if (!zf_local_capacity(capacity, error))
-        return false;
+    *capacity = zf_local_capacity();
     capacity->host_bytes /= zf_group_local_ranks(self->group);
     capacity->host_bytes -= self->threads * THREAD_BYTES + (self->group ? GROUP_BYTES : 0);
     if (!gpu)

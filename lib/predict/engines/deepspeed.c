@@ -4,7 +4,6 @@
 
 #include "model/modules.h"
 #include "predict/engines/engines.h"
-#include "predict/engines/host.h"
 
 static const zf_deepspeed_options *options_of(const zf_run *run) {
     return &run->stack->options.deepspeed;

@@ -5,7 +5,6 @@
 #include <math.h>
 
 #include "predict/engines/engines.h"
-#include "predict/engines/host.h"
 
 static double shard_count(const zf_run *run) {
     int64_t group = run->stack->options.shard_group;

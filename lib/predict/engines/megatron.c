@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "predict/engines/engines.h"
-#include "predict/engines/host.h"
 
 /* Transformer Engine has a cuBLAS workspace of its own, and one for each stream of its grouped
  * GEMM. */

@@ -1,10 +1,10 @@
-/* What one rank of another stack works with: its tokens, its pipeline stage's parameters, and the
- * bytes of their state. Throughout this folder sizes are doubles, since shards are fractional and
- * a product cannot then overflow. */
+/* What one rank of another stack works with: its tokens, its pipeline stage's parameters, the bytes
+ * of their state, and its host memory. Throughout this folder sizes are doubles, since shards are
+ * fractional and a product cannot then overflow. */
 #ifndef ZF_PREDICT_ENGINES_RANK_H
 #define ZF_PREDICT_ENGINES_RANK_H
 
-#include "job/job.h"
+#include "predict/engine.h"
 
 #define ZF_MIB (1024.0 * 1024.0)
 
@@ -88,5 +88,24 @@ double zf_gathered_bytes(const zf_run *run, const zf_param_counts *counts);
 
 /* What an update of `count` elements allocates, if the largest tensor has `largest` of them. */
 double zf_update_scratch_bytes(const zf_run *run, double count, double largest);
+
+/* Its host memory, part by part */
+
+/* Resident, with torch and transformers imported. CUDA's own host memory is left out. */
+#define ZF_PYTHON_BYTES 0.85e9
+
+/* Both saturate at INT64_MAX. A part of no bytes is left out, and parts of one name are summed. */
+int64_t zf_whole_bytes(double bytes);
+void zf_host_add(zf_host_estimate *host, const char *name, double bytes);
+
+/* What torch pins when asked for so many bytes: the next power of two. */
+double zf_pinned_block(double bytes);
+
+/* Pinned memory that is allocated in blocks of about `block_bytes`. */
+void zf_host_add_pinned(zf_host_estimate *host, const char *name, double bytes, double block_bytes);
+
+/* Adds the Python process, and a model of `bytes` that it loads and frees again, which counts only
+ * beyond the parts added so far. */
+void zf_host_add_process(zf_host_estimate *host, double bytes);
 
 #endif

@@ -3,7 +3,6 @@
 #ifndef ZF_PREDICT_ENGINES_TIMELINE_H
 #define ZF_PREDICT_ENGINES_TIMELINE_H
 
-#include "predict/engine.h"
 #include "predict/engines/rank.h"
 
 typedef struct {

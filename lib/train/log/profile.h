@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 #include "device/stalls.h"
-#include "machine/paging.h"
+#include "machine/limits.h"
 
 /* It starts as zeros. */
 typedef struct {
