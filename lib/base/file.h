@@ -1,7 +1,8 @@
-/* Reading whole files, and writing files that appear whole or not at all. */
+/* Reading files whole or by line, and writing files that appear whole or not at all. */
 #ifndef ZF_BASE_FILE_H
 #define ZF_BASE_FILE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -40,5 +41,14 @@ bool zf_file_write(const char *path, const void *data, int64_t size, zf_error *e
 
 /* The descriptor of a new file in a folder, which goes when it is closed; or -1, with errno set. */
 int zf_nameless_file(const char *folder);
+
+/* A line of a stream, whatever bytes it holds. Starts as {0}; the caller frees `text`. */
+typedef struct {
+    char *text; /* with its line end if it has one, and then a NUL */
+    int64_t size, capacity;
+} zf_line;
+
+/* False when there is no more. A line over ZF_LONGEST_RECORD is read to one byte past that. */
+bool zf_line_read(zf_line *line, FILE *stream);
 
 #endif

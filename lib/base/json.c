@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/hints.h"
 #include "base/json_text.h"
 #include "base/path.h"
+#include "base/syntax.h"
 #include "base/text.h"
 
 #define DUMP_FLAGS (JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))

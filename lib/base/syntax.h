@@ -1,8 +1,9 @@
-/* What the readers of hand-written files share. */
+/* What the readers of hand-written files share: numerals, and hints at why one does not parse. */
 #ifndef ZF_BASE_SYNTAX_H
 #define ZF_BASE_SYNTAX_H
 
 #include <jansson.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -15,5 +16,12 @@ json_t *zf_numeral_value(const char *text, zf_numeral_style style);
 /* Parses a text file, or stdin for "-", and puts its name before any error. */
 json_t *zf_syntax_read(const char *path, json_t *(*parse)(const char *text, zf_error *error),
                        zf_error *error);
+
+/* Adds to a parser's error what editors and web pages left on `line` of `text`, counting from 1,
+ * or on those before it, where a parser may not yet notice. */
+void zf_hint_at_cause(const char *text, int64_t line, zf_error *error);
+
+/* The same for the bytes around `position` alone, where the rest may be anybody's text. */
+void zf_hint_at_position(const char *text, int64_t position, zf_error *error);
 
 #endif

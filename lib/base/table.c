@@ -1,11 +1,158 @@
 #include "base/table.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/bounds.h"
 #include "base/integers.h"
+#include "base/memory.h"
 #include "base/text.h"
+
+/* The syntax: splitting a row into cells, and guessing the separator and the quoting */
+
+typedef enum {
+    ROW_UNCLOSED = 1 << 0,     /* the text ends inside quotes */
+    ROW_STRAY = 1 << 1,        /* text follows a closing quote */
+    ROW_BARE_QUOTE = 1 << 2,   /* in a cell that is not quoted */
+    ROW_BARE_COMMA = 1 << 3,   /* likewise */
+    ROW_QUOTED = 1 << 4,       /* some cell is */
+    ROW_ESCAPED = 1 << 5,      /* a doubled quote inside quotes */
+    ROW_QUOTED_COMMA = 1 << 6, /* a comma inside quotes */
+    ROW_MULTILINE = 1 << 7,    /* a line end inside quotes */
+    ROW_TOO_WIDE = 1 << 8,     /* the line goes on after ZF_MOST_COLUMNS cells */
+} row_trait;
+
+typedef struct {
+    json_t *cells;  /* an array of strings, the caller's to release */
+    int64_t filled; /* cells that are not blank */
+    int64_t bytes;  /* with the line end */
+    int traits;
+} parsed_row;
+
+enum { SURVEYED_ROWS = 200, FEW_ROWS = 8 };
+
+static void add_cell(parsed_row *row, const char *text, size_t size) {
+    json_t *cell = json_stringn_nocheck(text, size);
+    row->filled += !zf_is_blank(json_string_value(cell));
+    json_array_append_new(row->cells, cell);
+}
+
+static const char *end_of_cell(const char *at, char separator) {
+    return at + strcspn(at, (char[]){separator, '\n', '\0'});
+}
+
+static const char *split_bare(const char *at, char separator, parsed_row *row) {
+    size_t size = (size_t)(end_of_cell(at, separator) - at);
+    row->traits |=
+        (memchr(at, '"', size) ? ROW_BARE_QUOTE : 0) | (memchr(at, ',', size) ? ROW_BARE_COMMA : 0);
+    add_cell(row, at, size);
+    return at + size;
+}
+
+/* `at` is just inside the opening quote. */
+static const char *split_quoted(const char *at, char separator, parsed_row *row) {
+    const char *close = strchrnul(at, '"');
+    for (; *close && close[1] == '"'; close = strchrnul(close + 2, '"'))
+        row->traits |= ROW_ESCAPED;
+    char *text = ZF_NEW(char, close - at + 1), *to = text;
+    for (; at < close; at += 1 + (*at == '"'))
+        *to++ = *at;
+    add_cell(row, text, (size_t)(to - text));
+    row->traits |= ROW_QUOTED | (strchr(text, ',') ? ROW_QUOTED_COMMA : 0) |
+                   (strchr(text, '\n') ? ROW_MULTILINE : 0);
+    free(text);
+    if (!*close) {
+        row->traits |= ROW_UNCLOSED;
+        return close;
+    }
+    const char *after = close + 1 + strspn(close + 1, " "), *end = end_of_cell(after, separator);
+    row->traits |= end > after ? ROW_STRAY : 0;
+    return end;
+}
+
+/* Splits the first row of UTF-8 `text`. */
+static parsed_row split_row(zf_dialect dialect, const char *text) {
+    parsed_row row = {.cells = json_array()};
+    for (const char *at = text;; at += 1 + (dialect.padded && at[1] == ' ')) {
+        const char *first = at + strspn(at, " ");
+        at = dialect.quotes && *first == '"' ? split_quoted(first + 1, dialect.separator, &row)
+                                             : split_bare(at, dialect.separator, &row);
+        if (*at == dialect.separator && json_array_size(row.cells) == ZF_MOST_COLUMNS) {
+            row.traits |= ROW_TOO_WIDE;
+            at = strchrnul(at, '\n');
+        }
+        if (*at != dialect.separator) {
+            row.bytes = at - text + (*at == '\n');
+            return row;
+        }
+    }
+}
+
+typedef struct {
+    int64_t widths[SURVEYED_ROWS], rows;
+    int traits; /* of any row */
+    int64_t quoted_rows;
+} survey;
+
+/* A row without its line end may have been cut off by the end of a block, so it counts only in a
+ * short text. */
+static survey take_survey(zf_dialect dialect, const char *text) {
+    survey seen = {0};
+    while (*(text += strspn(text, "\n")) && seen.rows < SURVEYED_ROWS) {
+        parsed_row row = split_row(dialect, text);
+        text += row.bytes;
+        bool is_doubtful = !*text && (text[-1] != '\n' || row.traits & ROW_UNCLOSED);
+        if (row.filled > 0 && !(is_doubtful && seen.rows > FEW_ROWS)) {
+            seen.widths[seen.rows++] = (int64_t)json_array_size(row.cells);
+            seen.traits |= row.traits;
+            seen.quoted_rows += (row.traits & ROW_QUOTED) != 0;
+        }
+        json_decref(row.cells);
+    }
+    return seen;
+}
+
+static double regularity(const survey *seen, int64_t *width) {
+    int64_t most = 0;
+    *width = 0;
+    for (int64_t i = 0; i < seen->rows; i++) {
+        int64_t alike = 0;
+        for (int64_t j = 0; j < seen->rows; j++)
+            alike += seen->widths[j] == seen->widths[i];
+        if (alike > most || (alike == most && seen->widths[i] > *width)) {
+            most = alike;
+            *width = seen->widths[i];
+        }
+    }
+    return most > 0 ? (double)most / (double)seen->rows : 0;
+}
+
+double zf_dialect_regularity(zf_dialect dialect, const char *text, int64_t *width) {
+    survey seen = take_survey(dialect, text);
+    return regularity(&seen, width);
+}
+
+/* Quotes are syntax if none is out of place and the writer had a reason for them: to escape, to
+ * keep a row together, a spreadsheet's care for commas, or a habit of quoting in every row. */
+static bool tsv_is_quoted(const char *text) {
+    survey seen = take_survey((zf_dialect){'\t', .quotes = true}, text);
+    if (seen.traits & (ROW_UNCLOSED | ROW_STRAY | ROW_BARE_QUOTE))
+        return false;
+    int64_t width;
+    double evenness = regularity(&seen, &width);
+    return (width == 1 && seen.traits & ROW_MULTILINE) || seen.traits & ROW_ESCAPED ||
+           (seen.rows > 1 && seen.quoted_rows == seen.rows) ||
+           (seen.traits & (ROW_QUOTED_COMMA | ROW_BARE_COMMA)) == ROW_QUOTED_COMMA ||
+           (seen.quoted_rows > 0 &&
+            evenness > zf_dialect_regularity((zf_dialect){.separator = '\t'}, text, &width));
+}
+
+zf_dialect zf_dialect_with(char separator, const char *text) {
+    return (zf_dialect){separator, .quotes = separator != '\t' || tsv_is_quoted(text)};
+}
+
+/* Reading a table */
 
 enum { SAMPLE_BYTES = 1 << 18, MOST_TITLE_ROWS = 16 };
 
@@ -31,7 +178,7 @@ static header_sighting find_header(zf_dialect dialect, const char *text, const c
     header_sighting best = {.dialect = dialect};
     for (int64_t above = 0, widest = 0;
          *(text += strspn(text, "\n")) && above <= MOST_TITLE_ROWS;) {
-        zf_split_row row = zf_dialect_split(dialect, text);
+        parsed_row row = split_row(dialect, text);
         int64_t count = row.filled > 0 ? count_names(row.cells, names) : 0;
         bool is_alone = row.filled == 1 && widest == 1 && count == 1;
         if (count > best.names && (count > 1 || row.filled > widest || is_alone))
@@ -67,22 +214,22 @@ int64_t zf_table_count_names(const char *text, const char *names) {
     return choose_dialect(text, ',', names).names;
 }
 
-static bool check_extent(const zf_split_row *row, zf_error *error) {
-    if (row->traits & ZF_ROW_TOO_WIDE)
+static bool check_extent(const parsed_row *row, zf_error *error) {
+    if (row->traits & ROW_TOO_WIDE)
         return zf_fail(error, ZF_BAD_INPUT, "the row is " ZF_OVER_LIMIT("%d columns"),
                        ZF_MOST_COLUMNS);
     return zf_check_size(
-        row->traits & ZF_ROW_UNCLOSED ? "a quote opens and is never closed, or its row" : "the row",
+        row->traits & ROW_UNCLOSED ? "a quote opens and is never closed, or its row" : "the row",
         row->bytes, ZF_LONGEST_UNBROKEN, error);
 }
 
 /* Splits the next row, however many blocks it spans, and leaves it unread. */
-static bool split_next(const zf_table *table, zf_split_row *row, zf_error *error) {
+static bool split_next(const zf_table *table, parsed_row *row, zf_error *error) {
     zf_text_stream *stream = table->stream;
     for (;;) {
         if (zf_starts_with(stream->text, ZF_BYTE_ORDER_MARK))
             zf_text_skip(stream, (int64_t)strlen(ZF_BYTE_ORDER_MARK));
-        *row = zf_dialect_split(table->dialect, stream->text);
+        *row = split_row(table->dialect, stream->text);
         bool fits = check_extent(row, error);
         if (fits && (row->bytes < stream->size || stream->is_whole))
             return true;
@@ -95,10 +242,10 @@ static bool split_next(const zf_table *table, zf_split_row *row, zf_error *error
 }
 
 /* The first quote of a TSV may be far down, and only the rows from there on can say what it is. */
-static bool split_with_quoting(zf_table *table, zf_split_row *row, zf_error *error) {
+static bool split_with_quoting(zf_table *table, parsed_row *row, zf_error *error) {
     if (!split_next(table, row, error))
         return false;
-    if (table->has_met_quote || !(row->traits & (ZF_ROW_BARE_QUOTE | ZF_ROW_QUOTED)))
+    if (table->has_met_quote || !(row->traits & (ROW_BARE_QUOTE | ROW_QUOTED)))
         return true;
     table->has_met_quote = true;
     json_decref(row->cells);
@@ -109,9 +256,9 @@ static bool split_with_quoting(zf_table *table, zf_split_row *row, zf_error *err
 }
 
 /* Like split_next, after any blank rows. `cells` is NULL at the end. */
-static bool peek_row(zf_table *table, zf_split_row *row, zf_error *error) {
+static bool peek_row(zf_table *table, parsed_row *row, zf_error *error) {
     while (split_with_quoting(table, row, error)) {
-        if (row->filled > 0 || row->traits & (ZF_ROW_UNCLOSED | ZF_ROW_STRAY))
+        if (row->filled > 0 || row->traits & (ROW_UNCLOSED | ROW_STRAY))
             return true;
         json_decref(row->cells);
         row->cells = NULL;
@@ -125,7 +272,7 @@ static bool peek_row(zf_table *table, zf_split_row *row, zf_error *error) {
 
 /* Passes over `count` rows, and then over any with one cell filled if `while_narrow`. */
 static bool skip_title(zf_table *table, int64_t count, bool while_narrow, zf_error *error) {
-    for (zf_split_row row; peek_row(table, &row, error); table->title_rows++) {
+    for (parsed_row row; peek_row(table, &row, error); table->title_rows++) {
         json_decref(row.cells);
         bool is_narrow = row.filled == 1 && table->title_rows < MOST_TITLE_ROWS;
         if (table->title_rows >= count && !(while_narrow && is_narrow))
@@ -135,7 +282,7 @@ static bool skip_title(zf_table *table, int64_t count, bool while_narrow, zf_err
     return false;
 }
 
-static bool is_padded(const zf_table *table, const zf_split_row *header) {
+static bool is_padded(const zf_table *table, const parsed_row *header) {
     const char *text = table->stream->text;
     for (int64_t i = 0; i < header->bytes; i++)
         if (text[i] == table->dialect.separator && text[i + 1] != ' ')
@@ -144,14 +291,14 @@ static bool is_padded(const zf_table *table, const zf_split_row *header) {
 }
 
 bool zf_table_take_header(zf_table *table, zf_error *error) {
-    zf_split_row row;
+    parsed_row row;
     if (!peek_row(table, &row, error))
         return false;
     if (!row.cells)
         return true;
     json_decref(row.cells);
     table->dialect.padded = is_padded(table, &row);
-    table->header = zf_dialect_split(table->dialect, table->stream->text).cells;
+    table->header = split_row(table->dialect, table->stream->text).cells;
     table->width = (int64_t)json_array_size(table->header);
     table->line = table->stream->line;
     zf_text_skip(table->stream, row.bytes);
@@ -172,12 +319,12 @@ bool zf_table_open(zf_table *table, zf_text_stream *stream, char usual, const ch
     return skip_title(table, 0, table->width > 1, error);
 }
 
-static bool check_row(const zf_table *table, const zf_split_row *row, zf_error *error) {
-    if (row->traits & ZF_ROW_UNCLOSED)
+static bool check_row(const zf_table *table, const parsed_row *row, zf_error *error) {
+    if (row->traits & ROW_UNCLOSED)
         return zf_fail(error, ZF_BAD_INPUT,
                        "a quote opens and is never closed (is the file cut off?); inside quotes, "
                        "write a quote twice");
-    if (row->traits & ZF_ROW_STRAY)
+    if (row->traits & ROW_STRAY)
         return zf_fail(error, ZF_BAD_INPUT,
                        "text follows a closing quote; put the whole cell in quotes, and write each "
                        "quote inside it twice");
@@ -194,7 +341,7 @@ static bool check_row(const zf_table *table, const zf_split_row *row, zf_error *
 
 bool zf_table_next(zf_table *table, json_t **row, zf_error *error) {
     *row = NULL;
-    for (zf_split_row next; peek_row(table, &next, error); table->repeated_headers++) {
+    for (parsed_row next; peek_row(table, &next, error); table->repeated_headers++) {
         if (!next.cells)
             return true;
         table->line = table->stream->line;
@@ -215,7 +362,7 @@ json_t *zf_table_preview(const zf_table *table) {
     json_t *rows = json_array();
     for (const char *text = table->stream->text;
          *text && json_array_size(rows) < ZF_PREVIEWED_ROWS;) {
-        zf_split_row row = zf_dialect_split(table->dialect, text);
+        parsed_row row = split_row(table->dialect, text);
         text += row.bytes;
         if (row.filled > 0 && (*text || table->stream->is_whole || json_array_size(rows) == 0))
             json_array_append(rows, row.cells);

@@ -4,8 +4,26 @@
 #ifndef ZF_BASE_TABLE_H
 #define ZF_BASE_TABLE_H
 
-#include "base/dialect.h"
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
 #include "base/text_stream.h"
+
+enum { ZF_MOST_COLUMNS = 16384 }; /* a spreadsheet's */
+
+typedef struct {
+    char separator;
+    bool quotes; /* as in RFC 4180; otherwise a quote is text */
+    bool padded; /* a space follows each separator */
+} zf_dialect;
+
+/* The dialect with `separator` that suits the rows at the start of `text`. Only with tabs may a
+ * quote be text: some programs quote a TSV as they do a CSV, and others never do. */
+zf_dialect zf_dialect_with(char separator, const char *text);
+
+/* The share of the first rows that have the commonest number of cells, which is `*width`. */
+double zf_dialect_regularity(zf_dialect dialect, const char *text, int64_t *width);
 
 typedef struct {
     json_t *header; /* the columns' names, an array of strings; NULL if none was recognized */

@@ -5,7 +5,6 @@
 #include <yaml.h>
 
 #include "base/bounds.h"
-#include "base/hints.h"
 #include "base/json_text.h"
 #include "base/syntax.h"
 #include "base/text.h"

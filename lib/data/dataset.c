@@ -3,9 +3,179 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/integers.h"
+#include "base/json.h"
 #include "data/store.h"
+
+/* Building a dataset, and its form as one blob */
+
+#define MAGIC "zftokens"
+
+enum { VERSION = 2 };
+
+/* An image is the pool, the places, a JSON description and this. It comes last, so that a file
+ * that was cut off lacks it. */
+typedef struct {
+    int64_t id_count, records, tokens, description_bytes;
+    int64_t version;
+    char magic[sizeof MAGIC - 1];
+} trailer;
+
+typedef struct zf_dataset_builder {
+    zf_spool token_ids, index;
+} builder;
+
+zf_dataset *zf_dataset_begin(zf_spool spool) {
+    zf_dataset *dataset = ZF_NEW(zf_dataset, 1);
+    dataset->builder = ZF_NEW(builder, 1);
+    *dataset->builder = (builder){spool, zf_spool_new(spool.folder, -1, spool.console)};
+    return dataset;
+}
+
+static bool add_ids(zf_dataset *dataset, const int32_t *ids, int64_t count, zf_error *error) {
+    dataset->id_count += count;
+    return zf_spool_add(&dataset->builder->token_ids, ids, count * (int64_t)sizeof *ids, error);
+}
+
+static bool add_record(zf_dataset *dataset, zf_index_entry entry, const int32_t *ids,
+                       const int32_t *labels, zf_error *error) {
+    entry.ids_at = dataset->id_count;
+    entry.has_labels = labels != NULL;
+    dataset->count++;
+    dataset->tokens += entry.length;
+    return zf_spool_add(&dataset->builder->index, &entry, sizeof entry, error) &&
+           add_ids(dataset, ids, entry.length, error) &&
+           (!labels || add_ids(dataset, labels, entry.length, error));
+}
+
+bool zf_dataset_append(zf_dataset *dataset, const int32_t *ids, const int32_t *labels,
+                       int64_t length, int32_t class_seen, zf_error *error) {
+    zf_index_entry entry = {.length = length, .class_seen = class_seen};
+    return add_record(dataset, entry, ids, labels, error);
+}
+
+bool zf_dataset_continue(zf_dataset *dataset, const int32_t *ids, const int32_t *labels,
+                         int64_t length, zf_error *error) {
+    zf_index_entry entry = {.length = length, .continues = true};
+    return add_record(dataset, entry, ids, labels, error);
+}
+
+/* That a label such as -1 names no class shows only at the end, when its records have been added.
+ * Their ids stay in the pool, where nothing points at them. */
+static bool add_index(zf_dataset *dataset, zf_error *error) {
+    zf_spool *token_ids = &dataset->builder->token_ids, *index = &dataset->builder->index;
+    int64_t added = zf_spool_size(index) / (int64_t)sizeof(zf_index_entry);
+    if (added == dataset->count)
+        return zf_spool_add_spool(token_ids, index, error);
+    const json_t *order = json_object_get(dataset->about, "class_order");
+    zf_blob *blob = zf_spool_finish(index, error);
+    bool copied = blob != NULL;
+    for (int64_t i = 0; copied && i < added; i++) {
+        const zf_index_entry *entry = (const zf_index_entry *)blob->data + i;
+        if (!json_is_null(json_array_get(order, (size_t)entry->class_seen)))
+            copied = zf_spool_add(token_ids, entry, sizeof *entry, error);
+    }
+    zf_blob_release(blob);
+    return copied;
+}
+
+static bool add_ending(zf_dataset *dataset, const json_t *key, zf_error *error) {
+    json_t *description = json_pack("{s:O?, s:O*, s:b}", "key", key, "about", dataset->about,
+                                    "is_of_bytes", dataset->is_of_bytes);
+    char *text = json_dumps(description, JSON_COMPACT);
+    ZF_REQUIRE(text);
+    trailer end = {dataset->id_count,     dataset->count, dataset->tokens,
+                   (int64_t)strlen(text), VERSION,        MAGIC};
+    bool added = zf_spool_add(&dataset->builder->token_ids, text, end.description_bytes, error) &&
+                 zf_spool_add(&dataset->builder->token_ids, &end, sizeof end, error);
+    free(text);
+    json_decref(description);
+    return added;
+}
+
+static void point_into(zf_dataset *dataset, zf_blob *blob) {
+    dataset->blob = blob;
+    dataset->token_ids = (const int32_t *)blob->data;
+    dataset->index = (const zf_index_entry *)(dataset->token_ids + dataset->id_count);
+}
+
+static void discard_builder(zf_dataset *dataset) {
+    if (!dataset->builder)
+        return;
+    zf_spool_free(&dataset->builder->token_ids);
+    zf_spool_free(&dataset->builder->index);
+    free(dataset->builder);
+    dataset->builder = NULL;
+}
+
+bool zf_dataset_seal(zf_dataset *dataset, const json_t *key, zf_spool_location *location,
+                     zf_error *error) {
+    zf_spool *spool = &dataset->builder->token_ids;
+    const int32_t alignment = 0;
+    if (!add_ids(dataset, &alignment, dataset->id_count % 2, error) || !add_index(dataset, error) ||
+        !add_ending(dataset, key, error))
+        return false;
+    zf_blob *blob = zf_spool_finish(spool, error);
+    if (!blob)
+        return false;
+    *location = spool->location;
+    discard_builder(dataset);
+    point_into(dataset, blob);
+    return true;
+}
+
+/* NULL unless the trailer accounts for every byte of the image. */
+static json_t *read_ending(const zf_blob *blob, trailer *end) {
+    int64_t body_bytes = blob->size - (int64_t)sizeof *end;
+    if (body_bytes < 0)
+        return NULL;
+    memcpy(end, blob->data + body_bytes, sizeof *end);
+    if (memcmp(end->magic, MAGIC, sizeof end->magic) != 0 || end->version != VERSION ||
+        end->id_count % 2 != 0 || end->records < 1 || end->tokens < end->records ||
+        end->id_count < end->tokens || end->description_bytes < 0)
+        return NULL;
+    int64_t description_at = zf_add(zf_multiply(end->id_count, sizeof(int32_t)),
+                                    zf_multiply(end->records, sizeof(zf_index_entry)));
+    if (zf_add(description_at, end->description_bytes) != body_bytes)
+        return NULL;
+    return json_loadb(blob->data + description_at, (size_t)end->description_bytes, JSON_ALLOW_NUL,
+                      NULL);
+}
+
+zf_dataset *zf_dataset_of_blob(zf_blob *blob, const json_t *key) {
+    trailer end;
+    json_t *description = read_ending(blob, &end);
+    zf_dataset *dataset = NULL;
+    if (description && json_equal(json_object_get(description, "key"), key)) {
+        dataset = ZF_NEW(zf_dataset, 1);
+        *dataset = (zf_dataset){
+            .count = end.records,
+            .tokens = end.tokens,
+            .about = json_incref(json_object_get(description, "about")),
+            .is_of_bytes = zf_flag_at(description, "is_of_bytes"),
+            .id_count = end.id_count,
+        };
+        point_into(dataset, blob);
+    } else {
+        zf_blob_release(blob);
+    }
+    json_decref(description);
+    return dataset;
+}
+
+void zf_dataset_free(zf_dataset *dataset) {
+    if (!dataset)
+        return;
+    discard_builder(dataset);
+    zf_blob_release(dataset->blob);
+    zf_blob_release(dataset->own_index);
+    json_decref(dataset->about);
+    free(dataset);
+}
+
+/* Reading its records */
 
 int64_t zf_dataset_records(const zf_dataset *dataset) {
     return dataset->count;
@@ -20,11 +190,11 @@ zf_record zf_dataset_record(const zf_dataset *dataset, int64_t number) {
     zf_index_entry entry = dataset->index[number];
     int64_t labels_at = entry.ids_at + (entry.has_labels ? entry.length : 0);
     ZF_REQUIRE(entry.ids_at >= 0 && entry.length > 0 &&
-               labels_at + entry.length <= dataset->pool_count);
-    const int32_t *pool = dataset->pool;
+               labels_at + entry.length <= dataset->id_count);
+    const int32_t *ids = dataset->token_ids;
     const json_t *order = json_object_get(dataset->about, "class_order");
     json_int_t class_index = json_integer_value(json_array_get(order, (size_t)entry.class_seen));
-    return (zf_record){pool + entry.ids_at, pool + labels_at, entry.length, (int32_t)class_index};
+    return (zf_record){ids + entry.ids_at, ids + labels_at, entry.length, (int32_t)class_index};
 }
 
 void zf_dataset_unload(const zf_dataset *dataset, int64_t first, int64_t next) {

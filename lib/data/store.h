@@ -25,8 +25,8 @@ struct zf_dataset {
 
     struct zf_dataset_builder *builder; /* until it is sealed; then the rest */
     zf_blob *blob;
-    const int32_t *pool;
-    int64_t pool_count;
+    const int32_t *token_ids;
+    int64_t id_count;
     const zf_index_entry *index;
     zf_blob *own_index; /* holds them, if they are not a stretch of the image's */
 };

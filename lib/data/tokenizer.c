@@ -6,7 +6,6 @@
 #include "data/ids.h"
 #include "data/tokenizer/added.h"
 #include "data/tokenizer/bpe.h"
-#include "data/tokenizer/classes.h"
 #include "data/tokenizer/files.h"
 #include "data/tokenizer/part.h"
 #include "data/tokenizer/pattern.h"

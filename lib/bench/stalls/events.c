@@ -8,12 +8,12 @@
 #include <string.h>
 
 #include "base/bounds.h"
-#include "base/hints.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/json_text.h"
-#include "base/line.h"
 #include "base/memory.h"
 #include "base/path.h"
+#include "base/syntax.h"
 #include "base/text.h"
 #include "bench/stalls/history.h"
 #include "job/rule.h"

@@ -3,6 +3,9 @@
 #include <archive.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,7 +17,117 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/files/read_ahead.h"
+#include "base/text_stream.h"
+
+/* Reads a source of bytes on a thread of its own, so that unpacking overlaps with tokenizing. */
+
+typedef struct read_ahead read_ahead;
+
+enum { AHEAD_BLOCKS = 8, AHEAD_BYTES = 1 << 17 };
+
+typedef struct {
+    char bytes[AHEAD_BYTES];
+    int64_t count; /* less than AHEAD_BYTES in the last one, and -1 after a failure */
+    double fraction;
+} ahead_block;
+
+/* The blocks are a ring. The thread owns those that `empty` counts, and the reader the rest. */
+struct read_ahead {
+    zf_byte_source source;
+    pthread_t thread;
+    sem_t empty, full;
+    atomic_bool is_stopping;
+    zf_error failure;
+    ahead_block blocks[AHEAD_BLOCKS];
+    int64_t taken;              /* blocks so far */
+    const ahead_block *current; /* the last of them, or NULL */
+    int64_t given;              /* of its bytes */
+};
+
+/* A signal's handler may interrupt the wait. */
+static void await(sem_t *count) {
+    while (sem_wait(count) != 0)
+        continue;
+}
+
+static void *fill_blocks(void *context) {
+    read_ahead *self = context;
+    const zf_byte_source *source = &self->source;
+    for (int64_t filled = 0, count = AHEAD_BYTES; count == AHEAD_BYTES; filled++) {
+        await(&self->empty);
+        if (self->is_stopping)
+            break;
+        ahead_block *next = &self->blocks[filled % AHEAD_BLOCKS];
+        count = next->count =
+            source->read(source->context, next->bytes, AHEAD_BYTES, &self->failure);
+        next->fraction = source->fraction(source->context);
+        sem_post(&self->full);
+    }
+    return NULL;
+}
+
+static void take_block(read_ahead *self) {
+    if (self->current)
+        sem_post(&self->empty);
+    await(&self->full);
+    self->current = &self->blocks[self->taken++ % AHEAD_BLOCKS];
+    self->given = 0;
+}
+
+static int64_t read_buffered(void *context, char *bytes, int64_t room, zf_error *error) {
+    read_ahead *self = context;
+    int64_t done = 0;
+    for (int64_t count = 1; done < room && count > 0; done += count) {
+        if (!self->current || self->given == AHEAD_BYTES)
+            take_block(self);
+        if (self->current->count < 0) {
+            *error = self->failure;
+            return -1;
+        }
+        count = zf_min(room - done, self->current->count - self->given);
+        memcpy(bytes + done, self->current->bytes + self->given, (size_t)count);
+        self->given += count;
+    }
+    return done;
+}
+
+static double fraction_buffered(const void *context) {
+    const read_ahead *self = context;
+    return self->current ? self->current->fraction : 0;
+}
+
+static void free_read_ahead(read_ahead *self) {
+    sem_destroy(&self->empty);
+    sem_destroy(&self->full);
+    free(self);
+}
+
+/* Replaces `source` with one that gives the same bytes, or the same error. Stopping waits for a
+ * read to end, so the source is not to be a pipe. If no thread can be had, it returns NULL and
+ * leaves `source` as it is. */
+static read_ahead *start_read_ahead(zf_byte_source *source) {
+    read_ahead *self = ZF_NEW(read_ahead, 1);
+    self->source = *source;
+    sem_init(&self->empty, 0, AHEAD_BLOCKS);
+    sem_init(&self->full, 0, 0);
+    if (pthread_create(&self->thread, NULL, fill_blocks, self) != 0) {
+        free_read_ahead(self);
+        return NULL;
+    }
+    *source = (zf_byte_source){self, read_buffered, fraction_buffered};
+    return self;
+}
+
+static void stop_read_ahead(read_ahead *self) {
+    if (!self)
+        return;
+    self->is_stopping = true;
+    sem_post(&self->empty);
+    pthread_join(self->thread, NULL);
+    free_read_ahead(self);
+}
+
+/* Decompressing */
 
 enum { BLOCK_BYTES = 1 << 16, HEAD_BYTES = 32, GZIP_WINDOW = MAX_WBITS + 16 };
 
@@ -43,7 +156,7 @@ struct zf_unpacker {
     z_stream input; /* its next_in and avail_in are the unused part of `block`, for any file */
     const compression *compression; /* or NULL */
     struct archive *archive;
-    zf_read_ahead *ahead;    /* or NULL */
+    read_ahead *ahead;       /* or NULL */
     bool is_between_members; /* of a gzip file, where it may end */
     char head[HEAD_BYTES];
     int64_t head_bytes, head_given;
@@ -218,7 +331,7 @@ static double fraction_read(const void *context) {
 zf_byte_source zf_unpacker_source(zf_unpacker *self) {
     zf_byte_source source = {self, read_bytes, fraction_read};
     if (self->compression && self->file_bytes > BLOCK_BYTES)
-        self->ahead = zf_read_ahead_start(&source);
+        self->ahead = start_read_ahead(&source);
     return source;
 }
 
@@ -256,7 +369,7 @@ int zf_unpacker_file(zf_unpacker *self, zf_error *error) {
 void zf_unpacker_close(zf_unpacker *self) {
     if (!self)
         return;
-    zf_read_ahead_stop(self->ahead);
+    stop_read_ahead(self->ahead);
     if (self->archive)
         archive_read_free(self->archive);
     else if (self->compression)

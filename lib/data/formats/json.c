@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "base/bounds.h"
-#include "base/dialect.h"
-#include "base/hints.h"
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/json_text.h"
+#include "base/syntax.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "data/files/splits.h"
 #include "data/formats/formats.h"

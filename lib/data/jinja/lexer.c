@@ -1,5 +1,3 @@
-#include "data/jinja/lexer.h"
-
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "data/jinja/tree.h"
 
 #define BLANKS " \t\r\n"
 

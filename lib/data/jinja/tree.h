@@ -1,9 +1,30 @@
-/* A parsed template, and the state of parsing one. */
+/* A template on its way from text to a tree: its lexemes, its nodes, and the parser's state. */
 #ifndef ZF_DATA_JINJA_TREE_H
 #define ZF_DATA_JINJA_TREE_H
 
 #include "data/jinja.h"
-#include "data/jinja/lexer.h"
+
+/* The white space around tags is already trimmed. */
+typedef struct {
+    enum {
+        ZF_LEXEME_TEXT,    /* outside any tag */
+        ZF_LEXEME_LITERAL, /* a string or a number */
+        ZF_LEXEME_NAME,
+        ZF_LEXEME_SIGN, /* an operator, a bracket, "{{", "}}", "{%" or "%}" */
+        ZF_LEXEME_END,
+    } kind;
+    json_t *value; /* a string, but for a number */
+    int64_t line;
+} zf_lexeme;
+
+typedef struct {
+    zf_lexeme *items;
+    int64_t count, capacity;
+} zf_lexemes;
+
+/* Fills an empty list, which is to be freed after a failure too. It closes with ZF_LEXEME_END. */
+bool zf_jinja_lex(const char *source, zf_lexemes *lexemes, zf_error *error);
+void zf_lexemes_free(zf_lexemes *lexemes);
 
 /* Each comment lists a node's children. One that was left out is an undefined ZF_NODE_LITERAL. */
 typedef enum {

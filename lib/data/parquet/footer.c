@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/bounds.h"
-#include "base/dialect.h"
 #include "base/integers.h"
 #include "base/memory.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "data/parquet/thrift.h"
 

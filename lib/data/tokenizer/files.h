@@ -6,6 +6,13 @@
 
 #include "base/error.h"
 
+/* A new object of the tokens that have a name, such as "bos_token": the settings', and the class's
+ * where they do not mention one. */
+json_t *zf_class_named_tokens(json_t *settings, const char *model_type);
+
+/* `file` as transformers uses it: some classes replace its normalizer and pre-tokenizer. */
+json_t *zf_class_rebuild(json_t *file, const json_t *settings, const char *model_type);
+
 typedef struct {
     char *path;       /* of the main file, for messages */
     json_t *file;     /* with the added tokens of all the files */

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/digest.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/json_text.h"
-#include "base/line.h"
 #include "base/path.h"
 #include "job/rule.h"
 #include "model/folder.h"

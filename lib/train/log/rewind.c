@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/json_text.h"
-#include "base/line.h"
 #include "job/rule.h"
 
 /* The end of a file that is to go. */
