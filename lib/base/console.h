@@ -27,8 +27,8 @@ void zf_console_progress(zf_console *console, double fraction, const char *forma
 /* Erases the bar, if one is showing. */
 void zf_console_clear(zf_console *console);
 
-/* NCCL logs on stdout, where it would spoil the results. Until it is restored, stdout leads to
- * stderr, and the stream that is returned to where stdout did. */
+/* NCCL logs on stdout, where it would spoil the results. This points stdout at stderr until it is
+ * restored, and returns a stream on the original stdout. */
 FILE *zf_divert_stdout(void);
 void zf_restore_stdout(FILE *results);
 

@@ -3,7 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 void zf_error_set(zf_error *error, zf_status status, const char *format, ...) {
     zf_error fresh = {.status = status}; /* an argument may point into the old message */

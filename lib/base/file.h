@@ -39,7 +39,7 @@ void zf_new_file_discard(zf_new_file *file);
 /* Open, write and commit in one. */
 bool zf_file_write(const char *path, const void *data, int64_t size, zf_error *error);
 
-/* The descriptor of a new file in a folder, which goes when it is closed; or -1, with errno set. */
+/* An anonymous file in a folder, which vanishes when it is closed; or -1, with errno set. */
 int zf_nameless_file(const char *folder);
 
 /* A line of a stream, whatever bytes it holds. Starts as {0}; the caller frees `text`. */

@@ -14,10 +14,10 @@ typedef struct {
 /* Creates the folder if it is missing. */
 zf_held_folder *zf_folder_hold(const char *name, zf_error *error);
 
-/* What people call it now. The caller frees the result. */
+/* The folder's current name, for messages. The caller frees it. */
 char *zf_held_folder_name(const zf_held_folder *folder);
 
-/* Puts that name into a message wherever it has the path. These two take NULL for a folder. */
+/* Replaces the /proc path in an error's message by that name. Both accept a NULL folder. */
 void zf_held_folder_explain(const zf_held_folder *folder, zf_error *error);
 void zf_held_folder_close(zf_held_folder *folder);
 

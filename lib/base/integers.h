@@ -48,7 +48,7 @@ static inline int64_t zf_round_up(int64_t count, int64_t multiple) {
     return zf_multiply(zf_divide_up(count, multiple), multiple);
 }
 
-/* `factor` times `count`, rounded up, but not for the noise in a product such as 0.07 x 100. */
+/* ceil(factor * count), ignoring rounding noise: 0.07 x 100 gives 7, not 8. */
 static inline int64_t zf_ceil_product(double factor, int64_t count) {
     return (int64_t)fmin(ceil(factor * (double)count * (1 - 1e-12)), 0x1p62);
 }

@@ -38,8 +38,7 @@ static inline bool zf_json_is_off(const json_t *value) {
     return json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0);
 }
 
-/* Like json_equal, but NULL is the same as NULL, and 0 as 0.0: tools that rewrite JSON mix those.
- */
+/* Like json_equal, but NULL equals NULL, and 0 equals 0.0, which tools like jq mix up. */
 bool zf_json_same(json_t *a, json_t *b);
 
 /* The first key that two objects do not hold the same value for, or NULL. */

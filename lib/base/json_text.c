@@ -9,7 +9,7 @@
 #include "base/integers.h"
 #include "base/memory.h"
 
-/* A document holds a job, so it may be deeper than one. */
+/* A document wraps a job, so it may nest deeper than a job file. */
 enum { DEEPEST = 2 * ZF_DEEPEST_WRITTEN };
 
 typedef enum { ENDS, RUNS_ON, TOO_DEEP, TOO_MANY } verdict;

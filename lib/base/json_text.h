@@ -1,4 +1,5 @@
-/* JSON as text. Parsed, it takes up to a hundred times the room, so it is measured first. */
+/* Parsing untrusted JSON. A parsed value takes up to a hundred times its text's size, so its depth
+ * and its number of parts are checked first. */
 #ifndef ZF_BASE_JSON_TEXT_H
 #define ZF_BASE_JSON_TEXT_H
 
@@ -14,16 +15,16 @@ json_t *zf_json_parse(const char *text, int64_t size, size_t flags, json_error_t
  * spells none. Any other value is returned itself. */
 json_t *zf_json_unwrap(json_t *value, size_t flags);
 
-/* Takes the place of an escape such as \ud83d that is half of a character. It is a noncharacter. */
+/* U+FFFF, which replaces an unpaired surrogate such as \ud83d: half of a character. */
 #define ZF_HALF_CHARACTER "\xef\xbf\xbf"
 
-/* The same for what Python writes and Jansson refuses. NaN and the infinities become null, and an
- * integer beyond 64 bits a real. Half of a character is an error if `has_half` is NULL. Otherwise
- * it becomes ZF_HALF_CHARACTER, and that is set. */
+/* zf_json_parse for what Python writes and Jansson refuses. NaN and the infinities become null, and
+ * an integer beyond 64 bits a real. An unpaired surrogate is an error if `has_half` is NULL;
+ * otherwise it becomes ZF_HALF_CHARACTER and sets `*has_half`. */
 json_t *zf_json_parse_loosely(const char *text, int64_t size, size_t flags, bool *has_half,
                               json_error_t *syntax);
 
-/* Says whether the text ends inside its first value, with no fault or excess in sight. */
+/* Says whether the text ends inside its first value, which so far is within the limits. */
 bool zf_json_runs_on(const char *text, int64_t size);
 
 /* The length of the first value, unparsed; `size` if its end is not in sight. */

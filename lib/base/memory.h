@@ -8,8 +8,8 @@
 
 #define ZF_COUNT(array) ((int64_t)(sizeof(array) / sizeof((array)[0])))
 
-/* For a tool: exhaustion gives status 1 instead, in Jansson too, whose callers would take it for
- * a missing value. */
+/* Makes running out of memory exit with status 1 instead of aborting. It covers Jansson's
+ * allocations too, whose failure would look like a missing value. */
 void zf_exit_when_memory_ends(void);
 
 /* Zeroed room for `count` items. Never NULL. */

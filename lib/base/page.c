@@ -45,8 +45,7 @@ static void print_whole(FILE *stream, const char *line) {
     fputc('\n', stream);
 }
 
-/* A label that blanks set off from its text, as in --help, stays in the margin if it leaves room.
- */
+/* In a line of --help, the label stays in the margin if that leaves room for its text. */
 static void print_prose(const zf_terminal *terminal, const char *line) {
     if (fits(terminal, line)) {
         print_whole(terminal->stream, line);

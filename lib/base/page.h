@@ -9,7 +9,7 @@
 #include "base/terminal.h"
 
 #define ZF_COLUMN "\t"
-#define ZF_MINOR_COLUMN "\v" /* these go first, from the left; then the others, from the right */
+#define ZF_MINOR_COLUMN "\v" /* dropped first, leftmost first; others rightmost first */
 #define ZF_REMARK "\f"       /* the rest of the row, which may go to a line of its own */
 
 typedef struct {

@@ -17,7 +17,7 @@ char *zf_path_folder(const char *path);
 /* "standard input" for "-", otherwise `path`: the name to use in a message. */
 const char *zf_path_shown(const char *path);
 
-/* An absolute `path`, or else the nearest folder above it that exists. */
+/* `path`, which is absolute, if it exists; or else the nearest folder above it that does. */
 char *zf_path_nearest(const char *path);
 
 bool zf_path_exists(const char *path);

@@ -1,4 +1,4 @@
-/* Binds what a library that was opened while running provides. */
+/* Looks up the symbols of a library that was opened with dlopen. */
 #ifndef ZF_BASE_SYMBOLS_H
 #define ZF_BASE_SYMBOLS_H
 

@@ -28,7 +28,7 @@ static void drop_digit_separators(char *text) {
     *kept = '\0';
 }
 
-/* Rules out what strtod would take beyond the style: hexadecimal, "inf", spaces and so on. */
+/* Rules out what strtod accepts but JSON and YAML do not: hexadecimal, "inf", spaces. */
 static bool looks_decimal(const char *text, zf_numeral_style style) {
     const char *digits = text + (text[0] == '-' || text[0] == '+'), *point = strchr(text, '.');
     if (text[strspn(text, "0123456789+-.eE")] != '\0' || (digits[0] == '0' && is_digit(digits[1])))

@@ -17,11 +17,11 @@ json_t *zf_numeral_value(const char *text, zf_numeral_style style);
 json_t *zf_syntax_read(const char *path, json_t *(*parse)(const char *text, zf_error *error),
                        zf_error *error);
 
-/* Adds to a parser's error what editors and web pages left on `line` of `text`, counting from 1,
- * or on those before it, where a parser may not yet notice. */
+/* Adds a hint to a parser's error if `line` (from 1) or those just before it hold something that
+ * editors and web pages leave behind, such as a Markdown fence or a no-break space. */
 void zf_hint_at_cause(const char *text, int64_t line, zf_error *error);
 
-/* The same for the bytes around `position` alone, where the rest may be anybody's text. */
+/* The same, but looks only at the bytes around `position`: the rest may be a user's own text. */
 void zf_hint_at_position(const char *text, int64_t position, zf_error *error);
 
 #endif

@@ -173,7 +173,8 @@ typedef struct {
     int64_t rows_above; /* blank ones apart */
 } header_sighting;
 
-/* One known word may be a cell of data, so it makes a header only under narrower rows. */
+/* A row with two known column names is a header. With one it could be data, so it counts only if it
+ * is wider than the rows above it, which are then a title. */
 static header_sighting find_header(zf_dialect dialect, const char *text, const char *names) {
     header_sighting best = {.dialect = dialect};
     for (int64_t above = 0, widest = 0;

@@ -22,7 +22,7 @@ typedef struct {
  * quote be text: some programs quote a TSV as they do a CSV, and others never do. */
 zf_dialect zf_dialect_with(char separator, const char *text);
 
-/* The share of the first rows that have the commonest number of cells, which is `*width`. */
+/* The fraction of the first rows that have the commonest number of cells, `*width`. */
 double zf_dialect_regularity(zf_dialect dialect, const char *text, int64_t *width);
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* What a stream that people read can show. */
+/* What an output stream can show: its width, colour and UTF-8. */
 #ifndef ZF_BASE_TERMINAL_H
 #define ZF_BASE_TERMINAL_H
 
@@ -15,7 +15,7 @@ typedef struct {
 /* COLUMNS, if set, gives the width. */
 zf_terminal zf_terminal_on(FILE *stream);
 
-/* The window's own width, or 80. */
+/* The terminal's own width, or 80. */
 int zf_terminal_columns(FILE *stream);
 
 /* How many columns `text` takes. */

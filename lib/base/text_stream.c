@@ -15,8 +15,8 @@
 
 enum { BLOCK_BYTES = 1 << 16, LONGEST_CHARACTER = 4 };
 
-/* A block's end may cut a character or a CRLF in two, so each stage keeps what it cannot use. One
- * byte may become a character of any length. */
+/* A buffer between two steps of decoding. A block may end inside a character or a CRLF, whose start
+ * then waits here for the next block. One input byte may become four of UTF-8. */
 typedef struct {
     char bytes[(LONGEST_CHARACTER + 1) * BLOCK_BYTES];
     size_t count;

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 
-/* Joining files leaves one further down, where it stays in the text. */
+/* Only the first is removed. Concatenated files have more, which stay in the text. */
 #define ZF_BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 typedef struct {
@@ -35,8 +35,8 @@ typedef struct {
     double (*fraction)(const void *context); /* as zf_text_fraction */
 } zf_byte_source;
 
-/* zf_text_open for a data file, whose bytes are of any number. `encoding` is a name that iconv
- * knows, or NULL; errors suggest --encoding. */
+/* zf_text_open for a data file, which has no size limit. `encoding` is a name that iconv knows, or
+ * NULL; errors suggest --encoding. */
 bool zf_text_open_data(zf_text_stream *stream, zf_byte_source bytes, const char *encoding,
                        zf_error *error);
 
@@ -49,7 +49,7 @@ void zf_text_skip(zf_text_stream *stream, int64_t bytes);
 /* Hands over the text of a stream that has skipped nothing, for the caller to free. */
 char *zf_text_take(zf_text_stream *stream);
 
-/* The share of a data file that has been read; 0 for a pipe. */
+/* The fraction of a data file that has been read; 0 for a pipe. */
 double zf_text_fraction(const zf_text_stream *stream);
 
 void zf_text_close(zf_text_stream *stream);

@@ -10,9 +10,9 @@
 #include "bench/comparison.h"
 #include "predict/report.h"
 
-static const double busy_stall_share = 0.05; /* a device that waits for less is kept busy */
+static const double busy_stall_fraction = 0.05; /* a device that waits for less is kept busy */
 
-static double stall_share(const zf_trial *trial) {
+static double stall_fraction(const zf_trial *trial) {
     return trial->stall_seconds / trial->step_seconds;
 }
 
@@ -30,7 +30,7 @@ static zf_stall_cause chief_cause(const zf_trial *trial) {
 
 /* Only work that overlaps the next step can be hidden, by a faster host or a longer step. */
 static char *remedy_for(const zf_job *job, zf_offload_mode mode, const zf_trial *trial) {
-    double shortfall = 1 / (1 - stall_share(trial));
+    double shortfall = 1 / (1 - stall_fraction(trial));
     if (mode == ZF_OFFLOAD_ZENFLOW && !job->zenflow.overlap)
         return zf_copy_text(
             "Set overlap_step to true, so that the host works during the next step.");
@@ -53,8 +53,8 @@ char *zf_comparison_verdict(const zf_comparison *comparison) {
     const zf_trial *trial = &modes[mode].trial;
     const char *name = mode == ZF_OFFLOAD_ZENFLOW ? "ZenFlow" : "plain offload";
     const char *waits = comparison->is_modelled ? "is modelled to wait" : "waits";
-    double percent = 100 * stall_share(trial);
-    if (stall_share(trial) <= busy_stall_share)
+    double percent = 100 * stall_fraction(trial);
+    if (stall_fraction(trial) <= busy_stall_fraction)
         return zf_format("This host can keep the %s busy: with %s it %s for %.1f%% of a step.",
                          comparison->device, name, waits, percent);
     char *remedy = remedy_for(&comparison->job, mode, trial);
@@ -114,7 +114,7 @@ static void print_mode(FILE *stream, const zf_job *job, zf_offload_mode which,
             ZF_COLUMN "%9s" ZF_COLUMN "%9s" ZF_COLUMN "%6.1f%%" ZF_COLUMN "%11s" ZF_COLUMN
                       "%9.0f\n",
             zf_show_seconds(trial->step_seconds).text, zf_show_seconds(trial->stall_seconds).text,
-            100 * stall_share(trial), zf_show_bytes(trial->link_bytes).text,
+            100 * stall_fraction(trial), zf_show_bytes(trial->link_bytes).text,
             tokens_per_second(job, trial));
 }
 

@@ -149,7 +149,7 @@ static bool fail_to_write(const cache_entry *entry, zf_error *error) {
 static int create_entry(cache_entry *entry, zf_error *error) {
     if (!zf_make_folders(entry->folder, error))
         return -1;
-    remove_unless_in_use(entry->path); /* it is stale, and its room may be needed */
+    remove_unless_in_use(entry->path); /* stale, and its disk space may be needed */
     evict(entry);
     entry->partial_path = zf_format("%s.XXXXXX" PARTIAL, entry->path);
     entry->partial = mkostemps(entry->partial_path, sizeof PARTIAL - 1, O_CLOEXEC);
@@ -191,7 +191,7 @@ static void close_entry(cache_entry *entry) {
 
 /* Keys, and finding or filling an entry */
 
-/* Less is read in about the time that a tokenizer takes to load. */
+/* Smaller data is tokenized in about the time that a tokenizer takes to load. */
 enum { LEAST_CACHED_BYTES = 4 << 20 };
 
 static json_t *digest_of_file(const char *folder, const char *name, int64_t most_bytes) {
@@ -214,7 +214,8 @@ static json_t *digest_of_value(const json_t *value) {
     return digest;
 }
 
-/* A file's own name has a say in its format. A path need not be UTF-8, as JSON must. */
+/* The name as given counts too, since its extension decides the format. Paths are hashed because
+ * JSON cannot hold one that is not UTF-8. */
 static void describe_name(const char *path, zf_digester *digester) {
     char *real_path = realpath(path, NULL);
     const char *names[] = {real_path ? real_path : path, basename(path)};
@@ -223,7 +224,7 @@ static void describe_name(const char *path, zf_digester *digester) {
     free(real_path);
 }
 
-/* Unlike the other time, ctime cannot be set back. */
+/* ctime is included because, unlike mtime, it cannot be set back. */
 static void describe_state(const char *path, zf_digester *digester) {
     struct stat file;
     if (stat(path, &file) != 0)
@@ -343,7 +344,7 @@ static zf_dataset *fill_entry(request *asked, zf_error *error) {
     return dataset;
 }
 
-/* The date is not in the key, or every day would begin with tokenizing. */
+/* A template may print today's date. That is kept out of the key, or the cache would miss daily. */
 static bool is_of_another_day(const zf_dataset *dataset, const char *wanted) {
     return wanted && zf_dataset_date(dataset) && strcmp(zf_dataset_date(dataset), wanted) != 0;
 }

@@ -15,8 +15,8 @@
 
 enum { VERSION = 2 };
 
-/* An image is the pool, the places, a JSON description and this. It comes last, so that a file
- * that was cut off lacks it. */
+/* A blob holds the token ids, the index, a JSON description and then this trailer. It comes last,
+ * so that a truncated file lacks it. */
 typedef struct {
     int64_t id_count, records, tokens, description_bytes;
     int64_t version;
@@ -62,8 +62,8 @@ bool zf_dataset_continue(zf_dataset *dataset, const int32_t *ids, const int32_t 
     return add_record(dataset, entry, ids, labels, error);
 }
 
-/* That a label such as -1 names no class shows only at the end, when its records have been added.
- * Their ids stay in the pool, where nothing points at them. */
+/* Appends the index. That a label such as -1 names no class shows only after its records were
+ * added, so their entries are skipped here; their ids stay, unreferenced. */
 static bool add_index(zf_dataset *dataset, zf_error *error) {
     zf_spool *token_ids = &dataset->builder->token_ids, *index = &dataset->builder->index;
     int64_t added = zf_spool_size(index) / (int64_t)sizeof(zf_index_entry);
@@ -126,7 +126,7 @@ bool zf_dataset_seal(zf_dataset *dataset, const json_t *key, zf_spool_location *
     return true;
 }
 
-/* NULL unless the trailer accounts for every byte of the image. */
+/* The description, or NULL unless the trailer accounts for every byte of the blob. */
 static json_t *read_ending(const zf_blob *blob, trailer *end) {
     int64_t body_bytes = blob->size - (int64_t)sizeof *end;
     if (body_bytes < 0)
@@ -264,9 +264,9 @@ static zf_dataset *split_at(zf_dataset *dataset, int64_t kept) {
     return held;
 }
 
-/* A conversation's later parts repeat its earlier ones, so they are no test of training on those.
- * Moves a split to the start of the conversation that it would cut; or, in the first, to its end.
- * Returns 0 if there is only one. */
+/* A conversation's later records repeat its earlier ones, so splitting one would leak training data
+ * into the evaluation. Moves a split to the start of the conversation that it would cut, or to the
+ * end of the first. Returns 0 if there is only one conversation. */
 static int64_t between_conversations(const zf_dataset *dataset, int64_t kept) {
     int64_t start = kept, end = kept;
     while (start > 0 && dataset->index[start].continues)
@@ -282,8 +282,9 @@ typedef struct {
     int64_t records, held, met;
 } class_quota;
 
-/* Each class gives its share, rounded down. The classes that this short-changes most then give one
- * more, until `wanted` are held. Every class keeps a record. Returns how many are held. */
+/* Stratifies by largest remainder: each class gives its fraction rounded down, and those with the
+ * largest remainders one more, until `wanted` are held out. Every class keeps a record. Returns how
+ * many are held out. */
 static int64_t apportion(class_quota *quotas, int64_t count, double fraction, int64_t wanted) {
     int64_t held = 0;
     for (class_quota *quota = quotas; quota < quotas + count; quota++) {

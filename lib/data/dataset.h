@@ -7,7 +7,8 @@
 
 typedef struct zf_dataset zf_dataset;
 
-/* A job's prompts and completions are all raw text or all chats. */
+/* Whether prompts and completions are trained as raw text or as chats. A job uses one form for
+ * all. */
 typedef enum { ZF_FORM_OPEN, ZF_FORM_RAW, ZF_FORM_CHAT } zf_completion_form;
 
 /* With the files and the model's tokenizer, this decides every token of a dataset. */
@@ -16,7 +17,7 @@ typedef struct {
     int64_t seq_len;
     bool classify;
     const json_t *classes;     /* the training data's, for evaluation data; NULL finds them */
-    const json_t *label_names; /* likewise its zf_dataset_label_names, or NULL */
+    const json_t *label_names; /* likewise, or NULL */
     const json_t *keys;        /* an object of the job keys that say how to read a file, or NULL */
     const char *date; /* for a chat template that prints it, as "2026-01-31"; NULL for any */
     zf_completion_form completion_form; /* the training data's, for evaluation data */
@@ -36,8 +37,8 @@ int64_t zf_dataset_records(const zf_dataset *dataset);
 int64_t zf_dataset_tokens(const zf_dataset *dataset);
 zf_record zf_dataset_record(const zf_dataset *dataset, int64_t number);
 
-/* For a pass over a large dataset, which would otherwise end up in memory: lets go of the records
- * from `first` to before `next`. They stay readable. */
+/* Drops the mapped pages of records `first` to `next` - 1, so that a pass over a large dataset does
+ * not keep it all resident. They stay readable. */
 void zf_dataset_unload(const zf_dataset *dataset, int64_t first, int64_t next);
 
 /* The classes' names, an array of two strings or more in the order of `class_index`; NULL unless
@@ -54,19 +55,18 @@ const char *zf_dataset_date(const zf_dataset *dataset);
 /* ZF_FORM_OPEN if it has neither completions nor chats. */
 zf_completion_form zf_dataset_completion_form(const zf_dataset *dataset);
 
-/* Numbers the records by `classes` instead, which has all of the dataset's own. */
+/* Renumbers the classes to the order of `classes`, which must include them all. */
 void zf_dataset_renumber(zf_dataset *dataset, const json_t *classes);
 
-/* How many rows the embedding needs for the "add_tokens" among the job's reading `keys`; 0 if there
- * are none. The model's tokenizer has been fetched. */
+/* How many rows the embedding needs for the job's "add_tokens"; 0 if there are none. The model's
+ * tokenizer must have been fetched. */
 bool zf_count_token_ids(const zf_model *model, const json_t *keys, int64_t *count, zf_error *error);
 
 /* Fails if the job's template ends answers with something that is no token: the model could learn
  * to write that, but never to stop. A model's own template is taken as it is. */
 bool zf_dataset_check_stops(const zf_dataset *dataset, zf_error *error);
 
-/* Gives a saved model folder the tokenizer, the chat template and the stops that made the dataset.
- */
+/* Saves the tokenizer, chat template and stop tokens that made the dataset beside a model. */
 bool zf_dataset_save_tokenizer(const zf_dataset *dataset, const char *folder, zf_error *error);
 
 void zf_dataset_free(zf_dataset *dataset);

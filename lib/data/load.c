@@ -99,7 +99,7 @@ static bool read_file(zf_reader *reader, zf_unpacker *bytes, const char *path, z
 
 static bool read_files(zf_reader *reader, const zf_data_files *files, zf_error *error) {
     size_t count = json_array_size(files->paths);
-    reader->progress.share = 1 / (double)count;
+    reader->progress.current = 1 / (double)count;
     for (size_t i = 0; i < count; i++) {
         const char *path = zf_data_file(files, i);
         zf_reader_begin_file(reader, zf_path_shown(path), count > 1);

@@ -29,17 +29,17 @@ static void show_fraction(zf_reader *reader, double fraction) {
     enum { TOKENS_A_LOG_LINE = 1 << 24 };
     int64_t tokens = reader->dataset->tokens;
     if (reader->summary.file)
-        fraction = reader->progress.before + reader->progress.share * fraction;
-    char share[16] = "";
+        fraction = reader->progress.before + reader->progress.current * fraction;
+    char percent[16] = "";
     if (fraction > 0)
-        snprintf(share, sizeof share, " (%.0f%%)", 100 * fraction);
+        snprintf(percent, sizeof percent, " (%.0f%%)", 100 * fraction);
     zf_console *console = reader->console;
     zf_console_progress(console, fraction, "%s: %s tokens so far%s", reader->name,
-                        zf_show_count(tokens).text, share);
+                        zf_show_count(tokens).text, percent);
     if (!console || console->is_terminal || tokens < reader->logged_tokens + TOKENS_A_LOG_LINE)
         return;
     zf_console_note(console, "%s: %s tokens so far%s", reader->name, zf_show_count(tokens).text,
-                    share);
+                    percent);
     reader->logged_tokens = tokens;
 }
 
@@ -105,7 +105,7 @@ static bool use_bytes(zf_reader *reader, zf_error *error) {
     const json_t *keys = reader->options->keys;
     json_t *tokens = json_array();
     json_array_extend(tokens, json_object_get(keys, "add_tokens"));
-    /* Bytes have no end of text, so a spare id goes to the stop of one of zf's templates. */
+    /* Raw bytes have no EOS token, so a spare id is given to the built-in template's stop. */
     const zf_builtin_template *template = zf_builtin_template_named(zf_template_name(keys));
     if (template && BYTE_IDS + (int64_t)json_array_size(tokens) < vocab)
         json_array_append_new(tokens, json_string(template->stop));
@@ -192,7 +192,6 @@ bool zf_reader_check_ids(const zf_reader *reader, const zf_ids *ids, zf_error *e
     return true;
 }
 
-/* Cuts up the first `count` ids. One token left over is too few for a window. */
 bool zf_add_chunks(zf_reader *reader, const int32_t *ids, int64_t count, zf_error *error) {
     for (int64_t at = 0; count - at >= 2; at += reader->seq_len)
         if (!zf_dataset_append(reader->dataset, ids + at, NULL, zf_min(count - at, reader->seq_len),
@@ -229,7 +228,7 @@ bool zf_add_labelled(zf_reader *reader, const zf_record_fields *fields, zf_error
     return zf_dataset_append(reader->dataset, reader->ids.items, NULL, length, seen, error);
 }
 
-/* A last token left alone is predicted from the one before it, which it borrows. */
+/* A last chunk of one token would have nothing to predict it from, so it repeats the one before. */
 bool zf_add_document(zf_reader *reader, const zf_ids *ids, zf_error *error) {
     if (ids->count < 2)
         return zf_reader_drop(reader, ZF_DROPPED_NO_TARGET, NULL);

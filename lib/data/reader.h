@@ -1,5 +1,5 @@
-/* One reading of a data file: what its formats and kinds of record share. Errors from here leave
- * the file's name to the caller. */
+/* The state of reading a dataset, and the services that every file format and kind of record uses.
+ * Errors leave the file's name to the caller. */
 #ifndef ZF_DATA_READER_H
 #define ZF_DATA_READER_H
 
@@ -27,8 +27,8 @@ typedef struct {
     zf_chosen_columns columns;
     json_t *names; /* of the last record's fields */
     zf_binding binding;
-    bool lacks_field;       /* the next record has only some of those, */
-    zf_record_role lacking; /* and none for this role */
+    bool lacks_field;       /* the next record lacks one of those fields, */
+    zf_record_role lacking; /* the one with this role */
     struct {
         bool has_bad_answer, has_other_label;
     } in_file;
@@ -36,19 +36,18 @@ typedef struct {
     zf_classes classes;
     zf_template *template; /* NULL for the plain prompt */
     bool has_sought_template;
-    /* One chat or system prompt makes all completions chats. If it comes after raw text, the
-     * reading fails and may start over with chats. */
+    /* One chat or system prompt turns all completions into chats. If raw ones came before it, this
+     * pass fails with `must_start_over`, and the files are read again. */
     zf_completion_form completion_form;
     bool must_start_over;
     struct {
-        double before, share; /* of the whole reading: the earlier files, and this one */
+        double before, current; /* fractions of all the files: done, and this one */
     } progress;
     int64_t logged_tokens;
     zf_ids ids, labels; /* of the record being built */
 } zf_reader;
 
-/* Starts on a file. `name` is for notes, and is to last until the next call or the reading's end.
- */
+/* Starts on a file. `name` is for notes, and must last until the next call. */
 void zf_reader_begin_file(zf_reader *reader, const char *name, bool is_one_of_several);
 
 /* Redraws a bar on a terminal, and writes a line now and then to a log. */
@@ -60,10 +59,10 @@ void zf_reader_reach(zf_reader *reader, const zf_text_stream *stream, int64_t li
 /* The same for the next row of a file without lines, of which `fraction` has been read. */
 void zf_reader_reach_row(zf_reader *reader, double fraction);
 
-/* Puts that record's place before the error. Returns false. */
+/* Puts the current record's position before the error. Returns false. */
 bool zf_reader_blame(const zf_reader *reader, zf_error *error);
 
-/* Adds a document's ids as windows that lose none of them. */
+/* Adds a document as records of at most seq_len tokens, losing none of them. */
 bool zf_add_document(zf_reader *reader, const zf_ids *ids, zf_error *error);
 
 /* Refuses an id of the tokenizer's that the model lacks. */
@@ -72,9 +71,9 @@ bool zf_reader_check_ids(const zf_reader *reader, const zf_ids *ids, zf_error *e
 /* Sets `tokenizer` and `end_of_text`, unless they are set. */
 bool zf_reader_open_tokenizer(zf_reader *reader, zf_error *error);
 
-/* Adds the reader's `ids` and `labels`, cut to seq_len, or counts them as `issue` if no target is
- * left. Without labels every token is trained. What one record of the file adds in several
- * calls stays on one side of a hold-out. */
+/* Adds the reader's `ids` and `labels`, truncated to seq_len, or counts `issue` if no token is left
+ * to train on. Without labels every token is trained. Several calls for one record of the file make
+ * a conversation, which a hold-out never splits. */
 bool zf_add_record(zf_reader *reader, zf_data_issue issue, zf_error *error);
 
 /* Cuts `count` ids into records of seq_len, each trained on all of its tokens. A single token that
@@ -84,8 +83,7 @@ bool zf_add_chunks(zf_reader *reader, const int32_t *ids, int64_t count, zf_erro
 /* Adds the reader's `ids`, cut to seq_len, in the class that the record's label names. */
 bool zf_add_labelled(zf_reader *reader, const zf_record_fields *fields, zf_error *error);
 
-/* Counts the current record as dropped because of `field`, or NULL. Returns true: reading goes on.
- */
+/* Counts the current record as dropped for `field`, or NULL. Returns true: that is no error. */
 static inline bool zf_reader_drop(zf_reader *reader, zf_data_issue reason, const char *field) {
     zf_summary_count(&reader->summary, reason, field);
     return true;

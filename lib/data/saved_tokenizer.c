@@ -16,8 +16,8 @@
 #include "model/save.h"
 
 /* A model trained on bytes is saved with a tokenizer, so that it can be used like any other. These
- * settings keep transformers from adding the family's special tokens, and its version 4 from giving
- * token_type_ids, which generate() refuses. */
+ * settings keep transformers from adding the family's special tokens, and its version 4 from
+ * returning token_type_ids, which generate() refuses. */
 static bool save_bytes(const char *folder, zf_error *error) {
     return zf_folder_update(folder, ZF_TOKENIZER_FILE, zf_tokenizer_file_of_bytes(), error) &&
            zf_folder_update(folder, ZF_TOKENIZER_CONFIG_FILE,
@@ -65,8 +65,7 @@ static bool put_named(const char *folder, const char *name, const json_t *source
     return is_done;
 }
 
-/* transformers reads no template from the settings once one is in a file, so the others move out.
- */
+/* Once one template is in a file, transformers ignores those in the settings: so move them too. */
 static bool keep_named_templates(const char *folder, zf_error *error) {
     json_t *settings = json_object(), *source;
     bool is_well = zf_folder_overlay(folder, ZF_TOKENIZER_CONFIG_FILE, settings, error);
@@ -81,8 +80,8 @@ static bool keep_named_templates(const char *folder, zf_error *error) {
     return is_well;
 }
 
-/* The settings hold it too, for programs that look only there. The model's other templates stay,
- * unless they would be chosen for a chat like those that were trained. */
+/* Saves the template as a file, and in the settings for programs that look only there. The model's
+ * other templates stay, unless one would be chosen over it for chats like the trained ones. */
 static bool save_template(const char *folder, json_t *source, bool uses_tools, zf_error *error) {
     return keep_named_templates(folder, error) && put_named(folder, "default", NULL, error) &&
            (!uses_tools || put_named(folder, "tool_use", NULL, error)) &&

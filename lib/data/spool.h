@@ -1,6 +1,6 @@
-/* Bytes that are appended in bounded memory, and then read in place. What outgrows a buffer goes
- * to a file. Where that cannot be written it moves to the temporary folder, and at last to
- * memory, each time with a note: a full disk never stops a run. */
+/* An append-only byte buffer that spills to a file, and is then mapped for reading. If the file
+ * cannot be written, the bytes move to the temporary folder, and then to memory, each time with a
+ * note: a full disk never stops a run. */
 #ifndef ZF_DATA_SPOOL_H
 #define ZF_DATA_SPOOL_H
 
@@ -8,7 +8,7 @@
 
 #include "base/console.h"
 
-/* Read-only bytes, which several datasets may share. */
+/* Read-only bytes, mapped or allocated, with a count of the datasets that use them. */
 typedef struct {
     char *data;
     int64_t size;
@@ -19,8 +19,8 @@ typedef struct {
 /* Maps the whole of an open file, which may then be closed. NULL, with errno set, on failure. */
 zf_blob *zf_blob_map(int file);
 
-/* Gives back the memory of the mapped pages between two addresses, which are read again if they are
- * used. It does nothing for bytes that are not mapped from the image's file. */
+/* Gives back the memory of the mapped pages between two addresses; they are read again if used. It
+ * does nothing for a blob that is not mapped from a file. */
 void zf_blob_unload(const zf_blob *blob, const void *start, const void *end);
 
 /* Frees it with its last user. */

@@ -1,4 +1,4 @@
-/* A dataset's insides. Readers append its records to a spool; sealed, that is one image, which is
+/* A dataset's internals. Records are appended to a spool, and sealing it gives one blob, which is
  * also the token cache's file (zf-tokenizer(5) has the layout). */
 #ifndef ZF_DATA_STORE_H
 #define ZF_DATA_STORE_H
@@ -7,7 +7,7 @@
 #include "data/ids.h"
 #include "data/spool.h"
 
-/* Where a record lies in the pool. Its labels follow its ids, or else are its ids. */
+/* Where a record lies in `token_ids`. If it has labels of its own, they follow its ids. */
 typedef struct {
     int64_t ids_at, length;
     int16_t has_labels;
@@ -23,12 +23,12 @@ struct zf_dataset {
     json_t *about;
     bool is_of_bytes; /* its text was read without a tokenizer */
 
-    struct zf_dataset_builder *builder; /* until it is sealed; then the rest */
+    struct zf_dataset_builder *builder; /* NULL once sealed; the fields below are set then */
     zf_blob *blob;
     const int32_t *token_ids;
     int64_t id_count;
     const zf_index_entry *index;
-    zf_blob *own_index; /* holds them, if they are not a stretch of the image's */
+    zf_blob *own_index; /* holds `index` if that is not a part of `blob` */
 };
 
 /* An empty dataset, which takes over the spool. */
@@ -42,13 +42,13 @@ bool zf_dataset_append(zf_dataset *dataset, const int32_t *ids, const int32_t *l
 bool zf_dataset_continue(zf_dataset *dataset, const int32_t *ids, const int32_t *labels,
                          int64_t length, zf_error *error);
 
-/* Makes the records readable, but for those of dropped classes, which `count` and `tokens` are to
- * leave out by now, and stores `key` with them. Sets where they came to lie. */
+/* Ends the appending, and stores `key` with the records. Those of dropped classes are left out;
+ * `count` and `tokens` must already exclude them. Sets where the blob ended up. */
 bool zf_dataset_seal(zf_dataset *dataset, const json_t *key, zf_spool_location *location,
                      zf_error *error);
 
-/* The dataset in an image, which it takes over. NULL unless the image is whole, of this version
- * and sealed with this key. */
+/* The dataset in a blob, which it takes over. NULL unless the blob is whole, of this version and
+ * sealed with this key. */
 zf_dataset *zf_dataset_of_blob(zf_blob *blob, const json_t *key);
 
 #endif

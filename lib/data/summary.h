@@ -1,4 +1,4 @@
-/* What a reading tells its user: how the file was understood, and what was cut or dropped. */
+/* What the user is told about the data: how it was understood, and what was cut or dropped. */
 #ifndef ZF_DATA_SUMMARY_H
 #define ZF_DATA_SUMMARY_H
 
@@ -12,7 +12,7 @@ typedef enum {
     ZF_CALLS_SEPARATED,
     ZF_REASONING_LEFT_OUT,
     ZF_TEXT_LEFT_OUT,
-    ZF_CUT_TO_FIT, /* those that are counted up to here are not dropped */
+    ZF_CUT_TO_FIT, /* the records counted up to here are kept */
     ZF_DROPPED_EMPTY_TEXT,
     ZF_DROPPED_EMPTY_ANSWER,
     ZF_DROPPED_UNANSWERED,
@@ -29,7 +29,7 @@ typedef enum {
 /* Where a record is, as "line 4 (record 2)", or "row 7 of b.parquet" in one of several files. */
 typedef struct {
     char text[320];
-    int64_t file_number, record; /* which put places in order */
+    int64_t file_number, record; /* for ordering positions */
 } zf_file_position;
 
 /* Zeroed, it is empty. Its owner releases `notes`. */
@@ -63,7 +63,7 @@ void zf_summary_count_earlier(zf_summary *summary, zf_data_issue issue, int64_t 
 
 int64_t zf_summary_dropped(const zf_summary *summary);
 
-/* Adds the lines of the losses, and of the totals unless there is no record. */
+/* Adds a line for each issue that occurred, and one of totals unless there is no record. */
 void zf_summary_close(zf_summary *summary, int64_t records, int64_t tokens, int64_t seq_len);
 
 #endif

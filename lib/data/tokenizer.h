@@ -28,8 +28,8 @@ zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type,
 /* The tokenizer whose ids are the text's bytes. */
 zf_tokenizer *zf_tokenizer_of_bytes(void);
 
-/* Appends the ids that the tokenizers package gives. `adds_special_tokens` adds the frame's tokens,
- * as add_special_tokens does in transformers. */
+/* Appends the ids that the tokenizers package gives, and if asked the post-processor's, as
+ * add_special_tokens does in transformers. */
 bool zf_tokenizer_encode(zf_tokenizer *tokenizer, const char *text, int64_t size,
                          bool adds_special_tokens, zf_ids *ids, zf_error *error);
 

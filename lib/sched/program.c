@@ -88,8 +88,9 @@ static bool check_output(const int *streams, zf_error *error) {
     return true;
 }
 
-/* The output is watched, since sbatch would pass a resource limit on to the job. The seals stop
- * what the program has started. */
+/* Waits for the program, polling the size of its output: a file size limit would be inherited by
+ * the job that sbatch submits. Sealing the files stops the program's own children from writing
+ * on. */
 static bool await(pid_t child, const int *streams, int *how, zf_error *error) {
     pid_t ended;
     while ((ended = waitpid(child, how, WNOHANG)) == 0 && check_output(streams, error))

@@ -11,7 +11,7 @@ bool zf_program_check(const char *name, zf_error *error);
  * frees it. */
 char *zf_program_beside(const char *name);
 
-/* What a shell makes of a status from waitpid. */
+/* The exit status as a shell reports it: 128 plus the signal's number after a signal. */
 int zf_exit_status(int how);
 
 /* A descriptor, closed on exec, that reads `text`; or -1. */
@@ -21,7 +21,7 @@ typedef struct {
     char *output, *errors; /* its standard output and error */
 } zf_program_output;
 
-/* Runs a program to its end with `input` to read. If it fails, the error quotes its complaints.
+/* Runs a program to its end with `input` to read. If it fails, the error quotes its standard error.
  * `result` is to be freed either way. */
 bool zf_program_run(const char *const *words, const char *input, zf_program_output *result,
                     zf_error *error);

@@ -12,7 +12,7 @@
 typedef enum {
     STARTS,
     WAITS,
-    BLOCKED, /* as is every job behind it that needs the same, for the rest of this decision */
+    BLOCKED, /* so are all later jobs with the same needs, in this decision */
 } ruling;
 
 typedef struct {
@@ -28,9 +28,8 @@ typedef struct {
     const zf_queued_job *job;
     int64_t ahead;   /* jobs with the same needs that were left waiting before this one */
     int64_t waiting; /* the same, whatever their needs */
-    const zf_set
-        *types_with_free;   /* item n: the types of which some node has n GPUs free, or more */
-    priced_option *by_cost; /* room to sort the job's options in */
+    const zf_set *types_with_free; /* [n]: types with n GPUs free on some node */
+    priced_option *by_cost;        /* room to sort the job's options in */
 
     /* The answer, for a job that starts. */
     int64_t option;
@@ -46,15 +45,15 @@ static inline bool may_fit(const zf_set *types_with_free, const zf_run_option *o
 struct zf_policy {
     const char *name;
     bool has_prices;
-    /* Turns go by rising rank, which is fixed on arrival. NULL stands for the order of arrival. */
+    /* Lower values go first, and are fixed on arrival. NULL stands for the order of arrival. */
     double (*priority)(const zf_queued_job *job);
-    /* It may book GPUs, and the bookings last until the decision is over. */
+    /* Decides on one job. It may reserve GPUs, until the end of this decision. */
     ruling (*judge)(job_turn *turn);
 };
 
 /* The zf policy. Each job takes the option that costs least, counting its wait, its run and the
- * delay to others. If that option's GPUs are busy it books them, and the jobs behind it plan around
- * the booking. */
+ * delay to others. If that option's GPUs are busy it reserves them, and later jobs backfill around
+ * the reservation. */
 
 /* A job yields to smaller ones that come later, but only to those that arrive within this many
  * times its GPU-seconds. After that it is first in line, so none starves. */
@@ -66,8 +65,8 @@ static const double wait_weight = 2.5;
 /* Jobs further back in a line take what is free: their waits would be guesses. */
 enum { LOOKAHEAD = 16 };
 
-/* A booking searches every node, so a large cluster affords few. It also needs few, since GPUs
- * come back more often there. */
+/* A reservation searches every node, so a large cluster affords few. It also needs few, since GPUs
+ * come free more often there. */
 static bool may_reserve(const job_turn *turn) {
     int64_t affordable = zf_max(4, zf_min(2048 / turn->cluster->pool_count, 48));
     return turn->ahead < LOOKAHEAD && turn->waiting < affordable;
@@ -189,7 +188,7 @@ static bool is_first_of_its_count(const zf_run_option *options, int64_t index) {
     return first == index;
 }
 
-/* A plan of Frenzy's is a number of GPUs, on any card that is large enough. */
+/* Frenzy's plans name only a number of GPUs, and take any card that is large enough. */
 static ruling judge_as_frenzy(job_turn *turn) {
     const zf_run_option *options = turn->job->options;
     for (int64_t i = 0; i < turn->job->option_count; i++)
@@ -218,8 +217,8 @@ typedef struct {
     zf_queued_job *job;
 } ticket;
 
-/* Jobs whose options differ only in their run times. When one finds no room neither do the rest,
- * so a decision costs the same however long the queue is. */
+/* A sub-queue of jobs whose options differ only in run time. If one finds no room neither do the
+ * rest, so a decision costs the same however long the queue is. */
 typedef struct {
     ticket *tickets; /* the first to be served is last */
     int64_t count, capacity;
@@ -342,8 +341,8 @@ static bool may_start(const zf_queue *queue, const line *self) {
     return false;
 }
 
-/* Once no job could start, bookings would change nothing. Free GPUs only dwindle during a decision,
- * so `*line_index` never goes back. */
+/* Whether any job not yet judged could start; if none could, more reservations would change
+ * nothing. Free GPUs only get fewer during a decision, so `*line_index` never goes back. */
 static bool any_may_start(const zf_queue *queue, int64_t *line_index) {
     while (*line_index < queue->line_count && !may_start(queue, &queue->lines[*line_index]))
         ++*line_index;

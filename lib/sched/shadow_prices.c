@@ -16,8 +16,8 @@ enum {
 /* A type's price is full_price * load^steepness, where a load of 1 keeps all its GPUs busy. */
 static const double full_price = 3, steepness = 4, least_price = 0.02;
 
-/* A round closes this share of the gap between the logarithms of a price and of its target. Demand
- * swings between types on small differences, so a longer step would overshoot. */
+/* A round closes this fraction of the gap between the logarithms of a price and of its target.
+ * Demand swings between types on small differences, so a longer step would overshoot. */
 static const double step = 0.05, widest_gap = 4;
 
 struct zf_shadow_prices {
@@ -63,8 +63,8 @@ double zf_cost_seconds(const zf_shadow_prices *prices, const zf_run_option *opti
     return option->seconds * (1 + price * (double)option->gpus);
 }
 
-/* Shares a job out over its options, by cost to the power -16: one that costs 15% more than the
- * cheapest gets a tenth as much. Demand then changes smoothly with the prices. */
+/* Weighs a job's options by cost to the power -16, and returns the sum: one that costs 15% more
+ * than the cheapest gets a tenth of its weight. Demand then changes smoothly with the prices. */
 static double weigh_options(zf_shadow_prices *self, const zf_queued_job *job) {
     double *weights = self->weights, least = INFINITY, total = 0;
     for (int64_t i = 0; i < job->option_count; i++) {
@@ -111,7 +111,7 @@ static void add_demand(zf_shadow_prices *self, const zf_queued_job *job, double 
     }
 }
 
-/* In overload only the balance between types still means anything. */
+/* Moves each price towards its target. Above full load only the ratios of the loads matter. */
 static void follow_loads(zf_shadow_prices *self, const double *loads) {
     double whole_load = 0;
     for (int64_t i = 0; i < self->type_count; i++)

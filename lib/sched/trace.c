@@ -51,31 +51,31 @@ static bool is_last_resort(const zf_plan *plan) {
 
 /* The baselines take any option that is free, however slow, so one that no owner would ask for
  * would only flatter the zf policy. */
-static void drop_last_resorts(zf_cluster_plans *offers) {
+static void drop_last_resorts(zf_cluster_plans *fitting) {
     int64_t kept = 0;
-    for (int64_t i = 0; i < offers->count; i++) {
-        if (is_last_resort(&offers->plans[i]))
+    for (int64_t i = 0; i < fitting->count; i++) {
+        if (is_last_resort(&fitting->plans[i]))
             continue;
-        offers->options[kept] = offers->options[i];
-        offers->plans[kept++] = offers->plans[i];
+        fitting->options[kept] = fitting->options[i];
+        fitting->plans[kept++] = fitting->plans[i];
     }
     if (kept > 0)
-        offers->count = kept;
+        fitting->count = kept;
 }
 
-static void keep_offers(plan_cache *self, const zf_cluster_plans *offers) {
-    zf_run_option *sorted = ZF_NEW(zf_run_option, offers->count);
+static void keep_plans(plan_cache *self, const zf_cluster_plans *fitting) {
+    zf_run_option *sorted = ZF_NEW(zf_run_option, fitting->count);
     json_t *details = json_array();
-    for (int64_t i = 0; i < offers->count; i++) {
+    for (int64_t i = 0; i < fitting->count; i++) {
         int64_t at = i;
-        for (; at > 0 && offers->options[i].gpus < sorted[at - 1].gpus; at--)
+        for (; at > 0 && fitting->options[i].gpus < sorted[at - 1].gpus; at--)
             sorted[at] = sorted[at - 1];
-        sorted[at] = offers->options[i];
-        json_array_insert_new(details, (size_t)at, describe_plan(&offers->plans[i]));
+        sorted[at] = fitting->options[i];
+        json_array_insert_new(details, (size_t)at, describe_plan(&fitting->plans[i]));
     }
     self->jobs = zf_grow(self->jobs, &self->capacity, self->count + 1, sizeof *self->jobs);
-    self->jobs[self->count++] = (planned_job){sorted, offers->count, details};
-    if (isnan(offers->plans[0].speed.total_seconds)) {
+    self->jobs[self->count++] = (planned_job){sorted, fitting->count, details};
+    if (isnan(fitting->plans[0].speed.total_seconds)) {
         zf_console_note(self->console, "a job with neither steps nor tokens counts as 1000 steps");
         self->console = NULL;
     }
@@ -85,13 +85,13 @@ static bool add_resolved(plan_cache *self, const zf_job *job, zf_error *error) {
     zf_planner planner;
     if (!zf_planner_start(&planner, job, error))
         return false;
-    zf_cluster_plans offers;
-    bool done = zf_cluster_plans_of(&planner, self->cluster, &offers, error);
+    zf_cluster_plans fitting;
+    bool done = zf_cluster_plans_of(&planner, self->cluster, &fitting, error);
     if (done) {
-        drop_last_resorts(&offers);
-        keep_offers(self, &offers);
+        drop_last_resorts(&fitting);
+        keep_plans(self, &fitting);
     }
-    zf_cluster_plans_free(&offers);
+    zf_cluster_plans_free(&fitting);
     zf_planner_close(&planner);
     return done;
 }

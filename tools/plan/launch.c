@@ -43,19 +43,19 @@ bool zf_launcher_types(const zf_launcher *self, const zf_cluster *cluster, zf_se
                             &self->catalog, types, error);
 }
 
-bool zf_launcher_find_offers(zf_launcher *self, const zf_cluster *cluster, zf_set types,
-                             zf_error *error) {
-    zf_cluster_plans_free(&self->offers);
-    if (!zf_cluster_plans_of(&self->planner, cluster, &self->offers, error))
+bool zf_launcher_find_plans(zf_launcher *self, const zf_cluster *cluster, zf_set types,
+                            zf_error *error) {
+    zf_cluster_plans_free(&self->fitting);
+    if (!zf_cluster_plans_of(&self->planner, cluster, &self->fitting, error))
         return false;
-    for (int64_t i = 0; i < self->offers.count; i++)
-        if (!self->offers.options[i].mixes && self->offers.options[i].types & types)
+    for (int64_t i = 0; i < self->fitting.count; i++)
+        if (!self->fitting.options[i].mixes && self->fitting.options[i].types & types)
             return true;
     zf_error_set(error, ZF_NO_FIT, "no plan: the job fits no one type of those allowed");
     for (int64_t i = 0; i < cluster->type_count; i++)
-        if (types & zf_set_of(i) && self->offers.reasons[i])
+        if (types & zf_set_of(i) && self->fitting.reasons[i])
             zf_error_set(error, ZF_NO_FIT, "%s. %s: %s", error->message,
-                         zf_type_name(&cluster->types[i]), self->offers.reasons[i]);
+                         zf_type_name(&cluster->types[i]), self->fitting.reasons[i]);
     return false;
 }
 
@@ -138,7 +138,7 @@ json_t *zf_plan_variables(const json_t *document, int64_t gpus_a_node, int64_t n
 }
 
 void zf_launcher_close(zf_launcher *self) {
-    zf_cluster_plans_free(&self->offers);
+    zf_cluster_plans_free(&self->fitting);
     zf_planner_close(&self->planner);
     zf_job_free(&self->job);
     zf_catalog_close(&self->catalog);

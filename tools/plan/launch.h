@@ -22,7 +22,7 @@ typedef struct {
     zf_catalog catalog;
     zf_job job;
     zf_planner planner;
-    zf_cluster_plans offers;
+    zf_cluster_plans fitting;
 } zf_launcher;
 
 bool zf_launcher_open_catalog(zf_launcher *self, zf_error *error);
@@ -34,9 +34,9 @@ bool zf_launcher_read_job(zf_launcher *self, zf_error *error);
 bool zf_launcher_types(const zf_launcher *self, const zf_cluster *cluster, zf_set *types,
                        zf_error *error);
 
-/* Lists `offers` afresh, of which at least one is for one of `types`. */
-bool zf_launcher_find_offers(zf_launcher *self, const zf_cluster *cluster, zf_set types,
-                             zf_error *error);
+/* Lists `fitting` afresh, of which at least one is for one of `types`. */
+bool zf_launcher_find_plans(zf_launcher *self, const zf_cluster *cluster, zf_set types,
+                            zf_error *error);
 
 /* Makes zf-train's own checks, and tells the planner how long the run is. */
 bool zf_launcher_preflight(zf_launcher *self, bool with_weights, zf_error *error);

@@ -41,9 +41,9 @@ static bool make_claims(runner *self, zf_error *error) {
         return zf_request_any(&self->request, types, gpus, error);
     if (cluster->pool_count == 0)
         return zf_request_cpu(&self->request, &launcher->job, error);
-    if (!zf_launcher_find_offers(launcher, cluster, types, error))
+    if (!zf_launcher_find_plans(launcher, cluster, types, error))
         return false;
-    zf_request_offers(&self->request, &launcher->offers, types, launcher->planner.wants_speed);
+    zf_request_plans(&self->request, &launcher->fitting, types, launcher->planner.wants_speed);
     return true;
 }
 

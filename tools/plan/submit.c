@@ -88,10 +88,10 @@ static bool list_bookings(submission *self, zf_error *error) {
                             .limit_seconds = zf_option_real(launcher->arguments, "time", 0),
                             .saves = zf_launcher_saves(launcher)};
     return zf_launcher_types(launcher, &self->site.cluster, &terms.types, error) &&
-           zf_launcher_find_offers(launcher, &self->site.cluster, terms.types, error) &&
+           zf_launcher_find_plans(launcher, &self->site.cluster, terms.types, error) &&
            prepare(self, error) &&
-           zf_launcher_find_offers(launcher, &self->site.cluster, terms.types, error) &&
-           zf_slurm_requests_list(&self->site, &launcher->offers, &terms, &self->requests, error);
+           zf_launcher_find_plans(launcher, &self->site.cluster, terms.types, error) &&
+           zf_slurm_requests_list(&self->site, &launcher->fitting, &terms, &self->requests, error);
 }
 
 static void drop_batch(submission *self) {

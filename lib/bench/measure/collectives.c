@@ -37,10 +37,10 @@ typedef struct {
     zf_dtype type;
     void *from, *to, *staged;
     operation kind;
-    int64_t shard; /* the numbers of one rank, of which a buffer has one for each */
+    int64_t shard; /* elements for one rank; a buffer has that many for each */
 } subject;
 
-/* A rank's numbers are zeros but for a short run, which lies elsewhere on each rank. So any rank
+/* A rank's elements are zeros but for a short run, which lies elsewhere on each rank. So any rank
  * that is missed or misplaced shows, and every sum is exact in every type. */
 static int64_t period_of(const subject *it) {
     return it->collectives->ranks + 5;
@@ -54,7 +54,7 @@ static float element_at(const subject *it, int rank, int64_t index) {
     return (float)sum;
 }
 
-/* One period from number `first` on, in the subject's type. The caller frees it. */
+/* One period from element `first` on, in the subject's type. The caller frees it. */
 static void *make_period(const subject *it, int rank, int64_t first) {
     float *period = ZF_NEW(float, period_of(it));
     for (int64_t i = 0; i < period_of(it); i++)
@@ -73,7 +73,7 @@ static void fill(const subject *it, int64_t count) {
     zf_upload_now(it->fixture->device, it->from, it->staged, count * each);
 }
 
-/* Says whether `count` staged numbers from `at` are those of `rank` from `first`. */
+/* Says whether `count` staged elements from `at` are those of `rank` from `first`. */
 static bool holds(const subject *it, int64_t at, int64_t count, int rank, int64_t first) {
     void *period = make_period(it, rank, first);
     int64_t each = zf_dtype_bytes(it->type), head = zf_min(period_of(it), count);

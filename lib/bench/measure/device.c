@@ -1,4 +1,4 @@
-/* The three matrix products of a linear layer, and the rate of a kernel that only moves memory. */
+/* The three GEMMs of a linear layer, and the rate of a kernel that only moves memory. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -14,13 +14,13 @@ enum { LEAST_BYTES = 256 << 20, CACHES = 2, COLUMN_BYTES = 4096 };
 static const struct {
     const char *key, *words;
     bool transpose_a, transpose_b;
-} PRODUCTS[] = {
+} GEMMS[] = {
     {"forward_flops_per_second", "the forward product", false, false},
     {"input_gradient_flops_per_second", "the input's gradient", false, true},
     {"weight_gradient_flops_per_second", "the weight's gradient", true, false},
 };
 
-enum { PRODUCT_COUNT = sizeof PRODUCTS / sizeof PRODUCTS[0] };
+enum { GEMM_COUNT = sizeof GEMMS / sizeof GEMMS[0] };
 
 typedef struct {
     zf_fixture *fixture;
@@ -40,7 +40,7 @@ static void launch(const void *context, int64_t times) {
 
 /* Every type holds these exactly. They vary in many bits, since a card multiplies plainer numbers
  * with less power, and so faster. */
-static float number_at(int64_t index, int64_t seed) {
+static float element_at(int64_t index, int64_t seed) {
     int64_t place = index % PERIOD;
     return (float)((place * place * seed + place * 17) % PERIOD - 125) / 256;
 }
@@ -51,7 +51,7 @@ static void fill(const matrices *all, void *matrix, zf_dtype type, int64_t seed)
     float period[PERIOD];
     int64_t count = all->width * all->width;
     for (int64_t i = 0; i < PERIOD; i++)
-        period[i] = number_at(i, seed);
+        period[i] = element_at(i, seed);
     for (int64_t i = 0; i < count; i += PERIOD)
         zf_from_floats(zf_element(all->staged, type, i), type, period, zf_min(PERIOD, count - i));
     zf_upload_now(all->fixture->device, matrix, all->staged, count * zf_dtype_bytes(type));
@@ -60,8 +60,8 @@ static void fill(const matrices *all, void *matrix, zf_dtype type, int64_t seed)
 static double expected_element(const zf_gemm_op *op, int64_t row, int64_t column) {
     double sum = 0;
     for (int64_t i = 0; i < op->k; i++)
-        sum += (double)number_at(op->transpose_a ? i * op->m + row : row * op->k + i, A_SEED) *
-               number_at(op->transpose_b ? column * op->k + i : i * op->n + column, B_SEED);
+        sum += (double)element_at(op->transpose_a ? i * op->m + row : row * op->k + i, A_SEED) *
+               element_at(op->transpose_b ? column * op->k + i : i * op->n + column, B_SEED);
     return sum;
 }
 
@@ -84,8 +84,8 @@ static bool is_right(const matrices *all, const subject *it) {
 }
 
 /* As in training, a weight's gradient is kept in fp32. */
-static zf_op product(const matrices *all, zf_dtype type, int64_t tokens, int64_t which) {
-    bool is_weights = PRODUCTS[which].transpose_a;
+static zf_op gemm_op(const matrices *all, zf_dtype type, int64_t tokens, int64_t which) {
+    bool is_weights = GEMMS[which].transpose_a;
     return (zf_op){.kind = ZF_OP_gemm,
                    .as.gemm = {.type = type,
                                .c_type = is_weights ? ZF_FP32 : type,
@@ -95,7 +95,7 @@ static zf_op product(const matrices *all, zf_dtype type, int64_t tokens, int64_t
                                .a = all->a,
                                .b = all->b,
                                .transpose_a = is_weights,
-                               .transpose_b = PRODUCTS[which].transpose_b,
+                               .transpose_b = GEMMS[which].transpose_b,
                                .c = all->c}};
 }
 
@@ -108,22 +108,22 @@ static void fail_if(bool is_wrong, zf_device *device, const char *words, json_t 
 }
 
 static void time_layer(const matrices *all, zf_dtype type, int64_t tokens, json_t *row) {
-    subject subjects[PRODUCT_COUNT];
-    zf_timed_trial trials[PRODUCT_COUNT];
-    for (int64_t i = 0; i < PRODUCT_COUNT; i++) {
-        subjects[i] = (subject){all->fixture->device, product(all, type, tokens, i)};
+    subject subjects[GEMM_COUNT];
+    zf_timed_trial trials[GEMM_COUNT];
+    for (int64_t i = 0; i < GEMM_COUNT; i++) {
+        subjects[i] = (subject){all->fixture->device, gemm_op(all, type, tokens, i)};
         trials[i] = (zf_timed_trial){.run = launch, .context = &subjects[i]};
     }
-    zf_time_trials(trials, PRODUCT_COUNT, all->fixture->request.seconds);
-    for (int64_t i = 0; i < PRODUCT_COUNT && zf_row_is_ok(row); i++)
-        fail_if(!is_right(all, &subjects[i]), all->fixture->device, PRODUCTS[i].words, row);
+    zf_time_trials(trials, GEMM_COUNT, all->fixture->request.seconds);
+    for (int64_t i = 0; i < GEMM_COUNT && zf_row_is_ok(row); i++)
+        fail_if(!is_right(all, &subjects[i]), all->fixture->device, GEMMS[i].words, row);
     double flops = 2 * (double)(tokens * all->width * all->width), seconds = 0;
-    for (int64_t i = 0; i < PRODUCT_COUNT && zf_row_is_ok(row); i++) {
-        zf_set_number(row, PRODUCTS[i].key, flops / trials[i].seconds);
+    for (int64_t i = 0; i < GEMM_COUNT && zf_row_is_ok(row); i++) {
+        zf_set_number(row, GEMMS[i].key, flops / trials[i].seconds);
         seconds += trials[i].seconds;
     }
     if (zf_row_is_ok(row))
-        zf_set_number(row, "flops_per_second", PRODUCT_COUNT * flops / seconds);
+        zf_set_number(row, "flops_per_second", GEMM_COUNT * flops / seconds);
 }
 
 static void time_type(const matrices *all, zf_dtype type, json_t *rows) {
@@ -145,7 +145,7 @@ static void time_type(const matrices *all, zf_dtype type, json_t *rows) {
     }
 }
 
-static bool time_products(zf_fixture *fixture, int64_t width, json_t *rows, zf_error *error) {
+static bool time_gemms(zf_fixture *fixture, int64_t width, json_t *rows, zf_error *error) {
     zf_buffers buffers = {.fixture = fixture};
     int64_t bytes = width * width * zf_dtype_bytes(ZF_FP32);
     matrices all = {.fixture = fixture, .width = width};
@@ -202,7 +202,7 @@ json_t *zf_measure_device(zf_fixture *fixture, zf_error *error) {
            *memory = json_array();
     json_object_update_new(
         document, json_pack("{sI so so}", "width", width, "products", products, "memory", memory));
-    if (time_memory(fixture, memory, error) && time_products(fixture, width, products, error))
+    if (time_memory(fixture, memory, error) && time_gemms(fixture, width, products, error))
         return document;
     json_decref(document);
     return NULL;

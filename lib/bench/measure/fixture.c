@@ -73,7 +73,7 @@ bool zf_check_room(const zf_host *host, int64_t bytes, zf_error *error) {
     return bytes <= zf_host_available_bytes(host) || zf_lacks_room(bytes, "host", error);
 }
 
-/* The host's memory is taken from what is available only when it is written, so it is added up. */
+/* Host memory counts as available until it is written, so what was taken is added up here. */
 void *zf_buffers_take(zf_buffers *buffers, int64_t bytes, bool pinned) {
     zf_device *device = buffers->fixture->device;
     bool is_on_host = pinned || !device->card;

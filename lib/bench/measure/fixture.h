@@ -1,4 +1,4 @@
-/* What a measurement runs on. */
+/* What a measurement runs on: the host, a device, and helpers for its buffers. */
 #ifndef ZF_BENCH_MEASURE_FIXTURE_H
 #define ZF_BENCH_MEASURE_FIXTURE_H
 
@@ -17,7 +17,7 @@ typedef struct {
     int card; /* which of the visible ones */
     zf_dtype precision;
     int64_t threads, size_bytes, width, ranks;
-    double seconds; /* for each figure, which takes three turns even so */
+    double seconds; /* to spend on each figure; each gets three turns at least */
 } zf_fixture_request;
 
 typedef struct {

@@ -275,7 +275,8 @@ static json_t *time_sizes(const survey *self) {
     }
 }
 
-/* A CPU device's memory is of one kind. A card pins as it allocates. */
+/* Pinned or pageable host memory on a NUMA node. Only a GPU can pin, which it does on
+ * allocation. */
 static void *take_host_memory(const survey *self, int node, bool pinned, int64_t bytes) {
     zf_device *device = self->fixture->device;
     if (bytes > zf_host_available_bytes(self->fixture->host))

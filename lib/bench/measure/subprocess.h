@@ -1,4 +1,4 @@
-/* Measures in a process of its own. A process can open one GPU, and must not fork after that. */
+/* Runs a task in a child process. A process can open only one GPU, and must not fork after that. */
 #ifndef ZF_BENCH_MEASURE_SUBPROCESS_H
 #define ZF_BENCH_MEASURE_SUBPROCESS_H
 

@@ -8,9 +8,9 @@
 #include "job/job.h"
 #include "job/rule.h"
 
-static const double negligible_share = 0.02; /* of the steps' time */
-static const double major_share = 0.25;      /* of a kind of wait, or of the link's traffic */
-static const double checkpoint_share = 0.01; /* that is aimed at */
+static const double negligible_fraction = 0.02; /* of the steps' time */
+static const double major_fraction = 0.25;      /* of a kind of wait, or of the link's traffic */
+static const double checkpoint_fraction = 0.01; /* that is aimed at */
 
 enum {
     LONGEST_INTERVAL = 8, /* beyond it, accuracy suffers */
@@ -41,7 +41,7 @@ static double offload_seconds(const zf_step_sums *sums) {
 }
 
 static bool is_major(const zf_step_sums *total, zf_stall_cause cause) {
-    return total->cause_seconds[cause] >= major_share * offload_seconds(total);
+    return total->cause_seconds[cause] >= major_fraction * offload_seconds(total);
 }
 
 /* The remedies that cost the user least come first. */
@@ -84,7 +84,7 @@ static void advise_on_offload(const zf_run_log *run, json_t *advice) {
         say(advice, "The hot columns' moments cross the link twice a step: set zenflow.offload to "
                     "false, if zf-predict says that the job then fits.");
     if (link_is_slow &&
-        total->reselection_bytes > major_share * (total->d2h_bytes + total->h2d_bytes))
+        total->reselection_bytes > major_fraction * (total->d2h_bytes + total->h2d_bytes))
         say(advice, "Reselection takes much of the link: set select_strategy to \"step\" with a "
                     "longer select_interval.");
     if (host_is_slow && threads < cores)
@@ -118,8 +118,8 @@ static void advise_on_checkpoints(const zf_step_sums *total, json_t *advice) {
         "A checkpoint takes %s: use --save-every %.0f or more, which makes that %g%% of the "
         "time, or put --output on a faster disk.",
         zf_show_short_seconds(each).text,
-        ceil(each / checkpoint_share / (total->seconds / (double)total->steps)),
-        100 * checkpoint_share);
+        ceil(each / checkpoint_fraction / (total->seconds / (double)total->steps)),
+        100 * checkpoint_fraction);
 }
 
 typedef enum { OFFLOAD, COLLECTIVES, DATA, CHECKPOINTS, DISK, PAGING, KIND_COUNT } wait_kind;
@@ -166,8 +166,8 @@ json_t *zf_stalls_advice(const zf_run_log *run) {
         [PAGING] = total->major_faults > STRAY_FAULTS ? total->paging_seconds : 0,
     };
     json_t *advice = json_array();
-    for (wait_kind kind; total->seconds > 0 &&
-                         seconds[kind = longest_of(seconds)] > negligible_share * total->seconds;) {
+    for (wait_kind kind; total->seconds > 0 && seconds[kind = longest_of(seconds)] >
+                                                   negligible_fraction * total->seconds;) {
         advise(run, kind, advice);
         seconds[kind] = 0;
     }

@@ -173,7 +173,7 @@ typedef struct {
     zf_recorded_step *recorded;
 } reader;
 
-/* Dropped steps do not count as rounds. */
+/* Whether a step is one of ZenFlow's warm-up rounds, of which dropped steps are none. */
 static bool is_warming_up(const zf_run_log *run, int64_t step) {
     const json_t *rounds = zf_logged_zenflow(run, "full_warm_up_rounds");
     return rounds && (double)(step - run->total.dropped_steps) <= json_number_value(rounds);

@@ -21,8 +21,8 @@ typedef struct {
     zf_history history;
 } zf_run_log;
 
-/* Hears of each event once the run has it. `latest` is the step or checkpoint that the event told
- * of, and `recorded` its timeline; either may be NULL. */
+/* Called after each event is added to the log. `latest` is the step or checkpoint that it told of,
+ * and `recorded` its timeline; either may be NULL. */
 typedef struct {
     bool (*hear)(void *context, const zf_run_log *run, const zf_step_sums *latest,
                  const zf_recorded_step *recorded, zf_error *error);

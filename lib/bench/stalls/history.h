@@ -1,5 +1,5 @@
-/* The course of a run, in memory of a fixed size: the longer the run, the more steps are added
- * together. */
+/* A run's steps over time, in memory of a fixed size: the longer the run, the more steps go into
+ * each bucket. */
 #ifndef ZF_BENCH_STALLS_HISTORY_H
 #define ZF_BENCH_STALLS_HISTORY_H
 
@@ -49,8 +49,8 @@ int zf_activity_named(const char *span);
 /* The track that an activity is drawn on, where waits cover the device's phases. */
 zf_track zf_drawn_track(int index);
 
-/* Sums over some steps. Checkpoints are taken between steps, so their cause is the one that is in
- * neither `seconds` nor `stall_seconds`. */
+/* Sums over consecutive steps. Checkpoints are taken between steps, so their time is in
+ * `cause_seconds` alone, and not in `seconds` or `stall_seconds`. */
 typedef struct {
     int64_t first_step, last_step;
     int64_t steps, dropped_steps, checkpoints, losses;
@@ -64,7 +64,7 @@ typedef struct {
 
 void zf_step_sums_add(zf_step_sums *sum, const zf_step_sums *later);
 
-/* The time of a cause, or of ZF_ACTIVITY_COMPUTE. Together they make the whole. */
+/* The time of one cause of stalls or of ZF_ACTIVITY_COMPUTE, and the sum of all those. */
 double zf_activity_seconds(const zf_step_sums *sums, int activity);
 double zf_wall_seconds(const zf_step_sums *sums);
 
@@ -112,7 +112,7 @@ typedef struct {
     double seconds;
 } zf_timeline_view;
 
-/* The scene that ends just before the recorded step `end`. It is empty if `end` is 0. */
+/* The view that ends just before the recorded step `end`. It is empty if `end` is 0. */
 zf_timeline_view zf_history_view(const zf_history *history, int64_t end);
 
 /* Whether anything is drawn on the track. */

@@ -17,7 +17,7 @@ enum { PLOT_PIXELS = 180, TICKS = 4, MOST_DOTTED = 32 };
 
 /* Within a plot, x counts the steps that were read and y runs from 0 at the top to 100. */
 
-static const double least_visible_share = 1e-3; /* of a plot's height */
+static const double least_visible_height = 1e-3; /* of a plot's height */
 
 typedef struct {
     FILE *page;
@@ -126,7 +126,7 @@ static void write_bar(const plot *self, int64_t index, bool shows[ZF_ACTIVITY_CO
         int activity = i == 0 ? ZF_ACTIVITY_COMPUTE : i - 1;
         double seconds = mean_of(sums, zf_activity_seconds(sums, activity));
         top += seconds;
-        if (seconds < least_visible_share * self->high)
+        if (seconds < least_visible_height * self->high)
             continue;
         shows[activity] = true;
         fprintf(self->page,
@@ -151,7 +151,7 @@ static void chart_time(FILE *page, const zf_history *history) {
     write_legend(page, shows);
 }
 
-/* NAN where a stretch has no value. */
+/* NAN where a bucket has no value. */
 typedef double series(const zf_step_sums *);
 
 static double training_loss(const zf_step_sums *sums) {
@@ -278,7 +278,7 @@ static void write_spans(FILE *page, zf_timeline_view view, zf_track track, int y
     }
 }
 
-/* The scene must take some time. */
+/* The view's `seconds` must be above 0. */
 static void chart_timeline(FILE *page, zf_timeline_view view) {
     int height = 0, y = 0;
     for (zf_track track = 0; track < ZF_TRACK_COUNT; track++)
@@ -374,15 +374,15 @@ static void write_head(FILE *page, const zf_run_log *run) {
     fputs("\n</style>\n</head>\n", page);
 }
 
-static void write_shares(FILE *page, const zf_step_sums *total) {
-    zf_time_share shares[ZF_MOST_TIME_SHARES];
+static void write_times(FILE *page, const zf_step_sums *total) {
+    zf_time_row rows[ZF_MOST_TIME_ROWS];
     fputs("<h2>Where the time went</h2>\n<table>\n", page);
-    for (int i = 0, count = zf_time_shares(total, shares); i < count; i++) {
-        fputs(shares[i].is_cause ? "<tr><th class=\"cause\">" : "<tr><th>", page);
-        if (shares[i].activity >= 0)
-            write_swatch(page, shares[i].activity);
+    for (int i = 0, count = zf_time_rows(total, rows); i < count; i++) {
+        fputs(rows[i].is_cause ? "<tr><th class=\"cause\">" : "<tr><th>", page);
+        if (rows[i].activity >= 0)
+            write_swatch(page, rows[i].activity);
         fprintf(page, "%s</th><td class=\"number\">%s</td><td class=\"number\">%.1f%%</td></tr>\n",
-                shares[i].words, zf_show_short_seconds(shares[i].seconds).text, shares[i].percent);
+                rows[i].words, zf_show_short_seconds(rows[i].seconds).text, rows[i].percent);
     }
     fputs("</table>\n", page);
 }
@@ -462,7 +462,7 @@ void zf_html_report(FILE *page, const zf_run_log *run) {
     write_element(page, "p", headline);
     free(headline);
     if (run->total.seconds > 0) {
-        write_shares(page, &run->total);
+        write_times(page, &run->total);
         write_advice(page, run);
         write_timelines(page, &run->history);
         write_history(page, &run->history);

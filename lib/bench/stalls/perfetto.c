@@ -1,4 +1,4 @@
-/* The slices of one thread must nest or be apart, so each track is a thread, and both ends of a
+/* Slices on one thread must nest or be disjoint, so each track is a thread, and both ends of a
  * slice are rounded to microseconds from the same clock. */
 #include "bench/stalls/perfetto.h"
 

@@ -23,7 +23,7 @@ static const char *failure_of(const zf_run_log *run) {
     return run->outcome == ZF_RUN_FAILED ? run->failure : "";
 }
 
-static double share_of(const zf_step_sums *sums, double seconds) {
+static double fraction_of(const zf_step_sums *sums, double seconds) {
     return sums->seconds > 0 ? seconds / sums->seconds : NAN;
 }
 
@@ -33,10 +33,11 @@ static void describe_time(const zf_step_sums *sums, json_t *document) {
         json_object_set_new(cause == ZF_STALL_CHECKPOINT ? document : causes,
                             zf_activity_of(cause).name.key, json_real(sums->cause_seconds[cause]));
     json_object_update_new(
-        document, json_pack("{s:f, s:f, s:f, s:o, s:o}", "total_seconds", sums->seconds,
-                            "compute_seconds", zf_activity_seconds(sums, ZF_ACTIVITY_COMPUTE),
-                            "stall_seconds", sums->stall_seconds, "stall_fraction",
-                            zf_json_number(share_of(sums, sums->stall_seconds)), "causes", causes));
+        document,
+        json_pack("{s:f, s:f, s:f, s:o, s:o}", "total_seconds", sums->seconds, "compute_seconds",
+                  zf_activity_seconds(sums, ZF_ACTIVITY_COMPUTE), "stall_seconds",
+                  sums->stall_seconds, "stall_fraction",
+                  zf_json_number(fraction_of(sums, sums->stall_seconds)), "causes", causes));
 }
 
 json_t *zf_stalls_describe(const zf_run_log *run) {
@@ -63,25 +64,25 @@ char *zf_stalls_headline(const zf_run_log *run) {
                      outcomes[run->outcome].words, failure_of(run));
 }
 
-static zf_time_share time_share(const zf_step_sums *total, const char *words, int activity,
-                                bool is_cause) {
+static zf_time_row time_row(const zf_step_sums *total, const char *words, int activity,
+                            bool is_cause) {
     double seconds = activity < 0 ? total->stall_seconds : zf_activity_seconds(total, activity);
-    return (zf_time_share){words, activity, is_cause, seconds, 100 * share_of(total, seconds)};
+    return (zf_time_row){words, activity, is_cause, seconds, 100 * fraction_of(total, seconds)};
 }
 
-int zf_time_shares(const zf_step_sums *total, zf_time_share shares[ZF_MOST_TIME_SHARES]) {
+int zf_time_rows(const zf_step_sums *total, zf_time_row rows[ZF_MOST_TIME_ROWS]) {
     if (total->seconds <= 0)
         return 0;
     int count = 0;
-    shares[count++] = time_share(total, "computing", ZF_ACTIVITY_COMPUTE, false);
-    shares[count++] = time_share(total, "stalled", -1, false);
+    rows[count++] = time_row(total, "computing", ZF_ACTIVITY_COMPUTE, false);
+    rows[count++] = time_row(total, "stalled", -1, false);
     for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++) {
-        zf_time_share share = time_share(total, zf_activity_of(cause).name.words, cause, true);
-        if (cause != ZF_STALL_CHECKPOINT && share.percent >= least_shown_percent)
-            shares[count++] = share;
+        zf_time_row row = time_row(total, zf_activity_of(cause).name.words, cause, true);
+        if (cause != ZF_STALL_CHECKPOINT && row.percent >= least_shown_percent)
+            rows[count++] = row;
     }
     if (total->checkpoints > 0)
-        shares[count++] = time_share(total, "checkpoints, besides", ZF_STALL_CHECKPOINT, false);
+        rows[count++] = time_row(total, "checkpoints, besides", ZF_STALL_CHECKPOINT, false);
     return count;
 }
 
@@ -89,7 +90,7 @@ bool zf_stalls_check(const zf_run_log *run, double percent, zf_error *error) {
     if (run->outcome != ZF_RUN_ENDED)
         return zf_fail(error, ZF_MISSED, "the run did not end, so it cannot pass: %s%s",
                        outcomes[run->outcome].words, failure_of(run));
-    double stalled = 100 * share_of(&run->total, run->total.stall_seconds);
+    double stalled = 100 * fraction_of(&run->total, run->total.stall_seconds);
     if (stalled > percent + rounding_percent)
         return zf_fail(error, ZF_MISSED, "stalled for %.4g%% of the time, over the limit of %g%%",
                        stalled, percent);

@@ -33,11 +33,11 @@ typedef struct {
     int activity; /* or -1 for the sum of the stalls */
     bool is_cause;
     double seconds, percent; /* of the steps' time */
-} zf_time_share;
+} zf_time_row;
 
-enum { ZF_MOST_TIME_SHARES = ZF_CAUSE_COUNT + 2 };
+enum { ZF_MOST_TIME_ROWS = ZF_CAUSE_COUNT + 2 };
 
 /* Returns their number. Causes too small to show in tenths of a percent are left out. */
-int zf_time_shares(const zf_step_sums *total, zf_time_share shares[ZF_MOST_TIME_SHARES]);
+int zf_time_rows(const zf_step_sums *total, zf_time_row rows[ZF_MOST_TIME_ROWS]);
 
 #endif

@@ -1,6 +1,5 @@
 /* The report in a terminal: where the time went, how that changed over the run, a timeline, and
  * advice. */
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +21,7 @@ typedef struct {
 enum { MOST_CELLS = 160, IDLE = ZF_ACTIVITY_COUNT };
 
 /* How much of a cell each activity fills, and idleness. */
-typedef double cell_shares[IDLE + 1];
+typedef double cell_fractions[IDLE + 1];
 
 static const double nothing = 1e-9;
 
@@ -60,29 +59,29 @@ static void draw_bar(text_canvas *canvas, const zf_step_sums *sums, int width) {
     fputc('\n', canvas->terminal->stream);
 }
 
-static void cover(cell_shares *cells, int width, int activity, double begin, double end) {
+static void cover(cell_fractions *cells, int width, int activity, double begin, double end) {
     for (int cell = (int)begin; cell < width && cell < end; cell++)
         cells[cell][activity] += fmin(end, cell + 1) - fmax(begin, cell);
 }
 
-/* A phase includes its waits, so they take their share of a cell from it. */
-static void settle(cell_shares shares) {
+/* A phase's span includes its waits, so their part of a cell is subtracted from it. */
+static void settle(cell_fractions filled) {
     double waiting = 0, working = 0;
     for (int activity = 0; activity < ZF_ACTIVITY_COUNT; activity++)
-        *(activity < ZF_CAUSE_COUNT ? &waiting : &working) += shares[activity];
+        *(activity < ZF_CAUSE_COUNT ? &waiting : &working) += filled[activity];
     double left = fmax(0, working - waiting);
     for (int activity = ZF_CAUSE_COUNT; working > 0 && activity < ZF_ACTIVITY_COUNT; activity++)
-        shares[activity] *= left / working;
-    shares[IDLE] = fmax(0, 1 - waiting - left);
+        filled[activity] *= left / working;
+    filled[IDLE] = fmax(0, 1 - waiting - left);
 }
 
-/* What loses a cell is owed its share, and wins a later one that it has a part in. So many short
- * waits show in proportion, where a plain majority would hide them all. */
-static int choose(const cell_shares shares, cell_shares owed) {
+/* Picks a cell's activity by error diffusion: one that loses a cell carries its part over to later
+ * cells. So many short waits show in proportion, where a majority vote would hide them all. */
+static int choose(const cell_fractions filled, cell_fractions owed) {
     int chosen = -1;
     for (int activity = 0; activity <= IDLE; activity++) {
-        owed[activity] += shares[activity];
-        if (shares[activity] > nothing && (chosen < 0 || owed[activity] > owed[chosen]))
+        owed[activity] += filled[activity];
+        if (filled[activity] > nothing && (chosen < 0 || owed[activity] > owed[chosen]))
             chosen = activity;
     }
     chosen = chosen < 0 ? IDLE : chosen;
@@ -91,7 +90,7 @@ static int choose(const cell_shares shares, cell_shares owed) {
 }
 
 static void draw_track(text_canvas *canvas, zf_timeline_view view, zf_track track, int width) {
-    cell_shares cells[MOST_CELLS] = {0}, owed = {0};
+    cell_fractions cells[MOST_CELLS] = {0}, owed = {0};
     double start = 0;
     for (const zf_recorded_step *step = view.steps; step < view.steps + view.count; step++) {
         for (int64_t i = 0; i < step->count; i++) {
@@ -157,13 +156,13 @@ static void print_paragraph(const zf_terminal *terminal, char *text) {
     free(text);
 }
 
-static void print_shares(const zf_terminal *terminal, const zf_step_sums *total) {
-    zf_time_share shares[ZF_MOST_TIME_SHARES];
-    for (int i = 0, count = zf_time_shares(total, shares); i < count; i++) {
-        int indent = shares[i].is_cause ? 2 : 0;
+static void print_times(const zf_terminal *terminal, const zf_step_sums *total) {
+    zf_time_row rows[ZF_MOST_TIME_ROWS];
+    for (int i = 0, count = zf_time_rows(total, rows); i < count; i++) {
+        int indent = rows[i].is_cause ? 2 : 0;
         fprintf(terminal->stream, "%s%*s%-*s %9s %6.1f%%\n", i == 0 ? "\n" : "", indent, "",
-                20 - indent, shares[i].words, zf_show_short_seconds(shares[i].seconds).text,
-                shares[i].percent);
+                20 - indent, rows[i].words, zf_show_short_seconds(rows[i].seconds).text,
+                rows[i].percent);
     }
 }
 
@@ -173,7 +172,7 @@ static void print_heading(const zf_terminal *terminal, int label_width, const ch
             "stalled");
 }
 
-/* The bar fills the line if the stretch's steps take `full_seconds` each. */
+/* The bar fills the line if the row's steps take `full_seconds` each. */
 static void print_row(text_canvas *canvas, int label_width, const zf_step_sums *row,
                       double full_seconds) {
     FILE *stream = canvas->terminal->stream;
@@ -246,7 +245,7 @@ static void print_timeline(const zf_terminal *terminal, zf_timeline_view view) {
 
 void zf_stalls_print(const zf_terminal *terminal, const zf_run_log *run) {
     print_paragraph(terminal, zf_stalls_headline(run));
-    print_shares(terminal, &run->total);
+    print_times(terminal, &run->total);
     if (run->total.seconds > 0)
         print_history(terminal, &run->history);
     zf_timeline_view view = zf_history_view(&run->history, run->history.recorded_count);

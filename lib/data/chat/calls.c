@@ -82,7 +82,7 @@ json_t *zf_read_calls(json_t *given) {
     return NULL;
 }
 
-/* A table gives each tool a null for every parameter that only others have. */
+/* Parquet and Arrow give each tool a null for every parameter that only other tools have. */
 static void remove_nulls(json_t *schema) {
     const char *key;
     json_t *value;
@@ -132,7 +132,7 @@ static bool suits(const json_t *id, zf_call_form form) {
                   (letters == SHORT_ID_LETTERS && json_string_length(id) == letters));
 }
 
-/* A new list. An id that is made up counts the answers, and in thousands the calls in one. */
+/* A new list. A missing or unsuitable id is made up from the answer's and the call's numbers. */
 static json_t *fitted_calls(const json_t *given, size_t answer, zf_call_form form) {
     json_t *calls = json_deep_copy(given);
     for (size_t i = 0; i < json_array_size(calls); i++) {

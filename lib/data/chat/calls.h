@@ -14,8 +14,8 @@ json_t *zf_read_calls(json_t *given);
  * function becomes {"type": "function", "function": ...}. */
 json_t *zf_read_tool(json_t *given, bool wraps);
 
-/* A table gives each call a null for every argument that only others have. This takes out those
- * which the call's tool, if it is among `tools`, does not have. */
+/* Parquet and Arrow give each call a null for every argument that only other calls have. This
+ * removes those that the call's tool, if it is among `tools`, does not declare. */
 void zf_remove_foreign_nulls(json_t *call, const json_t *tools);
 
 /* Which of a message's `calls` a result answers: the one that it names, or else the one in its own

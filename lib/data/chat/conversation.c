@@ -348,8 +348,8 @@ bool zf_conversation_add_variables(zf_conversation *conversation, const zf_recor
     return is_sound && (!fields->values[ZF_ROLE_TOOLS] || add_tools(conversation, fields, error));
 }
 
-/* A new list, of a list for each call: the results that answer it, out of the messages from `*next`
- * on, which is moved past them. A lone result that names no call answers all, so it comes last. */
+/* A new list with a list of results for each call, taken from the tool messages at `*next`, which
+ * is moved past them. A lone result that names no call answers them all, so it goes last. */
 static json_t *results_by_call(const json_t *calls, const json_t *messages, size_t *next) {
     json_t *lists = json_array();
     size_t first = *next, count = json_array_size(calls);

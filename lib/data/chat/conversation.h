@@ -1,4 +1,4 @@
-/* A conversation in one spelling, whichever kind of record it came from. */
+/* A conversation in one canonical form, whichever kind of record it came from. */
 #ifndef ZF_DATA_CHAT_CONVERSATION_H
 #define ZF_DATA_CHAT_CONVERSATION_H
 
@@ -24,7 +24,7 @@ typedef struct {
     int64_t capacity;
     json_t *variables; /* for the template: "tools", and the record's chat_template_kwargs */
     const char *empty_question, *empty_answer, *broken_call; /* the field that holds one, or NULL */
-    bool takes_calls; /* the template does; otherwise ShareGPT's call stays the text that it is */
+    bool takes_calls; /* the template has a form for tool calls */
     bool has_calls, has_calls_as_text, is_sharegpt;
 } zf_conversation;
 

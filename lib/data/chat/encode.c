@@ -19,8 +19,8 @@ static void add_span(zf_ids *spans, int64_t start, int64_t end) {
     zf_ids_add(spans, (int32_t)end);
 }
 
-/* Where to look for the parts from. A short one might also be found in the template's own words,
- * which all of them together will not. */
+/* Where the answer's parts start in the rendering. They are sought as a whole, since a short one
+ * alone might match the template's own words. */
 static const char *start_of_parts(zf_span answer, const json_t *parts) {
     zf_span_buffer all = {0};
     for (size_t i = 0; i < json_array_size(parts); i++)
@@ -31,9 +31,9 @@ static const char *start_of_parts(zf_span answer, const json_t *parts) {
     return found ? found : answer.data;
 }
 
-/* Adds the spans of a turn's answer: all of it but the parts that are marked as not to be trained.
- * The stop is always trained. A part reaches to the start of the next, and the first one back to
- * the prompt. One that the template has changed or dropped starts where the one before it ended. */
+/* Adds the spans of a turn's answer that are trained: all but the parts marked otherwise, and
+ * always the stop. A part reaches to the start of the next, and the first back to the prompt. One
+ * that the template changed or dropped starts where the one before it ended. */
 static void add_answer_spans(const zf_chat_turn *turn, const zf_chat_answer *answer,
                              zf_ids *spans) {
     const char *text = turn->text, *stop = text + turn->end - strlen(turn->stop);
@@ -94,7 +94,7 @@ bool zf_add_answered(zf_reader *reader, zf_data_issue if_too_long, zf_error *err
 #define RESULT_HEADING "### Input:\n"
 #define ANSWER_HEADING "### Response:\n"
 
-/* The same text as add_plain's, for the saved model. */
+/* The plain prompt as a template, for the saved model. It must match what add_plain writes. */
 static const char PLAIN_SOURCE[] =
     "{% for turn in messages %}{% if turn.role == 'assistant' %}" ANSWER_HEADING
     "{{ turn.content }}{{ stop }}{% if not loop.last or add_generation_prompt %}{{ '\n\n' }}"
@@ -125,8 +125,8 @@ static const char *first_token(const zf_tokenizer *tokenizer) {
     return first ? first : "";
 }
 
-/* Gives a record the tokenizer's first tokens, unless its prompt starts with them. Returns the
- * prompt, with only one if it has several. */
+/* Starts a record with the tokenizer's BOS tokens, unless the prompt spells them out. Returns the
+ * prompt without any repeats of them. */
 static const char *begin_record(zf_reader *reader, const char *prompt) {
     const zf_ids *before = &zf_tokenizer_post_processor(reader->tokenizer)->before;
     const char *first = first_token(reader->tokenizer);
@@ -358,8 +358,8 @@ static bool end_record(record_builder *self, zf_error *error) {
     return added;
 }
 
-/* Makes `text`, which it takes over, that of the record; of a new one, unless its first
- * `shared_bytes` hold the answers so far just as they were. */
+/* Makes `text`, which it takes over, the current record's. If its first `shared_bytes` do not hold
+ * the earlier answers unchanged, the record so far is added first and a new one starts. */
 static bool go_on_with(record_builder *self, char *text, int64_t shared_bytes, zf_error *error) {
     int64_t end = self->spans.count > 0 ? self->spans.items[self->spans.count - 1] : 0;
     bool is_well = !self->text ||

@@ -12,10 +12,11 @@ bool zf_reader_open_template(zf_reader *reader, zf_error *error);
  * train on is counted as dropped. */
 bool zf_add_conversation(zf_reader *reader, zf_conversation *conversation, zf_error *error);
 
-/* Adds a record of the two as one text, with one first token and one stop. */
+/* Adds a prompt and its completion as one untemplated text, with one BOS and one stop token. */
 bool zf_add_raw(zf_reader *reader, const char *prompt, const char *completion, zf_error *error);
 
-/* Appends a text to the reader's ids and labels. A token is trained if any of it lies in a span. */
+/* Appends a text to the reader's ids and labels. `spans` holds byte offsets: start, end, start and
+ * so on. A token is trained if any of it lies in a span. */
 bool zf_append_spanned(zf_reader *reader, const char *text, const zf_ids *spans, zf_error *error);
 
 /* Adds the reader's ids and labels as a record. `if_too_long` is counted if the prompt fills it. */

@@ -42,7 +42,7 @@ typedef struct {
     zf_chat_style *style;
     zf_tokenizer *tokenizer;
     json_t *messages, *variables;
-    json_t *kept;       /* the renderings, to the end of all trials */
+    json_t *kept;       /* keeps the renderings alive until probing ends */
     zf_error fault;     /* of the last that failed */
     const char *ending; /* what follows a plain answer that is the last message */
 } prober;
@@ -61,7 +61,7 @@ static const char *after(const char *text, const char *word) {
     return found ? found + strlen(word) : NULL;
 }
 
-/* What lies between the last `word` and the sequel; empty if either is missing. */
+/* The text between the last `word` and the probe's third message; empty if either is missing. */
 static zf_span before_sequel(const char *text, const char *word) {
     const char *start = after(text, word), *end = start ? strstr(start, SEQUEL) : NULL;
     return end ? zf_span_at(start, end - start) : zf_span_of("");
@@ -112,9 +112,9 @@ static zf_chat_stop stop_in(char *text, const char *ending) {
     return stop;
 }
 
-/* What follows an answer both at the end and before a question is its own; the rest ends the chat
- * or opens the question. Some templates have nothing of the kind: the stop is then a marker that
- * only the last answer gets, or the next question's first token, or the model's eos_token. */
+/* Finds the token that ends an answer, in the text that follows one both at the end of a chat and
+ * before another question. If there is no such text, it tries a marker that only a last answer
+ * gets, then the next question's first token, then the model's eos_token. */
 static zf_chat_stop find_stop(prober *self, const char *ending) {
     zf_span last = zf_span_of(ending), middle = before_sequel(try(self, 3, true), ZF_PROBE_ANSWER);
     zf_span own = zf_span_at(ending, middle.size > 0 ? zf_common_prefix(ending, middle.data) : 0);
@@ -136,8 +136,9 @@ static zf_span common_ending(const char *text, const char *other) {
     return zf_span_at(start, end - start);
 }
 
-/* A call has markers of its own before its stop, which may be another than a plain answer's. Where
- * the two end alike, the stop starts that, since a generation prompt may follow it. */
+/* Finds the token that ends a tool call, which may differ from a plain answer's and may follow the
+ * call's own markers. If both end with the same text, it is the first marker of that text, since a
+ * generation prompt may follow. */
 static zf_chat_stop find_call_stop(prober *self, const char *ending, const char *with_result) {
     const zf_chat_stop *usual = &self->style->stop;
     int64_t writings = stop_in(usual->text, ending).writings;
@@ -208,8 +209,8 @@ static bool takes_thinking_parts(prober *self) {
            !strstr(text, "\"thinking\"");
 }
 
-/* A template that ignores add_generation_prompt writes no prompt, or writes one after any last
- * message. An answer then ends as a question does, and otherwise than in the middle of a chat. */
+/* Whether the template has no generation prompt. One that ignores add_generation_prompt may instead
+ * always write a prompt, which shows as a last answer ending in the way that a question does. */
 static bool lacks_prompt(prober *self, const char *prompted) {
     const char *asked = after(try(self, 1, false), QUESTION);
     zf_span middle = before_sequel(try(self, 3, true), ZF_PROBE_ANSWER);
@@ -239,8 +240,8 @@ static char *find_opener(const prober *self, const char *prompted, zf_span answe
     return zf_format("%.*s", (int)(end - start), start);
 }
 
-/* Both start after the question, so that it does not matter what the template does before it.
- * `answered` ends where the answer's text starts. */
+/* Learns `lead`, `header` and `opener`. `prompted` and `answered` are renderings from the end of
+ * the question on; `answered` stops where the answer's text starts. */
 static void learn_lead(prober *self, const char *prompted, zf_span answered) {
     zf_chat_style *style = self->style;
     int64_t size = (int64_t)strlen(prompted);

@@ -1,4 +1,4 @@
-/* How a template writes an answer, found by giving it trial chats and looking at what comes out. */
+/* How a template writes an answer, found by rendering probe chats and examining the text. */
 #ifndef ZF_DATA_CHAT_STYLE_H
 #define ZF_DATA_CHAT_STYLE_H
 
@@ -6,13 +6,13 @@
 #include "data/jinja.h"
 #include "data/tokenizer.h"
 
-/* Stands for an answer's text. No template changes it, and no chat should hold it. */
+/* A placeholder for an answer's text. No template changes it, and no real chat should hold it. */
 #define ZF_PROBE_ANSWER "zfTrialAnswer"
 
 typedef struct {
     char *text;
     int64_t writings; /* how often the template writes it after a last answer; 0 if never */
-    char *sequel;     /* if never: what it writes there that is not the answer's; or NULL */
+    char *sequel;     /* if never: the chat's own ending there, or NULL */
 } zf_chat_stop;
 
 typedef struct {
@@ -20,11 +20,12 @@ typedef struct {
     json_t *variables; /* that every rendering has, such as eos_token */
     struct tm day;
 
-    /* Between the prompt and an answer's text comes a `lead`, which the model is to write. If the
-     * template has no generation prompt, a `header` comes first, which is taken for one. */
+    /* `lead` is what the template puts between the generation prompt and an answer's text; the
+     * model is trained to write it. A template with no generation prompt starts the lead with a
+     * `header`, which is treated as one and not trained. */
     char *header, *lead;
     char *reasoning_start, *reasoning_end; /* of a block, such as <think>, that a prompt opens */
-    char *opener; /* the end of the lead that is to follow such a block too; or empty */
+    char *opener; /* the end of `lead`, which also follows such a block; or "" */
     zf_chat_stop stop, call_stop;
     bool starts_with_bos, takes_thinking_parts;
     bool needs_reasoning;                   /* on every answer, even if it is empty */

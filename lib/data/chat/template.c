@@ -218,7 +218,7 @@ static bool find_sources(zf_template *template, const char *name, const char *fo
     return source;
 }
 
-/* A fault of the template for tools matters only once a chat has some. */
+/* An error in the tool_use template is kept, and reported only once a chat has tools. */
 static bool learn_styles(zf_template *template, zf_tokenizer *tokenizer, zf_error *error) {
     const char *for_tools = json_string_value(json_object_get(template->sources, "tool_use"));
     template->tool_use.variables = json_copy(template->usual.variables);

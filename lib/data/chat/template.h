@@ -14,7 +14,7 @@
 
 typedef struct zf_template zf_template;
 
-/* What the job's reading `keys` give as the template: a name, an absolute path, or NULL. */
+/* The job's "template": a name, an absolute path, or NULL. */
 const char *zf_template_name(const json_t *keys);
 
 /* Opens the template of that name, or for NULL the one in `folder`, which may be NULL. Leaves

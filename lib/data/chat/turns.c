@@ -16,7 +16,7 @@ static void set_content(json_t *message, zf_span content) {
                         json_stringn_nocheck(content.data, (size_t)content.size));
 }
 
-/* The template writes the first token and the stop. A file may have them in its text as well. */
+/* Removes BOS and stop tokens from a message's own text, since the template writes them. */
 static void remove_doubles(const zf_chat_style *style, json_t *message) {
     const char *bos = zf_text_at(style->variables, "bos_token");
     const char *stops[] = {style->stop.text, zf_text_at(style->variables, "eos_token")};
@@ -103,8 +103,8 @@ static bool opens_reasoning(const zf_chat *chat, const renderings *self) {
     return self->prompt && zf_closes_with(zf_part_span(self->prompt), chat->style->reasoning_start);
 }
 
-/* Some prompts close the reasoning at once, unless `enable_thinking` is set. An answer with
- * reasoning is one that was asked for in that way. */
+/* Some generation prompts close the reasoning block at once unless `enable_thinking` is set. An
+ * answer that has reasoning must have been prompted with it set, so try that rendering. */
 static void enable_thinking(const zf_chat *chat, size_t index, renderings *self) {
     const json_t *field = chat->conversation->answers[index].reasoning;
     renderings thinking = {json_pack("{s:b}", "enable_thinking", true), NULL, NULL};
@@ -120,7 +120,7 @@ static void enable_thinking(const zf_chat *chat, size_t index, renderings *self)
         *self = thinking;
 }
 
-/* The bytes that two renderings share, short of any marker that only starts alike in them. */
+/* The length of two renderings' common prefix, which never ends inside a marker such as <|end|>. */
 static int64_t shared_bytes(const char *text, const char *other) {
     int64_t same = zf_common_prefix(text, other), open = same;
     while (open > 0 && !strchr("<> \n", text[open - 1]))
@@ -130,8 +130,8 @@ static int64_t shared_bytes(const char *text, const char *other) {
     return is_inside ? open - 1 : same;
 }
 
-/* Where the answer starts in a rendering that does not start with its prompt: where a trial answer
- * in its place does, or where the two part ways before that. */
+/* Finds where the answer starts in a rendering that does not start with its prompt: where a probe
+ * answer starts in its place, or earlier if the two renderings differ before that. */
 static bool locate(const zf_chat *chat, size_t index, const renderings *self, const char *lead_text,
                    int64_t *start, zf_error *error) {
     json_t *answer = json_pack("{s:s, s:s}", "role", "assistant", "content", ZF_PROBE_ANSWER);
@@ -194,7 +194,7 @@ static bool write_text(const zf_chat *chat, size_t index, renderings *self, zf_c
     return true;
 }
 
-/* The stop is sought from the end, since the answer may quote one. If there is none, it is added.
+/* The stop is sought from the end, since the answer may quote one. A missing one is added.
  */
 static void find_end(zf_chat_turn *turn, const zf_chat_stop *stop) {
     zf_span answer = zf_span_of(turn->text + turn->start);

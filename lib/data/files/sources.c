@@ -27,7 +27,7 @@ typedef struct {
     zf_data_files *files;
 } search;
 
-/* Hidden files, and the folders of tools: .cache, __MACOSX, _delta_log. */
+/* Skips hidden files, and tools' folders: .cache, __MACOSX, _delta_log. */
 static bool is_hidden(const char *name, bool is_folder) {
     return name[0] == '.' || (is_folder && name[0] == '_');
 }
@@ -99,7 +99,8 @@ static bool list_folder(const char *root, const char *pattern, json_t *found, zf
     return listed;
 }
 
-/* The folders that exist are names and no pattern, whatever characters they have. */
+/* Where the glob starts: leading folders that exist are taken literally, even with * or [ in
+ * them. */
 static const char *start_of_pattern(const char *source) {
     for (const char *rest = source;; rest = after_name(rest)) {
         char *folder = zf_format("%.*s", (int)(after_name(rest) - source), source);
@@ -237,7 +238,8 @@ static bool fetch_chosen(const search *self, const char *source, zf_hub_reposito
     return fetched;
 }
 
-/* A mirror may be unable to list files, so that is not asked for a path that is plainly one. */
+/* A mirror may be unable to list files, so a path that is plainly a file is fetched without
+ * that. */
 static bool fetch_all(const search *self, const char *source, zf_hub_repository *repository,
                       const char *path, zf_error *error) {
     bool is_file = !strpbrk(path, WILDCARDS) && zf_format_name(path);

@@ -129,7 +129,7 @@ static const file *first_taken(file_list files, bool (*is_wanted)(const file *))
     return NULL;
 }
 
-/* Leaves out the files that are not wanted, unless none would be left. Says whether any is. */
+/* Keeps only the wanted files, unless there are none. Says whether there are any. */
 static bool prefer(file_list files, bool (*is_wanted)(const file *)) {
     bool has_any = first_taken(files, is_wanted);
     for (file *one = files.items; has_any && one < files.end; one++)

@@ -15,7 +15,7 @@ zf_split zf_split_of(const char *name);
 
 typedef struct {
     bool is_held_out; /* the files are to be evaluated on */
-    bool is_pattern;  /* the user has said which files, so they are left out only beside others */
+    bool is_pattern;  /* a glob: a file is left out only if another remains */
 } zf_file_choice;
 
 /* Those of `found`, an array of paths within one folder, that are to be read, in the order of their

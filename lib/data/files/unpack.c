@@ -186,7 +186,7 @@ static int64_t refuse(const zf_unpacker *self, const char *cause, zf_error *erro
     return -1;
 }
 
-/* Each of the three gives some bytes, 0 at the end, or -1. */
+/* These three return how many bytes they produced: 0 at the end, or -1. */
 static int64_t copy_some(zf_unpacker *self, char *bytes, int64_t room) {
     uInt count = refill(self) ? (uInt)zf_min(room, self->input.avail_in) : 0;
     memcpy(bytes, self->input.next_in, count);
@@ -212,7 +212,8 @@ static int64_t inflate_some(zf_unpacker *self, char *bytes, int64_t room, zf_err
     return room - input->avail_out;
 }
 
-/* libarchive ends without a word at bytes that start no further member. */
+/* libarchive silently ignores trailing bytes that start no further member, so that is checked
+ * here. */
 static int64_t extract_some(zf_unpacker *self, char *bytes, int64_t room, zf_error *error) {
     bool is_empty = archive_format(self->archive) == ARCHIVE_FORMAT_EMPTY;
     int64_t count = is_empty ? 0 : archive_read_data(self->archive, bytes, (size_t)room);

@@ -16,8 +16,8 @@ bool zf_unpacker_has(const zf_unpacker *self, const char *signature);
 /* Reads them. A file that is cut off or damaged is an error, at the latest at its end. */
 zf_byte_source zf_unpacker_source(zf_unpacker *self);
 
-/* Instead: a descriptor to read them from in any order, for the caller to close; or -1. Those of a
- * pipe or a compressed file are copied to the temporary folder for that. */
+/* Or else a seekable descriptor of them, for the caller to close; -1 on failure. A pipe or a
+ * compressed file is first copied to the temporary folder. */
 int zf_unpacker_file(zf_unpacker *self, zf_error *error);
 
 void zf_unpacker_close(zf_unpacker *self);

@@ -47,7 +47,7 @@ static bool is_sentence(const char *text) {
     return words >= WORDS_IN_A_SENTENCE || wide_bytes / 6 >= WORDS_IN_A_SENTENCE;
 }
 
-/* Of the cells that hold a value. */
+/* Counts over a column's cells that are not missing. */
 typedef struct {
     int64_t cells, numbers, sentences, distinct;
 } column_stats;
@@ -96,7 +96,7 @@ static candidates find_candidates(const table_preview *table, const zf_binding *
     return found;
 }
 
-/* The header, or a first row that can hardly be anything else; otherwise NULL. */
+/* The header, or a first row that cannot be data: no number, and no cell that recurs. Else NULL. */
 static const json_t *names_of(const table_preview *table) {
     for (int64_t column = 0; !table->header && column < table->width; column++) {
         const char *text = cell(table->rows, 0, column);
@@ -206,7 +206,7 @@ static json_t *numbered_names(int64_t width) {
     return names;
 }
 
-/* Chooses a column for a role as a user would have. */
+/* Records a guess as if the user had given --column. */
 static void choose(zf_reader *reader, zf_record_role role, int64_t column) {
     if (column < 0 || reader->columns.of[role])
         return;

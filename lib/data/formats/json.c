@@ -23,8 +23,7 @@
  *   split        {"columns": ["text"], "data": [["a"], ["b"]]} */
 
 /* Says whether fields of these names make a record, or would once the user has chosen among them.
- * With columns named, zf_bind() fails for names that lack one, and otherwise for names that have
- * too many candidates. */
+ * zf_bind fails either because a chosen column is missing (no) or because of ambiguity (yes). */
 static bool names_make_record(const zf_reader *reader, const json_t *names) {
     zf_binding binding;
     zf_error unused;
@@ -129,7 +128,7 @@ static json_t *table_records(const zf_reader *reader, json_t *object) {
 
 enum { LONGEST_ESCAPE = 16, GLIMPSE_BYTES = 1024, MOST_LISTS = 64, EAGER_BYTES = 1 << 19 };
 
-/* Skips white space, and the marks that joining files leaves. `next` is NUL at the end. */
+/* Skips white space, and the byte-order marks of concatenated files. `next` is NUL at the end. */
 static bool peek(zf_text_stream *stream, char *next, zf_error *error) {
     for (int64_t blank = 1; blank > 0; zf_text_skip(stream, blank)) {
         if (!zf_text_fill(stream, 1, error))
@@ -162,7 +161,8 @@ static bool refuse_size(const zf_reader *reader, zf_error *error) {
     return zf_reader_blame(reader, error);
 }
 
-/* Parsed, a value is many times its size, so a long one is not tried until its end is in sight. */
+/* Buffers more text. A parsed value is many times its text's size, so a long one is not parsed
+ * again until its end has been read. */
 static bool read_on(const zf_reader *reader, zf_text_stream *stream, zf_error *error) {
     for (bool runs_on = true; runs_on;) {
         if (!zf_check_size("the record", stream->size, ZF_LONGEST_RECORD, error))
@@ -179,7 +179,7 @@ static bool read_on(const zf_reader *reader, zf_text_stream *stream, zf_error *e
 /* A value as it was taken off the stream. */
 typedef struct {
     json_t *json;  /* NULL after a failure */
-    bool has_half; /* of a character, somewhere */
+    bool has_half; /* it holds an unpaired surrogate */
 } parsed;
 
 /* Takes the next value, however many blocks it spans. */
@@ -301,8 +301,8 @@ static const char *past_blanks(const char *text) {
     return text + strspn(text, BLANKS);
 }
 
-/* Takes the member after the mark at `*at` off an object's text, without parsing its value. Returns
- * its key, and sets where its value starts; or NULL, if no whole key is in sight. */
+/* Skips the object's member after the '{' or ',' at `*at`, without parsing its value. Returns its
+ * key and sets where its value starts; or NULL if no whole key is buffered. */
 static json_t *skim_member(const char **at, const char *end, const char **value) {
     const char *key = past_blanks(*at + 1);
     int64_t length = zf_json_value_length(key, end - key);
@@ -314,7 +314,7 @@ static json_t *skim_member(const char **at, const char *end, const char **value)
     return zf_json_parse(key, length, JSON_DECODE_ANY, NULL);
 }
 
-/* A new array of the keys in sight of the object at `at`; if `is_wanted` is not NULL, of those
+/* A new array of the buffered keys of the object at `at`; if `is_wanted` is not NULL, only of those
  * whose values it accepts. */
 static json_t *skim_keys(const zf_reader *reader, const char *at, const char *end,
                          bool (*is_wanted)(const zf_reader *, const char *value, const char *end)) {
@@ -387,7 +387,7 @@ static const char *choose_list(const zf_reader *reader, const json_t *lists, zf_
     return NULL;
 }
 
-/* A long list hides those after it, so the choice is made again as each comes in sight. */
+/* A long list hides the keys after it, so the choice is checked again as each one is reached. */
 static bool check_choice(const zf_reader *reader, json_t *lists, json_t *key, const char *wanted,
                          zf_error *error) {
     if (zf_find_column(lists, json_string_value(key)) >= 0)

@@ -10,7 +10,7 @@
 
 enum { PIECE_BYTES = 1 << 18 };
 
-/* Adds the windows of the stream's next piece. `ids` keeps those that do not fill a window. */
+/* Tokenizes the stream's next piece and adds its full chunks. The rest stays in `ids`. */
 static bool read_piece(zf_reader *reader, zf_text_stream *stream, zf_pieces *pieces, zf_ids *ids,
                        zf_error *error) {
     bool is_first = !pieces->has_begun;
@@ -25,7 +25,7 @@ static bool read_piece(zf_reader *reader, zf_text_stream *stream, zf_pieces *pie
         !zf_reader_check_ids(reader, ids, error))
         return false;
     const zf_ids *before = &zf_tokenizer_post_processor(reader->tokenizer)->before;
-    if (is_first) /* the text may spell out the token that it has been given */
+    if (is_first) /* the text may itself start with the BOS token that was just added */
         zf_ids_remove_copies(ids, before->count, before);
     zf_text_skip(stream, used);
     int64_t kept = stream->is_whole ? 0 : ids->count % reader->seq_len;

@@ -21,7 +21,7 @@ typedef struct {
     bool has_top;  /* once that has been set or sought */
 } variable;
 
-/* A binding that is to come back when the scope that hid it ends. */
+/* A shadowed binding, restored when the scope that hid it ends. */
 typedef struct {
     int64_t slot;
     binding was;
@@ -106,7 +106,7 @@ static json_t *run_set(renderer *self, const zf_jinja_node *node) {
     json_t *owner = evaluate(self, node->child->next);
     if (!json_is_object(owner) || !zf_is_marked(&self->heap, owner))
         return zf_heap_fail(&self->heap, "only a namespace has attributes to set");
-    /* The value that is replaced may still be on loan. */
+    /* The replaced value may still be borrowed, so the heap keeps it. */
     zf_heap_keep(&self->heap, json_incref(json_object_get(owner, node->name)));
     assign(owner, node->name, value);
     if (!zf_heap_charge_walk(&self->heap, value, false))

@@ -213,7 +213,7 @@ static zf_jinja_node *parse_statement(zf_parser *parser) {
     return zf_jinja_node_new(parser, ZF_NODE_JUMP, jump, NULL, NULL);
 }
 
-/* Reads up to and with one of `closers`, or for "" to the end. */
+/* Parses through one of the tags in `closers`, or for "" to the end. */
 static zf_jinja_node *parse_block(zf_parser *parser, const char *closers, const char **closer) {
     zf_jinja_node *block = zf_jinja_node_new(parser, ZF_NODE_BLOCK, NULL, NULL, NULL);
     zf_parser_descend(parser);

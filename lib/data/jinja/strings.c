@@ -1,5 +1,4 @@
 /* Jinja's filters for strings, and Python's methods of them. */
-#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 

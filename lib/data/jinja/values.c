@@ -29,7 +29,7 @@ json_t *zf_heap_fail(zf_heap *heap, const char *format, ...) {
     return NULL;
 }
 
-/* Few renderings use up what is free, so the variables are measured only then. */
+/* Few renderings exceed the basic allowance, so only then is the variables' size added to it. */
 void zf_heap_overdraw(zf_heap *heap, int64_t bytes) {
     if (heap->given) {
         int64_t left = heap->allowance;

@@ -1,5 +1,5 @@
-/* Reading bytes that may lie about their own lengths. A read past the end gives zeros and marks the
- * cursor as broken, so a decoder checks once, when it has its value. */
+/* Bounds-checked reading of untrusted bytes. A read past the end gives zeros and marks the cursor
+ * as broken, so a decoder checks once, when it has its value. */
 #ifndef ZF_DATA_PARQUET_BYTES_H
 #define ZF_DATA_PARQUET_BYTES_H
 

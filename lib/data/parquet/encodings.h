@@ -67,7 +67,7 @@ typedef struct {
     int64_t text_bytes, text_capacity;
 } zf_values;
 
-/* Starts on a page that has at most `most` values. False if the leaf's type has no such encoding.
+/* Starts on a page of at most `most` values. False if the leaf's type has no such encoding.
  */
 bool zf_values_start(zf_values *values, const zf_parquet_field *leaf, int64_t encoding,
                      zf_cursor input, int64_t most, const zf_dictionary *dictionary);

@@ -86,7 +86,7 @@ static json_t *take_value(zf_parquet *self, zf_leaf *leaf, zf_error *error) {
     return meaning == ZF_AS_REAL ? real_of(bytes) : integer_of(bytes, meaning == ZF_AS_SIGNED);
 }
 
-/* The leaves of a column must tell the same story. */
+/* All leaves of a column must agree on which fields are present and where lists end. */
 static bool check_entry(const zf_leaf *leaf, int repetition, int definition, zf_error *error) {
     return (leaf->has_entry && leaf->repetition == repetition && leaf->definition == definition) ||
            zf_fail_damaged(error, "a column's values do not make up its rows");

@@ -17,24 +17,23 @@
  * and the classes get their names at the end. A dataset keeps the names as "label_names". */
 
 /* An object of each name's place. */
-static json_t *places_of(const json_t *names) {
-    json_t *places = json_object();
+static json_t *indices_of(const json_t *names) {
+    json_t *indices = json_object();
     for (size_t i = 0; i < json_array_size(names); i++)
-        json_object_set_new(places, json_string_value(json_array_get(names, i)),
+        json_object_set_new(indices, json_string_value(json_array_get(names, i)),
                             json_sprintf("%zu", i));
-    return places;
+    return indices;
 }
 
-/* A new reference to the only classes that the reading allows, as its labels spell them; or
- * NULL. */
+/* A new reference to the only classes allowed, spelt as the labels are; or NULL for any. */
 static json_t *given_classes(const zf_read_options *options) {
-    json_t *classes = json_deep_copy(options->classes), *places = places_of(options->label_names);
+    json_t *classes = json_deep_copy(options->classes), *indices = indices_of(options->label_names);
     for (size_t i = 0; i < json_array_size(classes); i++) {
-        json_t *number = json_object_get(places, json_string_value(json_array_get(classes, i)));
+        json_t *number = json_object_get(indices, json_string_value(json_array_get(classes, i)));
         if (number)
             json_array_set(classes, i, number);
     }
-    json_decref(places);
+    json_decref(indices);
     return classes;
 }
 
@@ -47,20 +46,20 @@ static json_t *known_names(json_t *about, const zf_read_options *options) {
 
 json_t *zf_adopt_label_names(zf_dataset *dataset, const zf_read_options *options,
                              const json_t *names) {
-    json_t *known = known_names(dataset->about, options), *places = places_of(known),
+    json_t *known = known_names(dataset->about, options), *indices = indices_of(known),
            *labels = json_array();
-    json_t *spelt_out = places_of(options->label_names ? NULL : options->classes);
+    json_t *spelt_out = indices_of(options->label_names ? NULL : options->classes);
     for (size_t i = 0; i < json_array_size(names); i++) {
         json_t *name = json_array_get(names, i);
         const char *text = json_string_value(name);
-        if (!json_object_get(places, text)) {
-            json_object_set_new(places, text, json_sprintf("%zu", json_array_size(known)));
+        if (!json_object_get(indices, text)) {
+            json_object_set_new(indices, text, json_sprintf("%zu", json_array_size(known)));
             json_array_append(known, name);
         }
         json_array_append(labels,
-                          json_object_get(spelt_out, text) ? name : json_object_get(places, text));
+                          json_object_get(spelt_out, text) ? name : json_object_get(indices, text));
     }
-    json_decref(places);
+    json_decref(indices);
     json_decref(spelt_out);
     return labels;
 }
@@ -165,13 +164,13 @@ static const json_t *add_class(zf_classes *classes, const char *name) {
     classes->items = zf_grow(classes->items, &classes->capacity, classes->count + 1, sizeof(entry));
     entry *added = &classes->items[classes->count];
     *added = (entry){zf_copy_text(name), fold(name), .seen = classes->count++};
-    json_t *place = json_integer(added->seen);
-    json_object_set_new(classes->places, added->folded, place);
-    return place;
+    json_t *index = json_integer(added->seen);
+    json_object_set_new(classes->indices, added->folded, index);
+    return index;
 }
 
 zf_classes zf_classes_begin(const zf_read_options *options) {
-    zf_classes classes = {.places = json_object(), .options = options};
+    zf_classes classes = {.indices = json_object(), .options = options};
     json_t *given = given_classes(options);
     for (size_t i = 0; i < json_array_size(given); i++)
         add_class(&classes, json_string_value(json_array_get(given, i)));
@@ -237,15 +236,15 @@ bool zf_classes_count(zf_classes *classes, const json_t *label, const zf_summary
     if (!name)
         return false;
     char *folded = fold(name);
-    const json_t *place = json_object_get(classes->places, folded);
-    if (!place && !classes->options->classes && classes->count < MOST_CLASSES)
-        place = add_class(classes, name);
-    bool is_missing = !place && could_be_missing(name);
+    const json_t *index = json_object_get(classes->indices, folded);
+    if (!index && !classes->options->classes && classes->count < MOST_CLASSES)
+        index = add_class(classes, name);
+    bool is_missing = !index && could_be_missing(name);
     free(folded);
     free(name);
-    if (!place)
+    if (!index)
         return is_missing || refuse_new(classes, label, error);
-    *seen = (int32_t)json_integer_value(place);
+    *seen = (int32_t)json_integer_value(index);
     entry *class = &classes->items[*seen];
     if (class->records++ == 0)
         class->first = zf_summary_position(summary);
@@ -258,9 +257,9 @@ static bool is_total(const entry *class) {
     return class->totals == class->records;
 }
 
-/* What the labels are like, but for those that could be missing values or totals. */
+/* Counts over the classes, leaving out those that could be missing values or totals. */
 typedef struct {
-    int64_t classes, numbers, codes; /* booleans count as numbers; a code is as "EU" is */
+    int64_t classes, numbers, codes; /* booleans count as numbers; a code is like "EU" */
     bool has_one, has_negative;
 } label_stats;
 
@@ -281,8 +280,8 @@ static label_stats label_stats_of(const zf_classes *classes) {
     return found;
 }
 
-/* The hub's data sets write -1 for no label, unless it is a point of a scale: beside 1 alone, or
- * beside -2. "NA" is R's missing value, unless it is North America. */
+/* The hub's data sets write -1 for no label, but it is a class beside 1 alone or beside -2. "NA" is
+ * R's missing value, but among other codes it is North America. */
 static bool is_missing(const entry *class, const label_stats *others) {
     if (!could_be_missing(class->name))
         return false;
@@ -335,7 +334,7 @@ static void note_sizes(const zf_classes *classes, zf_summary *summary) {
     free(list);
 }
 
-/* Among numbers, a word is a remark or a slip, and no class. */
+/* A word among mostly numeric labels is a remark or a typing error, not a class. */
 static bool check_no_stray_word(const zf_classes *classes, zf_error *error) {
     const entry *word = NULL;
     int64_t numbers = 0, words = 0;
@@ -352,7 +351,7 @@ static bool check_no_stray_word(const zf_classes *classes, zf_error *error) {
                    word->first.text, word->name);
 }
 
-/* It may be a typing error. */
+/* A class with a single record may be a typing error. */
 static void note_lone_class(const zf_classes *classes, zf_summary *summary) {
     for (int64_t i = 0; i < classes->count; i++) {
         if (classes->items[i].records != 1)
@@ -401,5 +400,5 @@ void zf_classes_free(zf_classes *classes) {
         free(classes->items[i].folded);
     }
     free(classes->items);
-    json_decref(classes->places);
+    json_decref(classes->indices);
 }

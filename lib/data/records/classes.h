@@ -8,7 +8,7 @@
 typedef struct {
     struct zf_class *items; /* in the order that they appeared */
     int64_t count, capacity;
-    json_t *places; /* each one's place in `items`, by its folded name */
+    json_t *indices; /* each one's place in `items`, by its folded name */
     const zf_read_options *options;
     /* The labels so far of the file that is being read, which its last row may add up. */
     struct {
@@ -37,8 +37,8 @@ bool zf_classes_count(zf_classes *classes, const json_t *label, const zf_summary
 bool zf_classes_finish(zf_classes *classes, zf_summary *summary, zf_dataset *dataset,
                        zf_error *error);
 
-/* Takes in a file's names. Returns a new array of the label to read for each of its numbers, since
- * another file may have numbered the same names otherwise. */
+/* Takes the names that a file's metadata gives its numeric labels. Returns a new array of the label
+ * to read for each number, since another file may have numbered the same names differently. */
 json_t *zf_adopt_label_names(zf_dataset *dataset, const zf_read_options *options,
                              const json_t *names);
 

@@ -199,7 +199,8 @@ int64_t zf_find_column(const json_t *names, const char *wanted) {
     return find_name(names, 0, wanted, NULL);
 }
 
-/* A name is to be typed again, so it is not escaped as other values in messages are. */
+/* Unlike zf_json_show this does not escape non-ASCII names, since the user may have to type
+ * them. */
 zf_name_list zf_show_names(const json_t *names) {
     zf_name_list shown = {""};
     char *text = json_dumps(names, 0);
@@ -275,8 +276,8 @@ bool zf_refuse_ambiguous(const json_t *names, zf_record_role role, const int64_t
     return false;
 }
 
-/* A column with the role's own name has it. An input is the exception: a question may need its
- * context just as much. */
+/* Fails if a second column has a usual name for this role. A column named exactly as the role wins,
+ * except for "input": a "context" beside it may matter just as much. */
 static bool check_role_is_clear(const json_t *names, zf_record_role role, const char *usual,
                                 const zf_binding *binding, zf_error *error) {
     const char *name = zf_column_name(names, binding->columns[role]);

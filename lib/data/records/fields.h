@@ -29,7 +29,7 @@ typedef enum {
     ZF_ROLES,
 } zf_record_role;
 
-/* A record, by role. A value that it lacks is NULL. */
+/* A record's values, indexed by role. One that it lacks is NULL. */
 typedef struct {
     json_t *values[ZF_ROLES];
     const char *names[ZF_ROLES]; /* for messages */
@@ -59,7 +59,7 @@ typedef struct {
     const char *required[ZF_ROLES], *optional[ZF_ROLES]; /* a role's usual names, best first */
 } zf_record_kind;
 
-/* What a list of names was found to hold. */
+/* The kind of record that some field names make, and which field has which role. */
 typedef struct {
     const zf_record_kind *kind; /* NULL if none fits */
     int64_t columns[ZF_ROLES];  /* an index into the names, or -1 */
@@ -97,8 +97,8 @@ bool zf_bind_usual(const json_t *names, zf_record_role role, zf_binding *binding
  * has one that will do, or else by its number. The caller frees it. */
 char *zf_column_option(const json_t *names, zf_record_role role, int64_t column);
 
-/* Asks which of `count` columns has a role. Each answer that it offers starts with `settled`: other
- * options, or NULL. Returns false. */
+/* Fails, asking which of `count` columns has a role. Each option that it suggests follows
+ * `settled`, the options that are already certain, or NULL. */
 bool zf_refuse_ambiguous(const json_t *names, zf_record_role role, const int64_t *candidates,
                          int64_t count, const char *settled, zf_error *error);
 

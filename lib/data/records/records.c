@@ -72,8 +72,8 @@ static bool has_question(const zf_binding *binding) {
     return false;
 }
 
-/* The role of a field that the record before had and needed, and that this one lacks; or ZF_ROLES.
- * A record with part of what the one before it had is not one of another kind. */
+/* The required role whose field the previous record had and this one lacks, or ZF_ROLES. A record
+ * that keeps some of those fields is an incomplete one, not one of another kind. */
 static zf_record_role find_lost(const zf_reader *reader, const json_t *names,
                                 const zf_binding *found) {
     const zf_binding *before = &reader->binding;
@@ -115,8 +115,8 @@ static bool expect_partial(zf_reader *reader, const json_t *names, zf_record_rol
     return true;
 }
 
-/* A message has a "content", as a text may, but as one it would lose its chat and its role. So
- * would a node of OpenAssistant's trees. */
+/* A chat message also has a "content", but training on it as a text would lose its role and its
+ * chat. The same goes for a node of OpenAssistant's trees. */
 static bool check_not_message(const json_t *names, const char *text, zf_error *error) {
     return !has_name(names, "role") ||
            !(zf_is_named(text, "content") || has_name(names, "parent_id")) ||
@@ -170,8 +170,8 @@ static bool check_whole_question(const json_t *names, const zf_binding *found, z
     return false;
 }
 
-/* Refuses the records that fit a kind, but would be trained to no purpose as one. A user who
- * names the question has chosen what goes into it. */
+/* Refuses records that fit a kind but would teach the wrong thing as one. A user who names the
+ * question's column has chosen what goes into it. */
 static bool check_kind(const zf_reader *reader, const json_t *names, const zf_binding *found,
                        zf_error *error) {
     const zf_chosen_columns *chosen = &reader->columns;
@@ -223,8 +223,7 @@ static bool is_empty(const json_t *value) {
            (json_is_string(value) && zf_is_blank(json_string_value(value)));
 }
 
-/* Missing, null and empty are all the same in a field that a kind can do without, and in one that
- * is no text. */
+/* Picks out the values by role. A blank string counts as missing, except in a required text. */
 static zf_record_fields gather(const zf_reader *reader, const json_t *values, bool is_row) {
     zf_record_fields fields = {.is_row = is_row, .made = json_array()};
     for (int role = 0; role < ZF_ROLES; role++) {
@@ -259,7 +258,7 @@ static bool drop_lacking(zf_reader *reader, zf_record_role role) {
                           zf_column_name(reader->names, reader->binding.columns[role]));
 }
 
-/* As a table would hold it: with the fewest digits that give the same number back. */
+/* A number or boolean as text, with the fewest digits that give the same number back. */
 static json_t *spell(const json_t *scalar) {
     for (size_t digits = 15;; digits++) {
         char *text = json_dumps(scalar, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));

@@ -9,7 +9,7 @@
  * kind of record, or if it is unclear which field has which role. */
 bool zf_reader_expect(zf_reader *reader, json_t *names, zf_error *error);
 
-/* Adds a record: an array with a value for each of those names. In a table's row all are strings.
+/* Adds a record: an array with a value for each of those names. A table's are all strings.
  */
 bool zf_read_record(zf_reader *reader, const json_t *values, bool is_row, zf_error *error);
 

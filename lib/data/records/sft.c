@@ -72,8 +72,8 @@ static bool compose_instruction(zf_reader *reader, const zf_record_fields *field
     return true;
 }
 
-/* Makes chats of all prompts and completions, because of the field `cause`. Evaluation data cannot
- * do that to the training data, whose tokens are not to depend on it. */
+/* Switches all prompts and completions to chats, because of the field `cause`. Evaluation data may
+ * not force that on the training data, whose tokens must not depend on it. */
 static bool settle_on_chats(zf_reader *reader, const char *cause, zf_error *error) {
     if (reader->completion_form != ZF_FORM_RAW) {
         reader->completion_form = ZF_FORM_CHAT;
@@ -105,7 +105,8 @@ static bool read_instruction(zf_reader *reader, const zf_record_fields *fields, 
 static bool settle_form(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
     const json_t *tools = fields->values[ZF_ROLE_TOOLS];
     bool has_tools = json_array_size(tools) > 0 || json_string_length(tools) > strlen("[]");
-    /* A blank system field stands for the full ones that may follow, unless the form is given. */
+    /* A blank system field suggests that later records fill it, unless the form is already
+     * given. */
     bool has_system = fields->values[ZF_ROLE_SYSTEM] ||
                       (fields->names[ZF_ROLE_SYSTEM] && !reader->options->completion_form);
     if (has_system || has_tools)
@@ -199,8 +200,8 @@ static bool parse_list(zf_record_fields *fields, zf_record_role role, zf_error *
     return list != NULL;
 }
 
-/* A cell may hold messages as JSON. But an instruction may be about such JSON, and a plain question
- * may ask for it, so those and their answers stay text. */
+/* Parses a table's cell that holds messages as JSON. An instruction may be about such JSON, and a
+ * plain question may ask for it, so those and their answers stay text. */
 static bool parse_messages(zf_record_fields *fields, zf_record_role role, zf_error *error) {
     json_t *cell = fields->values[role];
     const char *text = json_string_value(cell);
@@ -219,7 +220,7 @@ static bool parse_messages(zf_record_fields *fields, zf_record_role role, zf_err
     return true;
 }
 
-/* SQuAD lists the answers that count as right, and none if there is no answer. Nectar ranks its. */
+/* SQuAD lists every right answer (none if unanswerable), and Nectar ranks them: take the first. */
 static void take_best_answer(zf_record_fields *fields, zf_record_role role) {
     json_t *answers = fields->values[role];
     const json_t *spans = json_object_get(answers, "text");
@@ -236,8 +237,8 @@ static void take_best_answer(zf_record_fields *fields, zf_record_role role) {
 
 /* Two strings */
 
-/* A preference without a prompt has it at the start of both answers. Returns its size, which ends
- * before the word, or the assistant's turn, in which they part. */
+/* A preference pair with no prompt field repeats the prompt at the start of both answers. Returns
+ * its size: up to the last "Assistant:" that they share, or else the last whole word. */
 static int64_t shared_prompt(const char *chosen, const char *rejected) {
     int64_t same = 0, turn = 0, word = 0;
     for (; chosen[same] && chosen[same] == rejected[same]; same++) {
@@ -282,7 +283,7 @@ static json_t *turns_of(const char *text) {
     return turns;
 }
 
-/* Under a template, the transcript's own names for the speakers give way to the template's. */
+/* Splits an hh-rlhf transcript into messages, so that the template names the speakers instead. */
 static void split_transcript(zf_record_fields *fields) {
     const json_t *chosen = fields->values[ZF_ROLE_CHOSEN];
     json_t *turns =
@@ -295,7 +296,7 @@ static void split_transcript(zf_record_fields *fields) {
     zf_set_field(fields, ZF_ROLE_CHOSEN, message_of("assistant", answer, size));
 }
 
-/* Whether the prompt was built from a context. A short one may be in it by chance. */
+/* Whether the prompt already holds the context. A short one could be in it by chance. */
 static bool is_built_from(const json_t *prompt, const json_t *context) {
     enum { LONGEST_BY_CHANCE = 15 };
     return json_is_string(prompt) && json_string_length(context) > LONGEST_BY_CHANCE &&
@@ -372,7 +373,7 @@ static size_t start_of_answer(const json_t *whole, const json_t *rejected) {
     return same > 0 ? same : last;
 }
 
-/* An answer's field may repeat the conversation that leads up to it, in place of the question's. */
+/* The answer's field may hold the whole conversation. If so, its start replaces the question. */
 static void separate(json_t *question, json_t *answer, const json_t *rejected) {
     json_t *first = json_array_get(answer, 0);
     if (json_array_size(answer) < 2 || is_from_assistant(first))
@@ -386,8 +387,8 @@ static void separate(json_t *question, json_t *answer, const json_t *rejected) {
     json_decref(whole);
 }
 
-/* The chat beside a preference may end with the chosen answer already, which is not to come twice.
- * False if it ends with another. */
+/* Removes the chosen answer from the end of the chat, if it is there too. False if the chat ends
+ * with a different answer. */
 static bool leave_unanswered(json_t *question, const json_t *chosen) {
     size_t last = json_array_size(question) - 1;
     json_t *given = json_array_get(question, last), *first = json_array_get(chosen, 0);
@@ -436,7 +437,7 @@ static void unwrap_request(zf_record_fields *fields, zf_record_role asks) {
     }
 }
 
-/* A list or an object that is no message is more likely a wrong value than a wrong message. */
+/* Reports a list or object that holds no message as a wrong value, which it more likely is. */
 static bool check_shape(const zf_record_fields *fields, zf_record_role role, zf_error *error) {
     json_t *value = fields->values[role];
     return !is_structured(value) || role == ZF_ROLE_MESSAGES ||

@@ -13,8 +13,8 @@ typedef struct {
     int64_t size;
 } spelt_token;
 
-/* The one of `tokens` that a text spells at its start or its end. Those that begin and end texts
- * are written in brackets, which spares most texts the search. */
+/* Which of `tokens` the text spells out at its start or its end. BOS and EOS tokens are written in
+ * brackets, so most texts need no search. */
 static spelt_token find_spelt(const zf_reader *reader, const zf_ids *tokens, const char *text,
                               int64_t size, bool at_end) {
     bool has_bracket = size > 0 && strchr("<>[]", text[at_end ? size - 1 : 0]);
@@ -28,7 +28,8 @@ static spelt_token find_spelt(const zf_reader *reader, const zf_ids *tokens, con
     return (spelt_token){ZF_NO_TOKEN, 0};
 }
 
-/* White space outside such a token would hide it, as the newline does that ends a ChatML turn. */
+/* Encodes a text, without the white space outside a spelt BOS or stop token (ChatML ends a turn
+ * with a newline), so that the token ends up first or last. */
 static bool encode_spelt(zf_reader *reader, const char *text, int64_t size, zf_ids *ids,
                          zf_error *error) {
     zf_tokenizer *tokenizer = reader->tokenizer;
@@ -68,7 +69,7 @@ static bool encode_bare(zf_reader *reader, const json_t *text, zf_ids *ids, zf_e
     return true;
 }
 
-/* Any token that stops generation will do, if the text or the post-processor ends with one. */
+/* Leaves exactly one stop token at the end: the text's own if it has one, or else EOS. */
 static void end_once(const zf_reader *reader, zf_ids *ids) {
     if (ids->count == 0 || !zf_tokenizer_stops_at(reader->tokenizer, ids->items[ids->count - 1])) {
         if (reader->end_of_text != ZF_NO_TOKEN)
@@ -99,7 +100,7 @@ bool zf_read_text_record(zf_reader *reader, const zf_record_fields *fields, zf_e
 
 /* Texts to classify. They are truncated as transformers does it, and get no EOS token. */
 
-/* The longer text gives way first. An odd token goes to it too, or to the second of equals. */
+/* transformers' longest_first. An odd token goes to the longer text, or to the second of equals. */
 static void truncate_pair(zf_ids *first, zf_ids *second, int64_t room) {
     zf_ids *shorter = first->count <= second->count ? first : second;
     zf_ids *longer = shorter == first ? second : first;

@@ -2,12 +2,9 @@
  * them. */
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "base/integers.h"
 #include "base/json.h"
-#include "base/json_text.h"
-#include "base/text.h"
 #include "data/records/kinds.h"
 
 static bool read_list(const zf_reader *reader, const zf_record_fields *fields, zf_record_role role,

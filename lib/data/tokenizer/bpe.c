@@ -327,7 +327,8 @@ static void encode_word(zf_bpe *bpe, zf_span word, zf_tokens tokens) {
         remember(bpe, word, &bpe->word);
 }
 
-/* SentencePiece's words are whole texts. Their parts give the same ids, and repeat. */
+/* SentencePiece has no pre-tokenizer, so a word is a whole text. Cutting it at spaces gives the
+ * same ids, and parts that recur and so hit the cache. */
 void zf_bpe_encode(zf_bpe *bpe, zf_span word, zf_tokens tokens) {
     zf_span mark = zf_span_of(ZF_SPACE_MARK);
     for (int64_t start = 0, end = 0; start < word.size; start = end) {

@@ -9,7 +9,6 @@
 #include "data/tokenizer.h"
 #include "data/tokenizer/alphabet.h"
 #include "data/tokenizer/bpe.h"
-#include "data/tokenizer/part.h"
 #include "model/folder.h"
 
 /* What transformers' tokenizer classes supply that their files do not. */

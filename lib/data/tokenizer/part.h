@@ -1,4 +1,4 @@
-/* What the readers of tokenizer.json's parts share. */
+/* Helpers for reading tokenizer.json's parts: its normalizer, pre-tokenizer and post-processor. */
 #ifndef ZF_DATA_TOKENIZER_PART_H
 #define ZF_DATA_TOKENIZER_PART_H
 

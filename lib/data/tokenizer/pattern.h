@@ -9,7 +9,7 @@ typedef struct zf_pattern zf_pattern;
 /* A construct that the two libraries read differently is translated, or refused by name. */
 zf_pattern *zf_pattern_compile(const char *source, zf_error *error);
 
-/* The String or the Regex in a part's "pattern", which errors call `key`. `part` must outlive it.
+/* The String or Regex in a part's "pattern", which errors call `key`. `part` must outlive it.
  */
 zf_pattern *zf_pattern_read(const json_t *part, const char *key, zf_error *error);
 

@@ -9,11 +9,11 @@ typedef struct {
     zf_tokenizer *tokenizer;
     bool has_begun;
     int64_t repeated_bytes, repeated_ids; /* the start of the next piece, which was in the last */
-    int64_t searched_bytes; /* hold no cut, and come again at the start of the next piece */
+    int64_t searched_bytes;               /* already searched for a cut, in vain */
 } zf_pieces;
 
-/* Appends more of the framed text's ids: all that are left if `is_last`. The next piece must
- * begin `*used` bytes into this one. Where that is 0, no end was found: bring more text. */
+/* Appends more of the text's ids, the post-processor's included: all that are left if `is_last`.
+ * The next piece must begin `*used` bytes into this one; 0 means that no cut was found yet. */
 bool zf_pieces_encode(zf_pieces *pieces, const char *text, int64_t size, bool is_last, zf_ids *ids,
                       int64_t *used, zf_error *error);
 

@@ -1,4 +1,4 @@
-/* Text that remembers where it came from, through the stages that change it. */
+/* Text that tracks each byte's offset in the original, through the stages that change it. */
 #ifndef ZF_DATA_TOKENIZER_REWRITE_H
 #define ZF_DATA_TOKENIZER_REWRITE_H
 
@@ -40,7 +40,7 @@ static inline void zf_rewrite_free(zf_rewrite *rewrite) {
     free(rewrite->ends.items);
 }
 
-/* What the last stages write. `ends` is used only for text that has them. */
+/* The output. `ends` gets each token's end offset, but only for text that tracks offsets. */
 typedef struct {
     zf_ids *ids, *ends;
 } zf_tokens;

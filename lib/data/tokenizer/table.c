@@ -7,7 +7,8 @@
 enum { LONGEST_INLINE_KEY = 16 };
 
 /* Open addressing over a power of two of slots, at most three quarters full. Most keys fit in
- * `words`, so a look-up reads one cache line. A longer one has its digest there, and its place. */
+ * `words`, so a look-up reads one cache line. For a longer key, `words` holds a hash and its
+ * offset. */
 typedef struct zf_span_slot {
     uint64_t words[2];
     int64_t key_size; /* 0 marks a free slot */

@@ -47,7 +47,7 @@ json_t *zf_ledger_entry_describe(const zf_ledger_entry *entry) {
                      entry->holds, "claims", claims, "processes", processes);
 }
 
-/* The limit leaves room to add up any number of them. */
+/* Counts are capped so that no sum of them overflows. */
 static bool read_count(const json_t *object, const char *key, int64_t *count) {
     const json_t *value = json_object_get(object, key);
     *count = json_integer_value(value);
@@ -183,7 +183,7 @@ static bool write_line(const zf_ledger *ledger, int64_t line, json_t *value, zf_
     json_decref(value);
     ZF_REQUIRE(size > 0 && size < sizeof text);
     text[sizeof text - 1] = '\n';
-    errno = ENOSPC; /* which a short write means and does not say */
+    errno = ENOSPC; /* a short write sets no errno */
     return pwrite(ledger->file, text, sizeof text, line * LINE_BYTES) == LINE_BYTES ||
            fail_to(ledger, "write", error);
 }
@@ -280,7 +280,8 @@ void zf_ledger_unlock(zf_ledger *ledger) {
     pthread_sigmask(SIG_SETMASK, &ledger->unlocked_signals, NULL);
 }
 
-/* The lifeline is an opening of its own, and read-only: a job can keep the lock, and no more. */
+/* Takes a free line and locks it through a second, read-only descriptor. The job inherits that, so
+ * it keeps the lock alive but cannot write to the ledger. */
 static bool take_line(zf_ledger *ledger, zf_error *error) {
     if (!check_room(ledger, ledger->free_line, error))
         return false;

@@ -12,7 +12,7 @@
 #include "sched/local/process.h"
 
 typedef struct {
-    int64_t gpus; /* how many; 0 claims the CPU device */
+    int64_t gpus; /* how many of `among`; 0 for the CPU device */
     zf_set among;
     int64_t host_bytes;
 } zf_ledger_claim;
@@ -21,15 +21,15 @@ typedef struct {
 enum { ZF_MOST_CLAIMS = 8, ZF_MOST_PROCESSES = 16 };
 
 typedef struct {
-    int64_t ticket; /* a lower one came earlier */
+    int64_t ticket; /* its number in the order of arrival */
     zf_label name;
     int64_t uid;
     int64_t since_seconds; /* of the epoch: when it began to wait, or to hold */
     zf_boot_id boot;
     zf_process owner; /* the zf-plan that wrote the entry */
 
-    /* A waiter would take any one claim, preferably the first. A holder has one, and all of the
-     * GPUs that it is among. */
+    /* A claim is one acceptable set of resources. A waiter lists several, best first, and gets any
+     * one. A holder has exactly one, whose `among` is the GPUs that it holds. */
     bool holds;
     zf_ledger_claim claims[ZF_MOST_CLAIMS];
     int64_t claim_count;
@@ -50,7 +50,7 @@ zf_shown_set zf_show_set(zf_set set);
 typedef struct {
     const char *path;
     int file;     /* -1 for a reader of a ledger that does not exist */
-    int job_lock; /* holds the lock on this process's line, and is inherited by its job; or -1 */
+    int job_lock; /* locks this process's line, and its job inherits it; or -1 */
     bool writes;
     int64_t own_line, free_line;
     sigset_t unlocked_signals;
@@ -66,14 +66,14 @@ const char *zf_ledger_path(const char *named);
 bool zf_ledger_open(zf_ledger *ledger, const char *path, bool writes, zf_error *error);
 void zf_ledger_close(zf_ledger *ledger);
 
-/* Shuts out other writers, and reads the entries. After a failure it is not locked. */
+/* Locks the whole ledger and reads its entries. After a failure it is not locked. */
 bool zf_ledger_lock(zf_ledger *ledger, zf_error *error);
 void zf_ledger_unlock(zf_ledger *ledger);
 
 /* Writes this process's one entry, while the ledger is locked. */
 bool zf_ledger_write(zf_ledger *ledger, const zf_ledger_entry *entry, zf_error *error);
 
-/* Tells the cleaners of temporary folders that the file is in use. */
+/* Updates the file's times, so that systemd-tmpfiles and the like leave it alone. */
 void zf_ledger_touch(const zf_ledger *ledger);
 
 #endif

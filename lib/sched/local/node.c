@@ -84,7 +84,7 @@ static bool read_holders(zf_local_node *local, zf_error *error) {
     return true;
 }
 
-/* What the ledger's holders have is in use now, and comes back to a job that waits. */
+/* The holders' host memory is not available now, but will be to a job that waits: add it back. */
 static void count_held_memory(zf_local_node *local) {
     zf_cluster_node *node = &local->cluster.nodes[0];
     for (int64_t i = 0; i < local->ledger.entry_count; i++) {

@@ -10,7 +10,7 @@ typedef struct {
     zf_cluster cluster;  /* of one node, whose host memory includes what the holders have */
     zf_machine *machine; /* NULL with a cluster file */
     zf_set foreign;      /* GPUs that are in use, and by no job of the ledger */
-    /* On each of those; 0 for one that a cluster file calls busy. */
+    /* The free memory on each of those; 0 for one that a cluster file calls busy. */
     int64_t left_bytes[ZF_SET_SIZE];
 } zf_local_node;
 

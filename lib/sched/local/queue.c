@@ -8,14 +8,14 @@
 #include "base/integers.h"
 #include "plan/placement.h"
 
-/* A job's end sends no message when it is a kill, so waiters look; those far back, less often. */
+/* A killed job notifies nobody, so waiters poll; those far back in the queue, less often. */
 enum { POLL_MILLISECONDS = 40, MILLISECONDS_A_PLACE = 20, LONGEST_MILLISECONDS = 2000 };
 
 typedef struct {
     zf_set gpus;
     bool has_cpu;
     int64_t host_bytes;
-    int64_t promised_bytes; /* to the largest of the earlier waiters */
+    int64_t promised_bytes; /* reserved for the largest earlier waiter */
 } availability;
 
 static zf_ledger_turn first_met(const availability *left, const zf_ledger_entry *entry) {

@@ -35,19 +35,19 @@ static bool is_better(const zf_plan *a, const zf_plan *b, bool wants_speed) {
     return zf_plan_is_better(&preferences, a, b);
 }
 
-/* In a cluster of one node, a type's pool has its number. */
-void zf_request_offers(zf_gpu_request *self, const zf_cluster_plans *offers, zf_set types,
-                       bool wants_speed) {
+/* In a cluster of one node, a type's index is also its pool's. */
+void zf_request_plans(zf_gpu_request *self, const zf_cluster_plans *fitting, zf_set types,
+                      bool wants_speed) {
     while (self->entry.claim_count < ZF_MOST_CLAIMS) {
         int64_t best = -1;
-        for (int64_t i = 0; i < offers->count; i++)
-            if (offers->options[i].types & types &&
-                (best < 0 || is_better(&offers->plans[i], &offers->plans[best], wants_speed)))
+        for (int64_t i = 0; i < fitting->count; i++)
+            if (fitting->options[i].types & types &&
+                (best < 0 || is_better(&fitting->plans[i], &fitting->plans[best], wants_speed)))
                 best = i;
         if (best < 0)
             return;
-        add_claim(self, zf_set_first(offers->options[best].types), &offers->plans[best]);
-        types &= ~offers->options[best].types;
+        add_claim(self, zf_set_first(fitting->options[best].types), &fitting->plans[best]);
+        types &= ~fitting->options[best].types;
     }
 }
 
@@ -64,7 +64,8 @@ bool zf_request_cpu(zf_gpu_request *self, const zf_job *job, zf_error *error) {
     return true;
 }
 
-/* The foreign GPUs that are of no use to a plan. A bare command may need all of a card. */
+/* The GPUs that programs outside the ledger leave too little room on. A bare command has no plan,
+ * so it may need all of a card. */
 static zf_set crowded_for(const zf_local_node *local, const zf_plan *plan, bool may_share) {
     zf_set crowded = local->foreign;
     for (zf_set rest = crowded; may_share && plan->job && rest; rest &= rest - 1)

@@ -1,4 +1,4 @@
-/* What a job asks of this machine's ledger: some claims, best first, of which it is to get one. */
+/* A job's request for this machine's GPUs: several claims, best first, of which it gets one. */
 #ifndef ZF_SCHED_LOCAL_REQUEST_H
 #define ZF_SCHED_LOCAL_REQUEST_H
 
@@ -13,10 +13,10 @@ typedef struct {
     int64_t pools[ZF_MOST_CLAIMS];
 } zf_gpu_request;
 
-/* One of these makes the claims: each type's best offer; so many GPUs of any one type, for a
- * command of which nothing is known; or the CPU device, on a machine without a GPU. */
-void zf_request_offers(zf_gpu_request *self, const zf_cluster_plans *offers, zf_set types,
-                       bool wants_speed);
+/* One of these makes the claims: the best plan for each type of GPU; so many GPUs of any one type,
+ * for a command of which nothing is known; or the CPU device, on a machine without a GPU. */
+void zf_request_plans(zf_gpu_request *self, const zf_cluster_plans *fitting, zf_set types,
+                      bool wants_speed);
 bool zf_request_any(zf_gpu_request *self, zf_set types, int64_t gpus, zf_error *error);
 bool zf_request_cpu(zf_gpu_request *self, const zf_job *job, zf_error *error);
 

@@ -23,7 +23,7 @@ static bool record(zf_ledger *ledger, const zf_ledger_entry *entry, zf_error *er
     return written;
 }
 
-/* The job starts only when the ledger names it: a parent that dies before then takes it along. */
+/* The child waits at `gate` until the ledger lists it, and exits if its parent dies before that. */
 static _Noreturn void become_job(const zf_launch *launch, int input, int gate,
                                  const sigset_t *signals, zf_console *console) {
     char go;
@@ -73,7 +73,7 @@ static bool reap(pid_t job, int *status) {
     return has_ended;
 }
 
-/* A terminal sends what is typed to the job as well, and twice often means "do not clean up". */
+/* The terminal sends Ctrl-C to the job too, and a second one often means "do not clean up". */
 static bool was_typed(const siginfo_t *signal) {
     return signal->si_code == SI_KERNEL && signal->si_signo != SIGHUP;
 }

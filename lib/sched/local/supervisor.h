@@ -11,7 +11,7 @@ typedef struct {
 } zf_launch;
 
 /* Passes signals on to the job until it ends, and gives its exit status, or 128 plus the signal
- * that ended it. Those signals stay blocked afterwards, so that a late one cannot hide the status.
+ * that ended it. Those signals stay blocked afterwards, so a late one cannot hide the status.
  */
 bool zf_supervise(zf_ledger *ledger, zf_ledger_entry *entry, const zf_launch *launch,
                   zf_console *console, int *status, zf_error *error);

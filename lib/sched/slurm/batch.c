@@ -47,7 +47,7 @@ static void print_for_sbatch(FILE *script, const char *text) {
     fputs(quote, script);
 }
 
-/* Slurm reads % and \ as marks even in the folder above a log, so there the script opens it. */
+/* Slurm expands % and \ even in a log's folder name, so there the script opens the log itself. */
 static bool slurm_can_log_in(const char *folder) {
     return !strpbrk(folder, "%\\");
 }
@@ -99,7 +99,7 @@ static double seconds_to_stop(const zf_plan *plan) {
     return 2 * (fmax(plan->speed.step_seconds, 0) + zf_saving_seconds(plan));
 }
 
-/* Slurm may send it up to a minute early. */
+/* Asks for SIGUSR1 ahead of the time limit. Slurm may send it up to a minute early. */
 static void ask_for_warning(json_t *options, const zf_slurm_request *request) {
     double wanted =
         fmin(fmax(WARNING_SECONDS, seconds_to_stop(request->plan)), LONGEST_WARNING_SECONDS);
@@ -149,9 +149,10 @@ static void print_setting(FILE *script, const zf_sbatch_job *job) {
     }
 }
 
-/* A trap waits for a command in the foreground, and cuts `wait` short. Only Slurm's warning puts
- * the job back: SIGTERM is a cancellation, or else Slurm requeues the job itself. srun passes
- * SIGUSR1 on, but answers SIGTERM by killing its tasks. */
+/* The trainer runs in the background, since a shell delays traps during a foreground command; and a
+ * trap interrupts `wait`, hence the loop. Only Slurm's warning requeues the job: SIGTERM is a
+ * cancellation, or else Slurm requeues it itself. srun passes SIGUSR1 on, but on SIGTERM it
+ * kills. */
 static void print_requeuing(FILE *script, bool is_srun) {
     fprintf(
         script,
@@ -188,7 +189,7 @@ static void print_command(FILE *script, const zf_slurm_request *request, const z
         fputc(' ', script);
         print_for_shell(script, json_string_value(json_array_get(words, i)));
     }
-    /* At its first start, what the output folder holds is another run's. */
+    /* Resume only after a requeue: at the first start, any checkpoint there is another run's. */
     if (job->is_trainer)
         fputs(" ${SLURM_RESTART_COUNT:+--resume}", script);
     fprintf(script, " <<END%s\n$ZF_PLAN\nEND\n", job->requeues ? " &" : "");

@@ -1,5 +1,5 @@
-/* A booking as a batch script, and handing that to sbatch. Whatever a name, a path or a word of
- * the command holds, it stays text. */
+/* A request as a batch script, and handing that to sbatch. Names, paths and the command's words are
+ * quoted, so none is ever interpreted. */
 #ifndef ZF_SCHED_SLURM_BATCH_H
 #define ZF_SCHED_SLURM_BATCH_H
 
@@ -20,7 +20,7 @@ typedef struct {
     char *script;
 } zf_sbatch;
 
-/* A job whose log cannot be written fails without a word. */
+/* Fails unless the log can be written there, since Slurm would drop the job silently. */
 bool zf_sbatch_check_folder(const char *folder, zf_error *error);
 
 zf_sbatch zf_sbatch_write(const zf_site *site, const zf_slurm_request *request,

@@ -1,6 +1,5 @@
 #include "sched/slurm/request.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -25,8 +24,8 @@ typedef struct {
     double overlong_seconds; /* the shortest run that a partition had no time for */
 } lister;
 
-/* Raises an option's needs to a GPU's share of the cores, and to a margin of memory, as far as a
- * node of the view has them. Says whether any node holds the bare needs. */
+/* Raises an option's needs to one GPU's part of a node's cores, and adds a margin of memory, as far
+ * as the partition's nodes have them. Says whether any node meets the bare needs. */
 static bool add_margins(const zf_cluster *view, const zf_plan *plan, zf_run_option *option) {
     int64_t gpus = option->gpus / option->nodes, cores = INT64_MAX, most_bytes = 0;
     for (const zf_gpu_pool *pool = view->pools; pool < view->pools + view->pool_count; pool++) {
@@ -143,20 +142,20 @@ static bool refuse(const lister *self, zf_error *error) {
                    zf_show_seconds(self->overlong_seconds).text);
 }
 
-bool zf_slurm_requests_list(const zf_site *site, const zf_cluster_plans *offers,
+bool zf_slurm_requests_list(const zf_site *site, const zf_cluster_plans *fitting,
                             const zf_slurm_terms *terms, zf_slurm_requests *requests,
                             zf_error *error) {
     *requests = (zf_slurm_requests){0};
     lister self = {site, terms, requests, INFINITY};
-    for (int64_t i = 0; i < offers->count; i++) {
-        const zf_run_option *option = &offers->options[i];
+    for (int64_t i = 0; i < fitting->count; i++) {
+        const zf_run_option *option = &fitting->options[i];
         /* One --gres names one type. */
         if (option->mixes || !(option->types & terms->types) ||
             (terms->most_nodes && option->nodes > terms->most_nodes))
             continue;
         for (int64_t j = 0; j < site->partition_count; j++)
             if (site->partitions[j].is_wanted)
-                add_request(&self, &offers->plans[i], *option, &site->partitions[j]);
+                add_request(&self, &fitting->plans[i], *option, &site->partitions[j]);
     }
     if (requests->count == 0)
         return refuse(&self, error);

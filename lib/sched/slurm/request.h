@@ -24,16 +24,16 @@ typedef struct {
 } zf_slurm_request;
 
 typedef struct {
-    zf_slurm_request *items; /* which the caller frees; they point into the site and the offers */
+    zf_slurm_request *items; /* the caller frees it; they point into the site and plans */
     int64_t count, capacity;
 } zf_slurm_requests;
 
 /* A generous time for writing one checkpoint. */
 double zf_saving_seconds(const zf_plan *plan);
 
-/* Lists each offer in each wanted partition that could run it, the one that ends soonest first.
- * With none, the error is ZF_NO_FIT. */
-bool zf_slurm_requests_list(const zf_site *site, const zf_cluster_plans *offers,
+/* Lists each plan in each wanted partition that could run it, the one that ends soonest first. With
+ * none, the error is ZF_NO_FIT. */
+bool zf_slurm_requests_list(const zf_site *site, const zf_cluster_plans *fitting,
                             const zf_slurm_terms *terms, zf_slurm_requests *requests,
                             zf_error *error);
 

@@ -35,7 +35,7 @@ static const char FORMAT[] = "--Format=JobID:|,UserID:|,State:|,TimeLeft:|,NumNo
                              "tres-per-node:|,tres-per-job:|,Partition:|,NodeList:|,Reason:|,"
                              "Comment:";
 
-/* What people set to see less of the queue. */
+/* Environment variables that would filter squeue's output. */
 static const char *const FILTERS[] = {"SQUEUE_ACCOUNT", "SQUEUE_NAMES", "SQUEUE_PARTITION",
                                       "SQUEUE_QOS", "SQUEUE_USERS"};
 

@@ -13,7 +13,7 @@
 enum { MOST_HOSTS = 1 << 17 };
 #define DIGITS "0123456789"
 
-/* The first is the real one: free text, such as a drained node's reason, comes last in a line. */
+/* Takes the first match: free text, such as a drained node's reason, comes last in a line. */
 char *zf_slurm_field(const char *line, const char *key) {
     size_t length = strlen(key);
     for (const char *at = line; (at = strstr(at, key)); at++)
@@ -50,7 +50,7 @@ static const char *read_range(const char *text, long *first, long *last) {
     return end + (*end == ',');
 }
 
-/* `tries` also counts the names that come to nothing, as those before [2-1] do. */
+/* `tries` bounds the work, and also counts expansions that give no name, as with [2-1]. */
 static void expand(const char *pattern, json_t *hosts, int64_t *tries) {
     const char *open = strchr(pattern, '['), *close = open ? strchr(open, ']') : NULL;
     if (!close) {
