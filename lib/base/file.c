@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/bounds.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"

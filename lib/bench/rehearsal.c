@@ -13,9 +13,9 @@ enum { SAMPLE_NUMBERS = 4099 }; /* a prime, so that neighbouring columns differ 
 
 static const float deviation = 0.02F;
 
-/* A hot column's energy against a cold one's. An automatic interval is this too, and so the same as
- * zf-plan takes it to be. */
-static const float hot_energy = 3;
+/* A hot column's squared norm over a cold one's. An update_interval of "auto" then comes to 3 too,
+ * which is what zf-plan assumes. */
+static const float hot_ratio = 3;
 
 zf_modelled_gpu zf_rehearsal_gpu(const zf_job *job, const zf_gpu *gpu) {
     return (zf_modelled_gpu){.card = gpu->name,
@@ -30,13 +30,12 @@ static void fill(void *to, zf_dtype type, int64_t count, const void *sample) {
                (size_t)(zf_min(SAMPLE_NUMBERS, count - at) * zf_dtype_bytes(type)));
 }
 
-/* The columns that will be selected are spread evenly, so the cold ones have gaps as real ones do.
- */
+/* Spreads the future hot columns evenly, so that the cold ones have gaps as real ones do. */
 static void write_norms(const zf_piece *piece, float *norms) {
     int64_t columns = piece->size.columns, hot = piece->size.hot_columns;
-    float energy = (float)piece->length * deviation * deviation;
+    float squared_norm = (float)piece->length * deviation * deviation;
     for (int64_t column = 0; column < columns; column++)
-        norms[column] = column * hot % columns < hot ? hot_energy * energy : energy;
+        norms[column] = column * hot % columns < hot ? hot_ratio * squared_norm : squared_norm;
 }
 
 void zf_rehearsal_stage(zf_engine *engine) {

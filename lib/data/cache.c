@@ -22,7 +22,7 @@
 #include "model/folder.h"
 
 /* The token cache's files. An entry appears whole or not at all and is never changed, so locks
- * only save work and keep files in use from being swept: a file system without them will do. */
+ * only save work and keep files in use from being evicted: a file system without them will do. */
 
 typedef struct {
     char *folder, *path;

@@ -7,7 +7,6 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/units.h"
-#include "data/chat/template.h"
 #include "model/folder.h"
 
 enum { RECORDS_A_REDRAW = 64, BYTE_IDS = 256 };

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "data/ids.h"
 #include "data/tokenizer/added.h"
 #include "data/tokenizer/bpe.h"
 #include "data/tokenizer/files.h"

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/console.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/json_text.h"

@@ -282,9 +282,9 @@ def test_every_character_of_unicode_3_2_is_classed_and_composed_alike(tmp_path):
     assert_same_ids(saved(tokenizer, tmp_path), texts)
 
 
-def test_plain_text_is_one_document_in_consecutive_windows(vocabulary):
+def test_plain_text_is_one_document_in_consecutive_chunks(vocabulary):
     (folder, reference), text = vocabulary("llama2"), shared("text/wikitext2_test_raw.txt")
     ids = reference.encode(text.read_text()).ids
-    windows = [ids[start : start + 128] for start in range(0, len(ids) - 1, 128)]
+    chunks = [ids[start : start + 128] for start in range(0, len(ids) - 1, 128)]
     found = run_probe("records", folder, 32000, 128, text)
-    assert found == [{"input_ids": window, "labels": window} for window in windows]
+    assert found == [{"input_ids": chunk, "labels": chunk} for chunk in chunks]

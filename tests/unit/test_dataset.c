@@ -62,7 +62,7 @@ static void assert_refused(const zf_model *model, const char *name, const char *
 
 #define assert_noted(words) assert_non_null(strstr(notes, words))
 
-static void plain_text_is_cut_into_windows_with_its_newlines(void **state) {
+static void plain_text_is_cut_into_chunks_with_its_newlines(void **state) {
     (void)state;
     assert_read(&TINY, "a.txt", "ab\n\ncc ab", "8 5 5 3|3 11|");
     assert_noted("a.txt: 2 records, 6 tokens");
@@ -226,7 +226,7 @@ static void holding_out_moves_the_last_records(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(plain_text_is_cut_into_windows_with_its_newlines),
+        cmocka_unit_test(plain_text_is_cut_into_chunks_with_its_newlines),
         cmocka_unit_test(a_byte_order_mark_and_crlf_change_nothing),
         cmocka_unit_test(a_model_from_scratch_trains_on_bytes_and_says_so),
         cmocka_unit_test(a_pretrained_model_without_a_tokenizer_takes_only_ids),

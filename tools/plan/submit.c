@@ -39,7 +39,7 @@ typedef struct {
     char *folder;
     char claim[32]; /* the job's comment, which stands for its output folder; or empty */
 
-    /* Of the booking that is being tried, and at last of the one that Slurm would take. */
+    /* Of the request that is being tried, and at last of the one that Slurm would take. */
     const zf_slurm_request *request;
     json_t *document;
     zf_sbatch batch;

@@ -15,7 +15,6 @@
 #include "base/path.h"
 #include "base/syntax.h"
 #include "base/text.h"
-#include "bench/stalls/history.h"
 #include "job/rule.h"
 
 /* The numbers in single events, checked so that no sum or drawing of them can overflow. */

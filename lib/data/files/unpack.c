@@ -17,7 +17,6 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "base/text_stream.h"
 
 /* Reads a source of bytes on a thread of its own, so that unpacking overlaps with tokenizing. */
 

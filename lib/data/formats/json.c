@@ -373,9 +373,9 @@ static const char *choose_list(const zf_reader *reader, const json_t *lists, zf_
     static const zf_split HELD_OUT[] = {ZF_VALIDATION_SPLIT, ZF_TEST_SPLIT, ZF_NO_SPLIT};
     const zf_split *splits = reader->options->is_held_out ? HELD_OUT : FOR_TRAINING;
     int64_t count = (int64_t)json_array_size(lists), chosen = 0, fitting = count == 1;
-    for (int rank = 0; fitting == 0 && rank < ZF_COUNT(HELD_OUT); rank++)
+    for (int preference = 0; fitting == 0 && preference < ZF_COUNT(HELD_OUT); preference++)
         for (int64_t i = 0; i < count; i++)
-            if (zf_split_of(zf_column_name(lists, i)) == splits[rank]) {
+            if (zf_split_of(zf_column_name(lists, i)) == splits[preference]) {
                 chosen = i;
                 fitting++;
             }

@@ -16,7 +16,7 @@
  * read as numbers, so that they have the order and the meaning that they have without the metadata,
  * and the classes get their names at the end. A dataset keeps the names as "label_names". */
 
-/* An object of each name's place. */
+/* An object that maps each name to its index, as a string. */
 static json_t *indices_of(const json_t *names) {
     json_t *indices = json_object();
     for (size_t i = 0; i < json_array_size(names); i++)

@@ -8,7 +8,7 @@
 typedef struct {
     struct zf_class *items; /* in the order that they appeared */
     int64_t count, capacity;
-    json_t *indices; /* each one's place in `items`, by its folded name */
+    json_t *indices; /* each one's index in `items`, by its folded name */
     const zf_read_options *options;
     /* The labels so far of the file that is being read, which its last row may add up. */
     struct {

@@ -3,7 +3,6 @@
 #include <stdarg.h>
 
 #include "base/bounds.h"
-#include "base/json.h"
 
 enum { MOST_STEPS = 64 }; /* each is a pass over all the text, and may be a level of recursion */
 

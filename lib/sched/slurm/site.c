@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "plan/placement.h"
 #include "sched/program.h"
-#include "sched/slurm/node.h"
 #include "sched/slurm/syntax.h"
 
 /* When a site's GPUs come free, going by the jobs that squeue lists. `sbatch --test-only` cannot
