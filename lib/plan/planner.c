@@ -20,13 +20,16 @@ static void set_length(zf_job_variant *variant, int64_t steps, int64_t seq_len) 
     variant->timed = *variant->job;
     variant->timed.steps = steps;
     variant->timed.seq_len = seq_len;
+    zf_workload_free(&variant->work);
     variant->work = zf_workload_of(&variant->timed);
 }
 
 bool zf_planner_start(zf_planner *planner, const zf_job *job, zf_error *error) {
     *planner = (zf_planner){.job = job, .own.job = job};
+    if (!zf_candidates_of(job, job->open, false, &planner->own.candidates, error))
+        return false;
     set_length(&planner->own, job->steps, job->seq_len);
-    return zf_candidates_of(job, job->open, false, &planner->own.candidates, error);
+    return true;
 }
 
 void zf_planner_set_length(zf_planner *planner, int64_t steps, int64_t mean_seq_len) {
@@ -34,6 +37,8 @@ void zf_planner_set_length(zf_planner *planner, int64_t steps, int64_t mean_seq_
 }
 
 void zf_planner_close(zf_planner *planner) {
+    zf_workload_free(&planner->own.work);
+    zf_workload_free(&planner->adapted.work);
     if (planner->adapted.job)
         zf_job_free(&planner->adapted_job);
     *planner = (zf_planner){0};

@@ -4,13 +4,12 @@
 
 #include "base/integers.h"
 #include "model/modules.h"
-#include "predict/own_kernels.h"
 
 /* The workload */
 
 /* The keys that a query meets on average. Only a flash kernel skips those that are masked. */
 static double context_tokens(const zf_job *job, const zf_layer_shape *layer) {
-    double length = (double)job->seq_len;
+    double length = zf_job_mean_seq_len(job);
     if (job->stack.attention == ZF_ATTENTION_EAGER || !layer->causal)
         return length;
     double window = layer->window ? fmin((double)layer->window, length) : length;
@@ -21,13 +20,12 @@ static void add_layer(zf_workload *work, const zf_layer_shape *layer) {
     const zf_shape *shape = &work->job->model.shape;
     double width = (double)(layer->head_size + layer->value_size), heads = (double)layer->heads;
     double context = context_tokens(work->job, layer) +
-                     (layer->cross_attention ? (double)work->job->seq_len : 0);
+                     (layer->cross_attention ? zf_job_mean_seq_len(work->job) : 0);
     work->scores += heads * context;
     work->attention_flops += 2 * heads * width * context;
     work->query_channels += heads * width;
     work->key_value_channels += (double)layer->kv_heads * width;
     work->mlp_channels += (double)layer->ffn;
-    work->sliding_layers += layer->window > 0;
     if (!layer->sparse)
         return;
     const zf_experts *experts = &shape->experts;
@@ -63,23 +61,13 @@ zf_workload zf_workload_of(const zf_job *job) {
         zf_layer_shape layer = zf_shape_layer(shape, i);
         add_layer(&work, &layer);
     }
+    if (job->engine == ZF_ENGINE_ZF)
+        work.layout = zf_layout_begin(job, &job->strategy);
     return work;
 }
 
-static const double automatic_interval = 3; /* the middle of its range */
-
-double zf_device_update_fraction(const zf_job *job, const zf_strategy *strategy) {
-    if (strategy->offload == ZF_OFFLOAD_ZENFLOW)
-        return job->zenflow.topk_ratio;
-    if (strategy->offload == ZF_OFFLOAD_OPTIMIZER && strategy->zero_stage == 3)
-        return 1 - job->stack.options.deepspeed.offload_ratio;
-    return strategy->offload == ZF_OFFLOAD_NONE;
-}
-
-double zf_window_steps(const zf_job *job, const zf_strategy *strategy) {
-    if (strategy->offload != ZF_OFFLOAD_ZENFLOW)
-        return 1;
-    return job->zenflow.update_interval ? (double)job->zenflow.update_interval : automatic_interval;
+void zf_workload_free(zf_workload *work) {
+    zf_layout_free(&work->layout);
 }
 
 /* The terms of a step's time. Each adds its own to an array of parts. */
@@ -90,8 +78,9 @@ typedef struct {
     const zf_job *job;
     const zf_strategy *strategy;
     const zf_node *node;
-    double tokens;         /* this context rank's */
-    double layer_fraction; /* of the model's layers */
+    double tokens;                /* this context rank's */
+    double micro_batches, passes; /* in a mean step */
+    double layer_fraction;        /* of the model's layers */
     bool has_head;
     double dense_parameters, expert_parameters; /* that it computes with, ZeRO's shards gathered */
     double element_bytes;                       /* of an activation */
@@ -104,11 +93,6 @@ static double stage_parameters(const stage_work *stage) {
 
 static double stage_layers(const stage_work *stage) {
     return stage->layer_fraction * (double)stage->job->model.shape.layers;
-}
-
-/* Whether it is zf-train on a card, whose kernels predict/own_kernels.h knows one by one. */
-static bool runs_own_kernels(const stage_work *stage) {
-    return stage->job->engine == ZF_ENGINE_ZF && !stage->node->gpu->is_cpu;
 }
 
 const char *zf_time_use_name(zf_time_use use) {
@@ -128,8 +112,8 @@ static double sum_of_parts(const double parts[ZF_TIME_COUNT]) {
     return seconds;
 }
 
-/* The kernels of one micro-batch. They run one after another, unless the host issues them slower.
- */
+/* The kernels of one micro-batch under another stack, by formula. They run one after another,
+ * unless Python issues them slower. */
 
 static const double fp8_gain = 1.5; /* after scaling and casting */
 
@@ -156,7 +140,7 @@ static const double plain_logit_bytes = 48, fused_logit_bytes = 12;
 
 static const layer_cost *bare_cost(const zf_job *job) {
     const zf_stack *stack = &job->stack;
-    if (stack->compile || stack->options.liger || job->engine == ZF_ENGINE_ZF ||
+    if (stack->compile || stack->options.liger ||
         (job->engine == ZF_ENGINE_MEGATRON && !stack->options.megatron.local_transformer))
         return &FUSED;
     return job->model.shape.norm == ZF_RMS_NORM ? &PLAIN_RMS_NORM : &PLAIN;
@@ -240,28 +224,12 @@ static double kernel_count(const stage_work *stage) {
 }
 
 static double host_seconds(const stage_work *stage, double kernels) {
-    if (stage->job->engine == ZF_ENGINE_ZF)
-        return 0; /* it issues from C */
     bool has_hooks = stage->job->engine == ZF_ENGINE_DEEPSPEED && stage->strategy->zero_stage == 3;
     return kernels * issue_seconds +
            (has_hooks ? stage->work->modules * (2 + stage->repeated_rest) * hook_seconds : 0);
 }
 
-static void time_own_kernels(const stage_work *stage, double parts[ZF_TIME_COUNT]) {
-    zf_kernel_rates rates = zf_kernel_rates_of(stage->job, stage->node->gpu);
-    zf_own_kernels own = zf_own_micro_batch(stage->work, stage->strategy, &rates);
-    parts[ZF_TIME_GEMMS] += own.gemms.seconds;
-    parts[ZF_TIME_ATTENTION] += own.attention.seconds;
-    parts[ZF_TIME_TRAFFIC] += own.sweeps.seconds;
-    parts[ZF_TIME_LAUNCHES] +=
-        rates.launch_seconds * (own.gemms.launches + own.attention.launches + own.sweeps.launches);
-}
-
 static void time_kernels(const stage_work *stage, double parts[ZF_TIME_COUNT]) {
-    if (runs_own_kernels(stage)) {
-        time_own_kernels(stage, parts);
-        return;
-    }
     zf_kernel_rates rates = zf_kernel_rates_of(stage->job, stage->node->gpu);
     double kernels = kernel_count(stage);
     double gemms = gemm_seconds(stage), attention = attention_seconds(stage);
@@ -272,6 +240,21 @@ static void time_kernels(const stage_work *stage, double parts[ZF_TIME_COUNT]) {
     parts[ZF_TIME_TRAFFIC] += traffic;
     parts[ZF_TIME_LAUNCHES] += fmax(kernels * rates.launch_seconds,
                                     host_seconds(stage, kernels) - gemms - attention - traffic);
+}
+
+/* The same under the zf engine, from the operations of a whole step. */
+static void time_own_kernels(const stage_work *stage, const zf_step_costs *costs,
+                             double parts[ZF_TIME_COUNT]) {
+    double launch_seconds = zf_kernel_rates_of(stage->job, stage->node->gpu).launch_seconds;
+    zf_kernel_costs sum = zf_model_costs(stage->job, stage->strategy, costs);
+    const zf_cost by_use[] = {[ZF_TIME_GEMMS] = sum.gemms,
+                              [ZF_TIME_ATTENTION] = sum.attention,
+                              [ZF_TIME_TRAFFIC] = sum.others};
+    for (zf_time_use use = 0; use <= ZF_TIME_TRAFFIC; use++) {
+        double launching = by_use[use].launches * launch_seconds;
+        parts[use] += (by_use[use].seconds - launching) / stage->micro_batches;
+        parts[ZF_TIME_LAUNCHES] += launching / stage->micro_batches;
+    }
 }
 
 /* Collectives. Ranks are numbered by tp first, then cp, dp and pp. */
@@ -367,7 +350,7 @@ static bool overlaps_gradients(const zf_job *job, const zf_strategy *strategy) {
  * stages 1 and 2 gather what has changed, with nothing to run beside. */
 static double own_replica_seconds(const stage_work *stage, double step_seconds) {
     const zf_strategy *strategy = stage->strategy;
-    double passes = (double)strategy->passes, window = backward_fraction * step_seconds;
+    double passes = stage->passes, window = backward_fraction * step_seconds;
     double gradients = replica_seconds(stage, zf_storage_bytes(ZF_AS_FP32));
     double weights = replica_seconds(stage, stage->element_bytes);
     double hot = strategy->offload == ZF_OFFLOAD_ZENFLOW ? stage->job->zenflow.topk_ratio : 0;
@@ -386,7 +369,7 @@ static void time_replica_collectives(const stage_work *stage, double micro_secon
                                      double parts[ZF_TIME_COUNT]) {
     const zf_stack *stack = &stage->job->stack;
     const zf_strategy *strategy = stage->strategy;
-    double trained = stage->work->trained_fraction, micro_batches = (double)strategy->grad_accum;
+    double trained = stage->work->trained_fraction, micro_batches = stage->micro_batches;
     double gradients = replica_seconds(stage, trained * zf_storage_bytes(stack->recipe.grads));
     double weights = replica_seconds(stage, zf_storage_bytes(stack->recipe.gathered_weights));
     double window =
@@ -408,7 +391,7 @@ static void time_replica_collectives(const stage_work *stage, double micro_secon
 
 /* The optimizer's step, on the device or the host, and all that crosses PCIe */
 
-/* An update made of separate tensor operations sweeps its state this many times more. */
+/* An update made of separate tensor operations reads and writes its state this much more. */
 static const double unfused_accesses = 3.5;
 
 /* Bytes that the host reads and writes for a parameter: zf's state in its one pass of AdamW, the
@@ -442,6 +425,15 @@ static double owned_parameters(const stage_work *stage) {
            (strategy->zero_stage > 0 ? shard : stage_parameters(stage));
 }
 
+/* The fraction of the parameters that the device updates itself. */
+static double device_fraction(const zf_job *job, const zf_strategy *strategy) {
+    if (strategy->offload == ZF_OFFLOAD_ZENFLOW)
+        return job->zenflow.topk_ratio;
+    if (strategy->offload == ZF_OFFLOAD_OPTIMIZER && strategy->zero_stage == 3)
+        return 1 - job->stack.options.deepspeed.offload_ratio;
+    return strategy->offload == ZF_OFFLOAD_NONE;
+}
+
 /* Gradients go down during backward. The host's update and the upload follow it, unless ZenFlow
  * overlaps them with the next steps. A node's GPUs share its host. */
 static void time_host_update(const stage_work *stage, double parameters, double micro_seconds,
@@ -450,7 +442,7 @@ static void time_host_update(const stage_work *stage, double parameters, double 
     const zf_strategy *strategy = stage->strategy;
     const zf_node *node = stage->node;
     bool is_own = job->engine == ZF_ENGINE_ZF;
-    double steps = zf_window_steps(job, strategy), micro_batches = (double)strategy->grad_accum;
+    double steps = zf_window_steps(job, strategy), micro_batches = stage->micro_batches;
     double on_node = parameters * (double)zf_min(zf_strategy_gpus(strategy), node->gpus);
     double update = is_own ? own_state_bytes + 2 * stage->element_bytes : other_update_bytes;
     double bytes = (update + (steps - 1) * (accumulator_bytes + stage->element_bytes)) / steps;
@@ -480,8 +472,7 @@ static double own_streamed_bytes(const stage_work *stage) {
     const zf_strategy *strategy = stage->strategy;
     const zf_shape *shape = &stage->job->model.shape;
     bool uploads = strategy->offload_parameters && strategy->offload != ZF_OFFLOAD_NONE;
-    double weights =
-        owned_parameters(stage) * (double)strategy->passes / (double)strategy->grad_accum;
+    double weights = owned_parameters(stage) * stage->passes / stage->micro_batches;
     double inputs = stage->tokens * (double)(shape->layers * shape->hidden);
     return 2 * stage->element_bytes *
            ((uploads ? weights : 0) + (strategy->offload_activations ? inputs : 0));
@@ -505,26 +496,20 @@ static double streamed_bytes(const stage_work *stage) {
             (strategy->offload_activations ? saved : 0));
 }
 
-static double device_update_seconds(const stage_work *stage, double owned, double on_device) {
-    zf_kernel_rates rates = zf_kernel_rates_of(stage->job, stage->node->gpu);
-    if (!runs_own_kernels(stage))
-        return on_device * owned * device_update_bytes(&stage->job->stack) /
-               rates.memory_bytes_per_second;
-    zf_cost own = zf_own_update(stage->work, owned, on_device,
-                                zf_window_steps(stage->job, stage->strategy), &rates);
-    return own.seconds + own.launches * rates.launch_seconds;
-}
-
 static void time_update(const stage_work *stage, double micro_seconds,
                         double parts[ZF_TIME_COUNT]) {
+    const zf_job *job = stage->job;
     const zf_strategy *strategy = stage->strategy;
+    zf_kernel_rates rates = zf_kernel_rates_of(job, stage->node->gpu);
     double pcie = stage->node->pcie_bytes_per_second;
-    double owned = owned_parameters(stage),
-           on_device = zf_device_update_fraction(stage->job, strategy);
-    parts[ZF_TIME_OPTIMIZER] += device_update_seconds(stage, owned, on_device);
-    parts[ZF_TIME_PCIE] += (double)strategy->grad_accum *
-                               exposed_seconds(streamed_bytes(stage) / pcie, micro_seconds) +
-                           (double)(strategy->passes - 1) * owned * extra_pass_bytes / pcie;
+    double owned = owned_parameters(stage), on_device = device_fraction(job, strategy);
+    parts[ZF_TIME_OPTIMIZER] +=
+        job->engine == ZF_ENGINE_ZF
+            ? zf_update_cost(job, &stage->work->layout, strategy, &rates).seconds
+            : on_device * owned * device_update_bytes(&job->stack) / rates.memory_bytes_per_second;
+    parts[ZF_TIME_PCIE] +=
+        stage->micro_batches * exposed_seconds(streamed_bytes(stage) / pcie, micro_seconds) +
+        (stage->passes - 1) * owned * extra_pass_bytes / pcie;
     if (on_device < 1)
         time_host_update(stage, (1 - on_device) * owned, micro_seconds, parts);
 }
@@ -533,7 +518,8 @@ static void time_update(const stage_work *stage, double micro_seconds,
 
 /* Fills `parts` with one micro-batch on the last stage, or on one before it. */
 static stage_work time_stage(const zf_workload *work, const zf_strategy *strategy,
-                             const zf_node *node, bool is_last, double parts[ZF_TIME_COUNT]) {
+                             const zf_node *node, const zf_step_costs *costs, bool is_last,
+                             double parts[ZF_TIME_COUNT]) {
     static const struct {
         double gemms, attention, rest;
     } REPEATED[] = {[ZF_RECOMPUTE_FULL] = {1, 1, 1},
@@ -550,7 +536,9 @@ static stage_work time_stage(const zf_workload *work, const zf_strategy *strateg
         job,
         strategy,
         node,
-        .tokens = (double)strategy->micro_batch * (double)job->seq_len / (double)strategy->cp,
+        .tokens = costs->tokens / costs->micro_batches / (double)strategy->cp,
+        .micro_batches = costs->micro_batches,
+        .passes = zf_mean_passes(job, strategy),
         .layer_fraction = fraction,
         .has_head = is_last,
         .dense_parameters = (fraction * work->dense_parameters + (is_last ? ends : 0)) / tp,
@@ -561,21 +549,24 @@ static stage_work time_stage(const zf_workload *work, const zf_strategy *strateg
         .repeated_attention = REPEATED[strategy->recompute].attention,
         .repeated_rest = REPEATED[strategy->recompute].rest,
     };
-    time_kernels(&stage, parts);
+    if (job->engine == ZF_ENGINE_ZF)
+        time_own_kernels(&stage, costs, parts);
+    else
+        time_kernels(&stage, parts);
     time_layer_collectives(&stage, parts);
     return stage;
 }
 
 /* The slowest stage sets a pipeline's pace, and the others add the time to fill and drain it. */
 static void time_step(const zf_workload *work, const zf_strategy *strategy, const zf_node *node,
-                      double parts[ZF_TIME_COUNT]) {
+                      const zf_step_costs *costs, double parts[ZF_TIME_COUNT]) {
     double last[ZF_TIME_COUNT] = {0}, inner[ZF_TIME_COUNT] = {0};
-    const stage_work stage = time_stage(work, strategy, node, true, last);
+    const stage_work stage = time_stage(work, strategy, node, costs, true, last);
     if (strategy->pp > 1)
-        time_stage(work, strategy, node, false, inner);
+        time_stage(work, strategy, node, costs, false, inner);
     const double *slowest = sum_of_parts(inner) > sum_of_parts(last) ? inner : last;
     for (zf_time_use use = 0; use < ZF_TIME_COUNT; use++)
-        parts[use] = (double)strategy->grad_accum * slowest[use];
+        parts[use] = stage.micro_batches * slowest[use];
     parts[ZF_TIME_BUBBLE] =
         sum_of_parts(inner) * (double)(strategy->pp - 1) / (double)strategy->vpp;
     /* On the CPU device the same cores compute and copy, so kernels hide nothing. */
@@ -584,16 +575,28 @@ static void time_step(const zf_workload *work, const zf_strategy *strategy, cons
     time_update(&stage, hiding_seconds, parts);
 }
 
-zf_speed zf_speed_on(const zf_workload *work, const zf_strategy *strategy, const zf_node *node) {
+zf_speed zf_speed_given(const zf_workload *work, const zf_strategy *strategy, const zf_node *node,
+                        const zf_step_costs *costs) {
     const zf_job *job = work->job;
-    double tokens = (double)job->global_batch * (double)job->seq_len;
+    double tokens = (double)job->global_batch * zf_job_mean_seq_len(job);
     double steps = job->steps    ? (double)job->steps
                    : job->tokens ? ceil((double)job->tokens / tokens)
                                  : NAN;
     zf_speed speed = {0};
-    time_step(work, strategy, node, speed.parts);
+    time_step(work, strategy, node, costs, speed.parts);
     speed.step_seconds = sum_of_parts(speed.parts);
     speed.tokens_per_second = tokens / speed.step_seconds;
     speed.total_seconds = steps * speed.step_seconds;
     return speed;
+}
+
+/* Other stacks do not pack records, so they take all their micro-batches. */
+zf_speed zf_speed_on(const zf_workload *work, const zf_strategy *strategy, const zf_node *node) {
+    const zf_job *job = work->job;
+    zf_kernel_rates rates = zf_kernel_rates_of(job, node->gpu);
+    zf_step_costs costs = {.micro_batches = (double)strategy->grad_accum};
+    costs.tokens = costs.micro_batches * (double)strategy->micro_batch * zf_job_mean_seq_len(job);
+    if (job->engine == ZF_ENGINE_ZF)
+        costs = zf_step_costs_of(job, &work->layout, strategy, &rates);
+    return zf_speed_given(work, strategy, node, &costs);
 }

@@ -4,6 +4,7 @@
 #define ZF_PREDICT_SPEED_H
 
 #include "predict/rates.h"
+#include "predict/step_costs.h"
 
 /* What a token asks of the hardware, whatever the strategy and the GPU: sums over all layers, for
  * one forward pass. */
@@ -16,17 +17,13 @@ typedef struct {
     double attention_flops, scores;             /* a token's */
     double query_channels, key_value_channels;  /* queries with outputs; keys with values */
     double mlp_channels, routed_channels;       /* activated; and sent to experts */
-    double sparse_layers, sliding_layers, modules;
+    double sparse_layers, modules;
+    zf_layout layout; /* only for the zf engine, whose kernels need no formulas */
 } zf_workload;
 
 /* `job` must outlive the result. */
 zf_workload zf_workload_of(const zf_job *job);
-
-/* The fraction of the parameters that the device updates itself. */
-double zf_device_update_fraction(const zf_job *job, const zf_strategy *strategy);
-
-/* The steps between two of the host's updates. */
-double zf_window_steps(const zf_job *job, const zf_strategy *strategy);
+void zf_workload_free(zf_workload *work);
 
 /* What a step's time goes on. Work that overlaps other work counts only for what shows. */
 typedef enum {
@@ -52,8 +49,12 @@ typedef struct {
     double parts[ZF_TIME_COUNT]; /* they add up to a step */
 } zf_speed;
 
-/* For steps of full-length sequences, on as many such nodes as the strategy needs. Their GPU has
+/* For records of the job's mean length, on as many such nodes as the strategy needs. Their GPU has
  * the job's precision. */
 zf_speed zf_speed_on(const zf_workload *work, const zf_strategy *strategy, const zf_node *node);
+
+/* The same for a search that has the zf engine's `costs` on this node already. */
+zf_speed zf_speed_given(const zf_workload *work, const zf_strategy *strategy, const zf_node *node,
+                        const zf_step_costs *costs);
 
 #endif

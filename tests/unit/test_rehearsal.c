@@ -130,7 +130,7 @@ static void finish(rehearsal *self) {
     zf_job_free(&self->job);
 }
 
-/* The one adds up the engine's real kernels, and the other estimates them from the shape. */
+/* The one runs the engine, and the other adds up one layer of each kind and mean pieces. */
 static void a_step_without_offload_takes_as_long_as_zf_plan_says(void **state) {
     (void)state;
     static const char *const cases[][2] = {
@@ -145,7 +145,8 @@ static void a_step_without_offload_takes_as_long_as_zf_plan_says(void **state) {
         zf_workload work = zf_workload_of(&self.job);
         zf_node node = zf_usual_node(self.gpu);
         assert_near(self.trial.step_seconds,
-                    zf_speed_on(&work, &self.job.strategy, &node).step_seconds, 0.1);
+                    zf_speed_on(&work, &self.job.strategy, &node).step_seconds, 0.01);
+        zf_workload_free(&work);
         finish(&self);
     }
 }

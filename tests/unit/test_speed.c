@@ -20,6 +20,7 @@ static zf_speed speed_of(const char *keys, const char *card) {
     zf_workload work = zf_workload_of(&result.job);
     zf_node node = node_of(card);
     zf_speed speed = zf_speed_on(&work, &result.job.strategy, &node);
+    zf_workload_free(&work);
     zf_job_free(&result.job);
     return speed;
 }

@@ -11,8 +11,7 @@
 #include "base/memory.h"
 #include "bench/rehearsal.h"
 #include "device/cuda.h"
-#include "predict/own_kernels.h"
-#include "predict/speed.h"
+#include "predict/step_costs.h"
 #include "train/step.h"
 
 static zf_device *card;
@@ -59,17 +58,15 @@ static zf_cost count_step(zf_engine *engine) {
                      (after.flops - before.flops) / steps, (after.bytes - before.bytes) / steps, 0};
 }
 
-static zf_cost model_step(const zf_job *job) {
+static zf_cost model_step(const zf_job *job, const zf_layout *layout) {
     const zf_strategy *strategy = &job->strategy;
     zf_kernel_rates rates = {1, 1, 1, 0, (int)standin_the_machine()->capability};
-    zf_workload work = zf_workload_of(job);
-    zf_own_kernels micro = zf_own_micro_batch(&work, strategy, &rates);
-    zf_cost sum = zf_own_update(&work, (double)zf_shape_parameters(&job->model.shape),
-                                zf_device_update_fraction(job, strategy),
-                                zf_window_steps(job, strategy), &rates);
-    const zf_cost parts[] = {micro.gemms, micro.attention, micro.sweeps};
-    for (int i = 0; i < 3; i++)
-        zf_add_cost(&sum, (double)strategy->grad_accum, parts[i]);
+    zf_step_costs step = zf_step_costs_of(job, layout, strategy, &rates);
+    zf_kernel_costs model = zf_model_costs(job, strategy, &step);
+    zf_cost sum = zf_update_cost(job, layout, strategy, &rates);
+    zf_add_cost(&sum, 1, model.gemms);
+    zf_add_cost(&sum, 1, model.attention);
+    zf_add_cost(&sum, 1, model.others);
     return sum;
 }
 
@@ -89,7 +86,7 @@ static bool count(const zf_job *job, const zf_host *host, zf_error *error) {
     zf_cost counted = count_step(engine);
     putchar('{');
     print("counted", counted);
-    print("modelled", model_step(job));
+    print("modelled", model_step(job, &engine->layout));
     printf("\"attention\": {\"path\": \"%s\", \"launches\": %.0f, \"workspace_bytes\": %.0f}}\n",
            engine->fuses_attention ? "fused" : "batched", (double)attention_launches,
            (double)zf_workspace_bytes(&engine->layout.graph, 0, engine->layout.micro_batch));

@@ -1,0 +1,189 @@
+#include "predict/step_costs.h"
+
+#include <math.h>
+
+#include "graph/emit.h"
+#include "machine/catalog.h"
+
+/* How full first fit gets its bins, with records of many lengths. */
+static const double packing_efficiency = 0.95;
+
+/* A micro-batch that is larger than this is taken to cost in proportion to a part of it. */
+enum { MOST_SAMPLE_TOKENS = 1 << 15, MOST_SAMPLE_RECORDS = 1024 };
+
+/* Only the records' mean length is known. They are taken to vary by as much as that mean, as chats
+ * do, or else by the most that lengths from 0 to seq_len can. */
+static double length_variance(const zf_job *job) {
+    double mean = zf_job_mean_seq_len(job);
+    return mean * fmin(mean, (double)job->seq_len - mean);
+}
+
+/* How many bins a rank's records fill in a mean step, if a bin has room for `per_bin` full
+ * micro-batches. A step's tokens are normally distributed, and the k-th bin is needed with the
+ * chance that they overflow k - 1. */
+static double mean_bins(const zf_job *job, const zf_strategy *strategy, int64_t per_bin) {
+    double most = (double)zf_divide_up(strategy->grad_accum, per_bin);
+    if (length_variance(job) == 0)
+        return most;
+    double records = (double)strategy->micro_batch * (double)strategy->grad_accum;
+    double room = (double)(strategy->micro_batch * per_bin) * (double)job->seq_len;
+    double mean = records * zf_job_mean_seq_len(job) / (packing_efficiency * room);
+    double deviation = sqrt(records * length_variance(job)) / (packing_efficiency * room);
+    int64_t certain = (int64_t)fmin(fmax(mean - 4 * deviation, 1), most);
+    double bins = (double)certain;
+    for (int64_t full = certain; (double)full < fmin(mean + 4 * deviation, most); full++)
+        bins += erfc(((double)full - mean) / (deviation * M_SQRT2)) / 2;
+    return bins;
+}
+
+double zf_mean_passes(const zf_job *job, const zf_strategy *strategy) {
+    return mean_bins(job, strategy, zf_divide_up(strategy->grad_accum, strategy->passes));
+}
+
+double zf_window_steps(const zf_job *job, const zf_strategy *strategy) {
+    if (strategy->offload != ZF_OFFLOAD_ZENFLOW)
+        return 1;
+    return job->zenflow.update_interval ? (double)job->zenflow.update_interval : 3;
+}
+
+/* A sink that adds each operation to `sum`, so many times. */
+typedef struct {
+    const zf_kernel_rates *rates;
+    zf_kernel_costs *sum;
+    double times;
+} tally;
+
+static void add_op(void *sink, const zf_op *op) {
+    const tally *self = sink;
+    bool attends = op->kind == ZF_OP_attention || op->kind == ZF_OP_attention_backward;
+    zf_cost *sum = op->kind == ZF_OP_gemm ? &self->sum->gemms
+                   : attends              ? &self->sum->attention
+                                          : &self->sum->others;
+    zf_add_cost(sum, self->times, zf_cost_of(op, self->rates));
+}
+
+/* Gives the frame the records of a mean micro-batch, or of a part of one. Attention's cost follows
+ * the length of the record that a mean token is in, which is more than a mean record's. */
+static void fill_sample(zf_frame *frame, const zf_job *job, double tokens, int32_t *lengths) {
+    double mean = zf_job_mean_seq_len(job);
+    int64_t length = (int64_t)fmin(ceil(mean + length_variance(job) / mean), (double)job->seq_len);
+    int64_t most_records = zf_max(zf_min(MOST_SAMPLE_TOKENS / length, MOST_SAMPLE_RECORDS), 1);
+    frame->tokens = (int64_t)fmin(ceil(tokens), (double)(most_records * length));
+    frame->lengths = lengths;
+    for (int64_t left = frame->tokens; left > 0; left -= length)
+        lengths[frame->records++] = (int32_t)zf_min(left, length);
+}
+
+/* A step's first micro-batch writes the gradients, and the others add to them. */
+static void add_backward(zf_frame frame, double layers, double micro_batches) {
+    tally *sink = frame.sink;
+    for (int accumulates = 0; accumulates <= (micro_batches > 1); accumulates++) {
+        frame.accumulates = accumulates;
+        sink->times = layers * (accumulates ? micro_batches - 1 : 1);
+        if (frame.layer == frame.graph->blocks)
+            zf_emit_head(&frame, 1);
+        else
+            zf_emit_backward(&frame);
+    }
+}
+
+/* Each slice of the embedding's tables is cleared, unless the head has written it, and then takes
+ * the gradients of the tokens. */
+static void add_embedding_backward(zf_frame frame, const zf_partition *partition, double tokens) {
+    frame.layer = -1;
+    frame.tokens = (int64_t)fmin(tokens, INT32_MAX);
+    ((tally *)frame.sink)->times = 1;
+    for (const zf_piece *slice = partition->pieces; slice->tensor->layer < 0; slice++) {
+        int64_t bytes = slice->size.parameters * (int64_t)sizeof(float);
+        if (!slice->tensor->is_tied)
+            add_op(frame.sink, &(zf_op){ZF_OP_zero, .as.zero.bytes = bytes});
+        zf_emit_embedding_backward(&frame, slice->tensor, 0, slice->size.columns, NULL);
+    }
+}
+
+/* How many layers have this one's subgraph; or 0, unless it is the first of them. */
+static double count_if_first(const zf_graph *graph, int64_t layer) {
+    const zf_subgraph *kind = zf_graph_layer(graph, layer)->subgraph;
+    for (int64_t before = layer - 1; before >= 0; before--)
+        if (zf_graph_layer(graph, before)->subgraph == kind)
+            return 0;
+    double count = 0;
+    for (; layer <= graph->blocks; layer++)
+        count += zf_graph_layer(graph, layer)->subgraph == kind;
+    return count;
+}
+
+zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
+                               const zf_strategy *strategy, const zf_kernel_rates *rates) {
+    const zf_graph *graph = &layout->graph;
+    double records = (double)strategy->micro_batch * (double)strategy->grad_accum;
+    zf_step_costs costs = {.tokens = records * zf_job_mean_seq_len(job),
+                           .micro_batches = mean_bins(job, strategy, 1)};
+    tally sink = {.rates = rates};
+    int32_t lengths[MOST_SAMPLE_RECORDS];
+    const zf_room room = {zf_multiply(strategy->micro_batch, job->seq_len), job->seq_len};
+    zf_frame frame = zf_dry_frame(graph, -1, room);
+    frame.emit = add_op;
+    frame.sink = &sink;
+    frame.fuses_attention =
+        zf_attention_can_fuse(rates->capability, job->precision, job->model.shape.head_size);
+    fill_sample(&frame, job, costs.tokens / costs.micro_batches, lengths);
+    double samples = costs.tokens / (double)frame.tokens;
+
+    for (; frame.layer <= graph->blocks; frame.layer++) {
+        double layers = count_if_first(graph, frame.layer);
+        if (layers == 0)
+            continue;
+        sink = (tally){rates, &costs.recomputation, layers * samples};
+        if (frame.layer >= 0 && frame.layer < graph->blocks)
+            zf_emit_recomputation(&frame);
+        sink.sum = &costs.forward_backward;
+        if (frame.layer < graph->blocks) /* the head's forward comes with its backward */
+            zf_emit_forward(&frame);
+        if (frame.layer >= 0)
+            add_backward(frame, layers * samples / costs.micro_batches, costs.micro_batches);
+    }
+    add_embedding_backward(frame, &layout->partition, costs.tokens);
+    return costs;
+}
+
+zf_kernel_costs zf_model_costs(const zf_job *job, const zf_strategy *strategy,
+                               const zf_step_costs *costs) {
+    int64_t layers = job->model.shape.layers;
+    double fraction = (double)zf_recomputed_layers(strategy, layers) / (double)layers;
+    zf_kernel_costs sum = costs->forward_backward;
+    zf_add_cost(&sum.gemms, fraction, costs->recomputation.gemms);
+    zf_add_cost(&sum.attention, fraction, costs->recomputation.attention);
+    zf_add_cost(&sum.others, fraction, costs->recomputation.others);
+    return sum;
+}
+
+/* Each piece's gradient is split, its hot columns are updated, and once a window its cold ones are
+ * put in place. The pieces are taken to be of one size: so many columns of one element. */
+zf_cost zf_update_cost(const zf_job *job, const zf_layout *layout, const zf_strategy *strategy,
+                       const zf_kernel_rates *rates) {
+    const zf_partition *partition = &layout->partition;
+    zf_dtype type = job->precision;
+    int64_t shards = strategy->zero_stage > 0 ? strategy->dp : 1;
+    int64_t size = zf_divide_up(partition->total.parameters / partition->piece_count, shards);
+    int64_t hot = strategy->offload == ZF_OFFLOAD_ZENFLOW
+                      ? zf_ceil_product(job->zenflow.topk_ratio, size)
+                      : (strategy->offload == ZF_OFFLOAD_NONE) * size;
+    const zf_op split = {ZF_OP_split_columns, .as.split_columns = {.type = type,
+                                                                   .columns = size,
+                                                                   .hot_columns = hot,
+                                                                   .length = 1,
+                                                                   .hot = &hot,
+                                                                   .cold = &hot}};
+    const zf_op update = {ZF_OP_adamw, .as.adamw = {.type = type, .columns = hot, .length = 1}};
+    const zf_op merge = {
+        ZF_OP_move_columns,
+        .as.move_columns = {.columns = size - hot, .column_bytes = zf_dtype_bytes(type)}};
+    double pieces = (double)partition->piece_count;
+    zf_cost sum = {0};
+    zf_add_cost(&sum, pieces, zf_cost_of(&split, rates));
+    zf_add_cost(&sum, hot > 0 ? pieces : 0, zf_cost_of(&update, rates));
+    zf_add_cost(&sum, hot < size ? pieces / zf_window_steps(job, strategy) : 0,
+                zf_cost_of(&merge, rates));
+    return sum;
+}
