@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "bench/rehearsal.h"
 #include "predict/fit.h"
-#include "train/carry.h"
+#include "train/load_save.h"
 #include "train/preflight.h"
 
 /* Plain offload needs the least of a card, so it comes first and decides if a card is used. */

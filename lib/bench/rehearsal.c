@@ -1,4 +1,4 @@
-/* A card's copies cost the host's cores nothing, so a modelled one writes no gradients. The landing
+/* A card's copies cost the host's cores nothing, so a modelled one writes no gradients. The staging
  * buffer holds what it held before: at first what is put there here, and after an update the new
  * weights. Both are drawn from one distribution, so one set of column norms fits either. */
 #include "bench/rehearsal.h"
@@ -40,7 +40,7 @@ static void write_norms(const zf_piece *piece, float *norms) {
 
 void zf_rehearsal_stage(zf_engine *engine) {
     const zf_partition *partition = &engine->layout.partition;
-    void *landing = engine->memory.at[ZF_STAGING];
+    void *staging = engine->memory.at[ZF_STAGING];
     float *norms = engine->memory.at[ZF_HOST_NORMS], sample[SAMPLE_NUMBERS];
     zf_random random = zf_random_start(engine->job->seed, 0);
     for (int64_t i = 0; i < SAMPLE_NUMBERS; i++)
@@ -51,10 +51,10 @@ void zf_rehearsal_stage(zf_engine *engine) {
         write_norms(piece, norms + piece->start.columns);
         if (engine->job->strategy.offload == ZF_OFFLOAD_NONE)
             continue;
-        fill(landing, ZF_FP32, piece->size.parameters, sample);
-        zf_offload_load_piece(engine->offload, piece, landing);
+        fill(staging, ZF_FP32, piece->size.parameters, sample);
+        zf_zenflow_load(engine->optimizer, piece, staging);
     }
     zf_from_floats(sample, engine->type, sample, SAMPLE_NUMBERS);
-    fill(landing, engine->type,
+    fill(staging, engine->type,
          engine->layout.buffers[ZF_STAGING].bytes / zf_dtype_bytes(engine->type), sample);
 }

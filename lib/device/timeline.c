@@ -66,6 +66,7 @@ void zf_span_end(zf_timeline *timeline, zf_open_span *span) {
 void zf_timeline_enter_phase(zf_timeline *timeline, const char *name) {
     zf_span_end(timeline, timeline->phase);
     timeline->phase = name ? zf_span_on_stream(timeline, name, ZF_COMPUTE_STREAM) : NULL;
+    timeline->device->enter_phase(timeline->device, name);
 }
 
 static void keep(zf_timeline *timeline, zf_timed_span span) {

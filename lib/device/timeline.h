@@ -41,7 +41,8 @@ zf_open_span *zf_span_on_stream(zf_timeline *timeline, const char *name, zf_stre
 zf_open_span *zf_span_on_host(zf_timeline *timeline, const char *name, zf_pool *pool);
 void zf_span_end(zf_timeline *timeline, zf_open_span *span);
 
-/* Ends the compute stream's last phase, and begins another unless `name` is NULL. */
+/* Ends the compute stream's last phase, and begins another unless `name` is NULL. The device is
+ * told too, for its profiler. */
 void zf_timeline_enter_phase(zf_timeline *timeline, const char *name);
 
 /* A span between two events of the compute stream, which have happened. */

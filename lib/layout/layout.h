@@ -29,6 +29,8 @@ typedef enum {
     /* On the device, with several ranks. */
     ZF_BUCKET,           /* bytes; one unit's side of a collective, [ranks][a rank's shard] */
     ZF_REDUCED_GRADIENT, /* fp32; this rank's shard of one unit's gradient, summed over the ranks */
+    ZF_RESTORED_GRADIENT, /* fp32; its shard of an interleaved piece, on its way back from the host
+                           */
     ZF_OWN_ORDER, /* int32; for each piece ZF_ORDER among this rank's columns, then their slots */
 
     /* On the device: forward and backward. T is a pass's room in tokens. */
@@ -76,6 +78,14 @@ typedef struct {
     zf_buffer_place place;
     int64_t bytes; /* 0 if this run does not need it */
 } zf_buffer;
+
+/* A column's optimizer state is three planes of fp32. */
+typedef enum {
+    ZF_MASTER_PLANE,
+    ZF_FIRST_MOMENTS_PLANE,
+    ZF_SECOND_MOMENTS_PLANE,
+    ZF_PLANES
+} zf_plane;
 
 /* Where the weights stay between their uses. */
 typedef enum {

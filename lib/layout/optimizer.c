@@ -101,7 +101,13 @@ static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strat
         (layout->reduces_each_pass ? untied->shard_start : untied->start).parameters;
     int64_t whole = (layout->reduces_each_pass ? partition->shard : partition->total).parameters;
     bool several_passes = layout->micro_batches_per_pass < strategy->grad_accum;
+    int64_t restored = 0;
+    for (int64_t i = 0; several_passes && layout->reduces_each_pass && i < partition->piece_count;
+         i++)
+        if (partition->pieces[i].tensor->stride > partition->pieces[i].length)
+            restored = zf_max(restored, partition->pieces[i].shard.parameters);
 
+    DEVICE(RESTORED_GRADIENT, "collectives", restored, WORD);
     PINNED(PARTIAL_GRADIENT, "gradients", several_passes ? whole - layout->tied_partial : 0, WORD);
 }
 

@@ -26,6 +26,11 @@ typedef struct {
     zf_extent start, size, shard_start, shard;
 } zf_piece;
 
+/* Where a piece starts among the model's elements, in the order that the device has them in. */
+static inline int64_t zf_device_start(const zf_piece *piece) {
+    return piece->tensor->device_offset + piece->first_column * piece->tensor->stride;
+}
+
 /* A transformer block, a block-sized slice of an embedding or head, or the final norm. */
 typedef struct {
     const zf_piece *pieces;

@@ -10,13 +10,13 @@ zf_stripe zf_stripe_at(const zf_layout *layout, const zf_piece *piece, int64_t r
     int64_t row_bytes = piece->length * WORD, most = layout->stripe_plane_bytes / row_bytes;
     int64_t before = row / most, rows = zf_min(most, piece->shard.columns - before * most);
     return (zf_stripe){{before * most, rows},
-                       before * ZF_STRIPE_PLANES * zf_round_up(most * row_bytes, ZF_BLOCK_BYTES),
+                       before * ZF_PLANES * zf_round_up(most * row_bytes, ZF_BLOCK_BYTES),
                        zf_round_up(rows * row_bytes, ZF_BLOCK_BYTES)};
 }
 
 int64_t zf_striped_bytes(const zf_layout *layout, const zf_piece *piece) {
     zf_stripe last = zf_stripe_at(layout, piece, piece->shard.columns - 1);
-    return last.offset + ZF_STRIPE_PLANES * last.plane_bytes;
+    return last.offset + ZF_PLANES * last.plane_bytes;
 }
 
 void zf_lay_out_stripes(zf_layout *layout) {
@@ -30,6 +30,5 @@ void zf_lay_out_stripes(zf_layout *layout) {
     for (int64_t i = 0; i < partition->piece_count; i++)
         layout->drive_bytes =
             zf_add(layout->drive_bytes, zf_striped_bytes(layout, &partition->pieces[i]));
-    HOST(STRIPES, "optimizer", ZF_STRIPE_BUFFERS * ZF_STRIPE_PLANES + 1,
-         layout->stripe_plane_bytes);
+    HOST(STRIPES, "optimizer", ZF_STRIPE_BUFFERS * ZF_PLANES + 1, layout->stripe_plane_bytes);
 }

@@ -9,7 +9,6 @@
 
 enum {
     ZF_BLOCK_BYTES = 4096, /* direct I/O moves only whole blocks */
-    ZF_STRIPE_PLANES = 3,
     ZF_STRIPE_BUFFERS = 4, /* one filling, one in use, one draining, and one to even out delays */
 };
 

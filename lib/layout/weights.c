@@ -12,7 +12,7 @@ static int64_t aligned_like(int64_t first_parameter, int64_t least) {
 
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     const zf_param *tensor = piece->tensor;
-    int64_t start = piece->start.parameters;
+    int64_t start = zf_device_start(piece);
     if (layout->weight_placement == ZF_RESIDENT_WEIGHTS || start < layout->embedding_parameters)
         return start;
     /* An untied head's table is first in its layer, and the final norm goes behind either kind. */
@@ -58,8 +58,7 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
     int64_t number = zf_dtype_bytes(job->precision), in_use = 0, fetched = 0, gathered = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
         const zf_unit *unit = &partition->units[i];
-        const zf_piece *last = &unit->pieces[unit->piece_count - 1];
-        in_use = zf_max(in_use, zf_weights_offset(layout, last) + last->size.parameters);
+        in_use = zf_max(in_use, zf_weights_offset(layout, unit->pieces) + unit->size.parameters);
         fetched = zf_max(fetched, warms_up ? unit->shard.parameters : unit->shard.cold_parameters);
         gathered = zf_max(gathered, partition->shard_count * zf_gathered_parameters(layout, unit));
     }

@@ -1,11 +1,12 @@
 #include "optim/selection.h"
 
-#include <stdbool.h>
 #include <string.h>
+
+#include "base/memory.h"
 
 /* A key that orders the columns, no two alike. Floats that are not negative order as their bits do,
  * and a NaN, which only a dropped step has, counts as large. */
-static uint64_t rank_of(const float *scores, int64_t column) {
+static uint64_t key_of(const float *scores, int64_t column) {
     uint32_t bits;
     memcpy(&bits, &scores[column], sizeof bits);
     return (uint64_t)(bits & 0x7fffffffU) << 32 | (uint32_t)~column;
@@ -20,7 +21,7 @@ static uint64_t cutoff_of(zf_selection selection, const float *scores) {
     for (int shift = 56; shift >= 0; shift -= 8) {
         int64_t counts[256] = {0};
         for (int64_t column = 0; column < selection.columns; column++) {
-            uint64_t digits = (rank_of(scores, column) ^ cutoff) >> shift;
+            uint64_t digits = (key_of(scores, column) ^ cutoff) >> shift;
             if (digits < 256)
                 counts[digits]++;
         }
@@ -38,7 +39,7 @@ void zf_select_afresh(zf_selection selection, const float *scores) {
     uint64_t cutoff = cutoff_of(selection, scores);
     int64_t hot = 0, cold = selection.hot_columns;
     for (int32_t column = 0; column < selection.columns; column++)
-        selection.order[rank_of(scores, column) >= cutoff ? hot++ : cold++] = column;
+        selection.order[key_of(scores, column) >= cutoff ? hot++ : cold++] = column;
 }
 
 void zf_find_swaps(zf_selection selection, const float *scores, zf_swaps *swaps) {
@@ -47,7 +48,7 @@ void zf_find_swaps(zf_selection selection, const float *scores, zf_swaps *swaps)
     swaps->count = 0;
     for (int32_t position = 0; position < selection.columns; position++) {
         bool is_hot = position < selection.hot_columns;
-        bool is_best = rank_of(scores, selection.order[position]) >= cutoff;
+        bool is_best = key_of(scores, selection.order[position]) >= cutoff;
         if (is_hot && !is_best)
             swaps->slots[leaving++] = position;
         if (is_best && !is_hot)
@@ -96,4 +97,85 @@ double zf_gain_of(zf_selection selection, const float *scores, const zf_swaps *s
         add(&gain, -scores[selection.order[swaps->slots[i]]]);
     }
     return total_of(&gain);
+}
+
+/* Units */
+
+static const float smoothing = 0.75F;  /* what a score keeps of itself at a window's end */
+static const double good_enough = 0.9; /* of the best choice's score */
+
+zf_swaps *zf_swaps_new(const zf_sharding *sharding) {
+    const zf_partition *partition = &sharding->layout->partition;
+    int32_t *slots = sharding->memory->at[ZF_HOST_MIGRATING_SLOTS];
+    int32_t *partners = sharding->memory->at[ZF_MIGRATING_PARTNERS];
+    zf_swaps *swaps = ZF_NEW(zf_swaps, partition->piece_count);
+    for (int64_t i = 0; slots && i < partition->piece_count; i++) {
+        int64_t first = partition->pieces[i].start.hot_columns;
+        swaps[i] = (zf_swaps){slots + first, partners + first, 0};
+    }
+    return swaps;
+}
+
+void zf_select_first(const zf_sharding *sharding, const zf_unit_shard *unit, zf_swaps *swaps) {
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {
+        zf_select_afresh(zf_selection_of(own),
+                         zf_floats_at(sharding, ZF_HOST_NORMS, own->piece->start.columns));
+        swaps->count = own->piece->size.hot_columns;
+        for (int32_t slot = 0; slot < swaps->count; slot++)
+            swaps->slots[slot] = swaps->partners[slot] = slot;
+    }
+}
+
+void zf_score_columns(const zf_sharding *sharding, const zf_unit_shard *unit,
+                      zf_unit_progress *progress) {
+    int64_t first = unit->whole->start.columns, count = unit->whole->size.columns;
+    const float *norms = zf_floats_at(sharding, ZF_HOST_NORMS, first);
+    float *sums = zf_floats_at(sharding, ZF_WINDOW_NORMS, first);
+    float *scores = zf_floats_at(sharding, ZF_SCORES, first);
+    float clip = progress->clip, steps = (float)progress->window.steps;
+    bool opens_window = progress->window.steps == 1;
+    for (int64_t column = 0; column < count; column++)
+        sums[column] = (opens_window ? 0 : sums[column]) + clip * (clip * norms[column]);
+    if (!progress->ends_window)
+        return;
+    float kept = progress->has_scores ? smoothing : 0;
+    for (int64_t column = 0; column < count; column++)
+        scores[column] = kept * scores[column] + (1 - kept) * sums[column] / steps;
+    progress->has_scores = true;
+}
+
+int64_t zf_select_again(const zf_sharding *sharding, const zf_unit_shard *unit, bool only_if_better,
+                        zf_swaps *swaps) {
+    int64_t pieces = unit->end - unit->pieces, count = 0;
+    double held = 0, gain = 0; /* the hot columns' score, and what the swaps would add */
+    for (int64_t i = 0; i < pieces; i++) {
+        const zf_piece *piece = unit->pieces[i].piece;
+        if (!piece->tensor->is_selected)
+            continue;
+        zf_selection selection = zf_selection_of(&unit->pieces[i]);
+        const float *scores = zf_floats_at(sharding, ZF_SCORES, piece->start.columns);
+        zf_find_swaps(selection, scores, &swaps[i]);
+        held += zf_score_of(selection, scores, 0, selection.hot_columns);
+        gain += zf_gain_of(selection, scores, &swaps[i]);
+        count += swaps[i].count;
+    }
+    bool is_kept = only_if_better && held >= good_enough * (held + gain);
+    for (int64_t i = 0; is_kept && i < pieces; i++)
+        swaps[i].count = 0;
+    return is_kept ? 0 : count;
+}
+
+int64_t zf_choose_interval(const zf_sharding *sharding) {
+    zf_column_norms hot = {0}, cold = {0};
+    for (const zf_piece_shard *own = sharding->pieces; own < sharding->end[-1].end; own++) {
+        if (!own->piece->tensor->is_selected)
+            continue;
+        zf_selection selection = zf_selection_of(own);
+        const float *norms = zf_floats_at(sharding, ZF_HOST_NORMS, own->piece->start.columns);
+        hot.sum += zf_score_of(selection, norms, 0, selection.hot_columns);
+        hot.columns += selection.hot_columns;
+        cold.sum += zf_score_of(selection, norms, selection.hot_columns, selection.columns);
+        cold.columns += zf_cold_columns(own->piece->size);
+    }
+    return zf_automatic_interval(hot, cold);
 }

@@ -24,11 +24,11 @@ zf_adam_constants zf_window_constants(const zf_adamw *adamw, zf_window window, i
     };
 }
 
-int64_t zf_automatic_interval(zf_side hot, zf_side cold) {
-    if (cold.energy == 0)
+int64_t zf_automatic_interval(zf_column_norms hot, zf_column_norms cold) {
+    if (cold.sum == 0)
         return LONGEST_AUTOMATIC;
     if (hot.columns == 0)
         return SHORTEST_AUTOMATIC;
-    double ratio = hot.energy / (double)hot.columns / (cold.energy / (double)cold.columns);
+    double ratio = hot.sum / (double)hot.columns / (cold.sum / (double)cold.columns);
     return llround(fmin(fmax(ratio, SHORTEST_AUTOMATIC), LONGEST_AUTOMATIC));
 }

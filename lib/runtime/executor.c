@@ -47,10 +47,10 @@ static void find_addresses(zf_executor *executor) {
         for (const zf_piece *piece = unit->pieces; piece < unit->pieces + unit->piece_count;
              piece++)
             if (piece->first_column == 0)
-                *address++ =
-                    (zf_param_address){zf_device_weights(executor->setup.weights, piece),
-                                       unit_gradient(executor, unit) +
-                                           (piece->tensor->device_offset - unit->start.parameters)};
+                *address++ = (zf_param_address){
+                    zf_weight_store_locate(executor->setup.weights, piece).address,
+                    unit_gradient(executor, unit) +
+                        (piece->tensor->device_offset - unit->start.parameters)};
 }
 
 /* The head reads a tied embedding again. The embedding's backward reads no weights. */
@@ -211,8 +211,8 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
         zf_upload(setup->transfers, device_field(executor, field),
                   fields + field * setup->layout->step_tokens + tokens.first,
                   tokens.count * (int64_t)sizeof *fields);
-    zf_fetch_along(setup->weights, executor->prefetch_order,
-                   has_backward ? executor->order_length : executor->forward_length);
+    zf_weight_store_prefetch(setup->weights, executor->prefetch_order,
+                             has_backward ? executor->order_length : executor->forward_length);
 }
 
 void zf_begin_pass(zf_executor *executor, int64_t pass, double loss_scale) {
@@ -222,7 +222,7 @@ void zf_begin_pass(zf_executor *executor, int64_t pass, double loss_scale) {
 
 static void acquire_weights(zf_executor *executor, int64_t units) {
     for (int64_t i = 0; i < units; i++)
-        zf_fetch_next(executor->setup.weights);
+        zf_weight_store_acquire(executor->setup.weights);
 }
 
 bool zf_forward_layer(zf_executor *executor) {

@@ -14,8 +14,8 @@
 
 #include "device/transfers.h"
 #include "dist/group.h"
-#include "optim/residence.h"
 #include "runtime/batch.h"
+#include "runtime/weights.h"
 
 /* All of it must outlive the executor. */
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     const zf_layout *layout;
     const zf_memory *memory;
     zf_transfers *transfers;
-    zf_offload *weights;
+    zf_weight_store *weights;
     zf_group *group; /* NULL for one rank */
     bool fuses_attention;
 } zf_executor_setup;

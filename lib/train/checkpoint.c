@@ -9,7 +9,6 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "dist/group.h"
-#include "optim/snapshot.h"
 #include "train/checkpoint/arrays.h"
 #include "train/checkpoint/directory.h"
 #include "train/checkpoint/identity.h"
@@ -113,15 +112,16 @@ bool zf_checkpoints_restore(zf_checkpoints *self, zf_engine *engine, zf_digest w
     if (!self->resumed.manifest)
         return true;
     char *path = zf_checkpoint_path(self->directory, self->step);
+    zf_snapshot *snapshot = zf_zenflow_pause(engine->optimizer);
     bool restored =
         (zf_scaler_read(self->resumed.manifest, &engine->scaler, error) &&
-         zf_snapshot_restore(engine->offload, json_object_get(self->resumed.manifest, "optimizer"),
-                             self->step, error) &&
-         zf_arrays_read(engine, path, self->console, error)) ||
+         zf_zenflow_restore(engine->optimizer, json_object_get(self->resumed.manifest, "optimizer"),
+                            self->step, error) &&
+         zf_arrays_read(snapshot, path, self->console, error)) ||
         zf_fail_in(error, "cannot resume %s", path);
     free(path);
     if (restored)
-        zf_snapshot_finish(engine->offload);
+        zf_zenflow_resume(engine->optimizer);
     return restored && zf_engine_check(engine, error);
 }
 
@@ -189,11 +189,12 @@ static bool write_files(zf_checkpoints *self, zf_engine *engine, zf_progress pro
     json_object_set(manifest, "run", self->identity);
     json_object_set_new(manifest, "progress", zf_progress_describe(progress));
     json_object_set_new(manifest, "loss_scale", zf_scaler_describe(&engine->scaler));
-    json_object_set_new(manifest, "optimizer", zf_snapshot_take(engine->offload));
+    const zf_snapshot *snapshot = zf_zenflow_pause(engine->optimizer);
+    json_object_set_new(manifest, "optimizer", zf_snapshot_counters(snapshot));
     json_object_set_new(manifest, "files", files);
-    bool exported =
-        zf_arrays_write(engine, temporary, files, self->console, &self->disk_fault, error);
-    zf_snapshot_finish(engine->offload);
+    bool exported = zf_arrays_write(engine, snapshot, temporary, files, self->console,
+                                    &self->disk_fault, error);
+    zf_zenflow_resume(engine->optimizer);
     exported = exported && barrier(self, error);
     if (exported && self->disk_fault.status == ZF_OK)
         zf_manifest_write(temporary, manifest, &self->disk_fault);
@@ -214,9 +215,9 @@ static bool write_temporary(zf_checkpoints *self, zf_engine *engine, zf_progress
 
 /* The other ranks send rank 0 their shards of the state. */
 static bool send_shards(const zf_checkpoints *self, zf_engine *engine, zf_error *error) {
-    json_decref(zf_snapshot_take(engine->offload));
-    bool served = zf_arrays_serve(engine, error);
-    zf_snapshot_finish(engine->offload);
+    bool served = zf_arrays_serve(zf_zenflow_pause(engine->optimizer), error) &&
+                  zf_engine_check(engine, error);
+    zf_zenflow_resume(engine->optimizer);
     return served && barrier(self, error);
 }
 

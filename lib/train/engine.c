@@ -60,7 +60,7 @@ static bool allocate_layout(zf_engine *engine, zf_error *error) {
 
 static void release_layout(zf_engine *engine) {
     quiesce(engine);
-    zf_drive_close(engine->drive);
+    zf_zenflow_close(engine->optimizer);
     for (zf_buffer_id id = 0; id < ZF_BUFFER_COUNT; id++) {
         const zf_buffer *buffer = &engine->layout.buffers[id];
         void *memory = engine->memory.at[id];
@@ -91,14 +91,6 @@ static bool take_device(zf_engine *engine, zf_engine_settings settings, zf_error
     return true;
 }
 
-static bool open_drive(zf_engine *engine, zf_error *error) {
-    if (engine->layout.drive_bytes == 0)
-        return true;
-    engine->drive = zf_drive_open(engine->job->nvme_path, &engine->layout,
-                                  engine->memory.at[ZF_STRIPES], engine->pool, error);
-    return engine->drive != NULL;
-}
-
 static bool join_group(zf_engine *engine, zf_error *error) {
     if (!engine->group)
         return true;
@@ -111,33 +103,26 @@ static bool join_group(zf_engine *engine, zf_error *error) {
 static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *error) {
     if (!zf_layout_make(engine->job, &engine->job->strategy, &engine->layout, error) ||
         !take_device(engine, settings, error) || !allocate_layout(engine, error) ||
-        !open_drive(engine, error) || !join_group(engine, error))
+        !join_group(engine, error))
         return false;
-    for (zf_mark mark = 0; engine->job->logging.wall_clock_breakdown && mark < ZF_MARK_COUNT;
-         mark++)
-        engine->marks[mark] = engine->device->new_timed_event(engine->device);
     engine->transfers = zf_transfers_open(engine->device, engine->memory.at[ZF_BOUNCE_BUFFERS],
                                           engine->layout.bounce_count, engine->layout.bounce_bytes);
-    engine->offload =
-        zf_offload_new(&(zf_offload_setup){.job = engine->job,
-                                           .layout = &engine->layout,
-                                           .memory = &engine->memory,
-                                           .transfers = &engine->transfers,
-                                           .group = engine->group,
-                                           .collectives = engine->collectives,
-                                           .pool = engine->pool,
-                                           .drive = engine->drive,
-                                           .isa = engine->isa,
-                                           .steps_per_epoch = settings.steps_per_epoch});
+    engine->sharding = zf_sharding_new(&engine->layout, &engine->memory, engine->type,
+                                       &engine->transfers, engine->group, engine->collectives);
+    engine->weights = zf_weight_store_new(engine->sharding, engine->pool);
     engine->executor =
         zf_executor_new(&(zf_executor_setup){.job = engine->job,
                                              .layout = &engine->layout,
                                              .memory = &engine->memory,
                                              .transfers = &engine->transfers,
-                                             .weights = engine->offload,
+                                             .weights = engine->weights,
                                              .group = engine->group,
                                              .fuses_attention = engine->fuses_attention});
-    return true;
+    engine->optimizer = zf_zenflow_open(
+        &(zf_zenflow_setup){engine->job, engine->sharding, engine->weights, engine->executor,
+                            engine->pool, engine->isa, settings.steps_per_epoch},
+        error);
+    return engine->optimizer != NULL;
 }
 
 zf_engine *zf_engine_open(const zf_job *job, const zf_host *host, zf_engine_settings settings,
@@ -167,7 +152,8 @@ void zf_engine_close(zf_engine *engine) {
     if (engine->device && engine->owns_device)
         engine->device->close(engine->device);
     zf_pool_stop(engine->pool);
-    zf_offload_free(engine->offload);
+    zf_weight_store_free(engine->weights);
+    zf_sharding_free(engine->sharding);
     zf_transfers_close(&engine->transfers);
     zf_layout_free(&engine->layout);
     zf_executor_free(engine->executor);

@@ -2,11 +2,8 @@
 #ifndef ZF_TRAIN_ENGINE_H
 #define ZF_TRAIN_ENGINE_H
 
-#include "optim/offload.h"
-#include "runtime/executor.h"
+#include "optim/zenflow.h"
 #include "train/scaler.h"
-
-typedef enum { ZF_BEFORE_FORWARD, ZF_AFTER_FORWARD, ZF_AFTER_BACKWARD, ZF_MARK_COUNT } zf_mark;
 
 typedef struct {
     const zf_job *job;
@@ -25,11 +22,11 @@ typedef struct {
     zf_group *group; /* these two are NULL for one rank */
     zf_collectives *collectives;
     zf_transfers transfers;
-    zf_drive *drive; /* or NULL */
-    zf_offload *offload;
+    zf_sharding *sharding;
+    zf_weight_store *weights;
     zf_executor *executor;
+    zf_zenflow_state *optimizer;
     zf_scaler scaler;
-    zf_event *marks[ZF_MARK_COUNT]; /* NULL unless the job asks for a breakdown of its time */
 } zf_engine;
 
 typedef struct {
@@ -54,7 +51,7 @@ bool zf_fuses_attention(zf_device *device, const zf_job *job);
  * before this is asked. */
 static inline bool zf_engine_check(const zf_engine *engine, zf_error *error) {
     return zf_group_check(engine->group, error) && engine->device->check(engine->device, error) &&
-           zf_drive_check(engine->drive, error);
+           zf_zenflow_check(engine->optimizer, error);
 }
 
 #endif

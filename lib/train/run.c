@@ -9,12 +9,12 @@
 #include "dist/signals.h"
 #include "model/folder.h"
 #include "model/save.h"
-#include "train/carry.h"
 #include "train/checkpoint/identity.h"
 #include "train/checkpoint/run_file.h"
 #include "train/cross_check.h"
 #include "train/divergence.h"
 #include "train/evaluation.h"
+#include "train/load_save.h"
 #include "train/log/rewind.h"
 #include "train/preflight.h"
 
@@ -315,7 +315,7 @@ static bool end_training(run *self, zf_error *lost, zf_error *error) {
     double seconds = 0;
     if (saves && !write_checkpoint(self, &seconds, error))
         return false;
-    zf_offload_close_windows(self->engine->offload);
+    zf_zenflow_close_windows(self->engine->optimizer);
     if (!zf_check_final_weights(self->engine, self->inputs.sampler, progress_of(self), error))
         return false;
     zf_error fault;

@@ -6,17 +6,8 @@
 #include "train/engine.h"
 #include "train/metrics.h"
 
-typedef struct {
-    zf_score score; /* before the update */
-    int64_t records, tokens;
-    double loss_scale;                        /* 0 unless the step was in fp16 */
-    double forward_seconds, backward_seconds; /* on the device; only with wall_clock_breakdown */
-    zf_update update;
-    zf_traffic traffic;
-} zf_step_result;
-
 /* Both take from one record up to the global batch. Every rank is given all of them, works on its
- * share, and gets the score of all. */
+ * part, and gets the score of all. */
 zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_t count,
                              double learning_rate);
 

@@ -8,9 +8,9 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "fuzz.h"
-#include "train/carry.h"
 #include "train/checkpoint.h"
 #include "train/checkpoint/manifest.h"
+#include "train/load_save.h"
 #include "train/resources.h"
 #include "train/step.h"
 

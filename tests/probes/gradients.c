@@ -4,8 +4,8 @@
 
 #include "base/memory.h"
 #include "base/path.h"
-#include "train/carry.h"
 #include "train/inputs.h"
+#include "train/load_save.h"
 #include "train/step.h"
 
 static void get_gradient(zf_engine *engine, const zf_piece *piece, void *values) {

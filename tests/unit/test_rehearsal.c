@@ -177,7 +177,7 @@ static void the_host_works_on_normal_numbers_over_whole_windows(void **state) {
         rehearsal self;
         rehearse(&self, (written){.job = job, .config = config}, "4090", 7);
         assert_int_equal(self.trial.steps, cases[i].steps);
-        zf_offload_close_windows(self.engine->offload);
+        zf_zenflow_close_windows(self.engine->optimizer);
         zf_extent total = self.engine->layout.partition.total;
         assert_int_equal(count_normal(self.engine, ZF_MASTER), total.parameters);
         assert_int_equal(count_normal(self.engine, ZF_ACCUMULATOR), total.cold_parameters);

@@ -76,14 +76,14 @@ static void units_end_their_windows_in_turn(void **state) {
     assert_true(zf_window_ends((zf_window){.steps = 3}, 3, 0, 2)); /* the interval has shrunk */
 }
 
-static void the_automatic_interval_is_the_ratio_of_mean_energies(void **state) {
+static void the_automatic_interval_is_the_ratio_of_mean_squared_norms(void **state) {
     (void)state;
-    zf_side cold = {.energy = 90, .columns = 90};
-    assert_int_equal(zf_automatic_interval((zf_side){11, 10}, cold), 2);
-    assert_int_equal(zf_automatic_interval((zf_side){26, 10}, cold), 3);
-    assert_int_equal(zf_automatic_interval((zf_side){1e30, 10}, cold), 4);
-    assert_int_equal(zf_automatic_interval((zf_side){0, 0}, cold), 2);
-    assert_int_equal(zf_automatic_interval((zf_side){5, 10}, (zf_side){0, 0}), 4);
+    zf_column_norms cold = {.sum = 90, .columns = 90};
+    assert_int_equal(zf_automatic_interval((zf_column_norms){11, 10}, cold), 2);
+    assert_int_equal(zf_automatic_interval((zf_column_norms){26, 10}, cold), 3);
+    assert_int_equal(zf_automatic_interval((zf_column_norms){1e30, 10}, cold), 4);
+    assert_int_equal(zf_automatic_interval((zf_column_norms){0, 0}, cold), 2);
+    assert_int_equal(zf_automatic_interval((zf_column_norms){5, 10}, (zf_column_norms){0, 0}), 4);
 }
 
 static void a_score_does_not_depend_on_the_order_of_the_slots(void **state) {
@@ -100,7 +100,7 @@ int main(void) {
         cmocka_unit_test(scores_that_are_not_finite_still_give_a_whole_order),
         cmocka_unit_test(a_score_does_not_depend_on_the_order_of_the_slots),
         cmocka_unit_test(units_end_their_windows_in_turn),
-        cmocka_unit_test(the_automatic_interval_is_the_ratio_of_mean_energies),
+        cmocka_unit_test(the_automatic_interval_is_the_ratio_of_mean_squared_norms),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

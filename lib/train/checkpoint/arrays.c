@@ -13,7 +13,6 @@
 #include "base/text.h"
 #include "model/build.h"
 #include "model/safetensors.h"
-#include "optim/snapshot.h"
 
 enum { MOST_ENTRY_BYTES = 256 /* of a tensor in a header */ };
 
@@ -85,15 +84,14 @@ static void append_header(writer *self, const zf_shape *shape, zf_array array) {
     free(header);
 }
 
-static bool write_array(zf_engine *engine, zf_array array, const char *path, json_t *files,
-                        zf_error *fault, zf_error *error) {
+static bool write_array(zf_engine *engine, const zf_snapshot *snapshot, zf_array array,
+                        const char *path, json_t *files, zf_error *fault, zf_error *error) {
     writer self = {.digester = zf_digest_start(), .fault = fault};
     if (fault->status == ZF_OK)
         zf_new_file_open(&self.file, path, fault);
     append_header(&self, engine->shape, array);
-    bool exported =
-        zf_snapshot_export(engine->offload, array, (zf_array_stream){append, &self}, error) &&
-        zf_engine_check(engine, error);
+    bool exported = zf_snapshot_export(snapshot, array, (zf_array_stream){append, &self}, error) &&
+                    zf_engine_check(engine, error);
     if (exported && fault->status == ZF_OK)
         zf_new_file_commit(&self.file, fault);
     zf_new_file_discard(&self.file);
@@ -103,14 +101,15 @@ static bool write_array(zf_engine *engine, zf_array array, const char *path, jso
     return exported;
 }
 
-bool zf_arrays_write(zf_engine *engine, const char *folder, json_t *files, zf_console *console,
-                     zf_error *disk_fault, zf_error *error) {
+bool zf_arrays_write(zf_engine *engine, const zf_snapshot *snapshot, const char *folder,
+                     json_t *files, zf_console *console, zf_error *disk_fault, zf_error *error) {
     bool exported = true;
     for (zf_array_id id = 0; exported && id < ZF_ARRAY_COUNT; id++) {
         zf_console_progress(console, (double)id / ZF_ARRAY_COUNT, "saving a checkpoint");
-        zf_array array = zf_snapshot_array(engine->job, id);
+        zf_array array = zf_snapshot_array(snapshot->job, id);
         char *path = path_of(folder, array);
-        exported = !array.is_needed || write_array(engine, array, path, files, disk_fault, error);
+        exported = !array.is_needed ||
+                   write_array(engine, snapshot, array, path, files, disk_fault, error);
         free(path);
     }
     return exported;
@@ -182,32 +181,33 @@ static bool fetch(void *file, const zf_param *tensor, void *values, int64_t byte
     return zf_safetensors_read(&self->file, self->next_byte - bytes, bytes, values, error);
 }
 
-static bool read_array(zf_engine *engine, zf_array array, const char *folder, zf_error *error) {
+static bool read_array(const zf_snapshot *snapshot, zf_array array, const char *folder,
+                       zf_error *error) {
     char *path = path_of(folder, array);
     reader self = {.file.descriptor = -1, .array = array};
-    bool read =
-        (zf_group_rank(engine->group) > 0 || zf_safetensors_open(&self.file, path, error)) &&
-        zf_snapshot_import(engine->offload, array, (zf_array_stream){fetch, &self}, error);
+    bool read = (zf_group_rank(snapshot->sharding->group) > 0 ||
+                 zf_safetensors_open(&self.file, path, error)) &&
+                zf_snapshot_import(snapshot, array, (zf_array_stream){fetch, &self}, error);
     zf_safetensors_close(&self.file);
     free(path);
     return read;
 }
 
-bool zf_arrays_serve(zf_engine *engine, zf_error *error) {
+bool zf_arrays_serve(const zf_snapshot *snapshot, zf_error *error) {
     for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
-        zf_array array = zf_snapshot_array(engine->job, id);
-        if (array.is_needed &&
-            !zf_snapshot_export(engine->offload, array, (zf_array_stream){0}, error))
+        zf_array array = zf_snapshot_array(snapshot->job, id);
+        if (array.is_needed && !zf_snapshot_export(snapshot, array, (zf_array_stream){0}, error))
             return false;
     }
-    return zf_engine_check(engine, error);
+    return true;
 }
 
-bool zf_arrays_read(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {
+bool zf_arrays_read(const zf_snapshot *snapshot, const char *folder, zf_console *console,
+                    zf_error *error) {
     for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
         zf_console_progress(console, (double)id / ZF_ARRAY_COUNT, "loading %s", basename(folder));
-        zf_array array = zf_snapshot_array(engine->job, id);
-        if (array.is_needed && !read_array(engine, array, folder, error))
+        zf_array array = zf_snapshot_array(snapshot->job, id);
+        if (array.is_needed && !read_array(snapshot, array, folder, error))
             return false;
     }
     zf_console_clear(console);

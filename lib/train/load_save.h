@@ -1,7 +1,7 @@
-/* Carries the model between its files and the device, a piece at a time through the landing
+/* Loads the model from its files and saves it, a piece at a time through the staging
  * buffer. No window may be open. */
-#ifndef ZF_TRAIN_CARRY_H
-#define ZF_TRAIN_CARRY_H
+#ifndef ZF_TRAIN_LOAD_SAVE_H
+#define ZF_TRAIN_LOAD_SAVE_H
 
 #include "base/digest.h"
 #include "model/weights.h"

@@ -1,10 +1,9 @@
-#include "train/carry.h"
+#include "train/load_save.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "optim/residence.h"
 
 static void load_rope_table(zf_engine *engine) {
     int64_t half = engine->shape->head_size / 2;
@@ -69,7 +68,7 @@ static bool load_pieces(zf_engine *engine, zf_weights *weights, zf_digester *dig
             return false;
         if (engine->job->model.pretrained && !piece->tensor->is_new)
             zf_digest_add(digester, values, piece->size.parameters * (int64_t)sizeof *values);
-        zf_offload_load_piece(engine->offload, piece, values);
+        zf_zenflow_load(engine->optimizer, piece, values);
     }
     return true;
 }
@@ -106,7 +105,7 @@ bool zf_save_tensors(zf_engine *engine, zf_piece_source *source, const char *fol
 }
 
 static void get_weights(zf_engine *engine, const zf_piece *piece, void *values) {
-    zf_get_weights(engine->offload, piece, values);
+    zf_zenflow_save(engine->optimizer, piece, values);
 }
 
 bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {

@@ -1,0 +1,213 @@
+#include "dist/sharding.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+void *zf_elements_at(const zf_sharding *sharding, zf_buffer_id id, int64_t index) {
+    void *buffer = sharding->memory->at[id];
+    return buffer ? zf_element(buffer, sharding->type, index) : NULL;
+}
+
+float *zf_floats_at(const zf_sharding *sharding, zf_buffer_id id, int64_t index) {
+    float *buffer = sharding->memory->at[id];
+    return buffer ? buffer + index : NULL;
+}
+
+/* Lists this rank's columns in the piece's order, and returns how many are among its first `hot`.
+ */
+static int64_t list_own_columns(const zf_piece_shard *own, int64_t hot) {
+    int64_t listed = 0, own_hot = 0;
+    for (int32_t position = 0; position < own->piece->size.columns; position++) {
+        int64_t column = own->host.order[position] - own->columns.first;
+        if (column < 0 || column >= own->columns.count)
+            continue;
+        own->host.own_order[listed++] = (int32_t)column;
+        if (position < hot)
+            own->host.own_slots[own_hot++] = position;
+    }
+    return own_hot;
+}
+
+static void count_columns(const zf_sharding *sharding, zf_unit_shard *unit) {
+    const zf_unit *whole = unit->whole;
+    bool all_cold = sharding->is_all_cold;
+    unit->has_hot = !all_cold && whole->size.hot_columns > 0;
+    unit->has_cold = all_cold || whole->size.cold_parameters > 0;
+    unit->cold_start =
+        all_cold ? whole->shard_start.parameters : whole->shard_start.cold_parameters;
+    unit->cold_elements = 0;
+    for (zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        int64_t hot = all_cold ? 0 : own->piece->size.hot_columns;
+        own->slots = zf_shard_range(hot, own->piece->shard.hot_columns, sharding->index);
+        own->hot = sharding->count > 1 ? list_own_columns(own, hot) : hot;
+        own->cold = own->columns.count - own->hot;
+        own->cold_offset = unit->cold_elements;
+        unit->cold_elements += own->cold * own->length;
+    }
+}
+
+void zf_set_all_cold(zf_sharding *sharding, bool is_all_cold) {
+    if (sharding->is_all_cold == is_all_cold)
+        return;
+    sharding->is_all_cold = is_all_cold;
+    for (zf_unit_shard *unit = sharding->units; unit < sharding->end; unit++)
+        count_columns(sharding, unit);
+}
+
+void zf_upload_indices(const zf_sharding *sharding, zf_buffer_id to, zf_buffer_id from,
+                       zf_range which) {
+    int32_t *device = sharding->memory->at[to], *host = sharding->memory->at[from];
+    int64_t bytes = which.count * (int64_t)sizeof *host;
+    zf_upload(sharding->transfers, device + which.first, host + which.first, bytes);
+    sharding->transfers->traffic.reselection_bytes += bytes;
+}
+
+void zf_adopt_order(zf_sharding *sharding, const zf_unit_shard *unit) {
+    const zf_unit *whole = unit->whole;
+    count_columns(sharding, &sharding->units[unit->index]);
+    zf_upload_indices(sharding, ZF_ORDER, ZF_HOST_ORDER,
+                      (zf_range){whole->start.columns, whole->size.columns});
+    if (sharding->count > 1)
+        zf_upload_indices(sharding, ZF_OWN_ORDER, ZF_HOST_OWN_ORDER,
+                          (zf_range){2 * whole->shard_start.columns, 2 * whole->shard.columns});
+}
+
+static zf_column_order order_in(const zf_piece *piece, int32_t *orders, int32_t *own_orders) {
+    int32_t *order = orders + piece->start.columns;
+    if (!own_orders)
+        return (zf_column_order){order, order, NULL};
+    int32_t *own = own_orders + 2 * piece->shard_start.columns;
+    return (zf_column_order){order, own, own + piece->shard.columns};
+}
+
+static zf_piece_shard shard_of(const zf_sharding *sharding, const zf_unit_shard *unit,
+                               const zf_piece *piece) {
+    zf_extent unit_start = unit->whole->shard_start;
+    void *const *at = sharding->memory->at;
+    zf_piece_shard own = {
+        .piece = piece,
+        .unit = unit,
+        .length = piece->length,
+        .columns = zf_shard_range(piece->size.columns, piece->shard.columns, sharding->index),
+        .column_offset = piece->shard_start.parameters - unit_start.parameters,
+        .slot_offset = piece->shard_start.hot_parameters - unit_start.hot_parameters,
+        .host = order_in(piece, at[ZF_HOST_ORDER], at[ZF_HOST_OWN_ORDER]),
+        .device = order_in(piece, at[ZF_ORDER], at[ZF_OWN_ORDER])};
+    for (int32_t column = 0; column < piece->size.columns; column++)
+        own.host.order[column] = column;
+    return own;
+}
+
+zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, zf_dtype type,
+                             zf_transfers *transfers, zf_group *group,
+                             zf_collectives *collectives) {
+    const zf_partition *partition = &layout->partition;
+    zf_sharding *sharding = ZF_NEW(zf_sharding, 1);
+    *sharding = (zf_sharding){layout,
+                              memory,
+                              type,
+                              transfers,
+                              group,
+                              collectives,
+                              .index = partition->shard_count > 1 ? zf_group_rank(group) : 0,
+                              .count = partition->shard_count,
+                              .pieces = ZF_NEW(zf_piece_shard, partition->piece_count),
+                              .units = ZF_NEW(zf_unit_shard, partition->unit_count),
+                              .reached = transfers->device->new_event(transfers->device),
+                              .bucket_done = transfers->device->new_event(transfers->device)};
+    sharding->end = sharding->units + partition->unit_count;
+    zf_piece_shard *next = sharding->pieces;
+    for (int64_t i = 0; i < partition->unit_count; i++) {
+        const zf_unit *unit = &partition->units[i];
+        sharding->units[i] = (zf_unit_shard){unit, i, next, .end = next + unit->piece_count};
+        for (int64_t p = 0; p < unit->piece_count; p++)
+            *next++ = shard_of(sharding, &sharding->units[i], &unit->pieces[p]);
+        zf_adopt_order(sharding, &sharding->units[i]);
+    }
+    transfers->device->drain(transfers->device, ZF_COMPUTE_STREAM); /* the orders may change now */
+    return sharding;
+}
+
+void zf_sharding_free(zf_sharding *sharding) {
+    if (!sharding)
+        return;
+    free(sharding->pieces);
+    free(sharding->units);
+    free(sharding);
+}
+
+void zf_move_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type,
+                     int64_t count, zf_columns to, zf_columns from) {
+    int64_t bytes = zf_dtype_bytes(type);
+    if (count > 0)
+        ZF_LAUNCH(sharding->transfers->device, move_columns, .columns = count,
+                  .column_bytes = own->length * bytes, .from = from.address, .to = to.address,
+                  .from_index = from.index, .to_index = to.index, .from_shards = from.shards,
+                  .to_shards = to.shards, .from_stride_bytes = from.stride * bytes,
+                  .to_stride_bytes = to.stride * bytes);
+}
+
+void zf_upload_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type,
+                       int64_t count, zf_columns to, const void *host, zf_buffer_id scratch) {
+    bool is_strided = to.stride > own->length;
+    void *dense = is_strided ? sharding->memory->at[scratch] : to.address;
+    if (count > 0)
+        zf_upload(sharding->transfers, dense, host, count * own->length * zf_dtype_bytes(type));
+    if (is_strided)
+        zf_move_columns(sharding, own, type, count, to, (zf_columns){.address = dense});
+}
+
+void zf_start_collective(const zf_sharding *sharding, zf_collective collective, zf_event *done) {
+    zf_transfers *transfers = sharding->transfers;
+    zf_device *device = transfers->device;
+    zf_collectives *all = sharding->collectives;
+    bool has_shards = collective.kind != ZF_ALL_REDUCE;
+    device->record(device, ZF_COMPUTE_STREAM, sharding->reached);
+    device->wait(device, ZF_COLLECTIVE_STREAM, sharding->reached);
+    zf_open_span *span =
+        zf_span_on_stream(&transfers->stalls.timeline, "collective", ZF_COLLECTIVE_STREAM);
+    (!has_shards                        ? all->all_reduce
+     : collective.kind == ZF_ALL_GATHER ? all->all_gather
+                                        : all->reduce_scatter)(all, ZF_COLLECTIVE_STREAM,
+                                                               collective.to, collective.from,
+                                                               collective.count, collective.type);
+    zf_span_end(&transfers->stalls.timeline, span);
+    device->record(device, ZF_COLLECTIVE_STREAM, done);
+    transfers->traffic.collective_bytes +=
+        (has_shards ? all->ranks : 1) * collective.count * zf_dtype_bytes(collective.type);
+}
+
+zf_columns zf_bucket_columns(const zf_sharding *sharding, const zf_piece_shard *own,
+                             zf_dtype type) {
+    return (zf_columns){zf_element(sharding->memory->at[ZF_BUCKET], type, own->column_offset),
+                        .shards = {own->piece->shard.columns,
+                                   own->unit->whole->shard.parameters * zf_dtype_bytes(type)}};
+}
+
+zf_columns zf_bucket_slots(const zf_sharding *sharding, const zf_piece_shard *own) {
+    int64_t shard_bytes = own->unit->whole->shard.hot_parameters * zf_dtype_bytes(sharding->type);
+    return (zf_columns){zf_elements_at(sharding, ZF_BUCKET, own->slot_offset),
+                        .shards = {own->piece->shard.hot_columns, shard_bytes}};
+}
+
+zf_columns zf_own_part(const zf_sharding *sharding, zf_columns view) {
+    return (zf_columns){.address =
+                            (char *)view.address + sharding->index * view.shards.stride_bytes};
+}
+
+static void run_on_bucket(const zf_sharding *sharding, zf_collective collective) {
+    zf_start_collective(sharding, collective, sharding->bucket_done);
+    zf_stall_until(sharding->transfers, sharding->bucket_done, ZF_STALL_COLLECTIVES);
+}
+
+void zf_all_gather_bucket(const zf_sharding *sharding, int64_t count) {
+    const void *own = zf_elements_at(sharding, ZF_BUCKET, sharding->index * count);
+    run_on_bucket(sharding, (zf_collective){ZF_ALL_GATHER, sharding->memory->at[ZF_BUCKET], own,
+                                            count, sharding->type});
+}
+
+void zf_reduce_scatter_bucket(const zf_sharding *sharding, void *to, int64_t count) {
+    run_on_bucket(sharding, (zf_collective){ZF_REDUCE_SCATTER, to, sharding->memory->at[ZF_BUCKET],
+                                            count, sharding->type});
+}

@@ -1,0 +1,131 @@
+/* This rank's shard of the parameters, and the collectives that join the ranks' shards.
+ *
+ * Of each piece a rank has a run of the columns, whose cold ones its host keeps, and a run of the
+ * slots, which its device keeps whichever hot columns are in them. A sole rank has all of both.
+ *
+ * Collectives run on a stream of their own. Each starts after all that the compute stream has been
+ * given so far, which goes on meanwhile until it is told to wait. A rank finishes its collectives
+ * before it waits for another's host, which may be held up in one. */
+#ifndef ZF_DIST_SHARDING_H
+#define ZF_DIST_SHARDING_H
+
+#include "device/transfers.h"
+#include "dist/collectives.h"
+#include "dist/group.h"
+#include "layout/layout.h"
+
+/* A view of columns on the device. */
+typedef struct {
+    void *address;
+    int64_t stride;          /* in elements, from column to column; 0 if they are dense */
+    const int32_t *index;    /* the view's column i is the array's index[i]; NULL for i itself */
+    zf_column_shards shards; /* {0} unless the array holds every rank's shard */
+} zf_columns;
+
+/* Which columns are hot. The host and the device each have a copy. */
+typedef struct {
+    int32_t *order;     /* [the piece's columns]: the hot ones by slot, then the cold ones */
+    int32_t *own_order; /* [this rank's columns]: the same, counted from its first */
+    int32_t *own_slots; /* [this rank's hot columns]: their slots; only with several shards */
+} zf_column_order;
+
+typedef struct zf_unit_shard zf_unit_shard;
+
+/* This rank's shard of a piece. Offsets count elements from the unit's first. */
+typedef struct {
+    const zf_piece *piece;
+    const zf_unit_shard *unit;
+    int64_t length;          /* of a column */
+    zf_range columns, slots; /* among the piece's */
+    int64_t hot, cold;       /* how many of `columns` are each, by the present selection */
+    int64_t column_offset;   /* in an array of this rank's columns */
+    int64_t slot_offset;     /* ... of its slots */
+    int64_t cold_offset;     /* ... of its cold columns, which have no gaps between them */
+    zf_column_order host, device;
+} zf_piece_shard;
+
+struct zf_unit_shard {
+    const zf_unit *whole;
+    int64_t index;
+    zf_piece_shard *pieces, *end;
+    bool has_hot, has_cold;            /* on any rank */
+    int64_t cold_start, cold_elements; /* in ZF_STAGING and ZF_ACCUMULATOR */
+};
+
+/* Only this file's functions write it. */
+typedef struct {
+    const zf_layout *layout;
+    const zf_memory *memory;
+    zf_dtype type; /* the training precision */
+    zf_transfers *transfers;
+    zf_group *group; /* these two are NULL for one rank */
+    zf_collectives *collectives;
+    int64_t index, count; /* of this rank's shard, and of all; in stage 0, 0 and 1 */
+    bool is_all_cold;
+    zf_piece_shard *pieces; /* in the partition's order */
+    zf_unit_shard *units, *end;
+    zf_event *reached,
+        *bucket_done; /* by the compute stream; by the last collective on ZF_BUCKET */
+} zf_sharding;
+
+/* Columns start in their natural order. The arguments must outlive the result. */
+zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, zf_dtype type,
+                             zf_transfers *transfers, zf_group *group, zf_collectives *collectives);
+void zf_sharding_free(zf_sharding *sharding);
+
+static inline const zf_piece_shard *zf_shard_of(const zf_sharding *sharding,
+                                                const zf_piece *piece) {
+    return &sharding->pieces[piece - sharding->layout->partition.pieces];
+}
+
+/* Makes all columns count as cold, whatever the partition says, or undoes that. */
+void zf_set_all_cold(zf_sharding *sharding, bool is_all_cold);
+
+/* Makes the unit's counts, and the device, follow a change of `host.order`. */
+void zf_adopt_order(zf_sharding *sharding, const zf_unit_shard *unit);
+
+/* Uploads some of a buffer of int32, and counts that as the selection's traffic. */
+void zf_upload_indices(const zf_sharding *sharding, zf_buffer_id to, zf_buffer_id from,
+                       zf_range which);
+
+/* Element `index` of a buffer in the training precision, or in fp32. NULL if it is absent. */
+void *zf_elements_at(const zf_sharding *sharding, zf_buffer_id id, int64_t index);
+float *zf_floats_at(const zf_sharding *sharding, zf_buffer_id id, int64_t index);
+
+/* Copies `count` columns of a piece, which may be none, on the compute stream. */
+void zf_move_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type,
+                     int64_t count, zf_columns to, zf_columns from);
+
+/* The same from pinned memory, to a view with no index. An upload has no stride, so if the view has
+ * one the columns go through the device's buffer `scratch`. */
+void zf_upload_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type,
+                       int64_t count, zf_columns to, const void *host, zf_buffer_id scratch);
+
+/* Where a rank's hot columns may lie in other ranks' slots. If all are hot, none does. */
+static inline bool zf_slots_are_remote(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    return sharding->count > 1 && unit->has_hot && unit->has_cold;
+}
+
+typedef struct {
+    enum { ZF_ALL_REDUCE, ZF_REDUCE_SCATTER, ZF_ALL_GATHER } kind;
+    void *to;
+    const void *from;
+    int64_t count; /* as zf_collectives takes it */
+    zf_dtype type;
+} zf_collective;
+
+/* Records `done` after it, and counts its bytes. */
+void zf_start_collective(const zf_sharding *sharding, zf_collective collective, zf_event *done);
+
+/* ZF_BUCKET lets one collective carry a whole unit: [ranks][pieces][columns or slots][length].
+ * These are views of a piece in it, and this rank's part of such a view. */
+zf_columns zf_bucket_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type);
+zf_columns zf_bucket_slots(const zf_sharding *sharding, const zf_piece_shard *own);
+zf_columns zf_own_part(const zf_sharding *sharding, zf_columns view);
+
+/* Both are in the training precision, with `count` elements for each rank, and the compute stream
+ * waits for them. No other collective may be using the bucket. */
+void zf_all_gather_bucket(const zf_sharding *sharding, int64_t count);
+void zf_reduce_scatter_bucket(const zf_sharding *sharding, void *to, int64_t count);
+
+#endif

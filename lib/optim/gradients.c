@@ -1,0 +1,204 @@
+#include "optim/gradients.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { FLOAT_BYTES = sizeof(float) };
+
+static float *unit_gradient(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    return zf_floats_at(sharding, ZF_GRADIENT, zf_gradient_offset(sharding->layout, unit->whole));
+}
+
+/* What this rank's records gave, from column `first` of a piece on. */
+static zf_columns local_gradient(const zf_sharding *sharding, const zf_piece_shard *own,
+                                 int64_t first) {
+    int64_t offset = zf_device_start(own->piece) - own->unit->whole->start.parameters;
+    int64_t stride = own->piece->tensor->stride;
+    return (zf_columns){unit_gradient(sharding, own->unit) + offset + first * stride,
+                        .stride = stride};
+}
+
+/* What all ranks' records gave, for this rank's columns. */
+static zf_columns own_gradient(const zf_sharding *sharding, const zf_piece_shard *own) {
+    float *reduced = zf_floats_at(sharding, ZF_REDUCED_GRADIENT, own->column_offset);
+    return reduced ? (zf_columns){.address = reduced} : local_gradient(sharding, own, 0);
+}
+
+/* Columns are packed in their natural order, so that no sum depends on the selection. In stage 0
+ * they are all-reduced in place. */
+void zf_start_reduce(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    bool scatters = sharding->count > 1;
+    void *const *at = sharding->memory->at;
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
+        zf_move_columns(sharding, own, ZF_FP32, own->piece->size.columns,
+                        scatters ? zf_bucket_columns(sharding, own, ZF_FP32)
+                                 : own_gradient(sharding, own),
+                        local_gradient(sharding, own, 0));
+    zf_start_collective(sharding,
+                        (zf_collective){scatters ? ZF_REDUCE_SCATTER : ZF_ALL_REDUCE,
+                                        at[ZF_REDUCED_GRADIENT],
+                                        at[scatters ? ZF_BUCKET : ZF_REDUCED_GRADIENT],
+                                        unit->whole->shard.parameters, ZF_FP32},
+                        sharding->bucket_done);
+}
+
+void zf_finish_reduce(const zf_sharding *sharding) {
+    zf_stall_until(sharding->transfers, sharding->bucket_done, ZF_STALL_COLLECTIVES);
+}
+
+/* Between passes */
+
+/* A tied embedding's gradient has a place of its own, since the head adds to it too. */
+bool zf_is_stashed(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    return sharding->memory->at[ZF_PARTIAL_GRADIENT] && !unit->whole->pieces->tensor->is_tied;
+}
+
+static float *partial_gradient(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    const zf_layout *layout = sharding->layout;
+    zf_extent start = layout->reduces_each_pass ? unit->whole->shard_start : unit->whole->start;
+    return zf_floats_at(sharding, ZF_PARTIAL_GRADIENT, start.parameters - layout->tied_partial);
+}
+
+void zf_stash_gradient(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    bool is_reduced = sharding->layout->reduces_each_pass;
+    zf_stalls_start(&sharding->transfers->stalls);
+    zf_download(sharding->transfers, partial_gradient(sharding, unit),
+                is_reduced ? sharding->memory->at[ZF_REDUCED_GRADIENT]
+                           : unit_gradient(sharding, unit),
+                (is_reduced ? unit->whole->shard : unit->whole->size).parameters * FLOAT_BYTES);
+    zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_DOWNLOAD);
+}
+
+/* The rank that has a column starts from the sum so far and the others from zeros, so that the next
+ * reduce holds it once. */
+static void restore_own_columns(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    ZF_LAUNCH(sharding->transfers->device, zero, .to = unit_gradient(sharding, unit),
+              .bytes = unit->whole->size.parameters * FLOAT_BYTES);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
+        zf_upload_columns(sharding, own, ZF_FP32, own->columns.count,
+                          local_gradient(sharding, own, own->columns.first),
+                          partial_gradient(sharding, unit) + own->column_offset,
+                          ZF_RESTORED_GRADIENT);
+}
+
+void zf_restore_gradient(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    if (!zf_is_stashed(sharding, unit))
+        return;
+    zf_stalls_start(&sharding->transfers->stalls);
+    if (sharding->layout->reduces_each_pass)
+        restore_own_columns(sharding, unit);
+    else
+        zf_upload(sharding->transfers, unit_gradient(sharding, unit),
+                  partial_gradient(sharding, unit), unit->whole->size.parameters * FLOAT_BYTES);
+    zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_UPLOAD);
+}
+
+/* Hot and cold */
+
+/* Where the split leaves a piece's hot columns. Those that are bound for other ranks wait behind
+ * the bucket's slots. */
+static void *hot_gradient(const zf_sharding *sharding, const zf_piece_shard *own) {
+    if (!zf_slots_are_remote(sharding, own->unit))
+        return zf_elements_at(sharding, ZF_HOT_GRADIENT, own->piece->shard_start.hot_parameters);
+    int64_t all_slots = sharding->count * own->unit->whole->shard.hot_parameters;
+    return zf_elements_at(sharding, ZF_BUCKET, all_slots + own->column_offset);
+}
+
+static void split(const zf_sharding *sharding, const zf_unit_shard *unit, bool keeps_hot,
+                  void *cold) {
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_columns from = own_gradient(sharding, own);
+        if (own->columns.count > 0)
+            ZF_LAUNCH(sharding->transfers->device, split_columns, .type = sharding->type,
+                      .columns = own->columns.count, .hot_columns = own->hot, .length = own->length,
+                      .gradient = from.address, .gradient_stride = from.stride,
+                      .order = own->device.own_order,
+                      .norms = zf_floats_at(sharding, ZF_NORMS, own->piece->shard_start.columns),
+                      .hot = keeps_hot ? hot_gradient(sharding, own) : NULL,
+                      .cold = cold ? zf_element(cold, sharding->type, own->cold_offset) : NULL);
+    }
+}
+
+/* One rank has each slot's gradient and the others add zeros, so the sum is exact. */
+static void send_to_slots(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    int64_t count = unit->whole->shard.hot_parameters;
+    ZF_LAUNCH(sharding->transfers->device, zero, .to = sharding->memory->at[ZF_BUCKET],
+              .bytes = sharding->count * count * zf_dtype_bytes(sharding->type));
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_columns to = zf_bucket_slots(sharding, own);
+        to.index = own->device.own_slots;
+        zf_move_columns(sharding, own, sharding->type, own->hot, to,
+                        (zf_columns){.address = hot_gradient(sharding, own)});
+    }
+    zf_reduce_scatter_bucket(
+        sharding,
+        zf_elements_at(sharding, ZF_HOT_GRADIENT, unit->whole->shard_start.hot_parameters), count);
+}
+
+void zf_split_gradient(const zf_sharding *sharding, const zf_unit_shard *unit, void *staging,
+                       zf_event *downloaded) {
+    int64_t cold_bytes = unit->cold_elements * zf_dtype_bytes(sharding->type);
+    split(sharding, unit, unit->has_hot,
+          cold_bytes > 0 ? zf_bounce_acquire(sharding->transfers) : NULL);
+    if (cold_bytes > 0)
+        zf_bounce_download(sharding->transfers, staging, cold_bytes, downloaded);
+    if (zf_slots_are_remote(sharding, unit))
+        send_to_slots(sharding, unit);
+}
+
+/* Norms. These two take a unit, or the whole model as if it were one. */
+
+/* From ZF_HOST_NORM_SHARDS, [ranks][pieces][a shard's columns], where this rank's are. */
+static void all_gather_norms(const zf_sharding *sharding, const zf_unit *span) {
+    zf_transfers *transfers = sharding->transfers;
+    int64_t count = span->shard.columns, bytes = count * FLOAT_BYTES;
+    float *shards = sharding->memory->at[ZF_HOST_NORM_SHARDS];
+    zf_stalls_start(&transfers->stalls);
+    transfers->device->drain(transfers->device, ZF_COLLECTIVE_STREAM); /* prefetched weights */
+    zf_group_gather(sharding->group, shards, shards + sharding->index * count, bytes);
+    zf_stalls_blame(&transfers->stalls, ZF_STALL_COLLECTIVES);
+    transfers->traffic.collective_bytes += sharding->count * bytes;
+    transfers->traffic.selection_bytes += sharding->count * bytes;
+    for (const zf_piece *piece = span->pieces; piece < span->pieces + span->piece_count; piece++) {
+        const float *part = shards + (piece->shard_start.columns - span->shard_start.columns);
+        for (int64_t shard = 0; shard < sharding->count; shard++) {
+            zf_range run = zf_shard_range(piece->size.columns, piece->shard.columns, shard);
+            memcpy(zf_floats_at(sharding, ZF_HOST_NORMS, piece->start.columns + run.first),
+                   part + shard * count, (size_t)run.count * FLOAT_BYTES);
+        }
+    }
+}
+
+/* It leaves a stall open, for the caller to blame. */
+static void download_norms(const zf_sharding *sharding, const zf_unit *span) {
+    zf_transfers *transfers = sharding->transfers;
+    int64_t count = span->shard.columns;
+    float *to = sharding->count > 1
+                    ? zf_floats_at(sharding, ZF_HOST_NORM_SHARDS, sharding->index * count)
+                    : zf_floats_at(sharding, ZF_HOST_NORMS, span->start.columns);
+    zf_download(transfers, to, zf_floats_at(sharding, ZF_NORMS, span->shard_start.columns),
+                count * FLOAT_BYTES);
+    zf_stalls_start(&transfers->stalls);
+    transfers->device->drain(transfers->device, ZF_COMPUTE_STREAM);
+    if (sharding->count > 1)
+        all_gather_norms(sharding, span);
+}
+
+void zf_measure_unit(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    split(sharding, unit, false, NULL);
+    download_norms(sharding, unit->whole);
+    zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_BOOKKEEPING);
+    sharding->transfers->traffic.reselection_bytes += unit->whole->shard.columns * FLOAT_BYTES;
+}
+
+double zf_gradient_norm(const zf_sharding *sharding) {
+    const zf_partition *partition = &sharding->layout->partition;
+    const float *norms = sharding->memory->at[ZF_HOST_NORMS];
+    download_norms(
+        sharding, &(zf_unit){partition->pieces, partition->piece_count, .shard = partition->shard});
+    double sum = 0;
+    for (int64_t column = 0; column < partition->total.columns; column++)
+        sum += norms[column];
+    zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_BOOKKEEPING);
+    return sqrt(sum);
+}

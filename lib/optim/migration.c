@@ -1,0 +1,178 @@
+/* A rank packs its own slots, as [pieces][planes on the device][swaps][length]. Its host then
+ * trades each with the ranks that have the two columns. Offloaded moments are traded where they
+ * are. */
+#include "optim/migration.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "optim/device_adam.h"
+
+/* Swaps are listed by ascending slot, so this rank's are a run of the list. */
+static zf_range own_swaps(const zf_piece_shard *own, const zf_swaps *swaps) {
+    zf_range found = {0};
+    for (int64_t i = 0; i < swaps->count; i++) {
+        int64_t slot = swaps->slots[i] - own->slots.first;
+        found.first += slot < 0;
+        found.count += slot >= 0 && slot < own->slots.count;
+    }
+    return found;
+}
+
+static int64_t packed_bytes(const zf_sharding *sharding, const zf_unit_shard *unit,
+                            const zf_swaps *swaps) {
+    int64_t floats = 0;
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
+        floats += own_swaps(own, swaps++).count * own->length;
+    return floats * sharding->layout->device_planes * (int64_t)sizeof(float);
+}
+
+static float *packed_on_host(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    return zf_floats_at(sharding, ZF_MIGRATING_STATE,
+                        sharding->layout->device_planes * unit->whole->shard_start.hot_parameters);
+}
+
+static void upload_slots(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    zf_upload_indices(sharding, ZF_MIGRATING_SLOTS, ZF_HOST_MIGRATING_SLOTS,
+                      (zf_range){unit->whole->start.hot_columns, unit->whole->size.hot_columns});
+}
+
+static void move_state(const zf_sharding *sharding, const zf_unit_shard *unit,
+                       const zf_swaps *swaps, float *packed, bool packs) {
+    const int32_t *all_slots = sharding->memory->at[ZF_MIGRATING_SLOTS];
+    sharding->transfers->traffic.reselection_bytes += packed_bytes(sharding, unit, swaps);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_range moved = own_swaps(own, swaps++);
+        for (zf_plane plane = 0; plane < sharding->layout->device_planes; plane++) {
+            /* The list counts all ranks' slots. With no stride between shards, each is this rank's.
+             */
+            zf_columns slots = {zf_hot_plane(sharding, own, plane),
+                                .index = all_slots + own->piece->start.hot_columns + moved.first,
+                                .shards = {own->piece->shard.hot_columns, 0}};
+            zf_columns dense = {.address = packed};
+            zf_move_columns(sharding, own, ZF_FP32, moved.count, packs ? dense : slots,
+                            packs ? slots : dense);
+            packed += moved.count * own->length;
+        }
+    }
+}
+
+void zf_migrate_out(const zf_sharding *sharding, const zf_unit_shard *unit, const zf_swaps *swaps,
+                    zf_event *downloaded) {
+    int64_t bytes = packed_bytes(sharding, unit, swaps);
+    if (bytes == 0)
+        return;
+    upload_slots(sharding, unit);
+    move_state(sharding, unit, swaps, zf_bounce_acquire(sharding->transfers), true);
+    zf_bounce_download(sharding->transfers, packed_on_host(sharding, unit), bytes, downloaded);
+}
+
+/* One plane of one piece. */
+typedef struct {
+    const zf_sharding *sharding;
+    zf_state_store *store;
+    const zf_piece_shard *own;
+    zf_plane plane;
+    zf_swaps swaps;
+    bool were_empty, is_packed;
+    int64_t first_own_swap;
+    float *hot;     /* [own swaps][length] if it is packed, or else [own slots][length] */
+    float *passing; /* [length], for a column of another rank's slot */
+} trade;
+
+/* A column's state goes from the rank that has it to the one that needs it, if this is either. */
+static void relay(const trade *self, int64_t from, int64_t to, float *values) {
+    const zf_sharding *sharding = self->sharding;
+    int64_t bytes = self->own->length * (int64_t)sizeof *values;
+    if (from == to || (sharding->index != from && sharding->index != to))
+        return;
+    if (sharding->index == from)
+        zf_group_send(sharding->group, (int)to, values, bytes);
+    else
+        zf_group_receive(sharding->group, (int)from, values, bytes);
+    sharding->transfers->traffic.collective_bytes += bytes;
+}
+
+static void trade_slots(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const trade *self = arguments;
+    const zf_piece_shard *own = self->own;
+    int64_t rank = self->sharding->index;
+    int64_t columns = own->piece->shard.columns,
+            slots = own->piece->shard.hot_columns; /* a rank's */
+    for (int64_t swap = begin; swap < end; swap++) {
+        int64_t slot = self->swaps.slots[swap], slot_rank = slot / slots;
+        int64_t leaving = own->host.order[slot],
+                arriving = own->host.order[self->swaps.partners[swap]];
+        int64_t row = self->is_packed ? swap - self->first_own_swap : slot % slots;
+        float *values = slot_rank == rank ? self->hot + row * own->length : self->passing;
+        if (!self->were_empty)
+            relay(self, slot_rank, leaving / columns, values);
+        if (!self->were_empty && leaving / columns == rank)
+            zf_write_rows(self->store, own, self->plane, (zf_range){leaving % columns, 1}, values);
+        if (arriving / columns == rank)
+            zf_read_rows(self->store, own, self->plane, (zf_range){arriving % columns, 1}, values);
+        relay(self, arriving / columns, slot_rank, values);
+    }
+}
+
+/* All ranks go through the swaps in one order, so none waits for another that waits for it. */
+static void trade_with_peers(trade self) {
+    zf_transfers *transfers = self.sharding->transfers;
+    self.passing = ZF_NEW(float, self.own->length);
+    zf_stalls_start(&transfers->stalls);
+    transfers->device->drain(transfers->device, ZF_COLLECTIVE_STREAM);
+    trade_slots(&self, 0, self.swaps.count, NULL);
+    zf_stalls_blame(&transfers->stalls, self.sharding->layout->drive_bytes > 0
+                                            ? ZF_STALL_SWAPPING
+                                            : ZF_STALL_COLLECTIVES);
+    free(self.passing);
+}
+
+void zf_migrate_on_host(const zf_sharding *sharding, zf_state_store *store,
+                        const zf_unit_shard *unit, const zf_swaps *swaps, bool were_empty) {
+    float *packed = packed_on_host(sharding, unit);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {
+        zf_range moved = own_swaps(own, swaps);
+        for (zf_plane plane = 0; swaps->count > 0 && plane < ZF_PLANES; plane++) {
+            bool is_packed = plane < sharding->layout->device_planes;
+            trade one = {sharding,
+                         store,
+                         own,
+                         plane,
+                         *swaps,
+                         were_empty,
+                         is_packed,
+                         moved.first,
+                         .hot = is_packed ? packed : zf_hot_plane(sharding, own, plane)};
+            if (sharding->count > 1)
+                trade_with_peers(one);
+            else
+                zf_state_store_submit_copies(
+                    store, (zf_work){trade_slots, swaps->count, zf_grain(own->length)}, &one,
+                    sizeof one);
+            packed += is_packed ? moved.count * own->length : 0;
+        }
+    }
+}
+
+bool zf_migrate_in(zf_sharding *sharding, const zf_unit_shard *unit, zf_swaps *swaps,
+                   bool were_empty) {
+    int64_t bytes = packed_bytes(sharding, unit, swaps), count = 0;
+    if (were_empty) /* so zf_migrate_out has not done this */
+        upload_slots(sharding, unit);
+    if (bytes > 0) {
+        float *packed =
+            zf_bounce_upload(sharding->transfers, packed_on_host(sharding, unit), bytes, NULL);
+        move_state(sharding, unit, swaps, packed, false);
+        zf_bounce_release(sharding->transfers);
+    }
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {
+        zf_apply_swaps(zf_selection_of(own), swaps);
+        count += swaps->count;
+        swaps->count = 0;
+    }
+    if (count > 0)
+        zf_adopt_order(sharding, unit);
+    return count > 0;
+}

@@ -1,0 +1,398 @@
+#include "optim/snapshot.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integers.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "optim/device_adam.h"
+
+/* Counters. Only ZenFlow has any for its units. */
+
+static int64_t counted_units(const zf_snapshot *snapshot) {
+    bool is_zenflow = snapshot->job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
+    return is_zenflow ? snapshot->sharding->end - snapshot->sharding->units : 0;
+}
+
+json_t *zf_snapshot_counters(const zf_snapshot *snapshot) {
+    json_t *units = json_array();
+    for (int64_t i = 0; i < counted_units(snapshot); i++) {
+        const zf_piece *first = snapshot->sharding->units[i].whole->pieces;
+        zf_unit_progress at = snapshot->progress[i];
+        json_t *unit =
+            json_pack("{s:s, s:I, s:I, s:f, s:b, s:b, s:f, s:b, s:I}", "tensor",
+                      first->tensor->name, "first_column", (json_int_t)first->first_column,
+                      "window_steps", (json_int_t)at.window.steps, "rate_sum", at.window.rate_sum,
+                      "has_gradient", at.has_gradient, "ends_window", at.ends_window, "clip",
+                      at.has_gradient ? (double)at.clip : 0.0, "has_scores", at.has_scores,
+                      "selected_update", (json_int_t)at.selected_step);
+        json_array_append_new(units, unit);
+    }
+    return json_pack("{s:I, s:o}", "updates", (json_int_t)snapshot->updates, "units", units);
+}
+
+static bool read_unit(zf_snapshot *snapshot, const zf_unit_shard *unit, json_t *saved,
+                      zf_error *error) {
+    const zf_piece *first = unit->whole->pieces;
+    const char *name;
+    json_int_t first_column, steps, selected;
+    double rate_sum, clip;
+    int has_gradient, ends_window, has_scores;
+    if (json_unpack(saved, "{s:s, s:I, s:I, s:F, s:b, s:b, s:F, s:b, s:I}", "tensor", &name,
+                    "first_column", &first_column, "window_steps", &steps, "rate_sum", &rate_sum,
+                    "has_gradient", &has_gradient, "ends_window", &ends_window, "clip", &clip,
+                    "has_scores", &has_scores, "selected_update", &selected) != 0 ||
+        strcmp(name, first->tensor->name) != 0 || first_column != first->first_column)
+        return zf_fail(error, ZF_BAD_INPUT, "units: expected the one that starts in %s, found %s",
+                       first->tensor->name, zf_json_show(saved).text);
+    /* The first selection may have been made in a step that was then dropped. */
+    if (steps < has_gradient || steps > snapshot->updates || selected < 0 ||
+        selected > snapshot->updates + 1)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "units: %s: window_steps or selected_update does not go with %" PRId64
+                       " updates",
+                       name, snapshot->updates);
+    snapshot->progress[unit->index] =
+        (zf_unit_progress){{steps, rate_sum},           has_gradient, (float)clip,
+                           has_gradient && ends_window, has_scores,   selected};
+    return true;
+}
+
+bool zf_snapshot_read_counters(zf_snapshot *snapshot, json_t *counters, int64_t steps,
+                               zf_error *error) {
+    json_int_t updates;
+    json_t *units;
+    if (json_unpack(counters, "{s:I, s:o}", "updates", &updates, "units", &units) != 0)
+        return zf_fail(error, ZF_BAD_INPUT, "expected updates and units, found %s",
+                       zf_json_show(counters).text);
+    if (updates < 0 || updates > steps)
+        return zf_fail(error, ZF_BAD_INPUT, "updates: found %" PRId64 " in %" PRId64 " steps",
+                       (int64_t)updates, steps);
+    snapshot->updates = updates;
+    for (int64_t i = 0; i < counted_units(snapshot); i++)
+        if (!read_unit(snapshot, &snapshot->sharding->units[i], json_array_get(units, (size_t)i),
+                       error))
+            return false;
+    return true;
+}
+
+/* Arrays. Each column has to be found, wherever the optimizer keeps it. */
+
+/* The values of ZF_SIDES_ARRAY, which are stored. */
+typedef enum { COLD = 0, HOT = 1, ARRIVING = 2, LEAVING = 3, SIDE_COUNT } side;
+
+typedef enum { EXPORT, IMPORT } direction;
+
+enum { CHUNK_ELEMENTS = 1 << 16, NO_PLANE = -1 };
+
+zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
+    bool zenflow = job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
+    const zf_array arrays[] = {
+        {ZF_SIDES_ARRAY, "sides", ZF_FP32, true, zenflow},
+        {ZF_MASTER_ARRAY, "master", ZF_FP32, false, true},
+        {ZF_FIRST_MOMENTS_ARRAY, "first_moments", ZF_FP32, false, true},
+        {ZF_SECOND_MOMENTS_ARRAY, "second_moments", ZF_FP32, false, true},
+        {ZF_ACCUMULATOR_ARRAY, "accumulator", ZF_FP32, false,
+         zenflow && job->zenflow.update_interval != 1},
+        {ZF_GRADIENT_ARRAY, "gradient", job->precision, false, zenflow && job->zenflow.overlap},
+        {ZF_WINDOW_NORMS_ARRAY, "energy", ZF_FP32, true, zenflow},
+        {ZF_SCORES_ARRAY, "scores", ZF_FP32, true, zenflow},
+    };
+    return arrays[id];
+}
+
+/* One piece of one array, on its way. */
+typedef struct {
+    const zf_snapshot *snapshot;
+    zf_sharding *sharding;
+    zf_array array;
+    zf_array_stream stream;
+    direction way;
+    const zf_piece_shard *own;
+    const zf_piece *piece;
+    zf_swaps *swaps;
+} transfer;
+
+static int rank_of(const transfer *self) {
+    return zf_group_rank(self->sharding->group);
+}
+
+/* Writes rank 0's values, or reads values for every rank. */
+static bool move(const transfer *self, void *values, int64_t count, zf_error *error) {
+    zf_group *group = self->sharding->group;
+    int64_t bytes = count * zf_dtype_bytes(self->array.type);
+    if (rank_of(self) == 0 &&
+        !self->stream.move(self->stream.file, self->piece->tensor, values, bytes, error))
+        return false;
+    if (self->way == IMPORT)
+        zf_group_broadcast(group, values, bytes, 0);
+    return zf_group_check(group, error);
+}
+
+/* Until ZenFlow has applied a step of its own, the host's state is the true one. */
+static int64_t hot_columns_of(const transfer *self) {
+    const zf_job *job = self->snapshot->job;
+    bool has_hot = job->strategy.offload != ZF_OFFLOAD_ZENFLOW ||
+                   self->snapshot->updates > job->zenflow.warm_up_rounds;
+    return has_hot ? self->piece->size.hot_columns : 0;
+}
+
+static void describe_sides(const transfer *self, float *sides) {
+    const int32_t *order = self->own->host.order;
+    zf_swaps swaps = *self->swaps;
+    for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
+        sides[order[slot]] = HOT;
+    for (int64_t i = 0; i < swaps.count; i++) {
+        sides[order[swaps.slots[i]]] = LEAVING;
+        sides[order[swaps.partners[i]]] = ARRIVING;
+    }
+}
+
+static bool sides_add_up(const transfer *self, const float *sides) {
+    int64_t counts[SIDE_COUNT] = {0}, known = 0;
+    for (side which = COLD; which < SIDE_COUNT; which++) {
+        for (int64_t column = 0; column < self->piece->size.columns; column++)
+            counts[which] += sides[column] == (float)which;
+        known += counts[which];
+    }
+    return known == self->piece->size.columns && counts[ARRIVING] == counts[LEAVING] &&
+           counts[HOT] + counts[LEAVING] == hot_columns_of(self);
+}
+
+/* Which slot a column gets changes no result. */
+static bool take_sides(const transfer *self, const float *sides, zf_error *error) {
+    const zf_piece *piece = self->piece;
+    if (!sides_add_up(self, sides))
+        return zf_fail(error, ZF_BAD_INPUT, "%s: its hot columns do not match topk_ratio",
+                       piece->tensor->name);
+    int32_t *order = self->own->host.order;
+    zf_swaps swaps = *self->swaps;
+    int32_t hot = 0, cold = (int32_t)hot_columns_of(self), leaving = 0, arriving = 0;
+    for (int32_t column = 0; column < piece->size.columns; column++) {
+        side which = (side)sides[column];
+        if (which == LEAVING)
+            swaps.slots[leaving++] = hot;
+        if (which == ARRIVING)
+            swaps.partners[arriving++] = cold;
+        order[which == HOT || which == LEAVING ? hot++ : cold++] = column;
+    }
+    self->swaps->count = leaving;
+    if (self->own + 1 == self->own->unit->end)
+        zf_adopt_order(self->sharding, self->own->unit);
+    return true;
+}
+
+static bool move_sides(const transfer *self, zf_error *error) {
+    float *sides = ZF_NEW(float, self->piece->size.columns);
+    if (self->way == EXPORT)
+        describe_sides(self, sides);
+    bool moved = move(self, sides, self->piece->size.columns, error) &&
+                 (self->way == EXPORT || take_sides(self, sides, error));
+    free(sides);
+    return moved;
+}
+
+/* The rank that has a column's true values, and where this one has them on its host, or NULL. */
+typedef struct {
+    int rank;
+    void *address;
+} home;
+
+/* A column with no address is in its rank's rows of the plane, or with no plane is all zeros. */
+typedef struct {
+    home *columns;
+    int plane;
+} homes;
+
+static homes homes_by_shard(const transfer *self, int plane) {
+    homes at = {ZF_NEW(home, self->piece->size.columns), plane};
+    for (int64_t column = 0; column < self->piece->size.columns; column++)
+        at.columns[column].rank = (int)(column / self->piece->shard.columns);
+    return at;
+}
+
+static void *column_in(const transfer *self, void *array, int64_t index) {
+    return zf_element(array, self->array.type, index * self->piece->length);
+}
+
+static int64_t bytes_in(const transfer *self, int64_t columns) {
+    return columns * self->piece->length * zf_dtype_bytes(self->array.type);
+}
+
+static void copy_rows(const transfer *self, zf_plane plane, zf_range chunk, void *values) {
+    zf_range own = self->own->columns;
+    int64_t first = zf_max(own.first, chunk.first);
+    zf_range rows = {first - own.first,
+                     zf_min(own.first + own.count, chunk.first + chunk.count) - first};
+    if (rows.count <= 0)
+        return;
+    float *part = column_in(self, values, first - chunk.first);
+    if (self->way == EXPORT)
+        zf_read_rows(self->snapshot->store, self->own, plane, rows, part);
+    else
+        zf_write_rows(self->snapshot->store, self->own, plane, rows, part);
+}
+
+/* Between a chunk's values and what this rank has of them. */
+static void copy_chunk(const transfer *self, homes at, zf_range chunk, void *values) {
+    if (at.plane != NO_PLANE)
+        copy_rows(self, (zf_plane)at.plane, chunk, values);
+    else if (self->way == EXPORT)
+        memset(values, 0, (size_t)bytes_in(self, chunk.count));
+    for (int64_t i = 0; i < chunk.count; i++) {
+        void *address = at.columns[chunk.first + i].address, *column = column_in(self, values, i);
+        if (address)
+            memcpy(self->way == EXPORT ? column : address, self->way == EXPORT ? address : column,
+                   (size_t)bytes_in(self, 1));
+    }
+}
+
+/* Rank 0 gets the other ranks' columns. Neighbours of one rank go together. */
+static void collect_chunk(const transfer *self, const home *columns, int64_t count, void *values) {
+    zf_group *group = self->sharding->group;
+    for (int64_t first = 0, end = 1; first < count; first = end++) {
+        int rank = columns[first].rank;
+        while (end < count && columns[end].rank == rank)
+            end++;
+        if (rank != 0 && rank_of(self) == 0)
+            zf_group_receive(group, rank, column_in(self, values, first),
+                             bytes_in(self, end - first));
+        else if (rank != 0 && rank_of(self) == rank)
+            zf_group_send(group, 0, column_in(self, values, first), bytes_in(self, end - first));
+    }
+}
+
+/* An import also leaves all of the piece in `whole`, unless that is NULL. */
+static bool move_columns(const transfer *self, homes at, void *whole, zf_error *error) {
+    int64_t columns = self->piece->size.columns, most = 1 + CHUNK_ELEMENTS / self->piece->length;
+    char *values = ZF_NEW(char, bytes_in(self, zf_min(most, columns)));
+    bool moved = true;
+    for (int64_t first = 0; moved && first < columns; first += most) {
+        zf_range chunk = {first, zf_min(most, columns - first)};
+        if (self->way == EXPORT) {
+            copy_chunk(self, at, chunk, values);
+            /* A failed drive must be noticed before another rank saves what came from it. */
+            moved = zf_state_store_check(self->snapshot->store, error);
+        }
+        if (moved && self->way == EXPORT)
+            collect_chunk(self, at.columns + first, chunk.count, values);
+        moved = moved && move(self, values, chunk.count * self->piece->length, error);
+        if (moved && self->way == IMPORT)
+            copy_chunk(self, at, chunk, values);
+        if (moved && whole)
+            memcpy(column_in(self, whole, first), values, (size_t)bytes_in(self, chunk.count));
+    }
+    free(values);
+    free(at.columns);
+    return moved;
+}
+
+static homes homes_of_plane(const transfer *self, zf_plane plane, float *own_slots) {
+    bool is_on_host = self->snapshot->job->strategy.offload != ZF_OFFLOAD_NONE;
+    int64_t each = self->piece->shard.hot_columns;
+    homes at = homes_by_shard(self, is_on_host ? (int)plane : NO_PLANE);
+    for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
+        at.columns[self->own->host.order[slot]] = (home){
+            (int)(slot / each),
+            slot / each == self->sharding->index ? column_in(self, own_slots, slot % each) : NULL};
+    return at;
+}
+
+/* This rank's slots of a plane that is on the device. */
+static void copy_slots(const transfer *self, zf_plane plane, float *host) {
+    zf_transfers *transfers = self->sharding->transfers;
+    float *device = zf_hot_plane(self->sharding, self->own, plane);
+    int64_t bytes = bytes_in(self, self->own->slots.count);
+    if (device && self->way == IMPORT)
+        zf_upload(transfers, device, host, bytes);
+    else if (device)
+        zf_download(transfers, host, device, bytes);
+    else if (self->way == EXPORT) /* the weights are their own master */
+        zf_weight_store_save(self->snapshot->weights, self->piece, host);
+    transfers->device->drain(transfers->device, ZF_COMPUTE_STREAM);
+}
+
+/* The slots go through ZF_MIGRATING_STATE; with no offload there is none, and each goes where its
+ * column does in ZF_STAGING. Imported master weights are also rounded there and loaded, which is
+ * why the staged gradients come later. */
+static bool move_plane(const transfer *self, zf_plane plane, zf_error *error) {
+    const zf_sharding *sharding = self->sharding;
+    bool has_slots = hot_columns_of(self) > 0 && self->own->slots.count > 0;
+    bool is_on_device = has_slots && plane < sharding->layout->device_planes;
+    bool brings_weights = plane == ZF_MASTER_PLANE && self->way == IMPORT;
+    float *staging = sharding->memory->at[ZF_STAGING],
+          *slots = sharding->memory->at[ZF_MIGRATING_STATE];
+    if (has_slots && !is_on_device)
+        slots = zf_hot_plane(sharding, self->own, plane);
+    else if (!slots)
+        slots = column_in(self, staging, self->own->slots.first);
+    if (is_on_device && self->way == EXPORT)
+        copy_slots(self, plane, slots);
+    if (!move_columns(self, homes_of_plane(self, plane, slots), brings_weights ? staging : NULL,
+                      error))
+        return false;
+    if (is_on_device && self->way == IMPORT)
+        copy_slots(self, plane, slots);
+    if (brings_weights) {
+        zf_from_floats(staging, sharding->type, staging, self->piece->size.parameters);
+        zf_weight_store_load(self->snapshot->weights, self->piece, staging);
+    }
+    return true;
+}
+
+/* A unit's packed cold columns. What is left over from a closed window is saved as zeros. */
+static bool move_cold(const transfer *self, void *packed, bool is_in_use, zf_error *error) {
+    const zf_piece_shard *own = self->own;
+    homes at = homes_by_shard(self, NO_PLANE);
+    for (int64_t i = 0; packed && is_in_use && i < own->cold; i++)
+        at.columns[own->columns.first + own->host.own_order[own->hot + i]].address =
+            zf_element(packed, self->array.type, own->cold_offset + i * own->length);
+    return move_columns(self, at, NULL, error);
+}
+
+static bool move_piece(const transfer *self, zf_error *error) {
+    const zf_unit_shard *unit = self->own->unit;
+    const zf_unit_progress *progress = &self->snapshot->progress[unit->index];
+    int64_t first = self->piece->start.columns, columns = self->piece->size.columns;
+    switch (self->array.id) {
+    case ZF_SIDES_ARRAY:
+        return move_sides(self, error);
+    case ZF_ACCUMULATOR_ARRAY:
+        return move_cold(self, zf_floats_at(self->sharding, ZF_ACCUMULATOR, unit->cold_start),
+                         progress->window.steps > progress->has_gradient, error);
+    case ZF_GRADIENT_ARRAY:
+        return move_cold(self, zf_weight_store_staging(self->snapshot->weights, unit),
+                         progress->has_gradient, error);
+    case ZF_WINDOW_NORMS_ARRAY:
+        return move(self, zf_floats_at(self->sharding, ZF_WINDOW_NORMS, first), columns, error);
+    case ZF_SCORES_ARRAY:
+        return move(self, zf_floats_at(self->sharding, ZF_SCORES, first), columns, error);
+    default:
+        return move_plane(self, (zf_plane)(self->array.id - ZF_MASTER_ARRAY), error);
+    }
+}
+
+static bool move_array(const zf_snapshot *snapshot, zf_array array, zf_array_stream stream,
+                       direction way, zf_error *error) {
+    zf_sharding *sharding = snapshot->sharding;
+    for (int64_t i = 0; i < sharding->layout->partition.piece_count; i++) {
+        const zf_piece_shard *own = &sharding->pieces[i];
+        transfer self = {snapshot, sharding, array,      stream,
+                         way,      own,      own->piece, &snapshot->swaps[i]};
+        if (!move_piece(&self, error))
+            return false;
+    }
+    return true;
+}
+
+bool zf_snapshot_export(const zf_snapshot *snapshot, zf_array array, zf_array_stream to,
+                        zf_error *error) {
+    return move_array(snapshot, array, to, EXPORT, error);
+}
+
+bool zf_snapshot_import(const zf_snapshot *snapshot, zf_array array, zf_array_stream from,
+                        zf_error *error) {
+    return move_array(snapshot, array, from, IMPORT, error);
+}

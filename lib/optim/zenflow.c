@@ -1,0 +1,535 @@
+/* The ZenFlow step.
+ *
+ * Offload keeps AdamW's state on the host, which makes the device wait for the host in every step.
+ * But most of a gradient's norm lies in a few columns of each matrix, so ZenFlow divides them:
+ *
+ *   hot    The `topk_ratio` with the largest gradients. The device keeps their state, in slots, and
+ *          gives them AdamW in every step.
+ *   cold   The rest. Their gradients go to the host, which adds them up over a window of about S =
+ *          `update_interval` steps, and then makes one update that stands for all of them.
+ *
+ * For a window of N steps that ends at step t, with G the sum of an element's clipped gradients, q
+ * an estimate of the sum of their squares (see host_adam.simd.c) and L the sum of the learning
+ * rates:
+ *
+ *     m = b1^N m + (1 - b1^N) G / N
+ *     v = b2^N v + (1 - b2^N) q / N
+ *     w = w (1 - L decay) - L (m / (1 - b1^t)) / (sqrt(v / (1 - b2^t)) + eps)
+ *
+ * For N = 1 that is AdamW. At a window's end columns may turn hot or cold, and their state
+ * migrates.
+ *
+ * All this is done unit by unit, where a unit is a block or a slice of the embedding or head. Units
+ * end their windows in turn. Two steps for unit u, whose window ends at step t:
+ *
+ *             |------------- step t --------------|------------ step t + 1 -------------|
+ *   compute    forward  backward u, split  ...  hot   forward  backward u, commit, split  ...
+ *                                    |          Adam                       ^        |
+ *   copies                           v cold gradient           new weights |        v
+ *   host                             staging ........ host Adam of u ..> staging  staging
+ *
+ * So the host works on step t while the device runs step t + 1, and step t + 2 is the first to use
+ * the new cold weights. Without `overlap_step`, step t waits for them. Within a window the host
+ * only accumulates. If it is late the device waits, so results never depend on timing.
+ *
+ * The other modes are this code too. With no offload every column is hot. In plain offload, and in
+ * ZenFlow's warm-up rounds, every column is cold, a window is one step, and nothing is delayed.
+ *
+ * With several ranks, each keeps a shard of the state, and all decide from the whole gradient.
+ *
+ * One thread runs this file. It only queues work, on the device's streams and on the pool's host
+ * lane, except where it says that it waits. The step itself is zf_zenflow_step, after its parts. */
+#include "optim/zenflow.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/integers.h"
+#include "base/memory.h"
+#include "optim/device_adam.h"
+#include "optim/gradients.h"
+#include "optim/migration.h"
+
+/* The host Adam task of a unit. It is due while the unit's progress has a gradient or ends a
+ * window.
+ */
+typedef struct {
+    zf_event *downloaded; /* follows the latest download of anything of the unit's */
+    bool is_started;
+    zf_ticket done;
+} host_task;
+
+enum { BEFORE_FORWARD, AFTER_FORWARD, AFTER_BACKWARD, MARKS };
+
+struct zf_zenflow_state {
+    const zf_job *job;
+    zf_sharding *sharding;
+    zf_weight_store *weights;
+    zf_state_store *store;
+    zf_executor *executor;
+    zf_pool *pool;
+    zf_device *device;
+    zf_stalls *stalls;
+    int64_t unit_count;
+    int64_t select_steps; /* between selections that are not automatic; 0 for never */
+
+    int64_t updates; /* steps applied so far. A dropped step does not count */
+    enum { EXACT, FIRST_SELECTION, SELECTED } regime; /* of the step that is under way, or next */
+    zf_unit_progress *progress;                       /* [units] */
+    host_task *tasks;                                 /* [units] */
+    zf_swaps *swaps;        /* [pieces], from a window's end until its task is received */
+    int64_t next_task;      /* no later unit's task is waiting to be started */
+    bool weights_are_stale; /* if they are streamed: see zf_zenflow_refresh_weights */
+
+    const zf_unit_shard *reducing; /* the unit whose gradient is being summed over the ranks */
+    bool reducing_is_finished;     /* ... and whether that is the last pass's */
+
+    zf_event *marks[MARKS]; /* NULL unless the job asks for a breakdown of its time */
+    zf_snapshot snapshot;
+};
+
+static zf_swaps *swaps_of(const zf_zenflow_state *self, const zf_unit_shard *unit) {
+    return &self->swaps[unit->pieces - self->sharding->pieces];
+}
+
+/* No task is under way when columns stop being all cold, since warm-up rounds do not overlap. */
+static void choose_regime(zf_zenflow_state *self) {
+    bool is_zenflow = self->job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
+    int64_t since_warm_up = self->updates - self->job->zenflow.warm_up_rounds;
+    self->regime = !is_zenflow || since_warm_up < 0 ? EXACT
+                   : since_warm_up == 0             ? FIRST_SELECTION
+                                                    : SELECTED;
+    zf_set_all_cold(self->sharding, is_zenflow && self->regime == EXACT);
+    self->weights_are_stale |= self->regime == FIRST_SELECTION;
+}
+
+/* The host's side. A unit's task starts once its gradient is in the staging buffer, and is received
+ * before the next gradient is sent there. */
+
+static bool is_due(const zf_unit_progress *progress) {
+    return progress->has_gradient || progress->ends_window;
+}
+
+static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    const zf_unit_progress *progress = &self->progress[unit->index];
+    zf_host_task task = {.has_staged = progress->has_gradient,
+                         .has_accumulated = progress->window.steps > progress->has_gradient,
+                         .clip = progress->clip,
+                         .ends_window = progress->ends_window,
+                         .steps = progress->window.steps};
+    if (task.ends_window) {
+        zf_adamw adamw = zf_job_adamw(self->job, self->updates);
+        task.adam = zf_window_constants(&adamw, progress->window, self->updates);
+    }
+    const char *name = task.ends_window ? "host_update" : "host_accumulate";
+    zf_open_span *span = zf_span_on_host(&self->stalls->timeline, name, self->pool);
+    zf_state_store_submit(self->store, unit, task, zf_weight_store_staging(self->weights, unit));
+    if (self->sharding->count == 1)
+        zf_migrate_on_host(self->sharding, self->store, unit, swaps_of(self, unit), false);
+    zf_span_end(&self->stalls->timeline, span);
+    self->tasks[unit->index].is_started = true;
+    self->tasks[unit->index].done = zf_pool_ticket(self->pool, ZF_HOST_LANE);
+}
+
+/* Starts the tasks whose gradients have arrived, in the order in which backward will need them. The
+ * step calls this often. Nothing else does, so a checkpoint finds the last step's tasks unstarted.
+ */
+static void start_ready_tasks(zf_zenflow_state *self) {
+    for (; self->next_task >= 0; self->next_task--) {
+        const host_task *task = &self->tasks[self->next_task];
+        if (task->is_started || !is_due(&self->progress[self->next_task]))
+            continue;
+        if (!self->device->has_happened(self->device, task->downloaded))
+            return;
+        start_task(self, &self->sharding->units[self->next_task]);
+    }
+}
+
+/* Has the host write a unit's streamed weights again, from its master weights. */
+static void round_streamed_weights(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    const zf_layout *layout = self->sharding->layout;
+    if (layout->weight_placement != ZF_STREAMED_WEIGHTS || !unit->has_cold)
+        return;
+    zf_state_store_submit(self->store, unit,
+                          (zf_host_task){.ends_window = true, .only_rounds = true},
+                          zf_weight_store_streamed(self->weights, unit));
+    zf_weight_store_commit_streamed(self->weights, unit, zf_pool_ticket(self->pool, ZF_HOST_LANE),
+                                    layout->drive_bytes > 0 ? ZF_STALL_SWAPPING
+                                                            : ZF_STALL_HOST_UPDATE);
+}
+
+/* Waits for the unit's task, if it has one. At a window's end, commits the new cold weights, and
+ * then lets the new selection take effect. */
+static void receive_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    zf_unit_progress *progress = &self->progress[unit->index];
+    host_task *task = &self->tasks[unit->index];
+    if (!is_due(progress))
+        return;
+    zf_stalls_start(self->stalls);
+    if (!task->is_started) {
+        self->device->await(self->device, task->downloaded);
+        zf_stalls_blame(self->stalls, ZF_STALL_DOWNLOAD);
+        start_task(self, unit);
+    }
+    start_ready_tasks(self);
+    zf_state_store_await(self->store, task->done);
+    task->is_started = progress->has_gradient = false;
+    if (!progress->ends_window)
+        return;
+
+    progress->ends_window = false;
+    progress->window = (zf_window){0};
+    if (self->sharding->count >
+        1) /* ranks start a task at different points, but receive it at one */
+        zf_migrate_on_host(self->sharding, self->store, unit, swaps_of(self, unit), false);
+    zf_weight_store_commit_cold(self->weights, unit);
+    if (zf_migrate_in(self->sharding, unit, swaps_of(self, unit), false))
+        round_streamed_weights(self, unit);
+}
+
+static void receive_all_tasks(zf_zenflow_state *self) {
+    self->next_task = self->unit_count - 1;
+    for (int64_t i = self->unit_count - 1; i >= 0; i--)
+        receive_task(self, &self->sharding->units[i]);
+}
+
+/* Backward: what becomes of each unit's gradient */
+
+/* Fills the unit's empty slots with the best columns by ZF_HOST_NORMS, and waits for their state.
+ * The host's copy stays the true one until a step is applied, so this can be done again. */
+static void fill_slots(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    zf_stalls_start(self->stalls);
+    zf_select_first(self->sharding, unit, swaps_of(self, unit));
+    zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
+    zf_migrate_on_host(self->sharding, self->store, unit, swaps_of(self, unit), true);
+    zf_state_store_await(self->store, zf_pool_ticket(self->pool, ZF_HOST_LANE));
+    zf_migrate_in(self->sharding, unit, swaps_of(self, unit), true);
+    round_streamed_weights(self, unit);
+}
+
+/* A finished gradient, fp32 [columns][length] for each of the unit's matrices, is rounded and
+ * split: [hot][length] stays in the slots, and [cold][length] goes to the staging buffer. The
+ * unit's weights may change from here on, since the step has done with them. */
+static void take_gradient(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    receive_task(self, unit);
+    if (self->regime == FIRST_SELECTION && unit->has_hot) { /* made from this very gradient */
+        zf_measure_unit(self->sharding, unit);
+        fill_slots(self, unit);
+        self->progress[unit->index].selected_step = self->updates + 1;
+    }
+    zf_split_gradient(self->sharding, unit, zf_weight_store_staging(self->weights, unit),
+                      self->tasks[unit->index].downloaded);
+}
+
+static void take_or_stash(zf_zenflow_state *self, const zf_unit_shard *unit, bool is_finished) {
+    if (is_finished)
+        take_gradient(self, unit);
+    else
+        zf_stash_gradient(self->sharding, unit);
+}
+
+static void finish_reduce(zf_zenflow_state *self) {
+    if (!self->reducing)
+        return;
+    zf_finish_reduce(self->sharding);
+    take_or_stash(self, self->reducing, self->reducing_is_finished);
+    self->reducing = NULL;
+}
+
+/* Among several ranks the gradient is first summed, beside the next unit's backward. */
+static void after_backward(zf_zenflow_state *self, const zf_unit_shard *unit, bool is_last_pass) {
+    if (!is_last_pass && !zf_is_stashed(self->sharding, unit))
+        return;
+    if (is_last_pass ? zf_group_ranks(self->sharding->group) == 1
+                     : !self->sharding->layout->reduces_each_pass) {
+        take_or_stash(self, unit, is_last_pass);
+        return;
+    }
+    finish_reduce(self);
+    zf_start_reduce(self->sharding, unit);
+    self->reducing = unit;
+    self->reducing_is_finished = is_last_pass;
+}
+
+/* The update */
+
+/* Takes the loss scale out as well, so nothing after it knows of one. */
+static float clip_factor(double norm, double limit, double loss_scale) {
+    return (float)((limit > 0 ? fmin(1, limit / (norm + 1e-6)) : 1) / loss_scale);
+}
+
+static void update_hot_columns(zf_zenflow_state *self, float clip, double learning_rate) {
+    zf_adamw adamw = zf_job_adamw(self->job, self->updates);
+    zf_adam_constants adam =
+        zf_window_constants(&adamw, (zf_window){1, learning_rate}, self->updates);
+    for (int64_t i = self->unit_count - 1; i >= 0; i--)
+        if (self->sharding->units[i].has_hot)
+            zf_device_adam(self->sharding, self->weights, &self->sharding->units[i], clip, adam,
+                           self->tasks[i].downloaded);
+}
+
+/* Adds the step's norms to the window's. At its end they give each column a score, by which the
+ * unit may select again. Returns how many columns are to turn hot. */
+static int64_t reselect(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    zf_unit_progress *progress = &self->progress[unit->index];
+    bool is_automatic = self->job->zenflow.select_strategy == ZF_SELECT_AUTO;
+    bool is_time =
+        self->select_steps > 0 && self->updates - progress->selected_step >= self->select_steps;
+    bool selects = progress->ends_window && (is_automatic || is_time);
+    zf_stalls_start(self->stalls);
+    zf_score_columns(self->sharding, unit, progress);
+    int64_t count =
+        selects ? zf_select_again(self->sharding, unit, is_automatic, swaps_of(self, unit)) : 0;
+    zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
+    if (selects && (count > 0 || !is_automatic))
+        progress->selected_step = self->updates;
+    zf_migrate_out(self->sharding, unit, swaps_of(self, unit), self->tasks[unit->index].downloaded);
+    return count;
+}
+
+/* Adds the step to every unit's window, which makes its host task due. */
+static void extend_windows(zf_zenflow_state *self, float clip, double learning_rate,
+                           zf_update *update) {
+    bool is_exact = self->regime == EXACT;
+    update->update_interval = is_exact ? 0 : self->job->zenflow.update_interval;
+    if (!is_exact && update->update_interval == 0) {
+        zf_stalls_start(self->stalls);
+        update->update_interval = zf_choose_interval(self->sharding);
+        zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
+    }
+    for (int64_t i = self->unit_count - 1; i >= 0; i--) {
+        const zf_unit_shard *unit = &self->sharding->units[i];
+        zf_unit_progress *progress = &self->progress[i];
+        progress->window.steps++;
+        progress->window.rate_sum += learning_rate;
+        progress->clip = clip;
+        progress->has_gradient = unit->has_cold;
+        progress->ends_window =
+            is_exact || zf_window_ends(progress->window, self->updates, i, update->update_interval);
+        if (!is_exact)
+            update->reselected_columns += reselect(self, unit);
+        if (!unit->has_cold && progress->ends_window) { /* the host has nothing to do for it */
+            progress->ends_window = false;
+            progress->window = (zf_window){0};
+        }
+    }
+}
+
+static void mark(const zf_zenflow_state *self, int which) {
+    if (self->marks[which])
+        self->device->record(self->device, ZF_COMPUTE_STREAM, self->marks[which]);
+}
+
+static void read_marks(const zf_zenflow_state *self, zf_step_result *result) {
+    zf_device *device = self->device;
+    zf_event *const *marks = self->marks;
+    if (!marks[AFTER_BACKWARD])
+        return;
+    device->await(device, marks[AFTER_BACKWARD]);
+    result->forward_seconds +=
+        device->seconds_between(device, marks[BEFORE_FORWARD], marks[AFTER_FORWARD]);
+    result->backward_seconds +=
+        device->seconds_between(device, marks[AFTER_FORWARD], marks[AFTER_BACKWARD]);
+}
+
+zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records, int64_t count,
+                               double learning_rate, double loss_scale) {
+    zf_sharding *sharding = self->sharding;
+    zf_executor *executor = self->executor;
+    zf_timeline *timeline = &self->stalls->timeline;
+
+    /* The host sets to work on the last step's cold gradients. */
+    zf_zenflow_refresh_weights(self);
+    self->next_task = self->unit_count - 1;
+    start_ready_tasks(self);
+
+    zf_stalls_start(self->stalls);
+    const zf_batch *batch = zf_executor_load(executor, records, count);
+    zf_stalls_blame(self->stalls, ZF_STALL_DATA);
+    sharding->transfers->traffic = (zf_traffic){0};
+    zf_step_result result = {.records = count,
+                             .tokens = batch->all_tokens,
+                             .loss_scale = sharding->type == ZF_FP16 ? loss_scale : 0};
+
+    /* A pass takes as many micro-batches as have room for their activations: usually all. */
+    for (int64_t pass = 0; pass < batch->pass_count; pass++) {
+        zf_timeline_enter_phase(timeline, "forward");
+        mark(self, BEFORE_FORWARD);
+        zf_begin_pass(executor, pass, loss_scale);
+        while (zf_forward_layer(executor))
+            start_ready_tasks(self);
+        mark(self, AFTER_FORWARD);
+
+        /* From the last unit to the first, so the device holds only a few units' gradients. */
+        zf_timeline_enter_phase(timeline, "backward");
+        for (zf_range next; (next = zf_next_backward(executor)).count > 0;) {
+            const zf_unit_shard *units = &sharding->units[next.first];
+            for (int64_t i = next.count - 1; pass > 0 && i >= 0; i--)
+                zf_restore_gradient(sharding, &units[i]);
+            zf_backward_units(executor, next);
+            for (int64_t i = next.count - 1; i >= 0; i--) {
+                after_backward(self, &units[i], pass == batch->pass_count - 1);
+                start_ready_tasks(self);
+            }
+        }
+        mark(self, AFTER_BACKWARD);
+        read_marks(self, &result);
+    }
+    zf_timeline_enter_phase(timeline, "update");
+    finish_reduce(self);
+
+    /* The one point in every step where the device waits for the host: the clip factor needs it. */
+    zf_update *update = &result.update;
+    update->gradient_norm = zf_gradient_norm(sharding) / loss_scale;
+    update->applied = isfinite(update->gradient_norm);
+    zf_stalls_collect(self->stalls, update->stall_seconds);
+
+    if (update->applied) {
+        self->updates++;
+        float clip = clip_factor(update->gradient_norm, self->job->clip_norm, loss_scale);
+        update_hot_columns(self, clip, learning_rate);
+        extend_windows(self, clip, learning_rate, update);
+        bool overlaps = self->regime != EXACT && self->job->zenflow.overlap;
+        if (!overlaps)
+            receive_all_tasks(self);
+        if (!overlaps || sharding->count > 1) /* this also finishes the collectives */
+            zf_stalls_collect(self->stalls, update->stall_seconds);
+        choose_regime(self);
+    } else { /* No task takes the gradients, which in an exact step lie over streamed weights. */
+        self->weights_are_stale |= self->regime == EXACT;
+    }
+    zf_timeline_enter_phase(timeline, NULL);
+    result.traffic = sharding->transfers->traffic;
+    zf_add_score(executor, &result.score);
+    return result;
+}
+
+/* Between steps */
+
+/* Streamed weights live in the staging buffers, packed by the selection. So they are lost when a
+ * buffer is put to another use, and when the warm-up ends. */
+void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
+    if (!self->weights_are_stale || self->sharding->layout->weight_placement != ZF_STREAMED_WEIGHTS)
+        return;
+    self->weights_are_stale = false;
+    self->device->drain(self->device, ZF_DOWNLOAD_STREAM); /* a dropped step's gradients */
+    for (const zf_unit_shard *unit = self->sharding->units; unit < self->sharding->end; unit++) {
+        /* Hot weights come from the slots. Until there is a gradient, any selection will do. */
+        if (self->regime == FIRST_SELECTION && unit->has_hot)
+            fill_slots(self, unit);
+        else
+            round_streamed_weights(self, unit);
+    }
+}
+
+void zf_zenflow_close_windows(zf_zenflow_state *self) {
+    receive_all_tasks(self);
+    for (int64_t i = 0; i < self->unit_count; i++)
+        self->progress[i].ends_window =
+            self->sharding->units[i].has_cold && self->progress[i].window.steps > 0;
+    receive_all_tasks(self);
+    /* From here on the compute stream may use the staging buffer, even after a dropped step. */
+    self->device->drain(self->device, ZF_DOWNLOAD_STREAM);
+}
+
+void zf_zenflow_load(zf_zenflow_state *self, const zf_piece *piece, float *values) {
+    const zf_piece_shard *own = zf_shard_of(self->sharding, piece);
+    const float *own_values = values + own->columns.first * own->length;
+    float *hot_master = zf_hot_plane(self->sharding, own, ZF_MASTER_PLANE);
+    if (self->job->strategy.offload != ZF_OFFLOAD_NONE) {
+        zf_write_rows(self->store, own, ZF_MASTER_PLANE, (zf_range){0, own->columns.count},
+                      own_values);
+    } else if (hot_master && own->columns.count > 0) {
+        zf_upload(self->sharding->transfers, hot_master, own_values,
+                  own->columns.count * own->length * (int64_t)sizeof *values);
+        self->device->drain(self->device, ZF_COMPUTE_STREAM);
+    }
+    zf_from_floats(values, self->sharding->type, values, piece->size.parameters);
+    zf_weight_store_load(self->weights, piece, values);
+    self->weights_are_stale = true;
+}
+
+/* Earlier pieces' values may lie over streamed weights, so those are rounded again unit by unit. */
+void zf_zenflow_save(zf_zenflow_state *self, const zf_piece *piece, void *values) {
+    const zf_piece_shard *own = zf_shard_of(self->sharding, piece);
+    zf_zenflow_refresh_weights(self);
+    if (own == own->unit->pieces)
+        round_streamed_weights(self, own->unit);
+    zf_weight_store_save(self->weights, piece, values);
+    self->weights_are_stale = own + 1 == self->sharding->end[-1].end;
+}
+
+zf_snapshot *zf_zenflow_pause(zf_zenflow_state *self) {
+    /* Gradients and offloaded moments may be on their way, and the host may be rounding weights. */
+    self->device->drain(self->device, ZF_DOWNLOAD_STREAM);
+    zf_pool_await(self->pool, zf_pool_ticket(self->pool, ZF_HOST_LANE));
+    self->snapshot = (zf_snapshot){self->job,      self->sharding, self->weights, self->store,
+                                   self->progress, self->swaps,    self->updates};
+    return &self->snapshot;
+}
+
+bool zf_zenflow_restore(zf_zenflow_state *self, json_t *counters, int64_t steps, zf_error *error) {
+    if (!zf_snapshot_read_counters(&self->snapshot, counters, steps, error))
+        return false;
+    self->updates = self->snapshot.updates;
+    self->weights_are_stale = true;
+    choose_regime(self);
+    return true;
+}
+
+/* The arrays went through ZF_MIGRATING_STATE. What it should hold is still in the slots. */
+void zf_zenflow_resume(zf_zenflow_state *self) {
+    for (const zf_unit_shard *unit = self->sharding->units; unit < self->sharding->end; unit++)
+        zf_migrate_out(self->sharding, unit, swaps_of(self, unit),
+                       self->tasks[unit->index].downloaded);
+    zf_stalls_collect(self->stalls, (double[ZF_STALL_CAUSES]){0}); /* they are no step's */
+}
+
+zf_zenflow_state *zf_zenflow_open(const zf_zenflow_setup *setup, zf_error *error) {
+    const zf_job *job = setup->job;
+    zf_sharding *sharding = setup->sharding;
+    zf_device *device = sharding->transfers->device;
+    zf_state_store *store =
+        zf_state_store_open(sharding, setup->pool, setup->isa, job->nvme_path, error);
+    if (!store)
+        return NULL;
+    int64_t units = sharding->end - sharding->units;
+    bool by_epoch = job->zenflow.select_strategy == ZF_SELECT_BY_EPOCH;
+    zf_zenflow_state *self = ZF_NEW(zf_zenflow_state, 1);
+    *self = (zf_zenflow_state){
+        job,
+        sharding,
+        setup->weights,
+        store,
+        setup->executor,
+        setup->pool,
+        device,
+        &sharding->transfers->stalls,
+        units,
+        zf_multiply(job->zenflow.select_interval, by_epoch ? setup->steps_per_epoch : 1),
+        .progress = ZF_NEW(zf_unit_progress, units),
+        .tasks = ZF_NEW(host_task, units),
+        .swaps = zf_swaps_new(sharding)};
+    for (int64_t i = 0; i < units; i++) {
+        self->tasks[i].downloaded = device->new_event(device);
+        device->record(device, ZF_DOWNLOAD_STREAM, self->tasks[i].downloaded);
+    }
+    for (int which = 0; job->logging.wall_clock_breakdown && which < MARKS; which++)
+        self->marks[which] = device->new_timed_event(device);
+    choose_regime(self);
+    return self;
+}
+
+bool zf_zenflow_check(zf_zenflow_state *self, zf_error *error) {
+    return !self || zf_state_store_check(self->store, error);
+}
+
+void zf_zenflow_close(zf_zenflow_state *self) {
+    if (!self)
+        return;
+    zf_state_store_close(self->store);
+    free(self->progress);
+    free(self->tasks);
+    free(self->swaps);
+    free(self);
+}

@@ -1,0 +1,323 @@
+/* Unless the weights are resident, a unit reaches ZF_WEIGHTS through a pipeline:
+ *
+ *     sharded                 all-gather, unpack
+ *     streamed, one rank      upload, unpack
+ *     streamed, several       upload, pack into this rank's shard and all-gather, unpack
+ *
+ * Each stage works on another unit and has one buffer, which the compute stream empties at once.
+ *
+ * Streamed weights need no copy of their own: the cold columns stay in the staging buffer where
+ * they were committed. Where there are two such buffers, they change roles at each commit. */
+#include "runtime/weights.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+typedef struct {
+    bool stages_in_second;
+    zf_ticket written; /* see zf_weight_store_commit_streamed */
+    zf_stall_cause cause;
+} streamed_unit;
+
+struct zf_weight_store {
+    const zf_sharding *sharding;
+    zf_weight_placement placement;
+    zf_pool *pool;
+    streamed_unit *units;
+    const int64_t *coming; /* what is left of the prefetch order */
+    int64_t coming_count;
+    zf_event *uploaded, *gathered;
+};
+
+zf_weight_store *zf_weight_store_new(const zf_sharding *sharding, zf_pool *pool) {
+    zf_device *device = sharding->transfers->device;
+    zf_weight_store *store = ZF_NEW(zf_weight_store, 1);
+    *store = (zf_weight_store){sharding,
+                               sharding->layout->weight_placement,
+                               pool,
+                               ZF_NEW(streamed_unit, sharding->end - sharding->units),
+                               .uploaded = device->new_event(device),
+                               .gathered = device->new_event(device)};
+    return store;
+}
+
+void zf_weight_store_free(zf_weight_store *store) {
+    if (store)
+        free(store->units);
+    free(store);
+}
+
+/* Where things are */
+
+zf_columns zf_weight_store_locate(const zf_weight_store *store, const zf_piece *piece) {
+    int64_t offset = zf_weights_offset(store->sharding->layout, piece);
+    return (zf_columns){zf_elements_at(store->sharding, ZF_WEIGHTS, offset),
+                        .stride = piece->tensor->stride};
+}
+
+/* A piece's hot columns in ZF_WEIGHTS, by slot. */
+static zf_columns hot_columns(const zf_weight_store *store, const zf_piece_shard *own) {
+    zf_columns view = zf_weight_store_locate(store, own->piece);
+    view.index = own->device.order;
+    return view;
+}
+
+/* This rank's columns of a piece: in its shard, or else in ZF_WEIGHTS. */
+static zf_columns own_columns(const zf_weight_store *store, const zf_piece_shard *own) {
+    if (store->placement == ZF_SHARDED_WEIGHTS)
+        return (zf_columns){.address = zf_elements_at(store->sharding, ZF_WEIGHT_SHARD,
+                                                      own->piece->shard_start.parameters)};
+    zf_columns view = zf_weight_store_locate(store, own->piece);
+    view.address =
+        zf_element(view.address, store->sharding->type, own->columns.first * view.stride);
+    return view;
+}
+
+static int64_t gathered_elements(const zf_sharding *sharding, const zf_unit_shard *unit) {
+    return unit->has_hot ? zf_gathered_parameters(sharding->layout, unit->whole)
+                         : unit->whole->shard.parameters;
+}
+
+/* A piece's columns, or its slots, in ZF_GATHERED_WEIGHTS: [ranks][columns, then slots]. */
+static zf_columns gathered(const zf_sharding *sharding, const zf_piece_shard *own, bool slots) {
+    int64_t count = gathered_elements(sharding, own->unit);
+    int64_t first_slot = count - own->unit->whole->shard.hot_parameters;
+    zf_extent shard = own->piece->shard;
+    return (zf_columns){zf_elements_at(sharding, ZF_GATHERED_WEIGHTS,
+                                       slots ? first_slot + own->slot_offset : own->column_offset),
+                        .shards = {slots ? shard.hot_columns : shard.columns,
+                                   count * zf_dtype_bytes(sharding->type)}};
+}
+
+static bool has_two_buffers(const zf_weight_store *store) {
+    return store->sharding->memory->at[ZF_SECOND_STAGING] && !store->sharding->is_all_cold;
+}
+
+void *zf_weight_store_staging(const zf_weight_store *store, const zf_unit_shard *unit) {
+    bool second = store->units[unit->index].stages_in_second;
+    return zf_elements_at(store->sharding, second ? ZF_SECOND_STAGING : ZF_STAGING,
+                          unit->cold_start);
+}
+
+void *zf_weight_store_streamed(const zf_weight_store *store, const zf_unit_shard *unit) {
+    bool second = has_two_buffers(store) && !store->units[unit->index].stages_in_second;
+    return zf_elements_at(store->sharding, second ? ZF_SECOND_STAGING : ZF_STAGING,
+                          unit->cold_start);
+}
+
+/* From this rank's cold columns of a unit, packed as they are staged, to its columns of a piece. */
+static void scatter_cold(const zf_sharding *sharding, const zf_piece_shard *own, zf_columns to,
+                         void *packed) {
+    to.index = own->device.own_order + own->hot;
+    zf_move_columns(sharding, own, sharding->type, own->cold, to,
+                    (zf_columns){.address = zf_element(packed, sharding->type, own->cold_offset)});
+}
+
+/* Prefetch and acquire */
+
+static void start_upload(zf_weight_store *store, const zf_unit_shard *unit) {
+    const zf_sharding *sharding = store->sharding;
+    if (!unit || store->placement != ZF_STREAMED_WEIGHTS || unit->cold_elements == 0)
+        return;
+    const streamed_unit *state = &store->units[unit->index];
+    if (!zf_pool_has_reached(store->pool, state->written)) {
+        zf_stalls_start(&sharding->transfers->stalls);
+        zf_pool_await(store->pool, state->written);
+        zf_stalls_blame(&sharding->transfers->stalls, state->cause);
+    }
+    zf_start_upload(sharding->transfers, sharding->memory->at[ZF_UPLOADED_WEIGHTS],
+                    zf_weight_store_streamed(store, unit),
+                    unit->cold_elements * zf_dtype_bytes(sharding->type), store->uploaded);
+}
+
+/* Puts this rank's streamed weights where they are read, or with several ranks, gathered from. */
+static void finish_upload(zf_weight_store *store, const zf_unit_shard *unit) {
+    const zf_sharding *sharding = store->sharding;
+    if (unit->cold_elements > 0)
+        zf_stall_until(sharding->transfers, store->uploaded, ZF_STALL_UPLOAD);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_columns columns = own_columns(store, own), slots = hot_columns(store, own);
+        if (sharding->count > 1) {
+            columns = zf_own_part(sharding, gathered(sharding, own, false));
+            slots = zf_own_part(sharding, gathered(sharding, own, true));
+        }
+        if (own->cold > 0)
+            scatter_cold(sharding, own, columns, sharding->memory->at[ZF_UPLOADED_WEIGHTS]);
+        if (own->slots.count > 0)
+            ZF_LAUNCH(sharding->transfers->device, round_columns, .type = sharding->type,
+                      .columns = own->slots.count, .length = own->length,
+                      .from = zf_floats_at(sharding, ZF_HOT_MASTER,
+                                           own->piece->shard_start.hot_parameters),
+                      .to = slots.address, .to_index = slots.index, .to_stride = slots.stride);
+    }
+}
+
+static void start_gather(zf_weight_store *store, const zf_unit_shard *unit) {
+    const zf_sharding *sharding = store->sharding;
+    if (!unit)
+        return;
+    zf_columns own = own_columns(store, unit->pieces);
+    if (store->placement == ZF_STREAMED_WEIGHTS) {
+        finish_upload(store, unit);
+        own = zf_own_part(sharding, gathered(sharding, unit->pieces, false));
+    }
+    zf_start_collective(sharding,
+                        (zf_collective){ZF_ALL_GATHER, sharding->memory->at[ZF_GATHERED_WEIGHTS],
+                                        own.address, gathered_elements(sharding, unit),
+                                        sharding->type},
+                        store->gathered);
+}
+
+/* Among streamed weights the hot columns are gaps, which the slots then fill. */
+static void finish_gather(zf_weight_store *store, const zf_unit_shard *unit) {
+    const zf_sharding *sharding = store->sharding;
+    bool has_slots = store->placement == ZF_STREAMED_WEIGHTS && unit->has_hot;
+    zf_stall_until(sharding->transfers, store->gathered, ZF_STALL_COLLECTIVES);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        int64_t columns = own->piece->size.columns;
+        int64_t slots = has_slots ? own->piece->size.hot_columns : 0;
+        zf_move_columns(sharding, own, sharding->type, slots < columns ? columns : 0,
+                        zf_weight_store_locate(store, own->piece), gathered(sharding, own, false));
+        if (slots > 0)
+            zf_move_columns(sharding, own, sharding->type, slots, hot_columns(store, own),
+                            gathered(sharding, own, true));
+    }
+}
+
+/* NULL past the end of the prefetch order. */
+static const zf_unit_shard *unit_ahead(const zf_weight_store *store, int64_t distance) {
+    return distance < store->coming_count ? &store->sharding->units[store->coming[distance]] : NULL;
+}
+
+/* Moves every stage but the last on to its next unit. */
+static void work_ahead(zf_weight_store *store) {
+    bool gathers = store->sharding->count > 1;
+    if (gathers)
+        start_gather(store, unit_ahead(store, 0));
+    start_upload(store, unit_ahead(store, gathers ? 1 : 0));
+}
+
+void zf_weight_store_prefetch(zf_weight_store *store, const int64_t *units, int64_t count) {
+    if (store->placement == ZF_RESIDENT_WEIGHTS)
+        return;
+    ZF_REQUIRE(store->coming_count == 0);
+    store->coming = units;
+    store->coming_count = count;
+    if (store->sharding->count > 1)
+        start_upload(store, unit_ahead(store, 0));
+    work_ahead(store);
+}
+
+void zf_weight_store_acquire(zf_weight_store *store) {
+    if (store->placement == ZF_RESIDENT_WEIGHTS)
+        return;
+    ZF_REQUIRE(store->coming_count > 0);
+    (store->sharding->count > 1 ? finish_gather : finish_upload)(store, unit_ahead(store, 0));
+    store->coming++;
+    store->coming_count--;
+    work_ahead(store);
+}
+
+/* Commit */
+
+/* Whether another rank's device keeps a column that lies in one of this rank's slots. */
+static bool gathers_slots(const zf_weight_store *store, const zf_unit_shard *unit) {
+    if (store->placement == ZF_SHARDED_WEIGHTS)
+        return zf_slots_are_remote(store->sharding, unit);
+    return store->placement == ZF_RESIDENT_WEIGHTS && store->sharding->count > 1;
+}
+
+zf_columns zf_weight_store_hot_target(const zf_weight_store *store, const zf_piece_shard *own) {
+    if (gathers_slots(store, own->unit))
+        return zf_own_part(store->sharding, zf_bucket_slots(store->sharding, own));
+    return store->placement == ZF_SHARDED_WEIGHTS ? own_columns(store, own)
+                                                  : hot_columns(store, own);
+}
+
+void zf_weight_store_commit_hot(zf_weight_store *store, const zf_unit_shard *unit) {
+    const zf_sharding *sharding = store->sharding;
+    if (!gathers_slots(store, unit))
+        return;
+    zf_all_gather_bucket(sharding, unit->whole->shard.hot_parameters);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_columns from = zf_bucket_slots(sharding, own), to = hot_columns(store, own);
+        int64_t count = own->piece->size.hot_columns;
+        if (store->placement == ZF_SHARDED_WEIGHTS) { /* only its own columns */
+            to = own_columns(store, own);
+            to.index = own->device.own_order;
+            from.index = own->device.own_slots;
+            count = own->hot;
+        }
+        zf_move_columns(sharding, own, sharding->type, count, to, from);
+    }
+}
+
+static void all_gather_columns(zf_weight_store *store, const zf_unit_shard *unit) {
+    const zf_sharding *sharding = store->sharding;
+    zf_dtype type = sharding->type;
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
+        zf_move_columns(sharding, own, type, own->columns.count,
+                        zf_own_part(sharding, zf_bucket_columns(sharding, own, type)),
+                        own_columns(store, own));
+    zf_all_gather_bucket(sharding, unit->whole->shard.parameters);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
+        zf_move_columns(sharding, own, type, own->piece->size.columns,
+                        zf_weight_store_locate(store, own->piece),
+                        zf_bucket_columns(sharding, own, type));
+}
+
+void zf_weight_store_commit_cold(zf_weight_store *store, const zf_unit_shard *unit) {
+    const zf_sharding *sharding = store->sharding;
+    if (store->placement == ZF_STREAMED_WEIGHTS) {
+        store->units[unit->index].stages_in_second ^= has_two_buffers(store);
+        return;
+    }
+    if (unit->cold_elements > 0) {
+        void *packed = zf_bounce_upload(sharding->transfers, zf_weight_store_staging(store, unit),
+                                        unit->cold_elements * zf_dtype_bytes(sharding->type), NULL);
+        for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
+            scatter_cold(sharding, own, own_columns(store, own), packed);
+        zf_bounce_release(sharding->transfers);
+    }
+    if (store->placement == ZF_RESIDENT_WEIGHTS && sharding->count > 1)
+        all_gather_columns(store, unit);
+}
+
+void zf_weight_store_commit_streamed(zf_weight_store *store, const zf_unit_shard *unit,
+                                     zf_ticket written, zf_stall_cause cause) {
+    store->units[unit->index].written = written;
+    store->units[unit->index].cause = cause;
+}
+
+/* Load and save. Interleaved columns go through ZF_GRADIENT, which is idle between steps. */
+
+void zf_weight_store_load(zf_weight_store *store, const zf_piece *piece, const void *values) {
+    const zf_sharding *sharding = store->sharding;
+    const zf_piece_shard *own = zf_shard_of(store->sharding, piece);
+    bool is_sharded = store->placement == ZF_SHARDED_WEIGHTS;
+    zf_range kept = is_sharded ? own->columns : (zf_range){0, piece->size.columns};
+    if (store->placement == ZF_STREAMED_WEIGHTS)
+        return;
+    zf_upload_columns(sharding, own, sharding->type, kept.count,
+                      is_sharded ? own_columns(store, own) : zf_weight_store_locate(store, piece),
+                      zf_element(values, sharding->type, kept.first * piece->length), ZF_GRADIENT);
+    sharding->transfers->device->drain(sharding->transfers->device, ZF_COMPUTE_STREAM);
+}
+
+void zf_weight_store_save(zf_weight_store *store, const zf_piece *piece, void *values) {
+    const zf_sharding *sharding = store->sharding;
+    const zf_piece_shard *own = zf_shard_of(store->sharding, piece);
+    if (own == own->unit->pieces) {
+        zf_weight_store_prefetch(store, &own->unit->index, 1);
+        zf_weight_store_acquire(store);
+    }
+    zf_columns from = zf_weight_store_locate(store, piece), dense = from;
+    if (from.stride > piece->length) {
+        dense = (zf_columns){.address = sharding->memory->at[ZF_GRADIENT]};
+        zf_move_columns(sharding, own, sharding->type, piece->size.columns, dense, from);
+    }
+    zf_download(sharding->transfers, values, dense.address,
+                piece->size.parameters * zf_dtype_bytes(sharding->type));
+    sharding->transfers->device->drain(sharding->transfers->device, ZF_COMPUTE_STREAM);
+}
