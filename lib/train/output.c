@@ -31,39 +31,35 @@ static bool refuse_taken(const char *folder, zf_error *error) {
                    folder, zf_folder_has(folder, ZF_EVENTS_FILE) ? ", or go on with --resume" : "");
 }
 
-static bool holds_anything(const char *folder) {
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return false;
-    const struct dirent *entry = readdir(listing);
-    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0))
-        entry = readdir(listing);
-    bool found = entry != NULL;
-    closedir(listing);
-    return found;
-}
-
 /* A run makes its events, empty, and then run.json, before it writes anything else. */
 static bool precedes_run_file(DIR *listing, const char *name) {
     struct stat status;
     if (strcmp(name, ZF_EVENTS_FILE) == 0)
         return fstatat(dirfd(listing), name, &status, 0) == 0 && status.st_size == 0;
-    return zf_is_one_of(name, ".|..") || fnmatch(ZF_RUN_FILE ".*.partial", name, 0) == 0;
+    return fnmatch(ZF_RUN_FILE ".*.partial", name, 0) == 0;
+}
+
+/* The name of an entry of the folder, or NULL if it has none. The caller frees it. */
+static char *any_entry(const char *folder, bool skips_early_files) {
+    DIR *listing = opendir(folder);
+    char *name = NULL;
+    for (const struct dirent *entry; listing && !name && (entry = readdir(listing));)
+        if (!zf_is_one_of(entry->d_name, ".|..") &&
+            !(skips_early_files && precedes_run_file(listing, entry->d_name)))
+            name = zf_copy_text(entry->d_name);
+    if (listing)
+        closedir(listing);
+    return name;
 }
 
 bool zf_output_check_unused(const char *folder, zf_error *error) {
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return true;
-    const struct dirent *entry = readdir(listing);
-    while (entry && precedes_run_file(listing, entry->d_name))
-        entry = readdir(listing);
+    char *name = any_entry(folder, true);
     bool is_unused =
-        !entry || zf_fail(error, ZF_BAD_INPUT,
-                          "%s holds %s and nothing to resume, and zf overwrites nothing; choose "
-                          "another --output",
-                          folder, entry->d_name);
-    closedir(listing);
+        !name || zf_fail(error, ZF_BAD_INPUT,
+                         "%s holds %s and nothing to resume, and zf overwrites nothing; choose "
+                         "another --output",
+                         folder, name);
+    free(name);
     return is_unused;
 }
 
@@ -87,7 +83,10 @@ bool zf_output_check_room(const char *folder, int64_t bytes, zf_error *error) {
 }
 
 bool zf_output_check(const char *folder, int64_t bytes, zf_error *error) {
-    if (holds_anything(folder))
+    char *name = any_entry(folder, false);
+    bool is_taken = name != NULL;
+    free(name);
+    if (is_taken)
         return refuse_taken(folder, error);
     return zf_output_check_room(folder, bytes, error) || zf_fail_in(error, "output %s", folder);
 }

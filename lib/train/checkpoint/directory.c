@@ -73,19 +73,6 @@ int64_t zf_checkpoint_dir_bytes(const char *directory) {
     return bytes;
 }
 
-char *zf_checkpoint_dir(const zf_output *output) {
-    return zf_path_absolute(zf_output_folder(output), ZF_CHECKPOINTS_FOLDER);
-}
-
-char *zf_checkpoint_shown_path(const zf_output *output, int64_t step) {
-    char *folder = zf_output_name(output);
-    char *directory = zf_path_absolute(folder, ZF_CHECKPOINTS_FOLDER);
-    char *name = step > 0 ? zf_checkpoint_path(directory, step) : NULL;
-    free(directory);
-    free(folder);
-    return name;
-}
-
 void zf_remove_temporaries(const char *folder) {
     json_t *names = zf_folder_list(folder, (const char *const[]){TEMPORARY, NULL});
     for (size_t i = 0; i < json_array_size(names); i++) {

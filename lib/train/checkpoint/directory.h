@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#include "train/output.h"
+#include "base/error.h"
 
 typedef struct {
     int64_t *items; /* newest first; the caller frees it */
@@ -16,11 +16,6 @@ typedef struct {
 /* A directory that does not exist is empty. */
 bool zf_checkpoint_dir_list(const char *directory, zf_steps *steps, zf_error *error);
 char *zf_checkpoint_path(const char *directory, int64_t step);
-
-/* An output folder's checkpoint directory; and the path of a checkpoint as messages show it, or
- * NULL for step 0. */
-char *zf_checkpoint_dir(const zf_output *output);
-char *zf_checkpoint_shown_path(const zf_output *output, int64_t step);
 
 /* The disk that its checkpoints take, unfinished ones included. */
 int64_t zf_checkpoint_dir_bytes(const char *directory);
