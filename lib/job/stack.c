@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "job/fill.h"
+#include "model/objective.h"
 
 const zf_engine_defaults ZF_ENGINE_DEFAULTS[] = {
     [ZF_ENGINE_ZF] = {"zf", "adamw_fused", ZF_LOSS_CHUNKED, .fp32_master = true,
@@ -222,7 +223,7 @@ static bool read_lora(const json_t *value, zf_job *job, zf_error *error) {
 static void fill_defaults(const zf_claims *claims, zf_job *job) {
     const zf_engine_defaults *usual = &ZF_ENGINE_DEFAULTS[job->engine];
     zf_stack *stack = &job->stack;
-    bool classifies = job->model.shape.head == ZF_CLASSIFIER_HEAD ||
+    bool classifies = zf_objective_of(&job->model.shape)->has_classes ||
                       zf_value_is(zf_claims_value(claims, "task"), "classify");
     bool is_unfused = stack->options.megatron.local_transformer ||
                       zf_value_is(zf_claims_option(claims, "attention_backend"), "unfused|local");

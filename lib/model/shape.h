@@ -66,7 +66,7 @@ typedef struct {
     bool borrows_index[ZF_MOST_LAYERS];   /* the layers that have no indexer of their own */
 } zf_latent;
 
-/* What few families have, and only predictions need. */
+/* What few families have. Only counting parameters and predicting other stacks need it. */
 typedef struct {
     int64_t embedding_size;                /* when not 0, projected to and from `hidden` */
     int64_t extra_positions;               /* rows of the position table beyond max_positions */
@@ -92,7 +92,7 @@ typedef struct {
     bool embedding_norm, no_final_norm, attention_sinks, fused_gate_up;
 } zf_quirks;
 
-/* A row of the table of families: config.json keys, defaults and tensor names. */
+/* A row of the table of families: config.json keys, defaults and a builder. */
 typedef struct zf_family zf_family;
 
 typedef struct {
@@ -115,7 +115,7 @@ typedef struct {
     bool qkv_bias, output_bias, mlp_bias;
     bool qk_norm;                /* each head of q and of k is normalised before RoPE */
     int64_t window;              /* in a sliding layer a token sees this many, itself included */
-    bool slides[ZF_MOST_LAYERS]; /* which layers those are */
+    bool slides[ZF_MOST_LAYERS]; /* [layers]: which have that window */
     double initializer_range;
     int64_t padding_token; /* transformers' padding_idx: its embedding starts at zero; or -1 */
 
@@ -127,8 +127,8 @@ typedef struct {
     bool sparse[ZF_MOST_LAYERS]; /* the layers that have experts */
     zf_latent latent;
     zf_head_kind head;
-    int64_t labels;                           /* of a classifier */
-    bool has_new_head;                        /* it is drawn, though the rest may be pretrained */
+    int64_t labels;    /* a classifier's number of classes */
+    bool has_new_head; /* it starts at random, even if the rest is pretrained */
     double hidden_dropout, attention_dropout; /* zf applies neither */
     bool caps_scores, caps_logits;            /* tanh soft-capping */
     zf_quirks quirks;
@@ -154,15 +154,56 @@ static inline bool zf_shape_shares_head(const zf_shape *shape) {
 /* The family's `model_type`. */
 const char *zf_shape_family_name(const zf_shape *shape);
 
-/* Parameters, a tied matrix counted once. The readers refuse a shape where this passes 2^48.
- * model/modules.h counts them by part. */
-int64_t zf_shape_parameters(const zf_shape *shape);
-
 /* Fails, naming the family or the setting, for a shape that zf can size but not train. Only a shape
  * that passes may be given to model/build.h, model/weights.h or the function below. */
 bool zf_shape_check_trainable(const zf_shape *shape, zf_error *error);
 
-/* Writes RoPE's head_size / 2 angles a position, scaled, and rounded as transformers does. */
+/* Writes RoPE's head_size / 2 inverse frequencies, scaled, and rounded as transformers does. */
 void zf_shape_rope_frequencies(const zf_shape *shape, float *frequencies);
+
+/* The parameters of any shape, trainable or not, module by module as transformers builds them. */
+
+typedef enum {
+    ZF_IN_EMBEDDING, /* tokens, positions and whatever else precedes the layers */
+    ZF_IN_ATTENTION, /* cross attention included */
+    ZF_IN_MLP,       /* the dense MLP and the shared experts */
+    ZF_IN_ROUTER,
+    ZF_IN_EXPERTS, /* the routed ones */
+    ZF_IN_NORMS,
+    ZF_IN_HEAD, /* without the matrix that a tied head borrows */
+    ZF_MODEL_PART_COUNT
+} zf_model_part;
+
+/* A weight and perhaps its bias. A vector has one input; a table's inputs are its rows. */
+typedef struct {
+    zf_model_part part;
+    enum { ZF_VECTOR_MODULE, ZF_TABLE_MODULE, ZF_LINEAR_MODULE } kind;
+    int64_t inputs, outputs;
+    int64_t copies; /* the experts, which are stacked in one tensor; otherwise 1 */
+    bool has_bias;
+} zf_module;
+
+typedef struct {
+    zf_module items[48];
+    int64_t count;
+} zf_modules;
+
+/* The modules of a layer. Layer -1 is what precedes the first, and `shape->layers` what follows the
+ * last. */
+zf_modules zf_shape_modules(const zf_shape *shape, int64_t layer);
+
+typedef struct {
+    int64_t parts[ZF_MODEL_PART_COUNT];
+    int64_t total;
+    int64_t active;     /* the total, less the experts that a token does not visit */
+    int64_t multiplied; /* the weights that multiply a token: active matrices, and a tied head */
+    int64_t largest_tensor, tensors;
+} zf_parameter_count;
+
+/* Counts the layers from `first` to `last`, both included and numbered as above. */
+zf_parameter_count zf_shape_count(const zf_shape *shape, int64_t first, int64_t last);
+
+/* The total, with a tied matrix counted once. The readers refuse a shape where it passes 2^48. */
+int64_t zf_shape_parameters(const zf_shape *shape);
 
 #endif

@@ -1,41 +1,278 @@
 #include "model/weights.h"
 
+#include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/file.h"
 #include "base/integers.h"
+#include "base/json.h"
 #include "base/memory.h"
+#include "base/path.h"
 #include "base/random.h"
-#include "model/transpose.h"
-#include "model/weight_files.h"
+#include "base/text.h"
+#include "model/folder.h"
+#include "model/safetensors.h"
 
-enum { MEAN_CHUNK_COLUMNS = 64 };
+enum { CHUNK_ELEMENTS = 1 << 14, MEAN_CHUNK_COLUMNS = 64 };
+
+static const char head_name[] = "lm_head.weight";
+
+/* Older versions of transformers saved these constants among the weights. */
+static const char *const buffer_suffixes[] = {".attn.bias", ".attn.masked_bias",
+                                              "rotary_emb.inv_freq"};
 
 struct zf_weights {
     const zf_model *model;
     uint64_t seed;
     zf_dtype precision;
-    zf_shape stored_shape; /* the model's, without its new tokens */
-    zf_weight_files files; /* empty unless the model is pretrained */
+
+    /* The rest is empty unless the model is pretrained. */
+    zf_params params; /* as they are stored: without the model's new tokens */
+    zf_safetensors *files;
+    int64_t count;
+    json_t *places; /* from a bare name to [file, tensor] */
 };
+
+typedef struct {
+    const zf_safetensors *file;
+    const zf_stored_tensor *stored; /* NULL if no file has it */
+} location;
+
+/* Opening: the folder's files are matched against the shape. */
+
+/* A model that was saved without its head lacks the first part of every name, such as "model.". */
+static const char *bare_name(const zf_weights *weights, const char *name) {
+    const char *first = weights->params.items[0].name;
+    size_t length = strcspn(first, ".") + 1;
+    return strncmp(name, first, length) == 0 ? name + length : name;
+}
+
+static location find_name(const zf_weights *weights, const char *name) {
+    const json_t *place = json_object_get(weights->places, bare_name(weights, name));
+    if (!place)
+        return (location){0};
+    const zf_safetensors *file = &weights->files[json_integer_value(json_array_get(place, 0))];
+    return (location){file, &file->tensors[json_integer_value(json_array_get(place, 1))]};
+}
+
+static bool is_tied(const zf_weights *weights, const zf_param *tensor) {
+    return weights->model->shape.tied && tensor->layer < 0 && tensor->is_by_token;
+}
+
+/* A tied embedding may be stored as the head. */
+static location find_tensor(const zf_weights *weights, const zf_param *tensor) {
+    location place = find_name(weights, tensor->name);
+    return !place.stored && is_tied(weights, tensor) ? find_name(weights, head_name) : place;
+}
+
+/* Reads `count` elements, in the file's order, from element `first`. */
+static bool read_elements(location place, int64_t first, int64_t count, float *values,
+                          zf_error *error) {
+    zf_dtype type = place.stored->type;
+    int64_t size = zf_dtype_bytes(type), start = place.stored->start + first * size;
+    if (type == ZF_FP32)
+        return zf_safetensors_read(place.file, start, count * size, values, error);
+    uint16_t halves[CHUNK_ELEMENTS];
+    for (int64_t done = 0; done < count; done += CHUNK_ELEMENTS) {
+        int64_t chunk = zf_min(CHUNK_ELEMENTS, count - done);
+        if (!zf_safetensors_read(place.file, start + done * size, chunk * size, halves, error))
+            return false;
+        zf_to_floats(values + done, halves, type, chunk);
+    }
+    return true;
+}
+
+static bool add_file(zf_weights *weights, const char *path, zf_error *error) {
+    if (!zf_path_exists(path))
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: no such file, though " ZF_SHARD_INDEX_FILE
+                       " names it; copy or download it again",
+                       path);
+    json_int_t number = weights->count++;
+    zf_safetensors *file = &weights->files[number];
+    if (!zf_safetensors_open(file, path, error))
+        return false;
+    for (json_int_t i = 0; i < file->count; i++) {
+        const char *name = file->tensors[i].name;
+        location earlier = find_name(weights, name);
+        if (earlier.stored)
+            return zf_fail(error, ZF_BAD_INPUT, "%s: %s is stored twice, also as %s in %s", path,
+                           name, earlier.stored->name, earlier.file->path);
+        json_object_set_new(weights->places, bare_name(weights, name),
+                            json_pack("[II]", number, i));
+    }
+    return true;
+}
+
+static bool add_files(zf_weights *weights, zf_error *error) {
+    json_t *names = zf_folder_weight_files(weights->model->folder, error);
+    weights->files = ZF_NEW(zf_safetensors, (int64_t)json_array_size(names));
+    bool added = names != NULL;
+    for (size_t i = 0; added && i < json_array_size(names); i++) {
+        char *path =
+            zf_path_absolute(weights->model->folder, json_string_value(json_array_get(names, i)));
+        added = add_file(weights, path, error);
+        free(path);
+    }
+    json_decref(names);
+    return added;
+}
+
+static bool check_form(location place, const zf_param *tensor, zf_error *error) {
+    const zf_stored_tensor *stored = place.stored;
+    if (!stored->is_float)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: %s is of type %s; the supported types are F32, BF16, F16",
+                       place.file->path, stored->name, stored->type_name);
+    json_t *expected = zf_safetensors_dimensions(tensor);
+    bool agree = json_equal(stored->dimensions, expected) ||
+                 zf_fail(error, ZF_BAD_INPUT,
+                         "%s: %s has the shape %s, but the config makes it %s; do they belong "
+                         "together?",
+                         place.file->path, stored->name, zf_json_show(stored->dimensions).text,
+                         zf_json_show(expected).text);
+    json_decref(expected);
+    return agree;
+}
+
+/* transformers unties a pair that differs, so dropping the head would train another model. */
+static bool check_tie(location embedding, location head, const zf_param *tensor, zf_error *error) {
+    if (!head.stored || head.stored == embedding.stored)
+        return true;
+    if (!check_form(head, tensor, error))
+        return false;
+    float left[CHUNK_ELEMENTS], right[CHUNK_ELEMENTS];
+    int64_t count = tensor->columns * tensor->length;
+    for (int64_t done = 0; done < count; done += CHUNK_ELEMENTS) {
+        int64_t chunk = zf_min(CHUNK_ELEMENTS, count - done);
+        if (!read_elements(embedding, done, chunk, left, error) ||
+            !read_elements(head, done, chunk, right, error))
+            return false;
+        if (memcmp(left, right, (size_t)chunk * sizeof(float)) != 0)
+            return zf_fail(error, ZF_BAD_INPUT,
+                           "%s: %s differs from %s, but the config ties them; set "
+                           "tie_word_embeddings to false",
+                           head.file->path, head.stored->name, embedding.stored->name);
+    }
+    return true;
+}
+
+static bool check_tensor(const zf_weights *weights, const zf_param *tensor, zf_error *error) {
+    location place = find_tensor(weights, tensor);
+    if (!place.stored)
+        return zf_fail(error, ZF_BAD_INPUT, "%s: the tensor %s is missing; %s",
+                       weights->count == 1 ? weights->files[0].path : weights->model->folder,
+                       tensor->name,
+                       strcmp(tensor->name, head_name) == 0
+                           ? "if the head is the embedding, set tie_word_embeddings to true"
+                           : "do the weights and the config belong together?");
+    return check_form(place, tensor, error) &&
+           (!is_tied(weights, tensor) ||
+            check_tie(place, find_name(weights, head_name), tensor, error));
+}
+
+static bool is_buffer(const char *name) {
+    for (int64_t i = 0; i < ZF_COUNT(buffer_suffixes); i++)
+        if (zf_ends_with(name, buffer_suffixes[i]))
+            return true;
+    return false;
+}
+
+static void note_unused(const zf_weights *weights, zf_console *console) {
+    json_t *others = json_copy(weights->places);
+    json_object_del(others, head_name);
+    for (int64_t i = 0; i < weights->params.count; i++)
+        json_object_del(others, bare_name(weights, weights->params.items[i].name));
+    const char *name, *example = NULL;
+    const json_t *place;
+    int64_t count = 0;
+    json_object_foreach(others, name, place) {
+        if (!is_buffer(name) && count++ == 0)
+            example = name;
+    }
+    if (count > 0)
+        zf_console_note(
+            console,
+            "%s: ignoring %" PRId64 " stored tensor%s that the config has no use for: %s%s",
+            weights->model->folder, count, count > 1 ? "s" : "", example, count > 1 ? ", ..." : "");
+    json_decref(others);
+}
+
+static bool open_files(zf_weights *weights, zf_console *console, zf_error *error) {
+    zf_shape stored = weights->model->shape;
+    stored.vocab -= weights->model->new_tokens;
+    weights->params = zf_shape_params(&stored);
+    weights->places = json_object();
+    bool good = add_files(weights, error);
+    for (int64_t i = 0; good && i < weights->params.count; i++)
+        good = weights->params.items[i].is_new ||
+               check_tensor(weights, &weights->params.items[i], error);
+    if (good)
+        note_unused(weights, console);
+    return good;
+}
 
 zf_weights *zf_weights_open(const zf_model *model, uint64_t seed, zf_console *console,
                             zf_error *error) {
     zf_weights *weights = ZF_NEW(zf_weights, 1);
-    *weights = (zf_weights){
-        .model = model, .seed = seed, .precision = ZF_FP32, .stored_shape = model->shape};
-    weights->stored_shape.vocab -= model->new_tokens;
-    if (!model->pretrained || zf_weight_files_open(&weights->files, model->folder,
-                                                   &weights->stored_shape, console, error))
+    *weights = (zf_weights){.model = model, .seed = seed, .precision = ZF_FP32};
+    if (!model->pretrained || open_files(weights, console, error))
         return weights;
     zf_weights_close(weights);
     return NULL;
 }
 
 void zf_weights_close(zf_weights *weights) {
-    if (weights)
-        zf_weight_files_close(&weights->files);
+    if (!weights)
+        return;
+    for (int64_t i = 0; i < weights->count; i++)
+        zf_safetensors_close(&weights->files[i]);
+    free(weights->files);
+    free(weights->params.items);
+    json_decref(weights->places);
     free(weights);
+}
+
+/* Reading. zf holds a matrix as [columns][length]; a file has a transposed one as
+ * [length][columns]. */
+
+enum { TILE = 32 }; /* rows and columns that are transposed at once */
+
+/* Rows a power of two apart share a cache set and evict each other. Going through a packed tile
+ * touches each of them once. Inlined, so that every copy has a constant size. */
+static inline __attribute__((always_inline)) void transpose_tile(char *to, int64_t to_stride,
+                                                                 const char *from,
+                                                                 int64_t from_stride, int64_t rows,
+                                                                 int64_t columns, int64_t size) {
+    char tile[TILE][TILE * sizeof(float)];
+    for (int64_t r = 0; r < rows; r++)
+        memcpy(tile[r], from + r * from_stride * size, (size_t)(columns * size));
+    for (int64_t c = 0; c < columns; c++) {
+#pragma GCC unroll 8
+        for (int64_t r = 0; r < rows; r++)
+            memcpy(to + (c * to_stride + r) * size, &tile[r][c * size], (size_t)size);
+    }
+}
+
+/* to[c][r] = from[r][c]. A stride is the number of elements from one row to the next. */
+static void transpose(void *to, int64_t to_stride, const void *from, int64_t from_stride,
+                      int64_t rows, int64_t columns, zf_dtype type) {
+    for (int64_t c = 0; c < columns; c += TILE)
+        for (int64_t r = 0; r < rows; r += TILE) {
+            char *target = zf_element(to, type, c * to_stride + r);
+            const char *source = zf_element(from, type, r * from_stride + c);
+            int64_t height = zf_min(TILE, rows - r), width = zf_min(TILE, columns - c);
+            if (height < TILE || width < TILE)
+                transpose_tile(target, to_stride, source, from_stride, height, width,
+                               zf_dtype_bytes(type));
+            else if (type == ZF_FP32)
+                transpose_tile(target, to_stride, source, from_stride, TILE, TILE, 4);
+            else
+                transpose_tile(target, to_stride, source, from_stride, TILE, TILE, 2);
+        }
 }
 
 void zf_weights_set_precision(zf_weights *weights, zf_dtype type) {
@@ -54,16 +291,15 @@ static void draw_column(const zf_weights *weights, const zf_param *tensor, int64
 }
 
 /* A band of the file's rows is a short stretch of every column. */
-static bool read_transposed(zf_weight_place place, const zf_param *tensor, int64_t first_column,
+static bool read_transposed(location place, const zf_param *tensor, int64_t first_column,
                             int64_t columns, float *values, zf_error *error) {
     int64_t width = tensor->columns;
-    float *band = ZF_NEW(float, zf_min(ZF_TRANSPOSE_TILE, tensor->length) * width);
+    float *band = ZF_NEW(float, zf_min(TILE, tensor->length) * width);
     bool read = true;
-    for (int64_t row = 0; read && row < tensor->length; row += ZF_TRANSPOSE_TILE) {
-        int64_t rows = zf_min(ZF_TRANSPOSE_TILE, tensor->length - row);
-        read = zf_weight_place_read(place, row * width, rows * width, band, error);
-        zf_transpose(values + row, tensor->length, band + first_column, width, rows, columns,
-                     ZF_FP32);
+    for (int64_t row = 0; read && row < tensor->length; row += TILE) {
+        int64_t rows = zf_min(TILE, tensor->length - row);
+        read = read_elements(place, row * width, rows * width, band, error);
+        transpose(values + row, tensor->length, band + first_column, width, rows, columns, ZF_FP32);
     }
     free(band);
     return read;
@@ -86,7 +322,7 @@ static bool are_below(const float *values, int64_t count, float limit) {
     return !outside;
 }
 
-static bool check_range(const zf_weights *weights, zf_weight_place place, const float *values,
+static bool check_range(const zf_weights *weights, location place, const float *values,
                         int64_t count, zf_error *error) {
     float limit = overflow_at[weights->precision];
     if (are_below(values, count, limit))
@@ -108,14 +344,14 @@ static bool check_range(const zf_weights *weights, zf_weight_place place, const 
 
 /* With the mean of the stored rows, a new token's logit is the mean of the others', so the model
  * predicts almost as it did. */
-static bool fill_with_mean(zf_weight_place place, int64_t stored, int64_t length, int64_t columns,
+static bool fill_with_mean(location place, int64_t stored, int64_t length, int64_t columns,
                            float *values, zf_error *error) {
     double *sums = ZF_NEW(double, length);
     float *chunk = ZF_NEW(float, zf_min(MEAN_CHUNK_COLUMNS, stored) * length);
     bool read = true;
     for (int64_t first = 0; read && first < stored; first += MEAN_CHUNK_COLUMNS) {
         int64_t count = zf_min(MEAN_CHUNK_COLUMNS, stored - first);
-        read = zf_weight_place_read(place, first * length, count * length, chunk, error);
+        read = read_elements(place, first * length, count * length, chunk, error);
         for (int64_t column = 0; column < count; column++)
             for (int64_t i = 0; i < length; i++)
                 sums[i] += chunk[column * length + i];
@@ -127,11 +363,11 @@ static bool fill_with_mean(zf_weight_place place, int64_t stored, int64_t length
     return read;
 }
 
-static bool read_columns(const zf_weights *weights, zf_weight_place place, const zf_param *tensor,
+static bool read_columns(const zf_weights *weights, location place, const zf_param *tensor,
                          int64_t first_column, int64_t columns, float *values, zf_error *error) {
-    int64_t stored = tensor->is_by_token ? weights->stored_shape.vocab : tensor->columns;
+    int64_t stored = tensor->columns - (tensor->is_by_token ? weights->model->new_tokens : 0);
     int64_t old = zf_max(0, zf_min(columns, stored - first_column)), length = tensor->length;
-    return zf_weight_place_read(place, first_column * length, old * length, values, error) &&
+    return read_elements(place, first_column * length, old * length, values, error) &&
            (old == columns ||
             fill_with_mean(place, stored, length, columns - old, values + old * length, error));
 }
@@ -144,10 +380,81 @@ bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_
             draw_column(weights, tensor, first_column + i, values + i * tensor->length);
         return true;
     }
-    zf_weight_place place = zf_weight_files_find(&weights->files, tensor);
+    location place = find_tensor(weights, tensor);
     ZF_REQUIRE(place.stored);
     bool read = tensor->transposed
                     ? read_transposed(place, tensor, first_column, columns, values, error)
                     : read_columns(weights, place, tensor, first_column, columns, values, error);
     return read && check_range(weights, place, values, columns * tensor->length, error);
+}
+
+/* Writing. */
+
+struct zf_weights_writer {
+    zf_new_file file;
+    zf_dtype type;
+    int64_t parameters, written;
+};
+
+zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_shape *shape, zf_dtype type,
+                                          zf_error *error) {
+    char *path = zf_path_absolute(folder, ZF_WEIGHTS_FILE);
+    zf_new_file file;
+    bool opened = zf_make_folders(folder, error) && zf_new_file_open(&file, path, error);
+    free(path);
+    if (!opened)
+        return NULL;
+    zf_params tensors = zf_shape_params(shape);
+    zf_safetensors_write_header(file.stream, &tensors, type);
+    free(tensors.items);
+    zf_weights_writer *writer = ZF_NEW(zf_weights_writer, 1);
+    *writer =
+        (zf_weights_writer){.file = file, .type = type, .parameters = zf_shape_parameters(shape)};
+    return writer;
+}
+
+static bool append(zf_weights_writer *writer, const void *values, int64_t count, zf_error *error) {
+    writer->written += count;
+    size_t bytes = (size_t)(count * zf_dtype_bytes(writer->type));
+    return fwrite(values, 1, bytes, writer->file.stream) == bytes ||
+           zf_fail(error, ZF_FAILED, "%s: cannot write: %s", writer->file.path, strerror(errno));
+}
+
+static bool append_transposed(zf_weights_writer *writer, const zf_param *tensor, const void *values,
+                              zf_error *error) {
+    zf_dtype type = writer->type;
+    void *band =
+        zf_calloc(zf_min(TILE, tensor->length) * tensor->columns, (size_t)zf_dtype_bytes(type));
+    bool written = true;
+    for (int64_t row = 0; written && row < tensor->length; row += TILE) {
+        int64_t height = zf_min(TILE, tensor->length - row);
+        transpose(band, tensor->columns, zf_element(values, type, row), tensor->length,
+                  tensor->columns, height, type);
+        written = append(writer, band, height * tensor->columns, error);
+    }
+    free(band);
+    return written;
+}
+
+bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t columns,
+                      const void *values, zf_error *error) {
+    int64_t done = writer->written - tensor->offset, count = columns * tensor->length;
+    ZF_REQUIRE(done >= 0 && done + count <= tensor->columns * tensor->length);
+    if (!tensor->transposed)
+        return append(writer, values, count, error);
+    ZF_REQUIRE(columns == tensor->columns);
+    return append_transposed(writer, tensor, values, error);
+}
+
+bool zf_weights_writer_commit(zf_weights_writer *writer, zf_error *error) {
+    ZF_REQUIRE(writer->written == writer->parameters);
+    bool committed = zf_new_file_commit(&writer->file, error);
+    free(writer);
+    return committed;
+}
+
+void zf_weights_writer_discard(zf_weights_writer *writer) {
+    if (writer)
+        zf_new_file_discard(&writer->file);
+    free(writer);
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/integers.h"
-#include "model/modules.h"
+#include "model/shape.h"
 
 /* The workload */
 

@@ -12,9 +12,9 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "model/modules.h"
 #include "model/safetensors.h"
 #include "model/save.h"
+#include "model/shape.h"
 #include "model/weights.h"
 
 static json_t *describe_tensors(const zf_shape *shape) {

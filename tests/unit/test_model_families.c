@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "base/path.h"
-#include "model/modules.h"
+#include "model/shape.h"
 
 #define CONFIGS "../shared/data/hf_configs"
 

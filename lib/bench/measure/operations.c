@@ -11,6 +11,7 @@
 #include "bench/measure/operands.h"
 #include "bench/measure/report.h"
 #include "graph/costs.h"
+#include "model/objective.h"
 
 #define N "%" PRId64
 #define OP(name, ...) (&(zf_op){.kind = ZF_OP_##name, .as.name = {__VA_ARGS__}})
@@ -114,7 +115,8 @@ static int64_t chunk_tokens(const bench *it) {
 }
 
 static int64_t head_columns(const bench *it) {
-    return it->shape->head == ZF_CLASSIFIER_HEAD ? zf_max(it->shape->labels, 2) : it->shape->vocab;
+    return zf_objective_of(it->shape)->has_classes ? zf_max(it->shape->labels, 2)
+                                                   : it->shape->vocab;
 }
 
 static void time_head(bench *it) {

@@ -2,7 +2,7 @@
  * the weights. */
 #include <math.h>
 
-#include "model/modules.h"
+#include "model/shape.h"
 #include "predict/engines/engines.h"
 
 static const zf_deepspeed_options *options_of(const zf_run *run) {

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "model/modules.h"
+#include "model/objective.h"
+#include "model/shape.h"
 
 /* Without autocast everything runs in one type. With it, only the GEMMs leave the weights'. */
 static double stream_bytes(const zf_job *job) {
@@ -111,7 +112,7 @@ static void count_adapters(const zf_run *run, int64_t index, zf_param_counts *co
 
 double zf_head_weights(const zf_run *run) {
     const zf_shape *shape = run->shape;
-    if (shape->head == ZF_CLASSIFIER_HEAD || run->stack->loss == ZF_LOSS_CLASSIFIER)
+    if (zf_objective_of(shape)->has_classes || run->stack->loss == ZF_LOSS_CLASSIFIER)
         return 0;
     return (double)shape->vocab * (double)shape->hidden / run->tp;
 }

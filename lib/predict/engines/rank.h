@@ -56,7 +56,7 @@ typedef struct {
     double distinct;                 /* one matrix of each kind, in the largest layer */
 } zf_param_counts;
 
-/* Layers are numbered as in model/modules.h. */
+/* Layers are numbered as in model/shape.h. */
 zf_param_counts zf_count_params(const zf_run *run, int64_t layer);
 
 /* What a rank of a pipeline stage has of the model, before any sharding over data ranks. */
