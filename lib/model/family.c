@@ -2,17 +2,15 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/text.h"
 
-static void append_names(bool trainable_only, zf_error *error) {
-    const char *separator = "";
+static char *list_names(bool trainable_only) {
+    char *names = NULL;
     for (const zf_family *const *file = zf_family_files; *file; file++)
-        for (const zf_family *family = *file; family->model_type; family++) {
-            if (trainable_only && !family->build)
-                continue;
-            zf_error_set(error, ZF_BAD_INPUT, "%s%s %s", error->message, separator,
-                         family->model_type);
-            separator = ",";
-        }
+        for (const zf_family *family = *file; family->model_type; family++)
+            if (family->build || !trainable_only)
+                zf_append(&names, ", ", "%s", family->model_type);
+    return names;
 }
 
 const zf_family *zf_family_find(const json_t *object, const char *key, zf_error *error) {
@@ -22,22 +20,24 @@ const zf_family *zf_family_find(const json_t *object, const char *key, zf_error 
             if (zf_json_is_text(value, family->model_type) ||
                 (family->wrapper && zf_json_is_text(value, family->wrapper)))
                 return family;
-    zf_error_set(error, ZF_BAD_INPUT, "%s: found %s; the known families are", key,
-                 zf_json_show(value).text);
-    append_names(false, error);
+    char *names = list_names(false);
     zf_error_set(
         error, ZF_BAD_INPUT,
-        "%s. Describe any other in the short form, by the nearest of them: {family: llama, "
-        "layers: 32, hidden: 4096, heads: 32, kv_heads: 8, ffn: 14336, vocab: 128256}",
-        error->message);
+        "%s: found %s; the known families are %s. Describe any other in the short form, by the "
+        "nearest of them: {family: llama, layers: 32, hidden: 4096, heads: 32, kv_heads: 8, "
+        "ffn: 14336, vocab: 128256}",
+        key, zf_json_show(value).text, names);
+    free(names);
     return NULL;
 }
 
 bool zf_family_check_trainable(const zf_family *family, const char *key, zf_error *error) {
     if (family->build)
         return true;
-    zf_error_set(error, ZF_BAD_INPUT, "%s: found \"%s\"; zf trains only", key, family->model_type);
-    append_names(true, error);
+    char *names = list_names(true);
+    zf_error_set(error, ZF_BAD_INPUT, "%s: found \"%s\"; zf trains only %s", key,
+                 family->model_type, names);
+    free(names);
     return false;
 }
 
@@ -57,8 +57,4 @@ zf_shape zf_family_shape(const zf_family *family) {
         if (*scales[i] == 0)
             *scales[i] = 1;
     return shape;
-}
-
-const char *zf_shape_family_name(const zf_shape *shape) {
-    return shape->family->model_type;
 }

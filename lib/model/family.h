@@ -1,5 +1,5 @@
-/* The table of families: what each `model_type` calls its settings and tensors, and what
- * transformers assumes where config.json is silent. */
+/* A family: the keys of one `model_type`'s config.json, what transformers assumes where that is
+ * silent, and how to build its graph. To add one, write a file like families/qwen3.c. */
 #ifndef ZF_MODEL_FAMILY_H
 #define ZF_MODEL_FAMILY_H
 
@@ -23,8 +23,8 @@ typedef struct {
 struct zf_family {
     const char *model_type;
     const char *wrapper; /* the model_type that holds this one as its text_config, or NULL */
-    zf_fields fields;
-    zf_shape defaults; /* a size of 0 follows from the other sizes */
+    zf_fields fields;    /* the lists of keys that set members of the shape; see model/field.h */
+    zf_shape defaults;   /* a size of 0 follows from the other sizes */
     enum { ZF_DECODER_ONLY, ZF_ENCODER_ONLY, ZF_ENCODER_AND_DECODER } stacks;
     zf_window_rule windows;
     bool heads_divide_hidden; /* even when the size of a head is given */

@@ -151,9 +151,6 @@ static inline bool zf_shape_shares_head(const zf_shape *shape) {
     return shape->tied && shape->head == ZF_LANGUAGE_HEAD;
 }
 
-/* The family's `model_type`. */
-const char *zf_shape_family_name(const zf_shape *shape);
-
 /* Fails, naming the family or the setting, for a shape that zf can size but not train. Only a shape
  * that passes may be given to model/build.h, model/weights.h or the function below. */
 bool zf_shape_check_trainable(const zf_shape *shape, zf_error *error);

@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "model/family.h"
 #include "predict/memory.h"
 
 enum { BAR_WIDTH = 40, BAR_MARGIN = 41 };
@@ -15,11 +16,11 @@ enum { BAR_WIDTH = 40, BAR_MARGIN = 41 };
 void zf_job_print_title(FILE *stream, const zf_job *job) {
     const zf_shape *shape = &job->model.shape;
     const char *name = job->name ? job->name : json_string_value(job->model.reference);
-    fprintf(
-        stream, "%s: %s parameters, engine %s, %s, %" PRId64 " x %" PRId64 " tokens a step%s\n\n",
-        name ? name : zf_shape_family_name(shape), zf_show_count(zf_shape_parameters(shape)).text,
-        zf_engine_name(job->engine), zf_dtype_name(job->precision), job->global_batch, job->seq_len,
-        job->estimator == ZF_MARP_ESTIMATOR ? ", by MARP" : "");
+    fprintf(stream,
+            "%s: %s parameters, engine %s, %s, %" PRId64 " x %" PRId64 " tokens a step%s\n\n",
+            name ? name : shape->family->model_type, zf_show_count(zf_shape_parameters(shape)).text,
+            zf_engine_name(job->engine), zf_dtype_name(job->precision), job->global_batch,
+            job->seq_len, job->estimator == ZF_MARP_ESTIMATOR ? ", by MARP" : "");
 }
 
 json_t *zf_relevant_keys(const zf_job *job, const zf_strategy *strategy) {

@@ -25,16 +25,6 @@ static bool hold_out(double fraction, zf_console *console, zf_inputs *inputs, zf
     return inputs->held_out != NULL;
 }
 
-/* A run that is resumed on another day needs the tokens that it began with. A damaged file is left
- * for the checkpoints to report. The caller frees the result. */
-static char *date_of_earlier_run(const zf_job *job) {
-    zf_error unused;
-    json_t *run = zf_run_file_read(job->output, &unused);
-    char *date = zf_copy_text(json_string_value(json_object_get(run, "date")));
-    json_decref(run);
-    return date;
-}
-
 static bool find_files(const zf_job *job, zf_console *console, zf_inputs *inputs, zf_error *error) {
     if (!job->data_sources)
         return zf_fail(error, ZF_BAD_INPUT,
@@ -108,11 +98,14 @@ static bool open_on_date(zf_job *job, const char *date, json_t *classes, zf_cons
     return true;
 }
 
+/* Chat templates may write the date, and a run that is resumed on another day needs the tokens that
+ * it began with. A damaged run.json is left for the checkpoints to report. */
 static bool open_first(zf_job *job, json_t *classes, zf_console *console, zf_inputs *inputs,
                        zf_error *error) {
-    char *date = date_of_earlier_run(job);
+    json_t *run = zf_run_file_read(job->output, &(zf_error){0});
+    const char *date = json_string_value(json_object_get(run, "date"));
     bool opened = open_on_date(job, date, classes, console, inputs, error);
-    free(date);
+    json_decref(run);
     return opened;
 }
 

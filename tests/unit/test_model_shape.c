@@ -112,6 +112,7 @@ static void what_zf_cannot_train_is_sized_but_refused_by_name(void **state) {
     (void)state;
     static const refusal rows[] = {
         {"{'model_type': 't5'}", "\"t5\"; zf trains only "},
+        {"{'model_type': 't5'}", "llama, "},
         {"{'family': 'bert'}", "family: found \"bert\""},
         {"{'model_type': 'llama', 'hidden_act': 'gelu_new'}", "hidden_act: found \"gelu_new\""},
         {"{'model_type': 'gpt2', 'activation_function': 'gelu'}", "only with gelu_new"},
@@ -178,6 +179,7 @@ static void a_bad_value_or_a_contradiction_names_its_key(void **state) {
         {"{'model_type': 'llama', 'layers': 2}", "\"layers\" belongs to the short form"},
         {"{'layers': 2}", "family: found nothing"},
         {"{'model_type': 'mamba'}", "\"mamba\"; the known families are "},
+        {"{'model_type': 'mamba'}", "deepseek_v2, deepseek_v3, "},
         {"{'family': 'mamba'}", "in the short form, by the nearest of them: {family: llama, "},
         {"{'model_type': 'gemma3', 'text_config': {'head_dim': -1}}",
          "text_config: head_dim: found -1"},
