@@ -1,20 +1,18 @@
-/* What a ds.json means for a job. */
+/* What a ds.json means for a job, where that is more than one key's value as it stands. */
 #ifndef ZF_JOB_DS_H
 #define ZF_JOB_DS_H
 
-#include "job/claims.h"
-#include "job/job.h"
+#include "job/settings.h"
 
-/* Adds the values that have job keys to `claims`, and writes the others over the defaults in
- * `job`. `block` becomes the "zf" block, which the caller releases, or NULL. `parsed` is the
- * file at `path`, and `folder` what its paths are relative to. */
-bool zf_ds_read(const char *path, const char *folder, json_t *parsed, zf_console *console,
-                zf_claims *claims, zf_job *job, json_t **block, zf_error *error);
+/* Adds the config's settings, but for its "zf" block, and writes into `job` the little that no
+ * setting carries: the betas and the scheduler's parameters. Its paths are relative to `folder`. */
+bool zf_ds_read(json_t *root, const char *folder, zf_settings *settings, zf_job *job,
+                zf_error *error);
 
-/* Refuses a weight decay, from any source, that the config's optimizer would apply as L2. */
-bool zf_ds_check_decay(const zf_claims *claims, const zf_job *job, zf_error *error);
+/* Refuses a job in which DeepSpeed would use another learning rate or decay than zf. */
+bool zf_ds_check_job(const zf_settings *settings, const zf_job *job, zf_error *error);
 
-/* Lists the config's keys that have no effect. For some, only the resolved job tells. */
-void zf_ds_note_idle(zf_claims *claims, const zf_job *job, zf_console *console);
+/* Notes the config's keys that have no effect. For some, only the resolved job tells. */
+void zf_ds_note_idle(zf_settings *settings, const zf_job *job);
 
 #endif

@@ -2,28 +2,43 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "job/ds.h"
-#include "job/fill.h"
-#include "job/precedence.h"
 #include "job/sources.h"
 #include "model/objective.h"
 
-static const zf_job DEFAULTS = {
-    .seq_len = 1024,
-    .seed = 42,
-    .adamw = {.beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8},
-    .schedule = {.rate = 5e-5},
-    .clip_norm = 1,
-    .may_use_fp16 = true,
-    .loss_scaling = {.initial_power = 16, .window = 1000, .hysteresis = 2, .minimum = 1},
-    .zenflow = {.topk_ratio = 0.05, .update_interval = 4, .warm_up_rounds = 20, .overlap = true},
-};
+static bool has(const zf_settings *settings, const char *key) {
+    return zf_settings_find(settings, key) != NULL;
+}
+
+/* Fails with "PLACE: MESSAGE", for a key that is set. */
+#define REFUSE(key, ...)                                                                           \
+    (zf_error_set(error, ZF_BAD_INPUT, __VA_ARGS__),                                               \
+     zf_fail_in(error, "%s", zf_settings_find(settings, key)->place))
+
+/* Every key that has a field gets the value that wins, or else its default. */
+static void store_keys(const zf_settings *settings, zf_job *job) {
+    job->reading_keys = json_object();
+    for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++) {
+        json_t *value = json_incref(zf_settings_value(settings, key->name));
+        value = value ? value : zf_rule_default(&key->rule, key->usual);
+        zf_key_field_store(key->field, &key->rule, value, job);
+        if (key->for_reader)
+            json_object_set(job->reading_keys, key->name, value);
+        json_decref(value);
+    }
+    job->engine = settings->engine; /* which was chosen before a plan could have a say */
+    if (!job->output)
+        job->output = zf_path_absolute(NULL, "zf-out");
+    if (!job->steps && !job->tokens && job->epochs == 0)
+        job->epochs = 1;
+    job->may_use_fp16 &= !has(settings, "precision");
+}
 
 static bool point_to(const char *engine, zf_error *error) {
     return zf_fail(error, ZF_BAD_INPUT,
@@ -31,78 +46,196 @@ static bool point_to(const char *engine, zf_error *error) {
                    error->message, engine);
 }
 
-/* Only what stands is refused, so a flag can rescue a file that asks for too much. */
-static bool check_support(const zf_claims *claims, zf_error *error) {
-    for (int64_t i = 0; i < claims->count; i++) {
-        const zf_claim *claim = &claims->items[i];
-        const zf_job_key *key = claim->key;
-        if (!claim->stands || !key->supported || zf_value_is(claim->value, key->supported) ||
-            (json_is_integer(claim->value) && zf_is_one_of(key->name, "recompute")))
+/* Only a value that wins is refused, so a flag can rescue a file that asks for too much. */
+static bool check_support(const zf_settings *settings, zf_error *error) {
+    ZF_FOR_EACH_SETTING (setting, settings) {
+        const zf_job_key *key = setting->key;
+        bool is_count = key->rule.words && json_is_integer(setting->value); /* and not a word */
+        if (!setting->wins || !key->supported || is_count ||
+            zf_value_is(setting->value, key->supported))
             continue;
-        zf_error_set(error, ZF_BAD_INPUT, "%s: %s is not supported; %s", claim->place,
-                     zf_json_show(claim->value).text, key->instead);
+        zf_error_set(error, ZF_BAD_INPUT, "%s: %s is not supported; %s", setting->place,
+                     zf_json_show(setting->value).text, key->instead);
         return point_to(key->elsewhere, error);
     }
     return true;
 }
 
-static char *copy_text(const zf_claims *claims, const char *key) {
-    return zf_copy_text(json_string_value(zf_claims_value(claims, key)));
+/* A config's scheduler has left its other parameters in `job->schedule` already. */
+static bool fill_schedule(const zf_settings *settings, zf_job *job, zf_error *error) {
+    zf_schedule *schedule = &job->schedule;
+    const json_t *warmup = zf_settings_value(settings, "warmup");
+    const zf_job_setting *kind = zf_settings_find(settings, "schedule");
+    job->has_default_schedule = !warmup && (!kind || kind->from == ZF_FROM_DEEPSPEED);
+    if (kind)
+        schedule->kind = zf_schedule_named(json_string_value(kind->value));
+    schedule->warmup.steps = json_integer_value(warmup);
+    schedule->warmup.fraction = json_real_value(warmup);
+    return !warmup || (schedule->kind != ZF_ONE_CYCLE && schedule->kind != ZF_RANGE_TEST) ||
+           REFUSE("warmup",
+                  "the config's scheduler, %s, takes no warm-up; drop one, or replace the "
+                  "scheduler with --schedule",
+                  zf_schedule_name(schedule->kind));
 }
 
-static json_t *list_sources(const zf_claims *claims, const char *key) {
-    json_t *value = zf_claims_value(claims, key);
-    return json_is_string(value) ? json_pack("[O]", value) : json_incref(value);
+/* The strategy that the settings give, and which parts of it they leave open. */
+
+static void find_open_choices(const zf_settings *settings, zf_job *job) {
+    zf_open_choices *open = &job->open;
+    *open = zf_usual_choices(job->engine);
+    /* Naming dp settles the number of GPUs, so the sizes that the job then leaves out are 1. */
+    bool is_settled = has(settings, "dp") && !job->gpus;
+    open->tp &= !is_settled && !has(settings, "tp");
+    open->pp &= !is_settled && !has(settings, "pp");
+    open->cp &= !is_settled && !has(settings, "cp");
+    open->ep &= !is_settled && !has(settings, "ep");
+    open->sequence_parallel = open->tp && !has(settings, "sequence_parallel");
+    open->dp &=
+        !has(settings, "dp") && !(has(settings, "micro_batch") && has(settings, "grad_accum"));
+    open->dp &= job->engine != ZF_ENGINE_ZF || !zf_settings_named_ranks(settings, ZF_FROM_ANY);
+    open->grad_accum = !has(settings, "grad_accum");
+    open->micro_batch = open->grad_accum && !has(settings, "micro_batch");
+    open->passes &= !has(settings, "passes");
+    /* A plan that does not say was fitted with partial gradients on the host. */
+    open->partial_gradient &= !has(settings, "partial_gradient") && !settings->has_plan;
+    open->recompute = !has(settings, "recompute");
+    open->zero_stage &= !has(settings, "zero_stage");
 }
 
-static json_t *collect_reading_keys(const zf_claims *claims) {
-    static const char *const NAMES[] = {"columns", "header", "encoding", "template", "add_tokens"};
-    json_t *keys = json_object();
-    for (int64_t i = 0; i < ZF_COUNT(NAMES); i++)
-        json_object_set(keys, NAMES[i], zf_claims_value(claims, NAMES[i]));
-    return keys;
-}
-
-static void fill_run(const zf_claims *claims, zf_job *job) {
-    job->name = copy_text(claims, "name");
-    job->from_scratch = json_is_true(zf_claims_value(claims, "from_scratch"));
-    job->data_sources = list_sources(claims, "data");
-    job->eval_sources = list_sources(claims, "eval_data");
-    job->nvme_path = copy_text(claims, "nvme_path");
-    job->reading_keys = collect_reading_keys(claims);
-    job->output = copy_text(claims, "output");
-    if (!job->output)
-        job->output = zf_path_absolute(NULL, "zf-out");
-    job->eval_fraction = zf_claims_real(claims, "eval_fraction", 0);
-    job->steps = zf_claims_integer(claims, "steps", 0);
-    job->tokens = zf_claims_integer(claims, "tokens", 0);
-    job->epochs = zf_claims_real(claims, "epochs", job->steps || job->tokens ? 0 : 1);
-    job->seed = (uint64_t)zf_claims_integer(claims, "seed", (int64_t)job->seed);
-    job->shuffle = !json_is_false(zf_claims_value(claims, "shuffle"));
-    job->save_every = zf_claims_integer(claims, "save_every", 0);
-    job->eval_every = zf_claims_integer(claims, "eval_every", 0);
-    job->may_use_fp16 &= !zf_claims_find(claims, "precision");
-    job->adamw.weight_decay = zf_claims_real(claims, "weight_decay", 0);
-}
-
-static bool fill_zenflow(const zf_claims *claims, zf_zenflow *zenflow, zf_error *error) {
-    const zf_claim *window = zf_claims_find(claims, "update_interval");
-    zenflow->topk_ratio = zf_claims_real(claims, "topk_ratio", zenflow->topk_ratio);
-    if (!window)
+static bool fill_rank_batches(const zf_settings *settings, zf_job *job, zf_error *error) {
+    const json_t *shares = zf_settings_value(settings, "rank_batches");
+    if (!shares)
         return true;
-    zenflow->update_interval =
-        json_is_integer(window->value) ? json_integer_value(window->value) : 0;
-    if (zenflow->select_strategy == ZF_SELECT_BY_STEP && zenflow->select_interval > 0 &&
-        zenflow->select_interval < zenflow->update_interval)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %" PRId64 ", but the config's select_interval is %" PRId64
-                       " steps; columns change only between windows, so raise select_interval",
-                       window->place, zenflow->update_interval, zenflow->select_interval);
+    if (job->engine != ZF_ENGINE_ZF)
+        return REFUSE("rank_batches", "only the zf engine takes unequal shares; remove the key");
+    if (zf_settings_global_batch(settings) > ZF_LARGEST_BATCH)
+        return REFUSE("rank_batches", "the shares add up to over %d; lower them", ZF_LARGEST_BATCH);
+    job->rank_batches = ZF_NEW(int64_t, settings->dp);
+    for (int64_t rank = 0; rank < settings->dp; rank++)
+        job->rank_batches[rank] = json_integer_value(json_array_get(shares, (size_t)rank));
     return true;
 }
 
-static bool open_model(const zf_claims *claims, zf_console *console, zf_job *job, zf_error *error) {
-    const zf_claim *model = zf_claims_find(claims, "model");
+/* Another engine's dp: what the job says or implies, or else the least that the experts allow. */
+static int64_t implied_ranks(const zf_settings *settings, const zf_job *job) {
+    const zf_strategy *strategy = &job->strategy;
+    int64_t each = strategy->micro_batch * strategy->grad_accum; /* 0 unless both are given */
+    if (strategy->dp)
+        return strategy->dp;
+    if (each && has(settings, "global_batch"))
+        return job->global_batch / each;
+    if (each && !job->gpus)
+        zf_console_note(settings->console,
+                        "micro_batch and grad_accum fix the batch, so there is one "
+                        "data-parallel rank; set dp for more");
+    int64_t ranks = zf_max(1, job->gpus / (strategy->tp * strategy->pp * strategy->cp));
+    while (!job->gpus && ranks * strategy->cp % strategy->ep != 0)
+        ranks++;
+    return ranks;
+}
+
+static bool fill_batch(zf_settings *settings, zf_job *job, zf_error *error) {
+    zf_strategy *strategy = &job->strategy;
+    const zf_open_choices *open = &job->open;
+    int64_t micro = strategy->micro_batch, accum = zf_max(1, strategy->grad_accum); /* as given */
+    if (job->engine != ZF_ENGINE_ZF)
+        settings->dp = implied_ranks(settings, job);
+    strategy->dp = settings->dp;
+    job->global_batch = zf_settings_global_batch(settings);
+    /* The other sizes can take up the GPUs that the batch has no sequences for. */
+    if (job->gpus && open->dp && (open->tp || open->pp || open->cp))
+        strategy->dp =
+            zf_common_divisor(strategy->dp, job->global_batch / zf_max(1, micro) / accum);
+    if (!open->micro_batch && job->global_batch > ZF_LARGEST_BATCH)
+        return REFUSE(micro ? "micro_batch" : "grad_accum",
+                      "it makes a global batch of %" PRId64 ", and %d is the most",
+                      job->global_batch, ZF_LARGEST_BATCH);
+    if (has(settings, "global_batch") && !job->rank_batches &&
+        job->global_batch % (strategy->dp * (micro ? micro : accum)) != 0)
+        return REFUSE("global_batch",
+                      "found %" PRId64 ", which is no multiple of dp %" PRId64
+                      "; the global batch must be micro_batch x grad_accum x dp, unless "
+                      "rank_batches shares it out",
+                      job->global_batch, strategy->dp);
+    int64_t share =
+        job->rank_batches ? zf_settings_largest_share(settings) : job->global_batch / strategy->dp;
+    strategy->micro_batch = micro ? micro : share / accum;
+    strategy->grad_accum = share / strategy->micro_batch;
+    return true;
+}
+
+static bool check_gpus(const zf_settings *settings, const zf_job *job, zf_error *error) {
+    const zf_strategy *strategy = &job->strategy;
+    bool has_slack = job->open.tp || job->open.pp || job->open.cp;
+    int64_t gpus = zf_strategy_gpus(strategy);
+    return !job->gpus || (has_slack ? job->gpus % gpus == 0 : job->gpus == gpus) ||
+           REFUSE("gpus",
+                  "found %" PRId64 ", but dp x tp x pp x cp is %" PRId64 " x %" PRId64 " x %" PRId64
+                  " x %" PRId64 "; make them agree",
+                  job->gpus, strategy->dp, strategy->tp, strategy->pp, strategy->cp);
+}
+
+static bool check_passes(const zf_settings *settings, const zf_job *job, zf_error *error) {
+    const zf_strategy *strategy = &job->strategy;
+    bool has_partial = has(settings, "partial_gradient");
+    if (job->engine != ZF_ENGINE_ZF && (has_partial || strategy->passes > 1))
+        return REFUSE(has_partial ? "partial_gradient" : "passes",
+                      "only the zf engine has passes; remove the key");
+    return !has(settings, "passes") || strategy->passes <= strategy->grad_accum ||
+           REFUSE("passes",
+                  "found %" PRId64 ", but a step has only %" PRId64
+                  " micro-batches to share out; lower it, or raise grad_accum",
+                  strategy->passes, strategy->grad_accum);
+}
+
+static bool fill_offload(const zf_settings *settings, zf_job *job, zf_error *error) {
+    static const char KNOWN[] = "optimizer|zenflow|parameters|parameters_only|activations|nvme";
+    const zf_job_setting *given = zf_settings_find(settings, "offload");
+    const json_t *words = zf_settings_value(settings, "offload");
+    bool is_implied = !given && job->engine == ZF_ENGINE_DEEPSPEED &&
+                      zf_value_is(zf_settings_value(settings, "optimizer"), "cpu_adam");
+    zf_strategy *strategy = &job->strategy;
+    zf_offload_read(words, strategy);
+    if (is_implied)
+        strategy->offload = ZF_OFFLOAD_OPTIMIZER;
+    job->open.offload &= (!given || given->from == ZF_FROM_DEEPSPEED) && !is_implied &&
+                         !zf_value_is(zf_settings_value(settings, "zero_stage"), "0");
+    if (!has(settings, "zero_stage"))
+        strategy->zero_stage = zf_usual_stage(job->engine, strategy);
+    if (job->engine == ZF_ENGINE_ZF && strategy->offload_to_nvme &&
+        strategy->offload == ZF_OFFLOAD_NONE)
+        return REFUSE("offload",
+                      "zf keeps only the optimizer's state on a drive, and parameters_only "
+                      "leaves that on the device; use parameters");
+    bool is_known = !given || zf_value_is(words, "none") || zf_value_names(words, KNOWN);
+    for (size_t i = 0; i < json_array_size(words); i++)
+        is_known &= zf_value_is(json_array_get(words, i), KNOWN);
+    return is_known || REFUSE("offload", "found %s, expected none, or one or a list of %s",
+                              zf_json_show(words).text, KNOWN);
+}
+
+static bool check_zenflow(const zf_settings *settings, zf_job *job, zf_error *error) {
+    bool may_be_on = job->open.offload || job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
+    ZF_FOR_EACH_SETTING (setting, settings)
+        if (!may_be_on && setting->wins && setting->key->for_zenflow &&
+            !(setting->from & (ZF_FROM_CONFIG | ZF_FROM_DEEPSPEED)))
+            zf_console_note(settings->console, "%s has no effect, as offload is %s and not zenflow",
+                            setting->place, zf_offload_mode_name(job->strategy.offload));
+    zf_zenflow *zenflow = &job->zenflow;
+    if (zenflow->select_strategy == ZF_SELECT_AUTO)
+        zenflow->select_interval = 0;
+    return zenflow->select_strategy != ZF_SELECT_BY_STEP || zenflow->select_interval == 0 ||
+           zenflow->select_interval >= zenflow->update_interval ||
+           REFUSE("update_interval",
+                  "found %" PRId64 ", but the config's select_interval is %" PRId64
+                  " steps; columns change only between windows, so raise select_interval",
+                  zenflow->update_interval, zenflow->select_interval);
+}
+
+/* The model, and what can be checked only against it. */
+
+static bool open_model(const zf_settings *settings, zf_job *job, zf_error *error) {
+    const zf_job_setting *model = zf_settings_find(settings, "model");
     if (!model)
         return zf_fail(
             error, ZF_BAD_INPUT,
@@ -110,26 +243,25 @@ static bool open_model(const zf_claims *claims, zf_console *console, zf_job *job
             "    \"zf\": {\"model\": \"distilbert/distilgpt2\", \"data\": \"train.txt\"}\n"
             "or say the same in flags:\n"
             "    zf-train --model distilbert/distilgpt2 --data train.txt");
-    const char *revision = json_string_value(zf_claims_value(claims, "revision"));
+    const char *revision = json_string_value(zf_settings_value(settings, "revision"));
     zf_model_request request = {model->value, model->folder, revision, job->from_scratch};
-    if (!zf_model_find(&request, console, &job->model, error))
+    if (!zf_model_find(&request, settings->console, &job->model, error))
         return model->place && zf_fail_in(error, "%s", model->place);
     json_object_set(job->stated, "model", job->model.reference);
     if (job->engine != ZF_ENGINE_ZF)
         return true;
     if (zf_shape_check_trainable(&job->model.shape, error))
-        return zf_model_set_task(&job->model, json_string_value(zf_claims_value(claims, "task")),
-                                 error);
+        return zf_model_set_task(&job->model,
+                                 json_string_value(zf_settings_value(settings, "task")), error);
     if (model->place)
         zf_error_prefix(error, "%s", model->place);
     return point_to("pytorch", error);
 }
 
-static bool fill_seq_len(const zf_claims *claims, zf_console *console, zf_job *job,
-                         zf_error *error) {
-    const zf_claim *given = zf_claims_find(claims, "seq_len");
+static bool fill_seq_len(const zf_settings *settings, zf_job *job, zf_error *error) {
+    const zf_job_setting *given = zf_settings_find(settings, "seq_len");
     int64_t limit = job->model.shape.max_positions;
-    job->seq_len = given ? json_integer_value(given->value) : zf_min(job->seq_len, limit);
+    job->seq_len = given ? job->seq_len : zf_min(job->seq_len, limit);
     bool has_table = job->model.shape.positions == ZF_LEARNED_POSITIONS;
     /* A limit that is only the family's default binds nothing but a table that zf must build. */
     bool is_moot =
@@ -137,46 +269,41 @@ static bool fill_seq_len(const zf_claims *claims, zf_console *console, zf_job *j
     if (!given || job->seq_len <= limit || is_moot)
         return true;
     if (has_table)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %" PRId64 ", but the model has only %" PRId64
-                       " positions; use at most that",
-                       given->place, job->seq_len, limit);
-    zf_console_note(console,
+        return REFUSE("seq_len",
+                      "found %" PRId64 ", but the model has only %" PRId64
+                      " positions; use at most that",
+                      job->seq_len, limit);
+    zf_console_note(settings->console,
                     "%s %" PRId64 " is beyond the %" PRId64 " positions the model was made for",
                     given->place, job->seq_len, limit);
     return true;
 }
 
-/* The mean may have been measured at another seq_len, so a stronger seq_len overrides it. */
-static bool fill_mean_seq_len(const zf_claims *claims, zf_job *job, zf_error *error) {
-    const zf_claim *mean = zf_claims_find(claims, "mean_seq_len");
-    const zf_claim *longest = zf_claims_find(claims, "seq_len");
-    job->mean_seq_len = zf_claims_real(claims, "mean_seq_len", 0);
+/* The mean may have been measured at another seq_len, so one of higher precedence overrides it. */
+static bool check_mean_seq_len(const zf_settings *settings, zf_job *job, zf_error *error) {
+    const zf_job_setting *longest = zf_settings_find(settings, "seq_len");
     if (job->mean_seq_len <= (double)job->seq_len)
         return true;
-    if (!longest || longest->rank >= mean->rank)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %g, but seq_len is only %" PRId64 "; use at most that",
-                       mean->place, job->mean_seq_len, job->seq_len);
+    if (!longest || longest->from >= zf_settings_find(settings, "mean_seq_len")->from)
+        return REFUSE("mean_seq_len", "found %g, but seq_len is only %" PRId64 "; use at most that",
+                      job->mean_seq_len, job->seq_len);
     job->mean_seq_len = 0;
     json_object_del(job->stated, "mean_seq_len");
     return true;
 }
 
-static bool fill_recomputed_layers(const zf_claims *claims, zf_job *job, zf_error *error) {
-    const zf_claim *given = zf_claims_find(claims, "recompute");
-    if (!given || !json_is_integer(given->value))
+static bool fill_recomputed_layers(const zf_settings *settings, zf_job *job, zf_error *error) {
+    int64_t count = zf_settings_integer(settings, "recompute", 0), layers = job->model.shape.layers;
+    if (count == 0) /* it is a word */
         return true;
-    int64_t count = json_integer_value(given->value), layers = job->model.shape.layers;
     if (job->engine != ZF_ENGINE_ZF)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: only the zf engine recomputes a number of layers; use none or full",
-                       given->place);
+        return REFUSE("recompute",
+                      "only the zf engine recomputes a number of layers; use none or full");
     if (count > layers)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %" PRId64 ", but the model has only %" PRId64
-                       " layers; use at most that",
-                       given->place, count, layers);
+        return REFUSE("recompute",
+                      "found %" PRId64 ", but the model has only %" PRId64
+                      " layers; use at most that",
+                      count, layers);
     zf_set_recomputed_layers(&job->strategy, count, layers);
     /* A plan for this job will say "full", and must not seem to disagree with it. */
     if (count == layers && json_object_get(job->stated, "recompute"))
@@ -184,48 +311,100 @@ static bool fill_recomputed_layers(const zf_claims *claims, zf_job *job, zf_erro
     return true;
 }
 
-static void note_unused(const zf_claims *claims, const zf_job *job, zf_console *console) {
-    if (job->open.offload || job->strategy.offload == ZF_OFFLOAD_ZENFLOW)
-        return;
-    for (int64_t i = 0; i < claims->count; i++) {
-        const zf_claim *claim = &claims->items[i];
-        if (claim->stands && !(claim->rank & (ZF_FROM_CONFIG | ZF_FROM_DEEPSPEED)) &&
-            zf_is_one_of(claim->key->name, "topk_ratio|update_interval"))
-            zf_console_note(console, "%s has no effect, as offload is %s and not zenflow",
-                            claim->place, zf_offload_mode_name(job->strategy.offload));
-    }
-}
-
-static void note_default_rate(const zf_claims *claims, zf_console *console) {
-    const zf_claim *rate = zf_claims_find(claims, "lr");
-    if (rate && rate->rank == ZF_FROM_DEEPSPEED)
-        zf_console_note(console, "%s is missing, so it is DeepSpeed's default of %s", rate->place,
-                        zf_json_show(rate->value).text);
-}
-
 /* Chunks cannot be checked before the pipeline that they interleave has been chosen. */
-static bool check_parallelism(const zf_claims *claims, const zf_job *job, zf_error *error) {
+static bool check_parallelism(const zf_settings *settings, const zf_job *job, zf_error *error) {
     const char *key = zf_strategy_fault(job, &job->strategy, error);
-    const zf_claim *claim = key ? zf_claims_find(claims, key) : NULL;
-    if (!claim || (job->open.pp && zf_is_one_of(key, "vpp")))
-        return true;
-    return zf_fail_in(error, "%s", claim->place);
+    return !key || !has(settings, key) || (job->open.pp && strcmp(key, "vpp") == 0) ||
+           zf_fail_in(error, "%s", zf_settings_find(settings, key)->place);
 }
 
 /* The model comes as late as it can, because opening it may mean a download. */
-static bool resolve(zf_claims *claims, zf_console *console, zf_job *job, zf_error *error) {
-    job->stated = zf_precedence_settle(claims, console);
-    job->engine = claims->engine;
-    fill_run(claims, job);
-    if ((job->engine == ZF_ENGINE_ZF && !check_support(claims, error)) ||
-        !zf_fill_schedule(claims, job, error) || !zf_ds_check_decay(claims, job, error) ||
-        !zf_fill_strategy(claims, console, job, error))
-        return false;
-    note_unused(claims, job, console);
-    return fill_zenflow(claims, &job->zenflow, error) && open_model(claims, console, job, error) &&
-           fill_seq_len(claims, console, job, error) && fill_mean_seq_len(claims, job, error) &&
-           fill_recomputed_layers(claims, job, error) &&
-           zf_fill_stack(claims, console, job, error) && check_parallelism(claims, job, error);
+static bool resolve(zf_settings *settings, zf_job *job, zf_error *error) {
+    job->stated = zf_settings_settle(settings);
+    store_keys(settings, job);
+    find_open_choices(settings, job);
+    bool resolved = (job->engine != ZF_ENGINE_ZF || check_support(settings, error)) &&
+                    fill_schedule(settings, job, error) && zf_ds_check_job(settings, job, error) &&
+                    fill_rank_batches(settings, job, error) && fill_batch(settings, job, error) &&
+                    check_gpus(settings, job, error) && check_passes(settings, job, error) &&
+                    fill_offload(settings, job, error) && check_zenflow(settings, job, error) &&
+                    open_model(settings, job, error) && fill_seq_len(settings, job, error) &&
+                    check_mean_seq_len(settings, job, error) &&
+                    fill_recomputed_layers(settings, job, error) &&
+                    zf_stack_resolve(settings, &job->model.shape, &job->stack, error) &&
+                    check_parallelism(settings, job, error);
+    zf_storage compute = job->stack.recipe.compute;
+    job->precision = compute == ZF_AS_FP32 ? ZF_FP32 : compute == ZF_AS_FP16 ? ZF_FP16 : ZF_BF16;
+    return resolved;
+}
+
+/* Where each value came from. */
+
+static const char *place_of(const zf_job_setting *setting) {
+    if (setting->from != ZF_FROM_DEEPSPEED)
+        return setting->place ? setting->place : "command line";
+    return strcmp(setting->key->name, "schedule") == 0
+               ? "transformers' default, for a config with \"auto\""
+               : "DeepSpeed's default";
+}
+
+static json_t *find_origins(const zf_settings *settings) {
+    json_t *origins = json_object();
+    ZF_FOR_EACH_SETTING (setting, settings) {
+        const char *name = setting->key->name;
+        /* A plan only repeats the global batch of another source. */
+        bool is_echo = setting->from == ZF_FROM_PLAN && strcmp(name, "global_batch") == 0;
+        if (setting->wins && !is_echo && !json_object_get(origins, name))
+            json_object_set_new(origins, name, json_string(place_of(setting)));
+    }
+    /* What a config gives without a setting: a value that ds.c reads, or a block such as fp16. */
+    for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++) {
+        size_t size = strcspn(key->name, ".");
+        if (!key->ds_path || (key->field.type && !key->name[size]) ||
+            json_object_getn(origins, key->name, size))
+            continue;
+        char *path =
+            zf_format("%.*s", (int)(strlen(key->ds_path) - strlen(key->name + size)), key->ds_path);
+        if (json_object_get(settings->config.values, path))
+            json_object_setn_new(origins, key->name, size,
+                                 json_sprintf("%s: %s", settings->config.name, path));
+        free(path);
+    }
+    return origins;
+}
+
+static bool was_fitted(const zf_job *job, const char *key) {
+    const zf_open_choices *open = &job->open;
+    return (open->micro_batch && zf_is_one_of(key, "micro_batch|grad_accum")) ||
+           (open->passes && strcmp(key, "passes") == 0) ||
+           (open->partial_gradient && strcmp(key, "partial_gradient") == 0) ||
+           (open->recompute && strcmp(key, "recompute") == 0) ||
+           (open->offload && job->strategy.offload != ZF_OFFLOAD_NONE &&
+            strcmp(key, "offload") == 0);
+}
+
+static const char *origin_of(const zf_job *job, const char *key) {
+    const json_t *stated = json_object_get(job->origins, key);
+    if (was_fitted(job, key))
+        return "fitted to the machine";
+    if (!stated && strcmp(key, "dp") == 0)
+        stated = json_object_get(job->origins, "gpus");
+    if (stated)
+        return json_string_value(stated);
+    const zf_job_key *row = zf_job_key_named(key);
+    bool has_factors =
+        json_object_get(job->origins, "micro_batch") && json_object_get(job->origins, "grad_accum");
+    if (row && row->group == ZF_BATCH_GROUP && (has_factors || strcmp(key, "global_batch") != 0))
+        return "the other batch sizes";
+    return "default";
+}
+
+json_t *zf_job_origins(const zf_job *job) {
+    json_t *origins = zf_job_describe(job);
+    for (void *at = json_object_iter(origins); at; at = json_object_iter_next(origins, at))
+        json_object_iter_set_new(origins, at,
+                                 json_string(origin_of(job, json_object_iter_key(at))));
+    return origins;
 }
 
 bool zf_job_resolve_with(const zf_job *job, const char *key, const char *word, zf_console *console,
@@ -263,23 +442,33 @@ static bool try_another_engine(const zf_job *draft, zf_console *console, zf_job 
 
 bool zf_job_resolve(const zf_job_sources *sources, zf_console *console, zf_job *job,
                     zf_error *error) {
-    zf_claims claims = {0};
-    zf_job draft = DEFAULTS;
-    bool resolved = zf_sources_read(sources, console, &claims, &draft, error) &&
-                    resolve(&claims, console, &draft, error);
+    zf_settings settings = {.console = console};
+    zf_job draft = {.adamw = {.beta1 = 0.9, .beta2 = 0.999}, .may_use_fp16 = true};
+    bool resolved =
+        zf_sources_read(sources, &settings, &draft, error) && resolve(&settings, &draft, error);
     if (resolved) {
-        note_default_rate(&claims, console);
-        zf_ds_note_idle(&claims, &draft, console);
-        zf_fill_origins(&claims, &draft);
-    }
-    zf_claims_free(&claims);
-    if (resolved) {
+        zf_ds_note_idle(&settings, &draft);
+        draft.origins = find_origins(&settings);
         *job = draft;
-        return true;
+    } else {
+        resolved = sources->any_engine && try_another_engine(&draft, console, job, error);
+        zf_job_free(&draft);
     }
-    resolved = sources->any_engine && try_another_engine(&draft, console, job, error);
-    zf_job_free(&draft);
+    zf_settings_free(&settings);
     return resolved;
+}
+
+bool zf_job_check_warmup(const zf_job *job, int64_t steps, zf_error *error) {
+    bool is_cycle = job->schedule.kind == ZF_ONE_CYCLE;
+    int64_t warmup = is_cycle ? job->schedule.cycle.rising_steps : job->schedule.warmup.steps;
+    if (warmup <= steps)
+        return true;
+    const json_t *origin = json_object_get(job->origins, is_cycle ? "scheduler" : "warmup");
+    return zf_fail(error, ZF_BAD_INPUT,
+                   "the warm-up of %" PRId64 " steps (%s) is longer than the run of %" PRId64
+                   ", which would never reach its learning rate; shorten %s",
+                   warmup, json_string_value(origin), steps,
+                   is_cycle ? "cycle_first_step_size" : "it, as with --warmup 0.1");
 }
 
 zf_adamw zf_job_adamw(const zf_job *job, int64_t update) {
@@ -290,16 +479,11 @@ zf_adamw zf_job_adamw(const zf_job *job, int64_t update) {
 }
 
 void zf_job_free(zf_job *job) {
-    free(job->name);
-    json_decref(job->data_sources);
-    json_decref(job->eval_sources);
-    json_decref(job->reading_keys);
-    free(job->output);
-    free(job->nvme_path);
-    free(job->rank_batches);
+    for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++)
+        zf_key_field_store(key->field, &key->rule, NULL, job);
     zf_model_free(&job->model);
-    free(job->logging.csv_folder);
-    free(job->logging.tensorboard_folder);
+    free(job->rank_batches);
+    json_decref(job->reading_keys);
     json_decref(job->stated);
     json_decref(job->origins);
     *job = (zf_job){0};

@@ -1,11 +1,13 @@
-/* A training job, resolved from its sources into one validated struct. Every tool uses this. */
+/* A training job, resolved from its sources into one validated struct. Every tool uses this.
+ * sources.c reads the sources into settings, settings.c weighs those, and job.c builds the struct
+ * from the winners, by the table in keys.c. */
 #ifndef ZF_JOB_JOB_H
 #define ZF_JOB_JOB_H
 
-#include "job/schedule.h"
+#include "job/lr_schedule.h"
 #include "job/stack.h"
-#include "job/strategy.h"
-#include "model/model.h"
+
+enum { ZF_LARGEST_BATCH = 1 << 24, ZF_MOST_RANKS = 1 << 20 };
 
 typedef enum { ZF_SELECT_AUTO, ZF_SELECT_BY_STEP, ZF_SELECT_BY_EPOCH } zf_select_strategy;
 
@@ -113,11 +115,8 @@ bool zf_job_resolve_with(const zf_job *job, const char *key, const char *word, z
 /* Says whether a ds.json has a "zf" block that names a model. */
 bool zf_config_names_model(const json_t *config);
 
-/* Adds "KEY=VALUE" to an object of flags. The value is read as YAML. A key that has another value
- * already is an error. */
-bool zf_job_set_flag(json_t *flags, const char *assignment, zf_error *error);
-
-/* The same for an array of such assignments, which may be NULL. */
+/* Adds an array of "KEY=VALUE", which may be NULL, to an object of flags. A value is read as YAML.
+ * A key that has another value already is an error. */
 bool zf_job_set_flags(json_t *flags, const json_t *assignments, zf_error *error);
 
 /* Resolves with just those flags. */
@@ -137,21 +136,11 @@ typedef struct {
 
 zf_batch_share zf_job_share(const zf_job *job, int64_t rank);
 
-/* The value of the key `warmup`. */
-json_t *zf_warmup_describe(const zf_schedule *schedule);
-
 /* Refuses a run of `steps` that would end before its learning rate has warmed up. */
 bool zf_job_check_warmup(const zf_job *job, int64_t steps, zf_error *error);
 
 /* AdamW's settings for an applied update, counting from 1. OneCycle varies the betas. */
 zf_adamw zf_job_adamw(const zf_job *job, int64_t update);
-
-/* What a planner may choose for an engine, where a job allows, besides the micro-batch and
- * recomputation. */
-zf_open_choices zf_usual_choices(zf_engine_kind engine);
-
-/* The stage of a job that names none. */
-int64_t zf_usual_stage(zf_engine_kind engine, const zf_strategy *strategy);
 
 /* A strategy's stage once it has been given an offload mode, which stage 0 cannot have. */
 int64_t zf_workable_stage(const zf_strategy *strategy);

@@ -6,67 +6,20 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "base/text.h"
-#include "job/job.h"
+#include "model/objective.h"
 
-/* A mapping stands for a precision if it describes what the engine does in that precision. */
-static bool describes_precision(const json_t *mapping, const char *type, const char *master) {
-    const struct {
-        const char *name, *words;
-    } parts[] = {{"weights", type},
-                 {"compute", type},
-                 {"grads", type},
-                 {"master", master},
-                 {"optimizer_states", "fp32"}};
-    size_t agreeing = 0;
-    for (int64_t i = 0; i < ZF_COUNT(parts); i++)
-        agreeing += zf_value_is(json_object_get(mapping, parts[i].name), parts[i].words);
-    return json_object_get(mapping, "weights") && agreeing == json_object_size(mapping);
-}
-
-static const char *abridge_precision(const json_t *value) {
-    if (describes_precision(value, "bf16", "fp32"))
-        return "bf16";
-    if (describes_precision(value, "fp16", "fp32"))
-        return "fp16";
-    return describes_precision(value, "fp32", "fp32|null") ? "fp32" : NULL;
-}
-
-static const char *respell_precision(const json_t *value) {
-    if (zf_value_is(value, "BF16|bfloat16"))
-        return "bf16";
-    if (zf_value_is(value, "FP16|float16"))
-        return "fp16";
-    return zf_value_is(value, "FP32|float32") ? "fp32" : NULL;
-}
-
-static const char *respell_optimizer(const json_t *value) {
-    return zf_value_is(value, "AdamW") ? "adamw" : NULL;
-}
-
-static const char *respell_offload(const json_t *value) {
+static json_t *read_offload(const json_t *value, const char *folder, zf_error *error) {
+    (void)folder, (void)error; /* job.c checks the words, once it knows which value wins */
+    if (json_is_string(value) && strchr(json_string_value(value), ','))
+        return zf_split_words(json_string_value(value));
     const json_t *mode = json_array_size(value) == 1 ? json_array_get(value, 0) : value;
     if (zf_value_is(mode, "[]|false|None"))
-        return "none";
-    if (json_array_size(value) == 2 && zf_list_has(value, "zenflow") &&
-        zf_list_has(value, "optimizer"))
-        return "zenflow"; /* which offloads the optimizer anyway */
-    return zf_value_is(mode, "ZenFlow") ? "zenflow" : json_string_value(mode);
-}
-
-static bool offloads_agree(const json_t *a, const json_t *b) {
-    zf_strategy left, right;
-    zf_offload_read(a, &left);
-    zf_offload_read(b, &right);
-    return left.offload == right.offload && left.offload_parameters == right.offload_parameters &&
-           left.offload_activations == right.offload_activations &&
-           left.offload_to_nvme == right.offload_to_nvme;
-}
-
-static const char *respell_recompute(const json_t *value) {
-    if (zf_value_is(value, "true|yes|on"))
-        return "full";
-    return zf_value_is(value, "false|no|off|None|0") ? "none" : NULL;
+        return json_string("none");
+    bool is_redundant = json_array_size(value) == 2 && zf_value_names(value, "zenflow") &&
+                        zf_value_names(value, "optimizer"); /* which ZenFlow offloads anyway */
+    if (is_redundant || zf_value_is(mode, "ZenFlow"))
+        return json_string("zenflow");
+    return json_deep_copy(json_is_string(mode) ? mode : value);
 }
 
 static json_t *read_path(const json_t *value, const char *folder, zf_error *error) {
@@ -80,7 +33,13 @@ static json_t *read_path(const json_t *value, const char *folder, zf_error *erro
     return absolute;
 }
 
-static json_t *read_list(zf_key_reader *read_item, const json_t *items, const char *folder,
+/* A mapping stands for the file's contents. */
+static json_t *read_config(const json_t *value, const char *folder, zf_error *error) {
+    return json_is_object(value) ? json_deep_copy(value) : read_path(value, folder, error);
+}
+
+/* `item` says how each item is read. */
+static json_t *read_list(zf_job_key item, const json_t *items, const char *folder,
                          const char *example, zf_error *error) {
     if (json_array_size(items) == 0) {
         zf_error_set(error, ZF_BAD_INPUT, "found %s, expected a list such as %s",
@@ -89,7 +48,8 @@ static json_t *read_list(zf_key_reader *read_item, const json_t *items, const ch
     }
     json_t *list = json_array();
     for (size_t i = 0; i < json_array_size(items); i++) {
-        if (json_array_append_new(list, read_item(json_array_get(items, i), folder, error))) {
+        if (json_array_append_new(
+                list, zf_job_key_read(&item, json_array_get(items, i), folder, error))) {
             json_decref(list);
             return NULL;
         }
@@ -97,13 +57,9 @@ static json_t *read_list(zf_key_reader *read_item, const json_t *items, const ch
     return list;
 }
 
-static json_t *read_rank_batch(const json_t *value, const char *folder, zf_error *error) {
-    (void)folder;
-    return zf_rule_apply(&(zf_rule)ZF_WHOLE(1, ZF_LARGEST_BATCH), value, error);
-}
-
 static json_t *read_rank_batches(const json_t *value, const char *folder, zf_error *error) {
-    return read_list(read_rank_batch, value, folder, "[6, 2]", error);
+    return read_list((zf_job_key){.rule = ZF_WHOLE(1, ZF_LARGEST_BATCH)}, value, folder, "[6, 2]",
+                     error);
 }
 
 static json_t *read_data_source(const json_t *value, const char *folder, zf_error *error) {
@@ -117,7 +73,8 @@ static json_t *read_data(const json_t *value, const char *folder, zf_error *erro
     if (json_array_size(value) == 1)
         return read_data_source(json_array_get(value, 0), folder, error);
     if (json_is_array(value))
-        return read_list(read_data_source, value, folder, "[a.jsonl, b.jsonl]", error);
+        return read_list((zf_job_key){.read = read_data_source}, value, folder,
+                         "[a.jsonl, b.jsonl]", error);
     return read_data_source(value, folder, error);
 }
 
@@ -132,16 +89,11 @@ static json_t *read_template(const json_t *value, const char *folder, zf_error *
     return name;
 }
 
-static json_t *read_token(const json_t *value, const char *folder, zf_error *error) {
-    (void)folder;
-    return zf_rule_apply(&(zf_rule)ZF_TEXT, value, error);
-}
-
 /* Text is split at its commas. The items of a list are taken as they are. */
 static json_t *read_tokens(const json_t *value, const char *folder, zf_error *error) {
     json_t *split = json_is_string(value) ? zf_split_words(json_string_value(value)) : NULL;
-    json_t *tokens =
-        read_list(read_token, split ? split : value, folder, "[\"<think>\", \"</think>\"]", error);
+    json_t *tokens = read_list((zf_job_key){.rule = ZF_TEXT}, split ? split : value, folder,
+                               "[\"<think>\", \"</think>\"]", error);
     json_decref(split);
     return tokens;
 }
@@ -160,98 +112,167 @@ static json_t *read_warmup(const json_t *value, const char *folder, zf_error *er
     return length;
 }
 
-#define BATCH_SIZE .rule = ZF_WHOLE(1, ZF_LARGEST_BATCH), .group = ZF_BATCH_GROUP
-#define PATH .read = read_path
-#define RANKS .rule = ZF_WHOLE(1, ZF_MOST_RANKS), .group = ZF_RANKS_GROUP
-#define WHOLE_LAYERS "zf splits the batch, not the layers; use dp, with zero_stage 3 or offload"
-#define MODEL_PARALLEL                                                                             \
-    .rule = ZF_WHOLE(1, ZF_MOST_SHARES), .supported = "1", .elsewhere = "megatron",                \
-    .instead = WHOLE_LAYERS
+static bool is_for_other_engine(const zf_job *job) {
+    return job->engine != ZF_ENGINE_ZF;
+}
 
-static const zf_job_key KEYS[] = {
-    {"name", .rule = ZF_TEXT},
-    {"model", .rule = {.kind = ZF_RULE_ANY}},
-    {"revision", .rule = ZF_TEXT},
-    {"from_scratch", .rule = ZF_SWITCH},
-    {"config", PATH, .may_be_inline = true},
-    {"data", .read = read_data},
-    {"eval_data", .read = read_data, .group = ZF_HOLD_OUT_GROUP},
-    {"eval_fraction", .rule = ZF_BELOW_ONE, .group = ZF_HOLD_OUT_GROUP},
-    {"columns", .rule = ZF_MAPPING},
-    {"header", .rule = ZF_SWITCH},
-    {"encoding", .rule = ZF_TEXT},
-    {"template", .read = read_template},
-    {"add_tokens", .read = read_tokens},
-    {"output", PATH},
-    {"nvme_path", PATH, .beats_config = true},
-    {"task", .rule = ZF_WORD("lm|classify")},
-    {"engine", .rule = ZF_WORD("zf|pytorch|deepspeed|fsdp|fsdp2|megatron")},
+static bool uses_nvme(const zf_job *job) {
+    return job->strategy.offload_to_nvme;
+}
 
-    {"seq_len", .rule = ZF_WHOLE(2, 1 << 24)},
-    {"mean_seq_len", .rule = ZF_REAL(0, 1 << 24)},
-    {"global_batch", BATCH_SIZE},
-    {"rank_batches", .read = read_rank_batches, .group = ZF_BATCH_GROUP, .is_list = true},
-    {"micro_batch", BATCH_SIZE},
-    {"grad_accum", BATCH_SIZE},
-    {"passes", .rule = ZF_WHOLE(1, ZF_LARGEST_BATCH)},
-    {"partial_gradient", .rule = ZF_WORD("host|device")},
-    {"steps", .rule = ZF_STEPS(1), .group = ZF_LENGTH_GROUP},
-    {"epochs", .rule = ZF_POSITIVE(1e6), .group = ZF_LENGTH_GROUP},
-    {"tokens", .rule = ZF_STEPS(1), .group = ZF_LENGTH_GROUP},
-    {"lr", .rule = ZF_REAL(0, ZF_UNBOUNDED)},
-    {"schedule", .rule = ZF_WORD("constant|linear|cosine")},
-    {"warmup", .read = read_warmup},
-    {"weight_decay", .rule = ZF_REAL(0, ZF_UNBOUNDED)},
-    {"seed", .rule = ZF_WHOLE(0, ZF_UNBOUNDED)},
-    {"shuffle", .rule = ZF_SWITCH},
-    {"save_every", .rule = ZF_STEPS(1)},
-    {"eval_every", .rule = ZF_STEPS(1)},
+static bool scales_loss(const zf_job *job) {
+    return job->engine == ZF_ENGINE_ZF && job->precision == ZF_FP16;
+}
 
-    {"precision", .respell = respell_precision, .abridge = abridge_precision,
-     .elsewhere = "deepspeed", .supported = "bf16|fp16|fp32",
-     .instead = "use bf16, fp16 or fp32; all keep master weights and moments in fp32"},
-    {"offload", .respell = respell_offload, .agree = offloads_agree, .has_words = true,
-     .group = ZF_ZERO_GROUP, .beats_config = true},
-    {"zero_stage", .rule = ZF_WHOLE(0, 3), .group = ZF_ZERO_GROUP, .beats_config = true},
-    {"topk_ratio", .rule = ZF_REAL(0, 1), .beats_config = true},
-    {"update_interval",
-     .rule = {.kind = ZF_RULE_WHOLE, .minimum = 1, .maximum = 1e6, .words = "auto"},
+static bool adapts_scale(const zf_job *job) {
+    return scales_loss(job) && job->loss_scaling.fixed == 0;
+}
+
+// clang-format off
+#define AT(name) .field = ZF_KEY_FIELD(zf_job, name)
+#define AT_LEAST(low) ZF_REAL(low, ZF_UNBOUNDED)
+#define BATCH_SIZE ZF_WHOLE(1, ZF_LARGEST_BATCH)
+#define RECOMPUTE ZF_WHOLE_OR("none|full|selective|selective_op|selective_layer", 0, 1e6)
+#define CONFIG(path) .ds_path = (path), .config_only = true
+#define FP16(name, when) CONFIG("fp16." name), .applies = (when)
+#define ZENFLOW(name) .ds_path = "zero_optimization.zenflow." name, .for_zenflow = true
+#define ONLY(words, engine, advice) .supported = (words), .elsewhere = (engine), .instead = (advice)
+#define MODEL_PARALLEL(name, off) AT(strategy.name), off, .applies = is_for_other_engine, ONLY( \
+    off, "megatron", "zf splits the batch, not the layers; use dp, with zero_stage 3 or offload")
+
+const zf_job_key ZF_JOB_KEYS[] = {
+    {"name", ZF_KEY_FREE, ZF_TEXT, AT(name)},
+    {"model", ZF_KEY_INDIRECT, .rule = {ZF_RULE_ANY}},
+    {"revision", ZF_KEY_INDIRECT, .rule = ZF_TEXT},
+    {"from_scratch", ZF_KEY_INDIRECT, ZF_SWITCH, AT(from_scratch)},
+    {"config", ZF_KEY_FREE, .read = read_config},
+    {"data", ZF_KEY_INDIRECT, AT(data_sources), .read = read_data},
+    {"eval_data", ZF_KEY_FREE, AT(eval_sources), .read = read_data, .group = ZF_HOLD_OUT_GROUP},
+    {"eval_fraction", ZF_KEY_INDIRECT, ZF_BELOW_ONE, AT(eval_fraction), .group = ZF_HOLD_OUT_GROUP},
+    {"columns", ZF_KEY_INDIRECT, ZF_MAPPING, .for_reader = true},
+    {"header", ZF_KEY_INDIRECT, ZF_SWITCH, .for_reader = true},
+    {"encoding", ZF_KEY_INDIRECT, ZF_TEXT, .for_reader = true},
+    {"template", ZF_KEY_INDIRECT, .read = read_template, .for_reader = true},
+    {"add_tokens", ZF_KEY_INDIRECT, .read = read_tokens, .for_reader = true},
+    {"output", ZF_KEY_FREE, AT(output), .read = read_path},
+    {"nvme_path", ZF_KEY_FREE, AT(nvme_path), .read = read_path, .applies = uses_nvme,
      .beats_config = true},
-    {"recompute",
-     .rule = {ZF_RULE_WHOLE, 0, 1e6, .words = "none|full|selective|selective_op|selective_layer"},
-     .elsewhere = "fsdp2", .respell = respell_recompute, .supported = "none|full",
-     .instead = "use none, full or a number of layers", .beats_config = true},
+    {"task", ZF_KEY_BINDS, .rule = ZF_WORD("lm|classify")},
+    {"engine", ZF_KEY_FREE, ZF_WORD("zf|pytorch|deepspeed|fsdp|fsdp2|megatron"), AT(engine), "zf"},
 
-    {"gpus", RANKS},
-    {"dp", RANKS},
-    {"tp", MODEL_PARALLEL},
-    {"pp", MODEL_PARALLEL},
-    {"cp", MODEL_PARALLEL},
-    {"ep", MODEL_PARALLEL},
-    {"vpp", MODEL_PARALLEL},
-    {"sequence_parallel", .rule = ZF_SWITCH, .supported = "false", .instead = WHOLE_LAYERS,
-     .elsewhere = "megatron"},
-    {"attention", .supported = "flash", .elsewhere = "pytorch",
-     .instead = "zf always computes attention in blocks; use flash, or remove the key"},
-    {"loss", .supported = "chunked", .elsewhere = "pytorch",
-     .instead = "zf always computes the loss in chunks; use chunked, or remove the key"},
-    {"optimizer", .respell = respell_optimizer,
-     .supported = "adamw|adamw_fused|adam_fused|cpu_adam",
-     .instead = "zf trains with a fused AdamW; use adamw, or remove the key",
-     .elsewhere = "pytorch"},
-    {"compile", .rule = ZF_SWITCH, .supported = "false",
-     .instead = "zf has no graph to compile; remove the key", .elsewhere = "pytorch"},
-    {"lora", .supported = "false", .elsewhere = "pytorch",
-     .instead = "zf trains every weight; remove the key, and use offload: zenflow to save memory"},
-    {"options", .rule = ZF_MAPPING},
-    {"overrides", .rule = {.kind = ZF_RULE_ANY}},
+    {"seq_len", ZF_KEY_BINDS, ZF_WHOLE(2, 1 << 24), AT(seq_len), "1024"},
+    {"mean_seq_len", ZF_KEY_FREE, ZF_REAL(0, 1 << 24), AT(mean_seq_len)},
+    {"global_batch", ZF_KEY_BINDS, BATCH_SIZE, AT(global_batch), "8", "train_batch_size",
+     .group = ZF_BATCH_GROUP},
+    {"rank_batches", ZF_KEY_FREE, .read = read_rank_batches, .group = ZF_BATCH_GROUP},
+    {"micro_batch", ZF_KEY_NOTED, BATCH_SIZE, AT(strategy.micro_batch),
+     .ds_path = "train_micro_batch_size_per_gpu", .group = ZF_BATCH_GROUP},
+    {"grad_accum", ZF_KEY_FREE, BATCH_SIZE, AT(strategy.grad_accum),
+     .ds_path = "gradient_accumulation_steps", .group = ZF_BATCH_GROUP},
+    {"passes", ZF_KEY_NOTED, BATCH_SIZE, AT(strategy.passes), "1"},
+    {"partial_gradient", ZF_KEY_FREE, ZF_WORD("host|device"), AT(strategy.partial_gradient),
+     "host"},
+    {"steps", ZF_KEY_INDIRECT, ZF_STEPS(1), AT(steps), .group = ZF_LENGTH_GROUP},
+    {"epochs", ZF_KEY_INDIRECT, ZF_POSITIVE(1e6), AT(epochs), .group = ZF_LENGTH_GROUP},
+    {"tokens", ZF_KEY_INDIRECT, ZF_STEPS(1), AT(tokens), .group = ZF_LENGTH_GROUP},
+    {"lr", ZF_KEY_STEERS, AT_LEAST(0), AT(schedule.rate), "5e-5"},
+    {"schedule", ZF_KEY_STEERS, .rule = ZF_WORD("constant|linear|cosine")},
+    {"warmup", ZF_KEY_STEERS, .read = read_warmup},
+    {"scheduler", ZF_KEY_STEERS, CONFIG("scheduler")},
+    {"betas", ZF_KEY_STEERS, CONFIG("optimizer.params.betas")},
+    /* A smaller eps is 0 in fp32, and gives 0 / 0. */
+    {"eps", ZF_KEY_STEERS, AT_LEAST(1e-37), AT(adamw.epsilon), "1e-8",
+     CONFIG("optimizer.params.eps")},
+    {"weight_decay", ZF_KEY_STEERS, AT_LEAST(0), AT(adamw.weight_decay), "0",
+     "optimizer.params.weight_decay"},
+    {"gradient_clipping", ZF_KEY_STEERS, AT_LEAST(0), AT(clip_norm), "1",
+     CONFIG("gradient_clipping")},
+    {"seed", ZF_KEY_BINDS, ZF_WHOLE(0, ZF_UNBOUNDED), AT(seed), "42"},
+    {"shuffle", ZF_KEY_BINDS, ZF_SWITCH, AT(shuffle), "true"},
+    {"save_every", ZF_KEY_FREE, ZF_STEPS(1), AT(save_every)},
+    {"eval_every", ZF_KEY_FREE, ZF_STEPS(1), AT(eval_every)},
+
+    {"precision", ZF_KEY_BINDS, ONLY("bf16|fp16|fp32", "deepspeed",
+     "use bf16, fp16 or fp32; all keep master weights and moments in fp32")},
+    {"fp16.loss_scale", ZF_KEY_BINDS, AT_LEAST(0), AT(loss_scaling.fixed), "0",
+     FP16("loss_scale", scales_loss)},
+    {"fp16.initial_scale_power", ZF_KEY_BINDS, ZF_WHOLE(0, 100), AT(loss_scaling.initial_power),
+     "16", FP16("initial_scale_power", adapts_scale)},
+    {"fp16.loss_scale_window", ZF_KEY_BINDS, ZF_STEPS(1), AT(loss_scaling.window), "1000",
+     FP16("loss_scale_window", adapts_scale)},
+    {"fp16.hysteresis", ZF_KEY_BINDS, ZF_STEPS(0), AT(loss_scaling.hysteresis), "2",
+     FP16("hysteresis", adapts_scale)},
+    {"fp16.consecutive_hysteresis", ZF_KEY_BINDS, ZF_SWITCH,
+     AT(loss_scaling.consecutive_hysteresis), "false",
+     FP16("consecutive_hysteresis", adapts_scale)},
+    {"fp16.min_loss_scale", ZF_KEY_BINDS, ZF_POSITIVE(ZF_UNBOUNDED), AT(loss_scaling.minimum), "1",
+     FP16("min_loss_scale", adapts_scale)},
+
+    {"offload", ZF_KEY_BINDS, .read = read_offload, .group = ZF_ZERO_GROUP, .beats_config = true},
+    {"zero_stage", ZF_KEY_FREE, ZF_WHOLE(0, 3), AT(strategy.zero_stage), "0",
+     .group = ZF_ZERO_GROUP, .beats_config = true},
+    {"topk_ratio", ZF_KEY_BINDS, ZF_REAL(0, 1), AT(zenflow.topk_ratio), "0.05",
+     ZENFLOW("topk_ratio"), .beats_config = true},
+    {"update_interval", ZF_KEY_BINDS, ZF_WHOLE_OR("auto", 1, 1e6), AT(zenflow.update_interval), "4",
+     ZENFLOW("update_interval"), .beats_config = true},
+    {"zenflow.select_strategy", ZF_KEY_BINDS, ZF_WORD("auto|step|epoch"),
+     AT(zenflow.select_strategy), "auto", ZENFLOW("select_strategy"), .config_only = true},
+    {"zenflow.select_interval", ZF_KEY_BINDS, ZF_STEPS(0), AT(zenflow.select_interval), "0",
+     ZENFLOW("select_interval"), .config_only = true},
+    {"zenflow.full_warm_up_rounds", ZF_KEY_BINDS, ZF_STEPS(0), AT(zenflow.warm_up_rounds), "20",
+     ZENFLOW("full_warm_up_rounds"), .config_only = true},
+    {"zenflow.overlap_step", ZF_KEY_BINDS, ZF_SWITCH, AT(zenflow.overlap), "true",
+     ZENFLOW("overlap_step"), .config_only = true},
+    {"zenflow.offload", ZF_KEY_FREE, ZF_SWITCH, AT(zenflow.offload_moments), "false",
+     ZENFLOW("offload"), .config_only = true},
+    {"recompute", ZF_KEY_FREE, RECOMPUTE, AT(strategy.recompute), "none", .beats_config = true,
+     ONLY("none|full", "fsdp2", "use none, full or a number of layers")},
+
+    {"gpus", ZF_KEY_FREE, ZF_WHOLE(1, ZF_MOST_RANKS), AT(gpus), .applies = is_for_other_engine,
+     .group = ZF_RANKS_GROUP},
+    {"dp", ZF_KEY_FREE, ZF_WHOLE(1, ZF_MOST_RANKS), AT(strategy.dp), .group = ZF_RANKS_GROUP},
+    {"tp", ZF_KEY_FREE, ZF_WHOLE(1, 1024), MODEL_PARALLEL(tp, "1")},
+    {"pp", ZF_KEY_FREE, ZF_WHOLE(1, 1024), MODEL_PARALLEL(pp, "1")},
+    {"cp", ZF_KEY_FREE, ZF_WHOLE(1, 1024), MODEL_PARALLEL(cp, "1")},
+    {"ep", ZF_KEY_FREE, ZF_WHOLE(1, 1024), MODEL_PARALLEL(ep, "1")},
+    {"vpp", ZF_KEY_FREE, ZF_WHOLE(1, 1024), MODEL_PARALLEL(vpp, "1")},
+    {"sequence_parallel", ZF_KEY_FREE, ZF_SWITCH, MODEL_PARALLEL(sequence_parallel, "false")},
+    {"attention", ZF_KEY_FREE, ONLY("flash", "pytorch",
+     "zf always computes attention in blocks; use flash, or remove the key")},
+    {"loss", ZF_KEY_FREE, ONLY("chunked", "pytorch",
+     "zf always computes the loss in chunks; use chunked, or remove the key")},
+    {"optimizer", ZF_KEY_BINDS, .ds_path = "optimizer.type",
+     ONLY("adamw|adamw_fused|adam_fused|cpu_adam", "pytorch",
+          "zf trains with a fused AdamW; use adamw, or remove the key")},
+    {"compile", ZF_KEY_FREE, ZF_SWITCH, AT(stack.compile),
+     ONLY("false", "pytorch", "zf has no graph to compile; remove the key")},
+    {"lora", ZF_KEY_BINDS, ONLY("false", "pytorch",
+     "zf trains every weight; remove the key, and use offload: zenflow to save memory")},
+    {"options", ZF_KEY_FREE, .rule = ZF_MAPPING},
+    {"overrides", ZF_KEY_FREE, .rule = {ZF_RULE_ANY}},
+
+    {"steps_per_print", ZF_KEY_FREE, ZF_WHOLE_OR("inf|infinity", 0, 1e18),
+     AT(logging.steps_per_print), CONFIG("steps_per_print")},
+    {"wall_clock_breakdown", ZF_KEY_FREE, ZF_SWITCH, AT(logging.wall_clock_breakdown),
+     CONFIG("wall_clock_breakdown")},
+    {"csv_monitor", ZF_KEY_FREE, AT(logging.csv_folder), CONFIG("csv_monitor")},
+    {"tensorboard", ZF_KEY_FREE, AT(logging.tensorboard_folder), CONFIG("tensorboard")},
+    {0},
 };
+// clang-format on
 
 const zf_job_key *zf_job_key_named(const char *name) {
-    for (int64_t i = 0; i < ZF_COUNT(KEYS); i++)
-        if (strcmp(KEYS[i].name, name) == 0)
-            return &KEYS[i];
-    return NULL;
+    const zf_job_key *key = ZF_JOB_KEYS;
+    while (key->name && strcmp(key->name, name) != 0)
+        key++;
+    return key->name ? key : NULL;
+}
+
+const zf_job_key *zf_job_key_at_ds_path(const char *path) {
+    const zf_job_key *key = ZF_JOB_KEYS;
+    while (key->name && !(key->ds_path && strcmp(key->ds_path, path) == 0))
+        key++;
+    return key->name ? key : NULL;
 }
 
 const char *zf_job_key_nearest(const char *name) {
@@ -289,19 +310,96 @@ const char *zf_job_key_nearest(const char *name) {
         if (zf_is_one_of(name, SYNONYMS[i].elsewhere))
             return SYNONYMS[i].here;
     zf_suggestion suggestion = {.word = name};
-    for (int64_t i = 0; i < ZF_COUNT(KEYS); i++)
-        zf_suggestion_offer(&suggestion, KEYS[i].name);
+    for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++)
+        if (!key->config_only)
+            zf_suggestion_offer(&suggestion, key->name);
     return suggestion.nearest;
 }
 
 json_t *zf_job_key_read(const zf_job_key *key, const json_t *value, const char *folder,
                         zf_error *error) {
-    if (key->may_be_inline && json_is_object(value))
-        return json_deep_copy(value);
-    if (key->read)
-        return key->read(value, folder, error);
-    if (key->has_words && json_is_string(value) && strchr(json_string_value(value), ','))
-        return zf_split_words(json_string_value(value));
-    const char *word = key->respell ? key->respell(value) : NULL;
-    return word ? json_string(word) : zf_rule_apply(&key->rule, value, error);
+    static const struct {
+        const char *key, *spellings, *word;
+    } RESPELLINGS[] = {
+        {"precision", "BF16|bfloat16", "bf16"},       {"precision", "FP16|float16", "fp16"},
+        {"precision", "FP32|float32", "fp32"},        {"recompute", "true|yes|on", "full"},
+        {"recompute", "false|no|off|None|0", "none"}, {"optimizer", "AdamW", "adamw"},
+    };
+    for (int64_t i = 0; key->name && i < ZF_COUNT(RESPELLINGS); i++)
+        if (strcmp(key->name, RESPELLINGS[i].key) == 0 &&
+            zf_value_is(value, RESPELLINGS[i].spellings))
+            return json_string(RESPELLINGS[i].word);
+    return key->read ? key->read(value, folder, error) : zf_rule_apply(&key->rule, value, error);
+}
+
+/* The values that no one field holds as their key spells them, by the key's whole name. */
+static json_t *derived_values(const zf_job *job) {
+    json_t *values = zf_strategy_describe(job->engine, &job->strategy), *shares = json_array();
+    json_object_update(values, job->reading_keys);
+    json_object_set(values, "model", job->model.reference);
+    json_object_set(values, "config", json_object_get(job->stated, "config"));
+    json_object_set_new(values, "revision", json_string(job->model.revision));
+    json_object_set_new(values, "task", json_string(zf_objective_of(&job->model.shape)->task));
+    json_object_set_new(values, "precision", json_string(zf_dtype_name(job->precision)));
+    json_object_set_new(values, "optimizer", json_string("adamw"));
+    json_object_set_new(values, "betas", json_pack("[f, f]", job->adamw.beta1, job->adamw.beta2));
+    json_object_set_new(values, "schedule", json_string(zf_schedule_name(job->schedule.kind)));
+    json_object_set_new(values, "warmup", zf_warmup_describe(&job->schedule));
+    json_object_set_new(values, "scheduler", zf_scheduler_describe(&job->schedule));
+    if (job->zenflow.select_strategy == ZF_SELECT_AUTO)
+        json_object_set_new(values, "zenflow.select_interval", json_string("auto"));
+    for (int64_t rank = 0; job->rank_batches && rank < job->strategy.dp; rank++)
+        json_array_append_new(shares, json_integer(job->rank_batches[rank]));
+    json_object_set(values, "rank_batches", job->rank_batches ? shares : NULL);
+    json_decref(shares);
+    return values;
+}
+
+/* An unset key is left out, unless it binds: then a checkpoint must say that it was unset. */
+static json_t *describe_key(const zf_job_key *key, const zf_job *job, const json_t *derived) {
+    if (json_object_get(derived, key->name))
+        return json_incref(json_object_get(derived, key->name));
+    json_t *value = zf_key_field_load(key->field, &key->rule, job);
+    if (key->field.type && key->on_resume == ZF_KEY_BINDS)
+        return value ? value : json_null();
+    if (key->usual || !zf_json_is_off(value))
+        return value;
+    json_decref(value);
+    return NULL;
+}
+
+static json_t *describe(const zf_job *job, bool for_checkpoint) {
+    json_t *description = json_object(), *derived = derived_values(job);
+    if (for_checkpoint) /* where things wait changes no result, so only the mode binds */
+        json_object_set_new(derived, "offload",
+                            json_string(zf_offload_mode_name(job->strategy.offload)));
+    for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++) {
+        bool is_recorded = key->on_resume <= ZF_KEY_NOTED &&
+                           (!key->for_zenflow || job->strategy.offload == ZF_OFFLOAD_ZENFLOW);
+        if ((key->applies && !key->applies(job)) || (for_checkpoint && !is_recorded))
+            continue;
+        json_t *value = describe_key(key, job, derived);
+        const char *dot = strchr(key->name, '.');
+        json_t *entry =
+            dot ? json_pack("{s%:{s:o*}}", key->name, (size_t)(dot - key->name), dot + 1, value)
+                : json_pack("{s:o*}", key->name, value);
+        json_object_update_recursive(description, entry);
+        json_decref(entry);
+    }
+    json_decref(derived);
+    return description;
+}
+
+json_t *zf_job_describe(const zf_job *job) {
+    return describe(job, false);
+}
+
+json_t *zf_job_describe_recorded(const zf_job *job) {
+    return describe(job, true);
+}
+
+json_t *zf_job_key_value(const zf_job_key *key, const json_t *description) {
+    size_t size = strcspn(key->name, ".");
+    json_t *value = json_object_getn(description, key->name, size);
+    return key->name[size] ? json_object_get(value, key->name + size + 1) : value;
 }

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "base/text.h"
 #include "base/yaml.h"
 
 bool zf_value_is(const json_t *value, const char *words) {
@@ -15,15 +14,11 @@ bool zf_value_is(const json_t *value, const char *words) {
     return value && zf_is_one_of(zf_json_show(value).text, words);
 }
 
-bool zf_list_has(const json_t *list, const char *words) {
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (zf_value_is(json_array_get(list, i), words))
-            return true;
-    return false;
-}
-
 bool zf_value_names(const json_t *value, const char *words) {
-    return zf_value_is(value, words) || zf_list_has(value, words);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (zf_value_is(json_array_get(value, i), words))
+            return true;
+    return zf_value_is(value, words);
 }
 
 json_t *zf_split_words(const char *text) {
@@ -109,35 +104,106 @@ static json_t *convert(const zf_rule *rule, const json_t *value) {
     return json_deep_copy(value);
 }
 
-static char *expected_number(const zf_rule *rule) {
-    char *limit =
-        rule->maximum == ZF_UNBOUNDED
-            ? zf_copy_text("")
-            : zf_format(" and %s %.15g", rule->below ? "below" : "at most", rule->maximum);
-    char *text = zf_format("a %snumber %s %.15g%s%s%s", rule->kind == ZF_RULE_WHOLE ? "whole " : "",
-                           rule->above ? "above" : "of at least", rule->minimum, limit,
-                           rule->words ? ", or " : "", rule->words ? rule->words : "");
-    free(limit);
-    return text;
-}
-
-static char *expected(const zf_rule *rule) {
-    static const char *const plain[] = {[ZF_RULE_TEXT] = "text (in quotes, if it looks like more)",
-                                        [ZF_RULE_SWITCH] = "true or false",
-                                        [ZF_RULE_MAPPING] = "keys with values"};
-    if (rule->kind == ZF_RULE_WHOLE || rule->kind == ZF_RULE_REAL)
-        return expected_number(rule);
-    return rule->kind == ZF_RULE_WORD ? zf_format("one of %s", rule->words)
-                                      : zf_copy_text(plain[rule->kind]);
-}
-
 json_t *zf_rule_apply(const zf_rule *rule, const json_t *value, zf_error *error) {
+    static const char *const KINDS[] = {[ZF_RULE_TEXT] = "text (in quotes, if it looks like more)",
+                                        [ZF_RULE_SWITCH] = "true or false",
+                                        [ZF_RULE_WHOLE] = "a whole number",
+                                        [ZF_RULE_REAL] = "a number",
+                                        [ZF_RULE_WORD] = "one of",
+                                        [ZF_RULE_MAPPING] = "keys with values"};
     json_t *converted = convert(rule, value);
-    if (!converted) {
-        char *wanted = expected(rule);
-        zf_error_set(error, ZF_BAD_INPUT, "found %s, expected %s", zf_json_show(value).text,
-                     wanted);
-        free(wanted);
+    if (converted)
+        return converted;
+    bool is_number = rule->kind == ZF_RULE_WHOLE || rule->kind == ZF_RULE_REAL;
+    char *wanted = zf_copy_text(KINDS[rule->kind]);
+    if (is_number)
+        zf_append(&wanted, " ", "%s %.15g", rule->above ? "above" : "of at least", rule->minimum);
+    if (is_number && rule->maximum != ZF_UNBOUNDED)
+        zf_append(&wanted, " and ", "%s %.15g", rule->below ? "below" : "at most", rule->maximum);
+    if (rule->words)
+        zf_append(&wanted, is_number ? ", or " : " ", "%s", rule->words);
+    zf_error_set(error, ZF_BAD_INPUT, "found %s, expected %s", zf_json_show(value).text, wanted);
+    free(wanted);
+    return NULL;
+}
+
+json_t *zf_rule_default(const zf_rule *rule, const char *usual) {
+    json_t *text = json_string(usual), *value = text ? convert(rule, text) : NULL;
+    ZF_REQUIRE(value || !usual);
+    json_decref(text);
+    return value;
+}
+
+/* The place of `word` among `words`, which have it; 0 for NULL. */
+static unsigned index_of(const char *word, const char *words) {
+    unsigned index = 0;
+    for (size_t size; word; words += size + 1, index++)
+        if ((size = strcspn(words, "|")) == strlen(word) && strncmp(words, word, size) == 0)
+            break;
+    return index;
+}
+
+static json_t *word_at(const char *words, unsigned index) {
+    for (; index > 0; index--)
+        words = strchr(words, '|') + 1;
+    return json_stringn(words, strcspn(words, "|"));
+}
+
+void zf_key_field_store(zf_key_field field, const zf_rule *rule, json_t *value, void *record) {
+    void *at = (char *)record + field.offset;
+    if (field.type == ZF_BOOL_FIELD) {
+        *(bool *)at = zf_value_is(value, rule->true_words ? rule->true_words : "true");
+    } else if (field.type == ZF_INT64_FIELD) {
+        *(int64_t *)at = json_integer_value(value);
+    } else if (field.type == ZF_DOUBLE_FIELD) {
+        *(double *)at = json_number_value(value);
+    } else if (field.type == ZF_ENUM_FIELD) {
+        *(unsigned *)at = index_of(json_string_value(value), rule->words);
+    } else if (field.type == ZF_TEXT_FIELD) {
+        free(*(char **)at);
+        *(char **)at = zf_copy_text(json_string_value(value));
+    } else if (field.type == ZF_LIST_FIELD) {
+        json_decref(*(json_t **)at);
+        *(json_t **)at = json_is_string(value) ? json_pack("[O]", value) : json_incref(value);
     }
-    return converted;
+}
+
+json_t *zf_key_field_load(zf_key_field field, const zf_rule *rule, const void *record) {
+    const void *at = (const char *)record + field.offset;
+    if (field.type == ZF_BOOL_FIELD)
+        return rule->words ? word_at(rule->words, *(const bool *)at)
+                           : json_boolean(*(const bool *)at);
+    if (field.type == ZF_INT64_FIELD) {
+        int64_t count = *(const int64_t *)at;
+        return rule->words && (double)count < rule->minimum ? word_at(rule->words, 0)
+                                                            : json_integer(count);
+    }
+    if (field.type == ZF_DOUBLE_FIELD)
+        return json_real(*(const double *)at);
+    if (field.type == ZF_ENUM_FIELD)
+        return word_at(rule->words, *(const unsigned *)at);
+    if (field.type == ZF_TEXT_FIELD)
+        return json_string(*(char *const *)at);
+    json_t *list = field.type == ZF_LIST_FIELD ? *(json_t *const *)at : NULL;
+    return json_incref(json_array_size(list) == 1 ? json_array_get(list, 0) : list);
+}
+
+const zf_subkey *zf_subkey_find(const zf_subkey *rows, int kind, zf_suggestion *name) {
+    for (; rows->names; rows++) {
+        if (rows->kinds && !(rows->kinds & 1 << kind))
+            continue;
+        if (zf_is_one_of(name->word, rows->names))
+            return rows;
+        zf_suggestion_offer_each(name, rows->names);
+    }
+    return NULL;
+}
+
+bool zf_subkey_set(const zf_subkey *row, const json_t *given, void *record, zf_error *error) {
+    json_t *value = zf_rule_apply(&row->rule, given, error);
+    if (!value)
+        return false;
+    zf_key_field_store(row->field, &row->rule, value, record);
+    json_decref(value);
+    return true;
 }

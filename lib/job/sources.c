@@ -8,78 +8,86 @@
 #include "base/hjson.h"
 #include "base/json.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/yaml.h"
 #include "job/ds.h"
 
 /* Job keys from one place. */
 typedef struct {
     const json_t *keys;
-    zf_rank rank;
+    zf_precedence precedence;
     const char *name;   /* "model.yaml", "ds.json: zf" */
     const char *folder; /* for relative paths; NULL is the working directory */
 } source;
 
-static bool refuse_unknown(const source *from, const char *name, zf_error *error) {
-    if (json_object_get(from->keys, "zero_optimization") || json_object_get(from->keys, "zf"))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: %s: unknown key; a DeepSpeed config goes after --config", from->name,
-                       name);
-    if (json_object_get(from->keys, "schema") && json_object_get(from->keys, "plan"))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: %s: unknown key; a plan goes after zf-train --plan", from->name, name);
-    return zf_refuse_key(zf_job_key_nearest(name), error) ||
-           zf_fail_in(error, "%s: %s", from->name, name);
+static bool refuse_unknown(const json_t *keys, const char *name, zf_error *error) {
+    if (json_object_get(keys, "zero_optimization") || json_object_get(keys, "zf"))
+        return zf_fail(error, ZF_BAD_INPUT, "unknown key; a DeepSpeed config goes after --config");
+    if (json_object_get(keys, "schema") && json_object_get(keys, "plan"))
+        return zf_fail(error, ZF_BAD_INPUT, "unknown key; a plan goes after zf-train --plan");
+    return zf_refuse_key(zf_job_key_nearest(name), error);
 }
 
-static bool add_key(zf_claims *claims, const source *from, const char *name, const json_t *given,
-                    zf_error *error) {
+static bool add_key(zf_settings *settings, const source *origin, const char *name,
+                    const json_t *given, zf_error *error) {
     const zf_job_key *key = zf_job_key_named(name);
-    /* A plan is a document, whose readers pass over what they do not know. */
-    if (from->rank == ZF_FROM_PLAN && (!key || strcmp(name, "global_batch") == 0))
+    zf_precedence from = origin->precedence;
+    if (!key || key->config_only) /* a plan is a document, whose readers pass over what is new */
+        return from == ZF_FROM_PLAN || refuse_unknown(origin->keys, name, error);
+    if (json_is_null(given) || (from == ZF_FROM_PLAN && strcmp(name, "global_batch") == 0))
         return true;
-    if (!key)
-        return refuse_unknown(from, name, error);
-    if (json_is_null(given))
-        return true;
-    if ((from->rank > ZF_FROM_JOB && strcmp(name, "config") == 0) ||
-        (from->rank != ZF_FROM_JOB && strcmp(name, "overrides") == 0))
-        return zf_fail(error, ZF_BAD_INPUT, "%s: %s: only a job may have this key; remove it",
-                       from->name, name);
-    json_t *value = zf_job_key_read(key, given, from->folder, error);
+    if ((from > ZF_FROM_JOB && strcmp(name, "config") == 0) ||
+        (from != ZF_FROM_JOB && strcmp(name, "overrides") == 0))
+        return zf_fail(error, ZF_BAD_INPUT, "only a job may have this key; remove it");
+    json_t *value = zf_job_key_read(key, given, origin->folder, error);
     if (!value)
-        return zf_fail_in(error, "%s: %s", from->name, name);
-    zf_claims_add(claims, name, value, from->rank, zf_format("%s: %s", from->name, name))->folder =
-        zf_copy_text(from->folder);
+        return false;
+    char *place = zf_format("%s: %s", origin->name, name);
+    zf_settings_add(settings, name, value, from, place)->folder = zf_copy_text(origin->folder);
     return true;
 }
 
-static bool add_source(zf_claims *claims, const source *from, zf_error *error) {
-    if (!from->keys)
+static bool add_source(zf_settings *settings, const source *origin, zf_error *error) {
+    if (!origin->keys)
         return true;
-    if (!json_is_object(from->keys))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %s, expected keys with values, such as `model: gpt2`", from->name,
-                       zf_json_show(json_is_null(from->keys) ? NULL : from->keys).text);
+    if (!json_is_object(origin->keys))
+        return zf_fail(
+            error, ZF_BAD_INPUT, "%s: found %s, expected keys with values, such as `model: gpt2`",
+            origin->name, zf_json_show(json_is_null(origin->keys) ? NULL : origin->keys).text);
     const char *name;
     json_t *value;
-    json_object_foreach((json_t *)from->keys, name, value) {
-        if (!add_key(claims, from, name, value, error))
-            return false;
+    json_object_foreach((json_t *)origin->keys, name, value) {
+        if (!add_key(settings, origin, name, value, error))
+            return zf_fail_in(error, "%s: %s", origin->name, name);
     }
     return true;
 }
 
-static bool check_source(zf_claims *claims, zf_rank rank, zf_error *error) {
-    for (int64_t i = 0; claims->engine == ZF_ENGINE_ZF && i < claims->count; i++) {
-        zf_claim *claim = &claims->items[i];
-        const char *word = claim->key->abridge ? claim->key->abridge(claim->value) : NULL;
-        if (word) {
-            json_decref(claim->value);
-            claim->value = json_string(word);
+/* Says whether a `precision` mapping describes just what zf does under the word of its weights. */
+static bool spells_out_word(json_t *mapping) {
+    json_t *type = json_object_get(mapping, "weights"), *value;
+    bool agrees = zf_value_is(type, "bf16|fp16|fp32");
+    const char *part;
+    json_object_foreach(mapping, part, value) {
+        bool may_lack = strcmp(part, "master") == 0 && zf_value_is(type, "fp32");
+        if (zf_is_one_of(part, "master|optimizer_states"))
+            agrees &= zf_value_is(value, may_lack ? "fp32|null" : "fp32");
+        else
+            agrees &= zf_is_one_of(part, "weights|compute|grads") && json_equal(value, type);
+    }
+    return agrees;
+}
+
+/* Such a mapping is first replaced by that word, so that the two compare equal. */
+static bool check_source(zf_settings *settings, zf_precedence from, zf_error *error) {
+    ZF_FOR_EACH_SETTING (setting, settings) {
+        json_t *value = setting->value;
+        if (settings->engine == ZF_ENGINE_ZF && strcmp(setting->key->name, "precision") == 0 &&
+            spells_out_word(value)) {
+            setting->value = json_incref(json_object_get(value, "weights"));
+            json_decref(value);
         }
     }
-    return zf_claims_check_source(claims, rank, error);
+    return zf_settings_check_source(settings, from, error);
 }
 
 static bool is_pipe(const char *path) {
@@ -92,12 +100,11 @@ static char *folder_of(const char *path) {
     return is_pipe(path) ? NULL : zf_path_folder(path);
 }
 
-static bool add_path(zf_claims *claims, const char *key, const char *path, zf_rank rank,
-                     zf_error *error) {
+static bool add_model_path(zf_settings *settings, const char *path, zf_error *error) {
     json_t *value = json_string(path);
     if (!value)
         return zf_fail(error, ZF_BAD_INPUT, "the path %s is not UTF-8; rename it", path);
-    zf_claims_add(claims, key, value, rank, NULL);
+    zf_settings_add(settings, "model", value, ZF_FROM_JOB, NULL);
     return true;
 }
 
@@ -109,9 +116,9 @@ static bool may_be_job_file(const char *path) {
            zf_ends_with(path, ".json");
 }
 
-static bool add_job_path(zf_claims *claims, const char *path, zf_error *error) {
+static bool add_job_path(zf_settings *settings, const char *path, zf_error *error) {
     if (!may_be_job_file(path))
-        return add_path(claims, "model", path, ZF_FROM_JOB, error);
+        return add_model_path(settings, path, error);
     json_t *keys = zf_yaml_read(path, error);
     if (!keys)
         return false;
@@ -119,29 +126,28 @@ static bool add_job_path(zf_claims *claims, const char *path, zf_error *error) {
     bool added = true;
     if (!json_object_get(keys, "model_type") || json_object_get(keys, "model"))
         added =
-            add_source(claims, &(source){keys, ZF_FROM_JOB, zf_path_shown(path), folder}, error);
+            add_source(settings, &(source){keys, ZF_FROM_JOB, zf_path_shown(path), folder}, error);
     else if (folder && zf_ends_with(path, ".json"))
-        added = add_path(claims, "model", path, ZF_FROM_JOB, error);
+        added = add_model_path(settings, path, error);
     else
-        zf_claims_add(claims, "model", json_incref(keys), ZF_FROM_JOB,
-                      zf_copy_text(zf_path_shown(path)));
+        zf_settings_add(settings, "model", json_incref(keys), ZF_FROM_JOB,
+                        zf_copy_text(zf_path_shown(path)));
     free(folder);
     json_decref(keys);
     return added;
 }
 
-/* Lifts those values of the job that win over the config to their own rank. */
-static bool lift_overrides(zf_claims *claims, zf_error *error) {
-    zf_claims_settle(claims, ZF_FROM_JOB);
-    const zf_claim *listed = zf_claims_find(claims, "overrides");
+/* Raises the precedence of those values of the job that win over the config. */
+static bool lift_overrides(zf_settings *settings, zf_error *error) {
+    zf_settings_weigh(settings, ZF_FROM_JOB);
+    const zf_job_setting *listed = zf_settings_find(settings, "overrides");
     const json_t *list = listed ? listed->value : NULL;
     size_t found = 0;
-    for (int64_t i = 0; i < claims->count; i++) {
-        zf_claim *claim = &claims->items[i];
-        bool is_named = claim->stands && zf_list_has(list, claim->key->name);
+    ZF_FOR_EACH_SETTING (setting, settings) {
+        bool is_named = setting->wins && zf_value_names(list, setting->key->name);
         found += is_named;
-        if (is_named || (claim->stands && claim->key->beats_config))
-            claim->rank = ZF_FROM_OVERRIDES;
+        if (is_named || (setting->wins && setting->key->beats_config))
+            setting->from = ZF_FROM_OVERRIDES;
     }
     if (listed && (!json_is_array(list) || found != json_array_size(list)))
         return zf_fail(error, ZF_BAD_INPUT,
@@ -156,10 +162,10 @@ typedef struct {
     char *path, *folder;
 } config_file;
 
-static bool open_config(zf_claims *claims, const zf_job_sources *sources, config_file *file,
+static bool open_config(zf_settings *settings, const zf_job_sources *sources, config_file *file,
                         zf_error *error) {
-    zf_claims_settle(claims, ZF_STATED_RANKS);
-    const zf_claim *config = zf_claims_find(claims, "config");
+    zf_settings_weigh(settings, ZF_FROM_USER);
+    const zf_job_setting *config = zf_settings_find(settings, "config");
     if (!config)
         return true;
     const char *given =
@@ -172,66 +178,67 @@ static bool open_config(zf_claims *claims, const zf_job_sources *sources, config
 }
 
 /* The engine decides what the other keys mean, so it is found before they are weighed. */
-static bool choose_engine(zf_claims *claims, const config_file *config, zf_engine_kind otherwise,
-                          zf_error *error) {
-    const json_t *name = zf_claims_value(claims, "engine");
+static bool choose_engine(zf_settings *settings, const config_file *config,
+                          zf_engine_kind otherwise, zf_error *error) {
+    const json_t *name = zf_settings_value(settings, "engine");
     if (!name && !config->root && otherwise != ZF_ENGINE_ZF)
-        name = zf_claims_add(claims, "engine", json_string(zf_engine_name(otherwise)), ZF_FROM_JOB,
-                             NULL)
+        name = zf_settings_add(settings, "engine", json_string(zf_engine_name(otherwise)),
+                               ZF_FROM_JOB, NULL)
                    ->value;
     if (!name)
         name = json_object_get(json_object_get(config->root, "zf"), "engine");
     for (zf_engine_kind engine = ZF_ENGINE_ZF; engine < ZF_ENGINE_COUNT; engine++)
         if (json_is_string(name) &&
             strcasecmp(json_string_value(name), zf_engine_name(engine)) == 0)
-            claims->engine = engine;
-    if (!config->root || zf_engine_has_zero(claims->engine))
+            settings->engine = engine;
+    if (!config->root || zf_engine_has_zero(settings->engine))
         return true;
     return zf_fail(error, ZF_BAD_INPUT,
                    "%s: the %s engine reads no ds.json; remove it, or set engine to deepspeed",
-                   zf_claims_find(claims, "config")->place, zf_engine_name(claims->engine));
+                   zf_settings_find(settings, "config")->place, zf_engine_name(settings->engine));
 }
 
-static int64_t config_count(const zf_claims *claims, const char *key) {
-    return json_integer_value(json_object_get(claims->config_values, key));
+static int64_t config_count(const zf_settings *settings, const char *key) {
+    return json_integer_value(json_object_get(settings->config.values, key));
 }
 
 /* DeepSpeed runs a config that gives all three batch sizes on just one number of GPUs. Else 0. */
-static int64_t ranks_of_batch(const zf_claims *claims) {
-    int64_t global = config_count(claims, "train_batch_size");
-    int64_t each = config_count(claims, "train_micro_batch_size_per_gpu") *
-                   config_count(claims, "gradient_accumulation_steps");
+static int64_t ranks_of_batch(const zf_settings *settings) {
+    int64_t global = config_count(settings, "train_batch_size");
+    int64_t each = config_count(settings, "train_micro_batch_size_per_gpu") *
+                   config_count(settings, "gradient_accumulation_steps");
     return each > 0 && global % each == 0 && global / each <= ZF_MOST_RANKS ? global / each : 0;
 }
 
-/* That number may also lower a plan's, which was chosen without the config. */
-static void infer_ranks(zf_claims *claims, bool may_add, zf_console *console) {
-    int64_t ranks = claims->engine == ZF_ENGINE_ZF ? ranks_of_batch(claims) : 0;
-    int64_t planned = zf_claims_named_ranks(claims, ZF_FROM_PLAN);
-    if (ranks == 0 || zf_claims_named_ranks(claims, ZF_ALL_RANKS & ~ZF_FROM_PLAN) ||
+/* Where the user names no number of ranks, the config's batch sizes may give one. It also replaces
+ * a larger number in a plan, since the plan was made without the config. */
+static void infer_ranks(zf_settings *settings, bool may_add) {
+    int64_t ranks = settings->engine == ZF_ENGINE_ZF ? ranks_of_batch(settings) : 0;
+    int64_t planned = zf_settings_named_ranks(settings, ZF_FROM_PLAN);
+    if (ranks == 0 || zf_settings_named_ranks(settings, ZF_FROM_ALL_BUT_PLAN) ||
         !(planned ? ranks < planned : may_add && ranks > 1))
         return;
-    zf_console_note(console, "%s: its batch sizes are those of %" PRId64 " GPU%s",
-                    claims->config_name, ranks, zf_plural(ranks));
-    zf_claims_add(claims, "dp", json_integer(ranks), ZF_FROM_JOB,
-                  zf_format("%s: train_batch_size", claims->config_name));
+    zf_console_note(settings->console, "%s: its batch sizes are those of %" PRId64 " GPU%s",
+                    settings->config.name, ranks, zf_plural(ranks));
+    zf_settings_add(settings, "dp", json_integer(ranks), ZF_FROM_JOB,
+                    zf_format("%s: train_batch_size", settings->config.name));
 }
 
 /* The config's batch sizes are checked last, because its block may give the number of ranks. */
-static bool add_config(zf_claims *claims, const config_file *config, bool infers_ranks,
-                       zf_console *console, zf_job *job, zf_error *error) {
-    zf_claims_settle(claims, ZF_STATED_RANKS);
-    char *name = zf_format("%s: zf", zf_path_shown(config->path));
-    json_t *block;
-    bool added = zf_ds_read(config->path, config->folder, config->root, console, claims, job,
-                            &block, error) &&
-                 add_source(claims, &(source){block, ZF_FROM_BLOCK, name, config->folder}, error);
+static bool add_config(zf_settings *settings, const config_file *config, bool infers_ranks,
+                       zf_job *job, zf_error *error) {
+    zf_settings_weigh(settings, ZF_FROM_USER);
+    settings->config.name = zf_copy_text(zf_path_shown(config->path));
+    if (!zf_ds_read(config->root, config->folder, settings, job, error))
+        return false;
+    char *name = zf_format("%s: zf", settings->config.name);
+    const json_t *block = json_object_get(settings->config.values, "zf");
+    bool added = add_source(settings, &(source){block, ZF_FROM_BLOCK, name, config->folder}, error);
     free(name);
-    json_decref(block);
     if (added)
-        infer_ranks(claims, infers_ranks, console);
-    return added && zf_claims_check_source(claims, ZF_FROM_CONFIG, error) &&
-           check_source(claims, ZF_FROM_BLOCK, error);
+        infer_ranks(settings, infers_ranks);
+    return added && zf_settings_check_source(settings, ZF_FROM_CONFIG, error) &&
+           check_source(settings, ZF_FROM_BLOCK, error);
 }
 
 /* The next tool could not read a pipe again, so the job takes its contents instead of its name. */
@@ -248,42 +255,42 @@ static json_t *config_flag(const zf_job_sources *sources, zf_error *error) {
     return NULL;
 }
 
-static bool add_flags(zf_claims *claims, const zf_job_sources *sources, zf_error *error) {
+static bool add_flags(zf_settings *settings, const zf_job_sources *sources, zf_error *error) {
     if (sources->config_path && json_object_get(sources->flags, "config"))
         return zf_fail(error, ZF_BAD_INPUT,
                        "config is given twice, by --config and by --set; give it once");
     json_t *flags = sources->flags ? json_deep_copy(sources->flags) : json_object();
     bool added = (!sources->config_path ||
                   json_object_set_new(flags, "config", config_flag(sources, error)) == 0) &&
-                 add_source(claims, &(source){flags, ZF_FROM_FLAGS, "command line", NULL}, error);
+                 add_source(settings, &(source){flags, ZF_FROM_FLAGS, "command line", NULL}, error);
     json_decref(flags);
     return added;
 }
 
 /* A strategy for the zf engine leaves dp out where it is 1. */
-static bool check_plan(zf_claims *claims, const json_t *strategy, zf_error *error) {
-    if (strategy && claims->engine == ZF_ENGINE_ZF && !json_object_get(strategy, "dp"))
-        zf_claims_add(claims, "dp", json_integer(1), ZF_FROM_PLAN,
-                      zf_copy_text("the plan's strategy: dp"));
-    return check_source(claims, ZF_FROM_PLAN, error);
+static bool check_plan(zf_settings *settings, const json_t *strategy, zf_error *error) {
+    if (strategy && settings->engine == ZF_ENGINE_ZF && !json_object_get(strategy, "dp"))
+        zf_settings_add(settings, "dp", json_integer(1), ZF_FROM_PLAN,
+                        zf_copy_text("the plan's strategy: dp"));
+    return check_source(settings, ZF_FROM_PLAN, error);
 }
 
-bool zf_sources_read(const zf_job_sources *sources, zf_console *console, zf_claims *claims,
-                     zf_job *job, zf_error *error) {
+bool zf_sources_read(const zf_job_sources *sources, zf_settings *settings, zf_job *job,
+                     zf_error *error) {
     const source piped = {sources->job, ZF_FROM_JOB,
                           sources->job_name ? sources->job_name : "the piped job",
                           sources->job_folder};
     const source plan = {sources->strategy, ZF_FROM_PLAN, "the plan's strategy", NULL};
     config_file config = {0};
-    bool read =
-        (sources->job_path ? add_job_path(claims, sources->job_path, error)
-                           : add_source(claims, &piped, error)) &&
-        add_flags(claims, sources, error) && add_source(claims, &plan, error) &&
-        open_config(claims, sources, &config, error) &&
-        choose_engine(claims, &config, sources->default_engine, error) &&
-        check_source(claims, ZF_FROM_JOB, error) && check_source(claims, ZF_FROM_FLAGS, error) &&
-        check_plan(claims, sources->strategy, error) && lift_overrides(claims, error) &&
-        (!config.root || add_config(claims, &config, sources->infers_ranks, console, job, error));
+    bool read = (sources->job_path ? add_job_path(settings, sources->job_path, error)
+                                   : add_source(settings, &piped, error)) &&
+                add_flags(settings, sources, error) && add_source(settings, &plan, error) &&
+                open_config(settings, sources, &config, error) &&
+                choose_engine(settings, &config, sources->default_engine, error) &&
+                check_source(settings, ZF_FROM_JOB, error) &&
+                check_source(settings, ZF_FROM_FLAGS, error) &&
+                check_plan(settings, sources->strategy, error) && lift_overrides(settings, error) &&
+                (!config.root || add_config(settings, &config, sources->infers_ranks, job, error));
     json_decref(config.root);
     free(config.path);
     free(config.folder);
@@ -299,7 +306,7 @@ static bool put_flag(json_t *flags, const char *key, json_t *value, zf_error *er
            zf_fail(error, ZF_BAD_INPUT, "the key is not UTF-8 text");
 }
 
-bool zf_job_set_flag(json_t *flags, const char *assignment, zf_error *error) {
+static bool set_flag(json_t *flags, const char *assignment, zf_error *error) {
     const char *equals = strchr(assignment, '=');
     if (!equals || equals == assignment || equals[1] == '\0')
         return zf_fail(error, ZF_BAD_INPUT, "found \"%s\", expected KEY=VALUE, such as seq_len=512",
@@ -316,7 +323,7 @@ bool zf_job_set_flag(json_t *flags, const char *assignment, zf_error *error) {
 
 bool zf_job_set_flags(json_t *flags, const json_t *assignments, zf_error *error) {
     for (size_t i = 0; i < json_array_size(assignments); i++)
-        if (!zf_job_set_flag(flags, json_string_value(json_array_get(assignments, i)), error))
+        if (!set_flag(flags, json_string_value(json_array_get(assignments, i)), error))
             return false;
     return true;
 }

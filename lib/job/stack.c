@@ -1,13 +1,22 @@
+#include "job/stack.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
-#include "job/fill.h"
+#include "job/settings.h"
 #include "model/objective.h"
 
-const zf_engine_defaults ZF_ENGINE_DEFAULTS[] = {
+/* What an engine does unless it is told otherwise. */
+static const struct {
+    const char *name, *optimizer;
+    zf_loss_kind loss;
+    /* Under the words bf16 and fp16: what is kept in fp32 all the same. */
+    bool fp32_weights, fp32_grads, fp32_master, fp32_states;
+    int64_t zero_stage;
+    zf_open_choices open; /* what a planner may choose, besides the batch's division */
+} ENGINES[] = {
     [ZF_ENGINE_ZF] = {"zf", "adamw_fused", ZF_LOSS_CHUNKED, .fp32_master = true,
                       .fp32_states = true,
                       .open = {.offload = true,
@@ -32,17 +41,259 @@ const zf_engine_defaults ZF_ENGINE_DEFAULTS[] = {
 };
 
 const char *zf_engine_name(zf_engine_kind engine) {
-    return ZF_ENGINE_DEFAULTS[engine].name;
+    return ENGINES[engine].name;
 }
 
 zf_open_choices zf_usual_choices(zf_engine_kind engine) {
-    return ZF_ENGINE_DEFAULTS[engine].open;
+    return ENGINES[engine].open;
+}
+
+int64_t zf_usual_stage(zf_engine_kind engine, const zf_strategy *strategy) {
+    if (!zf_engine_has_zero(engine))
+        return ENGINES[engine].zero_stage;
+    if (strategy->offload_parameters || (engine != ZF_ENGINE_ZF && strategy->offload_to_nvme))
+        return 3;
+    bool is_shared = engine == ZF_ENGINE_ZF && strategy->dp > 1;
+    return strategy->offload != ZF_OFFLOAD_NONE || is_shared ? 2 : 0;
 }
 
 typedef struct {
     const char *words;
     int meaning;
 } spelling;
+
+static const spelling *look_up(const spelling *rows, const char *word) {
+    while (rows->words && !(word && zf_is_one_of(word, rows->words)))
+        rows++;
+    return rows->words ? rows : NULL;
+}
+
+/* `precision`: a word that each engine takes in its own way, or a mapping of the parts. */
+
+#define FLOATS "fp32|float32|bf16|bfloat16|fp16|float16"
+#define QUANTIZED "fp8|int8|int4|nf4|fp4"
+
+static const spelling STORAGES[] = {
+    {"fp32|float32|tf32", ZF_AS_FP32},
+    {"bf16|bfloat16|bf16_autocast", ZF_AS_BF16},
+    {"fp16|float16|fp16_autocast", ZF_AS_FP16},
+    {"fp8", ZF_AS_FP8},
+    {"int8", ZF_AS_INT8},
+    {"int4|nf4|fp4", ZF_AS_INT4},
+    {0},
+};
+
+#define PART(name) .field = ZF_KEY_FIELD(zf_recipe, name)
+
+static const zf_subkey PARTS[] = {
+    {"weights", ZF_WORD(FLOATS "|" QUANTIZED), PART(weights)},
+    {"compute", ZF_WORD(FLOATS "|tf32|bf16_autocast|fp16_autocast"), PART(compute)},
+    {"grads", ZF_WORD(FLOATS "|fp8"), PART(grads)},
+    {"master", ZF_WORD(FLOATS "|none"), PART(master)},
+    {"optimizer_states", ZF_WORD(FLOATS "|" QUANTIZED "|none"), PART(optimizer_states)},
+    {"gathered_weights", ZF_WORD(FLOATS "|fp8"), PART(gathered_weights)},
+    {"adapter_dtype", ZF_WORD(FLOATS), PART(adapters)},
+    {"fp8_linear", ZF_SWITCH, PART(fp8_linear)},
+    {0},
+};
+
+static zf_storage storage_named(const json_t *word, zf_storage otherwise) {
+    const spelling *found = look_up(STORAGES, json_string_value(word));
+    return found ? (zf_storage)found->meaning : otherwise;
+}
+
+static zf_recipe usual_recipe(zf_engine_kind engine, zf_storage type) {
+    /* AdamW does not survive fp16 state, so an engine without master weights autocasts instead. */
+    bool autocast = type == ZF_AS_FP16 && !ENGINES[engine].fp32_states;
+    return (zf_recipe){
+        .weights = ENGINES[engine].fp32_weights || autocast ? ZF_AS_FP32 : type,
+        .compute = type,
+        .grads = ENGINES[engine].fp32_grads || autocast ? ZF_AS_FP32 : type,
+        .optimizer_states = ENGINES[engine].fp32_states || autocast ? ZF_AS_FP32 : type,
+        .master = ENGINES[engine].fp32_master && type != ZF_AS_FP32 ? ZF_AS_FP32 : ZF_AS_NOTHING,
+        .gathered_weights = type,
+        .autocast = autocast,
+    };
+}
+
+/* The parts that a mapping leaves out follow from its weights. */
+static zf_recipe recipe_around(zf_engine_kind engine, const json_t *mapping) {
+    const json_t *compute = json_object_get(mapping, "compute");
+    zf_storage weights = storage_named(json_object_get(mapping, "weights"), ZF_AS_NOTHING);
+    bool are_floats = zf_storage_bytes(weights) >= 2;
+    zf_recipe recipe =
+        usual_recipe(engine, storage_named(compute, are_floats ? weights : ZF_AS_BF16));
+    if (weights == ZF_AS_FP32)
+        recipe.master = ZF_AS_NOTHING;
+    if (weights == ZF_AS_FP32 || (are_floats && !ENGINES[engine].fp32_master))
+        recipe.grads = recipe.optimizer_states = weights;
+    recipe.autocast = zf_value_is(compute, "bf16_autocast|fp16_autocast") ||
+                      (recipe.autocast && weights != ZF_AS_FP16);
+    recipe.tf32 = zf_value_is(compute, "tf32");
+    return recipe;
+}
+
+static bool read_part(const char *name, const json_t *given, zf_recipe *recipe, zf_error *error) {
+    zf_suggestion suggestion = {.word = name};
+    const zf_subkey *row = zf_subkey_find(PARTS, 0, &suggestion);
+    if (!row)
+        return zf_refuse_key(suggestion.nearest, error);
+    if (json_is_null(given) && strcmp(name, "master") == 0)
+        recipe->master = ZF_AS_NOTHING;
+    if (json_is_null(given) || row->field.type == ZF_BOOL_FIELD)
+        return json_is_null(given) || zf_subkey_set(row, given, recipe, error);
+    json_t *word = zf_rule_apply(&row->rule, given, error);
+    *(zf_storage *)((char *)recipe + row->field.offset) = storage_named(word, ZF_AS_NOTHING);
+    json_decref(word);
+    return word != NULL;
+}
+
+static bool read_recipe(const zf_job_setting *setting, zf_engine_kind engine, zf_recipe *recipe,
+                        zf_error *error) {
+    const json_t *word = setting ? setting->value : NULL;
+    if (!word || zf_value_is(word, FLOATS "|tf32")) {
+        *recipe = usual_recipe(engine, storage_named(word, ZF_AS_BF16));
+        recipe->tf32 = zf_value_is(word, "tf32");
+        return true;
+    }
+    if (!json_is_object(setting->value))
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "%s: found %s, expected bf16, fp16, fp32, tf32, or a mapping such as "
+                       "{weights: fp32, compute: bf16_autocast}",
+                       setting->place, zf_json_show(setting->value).text);
+    *recipe = recipe_around(engine, setting->value);
+    const char *name;
+    json_t *value;
+    json_object_foreach(setting->value, name, value) {
+        if (!read_part(name, value, recipe, error))
+            return zf_fail_in(error, "%s.%s", setting->place, name);
+    }
+    return true;
+}
+
+/* `options`: the switches of other engines, under their own names. */
+
+enum {
+    DEEPSPEED = 1 << ZF_ENGINE_DEEPSPEED,
+    MEGATRON = 1 << ZF_ENGINE_MEGATRON,
+    FSDP = 1 << ZF_ENGINE_FSDP | 1 << ZF_ENGINE_FSDP2,
+    OTHERS = (1 << ZF_ENGINE_COUNT) - 1 - (1 << ZF_ENGINE_ZF),
+};
+
+#define AT(name) ZF_KEY_FIELD(zf_stack_options, name)
+#define OF_MEGATRON(name) AT(megatron.name), .kinds = MEGATRON
+#define MEGATRON_SWITCH(name) #name, ZF_SWITCH, OF_MEGATRON(name)
+#define ZERO_SWITCH(name, usual) #name, ZF_SWITCH, AT(deepspeed.name), usual, DEEPSPEED
+#define ZERO_SIZE(name, usual)                                                                     \
+#name "|stage3_" #name, ZF_WHOLE_OR("auto", 0, 1e15), AT(deepspeed.name), usual, DEEPSPEED
+
+static const zf_subkey OPTIONS[] = {
+    {ZERO_SIZE(reduce_bucket_size, "5e8")},
+    {ZERO_SIZE(allgather_bucket_size, "5e8")},
+    {ZERO_SIZE(sub_group_size, "1e9")},
+    {ZERO_SIZE(prefetch_bucket_size, "5e7")},
+    {ZERO_SIZE(param_persistence_threshold, "1e5")},
+    {ZERO_SIZE(max_live_parameters, "1e9")},
+    {ZERO_SIZE(max_reuse_distance, "1e9")},
+    {ZERO_SWITCH(overlap_comm, "false")},
+    {ZERO_SWITCH(contiguous_gradients, "true")},
+    {ZERO_SWITCH(pin_memory, "true")},
+    {ZERO_SWITCH(zero_init, "true")},
+    {"offload_ratio", ZF_REAL(0, 1), AT(deepspeed.offload_ratio), "1", DEEPSPEED},
+    {"buckets", ZF_WORD("default|auto"), .kinds = DEEPSPEED},
+
+    {MEGATRON_SWITCH(deterministic_mode)},
+    {MEGATRON_SWITCH(no_gradient_accumulation_fusion)},
+    {MEGATRON_SWITCH(overlap_grad_reduce)},
+    {MEGATRON_SWITCH(overlap_param_gather)},
+    {MEGATRON_SWITCH(moe_grouped_gemm)},
+    {MEGATRON_SWITCH(uneven_pipeline)},
+    {"moe_pad_to_capacity|moe_pad_expert_input_to_capacity", ZF_SWITCH,
+     OF_MEGATRON(moe_pad_to_capacity)},
+    {"expert_tp|etp|expert_tensor_parallel_size", ZF_WHOLE(1, 1 << 16), OF_MEGATRON(expert_tp)},
+    {"moe_capacity_factor|moe_expert_capacity_factor", ZF_REAL(0, 1000),
+     OF_MEGATRON(moe_capacity_factor)},
+    {"moe_dispatcher|moe_token_dispatcher_type",
+     ZF_CHOICE("allgather|alltoall|flex", "alltoall|flex"), OF_MEGATRON(moe_all_to_all)},
+    {"cp_comm|cp_comm_type", ZF_CHOICE("p2p|all_gather|allgather|a2a", "a2a"),
+     OF_MEGATRON(cp_all_to_all)},
+    {"transformer_impl", ZF_CHOICE("transformer_engine|local", "local"),
+     OF_MEGATRON(local_transformer)},
+    {"attention_backend", ZF_WORD("auto|flash|fused|unfused|local"), .kinds = MEGATRON},
+
+    {"shard_group", ZF_WHOLE_OR("dp|dp*cp", 1, 1e15), AT(shard_group), .kinds = FSDP},
+    {"async_tp|tp_comm_overlap", ZF_SWITCH, AT(async_tp), .kinds = FSDP | MEGATRON},
+    {"dropout", ZF_BELOW_ONE, AT(dropout), .kinds = OTHERS},
+    {"liger", ZF_SWITCH, AT(liger), .kinds = OTHERS},
+    {"loss_in_fp32", ZF_SWITCH, AT(loss_in_fp32), .kinds = OTHERS},
+    {"optimizer_in_backward", ZF_SWITCH, AT(optimizer_in_backward), .kinds = OTHERS},
+    {0},
+};
+
+/* With `is_auto`, the sizes are what transformers writes over "auto". */
+static zf_stack_options usual_options(const zf_shape *shape, bool is_auto) {
+    zf_stack_options options = {.dropout = -1,
+                                .loss_in_fp32 = shape->quirks.loss_type == ZF_LOSS_IS_WIDENED};
+    for (const zf_subkey *row = OPTIONS; row->names; row++) {
+        json_t *value = zf_rule_default(&row->rule, row->usual);
+        if (value)
+            zf_key_field_store(row->field, &row->rule, value, &options);
+        json_decref(value);
+    }
+    if (is_auto) {
+        options.deepspeed.reduce_bucket_size = shape->hidden * shape->hidden;
+        options.deepspeed.prefetch_bucket_size =
+            (int64_t)(0.9 * (double)(shape->hidden * shape->hidden));
+        options.deepspeed.param_persistence_threshold = 10 * shape->hidden;
+    }
+    return options;
+}
+
+static bool set_option(const zf_subkey *row, const json_t *given, const zf_shape *shape,
+                       zf_stack_options *options, zf_error *error) {
+    json_t *value = zf_rule_apply(&row->rule, given, error);
+    if (!value)
+        return false;
+    if (row->field.type == ZF_INT64_FIELD && json_is_string(value)) {
+        zf_stack_options automatic = usual_options(shape, true);
+        json_decref(value);
+        value = zf_key_field_load(row->field, &row->rule, &automatic);
+    }
+    zf_key_field_store(row->field, &row->rule, value, options);
+    json_decref(value);
+    options->deepspeed.overlap_comm_is_set |= strcmp(row->names, "overlap_comm") == 0;
+    return true;
+}
+
+/* Other engines have more options, and more words for them, than can be known here. So an unknown
+ * name or word gets only a note. */
+static bool read_options(const zf_settings *settings, const zf_job_setting *setting,
+                         const zf_shape *shape, zf_stack_options *options, zf_error *error) {
+    const char *name, *place = setting->place;
+    json_t *given;
+    json_object_foreach(setting->value, name, given) {
+        zf_suggestion suggestion = {.word = name};
+        const zf_subkey *row = zf_subkey_find(OPTIONS, settings->engine, &suggestion);
+        const char *nearest = suggestion.nearest;
+        if (json_is_null(given) || (row && set_option(row, given, shape, options, error)))
+            continue;
+        if (settings->engine == ZF_ENGINE_ZF)
+            zf_console_note(settings->console, "%s.%s has no effect on the zf engine", place, name);
+        else if (!row)
+            zf_console_note(settings->console,
+                            "%s.%s is not modelled for the %s engine, and has no effect%s%s", place,
+                            name, zf_engine_name(settings->engine),
+                            nearest ? "; perhaps you meant " : "", nearest ? nearest : "");
+        else if (row->rule.words && json_is_string(given))
+            zf_console_note(settings->console, "%s.%s has no effect: %s", place, name,
+                            error->message);
+        else
+            return zf_fail_in(error, "%s.%s", place, name);
+    }
+    return true;
+}
+
+/* `attention`, `loss`, `optimizer` and `lora`, which take the spellings of many libraries. */
 
 static const spelling ATTENTIONS[] = {
     {"flash|sdpa|fused|flex|memory_efficient|xformers|flash_attention_2|flash_attention_3",
@@ -101,12 +352,6 @@ static const spelling TARGETS[] = {
     {0},
 };
 
-static const spelling *look_up(const spelling *rows, const char *word) {
-    while (rows->words && !(word && zf_is_one_of(word, rows->words)))
-        rows++;
-    return rows->words ? rows : NULL;
-}
-
 static bool read_word(const spelling *rows, const json_t *value, int *meaning, zf_error *error) {
     const spelling *found = look_up(rows, json_string_value(value));
     if (found) {
@@ -120,14 +365,14 @@ static bool read_word(const spelling *rows, const json_t *value, int *meaning, z
     return false;
 }
 
-static bool read_attention(const json_t *value, zf_job *job, zf_error *error) {
+static bool read_attention(const json_t *value, zf_stack *stack, zf_error *error) {
     int meaning = 0;
     bool known = read_word(ATTENTIONS, value, &meaning, error);
-    job->stack.attention = (zf_attention_kind)meaning;
+    stack->attention = (zf_attention_kind)meaning;
     return known;
 }
 
-static bool read_loss(const json_t *value, zf_job *job, zf_error *error) {
+static bool read_loss(const json_t *value, zf_stack *stack, zf_error *error) {
     static const char prefix[] = "chunked_";
     const char *word = json_string_value(value);
     char *end = NULL;
@@ -135,10 +380,10 @@ static bool read_loss(const json_t *value, zf_job *job, zf_error *error) {
         word && zf_starts_with(word, prefix) ? strtol(word + strlen(prefix), &end, 10) : 0;
     int meaning = ZF_LOSS_CHUNKED;
     if (chunks > 0 && chunks <= ZF_LARGEST_BATCH && *end == '\0')
-        job->stack.loss_chunks = chunks;
+        stack->loss_chunks = chunks;
     else if (!read_word(LOSSES, value, &meaning, error))
         return zf_fail(error, ZF_BAD_INPUT, "%s chunked_N", error->message);
-    job->stack.loss = (zf_loss_kind)meaning;
+    stack->loss = (zf_loss_kind)meaning;
     return true;
 }
 
@@ -164,8 +409,8 @@ static bool read_optimizer_name(const char *name, zf_stack *stack) {
     return known && algorithm;
 }
 
-static bool read_optimizer(const json_t *value, zf_job *job, zf_error *error) {
-    if (json_is_string(value) && read_optimizer_name(json_string_value(value), &job->stack))
+static bool read_optimizer(const json_t *value, zf_stack *stack, zf_error *error) {
+    if (json_is_string(value) && read_optimizer_name(json_string_value(value), stack))
         return true;
     return zf_fail(error, ZF_BAD_INPUT,
                    "found %s, expected adamw, adafactor, lion, sgd or sgd_momentum, perhaps "
@@ -186,71 +431,79 @@ static bool read_targets(const json_t *value, zf_lora *lora, zf_error *error) {
 }
 
 static bool read_lora_key(const char *name, const json_t *given, zf_lora *lora, zf_error *error) {
-    static const zf_rule rank = ZF_WHOLE(1, 1 << 16), dropout = ZF_BELOW_ONE;
+    static const zf_subkey KEYS[] = {
+        {"rank|r", ZF_WHOLE(1, 1 << 16), .field = ZF_KEY_FIELD(zf_lora, rank)},
+        {"dropout|lora_dropout", ZF_BELOW_ONE, .field = ZF_KEY_FIELD(zf_lora, dropout)},
+        {.names = "alpha|lora_alpha"}, /* a scale, which takes no memory */
+        {0},
+    };
     if (zf_is_one_of(name, "targets|target_modules"))
         return read_targets(given, lora, error);
-    if (zf_is_one_of(name, "alpha|lora_alpha"))
-        return true; /* a scale, which takes no memory */
-    bool is_rank = zf_is_one_of(name, "rank|r");
-    if (!is_rank && !zf_is_one_of(name, "dropout|lora_dropout"))
-        return zf_fail(error, ZF_BAD_INPUT, "unknown key; lora has rank, targets and dropout");
-    json_t *value = zf_rule_apply(is_rank ? &rank : &dropout, given, error);
-    if (is_rank)
-        lora->rank = json_integer_value(value);
-    else
-        lora->dropout = json_real_value(value);
-    json_decref(value);
-    return value != NULL;
+    const zf_subkey *row = zf_subkey_find(KEYS, 0, &(zf_suggestion){.word = name});
+    return row ? zf_subkey_set(row, given, lora, error)
+               : zf_fail(error, ZF_BAD_INPUT, "unknown key; lora has rank, targets and dropout");
 }
 
-static bool read_lora(const json_t *value, zf_job *job, zf_error *error) {
+static bool read_lora(const json_t *value, zf_stack *stack, zf_error *error) {
     if (!json_is_object(value) && !json_is_boolean(value))
         return zf_fail(error, ZF_BAD_INPUT,
                        "found %s, expected a mapping such as {rank: 16, targets: [q_proj, v_proj]}",
                        zf_json_show(value).text);
     if (!json_is_false(value))
-        job->stack.lora = ZF_USUAL_LORA;
+        stack->lora = ZF_USUAL_LORA;
     const char *name;
     json_t *item;
     json_object_foreach((json_t *)value, name, item) {
-        if (!json_is_null(item) && !read_lora_key(name, item, &job->stack.lora, error))
+        if (!json_is_null(item) && !read_lora_key(name, item, &stack->lora, error))
             return zf_fail_in(error, "%s", name);
     }
     return true;
 }
 
-/* What the keys hold when the job leaves them out. Some options and tasks imply a value. */
-static void fill_defaults(const zf_claims *claims, zf_job *job) {
-    const zf_engine_defaults *usual = &ZF_ENGINE_DEFAULTS[job->engine];
-    zf_stack *stack = &job->stack;
-    bool classifies = zf_objective_of(&job->model.shape)->has_classes ||
-                      zf_value_is(zf_claims_value(claims, "task"), "classify");
-    bool is_unfused = stack->options.megatron.local_transformer ||
-                      zf_value_is(zf_claims_option(claims, "attention_backend"), "unfused|local");
-    read_optimizer_name(usual->optimizer, stack);
+/* What those four hold when the job leaves them out. Some options and tasks imply a value. */
+static void fill_defaults(const zf_settings *settings, const zf_shape *shape, zf_stack *stack) {
+    const json_t *backend =
+        json_object_get(zf_settings_value(settings, "options"), "attention_backend");
+    bool classifies = zf_objective_of(shape)->has_classes ||
+                      zf_value_is(zf_settings_value(settings, "task"), "classify");
+    bool is_unfused =
+        stack->options.megatron.local_transformer || zf_value_is(backend, "unfused|local");
+    read_optimizer_name(ENGINES[settings->engine].optimizer, stack);
     stack->attention = is_unfused ? ZF_ATTENTION_EAGER : ZF_ATTENTION_FLASH;
     stack->loss = classifies             ? ZF_LOSS_CLASSIFIER
                   : stack->options.liger ? ZF_LOSS_FUSED_LINEAR
-                                         : usual->loss;
+                                         : ENGINES[settings->engine].loss;
     stack->loss_chunks = 8;
-    stack->compile = json_is_true(zf_claims_value(claims, "compile"));
 }
 
-bool zf_fill_stack(const zf_claims *claims, zf_console *console, zf_job *job, zf_error *error) {
+bool zf_stack_resolve(const zf_settings *settings, const zf_shape *shape, zf_stack *stack,
+                      zf_error *error) {
     static const struct {
         const char *key;
-        bool (*read)(const json_t *, zf_job *, zf_error *);
+        bool (*read)(const json_t *, zf_stack *, zf_error *);
     } READERS[] = {{"attention", read_attention},
                    {"loss", read_loss},
                    {"optimizer", read_optimizer},
                    {"lora", read_lora}};
-    if (!zf_fill_recipe(claims, job, error) || !zf_fill_options(claims, console, job, error))
+    if (!read_recipe(zf_settings_find(settings, "precision"), settings->engine, &stack->recipe,
+                     error))
         return false;
-    fill_defaults(claims, job);
+    const zf_job_setting *own = zf_settings_find(settings, "options");
+    stack->options =
+        usual_options(shape, own && zf_value_is(json_object_get(own->value, "buckets"), "auto"));
+    /* A ds.json's options hold, one by one, wherever the job's are silent. */
+    ZF_FOR_EACH_SETTING (setting, settings)
+        if (setting != own && setting->from == ZF_FROM_DEEPSPEED &&
+            strcmp(setting->key->name, "options") == 0 &&
+            !read_options(settings, setting, shape, &stack->options, error))
+            return false;
+    if (own && !read_options(settings, own, shape, &stack->options, error))
+        return false;
+    fill_defaults(settings, shape, stack);
     for (int64_t i = 0; i < ZF_COUNT(READERS); i++) {
-        const zf_claim *claim = zf_claims_find(claims, READERS[i].key);
-        if (claim && !READERS[i].read(claim->value, job, error))
-            return zf_fail_in(error, "%s", claim->place);
+        const zf_job_setting *setting = zf_settings_find(settings, READERS[i].key);
+        if (setting && !READERS[i].read(setting->value, stack, error))
+            return zf_fail_in(error, "%s", setting->place);
     }
     return true;
 }

@@ -1,10 +1,10 @@
-/* The software that runs a job, and those of its settings that no planner changes. Every field is
- * resolved: what the job does not say holds the engine's own default. */
+/* An engine is the software that runs a job, as the key `engine` names it. A stack is an engine's
+ * settings that no planner changes; what the job does not say holds the engine's own default. */
 #ifndef ZF_JOB_STACK_H
 #define ZF_JOB_STACK_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "job/strategy.h"
+#include "model/model.h"
 
 typedef enum {
     ZF_ENGINE_ZF,
@@ -153,5 +153,18 @@ typedef struct {
     zf_lora lora;
     zf_stack_options options;
 } zf_stack;
+
+/* What a planner may choose for an engine, where a job allows, besides the micro-batch and
+ * recomputation. */
+zf_open_choices zf_usual_choices(zf_engine_kind engine);
+
+/* The ZeRO stage of a job that names none. */
+int64_t zf_usual_stage(zf_engine_kind engine, const zf_strategy *strategy);
+
+struct zf_settings;
+
+/* Fills `stack` from the settings that win, but for `compile`, which is a plain key. */
+bool zf_stack_resolve(const struct zf_settings *settings, const zf_shape *shape, zf_stack *stack,
+                      zf_error *error);
 
 #endif

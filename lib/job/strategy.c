@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/memory.h"
 #include "job/job.h"
-#include "job/rule.h"
 
 const char *zf_offload_mode_name(zf_offload_mode mode) {
     static const char *const names[] = {[ZF_OFFLOAD_NONE] = "none",
@@ -86,6 +86,11 @@ json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy)
     return keys;
 }
 
+int64_t zf_workable_stage(const zf_strategy *strategy) {
+    return strategy->offload != ZF_OFFLOAD_NONE && strategy->zero_stage == 0 ? 2
+                                                                             : strategy->zero_stage;
+}
+
 zf_batch_share zf_job_share(const zf_job *job, int64_t rank) {
     int64_t each = job->global_batch / job->strategy.dp;
     if (!job->rank_batches)
@@ -111,9 +116,12 @@ int64_t zf_expert_tp(const zf_job *job, const zf_strategy *strategy) {
 /* One thing that a parallel size shares out. */
 typedef struct {
     const char *key;
-    int64_t size, shares, total;
+    int64_t size, parts, total;
     const char *what;
 } division;
+
+#define FAULT(key, size, format, ...)                                                              \
+    (zf_error_set(error, ZF_BAD_INPUT, "found %" PRId64 ", but " format, size, __VA_ARGS__), key)
 
 const char *zf_strategy_fault(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
     const zf_shape *shape = &job->model.shape;
@@ -134,38 +142,21 @@ const char *zf_strategy_fault(const zf_job *job, const zf_strategy *strategy, zf
         {"ep", ep, ep, shape->experts.count, "experts"},
         {"ep", ep, ep * expert_tp, stage_ranks, "ranks of dp x cp x tp"},
     };
-    for (const division *at = divisions; at < divisions + sizeof divisions / sizeof *at; at++) {
-        if (at->total % at->shares == 0)
-            continue;
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "found %" PRId64 ", but %" PRId64 " %s are not divisible by %" PRId64
-                     "; choose a size that divides them",
-                     at->size, at->total, at->what, at->shares);
-        return at->key;
-    }
-    if (pp > shape->layers) {
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "found %" PRId64 ", but the model has only %" PRId64
-                     " layers; use at most that",
-                     pp, shape->layers);
-        return "pp";
-    }
-    if (pp * vpp > shape->layers) {
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "found %" PRId64 ", but %" PRId64 " layers cannot fill %" PRId64
-                     " chunks; lower it",
-                     vpp, shape->layers, pp * vpp);
-        return "vpp";
-    }
-    if (ep > 1 && shape->experts.count == 0) {
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "found %" PRId64 ", but the model has no experts; remove the key", ep);
-        return "ep";
-    }
-    if (vpp > 1 && pp == 1) {
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "found %" PRId64 ", but there is no pipeline to interleave; set pp", vpp);
-        return "vpp";
-    }
+    for (const division *at = divisions; at < divisions + ZF_COUNT(divisions); at++)
+        if (at->total % at->parts != 0)
+            return FAULT(at->key, at->size,
+                         "%" PRId64 " %s are not divisible by %" PRId64
+                         "; choose a size that divides them",
+                         at->total, at->what, at->parts);
+    if (pp > shape->layers)
+        return FAULT("pp", pp, "the model has only %" PRId64 " layers; use at most that",
+                     shape->layers);
+    if (pp * vpp > shape->layers)
+        return FAULT("vpp", vpp, "%" PRId64 " layers cannot fill %" PRId64 " chunks; lower it",
+                     shape->layers, pp * vpp);
+    if (ep > 1 && shape->experts.count == 0)
+        return FAULT("ep", ep, "%s", "the model has no experts; remove the key");
+    if (vpp > 1 && pp == 1)
+        return FAULT("vpp", vpp, "%s", "there is no pipeline to interleave; set pp");
     return NULL;
 }

@@ -1,4 +1,5 @@
-/* The choices that trade memory for time, which a planner may make where the job does not. */
+/* A strategy is one way to run a job: the choices that trade memory for time, which a planner may
+ * make where the job does not. */
 #ifndef ZF_JOB_STRATEGY_H
 #define ZF_JOB_STRATEGY_H
 

@@ -9,7 +9,6 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "job/ds_keys.h"
-#include "job/scheduler.h"
 
 static void put(json_t *object, const char *key, json_t *value) {
     json_object_set_new(object, key, value);

@@ -154,16 +154,23 @@ static void with_no_model_the_error_shows_what_to_paste(void **state) {
     assert_refused(result, "zf-train --model ");
 }
 
+static bool set_flag(json_t *flags, const char *assignment, zf_error *error) {
+    json_t *assignments = json_pack("[s]", assignment);
+    bool is_set = zf_job_set_flags(flags, assignments, error);
+    json_decref(assignments);
+    return is_set;
+}
+
 static void a_flag_is_read_as_yaml(void **state) {
     (void)state;
     zf_error error;
     json_t *flags = json_object(), *expected = yaml("{lr: 2e-5, offload: [zenflow], name: a=b}");
-    assert_true(zf_job_set_flag(flags, "lr=2e-5", &error));
-    assert_true(zf_job_set_flag(flags, "offload=[zenflow]", &error));
-    assert_true(zf_job_set_flag(flags, "name=a=b", &error));
-    assert_false(zf_job_set_flag(flags, "steps", &error));
+    assert_true(set_flag(flags, "lr=2e-5", &error));
+    assert_true(set_flag(flags, "offload=[zenflow]", &error));
+    assert_true(set_flag(flags, "name=a=b", &error));
+    assert_false(set_flag(flags, "steps", &error));
     assert_error(&error, ZF_BAD_INPUT, "expected KEY=VALUE");
-    assert_false(zf_job_set_flag(flags, "model={", &error));
+    assert_false(set_flag(flags, "model={", &error));
     assert_error(&error, ZF_BAD_INPUT, "model={: line");
     assert_true(json_equal(flags, expected));
     json_decref(flags);

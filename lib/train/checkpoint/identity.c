@@ -1,16 +1,9 @@
 #include "train/checkpoint/identity.h"
 
+#include <string.h>
+
 #include "base/json.h"
-#include "base/text.h"
-
-/* The settings that the saved state and the place in the data depend on. */
-#define BINDING                                                                                    \
-    "task|seed|shuffle|seq_len|global_batch|precision|fp16|offload|topk_ratio|update_interval|"    \
-    "zenflow|optimizer"
-
-/* Those that a resumed run may change: what it learns, and how the work is cut up. */
-#define COURSE "lr|betas|eps|weight_decay|gradient_clipping|scheduler|schedule|warmup"
-#define STEERING COURSE "|micro_batch|passes"
+#include "job/keys.h"
 
 static json_t *describe_model(const zf_model *model) {
     json_t *keys =
@@ -26,23 +19,6 @@ static json_t *describe_data(const zf_dataset *data) {
                      zf_dataset_classes(data), "xxh128", zf_digest_of_data(data).text);
 }
 
-static json_t *describe_settings(const zf_job *job) {
-    json_t *settings = zf_job_describe(job), *value;
-    const char *key;
-    void *next;
-    bool zenflow = job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
-    json_object_foreach_safe(settings, next, key, value) {
-        if (!zf_is_one_of(key, BINDING "|" STEERING) ||
-            (!zenflow && zf_is_one_of(key, "topk_ratio|update_interval|zenflow")))
-            json_object_del(settings, key);
-    }
-    /* Where things wait changes no result. */
-    json_object_del(json_object_get(settings, "zenflow"), "offload");
-    json_object_set_new(settings, "offload",
-                        json_string(zf_offload_mode_name(job->strategy.offload)));
-    return settings;
-}
-
 json_t *zf_identity_of(const zf_job *job, const zf_inputs *inputs) {
     json_t *identity = zf_document_new("run");
     json_object_set_new(identity, "model", describe_model(&job->model));
@@ -52,7 +28,7 @@ json_t *zf_identity_of(const zf_job *job, const zf_inputs *inputs) {
     json_object_set_new(identity, "data", describe_data(inputs->data));
     if (zf_dataset_date(inputs->data))
         json_object_set_new(identity, "date", json_string(zf_dataset_date(inputs->data)));
-    json_object_set_new(identity, "settings", describe_settings(job));
+    json_object_set_new(identity, "settings", zf_job_describe_recorded(job));
     json_object_set_new(identity, "steps", json_integer(inputs->steps));
     return identity;
 }
@@ -74,13 +50,15 @@ static bool match_key(const char *key, json_t *saved, json_t *now, zf_error *cha
     return match(key, json_object_get(saved, key), json_object_get(now, key), change);
 }
 
-/* A setting that a later version adds is not held against what was saved without it. */
-static bool match_settings(const char *keys, json_t *saved, json_t *identity, zf_error *error) {
-    json_t *before = json_object_get(saved, "settings"), *value;
-    const char *key;
-    json_object_foreach(before, key, value) {
-        if (zf_is_one_of(key, keys) &&
-            !match_key(key, before, json_object_get(identity, "settings"), error))
+/* Compares the keys of one kind. A key that a later version adds is not held against what was saved
+ * without it. */
+static bool match_settings(zf_on_resume kind, json_t *saved, json_t *identity, zf_error *error) {
+    for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++) {
+        json_t *before = zf_job_key_value(key, json_object_get(saved, "settings"));
+        json_t *now = zf_job_key_value(key, json_object_get(identity, "settings"));
+        const char *dot = strchr(key->name, '.');
+        if (before && key->on_resume == kind &&
+            !match(dot ? dot + 1 : key->name, before, now, error))
             return false;
     }
     return true;
@@ -90,7 +68,7 @@ bool zf_identity_match(json_t *saved, json_t *identity, zf_error *error) {
     if (!match_key("model", saved, identity, error) ||
         !match_key("add_tokens", saved, identity, error))
         return zf_fail_in(error, "it is of another model");
-    if (!match_settings(BINDING, saved, identity, error))
+    if (!match_settings(ZF_KEY_BINDS, saved, identity, error))
         return zf_fail_in(error, "it has other settings");
     return match("classes", zf_identity_classes(saved), zf_identity_classes(identity), error) ||
            zf_fail_in(error, "it was trained on other data, and its head is for other classes");
@@ -102,7 +80,7 @@ bool zf_identity_match_data(json_t *saved, json_t *identity, zf_error *error) {
 }
 
 bool zf_identity_match_course(json_t *saved, json_t *identity, zf_error *error) {
-    return match_settings(COURSE, saved, identity, error);
+    return match_settings(ZF_KEY_STEERS, saved, identity, error);
 }
 
 static void note_change(const char *key, json_t *saved, json_t *now, zf_console *console) {

@@ -1,16 +1,15 @@
 /* The learning rate of each update, as transformers and DeepSpeed give it. */
-#ifndef ZF_JOB_SCHEDULE_H
-#define ZF_JOB_SCHEDULE_H
+#ifndef ZF_JOB_LR_SCHEDULE_H
+#define ZF_JOB_LR_SCHEDULE_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "job/rule.h"
 
 typedef enum {
     /* The job's own, which are those of transformers. */
     ZF_CONSTANT_RATE,
     ZF_LINEAR_DECAY,
     ZF_COSINE_DECAY,
-    /* A config's. */
+    /* Those of a ds.json's `scheduler` block. */
     ZF_WARMUP,
     ZF_WARMUP_DECAY,
     ZF_WARMUP_COSINE,
@@ -65,5 +64,15 @@ static inline bool zf_schedule_varies_momentum(const zf_schedule *schedule) {
 
 /* Adam's first beta for an update, under a schedule that varies it. */
 double zf_schedule_momentum(const zf_schedule *schedule, int64_t update);
+
+/* The `params` of a `scheduler` block, as fields of zf_schedule. Their `kinds` are schedules. A
+ * default that is the name of an earlier parameter stands for that one's value. */
+extern const zf_subkey ZF_SCHEDULER_PARAMETERS[];
+
+/* The schedule as such a block, with every parameter filled in; null for the job's own kinds. */
+json_t *zf_scheduler_describe(const zf_schedule *schedule);
+
+/* The value of the job key `warmup`. */
+json_t *zf_warmup_describe(const zf_schedule *schedule);
 
 #endif

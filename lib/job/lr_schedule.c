@@ -1,4 +1,4 @@
-#include "job/schedule.h"
+#include "job/lr_schedule.h"
 
 #include <math.h>
 #include <string.h>
@@ -22,6 +22,71 @@ zf_schedule_kind zf_schedule_named(const char *name) {
         if (strcmp(NAMES[i], name) == 0)
             return (zf_schedule_kind)i;
     return ZF_CONSTANT_RATE;
+}
+
+enum {
+    WARMUP = 1 << ZF_WARMUP,
+    DECAY = 1 << ZF_WARMUP_DECAY,
+    COSINE = 1 << ZF_WARMUP_COSINE,
+    CYCLE = 1 << ZF_ONE_CYCLE,
+    RANGE = 1 << ZF_RANGE_TEST,
+};
+
+#define AT(name) ZF_KEY_FIELD(zf_schedule, name)
+#define RATE ZF_REAL(0, ZF_UNBOUNDED)
+
+const zf_subkey ZF_SCHEDULER_PARAMETERS[] = {
+    {"warmup_max_lr", RATE, AT(rate), NULL, WARMUP},
+    {"warmup_max_lr", RATE, AT(rate), "1e-3", DECAY},
+    {"warmup_min_lr", RATE, AT(warmup.from_rate), "0", WARMUP | DECAY},
+    {"warmup_num_steps", ZF_STEPS(0), AT(warmup.steps), "1000", WARMUP | DECAY | COSINE},
+    {"warmup_type", ZF_CHOICE("log|linear", "linear"), AT(warmup.linear), "log",
+     WARMUP | DECAY | COSINE},
+    {"total_num_steps", ZF_STEPS(1), AT(warmup.total_steps), NULL, DECAY | COSINE},
+    {"warmup_min_ratio", ZF_REAL(0, 1), AT(warmup.from_ratio), "0", COSINE},
+    {"cos_min_ratio", ZF_REAL(0, 1), AT(warmup.to_ratio), "1e-4", COSINE},
+
+    {"cycle_max_lr", RATE, AT(rate), NULL, CYCLE},
+    {"cycle_min_lr", RATE, AT(cycle.low_rate), NULL, CYCLE},
+    {"cycle_first_step_size", ZF_STEPS(1), AT(cycle.rising_steps), "2000", CYCLE},
+    {"cycle_second_step_size", ZF_STEPS(0), AT(cycle.falling_steps), "cycle_first_step_size",
+     CYCLE},
+    {"cycle_first_stair_count", ZF_STEPS(0), AT(cycle.rising_stairs), "0", CYCLE},
+    {"cycle_second_stair_count", ZF_STEPS(0), AT(cycle.falling_stairs), "cycle_first_stair_count",
+     CYCLE},
+    {"decay_lr_rate", RATE, AT(cycle.decay), "0", CYCLE},
+    {"decay_step_size", ZF_STEPS(0), AT(cycle.decay_steps), "0", CYCLE},
+    {"cycle_momentum", ZF_SWITCH, AT(cycle.varies_momentum), "true", CYCLE},
+    {"cycle_min_mom", ZF_BELOW_ONE, AT(cycle.low_momentum), "0.8", CYCLE},
+    {"cycle_max_mom", ZF_BELOW_ONE, AT(cycle.high_momentum), "0.9", CYCLE},
+    {"decay_mom_rate", RATE, AT(cycle.momentum_growth), "0", CYCLE},
+
+    {"lr_range_test_min_lr", RATE, AT(rate), "1e-3", RANGE},
+    {"lr_range_test_step_size", ZF_STEPS(1), AT(range.steps), "2000", RANGE},
+    {"lr_range_test_step_rate", RATE, AT(range.growth), "1", RANGE},
+    {"lr_range_test_staircase", ZF_SWITCH, AT(range.staircase), "false", RANGE},
+    {0},
+};
+
+json_t *zf_scheduler_describe(const zf_schedule *schedule) {
+    if (!zf_schedule_is_deepspeeds(schedule->kind))
+        return json_null();
+    json_t *params = json_object();
+    for (const zf_subkey *row = ZF_SCHEDULER_PARAMETERS; row->names; row++)
+        if (row->kinds & 1 << schedule->kind)
+            json_object_set_new(params, row->names,
+                                zf_key_field_load(row->field, &row->rule, schedule));
+    /* These two depend on the run's length, which may not be known yet. */
+    if (zf_value_is(json_object_get(params, "total_num_steps"), "0"))
+        json_object_set_new(params, "total_num_steps", json_string("auto"));
+    if (schedule->warmup.fraction > 0)
+        json_object_set_new(params, "warmup_num_steps", json_string("auto"));
+    return json_pack("{s:s, s:o}", "type", zf_schedule_name(schedule->kind), "params", params);
+}
+
+json_t *zf_warmup_describe(const zf_schedule *schedule) {
+    return schedule->warmup.fraction > 0 ? json_real(schedule->warmup.fraction)
+                                         : json_integer(schedule->warmup.steps);
 }
 
 int64_t zf_schedule_warmup_steps(const zf_schedule *schedule, int64_t total_steps) {
@@ -89,8 +154,7 @@ static double slope_height(int64_t position, int64_t steps, int64_t stairs) {
     return floor((double)position * (double)stairs / (double)steps) / (double)stairs;
 }
 
-/* How far a cycle has risen, from 0 to 1, and how many periods of decay have passed since it ended.
- */
+/* How far a cycle has risen, from 0 to 1, and the periods of decay since it ended. */
 typedef struct {
     double height, periods;
 } cycle_place;
