@@ -18,7 +18,7 @@ compile() {
     cc -c "lib/$1/part.c" -o "build/obj/lib/$1/part.o"
 }
 
-@test "the source keeps to its layers" {
+@test "the source keeps to its layers, and has no circle of calls" {
     "$ROOT/scripts/check/layers" "${ZF_BUILD:-build}"
 }
 
@@ -55,4 +55,33 @@ END
     compile train 'void zf_open(void), zf_inner(void); void (*used[])(void) = {zf_open, zf_inner};'
     run -1 scripts/check/layers
     [[ $output == "lib/train/part.o: links zf_inner, but train may not use cuda" ]]
+}
+
+# plant FILE CODE: compiles lib/FILE.c.
+plant() {
+    mkdir -p {.,build/obj}/lib/"$(dirname "$1")"
+    echo "$2" >"lib/$1.c"
+    cc -Ilib -c "lib/$1.c" -o "build/obj/lib/$1.o"
+}
+
+@test "a circle of calls is named, also through a table of functions or an inline function" {
+    echo 'void c(void); static inline void via(void) { c(); }' >lib/job/via.h
+    plant job/a 'void b(void); void a(void) { b(); }'
+    plant job/b $'#include "job/via.h"\nvoid b(void) { via(); }'
+    plant job/c 'void c(void) {}'
+    plant job/user 'void a(void), c(void); void user(void) { a(); c(); }'
+    scripts/check/layers
+    plant job/c 'void a(void); void (*table[])(void) = {a}; void c(void) {}'
+    run -1 scripts/check/layers
+    [[ $output == "lib/job/a.c: is in a circle of calls: b in lib/job/b.c, c in lib/job/c.c, a in lib/job/a.c" ]]
+}
+
+@test "the Jinja parser's two files may call each other, but no third may join them" {
+    plant data/jinja/expressions 'void block(void); void term(void) { block(); }'
+    plant data/jinja/statements 'void term(void), lex(void); void block(void) { term(); lex(); }'
+    plant data/jinja/lexer 'void lex(void) {}'
+    scripts/check/layers
+    plant data/jinja/lexer 'void term(void); void lex(void) { term(); }'
+    run -1 scripts/check/layers
+    [[ $output == *"circle of calls: lex in lib/data/jinja/lexer.c, term in lib/data/jinja/{"* ]]
 }
