@@ -9,7 +9,7 @@
 #include "train/step.h"
 
 enum {
-    /* ZenFlow's first step selects, and its second runs host passes that all open a window. */
+    /* ZenFlow's first step selects, and its second runs host tasks that all open a window. */
     SETTLING_STEPS = 2,
     MOST_DROPPED_STEPS = 40, /* enough for a dynamic loss scale to come down from 2^32 */
 };

@@ -16,10 +16,6 @@ zf_transfers zf_transfers_open(zf_device *device, void *buffers, int64_t count,
     return transfers;
 }
 
-void zf_transfers_close(zf_transfers *transfers) {
-    zf_stalls_free(&transfers->stalls);
-}
-
 static void *held_buffer(const zf_transfers *transfers) {
     return transfers->buffers + transfers->held * transfers->buffer_bytes;
 }

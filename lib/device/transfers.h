@@ -28,8 +28,8 @@ typedef struct {
     zf_event *filled;
 } zf_transfers;
 
+/* Only its stalls need to be freed. */
 zf_transfers zf_transfers_open(zf_device *device, void *buffers, int64_t count, int64_t bytes_each);
-void zf_transfers_close(zf_transfers *transfers);
 
 /* Returns the next bounce buffer: empty, or with a copy of `host`. That copy waits for `written`,
  * unless it is NULL. */

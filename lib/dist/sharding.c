@@ -29,9 +29,9 @@ static int64_t list_own_columns(const zf_piece_shard *own, int64_t hot) {
     return own_hot;
 }
 
-static void count_columns(const zf_sharding *sharding, zf_unit_shard *unit) {
+static void count_columns(zf_unit_shard *unit) {
     const zf_unit *whole = unit->whole;
-    bool all_cold = sharding->is_all_cold;
+    bool all_cold = unit->sharding->is_all_cold;
     unit->has_hot = !all_cold && whole->size.hot_columns > 0;
     unit->has_cold = all_cold || whole->size.cold_parameters > 0;
     unit->cold_start =
@@ -39,8 +39,8 @@ static void count_columns(const zf_sharding *sharding, zf_unit_shard *unit) {
     unit->cold_elements = 0;
     for (zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         int64_t hot = all_cold ? 0 : own->piece->size.hot_columns;
-        own->slots = zf_shard_range(hot, own->piece->shard.hot_columns, sharding->index);
-        own->hot = sharding->count > 1 ? list_own_columns(own, hot) : hot;
+        own->slots = zf_shard_range(hot, own->piece->shard.hot_columns, unit->sharding->index);
+        own->hot = unit->sharding->count > 1 ? list_own_columns(own, hot) : hot;
         own->cold = own->columns.count - own->hot;
         own->cold_offset = unit->cold_elements;
         unit->cold_elements += own->cold * own->length;
@@ -52,7 +52,7 @@ void zf_set_all_cold(zf_sharding *sharding, bool is_all_cold) {
         return;
     sharding->is_all_cold = is_all_cold;
     for (zf_unit_shard *unit = sharding->units; unit < sharding->end; unit++)
-        count_columns(sharding, unit);
+        count_columns(unit);
 }
 
 void zf_upload_indices(const zf_sharding *sharding, zf_buffer_id to, zf_buffer_id from,
@@ -65,7 +65,7 @@ void zf_upload_indices(const zf_sharding *sharding, zf_buffer_id to, zf_buffer_i
 
 void zf_adopt_order(zf_sharding *sharding, const zf_unit_shard *unit) {
     const zf_unit *whole = unit->whole;
-    count_columns(sharding, &sharding->units[unit->index]);
+    count_columns(&sharding->units[unit->index]);
     zf_upload_indices(sharding, ZF_ORDER, ZF_HOST_ORDER,
                       (zf_range){whole->start.columns, whole->size.columns});
     if (sharding->count > 1)
@@ -81,15 +81,15 @@ static zf_column_order order_in(const zf_piece *piece, int32_t *orders, int32_t 
     return (zf_column_order){order, own, own + piece->shard.columns};
 }
 
-static zf_piece_shard shard_of(const zf_sharding *sharding, const zf_unit_shard *unit,
-                               const zf_piece *piece) {
+static zf_piece_shard shard_of(const zf_unit_shard *unit, const zf_piece *piece) {
     zf_extent unit_start = unit->whole->shard_start;
-    void *const *at = sharding->memory->at;
+    void *const *at = unit->sharding->memory->at;
     zf_piece_shard own = {
         .piece = piece,
         .unit = unit,
+        .sharding = unit->sharding,
         .length = piece->length,
-        .columns = zf_shard_range(piece->size.columns, piece->shard.columns, sharding->index),
+        .columns = zf_shard_range(piece->size.columns, piece->shard.columns, unit->sharding->index),
         .column_offset = piece->shard_start.parameters - unit_start.parameters,
         .slot_offset = piece->shard_start.hot_parameters - unit_start.hot_parameters,
         .host = order_in(piece, at[ZF_HOST_ORDER], at[ZF_HOST_OWN_ORDER]),
@@ -104,28 +104,26 @@ zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, z
                              zf_collectives *collectives) {
     const zf_partition *partition = &layout->partition;
     zf_sharding *sharding = ZF_NEW(zf_sharding, 1);
-    *sharding = (zf_sharding){layout,
-                              memory,
-                              type,
-                              transfers,
-                              group,
-                              collectives,
-                              .index = partition->shard_count > 1 ? zf_group_rank(group) : 0,
-                              .count = partition->shard_count,
-                              .pieces = ZF_NEW(zf_piece_shard, partition->piece_count),
-                              .units = ZF_NEW(zf_unit_shard, partition->unit_count),
-                              .reached = transfers->device->new_event(transfers->device),
-                              .bucket_done = transfers->device->new_event(transfers->device)};
+    zf_device *device = transfers->device;
+    *sharding =
+        (zf_sharding){layout, memory, type, transfers, device, group, .collectives = collectives};
+    sharding->count = partition->shard_count;
+    sharding->index = sharding->count > 1 ? zf_group_rank(group) : 0;
+    sharding->reached = device->new_event(device);
+    sharding->bucket_done = device->new_event(device);
+    sharding->pieces = ZF_NEW(zf_piece_shard, partition->piece_count);
+    sharding->units = ZF_NEW(zf_unit_shard, partition->unit_count);
     sharding->end = sharding->units + partition->unit_count;
     zf_piece_shard *next = sharding->pieces;
     for (int64_t i = 0; i < partition->unit_count; i++) {
         const zf_unit *unit = &partition->units[i];
-        sharding->units[i] = (zf_unit_shard){unit, i, next, .end = next + unit->piece_count};
+        sharding->units[i] =
+            (zf_unit_shard){unit, i, next, next + unit->piece_count, .sharding = sharding};
         for (int64_t p = 0; p < unit->piece_count; p++)
-            *next++ = shard_of(sharding, &sharding->units[i], &unit->pieces[p]);
+            *next++ = shard_of(&sharding->units[i], &unit->pieces[p]);
         zf_adopt_order(sharding, &sharding->units[i]);
     }
-    transfers->device->drain(transfers->device, ZF_COMPUTE_STREAM); /* the orders may change now */
+    device->drain(device, ZF_COMPUTE_STREAM); /* the orders may change now */
     return sharding;
 }
 
@@ -137,30 +135,31 @@ void zf_sharding_free(zf_sharding *sharding) {
     free(sharding);
 }
 
-void zf_move_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type,
-                     int64_t count, zf_columns to, zf_columns from) {
+void zf_move_columns(const zf_piece_shard *own, zf_dtype type, int64_t count, zf_columns to,
+                     zf_columns from) {
     int64_t bytes = zf_dtype_bytes(type);
     if (count > 0)
-        ZF_LAUNCH(sharding->transfers->device, move_columns, .columns = count,
+        ZF_LAUNCH(own->sharding->device, move_columns, .columns = count,
                   .column_bytes = own->length * bytes, .from = from.address, .to = to.address,
                   .from_index = from.index, .to_index = to.index, .from_shards = from.shards,
                   .to_shards = to.shards, .from_stride_bytes = from.stride * bytes,
                   .to_stride_bytes = to.stride * bytes);
 }
 
-void zf_upload_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type,
-                       int64_t count, zf_columns to, const void *host, zf_buffer_id scratch) {
+void zf_upload_columns(const zf_piece_shard *own, zf_dtype type, int64_t count, zf_columns to,
+                       const void *host, zf_buffer_id scratch) {
     bool is_strided = to.stride > own->length;
-    void *dense = is_strided ? sharding->memory->at[scratch] : to.address;
+    void *dense = is_strided ? own->sharding->memory->at[scratch] : to.address;
     if (count > 0)
-        zf_upload(sharding->transfers, dense, host, count * own->length * zf_dtype_bytes(type));
+        zf_upload(own->sharding->transfers, dense, host,
+                  count * own->length * zf_dtype_bytes(type));
     if (is_strided)
-        zf_move_columns(sharding, own, type, count, to, (zf_columns){.address = dense});
+        zf_move_columns(own, type, count, to, (zf_columns){.address = dense});
 }
 
 void zf_start_collective(const zf_sharding *sharding, zf_collective collective, zf_event *done) {
     zf_transfers *transfers = sharding->transfers;
-    zf_device *device = transfers->device;
+    zf_device *device = sharding->device;
     zf_collectives *all = sharding->collectives;
     bool has_shards = collective.kind != ZF_ALL_REDUCE;
     device->record(device, ZF_COMPUTE_STREAM, sharding->reached);
@@ -178,16 +177,16 @@ void zf_start_collective(const zf_sharding *sharding, zf_collective collective, 
         (has_shards ? all->ranks : 1) * collective.count * zf_dtype_bytes(collective.type);
 }
 
-zf_columns zf_bucket_columns(const zf_sharding *sharding, const zf_piece_shard *own,
-                             zf_dtype type) {
-    return (zf_columns){zf_element(sharding->memory->at[ZF_BUCKET], type, own->column_offset),
+zf_columns zf_bucket_columns(const zf_piece_shard *own, zf_dtype type) {
+    return (zf_columns){zf_element(own->sharding->memory->at[ZF_BUCKET], type, own->column_offset),
                         .shards = {own->piece->shard.columns,
                                    own->unit->whole->shard.parameters * zf_dtype_bytes(type)}};
 }
 
-zf_columns zf_bucket_slots(const zf_sharding *sharding, const zf_piece_shard *own) {
-    int64_t shard_bytes = own->unit->whole->shard.hot_parameters * zf_dtype_bytes(sharding->type);
-    return (zf_columns){zf_elements_at(sharding, ZF_BUCKET, own->slot_offset),
+zf_columns zf_bucket_slots(const zf_piece_shard *own) {
+    int64_t shard_bytes =
+        own->unit->whole->shard.hot_parameters * zf_dtype_bytes(own->sharding->type);
+    return (zf_columns){zf_elements_at(own->sharding, ZF_BUCKET, own->slot_offset),
                         .shards = {own->piece->shard.hot_columns, shard_bytes}};
 }
 

@@ -30,11 +30,13 @@ typedef struct {
 } zf_column_order;
 
 typedef struct zf_unit_shard zf_unit_shard;
+typedef struct zf_sharding zf_sharding;
 
 /* This rank's shard of a piece. Offsets count elements from the unit's first. */
 typedef struct {
     const zf_piece *piece;
     const zf_unit_shard *unit;
+    const zf_sharding *sharding;
     int64_t length;          /* of a column */
     zf_range columns, slots; /* among the piece's */
     int64_t hot, cold;       /* how many of `columns` are each, by the present selection */
@@ -48,25 +50,27 @@ struct zf_unit_shard {
     const zf_unit *whole;
     int64_t index;
     zf_piece_shard *pieces, *end;
+    const zf_sharding *sharding;
     bool has_hot, has_cold;            /* on any rank */
     int64_t cold_start, cold_elements; /* in ZF_STAGING and ZF_ACCUMULATOR */
 };
 
 /* Only this file's functions write it. */
-typedef struct {
+struct zf_sharding {
     const zf_layout *layout;
     const zf_memory *memory;
     zf_dtype type; /* the training precision */
     zf_transfers *transfers;
+    zf_device *device;
     zf_group *group; /* these two are NULL for one rank */
     zf_collectives *collectives;
     int64_t index, count; /* of this rank's shard, and of all; in stage 0, 0 and 1 */
     bool is_all_cold;
     zf_piece_shard *pieces; /* in the partition's order */
     zf_unit_shard *units, *end;
-    zf_event *reached,
-        *bucket_done; /* by the compute stream; by the last collective on ZF_BUCKET */
-} zf_sharding;
+    zf_event *reached;     /* by the compute stream, before a collective */
+    zf_event *bucket_done; /* follows the last collective on ZF_BUCKET */
+};
 
 /* Columns start in their natural order. The arguments must outlive the result. */
 zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, zf_dtype type,
@@ -93,17 +97,17 @@ void *zf_elements_at(const zf_sharding *sharding, zf_buffer_id id, int64_t index
 float *zf_floats_at(const zf_sharding *sharding, zf_buffer_id id, int64_t index);
 
 /* Copies `count` columns of a piece, which may be none, on the compute stream. */
-void zf_move_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type,
-                     int64_t count, zf_columns to, zf_columns from);
+void zf_move_columns(const zf_piece_shard *own, zf_dtype type, int64_t count, zf_columns to,
+                     zf_columns from);
 
 /* The same from pinned memory, to a view with no index. An upload has no stride, so if the view has
  * one the columns go through the device's buffer `scratch`. */
-void zf_upload_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type,
-                       int64_t count, zf_columns to, const void *host, zf_buffer_id scratch);
+void zf_upload_columns(const zf_piece_shard *own, zf_dtype type, int64_t count, zf_columns to,
+                       const void *host, zf_buffer_id scratch);
 
 /* Where a rank's hot columns may lie in other ranks' slots. If all are hot, none does. */
-static inline bool zf_slots_are_remote(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    return sharding->count > 1 && unit->has_hot && unit->has_cold;
+static inline bool zf_slots_are_remote(const zf_unit_shard *unit) {
+    return unit->sharding->count > 1 && unit->has_hot && unit->has_cold;
 }
 
 typedef struct {
@@ -119,8 +123,8 @@ void zf_start_collective(const zf_sharding *sharding, zf_collective collective, 
 
 /* ZF_BUCKET lets one collective carry a whole unit: [ranks][pieces][columns or slots][length].
  * These are views of a piece in it, and this rank's part of such a view. */
-zf_columns zf_bucket_columns(const zf_sharding *sharding, const zf_piece_shard *own, zf_dtype type);
-zf_columns zf_bucket_slots(const zf_sharding *sharding, const zf_piece_shard *own);
+zf_columns zf_bucket_columns(const zf_piece_shard *own, zf_dtype type);
+zf_columns zf_bucket_slots(const zf_piece_shard *own);
 zf_columns zf_own_part(const zf_sharding *sharding, zf_columns view);
 
 /* Both are in the training precision, with `count` elements for each rank, and the compute stream

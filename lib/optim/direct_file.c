@@ -54,12 +54,14 @@ void zf_direct_file_close(zf_direct_file *file) {
     file->descriptor = -1;
 }
 
-static int transfer(const zf_direct_file *file, bool writes, char *memory, int64_t offset,
-                    int64_t bytes) {
+int zf_direct_transfer(const zf_direct_file *file, zf_access way, void *memory, int64_t offset,
+                       int64_t bytes) {
+    bool writes = way == ZF_WRITE;
     for (int64_t done = 0; done < bytes;) {
+        char *at = (char *)memory + done;
         size_t left = (size_t)(bytes - done);
-        ssize_t moved = writes ? pwrite(file->descriptor, memory + done, left, offset + done)
-                               : pread(file->descriptor, memory + done, left, offset + done);
+        ssize_t moved = writes ? pwrite(file->descriptor, at, left, offset + done)
+                               : pread(file->descriptor, at, left, offset + done);
         if (moved == 0)
             return ENODATA;
         if (moved < 0 && errno != EINTR)
@@ -72,12 +74,4 @@ static int transfer(const zf_direct_file *file, bool writes, char *memory, int64
         return errno;
     posix_fadvise(file->descriptor, offset, bytes, POSIX_FADV_DONTNEED);
     return 0;
-}
-
-int zf_direct_read(const zf_direct_file *file, void *to, int64_t offset, int64_t bytes) {
-    return transfer(file, false, to, offset, bytes);
-}
-
-int zf_direct_write(const zf_direct_file *file, const void *from, int64_t offset, int64_t bytes) {
-    return transfer(file, true, (char *)from, offset, bytes);
 }

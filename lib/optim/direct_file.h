@@ -16,10 +16,11 @@ typedef struct {
 bool zf_direct_file_open(zf_direct_file *file, const char *folder, int64_t bytes, zf_error *error);
 void zf_direct_file_close(zf_direct_file *file);
 
-/* All three of memory, offset and size are aligned to ZF_BLOCK_BYTES. The result is 0 or an errno.
- */
-int zf_direct_read(const zf_direct_file *file, void *to, int64_t offset, int64_t bytes);
-int zf_direct_write(const zf_direct_file *file, const void *from, int64_t offset, int64_t bytes);
+typedef enum { ZF_READ, ZF_WRITE } zf_access;
+
+/* Memory, offset and size are all aligned to ZF_BLOCK_BYTES. The result is 0 or an errno. */
+int zf_direct_transfer(const zf_direct_file *file, zf_access way, void *memory, int64_t offset,
+                       int64_t bytes);
 
 /* Fails with ZF_NO_FIT if the drive that would hold the folder has too little room. */
 bool zf_direct_file_check_room(const char *folder, int64_t bytes, zf_error *error);

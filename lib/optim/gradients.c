@@ -5,35 +5,34 @@
 
 enum { FLOAT_BYTES = sizeof(float) };
 
-static float *unit_gradient(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    return zf_floats_at(sharding, ZF_GRADIENT, zf_gradient_offset(sharding->layout, unit->whole));
+static float *unit_gradient(const zf_unit_shard *unit) {
+    return zf_floats_at(unit->sharding, ZF_GRADIENT,
+                        zf_gradient_offset(unit->sharding->layout, unit->whole));
 }
 
 /* What this rank's records gave, from column `first` of a piece on. */
-static zf_columns local_gradient(const zf_sharding *sharding, const zf_piece_shard *own,
-                                 int64_t first) {
+static zf_columns local_gradient(const zf_piece_shard *own, int64_t first) {
     int64_t offset = zf_device_start(own->piece) - own->unit->whole->start.parameters;
     int64_t stride = own->piece->tensor->stride;
-    return (zf_columns){unit_gradient(sharding, own->unit) + offset + first * stride,
-                        .stride = stride};
+    return (zf_columns){unit_gradient(own->unit) + offset + first * stride, .stride = stride};
 }
 
 /* What all ranks' records gave, for this rank's columns. */
-static zf_columns own_gradient(const zf_sharding *sharding, const zf_piece_shard *own) {
-    float *reduced = zf_floats_at(sharding, ZF_REDUCED_GRADIENT, own->column_offset);
-    return reduced ? (zf_columns){.address = reduced} : local_gradient(sharding, own, 0);
+static zf_columns own_gradient(const zf_piece_shard *own) {
+    float *reduced = zf_floats_at(own->sharding, ZF_REDUCED_GRADIENT, own->column_offset);
+    return reduced ? (zf_columns){.address = reduced} : local_gradient(own, 0);
 }
 
 /* Columns are packed in their natural order, so that no sum depends on the selection. In stage 0
  * they are all-reduced in place. */
-void zf_start_reduce(const zf_sharding *sharding, const zf_unit_shard *unit) {
+void zf_start_reduce(const zf_unit_shard *unit) {
+    const zf_sharding *sharding = unit->sharding;
     bool scatters = sharding->count > 1;
     void *const *at = sharding->memory->at;
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-        zf_move_columns(sharding, own, ZF_FP32, own->piece->size.columns,
-                        scatters ? zf_bucket_columns(sharding, own, ZF_FP32)
-                                 : own_gradient(sharding, own),
-                        local_gradient(sharding, own, 0));
+        zf_move_columns(own, ZF_FP32, own->piece->size.columns,
+                        scatters ? zf_bucket_columns(own, ZF_FP32) : own_gradient(own),
+                        local_gradient(own, 0));
     zf_start_collective(sharding,
                         (zf_collective){scatters ? ZF_REDUCE_SCATTER : ZF_ALL_REDUCE,
                                         at[ZF_REDUCED_GRADIENT],
@@ -49,47 +48,47 @@ void zf_finish_reduce(const zf_sharding *sharding) {
 /* Between passes */
 
 /* A tied embedding's gradient has a place of its own, since the head adds to it too. */
-bool zf_is_stashed(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    return sharding->memory->at[ZF_PARTIAL_GRADIENT] && !unit->whole->pieces->tensor->is_tied;
+bool zf_is_stashed(const zf_unit_shard *unit) {
+    return unit->sharding->memory->at[ZF_PARTIAL_GRADIENT] && !unit->whole->pieces->tensor->is_tied;
 }
 
-static float *partial_gradient(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    const zf_layout *layout = sharding->layout;
+static float *partial_gradient(const zf_unit_shard *unit) {
+    const zf_layout *layout = unit->sharding->layout;
     zf_extent start = layout->reduces_each_pass ? unit->whole->shard_start : unit->whole->start;
-    return zf_floats_at(sharding, ZF_PARTIAL_GRADIENT, start.parameters - layout->tied_partial);
+    return zf_floats_at(unit->sharding, ZF_PARTIAL_GRADIENT,
+                        start.parameters - layout->tied_partial);
 }
 
-void zf_stash_gradient(const zf_sharding *sharding, const zf_unit_shard *unit) {
+void zf_stash_gradient(const zf_unit_shard *unit) {
+    const zf_sharding *sharding = unit->sharding;
     bool is_reduced = sharding->layout->reduces_each_pass;
     zf_stalls_start(&sharding->transfers->stalls);
-    zf_download(sharding->transfers, partial_gradient(sharding, unit),
-                is_reduced ? sharding->memory->at[ZF_REDUCED_GRADIENT]
-                           : unit_gradient(sharding, unit),
+    zf_download(sharding->transfers, partial_gradient(unit),
+                is_reduced ? sharding->memory->at[ZF_REDUCED_GRADIENT] : unit_gradient(unit),
                 (is_reduced ? unit->whole->shard : unit->whole->size).parameters * FLOAT_BYTES);
     zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_DOWNLOAD);
 }
 
 /* The rank that has a column starts from the sum so far and the others from zeros, so that the next
  * reduce holds it once. */
-static void restore_own_columns(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    ZF_LAUNCH(sharding->transfers->device, zero, .to = unit_gradient(sharding, unit),
+static void restore_own_columns(const zf_unit_shard *unit) {
+    ZF_LAUNCH(unit->sharding->device, zero, .to = unit_gradient(unit),
               .bytes = unit->whole->size.parameters * FLOAT_BYTES);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-        zf_upload_columns(sharding, own, ZF_FP32, own->columns.count,
-                          local_gradient(sharding, own, own->columns.first),
-                          partial_gradient(sharding, unit) + own->column_offset,
-                          ZF_RESTORED_GRADIENT);
+        zf_upload_columns(own, ZF_FP32, own->columns.count, local_gradient(own, own->columns.first),
+                          partial_gradient(unit) + own->column_offset, ZF_RESTORED_GRADIENT);
 }
 
-void zf_restore_gradient(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    if (!zf_is_stashed(sharding, unit))
+void zf_restore_gradient(const zf_unit_shard *unit) {
+    const zf_sharding *sharding = unit->sharding;
+    if (!zf_is_stashed(unit))
         return;
     zf_stalls_start(&sharding->transfers->stalls);
     if (sharding->layout->reduces_each_pass)
-        restore_own_columns(sharding, unit);
+        restore_own_columns(unit);
     else
-        zf_upload(sharding->transfers, unit_gradient(sharding, unit),
-                  partial_gradient(sharding, unit), unit->whole->size.parameters * FLOAT_BYTES);
+        zf_upload(sharding->transfers, unit_gradient(unit), partial_gradient(unit),
+                  unit->whole->size.parameters * FLOAT_BYTES);
     zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_UPLOAD);
 }
 
@@ -97,53 +96,54 @@ void zf_restore_gradient(const zf_sharding *sharding, const zf_unit_shard *unit)
 
 /* Where the split leaves a piece's hot columns. Those that are bound for other ranks wait behind
  * the bucket's slots. */
-static void *hot_gradient(const zf_sharding *sharding, const zf_piece_shard *own) {
-    if (!zf_slots_are_remote(sharding, own->unit))
-        return zf_elements_at(sharding, ZF_HOT_GRADIENT, own->piece->shard_start.hot_parameters);
-    int64_t all_slots = sharding->count * own->unit->whole->shard.hot_parameters;
-    return zf_elements_at(sharding, ZF_BUCKET, all_slots + own->column_offset);
+static void *hot_gradient(const zf_piece_shard *own) {
+    if (!zf_slots_are_remote(own->unit))
+        return zf_elements_at(own->sharding, ZF_HOT_GRADIENT,
+                              own->piece->shard_start.hot_parameters);
+    int64_t all_slots = own->sharding->count * own->unit->whole->shard.hot_parameters;
+    return zf_elements_at(own->sharding, ZF_BUCKET, all_slots + own->column_offset);
 }
 
-static void split(const zf_sharding *sharding, const zf_unit_shard *unit, bool keeps_hot,
-                  void *cold) {
+static void split(const zf_unit_shard *unit, bool keeps_hot, void *cold) {
+    const zf_sharding *sharding = unit->sharding;
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
-        zf_columns from = own_gradient(sharding, own);
+        zf_columns from = own_gradient(own);
         if (own->columns.count > 0)
-            ZF_LAUNCH(sharding->transfers->device, split_columns, .type = sharding->type,
+            ZF_LAUNCH(sharding->device, split_columns, .type = sharding->type,
                       .columns = own->columns.count, .hot_columns = own->hot, .length = own->length,
                       .gradient = from.address, .gradient_stride = from.stride,
                       .order = own->device.own_order,
                       .norms = zf_floats_at(sharding, ZF_NORMS, own->piece->shard_start.columns),
-                      .hot = keeps_hot ? hot_gradient(sharding, own) : NULL,
+                      .hot = keeps_hot ? hot_gradient(own) : NULL,
                       .cold = cold ? zf_element(cold, sharding->type, own->cold_offset) : NULL);
     }
 }
 
 /* One rank has each slot's gradient and the others add zeros, so the sum is exact. */
-static void send_to_slots(const zf_sharding *sharding, const zf_unit_shard *unit) {
+static void send_to_slots(const zf_unit_shard *unit) {
+    const zf_sharding *sharding = unit->sharding;
     int64_t count = unit->whole->shard.hot_parameters;
-    ZF_LAUNCH(sharding->transfers->device, zero, .to = sharding->memory->at[ZF_BUCKET],
+    ZF_LAUNCH(sharding->device, zero, .to = sharding->memory->at[ZF_BUCKET],
               .bytes = sharding->count * count * zf_dtype_bytes(sharding->type));
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
-        zf_columns to = zf_bucket_slots(sharding, own);
+        zf_columns to = zf_bucket_slots(own);
         to.index = own->device.own_slots;
-        zf_move_columns(sharding, own, sharding->type, own->hot, to,
-                        (zf_columns){.address = hot_gradient(sharding, own)});
+        zf_move_columns(own, sharding->type, own->hot, to,
+                        (zf_columns){.address = hot_gradient(own)});
     }
     zf_reduce_scatter_bucket(
         sharding,
         zf_elements_at(sharding, ZF_HOT_GRADIENT, unit->whole->shard_start.hot_parameters), count);
 }
 
-void zf_split_gradient(const zf_sharding *sharding, const zf_unit_shard *unit, void *staging,
-                       zf_event *downloaded) {
-    int64_t cold_bytes = unit->cold_elements * zf_dtype_bytes(sharding->type);
-    split(sharding, unit, unit->has_hot,
-          cold_bytes > 0 ? zf_bounce_acquire(sharding->transfers) : NULL);
+void zf_split_gradient(const zf_unit_shard *unit, void *staging, zf_event *downloaded) {
+    int64_t cold_bytes = unit->cold_elements * zf_dtype_bytes(unit->sharding->type);
+    split(unit, unit->has_hot,
+          cold_bytes > 0 ? zf_bounce_acquire(unit->sharding->transfers) : NULL);
     if (cold_bytes > 0)
-        zf_bounce_download(sharding->transfers, staging, cold_bytes, downloaded);
-    if (zf_slots_are_remote(sharding, unit))
-        send_to_slots(sharding, unit);
+        zf_bounce_download(unit->sharding->transfers, staging, cold_bytes, downloaded);
+    if (zf_slots_are_remote(unit))
+        send_to_slots(unit);
 }
 
 /* Norms. These two take a unit, or the whole model as if it were one. */
@@ -184,11 +184,12 @@ static void download_norms(const zf_sharding *sharding, const zf_unit *span) {
         all_gather_norms(sharding, span);
 }
 
-void zf_measure_unit(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    split(sharding, unit, false, NULL);
-    download_norms(sharding, unit->whole);
-    zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_BOOKKEEPING);
-    sharding->transfers->traffic.reselection_bytes += unit->whole->shard.columns * FLOAT_BYTES;
+void zf_measure_unit(const zf_unit_shard *unit) {
+    split(unit, false, NULL);
+    download_norms(unit->sharding, unit->whole);
+    zf_stalls_blame(&unit->sharding->transfers->stalls, ZF_STALL_BOOKKEEPING);
+    unit->sharding->transfers->traffic.reselection_bytes +=
+        unit->whole->shard.columns * FLOAT_BYTES;
 }
 
 double zf_gradient_norm(const zf_sharding *sharding) {

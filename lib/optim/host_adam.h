@@ -32,7 +32,8 @@ typedef struct {
 
     /* By column, hot ones included. */
     const float *squared_norms;                     /* of the window's clipped gradients, summed */
-    float *master, *first_moments, *second_moments; /* [column][length] */
+    float *master, *first_moments, *second_moments; /* [column - first_column][length] */
+    int64_t first_column;
 } zf_host_adam_op;
 
 typedef zf_work zf_host_adam_kernel(const zf_host_adam_op *op);

@@ -102,11 +102,11 @@ VEC_INLINE track start_track(const zf_host_adam_op *op, int64_t position) {
 VEC_INLINE track enter_column(const zf_host_adam_op *op, int64_t position, bool is_last,
                               vec squares) {
     int64_t n = op->length, next = is_last ? position : position + 1,
-            at = op->column_of[position] * n;
+            at = (op->column_of[position] - op->first_column) * n;
     return (track){.first = position * n,
                    .next_first = op->task.steps > 1 ? next * n : position * n,
                    .at = at,
-                   .gap = op->column_of[next] * n - (at + n),
+                   .gap = (op->column_of[next] - op->column_of[position] - 1) * n,
                    .estimate = estimate_squares(op, position, squares)};
 }
 
@@ -174,7 +174,8 @@ static void round_master(const void *arguments, int64_t begin, int64_t end, floa
     for (int64_t position = begin; position < end; position++)
         for (int64_t i = 0; i < n; i += LANES)
             vec_store(zf_element(op.staging, op.type, position * n), op.type, i, n,
-                      vec_load(op.master + op.column_of[position] * n, ZF_FP32, i, n));
+                      vec_load(op.master + (op.column_of[position] - op.first_column) * n, ZF_FP32,
+                               i, n));
 }
 
 zf_work ZF_SIMD(zf_host_adam)(const zf_host_adam_op *op) {

@@ -19,52 +19,51 @@ static zf_range own_swaps(const zf_piece_shard *own, const zf_swaps *swaps) {
     return found;
 }
 
-static int64_t packed_bytes(const zf_sharding *sharding, const zf_unit_shard *unit,
-                            const zf_swaps *swaps) {
+static int64_t packed_bytes(const zf_unit_shard *unit, const zf_swaps *swaps) {
     int64_t floats = 0;
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
         floats += own_swaps(own, swaps++).count * own->length;
-    return floats * sharding->layout->device_planes * (int64_t)sizeof(float);
+    return floats * unit->sharding->layout->device_planes * (int64_t)sizeof(float);
 }
 
-static float *packed_on_host(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    return zf_floats_at(sharding, ZF_MIGRATING_STATE,
-                        sharding->layout->device_planes * unit->whole->shard_start.hot_parameters);
+static float *packed_on_host(const zf_unit_shard *unit) {
+    return zf_floats_at(unit->sharding, ZF_MIGRATING_STATE,
+                        unit->sharding->layout->device_planes *
+                            unit->whole->shard_start.hot_parameters);
 }
 
-static void upload_slots(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    zf_upload_indices(sharding, ZF_MIGRATING_SLOTS, ZF_HOST_MIGRATING_SLOTS,
+static void upload_slots(const zf_unit_shard *unit) {
+    zf_upload_indices(unit->sharding, ZF_MIGRATING_SLOTS, ZF_HOST_MIGRATING_SLOTS,
                       (zf_range){unit->whole->start.hot_columns, unit->whole->size.hot_columns});
 }
 
-static void move_state(const zf_sharding *sharding, const zf_unit_shard *unit,
-                       const zf_swaps *swaps, float *packed, bool packs) {
-    const int32_t *all_slots = sharding->memory->at[ZF_MIGRATING_SLOTS];
-    sharding->transfers->traffic.reselection_bytes += packed_bytes(sharding, unit, swaps);
+static void move_state(const zf_unit_shard *unit, const zf_swaps *swaps, float *packed,
+                       bool packs) {
+    const int32_t *all_slots = unit->sharding->memory->at[ZF_MIGRATING_SLOTS];
+    unit->sharding->transfers->traffic.reselection_bytes += packed_bytes(unit, swaps);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_range moved = own_swaps(own, swaps++);
-        for (zf_plane plane = 0; plane < sharding->layout->device_planes; plane++) {
+        for (zf_plane plane = 0; plane < unit->sharding->layout->device_planes; plane++) {
             /* The list counts all ranks' slots. With no stride between shards, each is this rank's.
              */
-            zf_columns slots = {zf_hot_plane(sharding, own, plane),
+            zf_columns slots = {zf_hot_plane(own, plane),
                                 .index = all_slots + own->piece->start.hot_columns + moved.first,
                                 .shards = {own->piece->shard.hot_columns, 0}};
             zf_columns dense = {.address = packed};
-            zf_move_columns(sharding, own, ZF_FP32, moved.count, packs ? dense : slots,
+            zf_move_columns(own, ZF_FP32, moved.count, packs ? dense : slots,
                             packs ? slots : dense);
             packed += moved.count * own->length;
         }
     }
 }
 
-void zf_migrate_out(const zf_sharding *sharding, const zf_unit_shard *unit, const zf_swaps *swaps,
-                    zf_event *downloaded) {
-    int64_t bytes = packed_bytes(sharding, unit, swaps);
+void zf_migrate_out(const zf_unit_shard *unit, const zf_swaps *swaps, zf_event *downloaded) {
+    int64_t bytes = packed_bytes(unit, swaps);
     if (bytes == 0)
         return;
-    upload_slots(sharding, unit);
-    move_state(sharding, unit, swaps, zf_bounce_acquire(sharding->transfers), true);
-    zf_bounce_download(sharding->transfers, packed_on_host(sharding, unit), bytes, downloaded);
+    upload_slots(unit);
+    move_state(unit, swaps, zf_bounce_acquire(unit->sharding->transfers), true);
+    zf_bounce_download(unit->sharding->transfers, packed_on_host(unit), bytes, downloaded);
 }
 
 /* One plane of one piece. */
@@ -109,9 +108,11 @@ static void trade_slots(const void *arguments, int64_t begin, int64_t end, float
         if (!self->were_empty)
             relay(self, slot_rank, leaving / columns, values);
         if (!self->were_empty && leaving / columns == rank)
-            zf_write_rows(self->store, own, self->plane, (zf_range){leaving % columns, 1}, values);
+            zf_copy_rows(self->store, ZF_WRITE, own, self->plane, (zf_range){leaving % columns, 1},
+                         values);
         if (arriving / columns == rank)
-            zf_read_rows(self->store, own, self->plane, (zf_range){arriving % columns, 1}, values);
+            zf_copy_rows(self->store, ZF_READ, own, self->plane, (zf_range){arriving % columns, 1},
+                         values);
         relay(self, arriving / columns, slot_rank, values);
     }
 }
@@ -129,23 +130,18 @@ static void trade_with_peers(trade self) {
     free(self.passing);
 }
 
-void zf_migrate_on_host(const zf_sharding *sharding, zf_state_store *store,
-                        const zf_unit_shard *unit, const zf_swaps *swaps, bool were_empty) {
-    float *packed = packed_on_host(sharding, unit);
+void zf_migrate_on_host(zf_state_store *store, const zf_unit_shard *unit, const zf_swaps *swaps,
+                        bool were_empty) {
+    float *packed = packed_on_host(unit);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {
         zf_range moved = own_swaps(own, swaps);
         for (zf_plane plane = 0; swaps->count > 0 && plane < ZF_PLANES; plane++) {
-            bool is_packed = plane < sharding->layout->device_planes;
-            trade one = {sharding,
-                         store,
-                         own,
-                         plane,
-                         *swaps,
-                         were_empty,
-                         is_packed,
-                         moved.first,
-                         .hot = is_packed ? packed : zf_hot_plane(sharding, own, plane)};
-            if (sharding->count > 1)
+            bool is_packed = plane < unit->sharding->layout->device_planes;
+            trade one = {
+                unit->sharding, store,       own,
+                plane,          *swaps,      were_empty,
+                is_packed,      moved.first, .hot = is_packed ? packed : zf_hot_plane(own, plane)};
+            if (unit->sharding->count > 1)
                 trade_with_peers(one);
             else
                 zf_state_store_submit_copies(
@@ -158,13 +154,12 @@ void zf_migrate_on_host(const zf_sharding *sharding, zf_state_store *store,
 
 bool zf_migrate_in(zf_sharding *sharding, const zf_unit_shard *unit, zf_swaps *swaps,
                    bool were_empty) {
-    int64_t bytes = packed_bytes(sharding, unit, swaps), count = 0;
+    int64_t bytes = packed_bytes(unit, swaps), count = 0;
     if (were_empty) /* so zf_migrate_out has not done this */
-        upload_slots(sharding, unit);
+        upload_slots(unit);
     if (bytes > 0) {
-        float *packed =
-            zf_bounce_upload(sharding->transfers, packed_on_host(sharding, unit), bytes, NULL);
-        move_state(sharding, unit, swaps, packed, false);
+        float *packed = zf_bounce_upload(sharding->transfers, packed_on_host(unit), bytes, NULL);
+        move_state(unit, swaps, packed, false);
         zf_bounce_release(sharding->transfers);
     }
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {

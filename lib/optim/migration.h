@@ -8,14 +8,13 @@
 #include "optim/state_store.h"
 
 /* Sends the state of the columns that turn cold to ZF_MIGRATING_STATE. */
-void zf_migrate_out(const zf_sharding *sharding, const zf_unit_shard *unit, const zf_swaps *swaps,
-                    zf_event *downloaded);
+void zf_migrate_out(const zf_unit_shard *unit, const zf_swaps *swaps, zf_event *downloaded);
 
 /* Stores that state, unless the slots `were_empty`, and puts that of the columns that turn hot in
  * its place. A sole rank leaves this to the pool's host lane. Among several, all must call it at
  * the same point, and it is done when it returns. */
-void zf_migrate_on_host(const zf_sharding *sharding, zf_state_store *store,
-                        const zf_unit_shard *unit, const zf_swaps *swaps, bool were_empty);
+void zf_migrate_on_host(zf_state_store *store, const zf_unit_shard *unit, const zf_swaps *swaps,
+                        bool were_empty);
 
 /* Uploads it into the slots, makes the new selection the sharding's, and clears the swaps. Returns
  * whether there were any. */

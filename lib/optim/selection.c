@@ -116,22 +116,21 @@ zf_swaps *zf_swaps_new(const zf_sharding *sharding) {
     return swaps;
 }
 
-void zf_select_first(const zf_sharding *sharding, const zf_unit_shard *unit, zf_swaps *swaps) {
+void zf_select_first(const zf_unit_shard *unit, zf_swaps *swaps) {
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {
         zf_select_afresh(zf_selection_of(own),
-                         zf_floats_at(sharding, ZF_HOST_NORMS, own->piece->start.columns));
+                         zf_floats_at(unit->sharding, ZF_HOST_NORMS, own->piece->start.columns));
         swaps->count = own->piece->size.hot_columns;
         for (int32_t slot = 0; slot < swaps->count; slot++)
             swaps->slots[slot] = swaps->partners[slot] = slot;
     }
 }
 
-void zf_score_columns(const zf_sharding *sharding, const zf_unit_shard *unit,
-                      zf_unit_progress *progress) {
+void zf_score_columns(const zf_unit_shard *unit, zf_unit_progress *progress) {
     int64_t first = unit->whole->start.columns, count = unit->whole->size.columns;
-    const float *norms = zf_floats_at(sharding, ZF_HOST_NORMS, first);
-    float *sums = zf_floats_at(sharding, ZF_WINDOW_NORMS, first);
-    float *scores = zf_floats_at(sharding, ZF_SCORES, first);
+    const float *norms = zf_floats_at(unit->sharding, ZF_HOST_NORMS, first);
+    float *sums = zf_floats_at(unit->sharding, ZF_WINDOW_NORMS, first);
+    float *scores = zf_floats_at(unit->sharding, ZF_SCORES, first);
     float clip = progress->clip, steps = (float)progress->window.steps;
     bool opens_window = progress->window.steps == 1;
     for (int64_t column = 0; column < count; column++)
@@ -144,8 +143,7 @@ void zf_score_columns(const zf_sharding *sharding, const zf_unit_shard *unit,
     progress->has_scores = true;
 }
 
-int64_t zf_select_again(const zf_sharding *sharding, const zf_unit_shard *unit, bool only_if_better,
-                        zf_swaps *swaps) {
+int64_t zf_select_again(const zf_unit_shard *unit, bool only_if_better, zf_swaps *swaps) {
     int64_t pieces = unit->end - unit->pieces, count = 0;
     double held = 0, gain = 0; /* the hot columns' score, and what the swaps would add */
     for (int64_t i = 0; i < pieces; i++) {
@@ -153,7 +151,7 @@ int64_t zf_select_again(const zf_sharding *sharding, const zf_unit_shard *unit, 
         if (!piece->tensor->is_selected)
             continue;
         zf_selection selection = zf_selection_of(&unit->pieces[i]);
-        const float *scores = zf_floats_at(sharding, ZF_SCORES, piece->start.columns);
+        const float *scores = zf_floats_at(unit->sharding, ZF_SCORES, piece->start.columns);
         zf_find_swaps(selection, scores, &swaps[i]);
         held += zf_score_of(selection, scores, 0, selection.hot_columns);
         gain += zf_gain_of(selection, scores, &swaps[i]);

@@ -41,17 +41,15 @@ zf_swaps *zf_swaps_new(const zf_sharding *sharding);
 
 /* Selects by ZF_HOST_NORMS, at once. Every slot then awaits its column's state, which is written as
  * a swap with itself. */
-void zf_select_first(const zf_sharding *sharding, const zf_unit_shard *unit, zf_swaps *swaps);
+void zf_select_first(const zf_unit_shard *unit, zf_swaps *swaps);
 
 /* Adds the latest step's clipped norms to ZF_WINDOW_NORMS. At a window's end, moves ZF_SCORES a
  * quarter of the way to their mean. */
-void zf_score_columns(const zf_sharding *sharding, const zf_unit_shard *unit,
-                      zf_unit_progress *progress);
+void zf_score_columns(const zf_unit_shard *unit, zf_unit_progress *progress);
 
 /* Finds swaps by those scores, and counts them. With `only_if_better` there are none while the hot
  * columns hold 0.9 of the score that the best would. */
-int64_t zf_select_again(const zf_sharding *sharding, const zf_unit_shard *unit, bool only_if_better,
-                        zf_swaps *swaps);
+int64_t zf_select_again(const zf_unit_shard *unit, bool only_if_better, zf_swaps *swaps);
 
 /* The automatic update_interval, from the latest step's norms. */
 int64_t zf_choose_interval(const zf_sharding *sharding);

@@ -83,8 +83,6 @@ bool zf_snapshot_read_counters(zf_snapshot *snapshot, json_t *counters, int64_t 
 /* The values of ZF_SIDES_ARRAY, which are stored. */
 typedef enum { COLD = 0, HOT = 1, ARRIVING = 2, LEAVING = 3, SIDE_COUNT } side;
 
-typedef enum { EXPORT, IMPORT } direction;
-
 enum { CHUNK_ELEMENTS = 1 << 16, NO_PLANE = -1 };
 
 zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
@@ -109,7 +107,7 @@ typedef struct {
     zf_sharding *sharding;
     zf_array array;
     zf_array_stream stream;
-    direction way;
+    zf_snapshot_way way;
     const zf_piece_shard *own;
     const zf_piece *piece;
     zf_swaps *swaps;
@@ -126,7 +124,7 @@ static bool move(const transfer *self, void *values, int64_t count, zf_error *er
     if (rank_of(self) == 0 &&
         !self->stream.move(self->stream.file, self->piece->tensor, values, bytes, error))
         return false;
-    if (self->way == IMPORT)
+    if (self->way == ZF_IMPORT)
         zf_group_broadcast(group, values, bytes, 0);
     return zf_group_check(group, error);
 }
@@ -186,10 +184,10 @@ static bool take_sides(const transfer *self, const float *sides, zf_error *error
 
 static bool move_sides(const transfer *self, zf_error *error) {
     float *sides = ZF_NEW(float, self->piece->size.columns);
-    if (self->way == EXPORT)
+    if (self->way == ZF_EXPORT)
         describe_sides(self, sides);
     bool moved = move(self, sides, self->piece->size.columns, error) &&
-                 (self->way == EXPORT || take_sides(self, sides, error));
+                 (self->way == ZF_EXPORT || take_sides(self, sides, error));
     free(sides);
     return moved;
 }
@@ -226,26 +224,22 @@ static void copy_rows(const transfer *self, zf_plane plane, zf_range chunk, void
     int64_t first = zf_max(own.first, chunk.first);
     zf_range rows = {first - own.first,
                      zf_min(own.first + own.count, chunk.first + chunk.count) - first};
-    if (rows.count <= 0)
-        return;
-    float *part = column_in(self, values, first - chunk.first);
-    if (self->way == EXPORT)
-        zf_read_rows(self->snapshot->store, self->own, plane, rows, part);
-    else
-        zf_write_rows(self->snapshot->store, self->own, plane, rows, part);
+    if (rows.count > 0)
+        zf_copy_rows(self->snapshot->store, self->way == ZF_EXPORT ? ZF_READ : ZF_WRITE, self->own,
+                     plane, rows, column_in(self, values, first - chunk.first));
 }
 
 /* Between a chunk's values and what this rank has of them. */
 static void copy_chunk(const transfer *self, homes at, zf_range chunk, void *values) {
     if (at.plane != NO_PLANE)
         copy_rows(self, (zf_plane)at.plane, chunk, values);
-    else if (self->way == EXPORT)
+    else if (self->way == ZF_EXPORT)
         memset(values, 0, (size_t)bytes_in(self, chunk.count));
     for (int64_t i = 0; i < chunk.count; i++) {
         void *address = at.columns[chunk.first + i].address, *column = column_in(self, values, i);
         if (address)
-            memcpy(self->way == EXPORT ? column : address, self->way == EXPORT ? address : column,
-                   (size_t)bytes_in(self, 1));
+            memcpy(self->way == ZF_EXPORT ? column : address,
+                   self->way == ZF_EXPORT ? address : column, (size_t)bytes_in(self, 1));
     }
 }
 
@@ -271,15 +265,15 @@ static bool move_columns(const transfer *self, homes at, void *whole, zf_error *
     bool moved = true;
     for (int64_t first = 0; moved && first < columns; first += most) {
         zf_range chunk = {first, zf_min(most, columns - first)};
-        if (self->way == EXPORT) {
+        if (self->way == ZF_EXPORT) {
             copy_chunk(self, at, chunk, values);
             /* A failed drive must be noticed before another rank saves what came from it. */
             moved = zf_state_store_check(self->snapshot->store, error);
         }
-        if (moved && self->way == EXPORT)
+        if (moved && self->way == ZF_EXPORT)
             collect_chunk(self, at.columns + first, chunk.count, values);
         moved = moved && move(self, values, chunk.count * self->piece->length, error);
-        if (moved && self->way == IMPORT)
+        if (moved && self->way == ZF_IMPORT)
             copy_chunk(self, at, chunk, values);
         if (moved && whole)
             memcpy(column_in(self, whole, first), values, (size_t)bytes_in(self, chunk.count));
@@ -303,13 +297,13 @@ static homes homes_of_plane(const transfer *self, zf_plane plane, float *own_slo
 /* This rank's slots of a plane that is on the device. */
 static void copy_slots(const transfer *self, zf_plane plane, float *host) {
     zf_transfers *transfers = self->sharding->transfers;
-    float *device = zf_hot_plane(self->sharding, self->own, plane);
+    float *device = zf_hot_plane(self->own, plane);
     int64_t bytes = bytes_in(self, self->own->slots.count);
-    if (device && self->way == IMPORT)
+    if (device && self->way == ZF_IMPORT)
         zf_upload(transfers, device, host, bytes);
     else if (device)
         zf_download(transfers, host, device, bytes);
-    else if (self->way == EXPORT) /* the weights are their own master */
+    else if (self->way == ZF_EXPORT) /* the weights are their own master */
         zf_weight_store_save(self->snapshot->weights, self->piece, host);
     transfers->device->drain(transfers->device, ZF_COMPUTE_STREAM);
 }
@@ -321,19 +315,19 @@ static bool move_plane(const transfer *self, zf_plane plane, zf_error *error) {
     const zf_sharding *sharding = self->sharding;
     bool has_slots = hot_columns_of(self) > 0 && self->own->slots.count > 0;
     bool is_on_device = has_slots && plane < sharding->layout->device_planes;
-    bool brings_weights = plane == ZF_MASTER_PLANE && self->way == IMPORT;
+    bool brings_weights = plane == ZF_MASTER_PLANE && self->way == ZF_IMPORT;
     float *staging = sharding->memory->at[ZF_STAGING],
           *slots = sharding->memory->at[ZF_MIGRATING_STATE];
     if (has_slots && !is_on_device)
-        slots = zf_hot_plane(sharding, self->own, plane);
+        slots = zf_hot_plane(self->own, plane);
     else if (!slots)
         slots = column_in(self, staging, self->own->slots.first);
-    if (is_on_device && self->way == EXPORT)
+    if (is_on_device && self->way == ZF_EXPORT)
         copy_slots(self, plane, slots);
     if (!move_columns(self, homes_of_plane(self, plane, slots), brings_weights ? staging : NULL,
                       error))
         return false;
-    if (is_on_device && self->way == IMPORT)
+    if (is_on_device && self->way == ZF_IMPORT)
         copy_slots(self, plane, slots);
     if (brings_weights) {
         zf_from_floats(staging, sharding->type, staging, self->piece->size.parameters);
@@ -374,8 +368,8 @@ static bool move_piece(const transfer *self, zf_error *error) {
     }
 }
 
-static bool move_array(const zf_snapshot *snapshot, zf_array array, zf_array_stream stream,
-                       direction way, zf_error *error) {
+bool zf_snapshot_move(const zf_snapshot *snapshot, zf_snapshot_way way, zf_array array,
+                      zf_array_stream stream, zf_error *error) {
     zf_sharding *sharding = snapshot->sharding;
     for (int64_t i = 0; i < sharding->layout->partition.piece_count; i++) {
         const zf_piece_shard *own = &sharding->pieces[i];
@@ -385,14 +379,4 @@ static bool move_array(const zf_snapshot *snapshot, zf_array array, zf_array_str
             return false;
     }
     return true;
-}
-
-bool zf_snapshot_export(const zf_snapshot *snapshot, zf_array array, zf_array_stream to,
-                        zf_error *error) {
-    return move_array(snapshot, array, to, EXPORT, error);
-}
-
-bool zf_snapshot_import(const zf_snapshot *snapshot, zf_array array, zf_array_stream from,
-                        zf_error *error) {
-    return move_array(snapshot, array, from, IMPORT, error);
 }

@@ -58,9 +58,9 @@ typedef struct {
     void *file;
 } zf_array_stream;
 
-bool zf_snapshot_export(const zf_snapshot *snapshot, zf_array array, zf_array_stream to,
-                        zf_error *error);
-bool zf_snapshot_import(const zf_snapshot *snapshot, zf_array array, zf_array_stream from,
-                        zf_error *error);
+typedef enum { ZF_EXPORT, ZF_IMPORT } zf_snapshot_way;
+
+bool zf_snapshot_move(const zf_snapshot *snapshot, zf_snapshot_way way, zf_array array,
+                      zf_array_stream stream, zf_error *error);
 
 #endif

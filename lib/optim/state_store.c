@@ -10,11 +10,6 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "layout/stripes.h"
-#include "optim/direct_file.h"
-
-enum { LONGEST_RUN = 256 };
-
-typedef enum { READ, WRITE } direction;
 
 struct zf_state_store {
     const zf_sharding *sharding;
@@ -36,12 +31,13 @@ struct zf_state_store {
     int64_t hold_count, hold_capacity;
 };
 
-zf_state_store *zf_state_store_open(const zf_sharding *sharding, zf_pool *pool, zf_isa isa,
-                                    const char *folder, zf_error *error) {
+zf_state_store *zf_state_store_open(const zf_sharding *sharding, zf_pool *pool, const char *folder,
+                                    zf_error *error) {
     const zf_layout *layout = sharding->layout;
     const zf_partition *partition = &layout->partition;
     zf_state_store *store = ZF_NEW(zf_state_store, 1);
-    *store = (zf_state_store){sharding, layout, pool, .kernel = ZF_SIMD_FOR(isa, zf_host_adam)};
+    *store = (zf_state_store){sharding, layout, pool,
+                              .kernel = ZF_SIMD_FOR(zf_best_isa(), zf_host_adam)};
     if (layout->drive_bytes == 0)
         return store;
     store->folder = folder;
@@ -101,7 +97,7 @@ static int64_t offset_of(const zf_state_store *store, const zf_piece_shard *own,
 /* Whole blocks, between the file and one of the buffers. */
 typedef struct {
     zf_state_store *store;
-    direction way;
+    zf_access way;
     char *memory;
     int64_t offset, bytes;
 } request;
@@ -112,9 +108,8 @@ static void carry_out(request io) {
     int none = 0;
     if (atomic_load(&store->fault) != 0)
         return;
-    int fault = io.way == READ ? zf_direct_read(&store->file, io.memory, io.offset, io.bytes)
-                               : -zf_direct_write(&store->file, io.memory, io.offset, io.bytes);
-    atomic_compare_exchange_strong(&store->fault, &none, fault);
+    int cause = zf_direct_transfer(&store->file, io.way, io.memory, io.offset, io.bytes);
+    atomic_compare_exchange_strong(&store->fault, &none, io.way == ZF_READ ? cause : -cause);
 }
 
 static void run_request(const void *arguments, int64_t begin, int64_t end, float *scratch) {
@@ -124,7 +119,7 @@ static void run_request(const void *arguments, int64_t begin, int64_t end, float
 
 static zf_ticket queue(request io, zf_ticket after) {
     zf_pool *pool = io.store->pool;
-    zf_lane lane = io.way == READ ? ZF_READ_LANE : ZF_WRITE_LANE;
+    zf_lane lane = io.way == ZF_READ ? ZF_READ_LANE : ZF_WRITE_LANE;
     zf_pool_hold(pool, lane, after);
     zf_pool_submit(pool, lane, (zf_work){run_request, 1, 1}, &io, sizeof io);
     return zf_pool_ticket(pool, lane);
@@ -166,61 +161,43 @@ void zf_state_store_await(zf_state_store *store, zf_ticket ticket) {
 /* An operation whose planes hold only a stripe's rows. */
 typedef struct {
     zf_host_adam_op op;
-    zf_range rows;
-    zf_host_adam_kernel *kernel;
+    int64_t rows;
+    zf_work whole;
 } stripe_op;
-
-static bool is_in_stripe(const stripe_op *self, int64_t position) {
-    int64_t row = self->op.column_of[position] - self->rows.first;
-    return row >= 0 && row < self->rows.count;
-}
-
-/* These cold columns make an operation of their own, over a piece that is just the stripe. */
-static void update_run(const stripe_op *self, zf_range positions, float *scratch) {
-    int32_t row_of[LONGEST_RUN];
-    zf_host_adam_op op = self->op;
-    for (int64_t i = 0; i < positions.count; i++)
-        row_of[i] = op.column_of[positions.first + i] - (int32_t)self->rows.first;
-    op.column_of = row_of;
-    op.columns = positions.count;
-    op.staging = zf_element(op.staging, op.type, positions.first * op.length);
-    if (op.accumulator)
-        op.accumulator += positions.first * op.length;
-    if (op.squared_norms)
-        op.squared_norms += self->rows.first;
-    self->kernel(&op).run(&op, 0, positions.count, scratch);
-}
 
 /* Cold columns are in their natural order except where some have migrated, so runs are long. */
 static void update_stripe(const void *arguments, int64_t begin, int64_t end, float *scratch) {
-    for (int64_t first = begin, stop; first < end; first = stop) {
-        for (stop = first;
-             stop < end && stop - first < LONGEST_RUN && is_in_stripe(arguments, stop);)
-            stop++;
+    const stripe_op *self = arguments;
+    for (int64_t first = begin, stop = begin; first < end; first = ++stop) {
+        for (; stop < end; stop++) {
+            int64_t row = self->op.column_of[stop] - self->op.first_column;
+            if (row < 0 || row >= self->rows)
+                break;
+        }
         if (stop > first)
-            update_run(arguments, (zf_range){first, stop - first}, scratch);
-        else
-            stop++;
+            self->whole.run(&self->op, first, stop, scratch);
     }
 }
 
 /* Rounding reads only the master weights, and writes nothing back. */
 static void submit_stripes(zf_state_store *store, const zf_piece_shard *own, zf_host_adam_op op) {
-    zf_work work = {update_stripe, op.columns, store->kernel(&op).grain};
+    zf_work whole = store->kernel(&op), work = {update_stripe, whole.items, whole.grain};
     for (int64_t row = 0; row < own->piece->shard.columns;) {
         zf_stripe stripe = zf_stripe_at(store->layout, own->piece, row);
-        request io = {store, READ, stripe_buffer(store, store->turn), offset_of(store, own, stripe),
+        request io = {store, ZF_READ, stripe_buffer(store, store->turn),
+                      offset_of(store, own, stripe),
                       (op.task.only_rounds ? 1 : ZF_PLANES) * stripe.plane_bytes};
         hold_host_lane(store, queue(io, store->free_from[store->turn]));
 
         op.master = (float *)io.memory;
         op.first_moments = (float *)(io.memory + stripe.plane_bytes);
         op.second_moments = (float *)(io.memory + 2 * stripe.plane_bytes);
-        stripe_op part = {op, stripe.rows, store->kernel};
+        op.first_column = stripe.rows.first;
+        stripe_op part = {op, stripe.rows.count, whole};
         zf_pool_submit(store->pool, ZF_HOST_LANE, work, &part, sizeof part);
 
         zf_ticket updated = zf_pool_ticket(store->pool, ZF_HOST_LANE);
-        io.way = WRITE;
+        io.way = ZF_WRITE;
         store->free_from[store->turn] = op.task.only_rounds ? updated : queue(io, updated);
         store->turn = (store->turn + 1) % ZF_STRIPE_BUFFERS;
         row += stripe.rows.count;
@@ -259,30 +236,30 @@ void zf_state_store_submit(zf_state_store *store, const zf_unit_shard *unit, zf_
 /* Rows */
 
 /* Bytes that lie within one plane of a stripe. A write first reads the rest of their blocks. */
-static void copy_bytes(zf_state_store *store, direction way, char *values, int64_t offset,
+static void copy_bytes(zf_state_store *store, zf_access way, char *values, int64_t offset,
                        int64_t bytes) {
     int64_t margin = offset % ZF_BLOCK_BYTES;
-    request blocks = {store, READ, stripe_buffer(store, ZF_STRIPE_BUFFERS), offset - margin,
+    request blocks = {store, ZF_READ, stripe_buffer(store, ZF_STRIPE_BUFFERS), offset - margin,
                       zf_round_up(margin + bytes, ZF_BLOCK_BYTES)};
     pthread_mutex_lock(&store->spare_lock);
-    if (way == READ || blocks.bytes > bytes)
+    if (way == ZF_READ || blocks.bytes > bytes)
         carry_out(blocks);
-    if (way == READ) {
+    if (way == ZF_READ) {
         memcpy(values, blocks.memory + margin, (size_t)bytes);
     } else {
         memcpy(blocks.memory + margin, values, (size_t)bytes);
-        blocks.way = WRITE;
+        blocks.way = ZF_WRITE;
         carry_out(blocks);
     }
     pthread_mutex_unlock(&store->spare_lock);
 }
 
-static void copy_rows(zf_state_store *store, direction way, const zf_piece_shard *own,
-                      zf_plane plane, zf_range rows, char *values) {
+void zf_copy_rows(zf_state_store *store, zf_access way, const zf_piece_shard *own, zf_plane plane,
+                  zf_range rows, void *values) {
     int64_t row_bytes = own->length * (int64_t)sizeof(float);
     if (!store->folder) {
         char *kept = (char *)plane_in_memory(store, own, plane) + rows.first * row_bytes;
-        memcpy(way == READ ? values : kept, way == READ ? kept : values,
+        memcpy(way == ZF_READ ? values : kept, way == ZF_READ ? kept : values,
                (size_t)(rows.count * row_bytes));
         return;
     }
@@ -290,19 +267,9 @@ static void copy_rows(zf_state_store *store, direction way, const zf_piece_shard
         zf_stripe stripe = zf_stripe_at(store->layout, own->piece, row);
         int64_t start = offset_of(store, own, stripe) + plane * stripe.plane_bytes;
         end = zf_min(rows.first + rows.count, stripe.rows.first + stripe.rows.count);
-        copy_bytes(store, way, values + (row - rows.first) * row_bytes,
+        copy_bytes(store, way, (char *)values + (row - rows.first) * row_bytes,
                    start + (row - stripe.rows.first) * row_bytes, (end - row) * row_bytes);
     }
-}
-
-void zf_read_rows(zf_state_store *store, const zf_piece_shard *own, zf_plane plane, zf_range rows,
-                  float *to) {
-    copy_rows(store, READ, own, plane, rows, (char *)to);
-}
-
-void zf_write_rows(zf_state_store *store, const zf_piece_shard *own, zf_plane plane, zf_range rows,
-                   const float *from) {
-    copy_rows(store, WRITE, own, plane, rows, (char *)from);
 }
 
 /* A drive takes single rows in turn, so more threads would only wait for it. */

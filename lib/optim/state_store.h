@@ -7,13 +7,14 @@
 #define ZF_OPTIM_STATE_STORE_H
 
 #include "dist/sharding.h"
+#include "optim/direct_file.h"
 #include "optim/host_adam.h"
 
 typedef struct zf_state_store zf_state_store;
 
 /* The state starts as zeros. If the layout has `drive_bytes`, they are reserved in `folder`. */
-zf_state_store *zf_state_store_open(const zf_sharding *sharding, zf_pool *pool, zf_isa isa,
-                                    const char *folder, zf_error *error);
+zf_state_store *zf_state_store_open(const zf_sharding *sharding, zf_pool *pool, const char *folder,
+                                    zf_error *error);
 /* The pool's host lane must be idle. */
 void zf_state_store_close(zf_state_store *store);
 bool zf_state_store_check(zf_state_store *store, zf_error *error);
@@ -22,14 +23,12 @@ bool zf_state_store_check(zf_state_store *store, zf_error *error);
 void zf_state_store_submit(zf_state_store *store, const zf_unit_shard *unit, zf_host_task task,
                            void *staging);
 
-/* Copy `rows` of a plane at once: this rank's columns, counted from its first. Any thread may call
- * them, while no task of the unit is running. */
-void zf_read_rows(zf_state_store *store, const zf_piece_shard *own, zf_plane plane, zf_range rows,
-                  float *to);
-void zf_write_rows(zf_state_store *store, const zf_piece_shard *own, zf_plane plane, zf_range rows,
-                   const float *from);
+/* Reads or writes fp32 `rows` of a plane at once: this rank's columns, counted from its first. Any
+ * thread may call it, while no task of the unit is running. */
+void zf_copy_rows(zf_state_store *store, zf_access way, const zf_piece_shard *own, zf_plane plane,
+                  zf_range rows, void *values);
 
-/* Gives the host lane work that calls those two. */
+/* Gives the host lane work that calls that. */
 void zf_state_store_submit_copies(zf_state_store *store, zf_work work, const void *arguments,
                                   size_t bytes);
 

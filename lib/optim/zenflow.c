@@ -50,16 +50,14 @@
 #include "optim/gradients.h"
 #include "optim/migration.h"
 
-/* The host Adam task of a unit. It is due while the unit's progress has a gradient or ends a
- * window.
- */
+/* A unit's host Adam task. What it is to do follows from the unit's progress. */
 typedef struct {
     zf_event *downloaded; /* follows the latest download of anything of the unit's */
     bool is_started;
     zf_ticket done;
 } host_task;
 
-enum { BEFORE_FORWARD, AFTER_FORWARD, AFTER_BACKWARD, MARKS };
+enum { FORWARD, BACKWARD, PASS_END, MARKS };
 
 struct zf_zenflow_state {
     const zf_job *job;
@@ -125,15 +123,14 @@ static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
     zf_open_span *span = zf_span_on_host(&self->stalls->timeline, name, self->pool);
     zf_state_store_submit(self->store, unit, task, zf_weight_store_staging(self->weights, unit));
     if (self->sharding->count == 1)
-        zf_migrate_on_host(self->sharding, self->store, unit, swaps_of(self, unit), false);
+        zf_migrate_on_host(self->store, unit, swaps_of(self, unit), false);
     zf_span_end(&self->stalls->timeline, span);
     self->tasks[unit->index].is_started = true;
     self->tasks[unit->index].done = zf_pool_ticket(self->pool, ZF_HOST_LANE);
 }
 
-/* Starts the tasks whose gradients have arrived, in the order in which backward will need them. The
- * step calls this often. Nothing else does, so a checkpoint finds the last step's tasks unstarted.
- */
+/* Starts the tasks whose gradients have arrived, in the order in which backward will need them. A
+ * step calls this often. A checkpoint, which falls between steps, finds them all unstarted. */
 static void start_ready_tasks(zf_zenflow_state *self) {
     for (; self->next_task >= 0; self->next_task--) {
         const host_task *task = &self->tasks[self->next_task];
@@ -179,9 +176,9 @@ static void receive_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
 
     progress->ends_window = false;
     progress->window = (zf_window){0};
-    if (self->sharding->count >
-        1) /* ranks start a task at different points, but receive it at one */
-        zf_migrate_on_host(self->sharding, self->store, unit, swaps_of(self, unit), false);
+    /* Ranks start a task at different points, so they can trade only when they receive it. */
+    if (self->sharding->count > 1)
+        zf_migrate_on_host(self->store, unit, swaps_of(self, unit), false);
     zf_weight_store_commit_cold(self->weights, unit);
     if (zf_migrate_in(self->sharding, unit, swaps_of(self, unit), false))
         round_streamed_weights(self, unit);
@@ -199,9 +196,9 @@ static void receive_all_tasks(zf_zenflow_state *self) {
  * The host's copy stays the true one until a step is applied, so this can be done again. */
 static void fill_slots(zf_zenflow_state *self, const zf_unit_shard *unit) {
     zf_stalls_start(self->stalls);
-    zf_select_first(self->sharding, unit, swaps_of(self, unit));
+    zf_select_first(unit, swaps_of(self, unit));
     zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
-    zf_migrate_on_host(self->sharding, self->store, unit, swaps_of(self, unit), true);
+    zf_migrate_on_host(self->store, unit, swaps_of(self, unit), true);
     zf_state_store_await(self->store, zf_pool_ticket(self->pool, ZF_HOST_LANE));
     zf_migrate_in(self->sharding, unit, swaps_of(self, unit), true);
     round_streamed_weights(self, unit);
@@ -213,11 +210,11 @@ static void fill_slots(zf_zenflow_state *self, const zf_unit_shard *unit) {
 static void take_gradient(zf_zenflow_state *self, const zf_unit_shard *unit) {
     receive_task(self, unit);
     if (self->regime == FIRST_SELECTION && unit->has_hot) { /* made from this very gradient */
-        zf_measure_unit(self->sharding, unit);
+        zf_measure_unit(unit);
         fill_slots(self, unit);
         self->progress[unit->index].selected_step = self->updates + 1;
     }
-    zf_split_gradient(self->sharding, unit, zf_weight_store_staging(self->weights, unit),
+    zf_split_gradient(unit, zf_weight_store_staging(self->weights, unit),
                       self->tasks[unit->index].downloaded);
 }
 
@@ -225,7 +222,7 @@ static void take_or_stash(zf_zenflow_state *self, const zf_unit_shard *unit, boo
     if (is_finished)
         take_gradient(self, unit);
     else
-        zf_stash_gradient(self->sharding, unit);
+        zf_stash_gradient(unit);
 }
 
 static void finish_reduce(zf_zenflow_state *self) {
@@ -236,17 +233,18 @@ static void finish_reduce(zf_zenflow_state *self) {
     self->reducing = NULL;
 }
 
-/* Among several ranks the gradient is first summed, beside the next unit's backward. */
+/* The last pass finishes a gradient, and earlier ones stash it for the next. Among several ranks it
+ * is first summed over them, while the next unit's backward runs. */
 static void after_backward(zf_zenflow_state *self, const zf_unit_shard *unit, bool is_last_pass) {
-    if (!is_last_pass && !zf_is_stashed(self->sharding, unit))
+    if (!is_last_pass && !zf_is_stashed(unit))
         return;
-    if (is_last_pass ? zf_group_ranks(self->sharding->group) == 1
-                     : !self->sharding->layout->reduces_each_pass) {
+    bool has_peers = zf_group_ranks(self->sharding->group) > 1;
+    if (!(is_last_pass ? has_peers : self->sharding->layout->reduces_each_pass)) {
         take_or_stash(self, unit, is_last_pass);
         return;
     }
     finish_reduce(self);
-    zf_start_reduce(self->sharding, unit);
+    zf_start_reduce(unit);
     self->reducing = unit;
     self->reducing_is_finished = is_last_pass;
 }
@@ -264,7 +262,7 @@ static void update_hot_columns(zf_zenflow_state *self, float clip, double learni
         zf_window_constants(&adamw, (zf_window){1, learning_rate}, self->updates);
     for (int64_t i = self->unit_count - 1; i >= 0; i--)
         if (self->sharding->units[i].has_hot)
-            zf_device_adam(self->sharding, self->weights, &self->sharding->units[i], clip, adam,
+            zf_device_adam(self->weights, &self->sharding->units[i], clip, adam,
                            self->tasks[i].downloaded);
 }
 
@@ -277,13 +275,12 @@ static int64_t reselect(zf_zenflow_state *self, const zf_unit_shard *unit) {
         self->select_steps > 0 && self->updates - progress->selected_step >= self->select_steps;
     bool selects = progress->ends_window && (is_automatic || is_time);
     zf_stalls_start(self->stalls);
-    zf_score_columns(self->sharding, unit, progress);
-    int64_t count =
-        selects ? zf_select_again(self->sharding, unit, is_automatic, swaps_of(self, unit)) : 0;
+    zf_score_columns(unit, progress);
+    int64_t count = selects ? zf_select_again(unit, is_automatic, swaps_of(self, unit)) : 0;
     zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
     if (selects && (count > 0 || !is_automatic))
         progress->selected_step = self->updates;
-    zf_migrate_out(self->sharding, unit, swaps_of(self, unit), self->tasks[unit->index].downloaded);
+    zf_migrate_out(unit, swaps_of(self, unit), self->tasks[unit->index].downloaded);
     return count;
 }
 
@@ -315,21 +312,22 @@ static void extend_windows(zf_zenflow_state *self, float clip, double learning_r
     }
 }
 
-static void mark(const zf_zenflow_state *self, int which) {
-    if (self->marks[which])
-        self->device->record(self->device, ZF_COMPUTE_STREAM, self->marks[which]);
+/* Begins a phase in the timeline, and for wall_clock_breakdown. */
+static void enter_phase(const zf_zenflow_state *self, int phase) {
+    zf_timeline_enter_phase(&self->stalls->timeline, phase == FORWARD ? "forward" : "backward");
+    if (self->marks[phase])
+        self->device->record(self->device, ZF_COMPUTE_STREAM, self->marks[phase]);
 }
 
-static void read_marks(const zf_zenflow_state *self, zf_step_result *result) {
+static void time_pass(const zf_zenflow_state *self, zf_step_result *result) {
     zf_device *device = self->device;
     zf_event *const *marks = self->marks;
-    if (!marks[AFTER_BACKWARD])
+    if (!marks[PASS_END])
         return;
-    device->await(device, marks[AFTER_BACKWARD]);
-    result->forward_seconds +=
-        device->seconds_between(device, marks[BEFORE_FORWARD], marks[AFTER_FORWARD]);
-    result->backward_seconds +=
-        device->seconds_between(device, marks[AFTER_FORWARD], marks[AFTER_BACKWARD]);
+    device->record(device, ZF_COMPUTE_STREAM, marks[PASS_END]);
+    device->await(device, marks[PASS_END]);
+    result->forward_seconds += device->seconds_between(device, marks[FORWARD], marks[BACKWARD]);
+    result->backward_seconds += device->seconds_between(device, marks[BACKWARD], marks[PASS_END]);
 }
 
 zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records, int64_t count,
@@ -353,32 +351,30 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
 
     /* A pass takes as many micro-batches as have room for their activations: usually all. */
     for (int64_t pass = 0; pass < batch->pass_count; pass++) {
-        zf_timeline_enter_phase(timeline, "forward");
-        mark(self, BEFORE_FORWARD);
+        enter_phase(self, FORWARD);
         zf_begin_pass(executor, pass, loss_scale);
         while (zf_forward_layer(executor))
             start_ready_tasks(self);
-        mark(self, AFTER_FORWARD);
 
         /* From the last unit to the first, so the device holds only a few units' gradients. */
-        zf_timeline_enter_phase(timeline, "backward");
+        enter_phase(self, BACKWARD);
         for (zf_range next; (next = zf_next_backward(executor)).count > 0;) {
             const zf_unit_shard *units = &sharding->units[next.first];
             for (int64_t i = next.count - 1; pass > 0 && i >= 0; i--)
-                zf_restore_gradient(sharding, &units[i]);
+                zf_restore_gradient(&units[i]);
             zf_backward_units(executor, next);
             for (int64_t i = next.count - 1; i >= 0; i--) {
                 after_backward(self, &units[i], pass == batch->pass_count - 1);
                 start_ready_tasks(self);
             }
         }
-        mark(self, AFTER_BACKWARD);
-        read_marks(self, &result);
+        time_pass(self, &result);
     }
     zf_timeline_enter_phase(timeline, "update");
     finish_reduce(self);
 
-    /* The one point in every step where the device waits for the host: the clip factor needs it. */
+    /* The one point in every step where the device waits for the host: the clip factor needs it.
+     * Then hot columns are updated at once, and cold ones are left to the host. */
     zf_update *update = &result.update;
     update->gradient_norm = zf_gradient_norm(sharding) / loss_scale;
     update->applied = isfinite(update->gradient_norm);
@@ -434,11 +430,11 @@ void zf_zenflow_close_windows(zf_zenflow_state *self) {
 
 void zf_zenflow_load(zf_zenflow_state *self, const zf_piece *piece, float *values) {
     const zf_piece_shard *own = zf_shard_of(self->sharding, piece);
-    const float *own_values = values + own->columns.first * own->length;
-    float *hot_master = zf_hot_plane(self->sharding, own, ZF_MASTER_PLANE);
+    float *own_values = values + own->columns.first * own->length;
+    float *hot_master = zf_hot_plane(own, ZF_MASTER_PLANE);
     if (self->job->strategy.offload != ZF_OFFLOAD_NONE) {
-        zf_write_rows(self->store, own, ZF_MASTER_PLANE, (zf_range){0, own->columns.count},
-                      own_values);
+        zf_copy_rows(self->store, ZF_WRITE, own, ZF_MASTER_PLANE, (zf_range){0, own->columns.count},
+                     own_values);
     } else if (hot_master && own->columns.count > 0) {
         zf_upload(self->sharding->transfers, hot_master, own_values,
                   own->columns.count * own->length * (int64_t)sizeof *values);
@@ -480,36 +476,27 @@ bool zf_zenflow_restore(zf_zenflow_state *self, json_t *counters, int64_t steps,
 /* The arrays went through ZF_MIGRATING_STATE. What it should hold is still in the slots. */
 void zf_zenflow_resume(zf_zenflow_state *self) {
     for (const zf_unit_shard *unit = self->sharding->units; unit < self->sharding->end; unit++)
-        zf_migrate_out(self->sharding, unit, swaps_of(self, unit),
-                       self->tasks[unit->index].downloaded);
+        zf_migrate_out(unit, swaps_of(self, unit), self->tasks[unit->index].downloaded);
     zf_stalls_collect(self->stalls, (double[ZF_STALL_CAUSES]){0}); /* they are no step's */
 }
 
-zf_zenflow_state *zf_zenflow_open(const zf_zenflow_setup *setup, zf_error *error) {
-    const zf_job *job = setup->job;
-    zf_sharding *sharding = setup->sharding;
-    zf_device *device = sharding->transfers->device;
-    zf_state_store *store =
-        zf_state_store_open(sharding, setup->pool, setup->isa, job->nvme_path, error);
+zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
+                                  zf_weight_store *weights, zf_executor *executor, zf_pool *pool,
+                                  int64_t steps_per_epoch, zf_error *error) {
+    zf_device *device = sharding->device;
+    zf_state_store *store = zf_state_store_open(sharding, pool, job->nvme_path, error);
     if (!store)
         return NULL;
     int64_t units = sharding->end - sharding->units;
     bool by_epoch = job->zenflow.select_strategy == ZF_SELECT_BY_EPOCH;
     zf_zenflow_state *self = ZF_NEW(zf_zenflow_state, 1);
-    *self = (zf_zenflow_state){
-        job,
-        sharding,
-        setup->weights,
-        store,
-        setup->executor,
-        setup->pool,
-        device,
-        &sharding->transfers->stalls,
-        units,
-        zf_multiply(job->zenflow.select_interval, by_epoch ? setup->steps_per_epoch : 1),
-        .progress = ZF_NEW(zf_unit_progress, units),
-        .tasks = ZF_NEW(host_task, units),
-        .swaps = zf_swaps_new(sharding)};
+    *self = (zf_zenflow_state){job,      sharding, weights, store,
+                               executor, pool,     device,  .stalls = &sharding->transfers->stalls};
+    self->unit_count = units;
+    self->select_steps = zf_multiply(job->zenflow.select_interval, by_epoch ? steps_per_epoch : 1);
+    self->progress = ZF_NEW(zf_unit_progress, units);
+    self->tasks = ZF_NEW(host_task, units);
+    self->swaps = zf_swaps_new(sharding);
     for (int64_t i = 0; i < units; i++) {
         self->tasks[i].downloaded = device->new_event(device);
         device->record(device, ZF_DOWNLOAD_STREAM, self->tasks[i].downloaded);

@@ -6,20 +6,12 @@
 #include "optim/snapshot.h"
 #include "runtime/executor.h"
 
-/* All of it must outlive the optimizer. The layout's buffers start as zeros. */
-typedef struct {
-    const zf_job *job;
-    zf_sharding *sharding;
-    zf_weight_store *weights;
-    zf_executor *executor;
-    zf_pool *pool; /* runs host Adam */
-    zf_isa isa;
-    int64_t steps_per_epoch;
-} zf_zenflow_setup;
-
 typedef struct zf_zenflow_state zf_zenflow_state;
 
-zf_zenflow_state *zf_zenflow_open(const zf_zenflow_setup *setup, zf_error *error);
+/* The arguments must outlive the result. `pool` runs host Adam. The buffers start as zeros. */
+zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
+                                  zf_weight_store *weights, zf_executor *executor, zf_pool *pool,
+                                  int64_t steps_per_epoch, zf_error *error);
 /* The device and the pool's host lane must be idle. */
 void zf_zenflow_close(zf_zenflow_state *self);
 /* False if the drive that holds the state has failed. It takes NULL. */

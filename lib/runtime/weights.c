@@ -31,7 +31,7 @@ struct zf_weight_store {
 };
 
 zf_weight_store *zf_weight_store_new(const zf_sharding *sharding, zf_pool *pool) {
-    zf_device *device = sharding->transfers->device;
+    zf_device *device = sharding->device;
     zf_weight_store *store = ZF_NEW(zf_weight_store, 1);
     *store = (zf_weight_store){sharding,
                                sharding->layout->weight_placement,
@@ -74,20 +74,20 @@ static zf_columns own_columns(const zf_weight_store *store, const zf_piece_shard
     return view;
 }
 
-static int64_t gathered_elements(const zf_sharding *sharding, const zf_unit_shard *unit) {
-    return unit->has_hot ? zf_gathered_parameters(sharding->layout, unit->whole)
+static int64_t gathered_elements(const zf_unit_shard *unit) {
+    return unit->has_hot ? zf_gathered_parameters(unit->sharding->layout, unit->whole)
                          : unit->whole->shard.parameters;
 }
 
 /* A piece's columns, or its slots, in ZF_GATHERED_WEIGHTS: [ranks][columns, then slots]. */
-static zf_columns gathered(const zf_sharding *sharding, const zf_piece_shard *own, bool slots) {
-    int64_t count = gathered_elements(sharding, own->unit);
+static zf_columns gathered(const zf_piece_shard *own, bool slots) {
+    int64_t count = gathered_elements(own->unit);
     int64_t first_slot = count - own->unit->whole->shard.hot_parameters;
     zf_extent shard = own->piece->shard;
-    return (zf_columns){zf_elements_at(sharding, ZF_GATHERED_WEIGHTS,
+    return (zf_columns){zf_elements_at(own->sharding, ZF_GATHERED_WEIGHTS,
                                        slots ? first_slot + own->slot_offset : own->column_offset),
                         .shards = {slots ? shard.hot_columns : shard.columns,
-                                   count * zf_dtype_bytes(sharding->type)}};
+                                   count * zf_dtype_bytes(own->sharding->type)}};
 }
 
 static bool has_two_buffers(const zf_weight_store *store) {
@@ -107,11 +107,11 @@ void *zf_weight_store_streamed(const zf_weight_store *store, const zf_unit_shard
 }
 
 /* From this rank's cold columns of a unit, packed as they are staged, to its columns of a piece. */
-static void scatter_cold(const zf_sharding *sharding, const zf_piece_shard *own, zf_columns to,
-                         void *packed) {
+static void scatter_cold(const zf_piece_shard *own, zf_columns to, void *packed) {
     to.index = own->device.own_order + own->hot;
-    zf_move_columns(sharding, own, sharding->type, own->cold, to,
-                    (zf_columns){.address = zf_element(packed, sharding->type, own->cold_offset)});
+    zf_move_columns(
+        own, own->sharding->type, own->cold, to,
+        (zf_columns){.address = zf_element(packed, own->sharding->type, own->cold_offset)});
 }
 
 /* Prefetch and acquire */
@@ -139,13 +139,13 @@ static void finish_upload(zf_weight_store *store, const zf_unit_shard *unit) {
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_columns columns = own_columns(store, own), slots = hot_columns(store, own);
         if (sharding->count > 1) {
-            columns = zf_own_part(sharding, gathered(sharding, own, false));
-            slots = zf_own_part(sharding, gathered(sharding, own, true));
+            columns = zf_own_part(sharding, gathered(own, false));
+            slots = zf_own_part(sharding, gathered(own, true));
         }
         if (own->cold > 0)
-            scatter_cold(sharding, own, columns, sharding->memory->at[ZF_UPLOADED_WEIGHTS]);
+            scatter_cold(own, columns, sharding->memory->at[ZF_UPLOADED_WEIGHTS]);
         if (own->slots.count > 0)
-            ZF_LAUNCH(sharding->transfers->device, round_columns, .type = sharding->type,
+            ZF_LAUNCH(sharding->device, round_columns, .type = sharding->type,
                       .columns = own->slots.count, .length = own->length,
                       .from = zf_floats_at(sharding, ZF_HOT_MASTER,
                                            own->piece->shard_start.hot_parameters),
@@ -160,12 +160,11 @@ static void start_gather(zf_weight_store *store, const zf_unit_shard *unit) {
     zf_columns own = own_columns(store, unit->pieces);
     if (store->placement == ZF_STREAMED_WEIGHTS) {
         finish_upload(store, unit);
-        own = zf_own_part(sharding, gathered(sharding, unit->pieces, false));
+        own = zf_own_part(sharding, gathered(unit->pieces, false));
     }
     zf_start_collective(sharding,
                         (zf_collective){ZF_ALL_GATHER, sharding->memory->at[ZF_GATHERED_WEIGHTS],
-                                        own.address, gathered_elements(sharding, unit),
-                                        sharding->type},
+                                        own.address, gathered_elements(unit), sharding->type},
                         store->gathered);
 }
 
@@ -177,11 +176,11 @@ static void finish_gather(zf_weight_store *store, const zf_unit_shard *unit) {
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         int64_t columns = own->piece->size.columns;
         int64_t slots = has_slots ? own->piece->size.hot_columns : 0;
-        zf_move_columns(sharding, own, sharding->type, slots < columns ? columns : 0,
-                        zf_weight_store_locate(store, own->piece), gathered(sharding, own, false));
+        zf_move_columns(own, sharding->type, slots < columns ? columns : 0,
+                        zf_weight_store_locate(store, own->piece), gathered(own, false));
         if (slots > 0)
-            zf_move_columns(sharding, own, sharding->type, slots, hot_columns(store, own),
-                            gathered(sharding, own, true));
+            zf_move_columns(own, sharding->type, slots, hot_columns(store, own),
+                            gathered(own, true));
     }
 }
 
@@ -224,13 +223,13 @@ void zf_weight_store_acquire(zf_weight_store *store) {
 /* Whether another rank's device keeps a column that lies in one of this rank's slots. */
 static bool gathers_slots(const zf_weight_store *store, const zf_unit_shard *unit) {
     if (store->placement == ZF_SHARDED_WEIGHTS)
-        return zf_slots_are_remote(store->sharding, unit);
+        return zf_slots_are_remote(unit);
     return store->placement == ZF_RESIDENT_WEIGHTS && store->sharding->count > 1;
 }
 
 zf_columns zf_weight_store_hot_target(const zf_weight_store *store, const zf_piece_shard *own) {
     if (gathers_slots(store, own->unit))
-        return zf_own_part(store->sharding, zf_bucket_slots(store->sharding, own));
+        return zf_own_part(store->sharding, zf_bucket_slots(own));
     return store->placement == ZF_SHARDED_WEIGHTS ? own_columns(store, own)
                                                   : hot_columns(store, own);
 }
@@ -241,7 +240,7 @@ void zf_weight_store_commit_hot(zf_weight_store *store, const zf_unit_shard *uni
         return;
     zf_all_gather_bucket(sharding, unit->whole->shard.hot_parameters);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
-        zf_columns from = zf_bucket_slots(sharding, own), to = hot_columns(store, own);
+        zf_columns from = zf_bucket_slots(own), to = hot_columns(store, own);
         int64_t count = own->piece->size.hot_columns;
         if (store->placement == ZF_SHARDED_WEIGHTS) { /* only its own columns */
             to = own_columns(store, own);
@@ -249,7 +248,7 @@ void zf_weight_store_commit_hot(zf_weight_store *store, const zf_unit_shard *uni
             from.index = own->device.own_slots;
             count = own->hot;
         }
-        zf_move_columns(sharding, own, sharding->type, count, to, from);
+        zf_move_columns(own, sharding->type, count, to, from);
     }
 }
 
@@ -257,14 +256,13 @@ static void all_gather_columns(zf_weight_store *store, const zf_unit_shard *unit
     const zf_sharding *sharding = store->sharding;
     zf_dtype type = sharding->type;
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-        zf_move_columns(sharding, own, type, own->columns.count,
-                        zf_own_part(sharding, zf_bucket_columns(sharding, own, type)),
+        zf_move_columns(own, type, own->columns.count,
+                        zf_own_part(sharding, zf_bucket_columns(own, type)),
                         own_columns(store, own));
     zf_all_gather_bucket(sharding, unit->whole->shard.parameters);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-        zf_move_columns(sharding, own, type, own->piece->size.columns,
-                        zf_weight_store_locate(store, own->piece),
-                        zf_bucket_columns(sharding, own, type));
+        zf_move_columns(own, type, own->piece->size.columns,
+                        zf_weight_store_locate(store, own->piece), zf_bucket_columns(own, type));
 }
 
 void zf_weight_store_commit_cold(zf_weight_store *store, const zf_unit_shard *unit) {
@@ -277,7 +275,7 @@ void zf_weight_store_commit_cold(zf_weight_store *store, const zf_unit_shard *un
         void *packed = zf_bounce_upload(sharding->transfers, zf_weight_store_staging(store, unit),
                                         unit->cold_elements * zf_dtype_bytes(sharding->type), NULL);
         for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-            scatter_cold(sharding, own, own_columns(store, own), packed);
+            scatter_cold(own, own_columns(store, own), packed);
         zf_bounce_release(sharding->transfers);
     }
     if (store->placement == ZF_RESIDENT_WEIGHTS && sharding->count > 1)
@@ -299,10 +297,10 @@ void zf_weight_store_load(zf_weight_store *store, const zf_piece *piece, const v
     zf_range kept = is_sharded ? own->columns : (zf_range){0, piece->size.columns};
     if (store->placement == ZF_STREAMED_WEIGHTS)
         return;
-    zf_upload_columns(sharding, own, sharding->type, kept.count,
+    zf_upload_columns(own, sharding->type, kept.count,
                       is_sharded ? own_columns(store, own) : zf_weight_store_locate(store, piece),
                       zf_element(values, sharding->type, kept.first * piece->length), ZF_GRADIENT);
-    sharding->transfers->device->drain(sharding->transfers->device, ZF_COMPUTE_STREAM);
+    sharding->device->drain(sharding->device, ZF_COMPUTE_STREAM);
 }
 
 void zf_weight_store_save(zf_weight_store *store, const zf_piece *piece, void *values) {
@@ -315,9 +313,9 @@ void zf_weight_store_save(zf_weight_store *store, const zf_piece *piece, void *v
     zf_columns from = zf_weight_store_locate(store, piece), dense = from;
     if (from.stride > piece->length) {
         dense = (zf_columns){.address = sharding->memory->at[ZF_GRADIENT]};
-        zf_move_columns(sharding, own, sharding->type, piece->size.columns, dense, from);
+        zf_move_columns(own, sharding->type, piece->size.columns, dense, from);
     }
     zf_download(sharding->transfers, values, dense.address,
                 piece->size.parameters * zf_dtype_bytes(sharding->type));
-    sharding->transfers->device->drain(sharding->transfers->device, ZF_COMPUTE_STREAM);
+    sharding->device->drain(sharding->device, ZF_COMPUTE_STREAM);
 }

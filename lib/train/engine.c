@@ -86,7 +86,7 @@ static bool take_device(zf_engine *engine, zf_engine_settings settings, zf_error
         return false;
     engine->owns_device = !settings.gpu;
     engine->device =
-        settings.gpu ? settings.gpu : zf_cpu_device_open(engine->host, engine->pool, engine->isa);
+        settings.gpu ? settings.gpu : zf_cpu_device_open(engine->host, engine->pool, zf_best_isa());
     engine->fuses_attention = zf_fuses_attention(engine->device, engine->job);
     return true;
 }
@@ -118,10 +118,9 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
                                              .weights = engine->weights,
                                              .group = engine->group,
                                              .fuses_attention = engine->fuses_attention});
-    engine->optimizer = zf_zenflow_open(
-        &(zf_zenflow_setup){engine->job, engine->sharding, engine->weights, engine->executor,
-                            engine->pool, engine->isa, settings.steps_per_epoch},
-        error);
+    engine->optimizer =
+        zf_zenflow_open(engine->job, engine->sharding, engine->weights, engine->executor,
+                        engine->pool, settings.steps_per_epoch, error);
     return engine->optimizer != NULL;
 }
 
@@ -133,8 +132,7 @@ zf_engine *zf_engine_open(const zf_job *job, const zf_host *host, zf_engine_sett
                           .type = job->precision,
                           .host = host,
                           .group = settings.group,
-                          .scaler = zf_scaler_start(job),
-                          .isa = zf_best_isa()};
+                          .scaler = zf_scaler_start(job)};
     if (start(engine, settings, error))
         return engine;
     zf_group_fail(engine->group, error);
@@ -154,7 +152,7 @@ void zf_engine_close(zf_engine *engine) {
     zf_pool_stop(engine->pool);
     zf_weight_store_free(engine->weights);
     zf_sharding_free(engine->sharding);
-    zf_transfers_close(&engine->transfers);
+    zf_stalls_free(&engine->transfers.stalls);
     zf_layout_free(&engine->layout);
     zf_executor_free(engine->executor);
     free(engine);

@@ -15,7 +15,6 @@ typedef struct {
     zf_memory memory;
     int64_t device_bytes, host_bytes; /* as allocated */
 
-    zf_isa isa;
     zf_pool *pool;
     zf_device *device;
     bool owns_device, fuses_attention;

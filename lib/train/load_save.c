@@ -83,17 +83,22 @@ bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf
     return loaded && zf_engine_check(engine, error);
 }
 
-bool zf_save_tensors(zf_engine *engine, zf_piece_source *source, const char *folder,
-                     zf_console *console, zf_error *error) {
+bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {
     const zf_partition *partition = &engine->layout.partition;
     void *values = engine->memory.at[ZF_STAGING];
+    if (!folder) { /* this rank only takes part in the all-gathers, if there are any */
+        bool gathers = engine->layout.weight_placement != ZF_RESIDENT_WEIGHTS;
+        for (int64_t i = 0; gathers && i < partition->piece_count; i++)
+            zf_zenflow_save(engine->optimizer, &partition->pieces[i], values);
+        return zf_engine_check(engine, error);
+    }
     zf_weights_writer *writer = zf_weights_writer_open(folder, engine->shape, engine->type, error);
     if (!writer)
         return false;
     for (int64_t i = 0; i < partition->piece_count; i++) {
         const zf_piece *piece = &partition->pieces[i];
         show_progress(engine, piece, console, "saving");
-        source(engine, piece, values);
+        zf_zenflow_save(engine->optimizer, piece, values);
         if (!zf_engine_check(engine, error) ||
             !zf_weights_write(writer, piece->tensor, piece->size.columns, values, error)) {
             zf_weights_writer_discard(writer);
@@ -102,18 +107,4 @@ bool zf_save_tensors(zf_engine *engine, zf_piece_source *source, const char *fol
     }
     zf_console_clear(console);
     return zf_weights_writer_commit(writer, error);
-}
-
-static void get_weights(zf_engine *engine, const zf_piece *piece, void *values) {
-    zf_zenflow_save(engine->optimizer, piece, values);
-}
-
-bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {
-    if (folder)
-        return zf_save_tensors(engine, get_weights, folder, console, error);
-    const zf_partition *partition = &engine->layout.partition;
-    for (int64_t i = 0;
-         engine->layout.weight_placement != ZF_RESIDENT_WEIGHTS && i < partition->piece_count; i++)
-        get_weights(engine, &partition->pieces[i], engine->memory.at[ZF_STAGING]);
-    return zf_engine_check(engine, error);
 }

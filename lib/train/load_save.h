@@ -15,9 +15,4 @@ bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf
  * all but one with no folder. */
 bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error);
 
-/* The same with other numbers for weights, which `source` puts in pinned memory piece by piece. */
-typedef void zf_piece_source(zf_engine *engine, const zf_piece *piece, void *values);
-bool zf_save_tensors(zf_engine *engine, zf_piece_source *source, const char *folder,
-                     zf_console *console, zf_error *error);
-
 #endif

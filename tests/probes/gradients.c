@@ -8,12 +8,16 @@
 #include "train/load_save.h"
 #include "train/step.h"
 
-static void get_gradient(zf_engine *engine, const zf_piece *piece, void *values) {
-    zf_download(
-        &engine->transfers, values,
-        zf_element(engine->memory.at[ZF_HOT_GRADIENT], engine->type, piece->start.parameters),
-        piece->size.parameters * zf_dtype_bytes(engine->type));
-    engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
+static void replace_weights_by_gradient(zf_engine *engine) {
+    const zf_partition *partition = &engine->layout.partition;
+    void *values = engine->memory.at[ZF_STAGING];
+    for (const zf_piece *piece = partition->pieces;
+         piece < partition->pieces + partition->piece_count; piece++) {
+        zf_download(&engine->transfers, values,
+                    zf_elements_at(engine->sharding, ZF_HOT_GRADIENT, piece->start.parameters),
+                    piece->size.parameters * zf_dtype_bytes(engine->type));
+        zf_weight_store_load(engine->weights, piece, values);
+    }
 }
 
 static bool differentiate(zf_engine *engine, const zf_inputs *inputs, const char *folder,
@@ -26,7 +30,8 @@ static bool differentiate(zf_engine *engine, const zf_inputs *inputs, const char
         zf_train_step(engine, batch, zf_sampler_batch(inputs->sampler, 1, batch), 0).score;
     free(batch);
     printf("{\"loss\": %.17g}\n", score.loss / (double)score.targets);
-    return zf_save_tensors(engine, get_gradient, folder, NULL, error);
+    replace_weights_by_gradient(engine);
+    return zf_save_model(engine, folder, NULL, error);
 }
 
 static bool probe(zf_job *job, const char *folder, zf_error *error) {

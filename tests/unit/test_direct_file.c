@@ -30,8 +30,8 @@ static void what_was_not_written_reads_as_zeros_with_or_without_direct_io(void *
             file.is_direct = fcntl(file.descriptor, F_SETFL, 0) != 0;
         memset(pattern, 'a' + is_cached, sizeof pattern);
         memset(found, '?', sizeof found);
-        assert_int_equal(zf_direct_write(&file, pattern, BLOCK, BLOCK), 0);
-        assert_int_equal(zf_direct_read(&file, found, 0, 3 * BLOCK), 0);
+        assert_int_equal(zf_direct_transfer(&file, ZF_WRITE, pattern, BLOCK, BLOCK), 0);
+        assert_int_equal(zf_direct_transfer(&file, ZF_READ, found, 0, 3 * BLOCK), 0);
         assert_memory_equal(found, zeros, sizeof zeros);
         assert_memory_equal(found + BLOCK, pattern, sizeof pattern);
         assert_memory_equal(found + 2 * BLOCK, zeros, sizeof zeros);
@@ -43,7 +43,7 @@ static void a_read_that_ends_early_is_a_fault(void **state) {
     (void)state;
     zf_direct_file file = three_blocks();
     assert_int_equal(ftruncate(file.descriptor, 2 * BLOCK), 0);
-    assert_int_equal(zf_direct_read(&file, found, 0, 3 * BLOCK), ENODATA);
+    assert_int_equal(zf_direct_transfer(&file, ZF_READ, found, 0, 3 * BLOCK), ENODATA);
     zf_direct_file_close(&file);
 }
 

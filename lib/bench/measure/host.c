@@ -13,7 +13,7 @@
 
 enum { LEAST_BYTES = 1 << 30, CACHES = 12, WINDOW_STEPS = 4, MIX_UNIT_BYTES = 2 };
 
-/* The bytes of a parameter's state that a pass uses, apart from the landing buffer's. */
+/* The bytes of a parameter's state that a pass uses, apart from the staging buffer's. */
 static const struct {
     const char *name;
     zf_mix state_bytes;

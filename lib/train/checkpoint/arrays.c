@@ -90,8 +90,9 @@ static bool write_array(zf_engine *engine, const zf_snapshot *snapshot, zf_array
     if (fault->status == ZF_OK)
         zf_new_file_open(&self.file, path, fault);
     append_header(&self, engine->shape, array);
-    bool exported = zf_snapshot_export(snapshot, array, (zf_array_stream){append, &self}, error) &&
-                    zf_engine_check(engine, error);
+    bool exported =
+        zf_snapshot_move(snapshot, ZF_EXPORT, array, (zf_array_stream){append, &self}, error) &&
+        zf_engine_check(engine, error);
     if (exported && fault->status == ZF_OK)
         zf_new_file_commit(&self.file, fault);
     zf_new_file_discard(&self.file);
@@ -185,9 +186,10 @@ static bool read_array(const zf_snapshot *snapshot, zf_array array, const char *
                        zf_error *error) {
     char *path = path_of(folder, array);
     reader self = {.file.descriptor = -1, .array = array};
-    bool read = (zf_group_rank(snapshot->sharding->group) > 0 ||
-                 zf_safetensors_open(&self.file, path, error)) &&
-                zf_snapshot_import(snapshot, array, (zf_array_stream){fetch, &self}, error);
+    bool read =
+        (zf_group_rank(snapshot->sharding->group) > 0 ||
+         zf_safetensors_open(&self.file, path, error)) &&
+        zf_snapshot_move(snapshot, ZF_IMPORT, array, (zf_array_stream){fetch, &self}, error);
     zf_safetensors_close(&self.file);
     free(path);
     return read;
@@ -196,7 +198,8 @@ static bool read_array(const zf_snapshot *snapshot, zf_array array, const char *
 bool zf_arrays_serve(const zf_snapshot *snapshot, zf_error *error) {
     for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
         zf_array array = zf_snapshot_array(snapshot->job, id);
-        if (array.is_needed && !zf_snapshot_export(snapshot, array, (zf_array_stream){0}, error))
+        if (array.is_needed &&
+            !zf_snapshot_move(snapshot, ZF_EXPORT, array, (zf_array_stream){0}, error))
             return false;
     }
     return true;
