@@ -11,7 +11,7 @@ GPT='.zf.model = $gpt2'
 BF16='.bf16.enabled = true'
 NO_OFFLOAD='del(.zero_optimization)'
 ZERO_OFFLOAD='del(zenflow)'
-PARKED='zenflow.offload = true'
+OFFLOADED_MOMENTS='zenflow.offload = true'
 WEIGHTS='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
 NVME='.zero_optimization.offload_optimizer = {device: "nvme", nvme_path: "drive"}'
 PASSES='.zf.passes = 2'
@@ -110,13 +110,13 @@ matches_cpu_in_every_order() {
     steps card .reselection_bytes | jq -e '.[1:] | add > 0'
 }
 
-@test "with ZenFlow, warm-up and parked moments, GPT-2 in fp32 matches the CPU in every order" {
-    job "$GPT" "$PARKED" 'zenflow.full_warm_up_rounds = 1'
+@test "with ZenFlow, warm-up and offloaded moments, GPT-2 in fp32 matches the CPU in every order" {
+    job "$GPT" "$OFFLOADED_MOMENTS" 'zenflow.full_warm_up_rounds = 1'
     matches_cpu_in_every_order
 }
 
 @test "with ZenFlow in two passes, Llama in bf16 matches the CPU in every order" {
-    job "$BF16" "$PASSES" "$PARKED"
+    job "$BF16" "$PASSES" "$OFFLOADED_MOMENTS"
     matches_cpu_in_every_order
 }
 
@@ -125,8 +125,8 @@ matches_cpu_in_every_order() {
     matches_cpu_in_every_order
 }
 
-@test "with every column hot and its moments parked, one block matches the CPU in every order" {
-    job "$GPT" "$PARKED" '.zf.model.layers = 1 | zenflow.topk_ratio = 1'
+@test "with every column hot and its moments offloaded, one block matches the CPU in every order" {
+    job "$GPT" "$OFFLOADED_MOMENTS" '.zf.model.layers = 1 | zenflow.topk_ratio = 1'
     matches_cpu_in_every_order
 }
 
@@ -137,11 +137,11 @@ matches_cpu_in_every_order() {
     steps card .dropped | jq -e any
 }
 
-@test "with offloaded weights and parked inputs, ZenFlow gives the bits of resident ones in every order" {
+@test "with offloaded weights and inputs, ZenFlow gives the bits of resident ones in every order" {
     mode='.zf += {recompute: true, grad_accum: 1} | zenflow.full_warm_up_rounds = 1 | del(.zf.eval_data)'
-    job "$mode" "$PARKED"
+    job "$mode" "$OFFLOADED_MOMENTS"
     on_card card
-    job "$mode" "$PARKED" "$WEIGHTS" '.activation_checkpointing.cpu_checkpointing = true'
+    job "$mode" "$OFFLOADED_MOMENTS" "$WEIGHTS" '.activation_checkpointing.cpu_checkpointing = true'
     same_under lazy eager={0,1,2} random=1
     jq -e '.interruptions == 0 and .live == 0 and .pageable_copies == 0' lazy.counts
 }
@@ -217,7 +217,7 @@ matches_cpu_in_every_order() {
 }
 
 @test "where memory cannot be pinned a run says so, and gives the same bits" {
-    job "$GPT" "$PARKED" "$PASSES"
+    job "$GPT" "$OFFLOADED_MOMENTS" "$PASSES"
     on_card card
     ZF_STANDIN_MACHINE=pinnable=0 same_under lazy eager=2 2>notes
     [[ $(grep -c "cannot pin" notes) == 2 ]]
@@ -256,7 +256,7 @@ matches_cpu_in_every_order() {
 }
 
 @test "a run on the card resumes to the same bits, and on the CPU to the same losses" {
-    for mode in "$NO_OFFLOAD" "$PARKED | $BF16" .; do
+    for mode in "$NO_OFFLOAD" "$OFFLOADED_MOMENTS | $BF16" .; do
         job "$mode | del(.zf.eval_data) | .zf += {steps: 4, grad_accum: 1}"
         rm -rf card
         on_card card --save-every 3

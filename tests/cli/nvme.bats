@@ -50,7 +50,7 @@ start_endless() {
     ((resident > 1000000 && $(written) == resident))
 }
 
-@test "each of two ranks streams its own share" {
+@test "each of two ranks streams its own shard" {
     as_in_memory 'del(.zf.grad_accum) | .zf += {dp: 2, global_batch: 4, steps: 7}' --save-every 5
     (($(steps streamed .reselected_columns | jq add) > 0))
     mkdir -p resumed/checkpoints && cp -r memory/checkpoints/step-5 resumed/checkpoints

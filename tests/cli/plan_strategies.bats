@@ -54,7 +54,7 @@ unlike() {
     zf-predict --config written.json | jq -e '[.candidates[].gpus] == [4]'
 }
 
-@test "a written config parks activations only where the plan does" {
+@test "a written config offloads activations only where the plan does" {
     echo '{"activation_checkpointing": {"cpu_checkpointing": true}}' >ds.json
     zf-predict gpt2-124m --config ds.json --set offload=optimizer --set recompute=full |
         zf-plan --gpu 4090 --write-config written.json >plan.json

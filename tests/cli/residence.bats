@@ -28,7 +28,7 @@ changes_nothing() {
     peaks_were_predicted after
 }
 
-@test "parked inputs give the same bits, and cross the link once each way" {
+@test "offloaded inputs give the same bits, and cross the link once each way" {
     changes_nothing "$INPUTS" '.zf += {model: $gpt2, passes: 2, recompute: true} | .zf.model.layers = 1'
     changes_nothing "$INPUTS" 'del(.zero_optimization) | .zf += {passes: 2, recompute: true} | .zf.model.layers = 4'
     for way in d2h h2d; do
@@ -36,7 +36,7 @@ changes_nothing() {
     done
 }
 
-@test "with parked inputs the device's activations do not grow with depth" {
+@test "with offloaded inputs the device's activations do not grow with depth" {
     configure "$INPUTS" && shallow=$(part device activations)
     configure "$INPUTS | .zf.model.layers = 30"
     (($(part device activations) == shallow && $(part host activations) == 29 * 4 * 40 * 24 * 4))

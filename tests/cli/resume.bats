@@ -41,7 +41,7 @@ last_step() {
     exact 'del(zenflow) | .scheduler = {type: "WarmupDecayLR", params: {warmup_num_steps: 3}}' 5
 }
 
-@test "so does ZenFlow, anywhere in a window, with columns changing sides, and after its last step" {
+@test "so does ZenFlow, anywhere in a window, with columns migrating, and after its last step" {
     exact '.zf.eval_data = "records.jsonl"' 1 5 6 10
     steps whole 'select(.step | IN(5, 6)).reselected_columns' | jq -e 'all(. > 0)'
     train plain
@@ -50,7 +50,7 @@ last_step() {
     diff -r -x manifest.json {whole,resumed}/checkpoints/step-10
 }
 
-@test "so does ZenFlow with warm-up rounds, parked moments, automatic settings, passes or no overlap" {
+@test "so does ZenFlow with warm-up rounds, offloaded moments, automatic settings, passes or no overlap" {
     exact 'zenflow += {offload: true, full_warm_up_rounds: 2} | .bf16.enabled = true' 1 2 7
     exact 'zenflow = {overlap_step: true} | .zf += {model: $gpt2, grad_accum: 2, passes: 2}' 5
     exact 'zenflow.overlap_step = false' 5

@@ -1,7 +1,7 @@
 # What the tests of sharding share. They load it after training.bash.
 
 # shared_job FILTER...: six steps of six records and of one, by turns, so that ranks are left with
-# none. Columns change sides often. Adam's epsilon is above the rounding noise that is all the
+# none. Columns migrate often. Adam's epsilon is above the rounding noise that is all the
 # gradient of GPT-2's key bias.
 shared_job() {
     head -n 7 records.jsonl >seven.jsonl

@@ -17,7 +17,7 @@ like_one_rank() {
     [[ $(steps one '[.tokens, .reselected_columns]') == "$(steps many '[.tokens, .reselected_columns]')" ]]
 }
 
-@test "with ZenFlow, warm-up, parked moments and two passes, three ranks learn what one does" {
+@test "with ZenFlow, warm-up, offloaded moments and two passes, three ranks learn what one does" {
     shared_job '.zf.model = $gpt2 | .zf.passes = 2 | zenflow += {offload: true, full_warm_up_rounds: 1}'
     like_one_rank 3
     steps many .reselected_columns | jq -e 'add > 0'
