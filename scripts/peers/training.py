@@ -47,11 +47,12 @@ def attend_by_record(
     PyTorch has no CPU kernel for sequences of several lengths, and a block-diagonal mask would have
     it compute the scores between records only to discard them.
     """
+    records = zip(*(torch.split(each, lengths, 2) for each in (query, key, value)), strict=True)
     outputs = [
         functional.scaled_dot_product_attention(
             q, k, v, is_causal=True, scale=scaling, enable_gqa=True
         ).transpose(1, 2)
-        for q, k, v in zip(*(each.split(lengths, 2) for each in (query, key, value)), strict=True)
+        for q, k, v in records
     ]
     return torch.cat(outputs, 1), None
 
@@ -171,6 +172,8 @@ def train_with_deepspeed(
 def train_with_trainer(
     model: Any, config: dict[str, Any], batches: list[Batch], report: Report, folder: str
 ) -> None:
+    """accelerate makes every step an accumulation boundary, so the host updates in each."""
+
     class ReportingTrainer(transformers.Trainer):
         def training_step(self, model: Any, inputs: Any, *more: Any, **named: Any) -> torch.Tensor:
             # Where accelerate does not take to the device, it goes on without DeepSpeed.
