@@ -61,7 +61,7 @@ static const ds_key KEYS[] = {
 
     {STRICT("optimizer.params"), MODELLED},
     {"lr", .rule = ZF_REAL(0, ZF_UNBOUNDED)},
-    {"betas", .rule = {ZF_RULE_ANY}},
+    {"betas", .rule = {.kind = ZF_RULE_ANY}},
     {"adam_w_mode|torch_adam", .rule = ZF_SWITCH},
     {"set_grad_none|foreach|fused|capturable", IDLE},
     {"bias_correction", ONLY("true", "zf's AdamW always corrects the bias; remove the key"),

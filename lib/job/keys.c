@@ -142,7 +142,7 @@ static bool adapts_scale(const zf_job *job) {
 
 const zf_job_key ZF_JOB_KEYS[] = {
     {"name", ZF_KEY_FREE, ZF_TEXT, AT(name)},
-    {"model", ZF_KEY_INDIRECT, .rule = {ZF_RULE_ANY}},
+    {"model", ZF_KEY_INDIRECT, .rule = {.kind = ZF_RULE_ANY}},
     {"revision", ZF_KEY_INDIRECT, .rule = ZF_TEXT},
     {"from_scratch", ZF_KEY_INDIRECT, ZF_SWITCH, AT(from_scratch)},
     {"config", ZF_KEY_FREE, .read = read_config},
@@ -249,7 +249,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
     {"lora", ZF_KEY_BINDS, ONLY("false", "pytorch",
      "zf trains every weight; remove the key, and use offload: zenflow to save memory")},
     {"options", ZF_KEY_FREE, .rule = ZF_MAPPING},
-    {"overrides", ZF_KEY_FREE, .rule = {ZF_RULE_ANY}},
+    {"overrides", ZF_KEY_FREE, .rule = {.kind = ZF_RULE_ANY}},
 
     {"steps_per_print", ZF_KEY_FREE, ZF_WHOLE_OR("inf|infinity", 0, 1e18),
      AT(logging.steps_per_print), CONFIG("steps_per_print")},

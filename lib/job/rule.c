@@ -188,7 +188,7 @@ json_t *zf_key_field_load(zf_key_field field, const zf_rule *rule, const void *r
     return json_incref(json_array_size(list) == 1 ? json_array_get(list, 0) : list);
 }
 
-const zf_subkey *zf_subkey_find(const zf_subkey *rows, int kind, zf_suggestion *name) {
+const zf_subkey *zf_subkey_find(const zf_subkey *rows, unsigned kind, zf_suggestion *name) {
     for (; rows->names; rows++) {
         if (rows->kinds && !(rows->kinds & 1 << kind))
             continue;

@@ -73,7 +73,7 @@ typedef struct {
 } zf_subkey;
 
 /* The row for `name->word`. Without one it is NULL, and `name` holds the nearest name. */
-const zf_subkey *zf_subkey_find(const zf_subkey *rows, int kind, zf_suggestion *name);
+const zf_subkey *zf_subkey_find(const zf_subkey *rows, unsigned kind, zf_suggestion *name);
 
 /* Checks `given` by the row's rule, and stores it. */
 bool zf_subkey_set(const zf_subkey *row, const json_t *given, void *record, zf_error *error);
