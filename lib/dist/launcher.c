@@ -14,7 +14,7 @@
 #include "base/units.h"
 #include "dist/signals.h"
 
-enum { NOT_ANNOUNCED = -1, PATIENCE_SECONDS = 10 };
+enum { PATIENCE_SECONDS = 10 };
 
 typedef struct {
     zf_rank_task *task;
@@ -79,7 +79,7 @@ static bool run_rank(const launch *self, zf_error *error) {
 }
 
 static bool join_launched(launch self, int ranks, zf_error *error) {
-    self.announced = &(atomic_int){NOT_ANNOUNCED};
+    self.announced = &(atomic_int){ZF_NOT_ANNOUNCED};
     if (getenv("SLURM_PTY_PORT") && isatty(STDIN_FILENO))
         zf_console_note(self.console, "waiting for the other tasks of srun --pty; if they will not "
                                       "come, give --gpus 1, or start all with srun");
@@ -195,7 +195,7 @@ static bool run_forked(launch self, int ranks, zf_error *error) {
                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (self.announced == MAP_FAILED)
         return zf_fail(error, ZF_FAILED, "cannot start %d ranks: %s", ranks, strerror(errno));
-    *self.announced = NOT_ANNOUNCED;
+    *self.announced = ZF_NOT_ANNOUNCED;
     self.transport = zf_shared_memory_open(ranks, error);
     if (!self.transport)
         return false;

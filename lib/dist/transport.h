@@ -29,7 +29,7 @@ struct zf_transport {
     /* True once all that was sent will arrive without further calls on this rank. */
     bool (*flush)(zf_transport *, zf_channel);
 
-    /* False once the transport itself has failed. It then carries nothing. */
+    /* False once the transport itself has failed. */
     bool (*check)(zf_transport *, zf_error *);
 
     /* `is_orderly` only if all ranks close, with no exchange under way. */

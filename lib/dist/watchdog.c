@@ -69,7 +69,10 @@ static void publish(zf_watchdog *self) {
     send_due(self);
 }
 
+/* A forked rank that was suspended for longer than give_verdict waits may have missed its message,
+ * and may have no timeout to end it. It still finds the verdict in `announced`. */
 static void receive_all(zf_watchdog *self) {
+    int announced = *self->announced;
     zf_transport *transport = self->transport;
     rank_state heard;
     for (int offset = 1; offset < transport->ranks; offset++) {
@@ -85,6 +88,10 @@ static void receive_all(zf_watchdog *self) {
             if (rank == neighbour(self, -1))
                 self->silent_ticks = 0;
         }
+    }
+    if (announced != ZF_NOT_ANNOUNCED && !self->own.has_verdict) {
+        self->own.has_verdict = true;
+        self->own.verdict = (zf_status)announced;
     }
 }
 

@@ -10,9 +10,11 @@
 
 typedef struct zf_watchdog zf_watchdog;
 
+enum { ZF_NOT_ANNOUNCED = -1 };
+
 /* A rank that is silent for `timeout_seconds` is given up, unless that is 0. Every rank needs a
  * console, since any may be the last alive. The one that prints the job's last message also writes
- * the job's exit status to `announced`, for a parent to read. */
+ * the job's exit status to `announced`, which forked ranks share with their parent. */
 zf_watchdog *zf_watchdog_start(zf_transport *transport, double timeout_seconds, zf_console *console,
                                atomic_int *announced, zf_error *error);
 
