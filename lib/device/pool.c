@@ -36,7 +36,7 @@ typedef struct {
     zf_pool *pool;
     int64_t index; /* among the busy threads; for a drive's thread, its lane */
     pthread_t thread;
-    bool is_running;
+    bool is_for_drive, is_running;
     void *allocation;
     float *scratch; /* [ZF_SCRATCH_FLOATS], within the allocation */
     zf_random jitter;
@@ -154,31 +154,20 @@ static void run_grain(worker *self, job *current, zf_lane lane) {
 static void *serve(void *argument) {
     worker *self = argument;
     zf_pool *pool = self->pool;
-    zf_host_place_thread(pool->host, self->index, pool->threads);
-    flush_subnormals();
+    if (!self->is_for_drive) {
+        zf_host_place_thread(pool->host, self->index, pool->threads);
+        flush_subnormals();
+    }
     pthread_mutex_lock(&pool->lock);
     while (!pool->stopping) {
-        zf_lane lane;
-        job *current = find_job(self, &lane);
+        zf_lane lane = (zf_lane)self->index;
+        job *current = self->is_for_drive ? untaken_job(pool, lane) : find_job(self, &lane);
         if (current)
             run_grain(self, current, lane);
+        else if (self->is_for_drive)
+            pthread_cond_wait(&pool->drive_has_work, &pool->lock);
         else
             wait_for_change(pool);
-    }
-    pthread_mutex_unlock(&pool->lock);
-    return NULL;
-}
-
-static void *serve_drive(void *argument) {
-    worker *self = argument;
-    zf_pool *pool = self->pool;
-    pthread_mutex_lock(&pool->lock);
-    while (!pool->stopping) {
-        job *current = untaken_job(pool, (zf_lane)self->index);
-        if (current)
-            run_grain(self, current, (zf_lane)self->index);
-        else
-            pthread_cond_wait(&pool->drive_has_work, &pool->lock);
     }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
@@ -245,10 +234,9 @@ static void give_scratch(worker *to) {
     madvise(to->scratch, BYTES, MADV_HUGEPAGE);
 }
 
-static bool start_worker(worker *self, void *(*serve_lanes)(void *), uint64_t seed,
-                         zf_error *error) {
+static bool start_worker(worker *self, uint64_t seed, zf_error *error) {
     self->jitter = zf_random_start(seed, (uint64_t)self->index);
-    int cause = pthread_create(&self->thread, NULL, serve_lanes, self);
+    int cause = pthread_create(&self->thread, NULL, serve, self);
     self->is_running = cause == 0;
     return cause == 0 || zf_fail(error, ZF_FAILED, "cannot start a thread: %s", strerror(cause));
 }
@@ -267,7 +255,7 @@ zf_pool *zf_pool_start(const zf_host *host, int64_t threads, uint64_t jitter_see
     for (int64_t i = 0; i < threads; i++) {
         pool->workers[i] = (worker){.pool = pool, .index = i};
         give_scratch(&pool->workers[i]);
-        if (!start_worker(&pool->workers[i], serve, jitter_seed, error)) {
+        if (!start_worker(&pool->workers[i], jitter_seed, error)) {
             zf_pool_stop(pool);
             return NULL;
         }
@@ -280,8 +268,8 @@ bool zf_pool_open_drive_lanes(zf_pool *pool, zf_error *error) {
         worker *next = &pool->workers[pool->threads + i];
         if (next->is_running)
             continue;
-        *next = (worker){.pool = pool, .index = SHARED_LANES + i};
-        if (!start_worker(next, serve_drive, ~pool->jitter_seed, error))
+        *next = (worker){.pool = pool, .index = SHARED_LANES + i, .is_for_drive = true};
+        if (!start_worker(next, ~pool->jitter_seed, error))
             return false;
     }
     return true;

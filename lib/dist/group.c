@@ -93,8 +93,9 @@ void zf_group_monitor_device(zf_group *group, zf_device *device) {
 
 static bool is_healthy(zf_group *group) {
     zf_error error;
-    if (!group->transport->check(group->transport, &error) ||
-        (group->monitored && !group->monitored->check(group->monitored, &error)))
+    if (group->transport->failure)
+        zf_group_fail(group, group->transport->failure);
+    if (group->monitored && !group->monitored->check(group->monitored, &error))
         zf_group_fail(group, &error);
     return zf_group_check(group, &error);
 }

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -22,7 +21,6 @@ typedef struct {
     zf_console *console;
     double timeout_seconds;
     zf_transport *transport;
-    atomic_int *announced; /* the job's exit status, once a rank has printed its last message */
 } launch;
 
 static bool ignores_launcher;
@@ -53,7 +51,8 @@ static bool fail_to_join(const launch *self, long rank, zf_error *error) {
     if (rank > 0)
         sleep(PATIENCE_SECONDS);
     zf_console_note(self->console, "%s", error->message);
-    *self->announced = (int)error->status;
+    if (self->transport)
+        *self->transport->announced = (int)error->status;
     *error = (zf_error){.status = error->status};
     return false;
 }
@@ -63,8 +62,8 @@ static bool run_rank(const launch *self, zf_error *error) {
     /* The watchdog's thread has a copy, and must take it that a progress bar is showing. */
     zf_console console = self->console ? *self->console : (zf_console){0};
     console.showing_progress = console.is_terminal;
-    zf_watchdog *watchdog = zf_watchdog_start(
-        transport, self->timeout_seconds, self->console ? &console : NULL, self->announced, error);
+    zf_watchdog *watchdog =
+        zf_watchdog_start(transport, self->timeout_seconds, self->console ? &console : NULL, error);
     if (!watchdog)
         return fail_to_join(self, transport->rank, error);
     zf_group *group = zf_group_open(transport, watchdog);
@@ -79,7 +78,6 @@ static bool run_rank(const launch *self, zf_error *error) {
 }
 
 static bool join_launched(launch self, int ranks, zf_error *error) {
-    self.announced = &(atomic_int){ZF_NOT_ANNOUNCED};
     if (getenv("SLURM_PTY_PORT") && isatty(STDIN_FILENO))
         zf_console_note(self.console, "waiting for the other tasks of srun --pty; if they will not "
                                       "come, give --gpus 1, or start all with srun");
@@ -189,14 +187,7 @@ static void die_of(int number) {
 
 /* A parent sees its children die, so by default they need no heartbeat. */
 static bool run_forked(launch self, int ranks, zf_error *error) {
-    if (!read_timeout(&self, "0s", error))
-        return false;
-    self.announced = mmap(NULL, sizeof *self.announced, PROT_READ | PROT_WRITE,
-                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (self.announced == MAP_FAILED)
-        return zf_fail(error, ZF_FAILED, "cannot start %d ranks: %s", ranks, strerror(errno));
-    *self.announced = ZF_NOT_ANNOUNCED;
-    self.transport = zf_shared_memory_open(ranks, error);
+    self.transport = read_timeout(&self, "0s", error) ? zf_shared_memory_open(ranks, error) : NULL;
     if (!self.transport)
         return false;
     parent supervisor = {.ranks = ranks, .children = ZF_NEW(pid_t, ranks)};
@@ -205,10 +196,9 @@ static bool run_forked(launch self, int ranks, zf_error *error) {
         free(supervisor.children);
         return run_rank(&self, error);
     }
+    supervise(&supervisor, self.transport->announced);
     self.transport->close(self.transport, false);
-    supervise(&supervisor, self.announced);
     free(supervisor.children);
-    munmap(self.announced, sizeof *self.announced);
     if (supervisor.fatal_signal)
         die_of(supervisor.fatal_signal);
     *error = supervisor.outcome;

@@ -44,6 +44,7 @@ typedef struct {
 static mailbox *outboxes[ZF_CHANNELS], *inboxes[ZF_CHANNELS]; /* [ranks] each; a channel is a tag */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;      /* guards MPI and `failure` */
 static zf_error failure;
+static zf_transport transport;
 
 static bool load(zf_error *error) {
     const zf_symbol symbols[] = {{"ompi_mpi_comm_world", &mpi.world},
@@ -69,6 +70,7 @@ static bool end_call(int status, const char *call) {
         char text[MPI_MAX_ERROR_STRING] = "";
         mpi.Error_string(status, text, &(int){0});
         zf_error_set(&failure, ZF_FAILED, "MPI_%s: %s", call, text);
+        transport.failure = &failure;
     }
     pthread_mutex_unlock(&lock);
     return status == MPI_SUCCESS;
@@ -117,16 +119,6 @@ static bool flush(zf_transport *self, zf_channel channel) {
     return true;
 }
 
-static bool check(zf_transport *self, zf_error *error) {
-    (void)self;
-    pthread_mutex_lock(&lock);
-    bool is_well = failure.status == ZF_OK;
-    if (!is_well)
-        *error = failure;
-    pthread_mutex_unlock(&lock);
-    return is_well;
-}
-
 /* MPI_Finalize waits for all ranks, so after a failure MPI is left as it is. */
 static void finalize(zf_transport *self, bool is_orderly) {
     if (!is_orderly)
@@ -138,7 +130,9 @@ static void finalize(zf_transport *self, bool is_orderly) {
     mpi.Finalize();
 }
 
-static bool find_nodes(zf_transport *self) {
+static bool find_ranks(zf_transport *self) {
+    if (!CALL(Comm_rank, mpi.world, &self->rank) || !CALL(Comm_size, mpi.world, &self->ranks))
+        return false;
     MPI_Comm node;
     int first = self->rank, size = sizeof first;
     self->nodes = ZF_NEW(int, self->ranks);
@@ -156,21 +150,20 @@ static mailbox *new_mailboxes(int ranks) {
 }
 
 zf_transport *zf_mpi_open(zf_error *error) {
-    static zf_transport self = {0, 0, NULL, send, receive, flush, check, finalize};
+    static atomic_int announced = ZF_NOT_ANNOUNCED;
+    transport = (zf_transport){.announced = &announced, send, receive, flush, finalize};
     if (!load(error))
         return NULL;
     if (!CALL(Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &(int){0}) ||
-        !CALL(Comm_set_errhandler, mpi.world, mpi.return_errors) ||
-        !CALL(Comm_rank, mpi.world, &self.rank) || !CALL(Comm_size, mpi.world, &self.ranks) ||
-        !find_nodes(&self)) {
+        !CALL(Comm_set_errhandler, mpi.world, mpi.return_errors) || !find_ranks(&transport)) {
         *error = failure;
         return NULL;
     }
     for (zf_channel channel = 0; channel < ZF_CHANNELS; channel++) {
-        outboxes[channel] = new_mailboxes(self.ranks);
-        inboxes[channel] = new_mailboxes(self.ranks);
+        outboxes[channel] = new_mailboxes(transport.ranks);
+        inboxes[channel] = new_mailboxes(transport.ranks);
     }
-    return &self;
+    return &transport;
 }
 
 /* The sanitizers' hooks. Open MPI leaks from plugins that it has unloaded, which no suppression can

@@ -1,7 +1,6 @@
 /* The transport of forked ranks: a mailbox of one message for each channel, sender and receiver.
  * The memory is anonymous, so it goes with the last process however that ends. */
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -47,11 +46,6 @@ static bool flush(zf_transport *transport, zf_channel channel) {
     return true;
 }
 
-static bool check(zf_transport *transport, zf_error *error) {
-    (void)transport, (void)error;
-    return true;
-}
-
 static void unmap(zf_transport *transport, bool is_orderly) {
     (void)is_orderly;
     shared_memory *self = (shared_memory *)transport;
@@ -63,17 +57,19 @@ static void unmap(zf_transport *transport, bool is_orderly) {
 zf_transport *zf_shared_memory_open(int ranks, zf_error *error) {
     size_t boxes = ZF_CHANNELS * (size_t)ranks * (size_t)ranks;
     size_t message_bytes = boxes * (size_t)zf_message_bytes(ranks);
-    size_t bytes = message_bytes + boxes * sizeof(atomic_bool);
+    size_t bytes = message_bytes + sizeof(atomic_int) + boxes * sizeof(atomic_bool);
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
         zf_error_set(error, ZF_FAILED, "cannot start %d ranks: %s", ranks, strerror(errno));
         return NULL;
     }
+    atomic_int *announced = (void *)(memory + message_bytes);
+    *announced = ZF_NOT_ANNOUNCED;
     shared_memory *self = ZF_NEW(shared_memory, 1);
     *self = (shared_memory){
-        .transport = {0, ranks, ZF_NEW(int, ranks), send, receive, flush, check, unmap},
+        .transport = {0, ranks, ZF_NEW(int, ranks), NULL, announced, send, receive, flush, unmap},
         .mapped_bytes = bytes,
         .messages = memory,
-        .is_full = (atomic_bool *)(memory + message_bytes)};
+        .is_full = (void *)(announced + 1)};
     return &self->transport;
 }

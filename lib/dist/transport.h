@@ -8,6 +8,7 @@
 #define ZF_DIST_TRANSPORT_H
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -16,11 +17,16 @@
 
 typedef enum { ZF_HOST_CHANNEL, ZF_DEVICE_CHANNEL, ZF_WATCHDOG_CHANNEL, ZF_CHANNELS } zf_channel;
 
+enum { ZF_NOT_ANNOUNCED = -1 };
+
 typedef struct zf_transport zf_transport;
 
 struct zf_transport {
     int rank, ranks;
     int *nodes; /* [ranks]: the first rank on the same node */
+
+    const zf_error *_Atomic failure; /* of the transport itself, or NULL */
+    atomic_int *announced; /* the job's exit status; forked ranks share it with their parent */
 
     /* False if there is no room yet, or if nothing has come yet: try again. */
     bool (*send)(zf_transport *, zf_channel, int to, const void *data, int64_t bytes);
@@ -28,9 +34,6 @@ struct zf_transport {
 
     /* True once all that was sent will arrive without further calls on this rank. */
     bool (*flush)(zf_transport *, zf_channel);
-
-    /* False once the transport itself has failed. */
-    bool (*check)(zf_transport *, zf_error *);
 
     /* `is_orderly` only if all ranks close, with no exchange under way. */
     void (*close)(zf_transport *, bool is_orderly);

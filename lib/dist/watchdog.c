@@ -34,13 +34,13 @@ struct zf_watchdog {
     zf_transport *transport;
     double timeout_seconds;
     zf_console *console;
-    atomic_int *announced;
     pthread_t thread;
 
     pthread_mutex_t lock; /* guards the watchdog's channel, and all below */
     pthread_cond_t ended;
     rank_state own;
     peer *peers; /* [ranks]; this rank's own entry has the progress that it last published */
+    int finished_peers;
     int64_t ticks, silent_ticks, failed_ticks;
 };
 
@@ -72,7 +72,7 @@ static void publish(zf_watchdog *self) {
 /* A forked rank that was suspended for longer than give_verdict waits may have missed its message,
  * and may have no timeout to end it. It still finds the verdict in `announced`. */
 static void receive_all(zf_watchdog *self) {
-    int announced = *self->announced;
+    int announced = *self->transport->announced;
     zf_transport *transport = self->transport;
     rank_state heard;
     for (int offset = 1; offset < transport->ranks; offset++) {
@@ -80,6 +80,7 @@ static void receive_all(zf_watchdog *self) {
         while (!self->own.has_verdict &&
                transport->receive(transport, ZF_WATCHDOG_CHANNEL, rank, &heard, sizeof heard)) {
             self->peers[rank].progress = heard.progress;
+            self->finished_peers += heard.is_finished && !self->peers[rank].is_finished;
             self->peers[rank].is_finished = heard.is_finished;
             self->own.has_verdict = heard.has_verdict;
             self->own.verdict = heard.verdict;
@@ -99,7 +100,7 @@ static void receive_all(zf_watchdog *self) {
 static void give_verdict(zf_watchdog *self, const zf_error *outcome) {
     if (outcome->status != ZF_OK && *outcome->message)
         zf_console_note(self->console, "%s", outcome->message);
-    *self->announced = (int)outcome->status;
+    *self->transport->announced = (int)outcome->status;
     self->own.has_verdict = true;
     self->own.verdict = outcome->status;
     publish(self);
@@ -157,12 +158,11 @@ static void *run_thread(void *argument) {
 }
 
 zf_watchdog *zf_watchdog_start(zf_transport *transport, double timeout_seconds, zf_console *console,
-                               atomic_int *announced, zf_error *error) {
+                               zf_error *error) {
     zf_watchdog *self = ZF_NEW(zf_watchdog, 1);
     *self = (zf_watchdog){.transport = transport,
                           .timeout_seconds = timeout_seconds,
                           .console = console,
-                          .announced = announced,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .ended = PTHREAD_COND_INITIALIZER,
                           .peers = ZF_NEW(peer, transport->ranks)};
@@ -204,13 +204,6 @@ int64_t zf_watchdog_share_progress(zf_watchdog *self, int64_t count) {
     return count;
 }
 
-static bool have_others_finished(const zf_watchdog *self) {
-    for (int offset = 1; offset < self->transport->ranks; offset++)
-        if (!self->peers[neighbour(self, offset)].is_finished)
-            return false;
-    return true;
-}
-
 zf_status zf_watchdog_finish(zf_watchdog *self, const zf_error *outcome) {
     rank_state *own = &self->own;
     bool is_first = self->transport->rank == 0;
@@ -223,7 +216,7 @@ zf_status zf_watchdog_finish(zf_watchdog *self, const zf_error *outcome) {
         zf_back_off(since);
         pthread_mutex_lock(&self->lock);
         receive_all(self);
-        if (is_first && !own->has_verdict && have_others_finished(self))
+        if (is_first && !own->has_verdict && self->finished_peers == self->transport->ranks - 1)
             give_verdict(self, own->failure.status != ZF_OK ? &own->failure : outcome);
     }
     zf_status verdict = own->verdict;

@@ -3,20 +3,16 @@
 #ifndef ZF_DIST_WATCHDOG_H
 #define ZF_DIST_WATCHDOG_H
 
-#include <stdatomic.h>
-
 #include "base/console.h"
 #include "dist/transport.h"
 
 typedef struct zf_watchdog zf_watchdog;
 
-enum { ZF_NOT_ANNOUNCED = -1 };
-
 /* A rank that is silent for `timeout_seconds` is given up, unless that is 0. Every rank needs a
  * console, since any may be the last alive. The one that prints the job's last message also writes
- * the job's exit status to `announced`, which forked ranks share with their parent. */
+ * the job's exit status to the transport's `announced`. */
 zf_watchdog *zf_watchdog_start(zf_transport *transport, double timeout_seconds, zf_console *console,
-                               atomic_int *announced, zf_error *error);
+                               zf_error *error);
 
 /* See the zf_group functions of these names. */
 void zf_watchdog_fail(zf_watchdog *self, const zf_error *error);
