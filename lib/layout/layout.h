@@ -53,7 +53,7 @@ typedef enum {
     ZF_MIGRATING_STATE,   /* fp32; of the columns that are turning hot or cold */
     ZF_OFFLOADED_MOMENTS, /* ZF_HOT_MOMENTS, when they wait on the host */
     ZF_OFFLOADED_INPUTS,  /* each block's but the last's, from its forward to its backward */
-    ZF_PARTIAL_GRADIENT,  /* fp32, between the passes of a step */
+    ZF_PARTIAL_GRADIENT,  /* fp32, between passes; a shard of it may be on the device instead */
     ZF_WINDOW_NORMS,      /* fp32; each column's clipped squared norms, summed over its window */
     ZF_SCORES,            /* fp32; their mean, smoothed over windows */
     ZF_MIGRATING_PARTNERS, /* int32; for each migrating slot, its new column's position in ZF_ORDER
@@ -108,7 +108,8 @@ typedef struct {
     int64_t tied_parameters; /* of a tied embedding, whose gradient never leaves early */
     int64_t embedding_parameters, block_parameters, head_parameters;
     bool reduces_each_pass; /* over the ranks, so that each keeps a shard of the partial gradient */
-    int64_t tied_partial;   /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
+    bool keeps_gradients; /* every unit has a place of its own in ZF_GRADIENT, from pass to pass */
+    int64_t tied_partial; /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
     zf_buffer buffers[ZF_BUFFER_COUNT];
     int64_t device_bytes;
     int64_t host_bytes; /* the pinned ones included */
@@ -141,7 +142,8 @@ int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece);
 int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit);
 
 /* Where a unit's gradient starts in ZF_GRADIENT. The head's slices and the final norm are worked
- * on together, and a tied head's stay until the step ends; all other units take turns. */
+ * on together, and a tied head's stay until the step ends; all other units take turns, unless the
+ * layout `keeps_gradients`. */
 int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit);
 
 /* The addresses of an allocated layout, NULL for an absent buffer. */

@@ -6,7 +6,15 @@ int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
     bool is_in_head = first->tensor->layer == layout->graph.blocks;
     if (first->tensor == zf_graph_head(&layout->graph))
         return first->first_column * first->length;
-    return is_in_head ? layout->head_parameters : layout->tied_parameters;
+    if (is_in_head || !layout->keeps_gradients)
+        return is_in_head ? layout->head_parameters : layout->tied_parameters;
+    /* Behind those, each aligned as if they took turns, so that every sum has the same order. */
+    const zf_partition *partition = &layout->partition;
+    int64_t before = layout->head_parameters +
+                     partition->units[partition->unit_count - 1].size.parameters +
+                     unit->start.parameters - layout->tied_parameters;
+    return zf_aligned_like(layout->tied_parameters,
+                           before + (unit - partition->units) * ZF_ALIGNMENT);
 }
 
 static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
@@ -91,24 +99,28 @@ static void lay_out_transfers(zf_layout *layout, const zf_job *job, const zf_str
     PINNED(STAGING, "transfers", zf_max(staging_bytes, loading_bytes(layout)), 1);
 }
 
+/* On the device, a gradient that is not reduced between passes just stays in ZF_GRADIENT. */
 static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
-    layout->reduces_each_pass = partition->shard_count > 1 && strategy->zero_stage >= 2;
-    const zf_unit *untied = partition->units;
-    while (untied->start.parameters < layout->tied_parameters)
-        untied++;
-    layout->tied_partial =
-        (layout->reduces_each_pass ? untied->shard_start : untied->start).parameters;
-    int64_t whole = (layout->reduces_each_pass ? partition->shard : partition->total).parameters;
-    bool several_passes = layout->micro_batches_per_pass < strategy->grad_accum;
-    int64_t restored = 0;
-    for (int64_t i = 0; several_passes && layout->reduces_each_pass && i < partition->piece_count;
-         i++)
-        if (partition->pieces[i].tensor->stride > partition->pieces[i].length)
-            restored = zf_max(restored, partition->pieces[i].shard.parameters);
-
+    if (layout->micro_batches_per_pass >= strategy->grad_accum)
+        return;
+    bool on_device = strategy->partial_gradient == ZF_PARTIAL_ON_DEVICE;
+    bool reduces = layout->reduces_each_pass =
+        partition->shard_count > 1 && strategy->zero_stage >= 2;
+    layout->keeps_gradients = on_device && !reduces;
+    int64_t stashed = 0, restored = 0;
+    for (int64_t i = 0; !layout->keeps_gradients && i < partition->piece_count; i++) {
+        const zf_piece *piece = &partition->pieces[i];
+        int64_t count = (reduces ? piece->shard : piece->size).parameters;
+        *(piece->tensor->is_tied ? &layout->tied_partial : &stashed) += count;
+        if (reduces && !on_device && piece->tensor->stride > piece->length)
+            restored = zf_max(restored, count);
+    }
     DEVICE(RESTORED_GRADIENT, "collectives", restored, WORD);
-    PINNED(PARTIAL_GRADIENT, "gradients", several_passes ? whole - layout->tied_partial : 0, WORD);
+    if (on_device)
+        DEVICE(PARTIAL_GRADIENT, "gradients", stashed, WORD);
+    else
+        PINNED(PARTIAL_GRADIENT, "gradients", stashed, WORD);
 }
 
 /* ZF_BUCKET holds a gradient in fp32; or its slots, and after them one rank's hot columns. */
@@ -133,10 +145,10 @@ static void lay_out_ranks(zf_layout *layout, const zf_job *job, const zf_strateg
 }
 
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
+    lay_out_partial_gradient(layout, strategy);
     lay_out_state(layout, job, strategy->offload);
     lay_out_host_state(layout, strategy);
     lay_out_columns(layout, job, strategy->offload);
     lay_out_transfers(layout, job, strategy);
-    lay_out_partial_gradient(layout, strategy);
     lay_out_ranks(layout, job, strategy);
 }

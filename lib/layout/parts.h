@@ -18,6 +18,16 @@ static inline void zf_need(zf_layout *layout, zf_buffer_id id, const char *name,
         layout->pinned_bytes = zf_add(layout->pinned_bytes, bytes);
 }
 
+/* A GPU's kernels, and cuBLAS's, sum in an order that depends on their operands' alignment. So
+ * wherever a unit is put, it goes to an offset from `least` on that is aligned like its `usual`
+ * one.
+ */
+enum { ZF_ALIGNMENT = 128 };
+
+static inline int64_t zf_aligned_like(int64_t usual, int64_t least) {
+    return zf_round_up(least, ZF_ALIGNMENT) + usual % ZF_ALIGNMENT;
+}
+
 /* Each names a buffer after its id. */
 #define DEVICE(id, part, ...) zf_need(layout, ZF_##id, #id, part, ZF_ON_DEVICE, __VA_ARGS__)
 #define HOST(id, part, ...) zf_need(layout, ZF_##id, #id, part, ZF_ON_HOST, __VA_ARGS__)

@@ -1,15 +1,6 @@
 /* The weights in the training precision, which the passes read. */
 #include "layout/parts.h"
 
-/* A GPU's kernels, and cuBLAS's, sum in an order that depends on their operands' alignment. So
- * wherever a unit is put, it is aligned as it is among resident weights. */
-enum { ALIGNMENT = 128 };
-
-/* Of parameters that take their turn together, where the first goes. */
-static int64_t aligned_like(int64_t first_parameter, int64_t least) {
-    return zf_round_up(least, ALIGNMENT) + first_parameter % ALIGNMENT;
-}
-
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     const zf_param *tensor = piece->tensor;
     int64_t start = zf_device_start(piece);
@@ -21,8 +12,8 @@ int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     if (is_final_norm && first->kind == ZF_TABLE)
         first++;
     int64_t within = start - first->offset;
-    int64_t least = is_final_norm ? layout->head_parameters + ALIGNMENT : 0;
-    return aligned_like(start - within, least) + within;
+    int64_t least = is_final_norm ? layout->head_parameters + ZF_ALIGNMENT : 0;
+    return zf_aligned_like(start - within, least) + within;
 }
 
 int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit) {
@@ -63,7 +54,7 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
         gathered = zf_max(gathered, partition->shard_count * zf_gathered_parameters(layout, unit));
     }
     if (layout->weight_placement != ZF_RESIDENT_WEIGHTS)
-        in_use += ALIGNMENT; /* the final norm's place depends on the number of classes */
+        in_use += ZF_ALIGNMENT; /* the final norm's place depends on the number of classes */
 
     DEVICE(WEIGHTS, "weights", in_use, number);
     DEVICE(WEIGHT_SHARD, "weights", is_sharded ? partition->shard.parameters : 0, number);

@@ -59,9 +59,20 @@ static float *partial_gradient(const zf_unit_shard *unit) {
                         start.parameters - layout->tied_partial);
 }
 
+static bool stash_is_on_device(const zf_unit_shard *unit) {
+    return unit->sharding->layout->buffers[ZF_PARTIAL_GRADIENT].place == ZF_ON_DEVICE;
+}
+
 void zf_stash_gradient(const zf_unit_shard *unit) {
     const zf_sharding *sharding = unit->sharding;
     bool is_reduced = sharding->layout->reduces_each_pass;
+    if (stash_is_on_device(unit)) {
+        for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
+            zf_move_columns(own, ZF_FP32, own->columns.count,
+                            (zf_columns){.address = partial_gradient(unit) + own->column_offset},
+                            own_gradient(own));
+        return;
+    }
     zf_stalls_start(&sharding->transfers->stalls);
     zf_download(sharding->transfers, partial_gradient(unit),
                 is_reduced ? sharding->memory->at[ZF_REDUCED_GRADIENT] : unit_gradient(unit),
@@ -74,9 +85,14 @@ void zf_stash_gradient(const zf_unit_shard *unit) {
 static void restore_own_columns(const zf_unit_shard *unit) {
     ZF_LAUNCH(unit->sharding->device, zero, .to = unit_gradient(unit),
               .bytes = unit->whole->size.parameters * FLOAT_BYTES);
-    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-        zf_upload_columns(own, ZF_FP32, own->columns.count, local_gradient(own, own->columns.first),
-                          partial_gradient(unit) + own->column_offset, ZF_RESTORED_GRADIENT);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_columns to = local_gradient(own, own->columns.first);
+        float *from = partial_gradient(unit) + own->column_offset;
+        if (stash_is_on_device(unit))
+            zf_move_columns(own, ZF_FP32, own->columns.count, to, (zf_columns){.address = from});
+        else
+            zf_upload_columns(own, ZF_FP32, own->columns.count, to, from, ZF_RESTORED_GRADIENT);
+    }
 }
 
 void zf_restore_gradient(const zf_unit_shard *unit) {
@@ -89,7 +105,8 @@ void zf_restore_gradient(const zf_unit_shard *unit) {
     else
         zf_upload(sharding->transfers, unit_gradient(unit), partial_gradient(unit),
                   unit->whole->size.parameters * FLOAT_BYTES);
-    zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_UPLOAD);
+    if (!stash_is_on_device(unit))
+        zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_UPLOAD);
 }
 
 /* Hot and cold */

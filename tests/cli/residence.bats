@@ -84,3 +84,16 @@ changes_nothing() {
         jq -e 'debug | all(. > 0.99 and . <= 1)'
     steps run .stalls.upload_seconds | jq -e 'all(. > 0)'
 }
+
+@test "a partial gradient on the device gives the host's bits, and stays off the link" {
+    local host='.zf += {micro_batch: 1, grad_accum: 4, passes: 4, partial_gradient: "host", steps: 4}'
+    for mode in . '.zf.model = $gpt2 | .bf16.enabled = true' '.zf.dp = 2 | .zero_optimization.stage = 1' \
+        '.zf.dp = 2 | .zero_optimization.stage = 3'; do
+        configure "$host | $mode" && buffer=$(part host gradients)
+        changes_nothing '.zf.partial_gradient = "device"' "$host | $mode"
+        buffer=$((buffer - $(part host gradients)))
+        # What the host no longer has a buffer for went down to it a whole number of times.
+        jq -ne "[$(steps before .d2h_bytes), $(steps after .d2h_bytes)] | map(add)
+            | (first - last) / $buffer | debug | . >= 4 and . == floor"
+    done
+}
