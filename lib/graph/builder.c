@@ -183,13 +183,27 @@ zf_value zf_add_norm(zf_builder *builder, zf_value in, const char *name,
     return node->out = new_value(builder, in.width);
 }
 
+/* Lays the parameters from `first` on, which are one GEMM's, out on the device as one matrix
+ * [inputs][width], followed by one bias [width]. */
+static void interleave(zf_params *params, int64_t first, int64_t width) {
+    int64_t matrix = params->items[first].offset;
+    int64_t bias = matrix + params->items[first].columns * width;
+    for (zf_param *param = params->items + first; param < params->items + params->count; param++) {
+        int64_t *next = param->kind == ZF_BIAS ? &bias : &matrix;
+        param->device_offset = *next;
+        param->stride = param->kind == ZF_BIAS ? param->length : width;
+        *next += param->length;
+    }
+}
+
 zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings settings) {
+    ZF_REQUIRE(in.width == builder->draft.activations[in.activation].width); /* not a slice */
     zf_graph_node *node = add_node(builder, ZF_NODE_LINEAR, in);
-    node->weight = in_layer(builder, builder->graph.params.count);
+    int64_t first = builder->graph.params.count, width = 0;
+    node->weight = in_layer(builder, first);
     node->bias = settings.has_bias ? node->weight + 1 : ZF_NO_PARAM;
     node->addend = settings.addend;
     node->scale = settings.scale != 0 ? settings.scale : 1;
-    int64_t width = 0;
     for (int64_t i = 0; i < ZF_COUNT(settings.modules) && settings.modules[i].name; i++) {
         const char *name = settings.modules[i].name;
         int64_t length = settings.modules[i].width;
@@ -201,11 +215,9 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
         if (settings.has_bias)
             add_param(builder, name, ZF_BIAS, 1, length);
         width += length;
-        node->parts++;
     }
-    node->out = new_value(builder, width);
-    builder->draft.activations[node->out.activation].is_planar = node->parts > 1;
-    return node->out;
+    interleave(&builder->graph.params, first, width);
+    return node->out = new_value(builder, width);
 }
 
 zf_value zf_slice(zf_value value, int64_t first, int64_t width) {
@@ -214,8 +226,12 @@ zf_value zf_slice(zf_value value, int64_t first, int64_t width) {
 }
 
 void zf_add_rope(zf_builder *builder, zf_value q, zf_value k, int64_t head_size) {
+    bool are_adjacent = q.activation == k.activation && q.first + q.width == k.first;
     zf_graph_node *node = add_node(builder, ZF_NODE_ROPE, q);
-    node->in[1] = k;
+    if (are_adjacent) /* one operation then takes both */
+        node->in[0].width += k.width;
+    else
+        node->in[1] = k;
     node->as.attention.head_size = head_size;
 }
 

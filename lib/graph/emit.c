@@ -25,18 +25,15 @@ static const zf_activation *activation_of(const zf_frame *frame, zf_value value)
 
 /* From one token's row to the next's. */
 static int64_t stride_of(const zf_frame *frame, zf_value value) {
-    const zf_activation *activation = activation_of(frame, value);
-    return activation->is_planar ? value.width : activation->width;
+    return activation_of(frame, value)->width;
 }
 
 static void *address(const zf_frame *frame, zf_value value, zf_area_offset place) {
     if (!value.activation)
         return NULL;
-    const zf_activation *activation = activation_of(frame, value);
     zf_area_address area = frame->areas[place.area];
     return zf_element((char *)area.base + area.rows * place.offset_bytes, frame->graph->type,
-                      area.first * activation->width +
-                          value.first * (activation->is_planar ? frame->tokens : 1));
+                      area.first * stride_of(frame, value) + value.first);
 }
 
 static void *value_at(const zf_frame *frame, zf_value value) {
@@ -125,68 +122,45 @@ static int64_t norm_workspace(const zf_graph *graph, const zf_graph_node *node, 
 
 /* Linear: out [T][n] = in [T][k] x W [k][n] */
 
-static zf_graph_node part_of(const zf_frame *frame, const zf_graph_node *node, int64_t index) {
-    zf_graph_node part = *node;
-    int64_t step = node->bias == ZF_NO_PARAM ? 1 : 2;
-    part.out.width = 0;
-    for (int64_t i = 0; i <= index; i++) {
-        part.weight = node->weight + i * step;
-        part.bias = step == 2 ? part.weight + 1 : ZF_NO_PARAM;
-        part.out.first += part.out.width;
-        part.out.width = zf_layer_param(frame->graph, frame->layer, part.weight)->length;
-    }
-    return part;
-}
-
-static void linear_forward(const zf_frame *frame, const zf_graph_node *whole) {
+static void linear_forward(const zf_frame *frame, const zf_graph_node *node) {
     zf_dtype type = frame->graph->type;
-    for (int64_t i = 0; i < whole->parts; i++) {
-        zf_graph_node part = part_of(frame, whole, i), *node = &part;
-        EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->out.width,
-             .k = node->in[0].width, .a = value_at(frame, node->in[0]),
-             .b = param_at(frame, node->weight).weights,
-             .bias = param_at(frame, node->bias).weights, .scale = (float)node->scale,
-             .addend = value_at(frame, node->addend), .c = value_at(frame, node->out));
-    }
+    EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->out.width,
+         .k = node->in[0].width, .a = value_at(frame, node->in[0]),
+         .b = param_at(frame, node->weight).weights, .bias = param_at(frame, node->bias).weights,
+         .scale = (float)node->scale, .addend = value_at(frame, node->addend),
+         .c = value_at(frame, node->out));
 }
 
 /* d_in [T][k] = d_out [T][n] x W' */
-static void linear_backward(const zf_frame *frame, const zf_graph_node *whole) {
+static void linear_backward(const zf_frame *frame, const zf_graph_node *node) {
     zf_dtype type = frame->graph->type;
-    void *d_in = gradient_at(frame, whole->in[0]);
-    for (int64_t i = 0; i < whole->parts; i++) {
-        zf_graph_node part = part_of(frame, whole, whole->parts == 2 ? 1 - i : i), *node = &part;
-        EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->in[0].width,
-             .k = node->out.width, .a = gradient_at(frame, node->out),
-             .b = param_at(frame, node->weight).weights, .transpose_b = true,
-             .scale = (float)node->scale,
-             .addend = i > 0 || accumulates(frame, whole) ? d_in : NULL, .c = d_in);
-    }
+    void *d_in = gradient_at(frame, node->in[0]);
+    EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->in[0].width,
+         .k = node->out.width, .a = gradient_at(frame, node->out),
+         .b = param_at(frame, node->weight).weights, .transpose_b = true,
+         .scale = (float)node->scale, .addend = accumulates(frame, node) ? d_in : NULL, .c = d_in);
 }
 
 /* dW [k][n] = in' x d_out, and the bias's gradient is the sum of d_out's rows. */
-static void linear_weight_gradient(const zf_frame *frame, const zf_graph_node *whole) {
+static void linear_weight_gradient(const zf_frame *frame, const zf_graph_node *node) {
     zf_dtype type = frame->graph->type;
-    for (int64_t i = 0; i < whole->parts; i++) {
-        zf_graph_node part = part_of(frame, whole, i), *node = &part;
-        const void *d_out = gradient_at(frame, node->out);
-        float *d_weight = param_at(frame, node->weight).gradient;
-        EMIT(frame, gemm, .type = type, .c_type = ZF_FP32, .m = node->in[0].width,
-             .n = node->out.width, .k = frame->tokens, .a = value_at(frame, node->in[0]),
-             .transpose_a = true, .b = d_out, .scale = (float)node->scale,
-             .addend = frame->accumulates ? d_weight : NULL, .c = d_weight);
-        if (node->bias != ZF_NO_PARAM)
-            EMIT(frame, sum_rows, .type = type, .rows = frame->tokens, .width = node->out.width,
-                 .d_out = d_out, .scale = (float)node->scale, .accumulate = frame->accumulates,
-                 .sums = param_at(frame, node->bias).gradient);
-    }
+    const void *d_out = gradient_at(frame, node->out);
+    float *d_weight = param_at(frame, node->weight).gradient;
+    EMIT(frame, gemm, .type = type, .c_type = ZF_FP32, .m = node->in[0].width, .n = node->out.width,
+         .k = frame->tokens, .a = value_at(frame, node->in[0]), .transpose_a = true, .b = d_out,
+         .scale = (float)node->scale, .addend = frame->accumulates ? d_weight : NULL,
+         .c = d_weight);
+    if (node->bias != ZF_NO_PARAM)
+        EMIT(frame, sum_rows, .type = type, .rows = frame->tokens, .width = node->out.width,
+             .d_out = d_out, .scale = (float)node->scale, .accumulate = frame->accumulates,
+             .sums = param_at(frame, node->bias).gradient);
 }
 
 /* RoPE. Its backward is the inverse rotation. */
 
 static void rotate(const zf_frame *frame, const zf_graph_node *node, bool is_backward) {
     int64_t head_size = node->as.attention.head_size;
-    for (const zf_value *value = node->in; value < node->in + 2; value++)
+    for (const zf_value *value = node->in; value->activation; value++)
         EMIT(frame, rope, .type = frame->graph->type, .tokens = frame->tokens,
              .heads = value->width / head_size, .head_size = head_size,
              .stride = stride_of(frame, *value), .table = frame->rope_table,

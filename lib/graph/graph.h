@@ -72,7 +72,6 @@ typedef struct {
 /* An array that a node writes, [tokens][width] in the training precision. */
 typedef struct {
     int64_t width;
-    bool is_planar;
     bool is_recomputed; /* in backward, because that costs less than saving it */
     zf_area_offset place, gradient;
 } zf_activation;
@@ -105,7 +104,6 @@ typedef struct {
     zf_value in[ZF_MOST_INPUTS], addend, out;
     zf_value logsumexp;   /* attention's second result, which only its backward reads */
     int64_t weight, bias; /* counted from the layer's first parameter, or ZF_NO_PARAM */
-    int64_t parts;
     double scale;
     union {
         struct {
