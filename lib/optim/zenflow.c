@@ -1,32 +1,36 @@
 /* The ZenFlow step.
  *
  * Offload keeps AdamW's state on the host, which makes the device wait for the host in every step.
- * But most of a gradient's norm lies in a few columns of each matrix, so ZenFlow divides them:
+ * But most of a gradient's norm lies in a few columns (input channels) of each matrix, so ZenFlow
+ * divides the columns:
  *
- *   hot    The `topk_ratio` with the largest gradients. The device keeps their state, in slots, and
- *          gives them AdamW in every step.
- *   cold   The rest. Their gradients go to the host, which adds them up over a window of about S =
+ *   hot    The `topk_ratio` with the largest gradients. The device keeps their state, each in a
+ *          slot, and gives them AdamW in every step.
+ *   cold   The rest. Their gradients go to the host, which adds them up over a window of about
  *          `update_interval` steps, and then makes one update that stands for all of them.
  *
- * For a window of N steps that ends at step t, with G the sum of an element's clipped gradients, q
- * an estimate of the sum of their squares (see host_adam.simd.c) and L the sum of the learning
+ * Take a window of N steps that ends at step t. G is the sum of an element's clipped gradients, q
+ * estimates the sum of their squares (see host_adam.simd.c), and L is the sum of the learning
  * rates:
  *
  *     m = b1^N m + (1 - b1^N) G / N
  *     v = b2^N v + (1 - b2^N) q / N
  *     w = w (1 - L decay) - L (m / (1 - b1^t)) / (sqrt(v / (1 - b2^t)) + eps)
  *
- * For N = 1 that is AdamW. At a window's end columns may turn hot or cold, and their state
- * migrates.
+ * For N = 1 that is AdamW. At a window's end the selection may change, and a column that turns hot
+ * or cold takes its state along: it migrates.
  *
- * All this is done unit by unit, where a unit is a block or a slice of the embedding or head. Units
- * end their windows in turn. Two steps for unit u, whose window ends at step t:
+ * All this is done unit by unit. A unit is a block, or a slice of the embedding or head, and its
+ * pieces are its matrices and vectors. Units end their windows in turn, which spreads the host's
+ * work. Each has a pinned staging buffer, where its cold gradient arrives and from which its new
+ * weights leave. Here are two steps for a unit u whose window ends at step t:
  *
- *             |------------- step t --------------|------------ step t + 1 -------------|
- *   compute    forward  backward u, split  ...  hot   forward  backward u, commit, split  ...
- *                                    |          Adam                       ^        |
- *   copies                           v cold gradient           new weights |        v
- *   host                             staging ........ host Adam of u ..> staging  staging
+ *            |--------------- step t ---------------|--------------- step t + 1 ---------------|
+ *   device    forward  backward u  split ... hot Adam forward  backward u   commit   split ...
+ *                                    |                                        ^        |
+ *   copies                           | cold gradient              new weights |        |
+ *                                    v                                        |        v
+ *   host                          staging ........... host Adam for u ---> staging  staging
  *
  * So the host works on step t while the device runs step t + 1, and step t + 2 is the first to use
  * the new cold weights. Without `overlap_step`, step t waits for them. Within a window the host
@@ -34,11 +38,10 @@
  *
  * The other modes are this code too. With no offload every column is hot. In plain offload, and in
  * ZenFlow's warm-up rounds, every column is cold, a window is one step, and nothing is delayed.
- *
  * With several ranks, each keeps a shard of the state, and all decide from the whole gradient.
  *
  * One thread runs this file. It only queues work, on the device's streams and on the pool's host
- * lane, except where it says that it waits. The step itself is zf_zenflow_step, after its parts. */
+ * lane, except where it says that it waits. Start at zf_zenflow_step, which follows its parts. */
 #include "optim/zenflow.h"
 
 #include <math.h>
@@ -57,6 +60,12 @@ typedef struct {
     zf_ticket done;
 } host_task;
 
+typedef enum {
+    EXACT,           /* AdamW for all: another mode, or a warm-up round */
+    FIRST_SELECTION, /* ZenFlow's first step, which starts with empty slots */
+    SELECTED,
+} step_regime;
+
 enum { FORWARD, BACKWARD, PASS_END, MARKS };
 
 struct zf_zenflow_state {
@@ -71,13 +80,13 @@ struct zf_zenflow_state {
     int64_t unit_count;
     int64_t select_steps; /* between selections that are not automatic; 0 for never */
 
-    int64_t updates; /* steps applied so far. A dropped step does not count */
-    enum { EXACT, FIRST_SELECTION, SELECTED } regime; /* of the step that is under way, or next */
-    zf_unit_progress *progress;                       /* [units] */
-    host_task *tasks;                                 /* [units] */
-    zf_swaps *swaps;        /* [pieces], from a window's end until its task is received */
-    int64_t next_task;      /* no later unit's task is waiting to be started */
-    bool weights_are_stale; /* if they are streamed: see zf_zenflow_refresh_weights */
+    int64_t updates;            /* steps applied so far. A dropped step does not count */
+    step_regime regime;         /* of the step that is under way, or next */
+    zf_unit_progress *progress; /* [units] */
+    host_task *tasks;           /* [units] */
+    zf_swaps *swaps;            /* [pieces], from a window's end until its task is received */
+    int64_t next_task;          /* no later unit's task is waiting to be started */
+    bool weights_are_stale;     /* if they are streamed: see zf_zenflow_refresh_weights */
 
     const zf_unit_shard *reducing; /* the unit whose gradient is being summed over the ranks */
     bool reducing_is_finished;     /* ... and whether that is the last pass's */

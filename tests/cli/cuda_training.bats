@@ -169,7 +169,7 @@ matches_cpu_in_every_order() {
     cmp {card,lazy}/model.safetensors
 }
 
-@test "offloaded weights outlive a dropped step's gradient, which lands on them" {
+@test "offloaded weights outlive a dropped step's gradient, which overwrites them" {
     mode='.fp16 = {enabled: true, initial_scale_power: 20, hysteresis: 1} | .zf.grad_accum = 1 | del(.zf.eval_data)'
     job "$GPT" "$ZERO_OFFLOAD" "$mode"
     on_card card
