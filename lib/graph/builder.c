@@ -87,11 +87,6 @@ zf_value zf_begin_block(zf_builder *builder, const char *prefix) {
     return begin_layer(builder);
 }
 
-zf_value zf_begin_head(zf_builder *builder) {
-    builder->prefix[0] = '\0';
-    return begin_layer(builder);
-}
-
 zf_graph zf_builder_finish(zf_builder *builder) {
     end_layer(builder);
     zf_graph graph = builder->graph;
@@ -254,6 +249,12 @@ zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in,
     node->in[1] = factor;
     node->as.activate.is_gelu = f == ZF_GELU_TANH;
     return node->out = new_value(builder, in.width);
+}
+
+zf_value zf_begin_head(zf_builder *builder) {
+    builder->prefix[0] = '\0';
+    zf_graph_node *node = add_node(builder, ZF_NODE_GATHER, begin_layer(builder));
+    return node->out = new_value(builder, builder->graph.hidden);
 }
 
 void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale) {

@@ -18,9 +18,10 @@ zf_builder *zf_builder_new(zf_dtype type, int64_t hidden, double deviation);
 /* Frees the builder. */
 zf_graph zf_builder_finish(zf_builder *builder);
 
-/* Begins the next layer: the embedding, then each block, then the head. Its modules' names start
+/* Begin the next layer: the embedding, then each block, then the head. Its modules' names start
  * with `prefix`, and in a block go on with its number: "model.layers" gives "model.layers.7.".
- * Returns the layer's input, [hidden]. The result of its last node is the next layer's input. */
+ * They return the layer's input, [hidden]. The result of its last node is the next layer's input.
+ * The head is given only the tokens that have a target. */
 void zf_begin_embedding(zf_builder *builder, const char *prefix);
 zf_value zf_begin_block(zf_builder *builder, const char *prefix);
 zf_value zf_begin_head(zf_builder *builder);

@@ -276,6 +276,24 @@ static void activate_backward(const zf_frame *frame, const zf_graph_node *node) 
     activate(frame, node, true);
 }
 
+/* Gather: the rows of the tokens that have a target */
+
+static int64_t row_bytes(const zf_frame *frame, zf_value value) {
+    return value.width * zf_dtype_bytes(frame->graph->type);
+}
+
+static void gather_forward(const zf_frame *frame, const zf_graph_node *node) {
+    EMIT(frame, move_columns, .columns = frame->tokens, .column_bytes = row_bytes(frame, node->out),
+         .from = value_at(frame, node->in[0]), .from_index = frame->target_rows,
+         .to = value_at(frame, node->out));
+}
+
+static void gather_backward(const zf_frame *frame, const zf_graph_node *node) {
+    EMIT(frame, move_columns, .columns = frame->tokens, .column_bytes = row_bytes(frame, node->out),
+         .from = gradient_at(frame, node->out), .to_index = frame->target_rows,
+         .to = gradient_at(frame, node->in[0]));
+}
+
 /* Head: logits [T][V] = in [T][H] x table [V][H]'. Their gradient is written over them. */
 
 /* Rows are padded so that tensor cores find them aligned. */
@@ -289,7 +307,7 @@ static int64_t d_logit_stride(const zf_graph *graph) {
 
 static int64_t head_workspace(const zf_graph *graph, const zf_graph_node *node, zf_room room) {
     (void)node;
-    return zf_min(room.tokens, ZF_LOSS_CHUNK_TOKENS) * zf_logit_stride(graph) * FLOAT_BYTES;
+    return room.tokens * zf_logit_stride(graph) * FLOAT_BYTES;
 }
 
 static void head_forward(const zf_frame *frame, const zf_graph_node *node) {
@@ -343,6 +361,7 @@ static const struct {
     [ZF_NODE_ROPE] = {rope_forward, rope_backward, NULL, NULL},
     [ZF_NODE_ATTENTION] = {attention_forward, attention_backward, NULL, attention_workspace},
     [ZF_NODE_ACTIVATE] = {activate_forward, activate_backward, NULL, NULL},
+    [ZF_NODE_GATHER] = {gather_forward, gather_backward, NULL, NULL},
     [ZF_NODE_HEAD] = {head_forward, head_backward, NULL, head_workspace},
 };
 
@@ -374,21 +393,9 @@ void zf_emit_backward(const zf_frame *frame) {
 }
 
 void zf_emit_head(const zf_frame *frame, float scale) {
-    const zf_graph_node *nodes = subgraph_of(frame)->nodes;
-    int64_t size = zf_divide_up(frame->tokens, zf_divide_up(frame->tokens, ZF_LOSS_CHUNK_TOKENS));
-    norm_forward(frame, &nodes[0]);
-    for (int64_t row = 0; row < frame->tokens; row += size) {
-        zf_frame chunk = *frame;
-        chunk.tokens = zf_min(size, frame->tokens - row);
-        chunk.areas[ZF_SCRATCH].first = row;
-        chunk.targets += row;
-        chunk.results += 2 * row;
-        chunk.accumulates |= row > 0;
-        head_forward(&chunk, &nodes[1]);
-        zf_emit_loss(&chunk, scale);
-        head_backward(&chunk, &nodes[1]);
-    }
-    norm_backward(frame, &nodes[0]);
+    zf_emit_forward(frame);
+    zf_emit_loss(frame, scale);
+    zf_emit_backward(frame);
 }
 
 /* Scratch: a layer's arrays, and after them the workspace */
@@ -404,8 +411,11 @@ int64_t zf_workspace_bytes(const zf_graph *graph, int64_t layer, zf_room room) {
     return bytes;
 }
 
+/* The head's backward follows its forward at once, so what it saves is scratch too. */
 static int64_t array_bytes(const zf_graph *graph, int64_t layer, zf_room room) {
-    int64_t token_bytes = zf_graph_layer(graph, layer)->subgraph->scratch_bytes;
+    const zf_subgraph *subgraph = zf_graph_layer(graph, layer)->subgraph;
+    int64_t token_bytes =
+        subgraph->scratch_bytes + (layer == graph->blocks) * subgraph->saved_bytes;
     return zf_round_up(zf_multiply(zf_aligned_rows(room.tokens), token_bytes), WORKSPACE_ALIGNMENT);
 }
 
@@ -416,13 +426,17 @@ int64_t zf_scratch_bytes(const zf_graph *graph, int64_t layer, zf_room room) {
 void zf_frame_enter(zf_frame *frame, int64_t layer, zf_room room, void *scratch) {
     frame->layer = layer;
     frame->room = room;
-    frame->areas[ZF_SCRATCH] = (zf_area_address){scratch, zf_aligned_rows(room.tokens), 0};
+    int64_t rows = zf_aligned_rows(room.tokens);
+    frame->areas[ZF_SCRATCH] = (zf_area_address){scratch, rows, 0};
+    if (layer == frame->graph->blocks)
+        frame->areas[ZF_SAVED] =
+            (zf_area_address){(char *)scratch + rows * subgraph_of(frame)->scratch_bytes, rows, 0};
     frame->workspace = (char *)scratch + array_bytes(frame->graph, layer, room);
 }
 
 zf_frame zf_dry_frame(const zf_graph *graph, int64_t layer, zf_room room) {
     zf_frame frame = {.graph = graph, .layer = layer, .room = room, .workspace = dry_memory};
-    frame.ids = frame.positions = frame.targets = (void *)dry_memory;
+    frame.ids = frame.positions = frame.target_rows = frame.targets = (void *)dry_memory;
     frame.rope_table = frame.results = (void *)dry_memory;
     for (int area = 0; area < ZF_AREA_COUNT; area++)
         frame.areas[area] = (zf_area_address){dry_memory + area * FLOAT_BYTES, 1, 0};

@@ -7,7 +7,16 @@
 #include "graph/graph.h"
 #include "graph/ops.h"
 
-enum { ZF_LOSS_CHUNK_TOKENS = 512 };
+/* The head takes its tokens in chunks, so that the logits never grow with the batch. Each chunk of
+ * T tokens reads and writes the table's fp32 gradient, 8 bytes for 2 T FLOPs. An H100 does 300
+ * FLOPs in the time of a byte, so at this size it is bound by arithmetic, and so is any slower
+ * card. */
+enum { ZF_HEAD_CHUNK_TOKENS = 1280 };
+
+/* The size of the fewest chunks, as even as can be, that hold so many targets. */
+static inline int64_t zf_head_chunk(int64_t targets) {
+    return zf_divide_up(targets, zf_max(zf_divide_up(targets, ZF_HEAD_CHUNK_TOKENS), 1));
+}
 
 /* The most tokens that a layer is given at once, and that one record has. */
 typedef struct {
@@ -31,7 +40,7 @@ static inline int64_t zf_aligned_rows(int64_t tokens) {
     return zf_round_up(tokens, 8);
 }
 
-/* One layer's work on one micro-batch. */
+/* One layer's work on one micro-batch, or the head's on one chunk of a pass's targets. */
 typedef struct {
     void (*emit)(void *sink, const zf_op *);
     void *sink;
@@ -44,9 +53,13 @@ typedef struct {
 
     /* The records follow each other without padding. */
     int64_t tokens, records;
-    const int32_t *lengths;                   /* [records], on the host */
-    const int32_t *ids, *positions, *targets; /* [tokens] */
-    float *results;                           /* [tokens][2]: see zf_cross_entropy_op */
+    const int32_t *lengths;         /* [records], on the host */
+    const int32_t *ids, *positions; /* [tokens] */
+
+    /* For the head: each token's row in the layer's input, and the column that it should predict.
+     */
+    const int32_t *target_rows, *targets;
+    float *results; /* [tokens][2]: see zf_cross_entropy_op */
 
     const zf_param_address *params; /* one for each of the graph's; NULL in a dry frame */
     const float *rope_table;
@@ -77,7 +90,7 @@ void zf_emit_loss(const zf_frame *frame, float scale);
  * writes the parameters' gradients. */
 void zf_emit_backward(const zf_frame *frame);
 
-/* Forward, loss and backward. */
+/* Forward, loss and backward. It writes only its own tokens' rows of the stream's gradient. */
 void zf_emit_head(const zf_frame *frame, float scale);
 
 /* Adds the stream's gradient to `gradient`, which holds `count` columns of one of the embedding's

@@ -91,6 +91,7 @@ typedef enum {
     ZF_NODE_ROPE,
     ZF_NODE_ATTENTION,
     ZF_NODE_ACTIVATE,
+    ZF_NODE_GATHER,
     ZF_NODE_HEAD,
     ZF_NODE_KINDS
 } zf_node_kind;

@@ -34,8 +34,8 @@ static int64_t all_saved_bytes(const zf_layout *layout) {
 
 static int64_t scratch_bytes(const zf_layout *layout) {
     const zf_graph *graph = &layout->graph;
-    int64_t bytes = 0;
-    for (int64_t layer = 0; layer <= graph->blocks; layer++)
+    int64_t bytes = zf_scratch_bytes(graph, graph->blocks, layout->head_chunk);
+    for (int64_t layer = 0; layer < graph->blocks; layer++)
         if (zf_graph_layer(graph, layer)->subgraph != zf_graph_layer(graph, layer - 1)->subgraph)
             bytes = zf_max(bytes, zf_scratch_bytes(graph, layer, layout->micro_batch));
     return bytes;

@@ -33,6 +33,7 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
         .graph = layout->graph,
         .partition = layout->partition,
         .micro_batch = {room, job->seq_len},
+        .head_chunk = {zf_min(zf_multiply(room, per_pass), ZF_HEAD_CHUNK_TOKENS), job->seq_len},
         .micro_batches_per_pass = per_pass,
         .pass_tokens = zf_multiply(room, per_pass),
         .step_tokens = zf_multiply(room, strategy->grad_accum),

@@ -35,7 +35,7 @@ typedef enum {
 
     /* On the device: forward and backward. T is a pass's room in tokens. */
     ZF_TOKENS,            /* int32 [ZF_TOKEN_FIELDS][T] */
-    ZF_TOKEN_RESULTS,     /* fp32 [T][2]: the loss, and 1 if the target was the likeliest */
+    ZF_TOKEN_RESULTS,     /* fp32 [T][2]: a target's loss, and 1 if it was the likeliest */
     ZF_LAYER_INPUTS,      /* [device_inputs][T][hidden]: each block's, and the head's */
     ZF_RESIDUAL_GRADIENT, /* [T][hidden] */
     ZF_SAVED_ACTIVATIONS, /* what the blocks' backward needs: see zf_saved_offset */
@@ -70,7 +70,8 @@ typedef enum {
     ZF_BUFFER_COUNT
 } zf_buffer_id;
 
-typedef enum { ZF_IDS, ZF_POSITIONS, ZF_TARGETS, ZF_TOKEN_FIELDS } zf_token_field;
+/* The first two have an entry for each token, and the others for each token that has a target. */
+typedef enum { ZF_IDS, ZF_POSITIONS, ZF_TARGETS, ZF_TARGET_ROWS, ZF_TOKEN_FIELDS } zf_token_field;
 
 typedef struct {
     const char *name;
@@ -98,7 +99,7 @@ typedef struct {
     zf_graph graph;
     zf_partition partition;
     zf_weight_placement weight_placement;
-    zf_room micro_batch;
+    zf_room micro_batch, head_chunk;
     int64_t pass_tokens, step_tokens; /* the most that each can hold */
     int64_t micro_batches_per_pass;
     int64_t recomputed_layers; /* the first so many blocks save only their input */

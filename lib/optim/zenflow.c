@@ -356,6 +356,8 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
     sharding->transfers->traffic = (zf_traffic){0};
     zf_step_result result = {.records = count,
                              .tokens = batch->all_tokens,
+                             .micro_batches = batch->micro_batch_count,
+                             .passes = batch->pass_count,
                              .loss_scale = sharding->type == ZF_FP16 ? loss_scale : 0};
 
     /* A pass takes as many micro-batches as have room for their activations: usually all. */

@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     zf_score score; /* before the update */
     int64_t records, tokens;
+    int64_t micro_batches, passes;            /* of the rank that has the most */
     double loss_scale;                        /* 0 unless the step was in fp16 */
     double forward_seconds, backward_seconds; /* on the device; only with wall_clock_breakdown */
     zf_update update;

@@ -138,8 +138,6 @@ static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_ba
         .lengths = executor->batch.lengths + part->records.first,
         .ids = device_field(executor, ZF_IDS) + row,
         .positions = device_field(executor, ZF_POSITIONS) + row,
-        .targets = device_field(executor, ZF_TARGETS) + row,
-        .results = (float *)at[ZF_TOKEN_RESULTS] + 2 * row,
         .params = executor->addresses,
         .rope_table = at[ZF_ROPE_TABLE],
         .areas = {[ZF_LAYER_INPUT] = {device_input(executor, layer), rows, row},
@@ -153,6 +151,22 @@ static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_ba
             : (zf_area_address){saved, zf_aligned_rows(rows), row};
     zf_frame_enter(&frame, layer, layout->micro_batch, at[ZF_SCRATCH_MEMORY]);
     return frame;
+}
+
+/* Moves `frame`, which starts as {0}, to the pass's next chunk of targets. False after the last. */
+static bool next_head_chunk(const zf_executor *executor, zf_frame *frame) {
+    const int32_t *targets = device_field(executor, ZF_TARGETS);
+    void *const *at = executor->setup.memory->at;
+    int64_t count = executor->pass->targets.count, head = executor->graph->blocks;
+    int64_t first = frame->graph ? frame->targets - targets + frame->tokens : 0;
+    *frame = frame_of(executor, head, executor->pass);
+    zf_frame_enter(frame, head, executor->setup.layout->head_chunk, at[ZF_SCRATCH_MEMORY]);
+    frame->tokens = zf_min(zf_head_chunk(count), count - first);
+    frame->target_rows = device_field(executor, ZF_TARGET_ROWS) + first;
+    frame->targets = targets + first;
+    frame->results = (float *)at[ZF_TOKEN_RESULTS] + 2 * first;
+    frame->accumulates |= first > 0;
+    return frame->tokens > 0;
 }
 
 #define FOR_EACH_MICRO_BATCH(micro, executor)                                                      \
@@ -206,11 +220,12 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
     executor->units_left = setup->layout->partition.unit_count;
 
     const int32_t *fields = setup->memory->at[ZF_HOST_TOKENS];
-    zf_range tokens = executor->pass->tokens;
-    for (zf_token_field field = 0; field < ZF_TOKEN_FIELDS; field++)
+    for (zf_token_field field = 0; field < ZF_TOKEN_FIELDS; field++) {
+        zf_range part = field < ZF_TARGETS ? executor->pass->tokens : executor->pass->targets;
         zf_upload(setup->transfers, device_field(executor, field),
-                  fields + field * setup->layout->step_tokens + tokens.first,
-                  tokens.count * (int64_t)sizeof *fields);
+                  fields + field * setup->layout->step_tokens + part.first,
+                  part.count * (int64_t)sizeof *fields);
+    }
     zf_weight_store_prefetch(setup->weights, executor->prefetch_order,
                              has_backward ? executor->order_length : executor->forward_length);
 }
@@ -243,9 +258,9 @@ bool zf_forward_layer(zf_executor *executor) {
 
 static void download_results(const zf_executor *executor) {
     void *const *at = executor->setup.memory->at;
-    zf_range tokens = executor->pass->tokens;
-    zf_download(executor->setup.transfers, (float *)at[ZF_HOST_TOKEN_RESULTS] + 2 * tokens.first,
-                at[ZF_TOKEN_RESULTS], 2 * tokens.count * (int64_t)sizeof(float));
+    zf_range targets = executor->pass->targets;
+    zf_download(executor->setup.transfers, (float *)at[ZF_HOST_TOKEN_RESULTS] + 2 * targets.first,
+                at[ZF_TOKEN_RESULTS], 2 * targets.count * (int64_t)sizeof(float));
 }
 
 /* Backward */
@@ -264,11 +279,14 @@ static void clear_gradient(const zf_executor *executor, int64_t index) {
               .bytes = unit->size.parameters * (int64_t)sizeof(float));
 }
 
+/* The head's input has no gradient where a token has no target. */
 static void head_backward(const zf_executor *executor) {
-    FOR_EACH_MICRO_BATCH(micro, executor) {
-        zf_frame frame = frame_of(executor, executor->graph->blocks, micro);
-        zf_emit_head(&frame, executor->token_scale);
-    }
+    if (executor->pass->tokens.count > 0)
+        ZF_LAUNCH(executor->setup.transfers->device, zero,
+                  .to = executor->setup.memory->at[ZF_RESIDUAL_GRADIENT],
+                  .bytes = input_bytes(executor));
+    for (zf_frame chunk = {0}; next_head_chunk(executor, &chunk);)
+        zf_emit_head(&chunk, executor->token_scale);
 }
 
 static void block_backward(zf_executor *executor, int64_t layer) {
@@ -297,7 +315,7 @@ static void embedding_backward(const zf_executor *executor, int64_t index) {
 
 void zf_backward_units(zf_executor *executor, zf_range units) {
     int64_t layer = layer_of(executor, units.first);
-    if (executor->is_first_pass && executor->pass->tokens.count == 0)
+    if (executor->is_first_pass && executor->pass->targets.count == 0)
         for (int64_t i = 0; i < units.count; i++)
             clear_gradient(executor, units.first + i);
     if (layer == executor->graph->blocks)
@@ -316,42 +334,28 @@ void zf_backward_units(zf_executor *executor, zf_range units) {
 void zf_add_score(const zf_executor *executor, zf_score *score) {
     const float *results = executor->setup.memory->at[ZF_HOST_TOKEN_RESULTS];
     double sums[2] = {0};
-    for (int64_t i = 0; i < 2 * executor->batch.whole.tokens.count; i++)
+    for (int64_t i = 0; i < 2 * executor->batch.whole.targets.count; i++)
         sums[i % 2] += results[i];
     zf_group_sum(executor->setup.group, sums, 2);
     *score = (zf_score){score->loss + sums[0], score->correct + sums[1],
                         score->targets + executor->batch.all_targets};
 }
 
-static float *class_logits(const zf_executor *executor, int64_t record) {
-    return (float *)executor->setup.memory->at[ZF_HOST_CLASS_LOGITS] +
-           record * zf_logit_stride(executor->graph);
+float *zf_class_logits(const zf_executor *executor, int64_t record) {
+    float *logits = executor->setup.memory->at[ZF_HOST_CLASS_LOGITS];
+    return logits ? logits + record * zf_logit_stride(executor->graph) : NULL;
 }
 
-const float *zf_class_logits(const zf_executor *executor, int64_t record) {
-    return class_logits(executor, record);
-}
-
+/* A record to classify has one target. Its logits leave before the loss overwrites them. */
 static void score_pass(const zf_executor *executor) {
-    const int32_t *targets = (const int32_t *)executor->setup.memory->at[ZF_HOST_TOKENS] +
-                             ZF_TARGETS * executor->setup.layout->step_tokens;
-    int64_t stride = zf_logit_stride(executor->graph);
-    FOR_EACH_MICRO_BATCH(micro, executor) {
-        int64_t tokens = micro->tokens.count, record = micro->records.first;
-        int64_t size = zf_divide_up(tokens, zf_divide_up(tokens, ZF_LOSS_CHUNK_TOKENS));
-        for (int64_t row = 0; row < tokens; row += size) {
-            zf_batch_part chunk = {
-                .tokens = {micro->tokens.first + row, zf_min(size, tokens - row)}};
-            zf_frame frame = frame_of(executor, executor->graph->blocks, &chunk);
-            zf_emit_forward(&frame);
-            for (int64_t i = 0; i < frame.tokens; i++)
-                if (executor->setup.memory->at[ZF_HOST_CLASS_LOGITS] &&
-                    targets[chunk.tokens.first + i] != ZF_NO_LABEL)
-                    zf_download(executor->setup.transfers, class_logits(executor, record++),
-                                (float *)frame.workspace + i * stride,
-                                zf_graph_head(executor->graph)->columns * (int64_t)sizeof(float));
-            zf_emit_loss(&frame, 0);
-        }
+    int64_t target = executor->pass->targets.first;
+    for (zf_frame chunk = {0}; next_head_chunk(executor, &chunk); target += chunk.tokens) {
+        zf_emit_forward(&chunk);
+        if (zf_class_logits(executor, target))
+            zf_download(executor->setup.transfers, zf_class_logits(executor, target),
+                        chunk.workspace,
+                        chunk.tokens * zf_logit_stride(executor->graph) * (int64_t)sizeof(float));
+        zf_emit_loss(&chunk, 0);
     }
 }
 

@@ -64,7 +64,7 @@ void zf_add_score(const zf_executor *executor, zf_score *score);
 /* Runs all the passes without a backward, and waits for them. */
 void zf_executor_evaluate(zf_executor *executor);
 
-/* After that, a classifier's logits for one of the batch's records. */
-const float *zf_class_logits(const zf_executor *executor, int64_t record);
+/* After that, a classifier's logits for one of the batch's records; otherwise NULL. */
+float *zf_class_logits(const zf_executor *executor, int64_t record);
 
 #endif

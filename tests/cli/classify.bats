@@ -31,7 +31,7 @@ evaluations() {
 
 @test "zf-predict gives a classifier's peaks to the byte, without knowing its classes" {
     classes a b c d e
-    for mode in 'del(.zero_optimization)' 'del(zenflow) | .zf.model = $gpt2' '.zf.passes = 2'; do
+    for mode in 'del(.zero_optimization)' 'del(zenflow) | .zf.model = $gpt2' '.zf += {passes: 2, seq_len: 14, micro_batch: 1, grad_accum: 4}'; do
         configure "$mode | .zf.task = \"classify\""
         rm -rf run
         classify run --steps 1

@@ -57,3 +57,15 @@ LLAMA='family: llama, hidden: 128, heads: 2, kv_heads: 1, ffn: 384, vocab: 1000,
     jq -se 'map(.attention) | debug | map(.path) == ["fused", "fused"] and map(.launches) == [3, 4]
         and .[0].workspace_bytes <= 8 * .[1].workspace_bytes' long.json short.json
 }
+
+# step_flops EVERY: of a step on two records of 129 tokens, in which one target in EVERY is labelled.
+step_flops() {
+    jq -nc "range(2) | {input_ids: [range(129)]} | .labels = [.input_ids[] | if . % $1 == 0 then . else -100 end]" >records.jsonl
+    ZF_STANDIN_REPORT=counts.json zf-train job.yaml --set "model={layers: 1, $LLAMA}" --data records.jsonl \
+        --seq-len 129 --steps 1 --device cuda --output "every$1" >events.jsonl && jq -e .flops counts.json
+}
+
+@test "with an eighth of the tokens labelled, the head's FLOPs are an eighth" {
+    local head=$((6 * 256 * 128 * 1000)) # three GEMMs, on all 256 targets
+    (($(step_flops 1) - $(step_flops 8) == head - head / 8))
+}

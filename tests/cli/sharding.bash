@@ -4,7 +4,7 @@
 # none. Columns migrate often. Adam's epsilon is above the rounding noise that is all the
 # gradient of GPT-2's key bias.
 shared_job() {
-    head -n 7 records.jsonl >seven.jsonl
+    tail -n 7 records.jsonl >seven.jsonl
     local IFS='|'
     configure 'del(.zf.grad_accum) | .zf.model.layers = 2
         | .zf += {data: "seven.jsonl", eval_data: "seven.jsonl", steps: 6, global_batch: 6, micro_batch: 1}

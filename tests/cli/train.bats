@@ -57,6 +57,20 @@ MODES=('del(.zero_optimization)' 'del(zenflow)' . '.bf16.enabled = true | .zf.mo
     configure '.zf.micro_batch = 4 | .zf.grad_accum = 1' && train whole
     configure '.zf.micro_batch = 1 | .zf.grad_accum = 4 | .zf.passes = 3' && train split --recompute
     losses_agree whole split 1e-5
+    [[ $(steps whole '[.micro_batches, .passes]' | jq -c unique) == '[[1,1]]' ]]
+    steps split '[.tokens, .micro_batches, .passes]' |
+        jq -e 'all(.[0] <= 40 * .[1] and .[2] <= 2) and any(.[1] < 4) and any(.[2] == 1)'
+}
+
+@test "each layer that is recomputed takes less memory, as predicted, and changes no bit" {
+    local layers peaks=()
+    for layers in 0 1 2 3; do
+        configure ".zf += {recompute: $layers, steps: 3}" && train "of$layers"
+        same_bits of0 "of$layers"
+        peaks_were_predicted "of$layers"
+        peaks+=("$(jq 'select(.event == "end").device_peak_bytes' "of$layers.jsonl")")
+    done
+    ((peaks[0] > peaks[1] && peaks[1] > peaks[2] && peaks[2] > peaks[3]))
 }
 
 @test "every instruction set gives the same losses, and bf16 stays close to fp32" {

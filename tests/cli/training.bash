@@ -26,7 +26,10 @@ configure() {
 
 # train NAME [FLAG]...: the model goes to the folder NAME, and the events to NAME.jsonl.
 train() {
-    zf-train --config ds.json --output "$1" "${@:2}" >"$1.jsonl"
+    zf-train --config ds.json --output "$1" "${@:2}" >"$1.jsonl" || return
+    # Short records need fewer passes than a job allows, and a test of passes would then show nothing.
+    ! grep -qs '"passes": [2-9]' ds.json ||
+        jq -se '.[0].resumed_step or any(.event == "step" and .passes > 1)' "$1.jsonl" >/dev/null
 }
 
 # steps NAME FILTER: the filter's values over the step events, as an array.

@@ -11,7 +11,6 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from locations import BIN
-from small_models import POSITIONS
 
 TOLERANCE = 1e-4
 BF16_TOLERANCE = 2e-2
@@ -65,7 +64,8 @@ def write_config(job, folder):
         "data": write_records(folder / "train.jsonl", job.records),
         "output": str(folder / "output"),
         "steps": job.steps,
-        "seq_len": POSITIONS,
+        # No longer than need be, or every batch would be packed into one micro-batch.
+        "seq_len": max(len(record["input_ids"]) for record in job.records + (job.eval_records or [])),
         "shuffle": False,
     }
     if job.eval_records:
@@ -121,8 +121,10 @@ def train_with_zf(job, parent):
     flags = ["--eval-every", job.eval_every] if job.eval_every else []
     events = json_lines_from(BIN / "zf-train", "--config", write_config(job, folder), *flags)
     assert events[-1]["event"] == "end"
+    steps = [event for event in events if event["event"] == "step"]
+    assert job.keys.get("passes", 1) == 1 or any(step["passes"] > 1 for step in steps)
     return Run(
-        steps=[event for event in events if event["event"] == "step"],
+        steps=steps,
         evaluations=[event for event in events if event["event"] == "eval"],
         weights=weights_of(load_model(folder / "output", dtype="auto")),
         output=folder / "output",

@@ -23,6 +23,7 @@ SETTINGS = {
     "a pass for each micro-batch": {"micro_batch": 2, "keys": {"passes": 3}},
     "passes of unequal size": {"micro_batch": 1, "keys": {"passes": 4}},
     "recomputation": {"keys": {"recompute": True}},
+    "recomputation of one layer": {"micro_batch": 2, "keys": {"recompute": 1}},
     "recomputation in passes": {"micro_batch": 1, "keys": {"recompute": True, "passes": 2}},
     "no clipping": {"clip": 0.0},
     "hard clipping": {"clip": 0.01},

@@ -143,6 +143,9 @@ static json_t *describe_step(int64_t step, const zf_step_result *result, double 
         "seconds", spent.seconds, "stall_seconds", spent.stall_seconds, "d2h_bytes",
         (json_int_t)result->traffic.d2h_bytes, "h2d_bytes", (json_int_t)result->traffic.h2d_bytes,
         "reselection_bytes", (json_int_t)result->traffic.reselection_bytes);
+    json_object_update_new(event, json_pack("{s:I, s:I}", "micro_batches",
+                                            (json_int_t)result->micro_batches, "passes",
+                                            (json_int_t)result->passes));
     if (result->traffic.collective_bytes > 0)
         json_object_update_new(event, json_pack("{s:I, s:I}", "collective_bytes",
                                                 (json_int_t)result->traffic.collective_bytes,
