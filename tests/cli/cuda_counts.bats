@@ -66,6 +66,7 @@ step_flops() {
 }
 
 @test "with an eighth of the tokens labelled, the head's FLOPs are an eighth" {
-    local head=$((6 * 256 * 128 * 1000)) # three GEMMs, on all 256 targets
+    # The step has three GEMMs on 256 targets, and the check of the final weights one on 128.
+    local head=$((2 * (3 * 256 + 128) * 128 * 1000))
     (($(step_flops 1) - $(step_flops 8) == head - head / 8))
 }
