@@ -251,5 +251,10 @@ bool zf_cuda_attention_backward(const zf_cuda_queue *queue,
     for (uint64_t taken = 0; zf_next_sequences(work.op, &taken, &work.block.sequences);)
         if (!differentiate_batch(&work, backward))
             return false;
+    for (int of_q = 0; backward->rope_table && of_q <= 1; of_q++) {
+        zf_rope_op rope = zf_rope_backward(backward, of_q);
+        if (!zf_queued(queue, zf_cuda_rope(queue->stream, &rope)))
+            return false;
+    }
     return true;
 }

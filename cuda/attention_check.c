@@ -16,8 +16,9 @@
 static const int32_t lengths[] = {139, 21};
 enum { TOKENS = 139 + 21, WINDOW = 133, HEADS = 4, KV_HEADS = 1, MOST_PARTS = 2 };
 
-/* Each is [token][HEADS][head_size]; those of keys and values use the first head. */
-enum { Q, K, V, D_OUT, INPUTS, OUT = INPUTS, D_Q, D_K, D_V, ARRAYS };
+/* Each is [token][HEADS][head_size]; those of keys and values use the first head. RoPE's fp32 table
+ * and the tokens' positions each have the room of one. */
+enum { Q, K, V, D_OUT, ROPE_TABLE, POSITIONS, INPUTS, OUT = INPUTS, D_Q, D_K, D_V, ARRAYS };
 
 enum { LOG_SUM_BYTES = 4 << 10, LIBRARY_BYTES = 1 << 20, WORKSPACE_BYTES = 8 << 20 };
 
@@ -34,9 +35,19 @@ static char *array(const trial *self, char *base, int which) {
 
 static void upload_inputs(const trial *self) {
     zf_random random = zf_random_start(1, 0);
-    for (int64_t i = 0; i < INPUTS * self->count; i++)
+    for (int64_t i = 0; i < ROPE_TABLE * self->count; i++)
         zf_from_floats(zf_element(self->on_host, self->type, i), self->type,
                        &(float){zf_random_normal(&random)}, 1);
+    float *table = (float *)array(self, self->on_host, ROPE_TABLE);
+    int32_t *positions = (int32_t *)array(self, self->on_host, POSITIONS);
+    for (int64_t token = 0, half = self->head_size / 2; token < TOKENS; token++) {
+        positions[token] = (int32_t)(token % lengths[0]);
+        for (int64_t i = 0; i < half; i++) {
+            float angle = zf_random_normal(&random);
+            table[token * self->head_size + i] = cosf(angle);
+            table[token * self->head_size + half + i] = sinf(angle);
+        }
+    }
     self->device->upload(self->device, ZF_COMPUTE_STREAM, self->on_card, self->on_host,
                          INPUTS * self->bytes);
 }
@@ -74,7 +85,8 @@ static float *attend(const trial *self, bool fused, int64_t workspace_bytes) {
     ZF_LAUNCH(device, zero, .to = op.out, .bytes = results * self->bytes + LOG_SUM_BYTES);
     device->launch(device, &(zf_op){ZF_OP_attention, .as.attention = op});
     ZF_LAUNCH(device, attention_backward, op, array(self, card, D_OUT), array(self, card, D_Q),
-              array(self, card, D_K), array(self, card, D_V));
+              array(self, card, D_K), array(self, card, D_V),
+              (float *)array(self, card, ROPE_TABLE), (int32_t *)array(self, card, POSITIONS));
     device->download(device, ZF_COMPUTE_STREAM, array(self, self->on_host, OUT), op.out,
                      results * self->bytes);
     device->drain(device, ZF_COMPUTE_STREAM);

@@ -2,13 +2,15 @@
 #ifndef ZF_CUDA_BLAS_H
 #define ZF_CUDA_BLAS_H
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <stdint.h>
 
 #include "base/error.h"
 #include "kernels/kernels.h"
 
-/* Each function keeps its name and its type. cublas_v2.h turns some names into NAME_v2. */
+/* Each function keeps its name and its type. cublas_v2.h turns some names into NAME_v2. Those of
+ * cublasLt are found through cuBLAS, which links it, so the two are always of one version. */
 #define ZF_CUBLAS_FUNCTIONS(X)                                                                     \
     X(cublasCreate)                                                                                \
     X(cublasDestroy)                                                                               \
@@ -17,7 +19,17 @@
     X(cublasSetMathMode)                                                                           \
     X(cublasGetStatusString)                                                                       \
     X(cublasGemmEx)                                                                                \
-    X(cublasGemmStridedBatchedEx)
+    X(cublasGemmStridedBatchedEx)                                                                  \
+    X(cublasLtMatmulDescCreate)                                                                    \
+    X(cublasLtMatmulDescSetAttribute)                                                              \
+    X(cublasLtMatmulDescDestroy)                                                                   \
+    X(cublasLtMatrixLayoutCreate)                                                                  \
+    X(cublasLtMatrixLayoutDestroy)                                                                 \
+    X(cublasLtMatmulPreferenceCreate)                                                              \
+    X(cublasLtMatmulPreferenceSetAttribute)                                                        \
+    X(cublasLtMatmulPreferenceDestroy)                                                             \
+    X(cublasLtMatmulAlgoGetHeuristic)                                                              \
+    X(cublasLtMatmul)
 
 #define ZF_CUBLAS_POINTER(name) __typeof__(name) *(name);
 
@@ -25,6 +37,7 @@
 typedef struct {
     cublasHandle_t handle;
     zf_scratch workspace; /* which is free between GEMMs */
+    bool lacked_epilogue; /* cublasLt has had no kernel for a GEMM that should have one */
     ZF_CUBLAS_FUNCTIONS(ZF_CUBLAS_POINTER)
 } zf_cublas;
 

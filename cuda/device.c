@@ -17,8 +17,14 @@ static void lend_workspace(zf_device *device, void *memory, int64_t bytes) {
 
 static void launch(zf_device *device, const zf_op *op) {
     zf_cuda_device *self = zf_cuda(device);
+    bool has_noted = self->blas.lacked_epilogue;
     if (!zf_cuda_has_failed(self))
         zf_cuda_launch(&self->blas, self->streams[ZF_COMPUTE_STREAM], op, &self->failure);
+    if (self->blas.lacked_epilogue && !has_noted)
+        zf_console_note(self->console,
+                        "on the %s, cublasLt cannot add a bias or a residual to some GEMMs, so "
+                        "those take a kernel more; see zf-cuda(7)",
+                        self->card.name);
 }
 
 static void enter_phase(zf_device *device, const char *name) {

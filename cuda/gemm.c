@@ -95,12 +95,104 @@ bool zf_cuda_multiply(const zf_cuda_queue *queue, zf_batched_gemm gemm) {
     return call_cublas(queue, &gemm);
 }
 
+/* cublasLt, which adds a bias and an addend as it writes the result. */
+
+/* Its kernels are chosen for this alignment whatever the addresses are, so that where a buffer lies
+ * changes no bit. */
+enum { EPILOGUE_ALIGNMENT = 16 };
+
+/* Only what every card's kernels take: whole, aligned rows, and a bias of the result's type. The
+ * epilogue does not scale the bias. */
+static bool suits_epilogue(const zf_gemm_op *op, const zf_batched_gemm *gemm) {
+    const zf_operand operands[] = {gemm->a, gemm->b, gemm->c};
+    uintptr_t offsets = (uintptr_t)op->bias | (uintptr_t)op->addend;
+    for (int i = 0; i < 3; i++) {
+        zf_operand operand = operands[i];
+        int64_t lengths = operand.stride | gemm->size[operand.columns];
+        offsets |= (uintptr_t)operand.first | (uintptr_t)(lengths * zf_dtype_bytes(operand.type));
+        if (is_too_large(gemm, operand))
+            return false;
+    }
+    return offsets % EPILOGUE_ALIGNMENT == 0 && op->c_type == op->type &&
+           (!op->bias || gemm->scale == 1);
+}
+
+/* What cublasLt is told of a GEMM. As in call_cublas, its A is our b. */
+typedef struct {
+    cublasLtMatmulDesc_t matmul;
+    cublasLtMatrixLayout_t layouts[3]; /* of its A, of its B, and of both its C and its D */
+    cublasLtMatmulPreference_t preference;
+} descriptors;
+
+#define LT(name, ...)                                                                              \
+    zf_cublas_succeeded(queue->blas, queue->blas->name(__VA_ARGS__), #name, queue->error)
+#define SET(attribute, type, value)                                                                \
+    LT(cublasLtMatmulDescSetAttribute, made->matmul, CUBLASLT_MATMUL_DESC_##attribute,             \
+       &(type){value}, sizeof(type))
+#define PREFER(attribute, type, value)                                                             \
+    LT(cublasLtMatmulPreferenceSetAttribute, made->preference, CUBLASLT_MATMUL_PREF_##attribute,   \
+       &(type){value}, sizeof(type))
+
+/* The parts of a split sum must be added in fp32, as the handle's math mode has it for cuBLAS. */
+static bool describe(const zf_cuda_queue *queue, const zf_batched_gemm *gemm, const void *bias,
+                     descriptors *made) {
+    const zf_operand operands[] = {gemm->b, gemm->a, gemm->c};
+    for (int i = 0; i < 3; i++)
+        if (!LT(cublasLtMatrixLayoutCreate, &made->layouts[i], cuda_type(operands[i].type),
+                (uint64_t)gemm->size[operands[i].columns], (uint64_t)gemm->size[operands[i].rows],
+                operands[i].stride))
+            return false;
+    return LT(cublasLtMatmulDescCreate, &made->matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F) &&
+           SET(TRANSA, int32_t, gemm->b.rows == ZF_K ? CUBLAS_OP_N : CUBLAS_OP_T) &&
+           SET(TRANSB, int32_t, gemm->a.rows == ZF_M ? CUBLAS_OP_N : CUBLAS_OP_T) &&
+           (!bias || (SET(EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS) &&
+                      SET(BIAS_POINTER, const void *, bias))) &&
+           LT(cublasLtMatmulPreferenceCreate, &made->preference) &&
+           PREFER(MAX_WORKSPACE_BYTES, uint64_t, (uint64_t)queue->blas->workspace.bytes) &&
+           PREFER(REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) &&
+           PREFER(MIN_ALIGNMENT_A_BYTES, uint32_t, EPILOGUE_ALIGNMENT) &&
+           PREFER(MIN_ALIGNMENT_B_BYTES, uint32_t, EPILOGUE_ALIGNMENT) &&
+           PREFER(MIN_ALIGNMENT_C_BYTES, uint32_t, EPILOGUE_ALIGNMENT) &&
+           PREFER(MIN_ALIGNMENT_D_BYTES, uint32_t, EPILOGUE_ALIGNMENT);
+}
+
+static void destroy(const zf_cublas *blas, descriptors made) {
+    for (int i = 0; i < 3 && made.layouts[i]; i++)
+        blas->cublasLtMatrixLayoutDestroy(made.layouts[i]);
+    if (made.matmul)
+        blas->cublasLtMatmulDescDestroy(made.matmul);
+    if (made.preference)
+        blas->cublasLtMatmulPreferenceDestroy(made.preference);
+}
+
+/* Sets `is_done` unless cublasLt has no kernel for it, which is no failure. A handle of cuBLAS is
+ * documented to serve as one of cublasLt. */
+static bool call_cublas_lt(const zf_cuda_queue *queue, const zf_gemm_op *op, float scale,
+                           descriptors made, bool *is_done) {
+    zf_cublas *blas = queue->blas;
+    cublasLtHandle_t handle = (cublasLtHandle_t)blas->handle;
+    cublasLtMatrixLayout_t a = made.layouts[0], b = made.layouts[1], c = made.layouts[2];
+    cublasLtMatmulHeuristicResult_t best;
+    int found = 0;
+    float keep = op->addend ? 1 : 0;
+    cublasStatus_t status = blas->cublasLtMatmulAlgoGetHeuristic(handle, made.matmul, a, b, c, c,
+                                                                 made.preference, 1, &best, &found);
+    if (status == CUBLAS_STATUS_SUCCESS)
+        status = found > 0 ? best.state : CUBLAS_STATUS_NOT_SUPPORTED;
+    if (status == CUBLAS_STATUS_SUCCESS)
+        status = blas->cublasLtMatmul(handle, made.matmul, &scale, op->b, a, op->a, b, &keep,
+                                      op->addend ? op->addend : op->c, c, op->c, c, &best.algo,
+                                      blas->workspace.memory, (size_t)blas->workspace.bytes,
+                                      queue->stream);
+    *is_done = status == CUBLAS_STATUS_SUCCESS;
+    blas->lacked_epilogue |= status == CUBLAS_STATUS_NOT_SUPPORTED;
+    return status == CUBLAS_STATUS_NOT_SUPPORTED ||
+           zf_cublas_succeeded(blas, status, "cublasLtMatmul", queue->error);
+}
+
 bool zf_cuda_gemm(const zf_cuda_queue *queue, const zf_gemm_op *op) {
     if (op->m == 0 || op->n == 0)
         return true;
-    bool prefills = op->bias || (op->addend && op->addend != op->c);
-    if (prefills && !zf_queued(queue, zf_cuda_prefill(queue->stream, op)))
-        return false;
     zf_batched_gemm gemm = {
         .size = {[ZF_M] = op->m, [ZF_N] = op->n, [ZF_K] = op->k, [ZF_BATCH] = 1},
         .a = op->transpose_a ? (zf_operand){op->a, op->type, ZF_K, ZF_M, zf_a_stride(op), 0}
@@ -111,5 +203,16 @@ bool zf_cuda_gemm(const zf_cuda_queue *queue, const zf_gemm_op *op) {
         .scale = ZF_OR(op->scale, 1),
         .accumulate = op->bias || op->addend,
     };
-    return zf_cuda_multiply(queue, gemm);
+    if (!op->bias && (!op->addend || op->addend == op->c))
+        return zf_cuda_multiply(queue, gemm);
+    if (suits_epilogue(op, &gemm)) {
+        descriptors made = {0};
+        bool is_done = false;
+        bool ok = describe(queue, &gemm, op->bias, &made) &&
+                  call_cublas_lt(queue, op, gemm.scale, made, &is_done);
+        destroy(queue->blas, made);
+        if (!ok || is_done)
+            return ok;
+    }
+    return zf_queued(queue, zf_cuda_prefill(queue->stream, op)) && zf_cuda_multiply(queue, gemm);
 }

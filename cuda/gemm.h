@@ -8,7 +8,7 @@
 
 /* Where work goes, and where its failure is told. */
 typedef struct {
-    const zf_cublas *blas;
+    zf_cublas *blas;
     cudaStream_t stream;
     zf_error *error;
 } zf_cuda_queue;

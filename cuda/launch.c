@@ -10,6 +10,10 @@ static const char *const op_names[] = {ZF_OPS(OP_NAME)};
     case ZF_OP_##name:                                                                             \
         return zf_queued(queue, zf_cuda_##name(queue->stream, &op->as.name))
 
+#define WITH_SCRATCH(name)                                                                         \
+    case ZF_OP_##name:                                                                             \
+        return zf_queued(queue, zf_cuda_##name(queue->stream, &op->as.name, queue->blas->workspace))
+
 static cudaError_t zf_cuda_zero(cudaStream_t stream, const zf_zero_op *op) {
     return op->bytes > 0 ? cudaMemsetAsync(op->to, 0, (size_t)op->bytes, stream) : cudaSuccess;
 }
@@ -20,7 +24,6 @@ static bool dispatch(const zf_cuda_queue *queue, const zf_op *op) {
         ONE_KERNEL(embed);
         ONE_KERNEL(embed_backward);
         ONE_KERNEL(norm);
-        ONE_KERNEL(norm_backward);
         ONE_KERNEL(rope);
         ONE_KERNEL(activate);
         ONE_KERNEL(cross_entropy);
@@ -39,14 +42,13 @@ static bool dispatch(const zf_cuda_queue *queue, const zf_op *op) {
             return zf_cuda_attention_backward(queue, &op->as.attention_backward);
         return zf_queued(
             queue, zf_cuda_fused_attention_backward(queue->stream, &op->as.attention_backward));
-    case ZF_OP_sum_rows:
-        return zf_queued(queue,
-                         zf_cuda_sum_rows(queue->stream, &op->as.sum_rows, queue->blas->workspace));
+        WITH_SCRATCH(norm_backward);
+        WITH_SCRATCH(sum_rows);
     }
     zf_abort("a known operation", __FILE__, __LINE__);
 }
 
-bool zf_cuda_launch(const zf_cublas *blas, cudaStream_t stream, const zf_op *op, zf_error *error) {
+bool zf_cuda_launch(zf_cublas *blas, cudaStream_t stream, const zf_op *op, zf_error *error) {
     return dispatch(&(zf_cuda_queue){blas, stream, error}, op) ||
            zf_fail_in(error, "launching %s on the GPU", op_names[op->kind]);
 }

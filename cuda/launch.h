@@ -7,6 +7,6 @@
 
 /* Queues `op` on `stream`, which must be the stream of `blas`; it neither allocates nor waits. A
  * failure names the operation, whose outputs are then undefined. */
-bool zf_cuda_launch(const zf_cublas *blas, cudaStream_t stream, const zf_op *op, zf_error *error);
+bool zf_cuda_launch(zf_cublas *blas, cudaStream_t stream, const zf_op *op, zf_error *error);
 
 #endif

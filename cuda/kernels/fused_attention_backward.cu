@@ -53,6 +53,27 @@ DEVICE float2 find_means(Tile<T, HEAD> d_out, int i, Matrix<T> out, int first) {
             __shfl_sync(WHOLE_WARP, row % 2 ? products(1, 3) : products(1, 2), on_diagonal)};
 }
 
+/* Takes the gradient of the queries or keys from `first` on back through RoPE, if there is any. The
+ * two elements of a pair are half a head apart, and so in one lane. */
+template <int ROWS, int HEAD>
+DEVICE void rotate_back(Sums<ROWS, HEAD> &sums, const zf_attention_backward_op &backward,
+                        const Task &task, int first) {
+    if (!backward.rope_table)
+        return;
+    const auto positions = task.rows_of<int32_t>(backward.positions, 1, 0);
+    UNROLLED (slot, ROWS / 8) {
+        int64_t position = *positions.nearest_row(first + sums.row(slot));
+        const float *cosines = backward.rope_table + position * HEAD;
+        UNROLLED (index, HEAD / 8) {
+            float cosine = cosines[sums.column(index)],
+                  sine = cosines[sums.column(index) + HEAD / 2];
+            float x = sums(slot, index), y = sums(slot, index + HEAD / 8);
+            sums(slot, index) = x * cosine + y * sine;
+            sums(slot, index + HEAD / 8) = y * cosine - x * sine;
+        }
+    }
+}
+
 /* Writes d_q, and the means, [token][head], for the next kernel. */
 template <typename Sizes>
 FUSED_KERNEL differentiate_queries(zf_attention_backward_op backward, Schedule schedule,
@@ -117,6 +138,7 @@ FUSED_KERNEL differentiate_queries(zf_attention_backward_op backward, Schedule s
         add_weighted_rows(d_q, scores, k);
     }
     d_q.for_each([&](float &element, int, int) { element *= op.scale; });
+    rotate_back(d_q, backward, task, task.own.first);
     __syncwarp(); /* every lane is done with q */
     own_q.write(d_q, task.template rows_of<T>(backward.d_q, op.q_stride, column), task.own.first);
 }
@@ -224,8 +246,10 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
             sums.write(task.rows_of<float>(part, all_parts * HEAD, task.head * HEAD), own.first);
     };
     d_k.for_each([&](float &element, int, int) { element *= op.scale; });
-    if constexpr (WANTED & FOR_K)
+    if constexpr (WANTED & FOR_K) {
+        rotate_back(d_k, backward, task, own.first);
         write(d_k, own_k, backward.d_k, op.k_stride, parts.d_k);
+    }
     if constexpr (WANTED & FOR_V)
         write(d_v, own_v, backward.d_v, op.v_stride, parts.d_v);
 }

@@ -22,7 +22,6 @@ cudaError_t zf_cuda_embed(cudaStream_t, const zf_embed_op *);
 cudaError_t zf_cuda_embed_backward(cudaStream_t, const zf_embed_backward_op *);
 cudaError_t zf_cuda_rope(cudaStream_t, const zf_rope_op *);
 cudaError_t zf_cuda_norm(cudaStream_t, const zf_norm_op *);
-cudaError_t zf_cuda_norm_backward(cudaStream_t, const zf_norm_backward_op *);
 cudaError_t zf_cuda_sum_rows(cudaStream_t, const zf_sum_rows_op *, zf_scratch);
 cudaError_t zf_cuda_activate(cudaStream_t, const zf_activate_op *);
 cudaError_t zf_cuda_cross_entropy(cudaStream_t, const zf_cross_entropy_op *);
@@ -30,6 +29,10 @@ cudaError_t zf_cuda_split_columns(cudaStream_t, const zf_split_columns_op *);
 cudaError_t zf_cuda_move_columns(cudaStream_t, const zf_move_columns_op *);
 cudaError_t zf_cuda_round_columns(cudaStream_t, const zf_round_columns_op *);
 cudaError_t zf_cuda_adamw(cudaStream_t, const zf_adamw_op *);
+
+/* The scratch must hold the gradients of the weight and the bias. With room for some hundred of
+ * each, it can keep a card busy. */
+cudaError_t zf_cuda_norm_backward(cudaStream_t, const zf_norm_backward_op *, zf_scratch);
 
 /* From sm_80 on, for 16-bit types and head sizes of 64, 128 and 256. Backward needs a float for
  * each head of each token in the workspace, and 256 bytes; with more it can keep more of a card

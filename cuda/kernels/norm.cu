@@ -10,17 +10,18 @@ struct Statistics {
     }
 };
 
-template <typename T> DEVICE Statistics measure_row(Rows<T> rows, zf_norm_op op, const T *in) {
-    float mean = 0, squares = 0;
-    if (op.centred) {
-        float sum = 0;
-        rows.for_each([&](auto at) { sum += sum_of(load(in, at)); });
-        mean = row_sum(sum) / float(op.width);
-    }
-    rows.for_each([&](auto at) {
-        auto x = load(in, at) - mean;
-        squares += sum_of(x * x);
-    });
+/* What a norm subtracts from a row. `for_each` visits this thread's places in it. */
+template <typename T, typename ForEach>
+DEVICE float find_mean(const zf_norm_op &op, const T *in, ForEach for_each) {
+    if (!op.centred)
+        return 0;
+    float sum = 0;
+    for_each([&](auto at) { sum += sum_of(load(in, at)); });
+    return row_sum(sum) / float(op.width);
+}
+
+/* From this thread's sum of the squares of its elements, less their mean. */
+DEVICE Statistics find_statistics(const zf_norm_op &op, float mean, float squares) {
     return {mean, 1 / sqrtf(row_sum(squares) / float(op.width) + op.epsilon)};
 }
 
@@ -29,7 +30,12 @@ template <typename T> ROW_KERNEL normalise_rows(Rows<T> rows, zf_norm_op op) {
     const T *in = elements<T>(op.in, ZF_NORM_ROW(op, row));
     const T *weight = elements<T>(op.weight), *bias = elements<T>(op.bias);
     T *out = elements<T>(op.out, row * op.width);
-    Statistics statistics = measure_row(rows, op, in);
+    float mean = find_mean(op, in, [&](auto visit) { rows.for_each(visit); }), squares = 0;
+    rows.for_each([&](auto at) {
+        auto x = load(in, at) - mean;
+        squares += sum_of(x * x);
+    });
+    Statistics statistics = find_statistics(op, mean, squares);
     rows.for_each([&](auto at) {
         auto y = statistics.normalise(load(in, at)) * load(weight, at);
         store(out, at, y + load_or(0, bias, at));
@@ -42,44 +48,6 @@ cudaError_t zf_cuda_norm(cudaStream_t stream, const zf_norm_op *op) {
         auto rows = rows_of<T>(op->rows, op->width, op->width, op->in_stride, op->in, op->weight,
                                op->bias, op->out);
         return launch(stream, rows, normalise_rows<T>, *op);
-    });
-}
-
-template <typename T> ROW_KERNEL differentiate_rows(Rows<T> rows, zf_norm_backward_op backward) {
-    const zf_norm_op &op = backward.norm;
-    int64_t row = rows.index(), start = ZF_NORM_ROW(op, row);
-    const T *in = elements<T>(op.in, start), *weight = elements<T>(op.weight);
-    const T *d_out = elements<T>(backward.d_out, row * op.width);
-    T *d_in = elements<T>(backward.d_in, start);
-    Statistics statistics = measure_row(rows, op, in);
-    if (rows.is_leader()) {
-        backward.statistics[2 * row] = statistics.mean;
-        backward.statistics[2 * row + 1] = statistics.inverse_deviation;
-    }
-
-    float sum = 0, projection = 0;
-    rows.for_each([&](auto at) {
-        auto d = load(d_out, at) * load(weight, at);
-        sum += sum_of(d);
-        projection += sum_of(d * statistics.normalise(load(in, at)));
-    });
-    float mean = op.centred ? row_sum(sum) / float(op.width) : 0;
-    float along = row_sum(projection) / float(op.width);
-    rows.for_each([&](auto at) {
-        auto earlier = load_or(0, backward.accumulate ? d_in : nullptr, at);
-        auto d = load(d_out, at) * load(weight, at);
-        d = d - mean - along * statistics.normalise(load(in, at));
-        store(d_in, at, d * statistics.inverse_deviation + earlier);
-    });
-}
-
-cudaError_t zf_cuda_norm_backward(cudaStream_t stream, const zf_norm_backward_op *backward) {
-    const zf_norm_op *op = &backward->norm;
-    return with_type(op->type, [&](auto element) {
-        using T = decltype(element);
-        auto rows = rows_of<T>(op->rows, op->width, op->width, op->in_stride, op->in, op->weight,
-                               backward->d_out, backward->d_in);
-        return launch(stream, rows, differentiate_rows<T>, *backward);
     });
 }
 
@@ -112,22 +80,16 @@ static __global__ __launch_bounds__(MOST_SUMMING_THREADS) void sum_strips(zf_sum
     Place<N> at = {(int64_t(blockIdx.x / bands) * blockDim.x + threadIdx.x) * N};
     int64_t end = at.first < op.width ? op.rows * (band + 1) / bands : 0;
     Pack<N> sum = 0;
-    for (int64_t row = op.rows * band / bands + threadIdx.y; row < end; row += blockDim.y) {
-        Pack<N> d = load(elements<T>(op.d_out, row * op.width), at);
-        if (op.in) {
-            Statistics statistics = {op.statistics[2 * row], op.statistics[2 * row + 1]};
-            d = d * statistics.normalise(load(elements<T>(op.in, ZF_NORM_ROW(op, row)), at));
-        }
-        sum = sum + d;
-    }
+    for (int64_t row = op.rows * band / bands + threadIdx.y; row < end; row += blockDim.y)
+        sum = sum + load(elements<T>(op.d_out, row * op.width), at);
     sum = sum_down(sum) * ZF_OR(op.scale, 1);
     float *sums = op.sums + band * op.width;
     if (at.first < op.width && threadIdx.y == 0)
         store(sums, at, sum + load_or(0, op.accumulate ? sums : nullptr, at));
 }
 
-/* To occupy the card, few columns are cut into narrow strips. If that is not enough, as for a norm
- * over each head, bands of rows are summed into the scratch memory first. */
+/* To occupy the card, few columns are cut into narrow strips. If that is not enough, bands of rows
+ * are summed into the scratch memory first. */
 template <typename T, int N>
 cudaError_t sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch scratch) {
     int64_t packs = op->width / N;
@@ -142,8 +104,7 @@ cudaError_t sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch s
     zf_sum_rows_op first = *op;
     first.accumulate = false;
     first.sums = static_cast<float *>(scratch.memory);
-    zf_sum_rows_op second = {ZF_FP32,        bands,    op->width, first.sums, nullptr, nullptr,
-                             op->accumulate, op->sums, 0,         0,          1};
+    zf_sum_rows_op second = {ZF_FP32, bands, op->width, first.sums, op->accumulate, op->sums, 1};
     cudaError_t status = launch(stream, Grid{strips * bands, across, down}, sum_strips<T, N>, first,
                                 unsigned(bands));
     return status == cudaSuccess ? zf_cuda_sum_rows(stream, &second, {}) : status;
@@ -152,8 +113,128 @@ cudaError_t sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch s
 cudaError_t zf_cuda_sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch scratch) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
-        bool is_wide = aligned<T>(op->width, op->in_stride, op->d_out, op->in, op->sums);
+        bool is_wide = aligned<T>(op->width, op->d_out, op->sums);
         return is_wide ? sum_rows<T, WIDE<T>>(stream, op, scratch)
                        : sum_rows<T, 1>(stream, op, scratch);
+    });
+}
+
+/* A norm's backward pass. A block takes a band of rows, and sums the gradients of the weight and
+ * the bias over it on the way. sum_rows then adds up the bands in a fixed order, with no atomics.
+ */
+
+constexpr int SHARED_SUMS = 8192; /* floats; wider rows are summed in the scratch memory itself */
+constexpr int ROWS_PER_GROUP = 8; /* at least, or the bands' sums would rival the rows in bytes */
+constexpr int MOST_NORM_BANDS = 512;
+
+struct NormSums {
+    float *weight, *bias; /* the second may be null */
+};
+
+/* Every thread of the block must call this, though only the groups that have a row do any work. */
+template <typename T>
+DEVICE void differentiate_row(Row<T> places, const zf_norm_backward_op &backward, int64_t row,
+                              bool has_row, NormSums sums) {
+    const zf_norm_op &op = backward.norm;
+    int64_t start = ZF_NORM_ROW(op, row);
+    const T *in = elements<T>(op.in, start), *d_out = elements<T>(backward.d_out, row * op.width);
+    const T *weight = elements<T>(op.weight), *bias = elements<T>(op.bias);
+    T *d_in = elements<T>(backward.d_in, start), *out = elements<T>(op.out, row * op.width);
+    auto for_each = [&](auto visit) {
+        if (has_row)
+            places.share(threadIdx.x, blockDim.x, visit);
+    };
+
+    /* One pass makes all three sums, so that `in` and `d_out` come from memory together. */
+    float mean = find_mean(op, in, for_each), squares = 0, d_sum = 0, projection = 0;
+    for_each([&](auto at) {
+        auto x = load(in, at) - mean, d = load(d_out, at) * load(weight, at);
+        squares += sum_of(x * x);
+        d_sum += sum_of(d);
+        projection += sum_of(d * x);
+    });
+    Statistics statistics = find_statistics(op, mean, squares);
+    float d_mean = op.centred ? row_sum(d_sum) / float(op.width) : 0;
+    float along = row_sum(projection) * statistics.inverse_deviation / float(op.width);
+
+    for_each([&](auto at) {
+        auto earlier = load_or(0, backward.adds_to_d_in ? d_in : nullptr, at);
+        auto x = statistics.normalise(load(in, at)), d = load(d_out, at), w = load(weight, at);
+        store(d_in, at, (d * w - d_mean - along * x) * statistics.inverse_deviation + earlier);
+        store(sums.weight, at, load(sums.weight, at) + d * x);
+        if (sums.bias)
+            store(sums.bias, at, load(sums.bias, at) + d);
+        if (out)
+            store(out, at, x * w + load_or(0, bias, at));
+    });
+}
+
+DEVICE float *shared_sums() {
+    __shared__ float4 sums[SHARED_SUMS / 4];
+    return reinterpret_cast<float *>(sums);
+}
+
+/* `bands` are [blocks][width]. Each group of threads has sums of its own, in which a place belongs
+ * to one thread. Rows that are too wide for shared memory have a block with one group. */
+template <typename T>
+ROW_KERNEL differentiate_band(Row<T> places, zf_norm_backward_op backward, NormSums bands) {
+    int64_t rows = backward.norm.rows, width = places.length,
+            count = bands.bias ? 2 * width : width;
+    NormSums band = {bands.weight + blockIdx.x * width,
+                     elements<float>(bands.bias, blockIdx.x * width)};
+    bool is_shared = count <= SHARED_SUMS;
+    float *own = shared_sums() + threadIdx.y * count;
+    NormSums sums = is_shared ? NormSums{own, band.bias ? own + width : nullptr} : band;
+    places.share(threadIdx.x, blockDim.x, [&](auto at) {
+        store(sums.weight, at, {0});
+        if (sums.bias)
+            store(sums.bias, at, {0});
+    });
+
+    int64_t end = rows * (blockIdx.x + 1) / gridDim.x;
+    for (int64_t first = rows * blockIdx.x / gridDim.x; first < end; first += blockDim.y) {
+        int64_t row = first + threadIdx.y;
+        differentiate_row(places, backward, min(row, end - 1), row < end, sums);
+    }
+    if (!is_shared)
+        return;
+
+    __syncthreads(); /* every group's sums are complete */
+    for (int64_t i = threadIdx.y * blockDim.x + threadIdx.x; i < count;
+         i += blockDim.x * blockDim.y) {
+        float sum = 0;
+        for (unsigned group = 0; group < blockDim.y; group++)
+            sum += shared_sums()[group * count + i];
+        *(i < width ? band.weight + i : band.bias + (i - width)) = sum;
+    }
+}
+
+cudaError_t zf_cuda_norm_backward(cudaStream_t stream, const zf_norm_backward_op *backward,
+                                  zf_scratch scratch) {
+    const zf_norm_op *op = &backward->norm;
+    int64_t room =
+        scratch.bytes / (op->width * (backward->d_bias ? 2 : 1) * int64_t(sizeof(float)));
+    if (room == 0)
+        return cudaErrorInvalidValue;
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        auto places = row_of<T>(op->width, op->width, op->in_stride, op->in, op->weight, op->bias,
+                                op->out, backward->d_out, backward->d_in);
+        /* There are few blocks, so a row gets as many threads as it can use. */
+        static_assert(2 * SHARED_BLOCK * WIDE<T> <= SHARED_SUMS, "several groups' sums fit");
+        int64_t across = power_of_two(places.packs(), 1, MOST_ROW_THREADS);
+        int64_t down = across > WARP ? 1 : SHARED_BLOCK / across;
+        int64_t count = zf_min(op->rows / (down * ROWS_PER_GROUP), MOST_NORM_BANDS);
+        count = zf_min(zf_max(count, 1), room);
+        float *first = static_cast<float *>(scratch.memory);
+        NormSums bands = {first, backward->d_bias ? first + count * op->width : nullptr};
+        auto add_bands = [&](const float *from, float *to) {
+            zf_sum_rows_op sum = {ZF_FP32, count, op->width, from, backward->accumulate, to, 1};
+            return to ? zf_cuda_sum_rows(stream, &sum, {}) : cudaSuccess;
+        };
+        cudaError_t status = launch(stream, Grid{count, across, down}, differentiate_band<T>,
+                                    places, *backward, bands);
+        status = status ? status : add_bands(bands.weight, backward->d_weight);
+        return status ? status : add_bands(bands.bias, backward->d_bias);
     });
 }

@@ -1,4 +1,5 @@
-/* cuBLAS adds a GEMM to what its result already holds, so the other terms go there first. */
+/* For a GEMM that cublasLt does not take. Plain cuBLAS can only add to what its result already
+ * holds, so the bias and the addend go there first. */
 #include "rows.cuh"
 
 template <typename T, typename Result>

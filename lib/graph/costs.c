@@ -33,6 +33,15 @@ static bool has_odd_end(int64_t length) {
     return length > 128 && length % 8 != 0;
 }
 
+/* cublasLt adds a bias or a residual as it writes c, if rows are whole multiples of 16 bytes and
+ * the bias is not scaled. Otherwise a kernel first puts them in c, and cuBLAS adds to that. */
+static bool needs_prefill(const zf_gemm_op *op) {
+    bool is_aligned = (op->n | op->k) * zf_dtype_bytes(op->type) % 16 == 0;
+    if (op->bias)
+        return !is_aligned || ZF_OR(op->scale, 1) != 1;
+    return !is_aligned && op->addend && op->addend != op->c;
+}
+
 static zf_cost gemm_cost(const zf_gemm_op *op, bool on_card) {
     double inputs = (area(op->m, op->k) + area(op->k, op->n)) * size_of(op->type);
     double output = area(op->m, op->n) * size_of(op->c_type);
@@ -40,19 +49,19 @@ static zf_cost gemm_cost(const zf_gemm_op *op, bool on_card) {
                   (has_odd_end(op->n) || has_odd_end(op->transpose_a ? op->m : op->k));
     return (zf_cost){.launches = 1 + is_cut,
                      .flops = 2 * area(op->m, op->n) * (double)op->k,
-                     .bytes = inputs + (op->addend || (on_card && op->bias) ? 2 : 1) * output};
+                     .bytes =
+                         inputs + (op->addend || (on_card && needs_prefill(op)) ? 2 : 1) * output};
 }
 
-/* cuBLAS can only add to what c holds, so a kernel first puts a bias or a residual there. */
 static zf_cost prefill_cost(const zf_gemm_op *op) {
-    if (!op->bias && (!op->addend || op->addend == op->c))
+    if (!needs_prefill(op))
         return (zf_cost){0};
     return elementwise(op->addend ? 2 : 1, area(op->m, op->n), op->c_type);
 }
 
 /* A card sums many narrow rows in bands first, which takes a second launch. */
 static zf_cost sum_rows_cost(const zf_sum_rows_op *op, bool on_card) {
-    zf_cost cost = elementwise(op->in ? 2 : 1, area(op->rows, op->width), op->type);
+    zf_cost cost = elementwise(1, area(op->rows, op->width), op->type);
     cost.launches += on_card && op->rows >= 8192 && op->width <= 1024;
     return cost;
 }
@@ -157,12 +166,27 @@ static zf_cost norm_cost(const zf_norm_op *op) {
     return elementwise(2, area(op->rows, op->width), op->type);
 }
 
-static zf_cost norm_backward_cost(const zf_norm_backward_op *op) {
-    return elementwise(op->accumulate ? 4 : 3, area(op->norm.rows, op->norm.width), op->norm.type);
+/* A card writes each gradient's sums for bands of rows, and another launch adds those up. */
+static zf_cost norm_backward_cost(const zf_norm_backward_op *op, bool on_card) {
+    int arrays = 3 + op->adds_to_d_in + (op->norm.out != NULL), sums = op->d_bias ? 2 : 1;
+    zf_cost cost = elementwise(arrays, area(op->norm.rows, op->norm.width), op->norm.type);
+    int64_t bands = zf_min(op->norm.rows / 8, 512);
+    zf_add_cost(&cost, on_card * sums, elementwise(2, area(bands, op->norm.width), ZF_FP32));
+    return cost;
 }
 
 static zf_cost rope_cost(const zf_rope_op *op) {
     return elementwise(2, area(op->tokens, op->heads * op->head_size), op->type);
+}
+
+/* Only the fused kernels take the gradients back through RoPE for nothing. */
+static zf_cost attention_backward_cost(const zf_attention_backward_op *op, bool on_card) {
+    zf_cost cost = attention_cost(&op->attention, true, on_card);
+    for (int of_q = 0; op->rope_table && !op->attention.fused && of_q <= 1; of_q++) {
+        zf_rope_op rope = zf_rope_backward(op, of_q);
+        zf_add_cost(&cost, 1, rope_cost(&rope));
+    }
+    return cost;
 }
 
 static zf_cost activate_cost(const zf_activate_op *op) {
@@ -203,7 +227,7 @@ static zf_cost untimed_cost(const zf_op *op, bool on_card) {
     case ZF_OP_attention:
         return attention_cost(&op->as.attention, false, on_card);
     case ZF_OP_attention_backward:
-        return attention_cost(&op->as.attention_backward.attention, true, on_card);
+        return attention_backward_cost(&op->as.attention_backward, on_card);
     case ZF_OP_zero:
         return zero_cost(&op->as.zero);
     case ZF_OP_embed:
@@ -213,7 +237,7 @@ static zf_cost untimed_cost(const zf_op *op, bool on_card) {
     case ZF_OP_norm:
         return norm_cost(&op->as.norm);
     case ZF_OP_norm_backward:
-        return norm_backward_cost(&op->as.norm_backward);
+        return norm_backward_cost(&op->as.norm_backward, on_card);
     case ZF_OP_sum_rows:
         return sum_rows_cost(&op->as.sum_rows, on_card);
     case ZF_OP_rope:

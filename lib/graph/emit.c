@@ -1,7 +1,7 @@
 /* Each kind of node has a row in `rules`, near the end. T is the frame's tokens. */
 #include "graph/emit.h"
 
-#include <stddef.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -99,19 +99,13 @@ static void norm_forward(const zf_frame *frame, const zf_graph_node *node) {
 
 static void norm_backward(const zf_frame *frame, const zf_graph_node *node) {
     zf_norm_op norm = norm_op(frame, node);
-    const void *d_out = gradient_at(frame, node->out);
-    EMIT(frame, norm_backward, .norm = norm, .d_out = d_out, .accumulate = accumulates(frame, node),
-         .d_in = gradient_at(frame, node->in[0]), .statistics = frame->workspace);
-    EMIT(frame, sum_rows, .type = norm.type, .rows = norm.rows, .width = norm.width,
-         .heads = norm.heads, .in_stride = norm.in_stride, .d_out = d_out, .in = norm.in,
-         .statistics = frame->workspace, .accumulate = frame->accumulates,
-         .sums = param_at(frame, node->weight).gradient);
-    if (norm.bias)
-        EMIT(frame, sum_rows, .type = norm.type, .rows = norm.rows, .width = norm.width,
-             .d_out = d_out, .accumulate = frame->accumulates,
-             .sums = param_at(frame, node->bias).gradient);
-    if (activation_of(frame, node->out)->is_recomputed)
-        norm_forward(frame, node);
+    if (!activation_of(frame, node->out)->is_recomputed)
+        norm.out = NULL;
+    EMIT(frame, norm_backward, .norm = norm, .d_out = gradient_at(frame, node->out),
+         .adds_to_d_in = accumulates(frame, node), .accumulate = frame->accumulates,
+         .d_in = gradient_at(frame, node->in[0]),
+         .d_weight = param_at(frame, node->weight).gradient,
+         .d_bias = param_at(frame, node->bias).gradient, .statistics = frame->workspace);
 }
 
 /* Each row's mean and inverse deviation. */
@@ -172,8 +166,15 @@ static void rope_forward(const zf_frame *frame, const zf_graph_node *node) {
     rotate(frame, node, false);
 }
 
+/* Whether a node is RoPE, and the next is attention on its q and k, whose backward does both's. */
+static bool is_fused_rope(const zf_graph_node *node) {
+    return node->kind == ZF_NODE_ROPE && node[1].kind == ZF_NODE_ATTENTION &&
+           memcmp(node->in, node[1].in, 2 * sizeof *node->in) == 0;
+}
+
 static void rope_backward(const zf_frame *frame, const zf_graph_node *node) {
-    rotate(frame, node, true);
+    if (!is_fused_rope(node))
+        rotate(frame, node, true);
 }
 
 /* Attention */
@@ -255,7 +256,9 @@ static void attention_backward(const zf_frame *frame, const zf_graph_node *node)
              .d_out = run_at(frame, run, node->out, true),
              .d_q = run_at(frame, run, node->in[0], true),
              .d_k = run_at(frame, run, node->in[1], true),
-             .d_v = run_at(frame, run, node->in[2], true));
+             .d_v = run_at(frame, run, node->in[2], true),
+             .rope_table = is_fused_rope(node - 1) ? frame->rope_table : NULL,
+             .positions = frame->positions + run.first_token);
 }
 
 /* Activation function. Backward works in place, and leaves the result where its gradient was. */

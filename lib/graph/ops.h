@@ -82,25 +82,25 @@ typedef struct {
     ((op).heads > 0 ? (row) / (op).heads * (op).in_stride + (row) % (op).heads * (op).width        \
                     : (row) * (op).width)
 
+/* Unless `norm.out` is NULL it is written again, for the next layer's weight gradient, so that it
+ * need not be saved or recomputed. It may be `d_out`. */
 typedef struct {
-    zf_norm_op norm; /* its `out` is not used */
+    zf_norm_op norm;
     const void *d_out;
-    bool accumulate;   /* add to d_in */
-    void *d_in;        /* strided as `in` is */
-    float *statistics; /* each row's mean and inverse deviation, for zf_sum_rows_op */
+    bool adds_to_d_in, accumulate; /* the second adds to d_weight and d_bias */
+    void *d_in;                    /* strided as `in` is */
+    float *d_weight, *d_bias;      /* [width]; the second may be NULL */
+    float *statistics;             /* scratch: [rows][2] */
 } zf_norm_backward_op;
 
-/* The sum of d_out's rows: a bias's gradient. With `in` and its `statistics`, each element is first
- * multiplied by the normalised input: the gradient of a norm's weight. */
+/* sums[width] = scale times the sum of d_out's rows: a bias's gradient. */
 typedef struct {
     zf_dtype type;
     int64_t rows, width;
-    const void *d_out, *in;
-    const float *statistics;
+    const void *d_out;
     bool accumulate; /* add to sums */
     float *sums;
-    int64_t heads, in_stride; /* as in zf_norm_op */
-    float scale;              /* of what is added to the sums */
+    float scale;
 } zf_sum_rows_op;
 
 /* Rotates element j of each head with element j + head_size / 2, in place. */
@@ -147,7 +147,28 @@ typedef struct {
     zf_attention_op attention; /* as it ran; `out` and `logsumexp` are read */
     const void *d_out;
     void *d_q, *d_k, *d_v; /* strided as q, k and v are */
+
+    /* Unless the table is NULL, d_q and d_k also go back through RoPE, as in zf_rope_op. */
+    const float *rope_table;
+    const int32_t *positions;
 } zf_attention_backward_op;
+
+/* That part on its own, for a device that does not fuse it: for d_q, or else for d_k. */
+static inline zf_rope_op zf_rope_backward(const zf_attention_backward_op *op, bool of_q) {
+    const zf_attention_op *of = &op->attention;
+    zf_rope_op rope = {of->type,
+                       0,
+                       of_q ? of->heads : of->kv_heads,
+                       of->head_size,
+                       op->rope_table,
+                       op->positions,
+                       true,
+                       of_q ? op->d_q : op->d_k,
+                       of_q ? of->q_stride : of->k_stride};
+    for (int64_t i = 0; i < of->sequences; i++)
+        rope.tokens += of->lengths[i];
+    return rope;
+}
 
 /* out = f(in) * factor. For the backward pass `out` comes in holding its own gradient, and `in` and
  * `factor` are overwritten with theirs. `out` is written then too, for the next layer's weight

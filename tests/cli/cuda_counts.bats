@@ -70,3 +70,24 @@ step_flops() {
     local head=$((2 * (3 * 256 + 128) * 128 * 1000))
     (($(step_flops 1) - $(step_flops 8) == head - head / 8))
 }
+
+# block_sweeps MODEL [KEY=VALUE]...: the 16-bit elements that a second block moves for each token
+# outside its GEMMs and attention, in hidden sizes of 512.
+block_sweeps() {
+    local layers
+    for layers in 1 2; do
+        ZF_STANDIN_MACHINE=dry=2 count job.yaml grad_accum=1 seq_len=256 precision=bf16 \
+            "model={layers: $layers, hidden: 512, heads: 8, vocab: 64, max_positions: 256, $1}" "${@:2}"
+    done | jq -s '(.[1].elementwise_bytes - .[0].elementwise_bytes) / (2 * 256 * 512)'
+}
+
+@test "outside its GEMMs and attention, a block moves each array as few times as the fusions allow" {
+    # With q and k of 1.25 and an MLP of 3.5: the norms take 2 x 2, and 2 x 5.5 backward with their
+    # sums; RoPE 2 x 1.25; the activation 3 x 3.5, and 6 x 3.5 backward. Recomputing repeats 6.5.
+    # RoPE's table adds up to 0.5 each time.
+    local llama='family: llama, kv_heads: 2, ffn: 1792'
+    jq -ne "$(block_sweeps "$llama") - 49.25 | debug | fabs < 0.5"
+    jq -ne "$(block_sweeps "$llama" recompute=full) - 56.25 | debug | fabs < 0.5"
+    # The norms take 2 x 2 and 2 x 6, the activation 2 x 4 and 4 x 4, and the biases' sums 9.
+    jq -ne "$(block_sweeps 'family: gpt2') - 49 | debug | fabs < 0.4"
+}

@@ -10,5 +10,12 @@ load cuda
 
 @test "every operator case agrees with the CPU device" {
     ZF_STANDIN_REPORT=counts run -0 operators cuda
-    jq -e '.kernels > 0 and .gemms > 0 and .bank_conflicts == 0 and .live == 0' counts
+    jq -e '.kernels > 0 and .gemms > .epilogues and .epilogues > 0
+        and .bank_conflicts == 0 and .live == 0' counts
+}
+
+@test "where cublasLt has no kernel, one note says so and the GEMMs still agree" {
+    ZF_STANDIN_MACHINE=no_epilogue=1 ZF_STANDIN_REPORT=counts run -0 operators cuda 'gemm 19'
+    [[ $(grep -c 'cublasLt cannot add a bias or a residual' <<<"$output") == 1 ]]
+    jq -e '.epilogues == 0 and .live == 0' counts
 }

@@ -52,7 +52,7 @@ statuses() {
         and (.collectives | .cases == 12 or .status == "not available")
         and .rates.machine.devices[0].measured.link.pcie.link.lanes == 16
         and (.parity.runs | length == 13 and all(.agrees))
-        and (.layer | .agrees and .repeats)
+        and (.layer | .agrees and .repeats and .epilogues)
         and .residence.agrees
         and all(.ranks, .sdpa, .torch, .memcheck, .racecheck; .status == "not available")
         and ([.["train 4 none", "train 16 none", "train ragged none"] | [.job.seq_len, .tokens]]

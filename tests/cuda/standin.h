@@ -42,7 +42,8 @@ typedef struct {
     int64_t hang;  /* this collective, counting from 1, never ends; with -1, joining does not */
     int64_t spoil; /* 1 makes the tensor cores give wrong sums */
     int64_t full;  /* this one of NVML's cards, counting from 1, has no memory if named by UUID */
-    int64_t dry;   /* N counts work without doing it: only N blocks of a kernel run */
+    int64_t no_epilogue; /* 1 makes cublasLt's heuristic find no kernel */
+    int64_t dry;         /* N counts work without doing it: only N blocks of a kernel run */
 } standin_machine;
 
 enum { STANDIN_SLOW_SECONDS = 3 };
@@ -54,7 +55,8 @@ bool standin_is_copying(void);
 
 typedef struct {
     int64_t kernels, gemms, pageable_copies;
-    int64_t fills, flops, bytes; /* with kernels and GEMMs, all work on the card */
+    int64_t fills, flops, bytes;   /* with kernels and GEMMs, all work on the card */
+    int64_t gemm_bytes, epilogues; /* of those bytes; and of the GEMMs, those of cublasLt */
     int64_t bank_conflicts;
     int64_t gemms_without_workspace;
     int64_t interruptions; /* see standin_interrupt */

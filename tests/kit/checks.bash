@@ -167,17 +167,20 @@ part_ranks() {
 }
 
 # Tiny models reach neither cuBLAS's large kernels nor a race between blocks. One layer of a real
-# shape does, and a race would also make a second run differ from the first.
+# shape does, and a race would also make a second run differ from the first. A run in which cublasLt
+# declined a GEMM is right, but slow.
 part_layer() {
-    local shape length=$((SEQ_LEN < 200 ? SEQ_LEN : 200)) repeats=true
+    local shape length=$((SEQ_LEN < 200 ? SEQ_LEN : 200)) repeats=true epilogues=true
     shape=$(jq -c '.num_hidden_layers = 1' "$(shape_file "$1")") || return 1
     records "$length, $((length - length / 3))" "$(jq .vocab_size <<<"$shape")"
     configure zenflow "{model: $shape, precision: \"$(half_precision)\", seq_len: $length,
         global_batch: 2, steps: 3, lr: 1e-5}"
     compare layer 3e-2 >comparison
-    [[ $(train --device cuda | jq "$FIGURES") == "$(jq "$FIGURES" on-cuda)" ]] || repeats=false
-    jq --argjson repeats $repeats 'del(.name) + {$repeats}' comparison &&
-        $repeats && jq -e .agrees comparison >/dev/null
+    [[ $(train --device cuda 2>notes | jq "$FIGURES") == "$(jq "$FIGURES" on-cuda)" ]] || repeats=false
+    cat notes >&2
+    ! grep -q cublasLt notes || epilogues=false
+    jq "del(.name) + {repeats: $repeats, epilogues: $epilogues}" comparison &&
+        $repeats && $epilogues && jq -e .agrees comparison >/dev/null
 }
 
 # saved_model FOLDER [FLAG]...: trains on the card, and prints the model's checksum.

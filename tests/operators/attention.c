@@ -27,7 +27,8 @@ static void make_qkv(trial *self, const zf_attention_op *op, int64_t tokens, agr
     }
 }
 
-void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layout layout) {
+void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layout layout,
+                     bool with_rope) {
     int64_t tokens = 0, q = op.heads * op.head_size, kv = op.kv_heads * op.head_size;
     for (int64_t i = 0; i < op.sequences; i++)
         tokens += op.lengths[i];
@@ -49,8 +50,10 @@ void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layou
     op.logsumexp = trial_array_of(self, "logsumexp", ZF_FP32, tokens * op.heads, 1, ROUNDED);
     op.workspace = trial_workspace(self, op.workspace_bytes);
     const void *d_out = trial_array_of(self, "d_out", op.type, tokens * q, 1, EXACT);
+    const float *table = with_rope ? trial_rotations(self, 11, op.head_size) : NULL;
+    const int32_t *positions = with_rope ? trial_indices(self, tokens, 0, 11, false) : NULL;
     trial_run(self, &(zf_op){ZF_OP_attention, .as.attention = op});
-    RUN(self, attention_backward, op, d_out, d[0], d[1], d[2]);
+    RUN(self, attention_backward, op, d_out, d[0], d[1], d[2], table, positions);
 }
 
 bool dump_attention(zf_device *device, int count, char **words) {
@@ -72,7 +75,7 @@ bool dump_attention(zf_device *device, int count, char **words) {
         op.length = zf_max(op.length, lengths[i]);
     }
     trial self = {.title = "dump", .device = device, .random = zf_random_start(1, 0)};
-    trial_attention(&self, op, 128, THREE_MATRICES);
+    trial_attention(&self, op, 128, THREE_MATRICES, false);
     trial_finish(&self);
     for (const trial_array *array = self.arrays; array < self.arrays + self.array_count; array++)
         if (array->values)

@@ -72,31 +72,33 @@ static void embed(trial *self, zf_dtype type, const int64_t *a) {
         .gradient = gradient, .scale = (float)a[4]);
 }
 
-/* rows, width, centred, accumulate, rows to a token, the stride between tokens */
+enum { CENTRED = 1, ADDS_TO_D_IN = 2, ADDS_TO_SUMS = 4, OUT_AGAIN = 8 /* over d_out */ };
+
+/* rows, width, flags, rows to a token, the stride between tokens */
 static void norm(trial *self, zf_dtype type, const int64_t *a) {
-    int64_t rows = a[0], width = a[1], in_count = a[4] ? rows / a[4] * a[5] : rows * width;
-    zf_norm_op op = {.type = type,
-                     .rows = rows,
-                     .width = width,
-                     .centred = a[2],
-                     .epsilon = 0.01F,
-                     .heads = a[4],
-                     .in_stride = a[5]};
+    int64_t rows = a[0], width = a[1], in_count = a[3] ? rows / a[3] * a[4] : rows * width;
+    zf_norm_op op = {
+        type, rows, width, a[2] & CENTRED, .epsilon = 0.01F, .heads = a[3], .in_stride = a[4]};
     op.in = trial_array_of(self, "in", type, in_count, -1, EXACT);
     op.weight = INPUT(type, width);
     op.bias = op.centred ? INPUT(type, width) : NULL;
     op.out = OUTPUT("out", type, rows * width, ROUNDED);
-    const void *d_out = INPUT(type, rows * width);
+    void *d_out = OUTPUT("d_out", type, rows * width, a[2] & OUT_AGAIN ? ROUNDED : EXACT);
     void *d_in = OUTPUT("d_in", type, in_count, ROUNDED);
-    float *statistics = OUTPUT("statistics", ZF_FP32, 2 * rows, ROUNDED);
+    float *statistics = OUTPUT("statistics", ZF_FP32, 2 * rows, SCRATCH);
     float *d_weight = OUTPUT("d_weight", ZF_FP32, width, ROUNDED);
-    float *d_bias = OUTPUT("d_bias", ZF_FP32, width, ROUNDED);
+    float *d_bias = op.bias ? OUTPUT("d_bias", ZF_FP32, width, ROUNDED) : NULL;
     trial_run(self, &(zf_op){ZF_OP_norm, .as.norm = op});
-    RUN(self, norm_backward, op, d_out, .accumulate = a[3], d_in, statistics);
-    RUN(self, sum_rows, type, rows, width, d_out, op.in, statistics, .accumulate = a[3], d_weight,
-        op.heads, op.in_stride);
-    RUN(self, sum_rows, type, rows, width, d_out, .accumulate = a[3], d_bias,
-        .scale = a[3] ? 0.22F : 0);
+    op.out = a[2] & OUT_AGAIN ? d_out : NULL;
+    RUN(self, norm_backward, op, d_out, a[2] & ADDS_TO_D_IN, a[2] & ADDS_TO_SUMS, d_in, d_weight,
+        d_bias, statistics);
+}
+
+/* rows, width, whether to scale and accumulate */
+static void sum_rows(trial *self, zf_dtype type, const int64_t *a) {
+    const void *d_out = INPUT(type, a[0] * a[1]);
+    float *sums = OUTPUT("sums", ZF_FP32, a[1], ROUNDED);
+    RUN(self, sum_rows, type, a[0], a[1], d_out, .accumulate = a[2], sums, a[2] ? 0.22F : 0);
 }
 
 /* tokens, heads, head size, inverse, stride */
@@ -107,7 +109,7 @@ static void rope(trial *self, zf_dtype type, const int64_t *a) {
     RUN(self, rope, type, a[0], a[1], a[2], table, positions, .inverse = a[3], values, a[4]);
 }
 
-enum { UNEQUAL = 4, STEEP = 8 }; /* with a qkv_layout */
+enum { UNEQUAL = 4, STEEP = 8, ROPE = 16 }; /* with a qkv_layout */
 
 /* sequences, length, heads, key heads, head size, window, queries that there is room for, flags */
 static void try_attention(trial *self, zf_dtype type, const int64_t *a, bool fused) {
@@ -117,7 +119,7 @@ static void try_attention(trial *self, zf_dtype type, const int64_t *a, bool fus
     float scale = (a[7] & STEEP ? -1.5F : 1) / sqrtf((float)a[4]);
     zf_attention_op op = {type, a[0], a[1],    a[2],           a[3],
                           a[4], a[5], lengths, .scale = scale, .fused = fused};
-    trial_attention(self, op, a[6], (qkv_layout)(a[7] % UNEQUAL));
+    trial_attention(self, op, a[6], (qkv_layout)(a[7] % UNEQUAL), a[7] & ROPE);
 }
 
 static void attention(trial *self, zf_dtype type, const int64_t *a) {
@@ -256,43 +258,57 @@ const operator_case operator_cases[] = {
     CASE(gemm, 3, 3100, 17, BIAS),
     CASE(gemm, 35, 56, 290, SCALED | BIAS | ADDEND),
     CASE(gemm, 13, 24, 2061, SCALED | TO_FP32 | ACCUMULATE | PADDED),
+    CASE(gemm, 19, 40, 24, BIAS),
+    CASE(gemm, 19, 40, 24, SCALED | ADDEND | TRANSPOSE_B | PADDED),
+    CASE(gemm, 24, 40, 19, TRANSPOSE_A | BIAS | ACCUMULATE),
+    CASE(gemm, 300, 384, 256, BIAS | ADDEND),
     SPOILT(INFINITY, gemm, 16, 40, 8, TRANSPOSE_A | TO_FP32),
 
     CASE(embed, 1, 1, 4, true), CASE(embed, 37, 21, 12, false), CASE(embed, 5, 2312, 8, true),
     CASE(embed, 1100, 8, 6, false), CASE(embed, 300, 16, 900, true), CASE(embed, 37, 24, 12, true, 12),
 
-    CASE(norm, 1, 1, true, true), CASE(norm, 3, 37, true, true), CASE(norm, 301, 14, false, false),
-    CASE(norm, 70, 128, false, true), CASE(norm, 5, 1027, false, false),
-    CASE(norm, 3, 8200, true, true), CASE(norm, 1100, 8, true, false),
-    CASE(norm, 8203, 8, false, true), CASE(norm, 15, 16, false, false, 3, 88),
-    CASE(norm, 14, 8, true, true, 2, 21), SPOILT(NAN, norm, 3, 37, false, true),
+    CASE(norm, 1, 1, CENTRED | ADDS_TO_D_IN | ADDS_TO_SUMS),
+    CASE(norm, 3, 37, CENTRED | ADDS_TO_D_IN | OUT_AGAIN),
+    CASE(norm, 301, 14, 0),
+    CASE(norm, 150, 128, ADDS_TO_D_IN | ADDS_TO_SUMS | OUT_AGAIN),
+    CASE(norm, 17, 1027, OUT_AGAIN),
+    CASE(norm, 25, 776, CENTRED | ADDS_TO_SUMS | OUT_AGAIN),
+    CASE(norm, 17, 4104, CENTRED | ADDS_TO_D_IN | ADDS_TO_SUMS | OUT_AGAIN),
+    CASE(norm, 2, 8200, 0),
+    CASE(norm, 2100, 8, CENTRED),
+    CASE(norm, 15, 16, 0, 3, 88),
+    CASE(norm, 14, 8, CENTRED | ADDS_TO_D_IN | OUT_AGAIN, 2, 21),
+    SPOILT(NAN, norm, 3, 37, ADDS_TO_D_IN),
+
+    CASE(sum_rows, 1, 1, true), CASE(sum_rows, 301, 14, false), CASE(sum_rows, 70, 128, true),
+    CASE(sum_rows, 3, 8200, false), CASE(sum_rows, 8203, 8, true),
 
     CASE(rope, 1, 1, 2, false), CASE(rope, 53, 3, 14, true), CASE(rope, 19, 5, 128, false),
     CASE(rope, 7, 3, 16, false, 64), CASE(rope, 7, 3, 16, true, 51),
 
     CASE(attention, 1, 1, 1, 1, 1, 1, 1, 0),
     CASE(attention, 3, 13, 3, 3, 7, 13, 13, SIDE_BY_SIDE),
-    CASE(attention, 2, 21, 6, 2, 16, 21, 8, 0),
+    CASE(attention, 2, 21, 6, 2, 16, 21, 8, ROPE),
     CASE(attention, 2, 19, 2, 1, 10, 4, 1, 0),
     CASE(attention, 1, 301, 2, 1, 8, 301, 128, 0),
     CASE(attention, 1, 290, 1, 1, 5, 141, 50, SIDE_BY_SIDE),
     CASE(attention, 2, 141, 4, 2, 8, 141, 141, 0),
     CASE(attention, 1, 1100, 1, 1, 8, 1100, 512, 0),
-    CASE(attention, 3, 75, 4, 2, 16, 20, 16, SIDE_BY_SIDE),
+    CASE(attention, 3, 75, 4, 2, 16, 20, 16, SIDE_BY_SIDE | ROPE),
     CASE(attention, 1, 9, 2, 2, 264, 9, 9, SIDE_BY_SIDE),
-    CASE(attention, 5, 43, 4, 2, 8, 43, 16, UNEQUAL | WIDE_V),
+    CASE(attention, 5, 43, 4, 2, 8, 43, 16, UNEQUAL | WIDE_V | ROPE),
     CASE(attention, 4, 37, 3, 1, 5, 6, 3, UNEQUAL | SIDE_BY_SIDE),
     CASE(attention, 64, 11, 2, 1, 8, 11, 11, UNEQUAL),
     CASE(attention, 2, 70, 2, 1, 64, 70, 32, STEEP),
 
     CASE(fused_attention, 1, 2, 1, 1, 64, 2, 1, 0),
-    CASE(fused_attention, 2, 65, 2, 2, 64, 65, 1, SIDE_BY_SIDE | STEEP),
+    CASE(fused_attention, 2, 65, 2, 2, 64, 65, 1, SIDE_BY_SIDE | STEEP | ROPE),
     CASE(fused_attention, 1, 330, 1, 1, 64, 100, 1, 0),
     CASE(fused_attention, 64, 5, 1, 1, 64, 3, 1, UNEQUAL),
     CASE(fused_attention, 3, 63, 6, 2, 64, 63, 1, UNEQUAL | WIDE_V),
-    CASE(fused_attention, 3, 200, 2, 1, 128, 200, 1, UNEQUAL),
+    CASE(fused_attention, 3, 200, 2, 1, 128, 200, 1, UNEQUAL | ROPE),
     CASE(fused_attention, 1, 150, 1, 1, 128, 1, 1, SIDE_BY_SIDE),
-    CASE(fused_attention, 2, 130, 2, 1, 256, 70, 1, UNEQUAL),
+    CASE(fused_attention, 2, 130, 2, 1, 256, 70, 1, UNEQUAL | ROPE),
 
     CASE(activate, 1, 1, GELU, 1), CASE(activate, 3, 1667, GELU, 3),
     CASE(activate, 1, 5001, GELU | BACKWARD, 3), CASE(activate, 5, 8000, GATED, 3),

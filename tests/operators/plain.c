@@ -111,10 +111,14 @@ static void plain_norm(const zf_norm_op *op) {
 static void plain_norm_backward(const zf_norm_backward_op *op) {
     zf_dtype type = op->norm.type;
     int64_t n = op->norm.width;
+    double *d_weight = doubles_of(op->accumulate ? op->d_weight : NULL, ZF_FP32, n);
+    double *d_bias = doubles_of(op->accumulate ? op->d_bias : NULL, ZF_FP32, n);
     EACH (row, op->norm.rows) {
         double statistics[2], *x = normalised_row(&op->norm, row, statistics), mean = 0, along = 0;
         double *d = doubles_of(zf_element(op->d_out, type, row * n), type, n);
         EACH (i, n) {
+            d_weight[i] += d[i] * x[i];
+            d_bias[i] += d[i];
             d[i] *= get(op->norm.weight, type, i);
             mean += op->norm.centred ? d[i] / (double)n : 0;
             along += d[i] * x[i] / (double)n;
@@ -123,24 +127,24 @@ static void plain_norm_backward(const zf_norm_backward_op *op) {
         EACH (i, n)
             put(op->d_in, type, start + i,
                 (d[i] - mean - along * x[i]) * statistics[1] +
-                    (op->accumulate ? get(op->d_in, type, start + i) : 0));
-        EACH (i, 2)
-            op->statistics[2 * row + i] = (float)statistics[i];
+                    (op->adds_to_d_in ? get(op->d_in, type, start + i) : 0));
         free(x);
         free(d);
     }
+    EACH (i, n) {
+        put(op->d_weight, ZF_FP32, i, d_weight[i]);
+        put(op->d_bias, ZF_FP32, i, d_bias[i]);
+    }
+    free(d_weight), free(d_bias);
+    plain_norm(&op->norm);
 }
 
 static void plain_sum_rows(const zf_sum_rows_op *op) {
     EACH (i, op->width) {
-        double sum = op->accumulate ? op->sums[i] : 0;
-        EACH (row, op->rows) {
-            double x =
-                get(op->in, op->type, row_start(row, op->width, op->heads, op->in_stride) + i);
-            x = op->in ? (x - op->statistics[2 * row]) * op->statistics[2 * row + 1] : 1;
-            sum += scale_of(op->scale) * x * get(op->d_out, op->type, row * op->width + i);
-        }
-        op->sums[i] = (float)sum;
+        double sum = 0;
+        EACH (row, op->rows)
+            sum += get(op->d_out, op->type, row * op->width + i);
+        op->sums[i] = (float)(scale_of(op->scale) * sum + (op->accumulate ? op->sums[i] : 0));
     }
 }
 
@@ -241,6 +245,20 @@ static void plain_attention(const zf_attention_op *op) {
     stop_attending(&a);
 }
 
+/* Multiplies each head of a gradient by the transpose of its token's rotation. */
+static void rotate_back(const zf_attention_backward_op *backward, double *d, int64_t heads,
+                        int64_t stride) {
+    int64_t size = backward->attention.head_size, half = size / 2;
+    EACH (t, backward->rope_table ? tokens_of(&backward->attention) : 0)
+        EACH (head, heads)
+            EACH (i, half) {
+                const float *angle = backward->rope_table + backward->positions[t] * size + i;
+                double *pair = d + t * stride + head * size + i, x = pair[0], y = pair[half];
+                pair[0] = angle[0] * x + angle[half] * y;
+                pair[half] = angle[0] * y - angle[half] * x;
+            }
+}
+
 static void plain_attention_backward(const zf_attention_backward_op *backward) {
     const zf_attention_op *op = &backward->attention;
     int64_t size = op->head_size, tokens = tokens_of(op);
@@ -267,6 +285,8 @@ static void plain_attention_backward(const zf_attention_backward_op *backward) {
                 }
             }
         }
+    rotate_back(backward, d_q, op->heads, op->q_stride);
+    rotate_back(backward, d_k, op->kv_heads, op->k_stride);
     EACH (t, tokens)
         EACH (i, op->heads * size)
             put(backward->d_q, op->type, t * op->q_stride + i, d_q[t * op->q_stride + i]);

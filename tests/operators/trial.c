@@ -99,6 +99,18 @@ int32_t *trial_indices(trial *self, int64_t count, int64_t least, int64_t limit,
                      indices);
 }
 
+const float *trial_rotations(trial *self, int64_t positions, int64_t head_size) {
+    int64_t count = positions * head_size, half = head_size / 2;
+    float *table = ZF_NEW(float, count);
+    for (int64_t row = 0; row < count; row += head_size)
+        for (int64_t i = row; i < row + half; i++) {
+            float angle = 3 * zf_random_normal(&self->random);
+            table[i] = cosf(angle), table[i + half] = sinf(angle);
+        }
+    return add_array(self, (trial_array){.name = "rotations", .count = count, .agrees = EXACT},
+                     table);
+}
+
 void *trial_workspace(trial *self, int64_t bytes) {
     return add_array(
         self, (trial_array){.type = ZF_BF16, .count = (bytes + 1) / 2, .agrees = SCRATCH}, NULL);

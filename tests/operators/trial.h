@@ -42,6 +42,9 @@ void *trial_array_of(trial *self, const char *name, zf_dtype type, int64_t count
 /* Draws from `least` up to `limit`, or with `distinct` from a shuffle of that range. */
 int32_t *trial_indices(trial *self, int64_t count, int64_t least, int64_t limit, bool distinct);
 
+/* RoPE's table of cosines and sines, of random angles. */
+const float *trial_rotations(trial *self, int64_t positions, int64_t head_size);
+
 /* Room that holds anything, aligned as an allocation is. */
 void *trial_workspace(trial *self, int64_t bytes);
 
@@ -61,7 +64,8 @@ typedef enum { THREE_MATRICES, SIDE_BY_SIDE, WIDE_V } qkv_layout;
 
 /* attention.c: forward and backward, for an operation that has its sizes and scale. The workspace
  * has room for so many queries at a time. */
-void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layout layout);
+void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layout layout,
+                     bool with_rope);
 
 /* Runs the attention that these words describe, and writes its arrays to standard output as floats:
  * q, k, v, their gradients, the output, the log sums and the output's gradient. The words are

@@ -215,7 +215,7 @@ void zf_print_kernels(FILE *stream, const json_t *document) {
         {"use", "use", ZF_SHOW_TEXT, NULL},
         {"shape", "shape", ZF_SHOW_TEXT, NULL},
         {"seconds", "us", ZF_SHOW_MICRO, "microseconds for one launch"},
-        {"flops_per_second", "TFLOP/s", ZF_SHOW_TERA, "of the products that it needs"},
+        {"flops_per_second", "TFLOP/s", ZF_SHOW_TERA, "of the GEMMs that it needs"},
         {"bytes_per_second", "GB/s", ZF_SHOW_GIGA, "of the bytes that it must read and write"},
         {"ceiling_fraction", "ceiling", ZF_SHOW_PERCENT, "the share that it reaches of the nearer one"},
     };

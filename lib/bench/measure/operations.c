@@ -206,6 +206,10 @@ static void time_one_attention(bench *it, int64_t window, bool fused, bool backw
             device->launch(device, &op); /* backward reads what forward wrote */
         op = *OP(attention_backward, .attention = forward, .d_out = d_out, .d_q = d.q, .d_k = d.k,
                  .d_v = d.v);
+        if (it->shape->positions == ZF_ROTARY_POSITIONS) {
+            op.as.attention_backward.rope_table = floats(it, forward.length * forward.head_size);
+            op.as.attention_backward.positions = indices(it, it->tokens, forward.length);
+        }
     }
     bool is_ragged = false;
     for (int64_t i = 0; i < forward.sequences; i++)
@@ -284,9 +288,12 @@ static void time_norm(bench *it) {
 
 static void time_norm_backward(bench *it) {
     int64_t rows = it->tokens, width = it->shape->hidden;
+    zf_norm_op norm = norm_of(it);
+    norm.out = elements(it, rows * width);
     add_row(it,
-            OP(norm_backward, .norm = norm_of(it), .d_out = elements(it, rows * width),
-               .accumulate = true, .d_in = elements(it, rows * width),
+            OP(norm_backward, .norm = norm, .d_out = norm.out, .adds_to_d_in = true,
+               .d_in = elements(it, rows * width), .d_weight = float_room(it, width),
+               .d_bias = norm.bias ? float_room(it, width) : NULL,
                .statistics = float_room(it, 2 * rows)),
             NULL, N "x" N, rows, width);
 }
@@ -295,9 +302,8 @@ static void time_sum_rows(bench *it) {
     int64_t rows = it->tokens, width = it->shape->hidden;
     add_row(it,
             OP(sum_rows, .type = it->type, .rows = rows, .width = width,
-               .d_out = elements(it, rows * width), .in = elements(it, rows * width),
-               .statistics = floats(it, 2 * rows), .sums = float_room(it, width)),
-            "norm d_weight", N "x" N, rows, width);
+               .d_out = elements(it, rows * width), .sums = float_room(it, width)),
+            "d_bias", N "x" N, rows, width);
 }
 
 /* Random cosines and sines are no rotation, and would soon leave only zeros and infinities. */

@@ -15,7 +15,7 @@ typedef struct {
     zf_device device;
     const zf_host *host;
     zf_pool *pool;
-    zf_cpu_dispatch *work_of;
+    zf_cpu_dispatch *work_of, *norm_sums;
     zf_cpu_copier *copy_work;
     zf_event *events;
 } cpu_device;
@@ -101,6 +101,14 @@ static void launch(zf_device *device, const zf_op *op) {
         submit_gemm(device, *op);
     else
         submit(device, op);
+
+    if (op->kind == ZF_OP_norm_backward)
+        zf_pool_submit(cpu(device)->pool, ZF_COMPUTE_LANE, cpu(device)->norm_sums(op), &op->as,
+                       sizeof op->as);
+    if (op->kind == ZF_OP_attention_backward && op->as.attention_backward.rope_table)
+        for (int of_q = 0; of_q <= 1; of_q++)
+            submit(device, &(zf_op){ZF_OP_rope,
+                                    .as.rope = zf_rope_backward(&op->as.attention_backward, of_q)});
 }
 
 static void copy(zf_device *device, zf_stream stream, void *to, const void *from, int64_t bytes) {
@@ -193,6 +201,7 @@ zf_device *zf_cpu_device_open(const zf_host *host, zf_pool *pool, zf_isa isa) {
         .host = host,
         .pool = pool,
         .work_of = ZF_SIMD_FOR(isa, zf_cpu_work),
+        .norm_sums = ZF_SIMD_FOR(isa, zf_cpu_norm_sums),
         .copy_work = ZF_SIMD_FOR(isa, zf_cpu_copy_work),
     };
     return &opened->device;

@@ -10,6 +10,9 @@
 typedef zf_work zf_cpu_dispatch(const zf_op *op);
 zf_cpu_dispatch ZF_SIMD_ALL(zf_cpu_work);
 
+/* The second half of norm_backward, which goes down the columns once every row is done. */
+zf_cpu_dispatch ZF_SIMD_ALL(zf_cpu_norm_sums);
+
 typedef struct {
     char *to;
     const char *from;

@@ -28,6 +28,14 @@ VEC_INLINE vec normalised(vec x, row_statistics statistics) {
     return (x - statistics.mean) * statistics.inverse_deviation;
 }
 
+VEC_INLINE void store_output(const zf_norm_op *op, int64_t row, int64_t i, vec x) {
+    int64_t n = op->width;
+    x *= vec_load(op->weight, op->type, i, n);
+    if (op->bias)
+        x += vec_load(op->bias, op->type, i, n);
+    vec_store(zf_element(op->out, op->type, row * n), op->type, i, n, x);
+}
+
 static void normalise_rows(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_norm_op op = *(const zf_norm_op *)arguments;
@@ -35,13 +43,8 @@ static void normalise_rows(const void *arguments, int64_t begin, int64_t end, fl
     for (int64_t row = begin; row < end; row++) {
         const void *in = zf_element(op.in, op.type, ZF_NORM_ROW(op, row));
         row_statistics statistics = measure_row(&op, in);
-        for (int64_t i = 0; i < n; i += LANES) {
-            vec y = normalised(vec_load(in, op.type, i, n), statistics) *
-                    vec_load(op.weight, op.type, i, n);
-            if (op.bias)
-                y += vec_load(op.bias, op.type, i, n);
-            vec_store(zf_element(op.out, op.type, row * n), op.type, i, n, y);
-        }
+        for (int64_t i = 0; i < n; i += LANES)
+            store_output(&op, row, i, normalised(vec_load(in, op.type, i, n), statistics));
     }
 }
 
@@ -70,7 +73,7 @@ static void differentiate_row(const zf_norm_backward_op *backward, int64_t row) 
         d = (d - mean - along * normalised(vec_load(in, op.type, i, n), statistics)) *
             statistics.inverse_deviation;
         vec_store(d_in, op.type, i, n,
-                  backward->accumulate ? d + vec_load(d_in, op.type, i, n) : d);
+                  backward->adds_to_d_in ? d + vec_load(d_in, op.type, i, n) : d);
     }
 }
 
@@ -84,31 +87,56 @@ ZF_CPU_KERNEL(norm_backward) {
     return (zf_work){differentiate_rows, op->norm.rows, zf_grain(op->norm.width)};
 }
 
-VEC_INLINE void sum_columns_as(zf_dtype type, zf_sum_rows_op op, int64_t begin, int64_t end) {
-    if (!op.accumulate)
-        memset(op.sums + begin, 0, (size_t)(end - begin) * sizeof(float));
+static void start_sums(float *sums, bool accumulate, int64_t begin, int64_t end) {
+    if (sums && !accumulate)
+        memset(sums + begin, 0, (size_t)(end - begin) * sizeof *sums);
+}
+
+VEC_INLINE void add_terms(float *sums, int64_t i, int64_t n, vec terms) {
+    vec_store(sums, ZF_FP32, i, n, vec_load(sums, ZF_FP32, i, n) + terms);
+}
+
+static void sum_norm_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const zf_norm_backward_op backward = *(const zf_norm_backward_op *)arguments;
+    const zf_norm_op op = backward.norm;
+    start_sums(backward.d_weight, backward.accumulate, begin, end);
+    start_sums(backward.d_bias, backward.accumulate, begin, end);
     for (int64_t row = 0; row < op.rows; row++) {
-        int64_t start = ZF_NORM_ROW(op, row);
+        const void *in = zf_element(op.in, op.type, ZF_NORM_ROW(op, row));
+        const void *d_out = zf_element(backward.d_out, op.type, row * op.width);
+        row_statistics statistics = {backward.statistics[2 * row],
+                                     backward.statistics[2 * row + 1]};
         for (int64_t i = begin; i < end; i += LANES) {
-            int64_t ahead = ((row + ROWS_AHEAD) * op.width + i) * zf_dtype_bytes(type);
-            fetch_ahead(op.d_out, ahead);
-            vec d = vec_load(zf_element(op.d_out, type, row * op.width), type, i, end) *
-                    ZF_OR(op.scale, 1);
-            if (op.in) {
-                fetch_ahead(op.in, ahead);
-                d *= normalised(
-                    vec_load(zf_element(op.in, type, start), type, i, end),
-                    (row_statistics){op.statistics[2 * row], op.statistics[2 * row + 1]});
-            }
-            vec_store(op.sums, ZF_FP32, i, end, vec_load(op.sums, ZF_FP32, i, end) + d);
+            int64_t ahead = (ROWS_AHEAD * op.width + i) * zf_dtype_bytes(op.type);
+            fetch_ahead(in, ahead);
+            fetch_ahead(d_out, ahead);
+            vec x = normalised(vec_load(in, op.type, i, end), statistics);
+            vec d = vec_load(d_out, op.type, i, end);
+            add_terms(backward.d_weight, i, end, d * x);
+            if (backward.d_bias)
+                add_terms(backward.d_bias, i, end, d);
+            if (op.out)
+                store_output(&op, row, i, x);
         }
     }
 }
 
+zf_work ZF_SIMD(zf_cpu_norm_sums)(const zf_op *op) {
+    return (zf_work){sum_norm_columns, op->as.norm_backward.norm.width, SUMMED_COLUMNS};
+}
+
 static void sum_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
-    const zf_sum_rows_op *op = arguments;
-    FOR_TYPE(op->type, sum_columns_as, *op, begin, end);
+    const zf_sum_rows_op op = *(const zf_sum_rows_op *)arguments;
+    start_sums(op.sums, op.accumulate, begin, end);
+    for (int64_t row = 0; row < op.rows; row++) {
+        const void *d_out = zf_element(op.d_out, op.type, row * op.width);
+        for (int64_t i = begin; i < end; i += LANES) {
+            fetch_ahead(d_out, (ROWS_AHEAD * op.width + i) * zf_dtype_bytes(op.type));
+            add_terms(op.sums, i, end, vec_load(d_out, op.type, i, end) * ZF_OR(op.scale, 1));
+        }
+    }
 }
 
 ZF_CPU_KERNEL(sum_rows) {

@@ -1,4 +1,5 @@
 /* The GEMMs, and their rules. */
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <math.h>
 #include <string.h>
@@ -159,4 +160,50 @@ PASSES("a math mode that rounds fp32 operands is refused") {
 
 PASSES("no GEMM starts after a fault") {
     GIVES(EXECUTION_FAILED, standin_fault());
+}
+
+/* The same GEMM on cublasLt, into `d`, with a bias of 1 and 2. */
+static cublasStatus_t issue_lt(const call *p, float *d, uint32_t alignment) {
+    cublasLtHandle_t handle = (cublasLtHandle_t)p->handle;
+    cublasLtMatmulDesc_t matmul;
+    cublasLtMatrixLayout_t a, b, c;
+    cublasLtMatmulPreference_t preference;
+    cublasLtMatmulHeuristicResult_t best;
+    OK(cublasLtMatmulDescCreate(&matmul, p->compute, CUDA_R_32F));
+    OK(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_EPILOGUE,
+                                      &(uint32_t){CUBLASLT_EPILOGUE_BIAS}, 4));
+    OK(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &p->b,
+                                      sizeof p->b));
+    OK(cublasLtMatrixLayoutCreate(&a, p->a_type, 2, 3, p->lda));
+    OK(cublasLtMatrixLayoutCreate(&b, p->b_type, (uint64_t)p->k, 1, p->ldb));
+    OK(cublasLtMatrixLayoutCreate(&c, p->c_type, 2, 1, p->ldc));
+    OK(cublasLtMatmulPreferenceCreate(&preference));
+    OK(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                                            &(uint32_t){0}, 4));
+    for (int which = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+         which <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES; which++)
+        OK(cublasLtMatmulPreferenceSetAttribute(preference, which, &alignment, 4));
+    OK(cublasLtMatmulAlgoGetHeuristic(handle, matmul, a, b, c, c, preference, 1, &best, &(int){0}));
+    return cublasLtMatmul(handle, matmul, &p->alpha, p->a, a, p->b, b, &p->beta, p->c, c, d, c,
+                          &best.algo, NULL, 0, p->stream);
+}
+
+PASSES("cublasLt adds C and a bias, which alpha does not scale, and writes D") {
+    call p = sound();
+    p.alpha = 2, p.beta = 1, p.c = card_copy(p.stream, (float[]){100, 200, 0, 0}, 16);
+    OK(issue_lt(&p, (float *)p.c + 2, 4));
+    const float *c = host_copy(p.stream, p.c, 16);
+    EXPECT(c[0] == 100 && c[2] == 2 * 22 + 100 + 1 && c[3] == 2 * 28 + 200 + 2);
+    p.k = 2;
+    EXPECT(issue_lt(&p, p.c, 4) == CUBLAS_STATUS_INVALID_VALUE);
+}
+
+STOPS("cublasLt's C is D, or apart from it", "matrix C of GEMM 0 overlaps") {
+    call p = sound();
+    issue_lt(&p, (float *)p.c + 1, 4);
+}
+
+STOPS("cublasLt's operands are as aligned as its heuristic was told", "is not aligned to the 16") {
+    call p = sound();
+    issue_lt(&p, p.c, 16);
 }

@@ -1,7 +1,8 @@
 /* usage: count JOB [KEY=VALUE]...
  *
  * Takes steps of a job on the stand-ins, and prints as JSON the launches, FLOPs and bytes of a mean
- * one: as counted, and as the speed model has them. It also counts one layer's attention alone.
+ * one: as counted, and as the speed model has them. It also counts one layer's attention alone, and
+ * the bytes that forward and backward move outside their GEMMs and attention.
  * With ZF_STANDIN_MACHINE=dry=N the job may be of any size that the host can address. */
 #include <math.h>
 #include <stdio.h>
@@ -16,17 +17,25 @@
 
 static zf_device *card;
 static void (*launch_on_card)(zf_device *, const zf_op *);
-static int64_t attention_launches;
+static int64_t attention_launches, elementwise_bytes;
 
 static int64_t launches(void) {
     return standin_count.kernels + standin_count.gemms + standin_count.fills;
 }
 
+/* A kernel is counted when it runs. */
+static int64_t bytes_outside_gemms(void) {
+    card->drain(card, ZF_COMPUTE_STREAM);
+    return standin_count.bytes - standin_count.gemm_bytes;
+}
+
 static void launch_and_watch(zf_device *device, const zf_op *op) {
-    int64_t before = launches();
+    int64_t before = launches(), bytes_before = bytes_outside_gemms();
     launch_on_card(device, op);
     if (op->kind == ZF_OP_attention || op->kind == ZF_OP_attention_backward)
         attention_launches += launches() - before;
+    else if (op->kind < ZF_OP_split_columns) /* the optimizer's operations come last */
+        elementwise_bytes += bytes_outside_gemms() - bytes_before;
 }
 
 static zf_cost counts_after(zf_engine *engine, const zf_record *records, int64_t steps) {
@@ -49,9 +58,10 @@ static zf_cost count_step(zf_engine *engine) {
         records[i] = (zf_record){.ids = ids, .labels = ids, .length = job->seq_len};
     double steps = zf_window_steps(job, &job->strategy);
     zf_cost before = counts_after(engine, records, steps > 1 ? (int64_t)steps : 0);
-    attention_launches = 0;
+    attention_launches = elementwise_bytes = 0;
     zf_cost after = counts_after(engine, records, (int64_t)steps);
     attention_launches /= (int64_t)steps * engine->shape->layers * job->strategy.grad_accum;
+    elementwise_bytes /= (int64_t)steps;
     free(ids);
     free(records);
     return (zf_cost){(after.launches - before.launches) / steps,
@@ -87,6 +97,7 @@ static bool count(const zf_job *job, const zf_host *host, zf_error *error) {
     putchar('{');
     print("counted", counted);
     print("modelled", model_step(job, &engine->layout));
+    printf("\"elementwise_bytes\": %.0f, ", (double)elementwise_bytes);
     printf("\"attention\": {\"path\": \"%s\", \"launches\": %.0f, \"workspace_bytes\": %.0f}}\n",
            engine->fuses_attention ? "fused" : "batched", (double)attention_launches,
            (double)zf_workspace_bytes(&engine->layout.graph, 0, engine->layout.micro_batch));

@@ -35,6 +35,7 @@ void standin_count_kernel(void) {
 void standin_begin_steps(void) {
     standin_count.gemms = standin_count.gemms_without_workspace = 0;
     standin_count.fills = standin_count.flops = standin_count.bytes = 0;
+    standin_count.gemm_bytes = standin_count.epilogues = 0;
     standin_count.interruptions = recent_interruptions = 0;
 }
 
@@ -49,6 +50,7 @@ __attribute__((destructor)) static void report(void) {
     fputc('{', file);
     FIELD(kernels);
     FIELD(gemms);
+    FIELD(epilogues);
     FIELD(fills);
     FIELD(flops);
     FIELD(bytes);
@@ -107,6 +109,7 @@ const standin_machine *standin_the_machine(void) {
                                                {"hang", &machine.hang},
                                                {"spoil", &machine.spoil},
                                                {"full", &machine.full},
+                                               {"no_epilogue", &machine.no_epilogue},
                                                {"dry", &machine.dry},
                                                {0}};
     static bool known;
