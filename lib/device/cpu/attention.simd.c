@@ -18,8 +18,12 @@ typedef struct {
     int64_t count;
 } span;
 
-static span block_at(const zf_attention_op *op, int64_t sequence, int64_t position) {
-    return (span){sequence * op->length + position, position, zf_min(BLOCK, op->length - position)};
+static span sequence_of(const zf_cpu_attention_job *job, int64_t index) {
+    return (span){job->sequences[index].first_token, 0, job->sequences[index].length};
+}
+
+static span block_at(span sequence, int64_t position) {
+    return (span){sequence.token + position, position, zf_min(BLOCK, sequence.count - position)};
 }
 
 /* One head's part of some tokens' rows. */
@@ -91,7 +95,7 @@ static void weigh_row(const zf_attention_op *op, running_softmax *softmax, float
     view_copy(row, row, 1, op->head_size, rescale);
 }
 
-static void attend_block(const zf_attention_op *op, int64_t sequence, int64_t head, span queries,
+static void attend_block(const zf_attention_op *op, span sequence, int64_t head, span queries,
                          float *scratch) {
     int64_t size = op->head_size, kv_head = head / (op->heads / op->kv_heads);
     view q = take_block(&scratch, size), output = take_block(&scratch, size);
@@ -104,7 +108,7 @@ static void attend_block(const zf_attention_op *op, int64_t sequence, int64_t he
 
     int64_t earliest = zf_max(queries.position - op->window + 1, 0) / BLOCK * BLOCK;
     for (int64_t position = earliest; position <= queries.position; position += BLOCK) {
-        span keys = block_at(op, sequence, position);
+        span keys = block_at(sequence, position);
         bool is_diagonal = position == queries.position;
         view k = head_of(op, op->k, op->k_stride, keys, kv_head);
         view v = head_of(op, op->v, op->v_stride, keys, kv_head);
@@ -126,12 +130,16 @@ static void attend_block(const zf_attention_op *op, int64_t sequence, int64_t he
     }
 }
 
+/* A task is a block of one head's queries. Later blocks see more keys, so they come first. */
 static void attend(const void *arguments, int64_t begin, int64_t end, float *scratch) {
-    const zf_attention_op *op = arguments;
+    const zf_cpu_attention_job *job = arguments;
+    const zf_attention_op *op = &job->op.attention;
     int64_t blocks = zf_divide_up(op->length, BLOCK);
     for (int64_t i = begin; i < end; i++) {
-        int64_t sequence = i / blocks / op->heads, head = i / blocks % op->heads;
-        attend_block(op, sequence, head, block_at(op, sequence, i % blocks * BLOCK), scratch);
+        span sequence = sequence_of(job, i / blocks / op->heads);
+        span queries = block_at(sequence, (blocks - 1 - i % blocks) * BLOCK);
+        if (queries.count > 0)
+            attend_block(op, sequence, i / blocks % op->heads, queries, scratch);
     }
 }
 
@@ -202,7 +210,7 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
              scratch);
 }
 
-static void differentiate_keys(const zf_attention_backward_op *backward, int64_t sequence,
+static void differentiate_keys(const zf_attention_backward_op *backward, span sequence,
                                int64_t kv_head, span tokens, float *scratch) {
     const zf_attention_op *op = &backward->attention;
     int64_t size = op->head_size, group = op->heads / op->kv_heads, count = tokens.count;
@@ -215,10 +223,10 @@ static void differentiate_keys(const zf_attention_backward_op *backward, int64_t
     clear_block(keys.d_k);
     clear_block(keys.d_v);
 
-    int64_t end = zf_min(op->length, tokens.position + count - 1 + op->window);
+    int64_t end = zf_min(sequence.count, tokens.position + count - 1 + op->window);
     for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++)
         for (int64_t position = tokens.position; position < end; position += BLOCK)
-            differentiate_block(backward, &keys, block_at(op, sequence, position), head, scratch);
+            differentiate_block(backward, &keys, block_at(sequence, position), head, scratch);
 
     view_copy(head_of(op, backward->d_k, op->k_stride, tokens, kv_head), keys.d_k, count, size, 1);
     view_copy(head_of(op, backward->d_v, op->v_stride, tokens, kv_head), keys.d_v, count, size, 1);
@@ -226,20 +234,20 @@ static void differentiate_keys(const zf_attention_backward_op *backward, int64_t
 
 /* A task owns a key head of a sequence and its group of query heads, so no sum is shared. */
 static void differentiate(const void *arguments, int64_t begin, int64_t end, float *scratch) {
-    const zf_attention_backward_op *backward = arguments;
+    const zf_cpu_attention_job *job = arguments;
+    const zf_attention_backward_op *backward = &job->op;
     const zf_attention_op *op = &backward->attention;
     int64_t group = op->heads / op->kv_heads, width = group * op->head_size;
     for (int64_t i = begin; i < end; i++) {
-        int64_t sequence = i / op->kv_heads, kv_head = i % op->kv_heads;
-        span whole = {sequence * op->length, 0, op->length};
-        view sums = query_sums(backward, whole, kv_head * group);
-        for (int64_t row = 0; row < op->length; row++)
+        int64_t kv_head = i % op->kv_heads;
+        span sequence = sequence_of(job, i / op->kv_heads);
+        view sums = query_sums(backward, sequence, kv_head * group);
+        for (int64_t row = 0; row < sequence.count; row++)
             memset(view_row(sums, row), 0, (size_t)width * sizeof(float));
-        for (int64_t position = 0; position < op->length; position += BLOCK)
-            differentiate_keys(backward, sequence, kv_head, block_at(op, sequence, position),
-                               scratch);
-        view_copy(head_of(op, backward->d_q, op->q_stride, whole, kv_head * group), sums,
-                  op->length, width, op->scale);
+        for (int64_t position = 0; position < sequence.count; position += BLOCK)
+            differentiate_keys(backward, sequence, kv_head, block_at(sequence, position), scratch);
+        view_copy(head_of(op, backward->d_q, op->q_stride, sequence, kv_head * group), sums,
+                  sequence.count, width, op->scale);
     }
 }
 

@@ -57,36 +57,17 @@ static void submit(zf_device *device, const zf_op *op) {
                    sizeof op->as);
 }
 
-static void skip_tokens(zf_op *op, int64_t tokens) {
-    zf_attention_backward_op *backward = &op->as.attention_backward;
-    zf_attention_op *forward = &backward->attention;
-    zf_dtype type = forward->type;
-    int64_t q = tokens * forward->q_stride, k = tokens * forward->k_stride;
-    int64_t v = tokens * forward->v_stride, out = tokens * forward->heads * forward->head_size;
-    forward->q = zf_element(forward->q, type, q);
-    forward->k = zf_element(forward->k, type, k);
-    forward->v = zf_element(forward->v, type, v);
-    forward->out = zf_element(forward->out, type, out);
-    forward->logsumexp += tokens * forward->heads;
-    if (op->kind == ZF_OP_attention)
-        return;
-    backward->d_out = zf_element(backward->d_out, type, out);
-    backward->d_q = zf_element(backward->d_q, type, q);
-    backward->d_k = zf_element(backward->d_k, type, k);
-    backward->d_v = zf_element(backward->d_v, type, v);
-}
-
-/* Attention's kernels take sequences of one length. */
-static void submit_by_length(zf_device *device, zf_op op) {
-    zf_attention_op *run = &op.as.attention_backward.attention;
-    for (const int32_t *next = run->lengths, *end = next + run->sequences; next < end;) {
-        run->length = *next;
-        for (run->sequences = 0; next < end && *next == run->length; next++)
-            run->sequences++;
-        submit(device, &op);
-        if (next < end)
-            skip_tokens(&op, run->sequences * run->length);
+static void submit_attention(zf_device *device, const zf_op *op) {
+    const zf_attention_op *of = &op->as.attention;
+    zf_cpu_attention_job job = {op->as.attention_backward, {{0}}};
+    for (int32_t i = 0, token = 0; i < of->sequences; token += of->lengths[i++]) {
+        int32_t place = i;
+        for (; place > 0 && job.sequences[place - 1].length < of->lengths[i]; place--)
+            job.sequences[place] = job.sequences[place - 1];
+        job.sequences[place].first_token = token;
+        job.sequences[place].length = of->lengths[i];
     }
+    zf_pool_submit(cpu(device)->pool, ZF_COMPUTE_LANE, cpu(device)->work_of(op), &job, sizeof job);
 }
 
 static void submit_gemm(zf_device *device, zf_op op) {
@@ -96,7 +77,7 @@ static void submit_gemm(zf_device *device, zf_op op) {
 
 static void launch(zf_device *device, const zf_op *op) {
     if (op->kind == ZF_OP_attention || op->kind == ZF_OP_attention_backward)
-        submit_by_length(device, *op);
+        submit_attention(device, op);
     else if (op->kind == ZF_OP_gemm)
         submit_gemm(device, *op);
     else

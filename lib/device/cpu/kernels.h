@@ -13,6 +13,15 @@ zf_cpu_dispatch ZF_SIMD_ALL(zf_cpu_work);
 /* The second half of norm_backward, which goes down the columns once every row is done. */
 zf_cpu_dispatch ZF_SIMD_ALL(zf_cpu_norm_sums);
 
+/* The arguments of attention's two kernels, which run after the operation's `lengths` have gone.
+ * The longest sequences come first, so that the short ones fill the gaps at the end. */
+typedef struct {
+    zf_attention_backward_op op; /* forward uses only its `attention` */
+    struct {
+        int32_t first_token, length;
+    } sequences[ZF_MOST_SEQUENCES];
+} zf_cpu_attention_job;
+
 typedef struct {
     char *to;
     const char *from;

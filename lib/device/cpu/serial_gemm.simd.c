@@ -246,6 +246,10 @@ static void sweep_rows(sweep *at) {
     for (int64_t row = top; row < of->m; row += PATCH_ROWS) {
         int64_t rows = zf_min(PATCH_ROWS, of->m - row), column = at->column;
         view sums = view_from(at->sums, row, column);
+        if (at->is_last && of->addend.first && !in_place) /* it arrives during the arithmetic */
+            for (wanted rest = want(view_from(of->addend, row, column), rows, at->columns);
+                 rest.rows > 0;)
+                fetch_line(&rest);
         sum_patch(at, sums, !at->is_first || in_place, row, rows);
         if (!at->is_last)
             continue;
