@@ -1,10 +1,9 @@
 /* The operations that every device offers, as plain data.
  *
  * Pointers are device addresses. `void *` arrays hold elements of `type`; arithmetic is in fp32.
- * Matrices are row-major. A stride counts the elements from one row's start to the next's. A stride
- * left at 0 means dense and a scale left at 0 means 1, except in attention, which needs all of its
- * own. An output is overwritten unless its comment says otherwise. Results are the same on every
- * run. */
+ * Matrices are row-major. A stride counts the elements from one row's start to the next's. Unless
+ * it is marked as required, a stride left at 0 means dense, and a scale left at 0 means 1. An
+ * output is overwritten unless its comment says otherwise. Results are the same on every run. */
 #ifndef ZF_GRAPH_OPS_H
 #define ZF_GRAPH_OPS_H
 
@@ -72,7 +71,7 @@ typedef struct {
     const void *in, *weight, *bias; /* the bias may be NULL */
     void *out;
 
-    /* To normalize each head in a slice of wider rows: the rows of `in` come `heads` to a token,
+    /* To normalise each head in a slice of wider rows: the rows of `in` come `heads` to a token,
      * and its tokens are `in_stride` apart. Give both or neither. */
     int64_t heads, in_stride;
 } zf_norm_op;
@@ -123,7 +122,7 @@ typedef struct {
     int64_t window;         /* a token sees this many, itself included */
     const int32_t *lengths; /* on the host, and read only during the launch */
     const void *q, *k, *v;
-    int64_t q_stride, k_stride, v_stride; /* from token to token */
+    int64_t q_stride, k_stride, v_stride; /* from token to token; required */
     void *out;
     float *logsumexp; /* [token][head]: the logarithm of the softmax's denominator */
 
@@ -135,7 +134,7 @@ typedef struct {
     void *workspace;
     int64_t workspace_bytes;
 
-    float scale; /* a score is this times the product of a query and a key */
+    float scale; /* a score is this times the product of a query and a key; required */
 
     /* Keep the scores on the chip, for a type and head size that the device's `fuses_attention` has
      * accepted. Every row of q, k, v, `out` and their gradients then starts on a 16-byte boundary.
@@ -156,15 +155,11 @@ typedef struct {
 /* That part on its own, for a device that does not fuse it: for d_q, or else for d_k. */
 static inline zf_rope_op zf_rope_backward(const zf_attention_backward_op *op, bool of_q) {
     const zf_attention_op *of = &op->attention;
-    zf_rope_op rope = {of->type,
-                       0,
-                       of_q ? of->heads : of->kv_heads,
-                       of->head_size,
-                       op->rope_table,
-                       op->positions,
-                       true,
-                       of_q ? op->d_q : op->d_k,
-                       of_q ? of->q_stride : of->k_stride};
+    zf_rope_op rope = {of->type, .head_size = of->head_size, .table = op->rope_table,
+                       .positions = op->positions, .inverse = true};
+    rope.values = of_q ? op->d_q : op->d_k;
+    rope.heads = of_q ? of->heads : of->kv_heads;
+    rope.stride = of_q ? of->q_stride : of->k_stride;
     for (int64_t i = 0; i < of->sequences; i++)
         rope.tokens += of->lengths[i];
     return rope;
@@ -187,7 +182,7 @@ typedef struct {
 typedef struct {
     zf_dtype type;
     int64_t tokens, vocab;
-    int64_t stride; /* from token to token */
+    int64_t stride; /* from token to token; required, as is the scale */
     float *logits;  /* destroyed */
     const int32_t *targets;
     float scale;

@@ -1,5 +1,5 @@
 /* NCCL for ranks that are processes of this machine. They meet in a file that the id names, and
- * pass their numbers through it when a collective's turn comes on its stream.
+ * pass their elements through it when a collective's turn comes on its stream.
  *
  * A non-blocking communicator's call takes effect only after the calling thread has polled twice
  * for its end. */
@@ -36,7 +36,7 @@ typedef struct {
         atomic_bool taken;
         int bus;
         terms terms;
-        float numbers[CHUNK];
+        float elements[CHUNK];
     } seats[MOST_RANKS];
 } table;
 
@@ -131,7 +131,7 @@ static zf_dtype dtype_of(const collective *c) {
 static void add_up(const collective *c, void *to, int64_t count) {
     float sums[CHUNK], addends[CHUNK];
     for (int rank = 0; rank < c->comm->ranks; rank++) {
-        zf_to_floats(rank ? addends : sums, c->comm->table->seats[rank].numbers, dtype_of(c),
+        zf_to_floats(rank ? addends : sums, c->comm->table->seats[rank].elements, dtype_of(c),
                      count);
         for (int64_t i = 0; rank && i < count; i++)
             sums[i] += addends[i];
@@ -140,23 +140,23 @@ static void add_up(const collective *c, void *to, int64_t count) {
     }
 }
 
-static bool pass_chunk(const collective *c, int share, int64_t first, int64_t count) {
+static bool pass_chunk(const collective *c, int shard, int64_t first, int64_t count) {
     ncclComm_t comm = c->comm;
     struct seat *seats = comm->table->seats;
     zf_dtype type = dtype_of(c);
     size_t bytes = (size_t)(count * zf_dtype_bytes(type));
     if (c->terms.kind != BROADCAST || c->terms.root == comm->rank)
-        memcpy(seats[comm->rank].numbers, zf_element(c->from, type, share * c->terms.count + first),
-               bytes);
+        memcpy(seats[comm->rank].elements,
+               zf_element(c->from, type, shard * c->terms.count + first), bytes);
     if (!meet(comm))
         return false;
     if (c->terms.kind == BROADCAST)
-        memcpy(zf_element(c->to, type, first), seats[c->terms.root].numbers, bytes);
+        memcpy(zf_element(c->to, type, first), seats[c->terms.root].elements, bytes);
     else if (c->terms.kind == ALL_GATHER)
         for (int rank = 0; rank < comm->ranks; rank++)
-            memcpy(zf_element(c->to, type, rank * c->terms.count + first), seats[rank].numbers,
+            memcpy(zf_element(c->to, type, rank * c->terms.count + first), seats[rank].elements,
                    bytes);
-    else if (c->terms.kind == ALL_REDUCE || share == comm->rank)
+    else if (c->terms.kind == ALL_REDUCE || shard == comm->rank)
         add_up(c, zf_element(c->to, type, first), count);
     return meet(comm);
 }
@@ -183,22 +183,22 @@ static void run(void *arguments) {
         return;
     }
     bool well = agree(c);
-    for (int share = 0; share < (c->terms.kind == REDUCE_SCATTER ? c->comm->ranks : 1); share++)
+    for (int shard = 0; shard < (c->terms.kind == REDUCE_SCATTER ? c->comm->ranks : 1); shard++)
         for (int64_t first = 0, left; well && (left = c->terms.count - first) > 0; first += CHUNK)
-            well = pass_chunk(c, share, first, left < CHUNK ? left : CHUNK);
+            well = pass_chunk(c, shard, first, left < CHUNK ? left : CHUNK);
 }
 
-/* Buffers may overlap only in the documented way: the smaller as this rank's share of the larger.
+/* Buffers may overlap only in the documented way: the smaller as this rank's shard of the larger.
  */
 static void check_buffers(const collective *c) {
-    size_t share = (size_t)(c->terms.count * zf_dtype_bytes(dtype_of(c)));
+    size_t shard = (size_t)(c->terms.count * zf_dtype_bytes(dtype_of(c)));
     bool scatters = c->terms.kind == REDUCE_SCATTER, gathers = c->terms.kind == ALL_GATHER;
-    size_t all = share * (size_t)c->comm->ranks, own = share * (size_t)c->comm->rank;
-    standin_require_device(c->to, gathers ? all : share, "a collective's destination");
+    size_t all = shard * (size_t)c->comm->ranks, own = shard * (size_t)c->comm->rank;
+    standin_require_device(c->to, gathers ? all : shard, "a collective's destination");
     if (c->terms.kind == BROADCAST && c->terms.root != c->comm->rank)
         return;
-    standin_require_device(c->from, scatters ? all : share, "a collective's source");
-    if (standin_overlap(c->from, scatters ? all : share, c->to, gathers ? all : share) &&
+    standin_require_device(c->from, scatters ? all : shard, "a collective's source");
+    if (standin_overlap(c->from, scatters ? all : shard, c->to, gathers ? all : shard) &&
         (const char *)c->from + (scatters ? own : 0) != (char *)c->to + (gathers ? own : 0))
         standin_stop("a collective's buffers overlap, but not in place");
 }

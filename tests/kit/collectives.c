@@ -8,7 +8,7 @@
 #include "dist/collectives.h"
 #include "dist/launcher.h"
 
-enum { MOST_RANKS = 8, SHARE = 4099, NUMBERS = 2 * MOST_RANKS * SHARE, TYPES = ZF_FP16 + 1 };
+enum { MOST_RANKS = 8, SHARD = 4099, ELEMENTS = 2 * MOST_RANKS * SHARD, TYPES = ZF_FP16 + 1 };
 enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, KINDS };
 
 static const char *const names[] = {"all-reduce", "reduce-scatter", "all-gather", "broadcast"};
@@ -26,42 +26,42 @@ static float input(int rank, int64_t index) {
 
 static float expected(const zf_collectives *group, int kind, int64_t index) {
     if (kind == ALL_GATHER)
-        return input((int)(index / SHARE), index % SHARE);
+        return input((int)(index / SHARD), index % SHARD);
     if (kind == BROADCAST)
         return input(group->ranks - 1, index);
     float sum = 0;
     for (int rank = 0; rank < group->ranks; rank++)
-        sum += input(rank, index + (kind == REDUCE_SCATTER ? group->rank * SHARE : 0));
+        sum += input(rank, index + (kind == REDUCE_SCATTER ? group->rank * SHARD : 0));
     return sum;
 }
 
 /* Returns where the result will be. */
 static void *issue(const member *self, int kind, zf_stream stream, zf_dtype type) {
     zf_collectives *group = self->group;
-    void *from = self->on_device, *to = zf_element(from, type, NUMBERS / 2);
+    void *from = self->on_device, *to = zf_element(from, type, ELEMENTS / 2);
     if (kind == ALL_REDUCE)
-        group->all_reduce(group, stream, to, from, SHARE, type);
+        group->all_reduce(group, stream, to, from, SHARD, type);
     else if (kind == REDUCE_SCATTER)
-        group->reduce_scatter(group, stream, to, from, SHARE, type);
+        group->reduce_scatter(group, stream, to, from, SHARD, type);
     else if (kind == ALL_GATHER)
-        group->all_gather(group, stream, to, from, SHARE, type);
+        group->all_gather(group, stream, to, from, SHARD, type);
     else
-        group->broadcast(group, stream, to = from, SHARE, type, group->ranks - 1);
+        group->broadcast(group, stream, to = from, SHARD, type, group->ranks - 1);
     return to;
 }
 
 static bool passes(const member *self, int kind, zf_dtype type) {
     zf_device *device = self->device;
     zf_stream stream = (zf_stream)(kind % ZF_STREAM_COUNT);
-    int64_t count = kind == ALL_GATHER ? self->group->ranks * SHARE : SHARE;
-    for (int64_t i = 0; i < NUMBERS; i++)
-        self->on_host[i] = i < NUMBERS / 2 ? input(self->group->rank, i) : 200;
-    zf_from_floats(self->on_host, type, self->on_host, NUMBERS);
-    device->upload(device, stream, self->on_device, self->on_host, NUMBERS * zf_dtype_bytes(type));
+    int64_t count = kind == ALL_GATHER ? self->group->ranks * SHARD : SHARD;
+    for (int64_t i = 0; i < ELEMENTS; i++)
+        self->on_host[i] = i < ELEMENTS / 2 ? input(self->group->rank, i) : 200;
+    zf_from_floats(self->on_host, type, self->on_host, ELEMENTS);
+    device->upload(device, stream, self->on_device, self->on_host, ELEMENTS * zf_dtype_bytes(type));
     device->download(device, stream, self->on_host, issue(self, kind, stream, type),
                      count * zf_dtype_bytes(type));
     device->drain(device, stream);
-    float *found = self->on_host + NUMBERS / 2;
+    float *found = self->on_host + ELEMENTS / 2;
     zf_to_floats(found, self->on_host, type, count);
     for (int64_t i = 0; i < count; i++)
         if (found[i] != expected(self->group, kind, i))
@@ -74,7 +74,7 @@ static bool run_cases(zf_device *device, zf_group *group, bool passed[KINDS * TY
     member self = {.device = device, .group = zf_cuda_collectives_open(device, group, error)};
     if (!self.group)
         return false;
-    int64_t bytes = NUMBERS * (int64_t)sizeof(float);
+    int64_t bytes = ELEMENTS * (int64_t)sizeof(float);
     self.on_device = device->allocate(device, bytes, false);
     self.on_host = device->allocate(device, bytes, true);
     ZF_REQUIRE(self.on_device && self.on_host);

@@ -19,7 +19,8 @@ typedef struct {
 } span;
 
 static span sequence_of(const zf_cpu_attention_job *job, int64_t index) {
-    return (span){job->sequences[index].first_token, 0, job->sequences[index].length};
+    const int32_t *start = &job->starts[job->order[index]];
+    return (span){start[0], 0, start[1] - start[0]};
 }
 
 static span block_at(span sequence, int64_t position) {
@@ -44,8 +45,8 @@ static void clear_block(view block) {
 
 typedef enum { SET, ADD } writing;
 
-/* Scores are set, and GEMMs of scores are added. Where the queries are the keys, half of the
- * scores are hidden. */
+/* A GEMM sets scores, or takes them and adds to its result. Where the queries are the keys, half of
+ * the scores are hidden. */
 static void multiply(writing how, bool is_diagonal, matrices of, float *scratch) {
     if (how == ADD)
         of.addend = of.c;

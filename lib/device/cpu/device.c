@@ -52,44 +52,36 @@ static void lend_workspace(zf_device *device, void *memory, int64_t bytes) {
     (void)device, (void)memory, (void)bytes;
 }
 
-static void submit(zf_device *device, const zf_op *op) {
-    zf_pool_submit(cpu(device)->pool, ZF_COMPUTE_LANE, cpu(device)->work_of(op), &op->as,
-                   sizeof op->as);
+static void submit(zf_device *device, zf_cpu_dispatch *work_of, zf_op op) {
+    if (op.kind == ZF_OP_gemm)
+        op.as.gemm.threads = zf_pool_threads(cpu(device)->pool);
+    zf_pool_submit(cpu(device)->pool, ZF_COMPUTE_LANE, work_of(&op), &op.as, sizeof op.as);
 }
 
 static void submit_attention(zf_device *device, const zf_op *op) {
-    const zf_attention_op *of = &op->as.attention;
-    zf_cpu_attention_job job = {op->as.attention_backward, {{0}}};
-    for (int32_t i = 0, token = 0; i < of->sequences; token += of->lengths[i++]) {
-        int32_t place = i;
-        for (; place > 0 && job.sequences[place - 1].length < of->lengths[i]; place--)
-            job.sequences[place] = job.sequences[place - 1];
-        job.sequences[place].first_token = token;
-        job.sequences[place].length = of->lengths[i];
+    const int32_t *lengths = op->as.attention.lengths;
+    zf_cpu_attention_job job = {.op = op->as.attention_backward};
+    for (int i = 0; i < op->as.attention.sequences; i++) {
+        job.starts[i + 1] = job.starts[i] + lengths[i];
+        int place = i;
+        for (; place > 0 && lengths[job.order[place - 1]] < lengths[i]; place--)
+            job.order[place] = job.order[place - 1];
+        job.order[place] = (uint8_t)i;
     }
     zf_pool_submit(cpu(device)->pool, ZF_COMPUTE_LANE, cpu(device)->work_of(op), &job, sizeof job);
-}
-
-static void submit_gemm(zf_device *device, zf_op op) {
-    op.as.gemm.threads = zf_pool_threads(cpu(device)->pool);
-    submit(device, &op);
+    for (int of_q = 0; op->kind == ZF_OP_attention_backward && job.op.rope_table && of_q <= 1;
+         of_q++)
+        submit(device, cpu(device)->work_of,
+               (zf_op){ZF_OP_rope, .as.rope = zf_rope_backward(&job.op, of_q)});
 }
 
 static void launch(zf_device *device, const zf_op *op) {
     if (op->kind == ZF_OP_attention || op->kind == ZF_OP_attention_backward)
         submit_attention(device, op);
-    else if (op->kind == ZF_OP_gemm)
-        submit_gemm(device, *op);
     else
-        submit(device, op);
-
+        submit(device, cpu(device)->work_of, *op);
     if (op->kind == ZF_OP_norm_backward)
-        zf_pool_submit(cpu(device)->pool, ZF_COMPUTE_LANE, cpu(device)->norm_sums(op), &op->as,
-                       sizeof op->as);
-    if (op->kind == ZF_OP_attention_backward && op->as.attention_backward.rope_table)
-        for (int of_q = 0; of_q <= 1; of_q++)
-            submit(device, &(zf_op){ZF_OP_rope,
-                                    .as.rope = zf_rope_backward(&op->as.attention_backward, of_q)});
+        submit(device, cpu(device)->norm_sums, *op);
 }
 
 static void copy(zf_device *device, zf_stream stream, void *to, const void *from, int64_t bytes) {

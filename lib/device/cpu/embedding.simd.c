@@ -9,9 +9,9 @@ static void embed_tokens(const void *arguments, int64_t begin, int64_t end, floa
     const zf_embed_op op = *(const zf_embed_op *)arguments;
     int64_t n = op.width;
     for (int64_t token = begin; token < end; token++) {
+        const void *by_id = zf_element(op.table, op.type, op.ids[token] * n);
         for (int64_t i = 0; i < n; i += LANES) {
-            vec x = vec_load(zf_element(op.table, op.type, op.ids[token] * n), op.type, i, n) *
-                    ZF_OR(op.scale, 1);
+            vec x = vec_load(by_id, op.type, i, n) * ZF_OR(op.scale, 1);
             if (op.position_table)
                 x += vec_load(zf_element(op.position_table, op.type, op.positions[token] * n),
                               op.type, i, n);
@@ -34,9 +34,7 @@ static void add_tokens(const void *arguments, int64_t begin, int64_t end, float 
         const void *d_out = zf_element(op.d_out, op.type, token * op.width);
         float *sums = op.gradient + row * op.width;
         for (int64_t i = begin; i < end; i += LANES)
-            vec_store(sums, ZF_FP32, i, end,
-                      vec_load(sums, ZF_FP32, i, end) +
-                          vec_load(d_out, op.type, i, end) * ZF_OR(op.scale, 1));
+            vec_add_to(sums, i, end, vec_load(d_out, op.type, i, end) * ZF_OR(op.scale, 1));
     }
 }
 

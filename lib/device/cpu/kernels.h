@@ -13,13 +13,11 @@ zf_cpu_dispatch ZF_SIMD_ALL(zf_cpu_work);
 /* The second half of norm_backward, which goes down the columns once every row is done. */
 zf_cpu_dispatch ZF_SIMD_ALL(zf_cpu_norm_sums);
 
-/* The arguments of attention's two kernels, which run after the operation's `lengths` have gone.
- * The longest sequences come first, so that the short ones fill the gaps at the end. */
+/* The arguments of attention's kernels, which outlive the operation's `lengths`. */
 typedef struct {
-    zf_attention_backward_op op; /* forward uses only its `attention` */
-    struct {
-        int32_t first_token, length;
-    } sequences[ZF_MOST_SEQUENCES];
+    zf_attention_backward_op op;           /* forward uses only its `attention` */
+    int32_t starts[ZF_MOST_SEQUENCES + 1]; /* each sequence's first token, and then the end */
+    uint8_t order[ZF_MOST_SEQUENCES]; /* longest first, so that short ones fill the last gaps */
 } zf_cpu_attention_job;
 
 typedef struct {

@@ -3,7 +3,6 @@
 #include "device/cpu/streaming.h"
 
 enum { SUMMED_COLUMNS = 192 }; /* by one task, which walks down all the rows */
-
 enum { ROWS_AHEAD = 4 };
 
 typedef struct {
@@ -92,10 +91,6 @@ static void start_sums(float *sums, bool accumulate, int64_t begin, int64_t end)
         memset(sums + begin, 0, (size_t)(end - begin) * sizeof *sums);
 }
 
-VEC_INLINE void add_terms(float *sums, int64_t i, int64_t n, vec terms) {
-    vec_store(sums, ZF_FP32, i, n, vec_load(sums, ZF_FP32, i, n) + terms);
-}
-
 static void sum_norm_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_norm_backward_op backward = *(const zf_norm_backward_op *)arguments;
@@ -113,9 +108,9 @@ static void sum_norm_columns(const void *arguments, int64_t begin, int64_t end, 
             fetch_ahead(d_out, ahead);
             vec x = normalised(vec_load(in, op.type, i, end), statistics);
             vec d = vec_load(d_out, op.type, i, end);
-            add_terms(backward.d_weight, i, end, d * x);
+            vec_add_to(backward.d_weight, i, end, d * x);
             if (backward.d_bias)
-                add_terms(backward.d_bias, i, end, d);
+                vec_add_to(backward.d_bias, i, end, d);
             if (op.out)
                 store_output(&op, row, i, x);
         }
@@ -134,7 +129,7 @@ static void sum_columns(const void *arguments, int64_t begin, int64_t end, float
         const void *d_out = zf_element(op.d_out, op.type, row * op.width);
         for (int64_t i = begin; i < end; i += LANES) {
             fetch_ahead(d_out, (ROWS_AHEAD * op.width + i) * zf_dtype_bytes(op.type));
-            add_terms(op.sums, i, end, vec_load(d_out, op.type, i, end) * ZF_OR(op.scale, 1));
+            vec_add_to(op.sums, i, end, vec_load(d_out, op.type, i, end) * ZF_OR(op.scale, 1));
         }
     }
 }

@@ -74,18 +74,14 @@ VEC_INLINE void pack_lines(float *panels, int64_t width, strip from) {
                 pack_ragged_square(panels, width, from, line, term);
 }
 
-VEC_INLINE void pack_as(zf_dtype type, float *panels, int64_t width, strip from) {
+/* Converts to fp32, and fills up to a multiple of LANES lines with zeros. `width` is such a
+ * multiple too. */
+VEC_INLINE void pack(zf_dtype type, float *panels, int64_t width, strip from) {
     from.stored.type = type;
     if (from.by_line)
         pack_lines(panels, width, from);
     else
         pack_terms(panels, width, from);
-}
-
-/* Converts to fp32, and fills up to a multiple of LANES lines with zeros. `width` is such a
- * multiple too. */
-VEC_INLINE void pack(float *panels, int64_t width, strip from) {
-    FOR_TYPE(from.stored.type, pack_as, panels, width, from);
 }
 
 /* Rows of memory that are still to be brought into cache. */
@@ -264,11 +260,11 @@ static void sweep_rows(sweep *at) {
 }
 
 __attribute__((noinline)) static void pack_a(float *panels, strip from) {
-    pack(panels, LANES, from);
+    FOR_TYPE(from.stored.type, pack, panels, LANES, from);
 }
 
 __attribute__((noinline)) static void pack_b(float *panel, strip from) {
-    pack(panel, PATCH_COLUMNS, from);
+    FOR_TYPE(from.stored.type, pack, panel, PATCH_COLUMNS, from);
 }
 
 /* Adds the `depth` terms from `term`. */

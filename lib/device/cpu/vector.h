@@ -230,6 +230,10 @@ VEC_INLINE void vec_store(void *row, zf_dtype type, int64_t i, int64_t n, vec x)
     }
 }
 
+VEC_INLINE void vec_add_to(float *sums, int64_t i, int64_t n, vec terms) {
+    vec_store(sums, ZF_FP32, i, n, vec_load(sums, ZF_FP32, i, n) + terms);
+}
+
 /* A matrix, or part of one. */
 typedef struct {
     void *first;

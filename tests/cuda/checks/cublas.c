@@ -98,7 +98,7 @@ PASSES("only the documented combinations of types are multiplied") {
     GIVES(NOT_SUPPORTED, p.algo = CUBLAS_GEMM_ALGO3);
 }
 
-PASSES("a card before Ampere has no bf16 products") {
+PASSES("a card before Ampere has no bf16 GEMMs") {
     MACHINE("capability=75");
     GIVES(SUCCESS, p.a_type = p.b_type = CUDA_R_16F);
     GIVES(NOT_SUPPORTED, p.a_type = p.b_type = CUDA_R_16BF);

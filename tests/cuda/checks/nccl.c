@@ -40,7 +40,7 @@ static void expect_others_to_pass(void) {
         EXPECT(status == 0);
 }
 
-/* Three shares, in which number i of rank r is i + r. */
+/* Three shards, in which element i of rank r is i + r. */
 static float *numbers(void) {
     static float values[3 * COUNT];
     for (int i = 0; i < 3 * COUNT; i++)
