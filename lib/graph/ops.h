@@ -155,11 +155,10 @@ typedef struct {
 /* That part on its own, for a device that does not fuse it: for d_q, or else for d_k. */
 static inline zf_rope_op zf_rope_backward(const zf_attention_backward_op *op, bool of_q) {
     const zf_attention_op *of = &op->attention;
-    zf_rope_op rope = {of->type, .head_size = of->head_size, .table = op->rope_table,
-                       .positions = op->positions, .inverse = true};
-    rope.values = of_q ? op->d_q : op->d_k;
-    rope.heads = of_q ? of->heads : of->kv_heads;
-    rope.stride = of_q ? of->q_stride : of->k_stride;
+    zf_rope_op rope = {of->type,      0,    of->kv_heads, of->head_size, op->rope_table,
+                       op->positions, true, op->d_k,      of->k_stride};
+    if (of_q)
+        rope.values = op->d_q, rope.heads = of->heads, rope.stride = of->q_stride;
     for (int64_t i = 0; i < of->sequences; i++)
         rope.tokens += of->lengths[i];
     return rope;

@@ -7,20 +7,20 @@ load helpers
 LLAMA='model={family: llama, layers: 2, hidden: 32, heads: 4, kv_heads: 2, ffn: 48, vocab: 100}'
 QUICK=(--time 0 --threads 1 --size 64KiB)
 
-@test "every operation is timed, and each linear layer's three products at its own sizes" {
+@test "every operation is timed, and each linear layer's three GEMMs at its own sizes" {
     zf-bench kernels "${QUICK[@]}" --device cpu --set "$LLAMA" --set seq_len=20 \
         --set micro_batch=3 --set global_batch=3 --set precision=bf16 >kernels.json
     diff <(sed -n '/^#define ZF_OPS/,/^\/\//p' "$ROOT/lib/graph/ops.h" | grep -oP ' X\(\K\w+' | sort) \
         <(jq -r '.kernels[].name' kernels.json | sort -u)
-    # A block has 7,680 weights in matrices and the head 3,200. Each is in three products.
+    # A block has 7,680 weights in matrices and the head 3,200. Each is in three GEMMs.
     jq -e '.schema == "zf.kernels/1" and .tokens == 60
         and (.ceilings | .flops_per_second > 0 and .bytes_per_second > 0)
         and all(.kernels[]; .seconds > 0 and .bytes > 0 and .ceiling_fraction > 0
             and (.bytes_per_second * .seconds / .bytes - 1 | fabs) < 1e-6)
-        and (.kernels | map(select(.name == "gemm")) | length == 24
+        and (.kernels | map(select(.name == "gemm")) | length == 15
             and (map(.flops) | add) == 3 * 2 * 60 * (7680 + 3200)
-            and (INDEX(.use) | map_values(.shape) | .["key forward"] == "60x16x32"
-                and .["key d_input"] == "60x32x16" and .["key d_weight"] == "32x16x60"
+            and (INDEX(.use) | map_values(.shape) | .["qkv forward"] == "60x64x32"
+                and .["qkv d_input"] == "60x32x64" and .["qkv d_weight"] == "32x64x60"
                 and .["head d_weight"] == "100x32x60"))
         and (.kernels | INDEX(.name) | .norm.bytes == 2 * 60 * 32 * 2
             and .attention.shape == "3x20 4/2x8")' kernels.json

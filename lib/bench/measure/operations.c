@@ -144,20 +144,18 @@ static void time_gemm(bench *it) {
 
 typedef struct {
     void *q, *k, *v;
-    int64_t q_stride, kv_stride;
+    int64_t stride;
 } qkv;
 
-/* Side by side in each row when one matrix gives them, and otherwise one after another. */
+/* Side by side in each row. */
 static qkv qkv_in(bench *it, void *(*take)(bench *, int64_t)) {
     const zf_shape *shape = it->shape;
     int64_t q = shape->heads * shape->head_size, kv = shape->kv_heads * shape->head_size;
-    int64_t all = q + 2 * kv, rows = shape->fused_qkv ? 1 : it->tokens;
-    void *first = take(it, it->tokens * all);
+    void *first = take(it, it->tokens * (q + 2 * kv));
     if (!first)
         return (qkv){0};
-    return (qkv){first, zf_element(first, it->type, rows * q),
-                 zf_element(first, it->type, rows * (q + kv)), shape->fused_qkv ? all : q,
-                 shape->fused_qkv ? all : kv};
+    return (qkv){first, zf_element(first, it->type, q), zf_element(first, it->type, q + kv),
+                 q + 2 * kv};
 }
 
 static int64_t longest(const zf_micro_batch *batch) {
@@ -183,9 +181,9 @@ static zf_attention_op attention_of(bench *it, int64_t window, bool fused) {
                              .q = in.q,
                              .k = in.k,
                              .v = in.v,
-                             .q_stride = in.q_stride,
-                             .k_stride = in.kv_stride,
-                             .v_stride = in.kv_stride,
+                             .q_stride = in.stride,
+                             .k_stride = in.stride,
+                             .v_stride = in.stride,
                              .out = room(it, it->tokens * shape->heads * shape->head_size),
                              .logsumexp = float_room(it, it->tokens * shape->heads),
                              .workspace =
@@ -308,14 +306,15 @@ static void time_sum_rows(bench *it) {
 
 /* Random cosines and sines are no rotation, and would soon leave only zeros and infinities. */
 static void time_rope(bench *it) {
-    int64_t tokens = it->tokens, heads = it->shape->heads, size = it->shape->head_size;
+    int64_t tokens = it->tokens, heads = it->shape->heads + it->shape->kv_heads,
+            size = it->shape->head_size;
     int64_t length = it->batch->job->seq_len;
     if (it->shape->positions == ZF_ROTARY_POSITIONS)
         add_row(it,
                 OP(rope, .type = it->type, .tokens = tokens, .heads = heads, .head_size = size,
                    .table = floats(it, length * size), .positions = indices(it, tokens, length),
                    .values = zf_operand_used_up(&it->operands, it->type, tokens * heads * size)),
-                "query", N "x" N "x" N, tokens, heads, size);
+                NULL, N "x" N "x" N, tokens, heads, size);
 }
 
 static void time_activate(bench *it) {
@@ -340,8 +339,8 @@ static void time_cross_entropy(bench *it) {
     add_row(it,
             OP(cross_entropy, .type = it->type, .tokens = tokens, .vocab = vocab, .stride = stride,
                .logits = logits, .targets = indices(it, tokens, vocab), .scale = 1,
-               .results = float_room(it, 2 * tokens),
-               .d_logits = it->type == ZF_FP32 ? logits : room(it, tokens * stride)),
+               .results = float_room(it, 2 * tokens), .d_logits = logits,
+               .d_stride = stride * zf_dtype_bytes(ZF_FP32) / zf_dtype_bytes(it->type)),
             NULL, N "x" N, tokens, vocab);
 }
 
