@@ -221,12 +221,8 @@ zf_value zf_slice(zf_value value, int64_t first, int64_t width) {
 }
 
 void zf_add_rope(zf_builder *builder, zf_value q, zf_value k, int64_t head_size) {
-    bool are_adjacent = q.activation == k.activation && q.first + q.width == k.first;
     zf_graph_node *node = add_node(builder, ZF_NODE_ROPE, q);
-    if (are_adjacent) /* one operation then takes both */
-        node->in[0].width += k.width;
-    else
-        node->in[1] = k;
+    node->in[1] = k;
     node->as.attention.head_size = head_size;
 }
 

@@ -154,7 +154,12 @@ static void linear_weight_gradient(const zf_frame *frame, const zf_graph_node *n
 
 static void rotate(const zf_frame *frame, const zf_graph_node *node, bool is_backward) {
     int64_t head_size = node->as.attention.head_size;
-    for (const zf_value *value = node->in; value->activation; value++)
+    zf_value both[] = {node->in[0], node->in[1]};
+    bool are_adjacent =
+        both[0].activation == both[1].activation && both[0].first + both[0].width == both[1].first;
+    if (are_adjacent) /* one operation then takes both */
+        both[0].width += both[1].width;
+    for (const zf_value *value = both; value < both + (are_adjacent ? 1 : 2); value++)
         EMIT(frame, rope, .type = frame->graph->type, .tokens = frame->tokens,
              .heads = value->width / head_size, .head_size = head_size,
              .stride = stride_of(frame, *value), .table = frame->rope_table,

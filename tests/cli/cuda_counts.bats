@@ -84,10 +84,10 @@ block_sweeps() {
 @test "outside its GEMMs and attention, a block moves each array as few times as the fusions allow" {
     # With q and k of 1.25 and an MLP of 3.5: the norms take 2 x 2, and 2 x 5.5 backward with their
     # sums; RoPE 2 x 1.25; the activation 3 x 3.5, and 6 x 3.5 backward. Recomputing repeats 6.5.
-    # RoPE's table adds up to 0.5 each time.
+    # RoPE's table adds 0.25 each time.
     local llama='family: llama, kv_heads: 2, ffn: 1792'
     jq -ne "$(block_sweeps "$llama") - 49.25 | debug | fabs < 0.5"
-    jq -ne "$(block_sweeps "$llama" recompute=full) - 56.25 | debug | fabs < 0.5"
+    jq -ne "$(block_sweeps "$llama" recompute=full) - 56 | debug | fabs < 0.5"
     # The norms take 2 x 2 and 2 x 6, the activation 2 x 4 and 4 x 4, and the biases' sums 9.
     jq -ne "$(block_sweeps 'family: gpt2') - 49 | debug | fabs < 0.4"
 }
