@@ -79,7 +79,9 @@ changes_nothing() {
 @test "only cold columns are uploaded, a block's twice a step and the rest once" {
     configure "$WEIGHTS | zenflow += {topk_ratio: 0.25, select_interval: 100} | .zf.model += {family: \"llama\", ffn: 36, vocab: 540}"
     train run
-    block=$((24 * 24 * 3 + 24 * 36 * 3)) ends=$((2 * 540 * 24)) tokens='3 * 4 * .tokens'
+    block=$((24 * 24 * 3 + 24 * 36 * 3)) ends=$((2 * 540 * 24))
+    # Two int32 for each token, and two for each target: every token but a record's last.
+    tokens='8 * .tokens - 8 * (.tokens - if .step % 3 == 0 then 3 else 4 end)'
     steps run "select(.step > 1) | (.h2d_bytes - $tokens) / (4 * 0.75 * (2 * 3 * $block + $ends))" |
         jq -e 'debug | all(. > 0.99 and . <= 1)'
     steps run .stalls.upload_seconds | jq -e 'all(. > 0)'
