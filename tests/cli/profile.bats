@@ -33,7 +33,7 @@ holds() {
         | .value - ($step | spans($name) | map(.[1] - .[0]) | add // 0) | fabs < 200e-6)
         or has("paging")'
     holds run '.seconds as $seconds | all(.timeline[][]; 0 <= .[0] and .[0] < .[1] and .[1] <= $seconds)'
-    holds run '(spans("forward") | length) == 2 and (spans("backward") | length) == 2'
+    holds run '(spans("forward") | length) == .passes and (spans("backward") | length) == .passes'
     holds run '[spans("forward", "backward", "update")], [spans("host_update", "host_accumulate")],
         [spans("download")], [spans("upload")], [spans(.timeline | keys[] | select(endswith("_wait")))]
         | add // [] | apart'
