@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "job/plan_pipe.h"
 #include "plan/choose.h"
-#include "plan/report.h"
+#include "plan/shortlist.h"
 #include "plan/subcommands.h"
 #include "predict/report.h"
 
@@ -122,7 +122,7 @@ static bool run(const zf_arguments *arguments, zf_console *console, zf_error *er
     zf_shortlist shortlist = {0};
     zf_job job;
     if (!read_preferences(arguments, &shortlist.preferences, error) ||
-        !zf_prediction_read_job(path, &job, error))
+        !zf_prediction_read_job(path, NULL, NULL, &job, error))
         return false;
     zf_source source;
     bool done = zf_source_open(&source, arguments, console, error) &&

@@ -3,12 +3,10 @@
 #include "layout/parts.h"
 #include "model/build.h"
 
-static void build(zf_layout *layout, const zf_job *job, const zf_shape *shape,
-                  const zf_strategy *strategy) {
+void zf_layout_partition(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     zf_offload_mode mode = strategy->offload;
     double hot_ratio =
         mode == ZF_OFFLOAD_ZENFLOW ? job->zenflow.topk_ratio : mode == ZF_OFFLOAD_NONE;
-    layout->graph = zf_shape_graph(shape, job->precision);
     layout->partition = zf_partition_of(&layout->graph, hot_ratio, mode != ZF_OFFLOAD_OPTIMIZER,
                                         strategy->zero_stage > 0 ? strategy->dp : 1);
 }
@@ -18,8 +16,8 @@ static void build(zf_layout *layout, const zf_job *job, const zf_shape *shape,
 zf_layout zf_layout_begin(const zf_job *job, const zf_strategy *strategy) {
     zf_shape roomy = job->model.shape;
     roomy.labels = zf_round_up(roomy.labels, 64);
-    zf_layout layout = {0};
-    build(&layout, job, &roomy, strategy);
+    zf_layout layout = {.graph = zf_shape_graph(&roomy, job->precision)};
+    zf_layout_partition(&layout, job, strategy);
     return layout;
 }
 
@@ -58,7 +56,8 @@ bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *l
     }
     if (zf_objective_of(&job->model.shape)->has_classes) { /* the real ones, in that room */
         zf_layout_free(layout);
-        build(layout, job, &job->model.shape, strategy);
+        layout->graph = zf_shape_graph(&job->model.shape, job->precision);
+        zf_layout_partition(layout, job, strategy);
     }
     return true;
 }

@@ -124,8 +124,10 @@ bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *l
 void zf_layout_free(zf_layout *layout);
 
 /* The same in two steps, for a search that wants only sizes. The second is quick, and may be
- * repeated for strategies that have the first's offload mode, ZeRO stage and ranks. */
+ * repeated for strategies that have the first's offload mode, ZeRO stage and ranks. For others, a
+ * layout with only the first's graph can be given a partition of its own. */
 zf_layout zf_layout_begin(const zf_job *job, const zf_strategy *strategy);
+void zf_layout_partition(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *strategy,
                     zf_error *error);
 

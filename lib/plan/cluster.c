@@ -1,13 +1,19 @@
 #include "plan/cluster.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "base/bounds.h"
 #include "base/integers.h"
+#include "base/json.h"
+#include "base/members.h"
 #include "base/memory.h"
+#include "base/path.h"
 #include "base/text.h"
+#include "base/yaml.h"
 
 json_t *zf_set_describe(zf_set set) {
     json_t *members = json_array();
@@ -216,4 +222,235 @@ bool zf_machine_cluster(const zf_machine *machine, const zf_catalog *catalog, zf
             zf_node_mark_busy(node, zf_set_of(gpu->index), INFINITY);
     }
     return true;
+}
+
+/* Reading a cluster file */
+
+enum { MOST_NODES = 100000, MOST_CORES = 1 << 20 };
+
+/* An item of `nodes`, which stands for `count` equal nodes. */
+typedef struct {
+    const char *name, *pcie, *network;
+    json_t *gpu, *nvlink, *busy;
+    int64_t gpus, count, cores, host_bytes, gpu_bytes;
+    double price_per_hour;
+
+    double pcie_bytes_per_second, network_bytes_per_second;
+    zf_set busy_gpus;
+} entry;
+
+static const zf_member NODE_KEYS[] = {
+    {"name", ZF_MEMBER_TEXT, offsetof(entry, name), .is_required = true},
+    {"gpu", ZF_MEMBER_VALUE, offsetof(entry, gpu), .is_required = true},
+    {"gpus", ZF_MEMBER_INTEGER, offsetof(entry, gpus), 1, .maximum = ZF_SET_SIZE},
+    {"count", ZF_MEMBER_INTEGER, offsetof(entry, count), 1, .maximum = MOST_NODES},
+    {"cores", ZF_MEMBER_INTEGER, offsetof(entry, cores), 1, .maximum = MOST_CORES},
+    {"host_memory", ZF_MEMBER_BYTES, offsetof(entry, host_bytes), .minimum = 1 << 20},
+    {"gpu_memory", ZF_MEMBER_BYTES, offsetof(entry, gpu_bytes), .minimum = 1 << 20},
+    {"price", ZF_MEMBER_REAL, offsetof(entry, price_per_hour), .maximum = 1e9},
+    {"nvlink", ZF_MEMBER_VALUE, .offset = offsetof(entry, nvlink)},
+    {"pcie", ZF_MEMBER_TEXT, .offset = offsetof(entry, pcie)},
+    {"network", ZF_MEMBER_TEXT, .offset = offsetof(entry, network)},
+    {"busy", ZF_MEMBER_VALUE, .offset = offsetof(entry, busy)},
+};
+
+typedef struct {
+    const zf_catalog *catalog;
+    zf_naming naming;
+    json_t *names; /* of the nodes so far */
+    zf_cluster cluster;
+} reader;
+
+static bool refuse(const char *key, const json_t *value, const char *wanted, zf_error *error) {
+    return zf_fail(error, ZF_BAD_INPUT, "%s: found %s; write %s", key, zf_json_show(value).text,
+                   wanted);
+}
+
+static bool read_rate(const char *key, const char *text, double *bytes_per_second,
+                      zf_error *error) {
+    if (!text)
+        return true;
+    char *unit;
+    double number = strtod(text, &unit);
+    unit += strspn(unit, " ");
+    *bytes_per_second = number * (strcmp(unit, "GB/s") == 0 ? 1e9 : 1e9 / 8);
+    return (number >= 1e-3 && number <= 1e6 && zf_is_one_of(unit, "GB/s|Gb/s|Gbps")) ||
+           zf_fail(error, ZF_BAD_INPUT, "%s: found \"%s\"; write a rate such as 25GB/s or 100Gb/s",
+                   key, text);
+}
+
+static bool read_busy(entry *self, zf_error *error) {
+    bool is_valid = !self->busy || json_is_array(self->busy);
+    for (size_t i = 0; is_valid && i < json_array_size(self->busy); i++) {
+        const json_t *value = json_array_get(self->busy, i);
+        int64_t gpu = json_is_integer(value) ? json_integer_value(value) : -1;
+        is_valid = gpu >= 0 && gpu < self->gpus;
+        self->busy_gpus |= is_valid ? zf_set_of(gpu) : 0;
+    }
+    return is_valid ||
+           refuse("busy", self->busy, "a list of the node's GPUs, which count from 0", error);
+}
+
+static bool count_gpus(entry *self, zf_error *error) {
+    if (!json_is_array(self->gpu))
+        return self->gpus > 0 || refuse("gpus", NULL, "how many GPUs the node has", error);
+    int64_t listed = (int64_t)json_array_size(self->gpu);
+    if (listed == 0 || listed > ZF_SET_SIZE)
+        return refuse("gpu", self->gpu, "a GPU's name, or a list of up to 64", error);
+    if (self->gpus > 0 && self->gpus != listed)
+        return zf_fail(error, ZF_BAD_INPUT,
+                       "gpus: found %" PRId64 ", but gpu lists %" PRId64 "; leave gpus out",
+                       self->gpus, listed);
+    self->gpus = listed;
+    return true;
+}
+
+static bool read_entry(const json_t *item, entry *self, zf_error *error) {
+    *self =
+        (entry){.count = 1, .cores = ZF_UNSTATED, .host_bytes = ZF_UNSTATED, .price_per_hour = NAN};
+    if (!zf_members_read_all(item, NODE_KEYS, ZF_COUNT(NODE_KEYS), self, error))
+        return false;
+    if (!zf_check_name("name", self->name, error))
+        return false;
+    if (self->nvlink && !json_is_boolean(self->nvlink))
+        return refuse("nvlink", self->nvlink, "true or false", error);
+    return count_gpus(self, error) && read_busy(self, error) &&
+           read_rate("pcie", self->pcie, &self->pcie_bytes_per_second, error) &&
+           read_rate("network", self->network, &self->network_bytes_per_second, error);
+}
+
+static const zf_gpu *find_sized(const zf_catalog *catalog, const char *name, double gigabytes) {
+    zf_error ignored;
+    char *sized = zf_format("%s %.0fGB", name, gigabytes);
+    const zf_gpu *card = zf_catalog_find(catalog, sized, &ignored);
+    free(sized);
+    return card;
+}
+
+/* The size that a node states tells an A100 of 40 GB from one of 80. */
+static const zf_gpu *find_card(const zf_catalog *catalog, const char *name, int64_t gpu_bytes,
+                               zf_error *error) {
+    const zf_gpu *card = zf_catalog_find(catalog, name, error);
+    const double units[] = {0x1p30, 1e9};
+    for (int64_t i = 0; !card && gpu_bytes > 0 && i < ZF_COUNT(units); i++)
+        card = find_sized(catalog, name, (double)gpu_bytes / units[i]);
+    return card;
+}
+
+/* A label such as V100 still says something of its size, which placement goes by. */
+static int64_t label_memory_mib(const reader *file, const char *name) {
+    const zf_catalog *catalog = file->catalog;
+    for (int64_t i = 0; i < file->cluster.type_count; i++)
+        if (strcmp(file->cluster.types[i].name, name) == 0)
+            return file->cluster.types[i].card.memory_mib;
+    int64_t least = 0;
+    for (int64_t i = 0; i < catalog->count; i++) {
+        const zf_gpu *card = find_sized(catalog, name, (double)catalog->gpus[i].nominal_gb);
+        if (card && (least == 0 || card->memory_mib < least))
+            least = card->memory_mib;
+    }
+    return least;
+}
+
+/* On success `type->name` is the caller's to free. */
+static bool read_type(const reader *file, const entry *self, const json_t *name, zf_gpu_type *type,
+                      zf_error *error) {
+    if (json_string_length(name) == 0 && !json_is_integer(name))
+        return refuse("gpu", name, "a GPU's name", error);
+    if (json_is_string(name) && !zf_check_name("gpu", json_string_value(name), error))
+        return false;
+    *type = (zf_gpu_type){.name = zf_copy_text(json_is_string(name) ? json_string_value(name)
+                                                                    : zf_json_show(name).text),
+                          .pcie_bytes_per_second = self->pcie_bytes_per_second,
+                          .network_bytes_per_second = self->network_bytes_per_second};
+    const zf_gpu *card = find_card(file->catalog, type->name, self->gpu_bytes, error);
+    if (!card && file->naming == ZF_CARDS_ONLY) {
+        free(type->name);
+        return zf_fail_in(error, "gpu");
+    }
+    if (card)
+        type->card = *card;
+    else
+        type->card.memory_mib = label_memory_mib(file, type->name);
+    if (self->gpu_bytes > 0)
+        zf_gpu_resize(&type->card, self->gpu_bytes);
+    if (json_is_false(self->nvlink))
+        type->card.nvlink_gpus = 0;
+    return true;
+}
+
+static bool check_count(int64_t nodes, zf_error *error) {
+    return nodes <= MOST_NODES ||
+           zf_fail(error, ZF_BAD_INPUT, "the cluster is " ZF_OVER_LIMIT("%d nodes"), MOST_NODES);
+}
+
+static bool add_node(reader *file, const entry *self, const char *name, const zf_gpu_type *types,
+                     zf_error *error) {
+    zf_cluster *cluster = &file->cluster;
+    if (json_object_get(file->names, name))
+        return zf_fail(error, ZF_BAD_INPUT, "name: two nodes are called %s; rename one", name);
+    if (!check_count(cluster->node_count + 1, error))
+        return zf_fail_in(error, "count");
+    json_object_set_new(file->names, name, json_true());
+    zf_cluster_node *node = zf_cluster_add_node(cluster, name, self->host_bytes, self->cores);
+    node->price_per_hour = self->price_per_hour;
+    for (int64_t i = 0; i < self->gpus; i++)
+        if (!zf_cluster_add_gpus(cluster, &types[json_is_array(self->gpu) ? i : 0], zf_set_of(i),
+                                 error))
+            return false;
+    zf_node_mark_busy(node, self->busy_gpus, INFINITY);
+    return true;
+}
+
+static bool add_entry(reader *file, const json_t *item, zf_error *error) {
+    entry self;
+    if (!read_entry(item, &self, error))
+        return false;
+    zf_gpu_type types[ZF_SET_SIZE];
+    bool is_list = json_is_array(self.gpu);
+    int64_t wanted = is_list ? self.gpus : 1, read = 0;
+    while (read < wanted &&
+           read_type(file, &self, is_list ? json_array_get(self.gpu, (size_t)read) : self.gpu,
+                     &types[read], error))
+        read++;
+    bool done = read == wanted;
+    for (int64_t i = 1; done && i <= self.count; i++) {
+        char *name =
+            self.count == 1 ? zf_copy_text(self.name) : zf_format("%s-%" PRId64, self.name, i);
+        done = add_node(file, &self, name, types, error);
+        free(name);
+    }
+    while (read > 0)
+        free(types[--read].name);
+    return done;
+}
+
+static bool add_entries(reader *file, const json_t *document, zf_error *error) {
+    const json_t *nodes = json_object_get(document, "nodes");
+    if (json_object_get(document, "schema") && !zf_document_check(document, "cluster", error))
+        return false;
+    if (json_array_size(nodes) == 0)
+        return refuse("nodes", nodes, "a list such as [{name: a1, gpu: L40S, gpus: 4}]", error);
+    if (!check_count((int64_t)json_array_size(nodes), error))
+        return zf_fail_in(error, "nodes");
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        if (!add_entry(file, json_array_get(nodes, i), error))
+            return zf_fail_in(error, "nodes[%zu]", i);
+    return true;
+}
+
+bool zf_cluster_read(const char *path, const zf_catalog *catalog, zf_naming naming,
+                     zf_cluster *cluster, zf_error *error) {
+    json_t *document = zf_yaml_read(path, error);
+    if (!document)
+        return false;
+    reader file = {catalog, naming, .names = json_object()};
+    bool done = add_entries(&file, document, error) || zf_fail_in(error, "%s", zf_path_shown(path));
+    json_decref(file.names);
+    json_decref(document);
+    if (done)
+        *cluster = file.cluster;
+    else
+        zf_cluster_free(&file.cluster);
+    return done;
 }

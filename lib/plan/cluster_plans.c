@@ -90,7 +90,7 @@ static int64_t find_distinct_pools(const zf_cluster *cluster, int64_t type,
 static bool add_pool(lister *self, const zf_gpu_pool *pool, zf_error *error) {
     const zf_hardware hardware = hardware_of(self->cluster, pool, self->cluster->node_count);
     zf_plans plans = {0};
-    bool fits = zf_plans_on(self->planner, &hardware, &plans, error);
+    bool fits = zf_plans_on(self->planner, &hardware, false, &plans, error);
     for (int64_t i = 0; i < plans.count; i++) {
         add_plan(self, &plans.items[i], zf_set_of(pool->type));
         add_mixed_plan(self, &plans.items[i], pool->type);
@@ -123,7 +123,7 @@ static char *explain(const lister *self, const zf_gpu_pool *const *distinct, int
                       cluster->nodes[pool->node].host_bytes >= best.host_bytes;
     zf_plans plans = {0};
     zf_error reason;
-    bool fits = zf_plans_on(self->planner, &best, &plans, &reason);
+    bool fits = zf_plans_on(self->planner, &best, true, &plans, &reason);
     free(plans.items);
     return zf_copy_text(fits ? "its nodes have too few cores, or the job needs too many of them"
                              : reason.message);
@@ -136,11 +136,9 @@ static bool add_type(lister *self, int64_t type, const zf_gpu_pool **distinct, z
         return true;
     }
     int64_t count = find_distinct_pools(self->cluster, type, distinct);
-    bool seeks_remedy = self->planner->seeks_remedy, done = true;
-    self->planner->seeks_remedy = false;
+    bool done = true;
     for (int64_t i = 0; done && i < count; i++)
         done = add_pool(self, distinct[i], error);
-    self->planner->seeks_remedy = seeks_remedy;
     if (done && !has_plan(self->found, type))
         *reason = explain(self, distinct, count);
     return done;
@@ -346,7 +344,7 @@ static zf_speed speed_on_cpu(const zf_workload *work, const zf_strategy *strateg
     rates.optimizer_bytes_per_second = zf_measured_or(rates.optimizer_bytes_per_second, memory);
     const zf_gpu device = {.name = "cpu", .is_cpu = true, .measured = rates};
     const zf_node node = zf_usual_node(&device);
-    return zf_speed_if_known(work, strategy, &node);
+    return zf_speed_on(work, strategy, &node);
 }
 
 bool zf_shortlist_add_cpu(zf_shortlist *shortlist, const zf_planner *planner,

@@ -19,7 +19,8 @@ static void describe_group(const zf_plan *plan, const zf_cluster *cluster,
                            const zf_placement *placement, group *found) {
     int64_t gpus = plan->gpus / plan->nodes;
     found->count = placement->count;
-    found->least = (zf_capacity){.device_bytes = INT64_MAX, .host_bytes = INT64_MAX};
+    found->least = (zf_capacity){
+        .device_bytes = INT64_MAX, .host_bytes = INT64_MAX, .node = zf_usual_node(plan->gpu)};
     for (int64_t i = 0; i < found->count; i++) {
         const zf_gpu_pool *pool = &cluster->pools[placement->allocations[i].pool];
         int64_t free_bytes = cluster->nodes[pool->node].free_host_bytes / gpus;
@@ -79,15 +80,14 @@ static bool list_candidates(const zf_plan *unequal, const group *nodes, zf_candi
     zf_job job = *unequal->job;
     job.gpus = unequal->gpus;
     job.strategy = unequal->candidate.strategy;
-    job.strategy.passes = unequal->job->strategy.passes;
-    job.strategy.recompute = unequal->job->strategy.recompute;
     job.open.dp = job.open.offload = job.open.zero_stage = false;
     job.rank_batches = ZF_NEW(int64_t, unequal->gpus);
     for (int64_t rank = 0; rank < unequal->gpus; rank++)
         job.rank_batches[rank] = zf_plan_rank_batch(unequal, rank);
     zf_error ignored;
-    bool fits = zf_candidates_of(&job, job.open, false, fitting, &ignored) &&
-                zf_keep_fitting(&job, job.open, &nodes->least, fitting, &ignored);
+    bool fits = zf_candidates_of(&job, job.open, false, fitting, &ignored);
+    if (fits)
+        zf_keep_fitting(unequal->work, job.open, &nodes->least, ZF_KEEP_ALL, fitting);
     free(job.rank_batches);
     return fits;
 }
@@ -130,12 +130,6 @@ static const zf_gpu *card_of(const zf_cluster *cluster, zf_allocation allocation
     return &cluster->types[cluster->pools[allocation.pool].type].card;
 }
 
-static double seconds_alone(const zf_planner *planner, const zf_gpu *card) {
-    const zf_node node = zf_usual_node(card);
-    return zf_speed_if_known(&planner->own.work, &planner->job->strategy, &node)
-        .parts[ZF_TIME_GEMMS];
-}
-
 /* One allocation for each free GPU of a known speed, the fastest first. */
 static void list_free_cards(const zf_planner *planner, const zf_cluster *cluster, int64_t first,
                             zf_set types, zf_placement *cards) {
@@ -145,9 +139,12 @@ static void list_free_cards(const zf_planner *planner, const zf_cluster *cluster
     for (int64_t i = first; i < cluster->pool_count && cluster->pools[i].node == node; i++) {
         const zf_gpu_pool *pool = &cluster->pools[i];
         const zf_gpu *card = &cluster->types[pool->type].card;
+        const zf_node alone = zf_usual_node(card);
         double own =
-            card->name && (types & zf_set_of(pool->type)) ? seconds_alone(planner, card) : 0;
-        zf_set free_gpus = own > 0 ? pool->gpus & cluster->nodes[node].free_gpus : 0;
+            zf_speed_on(&planner->own.work, &planner->job->strategy, &alone).parts[ZF_TIME_GEMMS];
+        zf_set free_gpus = own > 0 && (types & zf_set_of(pool->type))
+                               ? pool->gpus & cluster->nodes[node].free_gpus
+                               : 0;
         for (; free_gpus; free_gpus &= free_gpus - 1) {
             int64_t at = cards->count++;
             for (; at > 0 && own < seconds[at - 1]; at--) {
@@ -168,7 +165,8 @@ static bool suits_all(const zf_plan *plan, const zf_cluster *cluster,
     return true;
 }
 
-/* As if all were like the slowest, which is the last, and then with the batches that suit them. */
+/* As if all were as slow as the last and as small as the smallest, and then with the batches that
+ * suit them. */
 static bool plan_for(zf_planner *planner, const zf_cluster *cluster, const zf_placement *placement,
                      zf_plan *plan) {
     const zf_gpu_pool *slowest = &cluster->pools[placement->allocations[placement->count - 1].pool];
@@ -177,10 +175,13 @@ static bool plan_for(zf_planner *planner, const zf_cluster *cluster, const zf_pl
     hardware.node.gpus = placement->count;
     zf_gpu unlinked = *hardware.node.gpu; /* NVLink joins only cards of one kind */
     unlinked.nvlink_gpus = 0;
+    for (int64_t i = 0; i < placement->count; i++)
+        unlinked.memory_mib =
+            zf_min(unlinked.memory_mib, card_of(cluster, placement->allocations[i])->memory_mib);
     hardware.node.gpu = &unlinked;
     zf_plans plans = {0};
     zf_error ignored;
-    bool found = zf_plans_on(planner, &hardware, &plans, &ignored);
+    bool found = zf_plans_on(planner, &hardware, false, &plans, &ignored);
     if (found)
         *plan = plans.items[plans.count - 1];
     free(plans.items);
@@ -196,8 +197,7 @@ bool zf_plan_heterogeneous_node(zf_planner *planner, const zf_cluster *cluster, 
                                 zf_set types, zf_plan *plan, zf_placement *best_placement) {
     zf_placement placement;
     list_free_cards(planner, cluster, first, types, &placement);
-    bool seeks_remedy = planner->seeks_remedy, found = false;
-    planner->seeks_remedy = false;
+    bool found = false;
     for (; placement.count > 1; placement.count--) {
         zf_plan next;
         if (placement.allocations[0].pool == placement.allocations[placement.count - 1].pool ||
@@ -208,6 +208,5 @@ bool zf_plan_heterogeneous_node(zf_planner *planner, const zf_cluster *cluster, 
         *best_placement = placement;
         found = true;
     }
-    planner->seeks_remedy = seeks_remedy;
     return found;
 }

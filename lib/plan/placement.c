@@ -246,12 +246,8 @@ static double place(const zf_cluster *cluster, const zf_run_option *option, doub
     return start_seconds;
 }
 
-bool zf_place(const zf_cluster *cluster, const zf_run_option *option, zf_placement *placement) {
-    return zf_place_at(cluster, option, 0, placement);
-}
-
-bool zf_place_at(const zf_cluster *cluster, const zf_run_option *option, double now_seconds,
-                 zf_placement *placement) {
+bool zf_place(const zf_cluster *cluster, const zf_run_option *option, double now_seconds,
+              zf_placement *placement) {
     return !isnan(place(cluster, option, now_seconds, NAN, placement));
 }
 
@@ -279,7 +275,7 @@ double zf_place_later(const zf_cluster *cluster, const zf_run_option *option, do
 
 double zf_place_earliest(const zf_cluster *cluster, const zf_run_option *option, double now_seconds,
                          zf_placement *placement) {
-    return zf_place_at(cluster, option, now_seconds, placement)
+    return zf_place(cluster, option, now_seconds, placement)
                ? now_seconds
                : zf_place_later(cluster, option, now_seconds, INFINITY, placement);
 }

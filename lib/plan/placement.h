@@ -42,12 +42,10 @@ typedef struct {
 zf_set zf_pick_gpus(zf_set free_gpus, int64_t count);
 
 /* Places an option on free GPUs by best fit: the fullest nodes that hold it, then the smallest
- * cards. An option that mixes takes one type all the same where it can. Says whether it fits. */
-bool zf_place(const zf_cluster *cluster, const zf_run_option *option, zf_placement *placement);
-
-/* The same at a given time, which matters only where GPUs are reserved. */
-bool zf_place_at(const zf_cluster *cluster, const zf_run_option *option, double now_seconds,
-                 zf_placement *placement);
+ * cards. An option that mixes takes one type all the same where it can. The time matters only
+ * where GPUs are reserved. Says whether it fits. */
+bool zf_place(const zf_cluster *cluster, const zf_run_option *option, double now_seconds,
+              zf_placement *placement);
 
 /* Says whether the option would fit if the cluster were idle. */
 bool zf_can_ever_place(const zf_cluster *cluster, const zf_run_option *option);

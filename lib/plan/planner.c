@@ -9,17 +9,15 @@
 #include "predict/fit.h"
 
 static const double nominal_steps = 1000;
-static const zf_speed unknown_speed = {
-    .step_seconds = NAN, .tokens_per_second = NAN, .total_seconds = NAN};
 
 /* ZenFlow changes what is learnt, and weights that come and go risk more stalls than are modelled.
  * A gain within the speed model's error calls for neither. */
 static const double least_gain = 1.1;
 
-static void set_length(zf_job_variant *variant, int64_t steps, int64_t seq_len) {
+static void set_length(zf_job_variant *variant, int64_t steps, double mean_seq_len) {
     variant->timed = *variant->job;
     variant->timed.steps = steps;
-    variant->timed.seq_len = seq_len;
+    variant->timed.mean_seq_len = mean_seq_len;
     zf_workload_free(&variant->work);
     variant->work = zf_workload_of(&variant->timed);
 }
@@ -28,12 +26,16 @@ bool zf_planner_start(zf_planner *planner, const zf_job *job, zf_error *error) {
     *planner = (zf_planner){.job = job, .own.job = job};
     if (!zf_candidates_of(job, job->open, false, &planner->own.candidates, error))
         return false;
-    set_length(&planner->own, job->steps, job->seq_len);
+    set_length(&planner->own, job->steps, job->mean_seq_len);
     return true;
 }
 
 void zf_planner_set_length(zf_planner *planner, int64_t steps, int64_t mean_seq_len) {
-    set_length(&planner->own, steps, mean_seq_len);
+    const zf_job *job = planner->job;
+    if (job->mean_seq_len == 0)
+        json_object_set_new(job->stated, "mean_seq_len", json_integer(mean_seq_len));
+    set_length(&planner->own, steps,
+               job->mean_seq_len > 0 ? job->mean_seq_len : (double)mean_seq_len);
 }
 
 void zf_planner_close(zf_planner *planner) {
@@ -51,7 +53,7 @@ static void adapt(zf_planner *self, const zf_gpu *gpu) {
     if (!zf_job_for_gpu(self->job, gpu, job))
         return;
     self->adapted.job = job;
-    set_length(&self->adapted, self->own.timed.steps, self->own.timed.seq_len);
+    set_length(&self->adapted, self->own.timed.steps, self->own.timed.mean_seq_len);
     if (!zf_candidates_of(job, job->open, false, &self->adapted.candidates, &ignored))
         self->adapted.candidates.count = 0;
 }
@@ -68,10 +70,10 @@ json_t *zf_plan_strategy(const zf_plan *plan) {
     json_t *strategy = zf_strategy_describe(plan->job->engine, &plan->candidate.strategy);
     if (plan->batch_count == 0)
         return strategy;
-    json_t *allocations = json_array();
+    json_t *batches = json_array();
     for (int64_t rank = 0; rank < plan->gpus; rank++)
-        json_array_append_new(allocations, json_integer(zf_plan_rank_batch(plan, rank)));
-    json_object_set_new(strategy, "rank_batches", allocations);
+        json_array_append_new(batches, json_integer(zf_plan_rank_batch(plan, rank)));
+    json_object_set_new(strategy, "rank_batches", batches);
     return strategy;
 }
 
@@ -85,17 +87,11 @@ double zf_plan_seconds(const zf_plan *plan) {
 bool zf_plan_on_cpu(const zf_job *job, int64_t host_bytes, zf_plan *plan, zf_error *error) {
     int64_t rank_bytes = host_bytes / job->strategy.dp;
     const zf_capacity capacity = {"this machine", rank_bytes, rank_bytes, .is_cpu = true};
-    *plan = (zf_plan){job, .gpus = job->strategy.dp, .nodes = 1, .speed = unknown_speed,
+    *plan = (zf_plan){job, .gpus = job->strategy.dp, .nodes = 1, .speed = ZF_UNKNOWN_SPEED,
                       .price_per_hour = NAN};
     zf_strategy strategy;
     return zf_fit_strategy(job, job->open, &capacity, &strategy, error) &&
            zf_estimate_memory(job, &strategy, true, &plan->candidate, error);
-}
-
-zf_speed zf_speed_if_known(const zf_workload *work, const zf_strategy *strategy,
-                           const zf_node *node) {
-    zf_speed speed = zf_speed_on(work, strategy, node);
-    return isfinite(speed.step_seconds) ? speed : unknown_speed;
 }
 
 /* A candidate that does not fit, and what it was tried on. */
@@ -112,6 +108,7 @@ typedef struct {
     const zf_hardware *hardware;
     zf_capacity card;
     zf_plans *found;
+    int64_t found_before;
     miss nearest;
 } search;
 
@@ -128,7 +125,7 @@ static zf_plan plan_of(const search *self, const zf_candidate *candidate, int64_
                      .gpus = gpus_of(candidate),
                      .nodes = nodes,
                      .candidate = *candidate,
-                     .speed = zf_speed_if_known(&variant->work, &candidate->strategy, &node),
+                     .speed = zf_speed_on(&variant->work, &candidate->strategy, &node),
                      .work = &variant->work,
                      .price_per_hour = NAN,
                      .is_adapted = variant != &self->planner->own};
@@ -181,50 +178,47 @@ static void note_miss(search *self, const miss *tried) {
         self->nearest = *tried;
 }
 
-static bool keep_fitting(const search *self, const zf_candidate *first, int64_t count,
-                         const zf_capacity *capacity, zf_candidates *fitting, zf_error *error) {
-    const zf_job *job = self->variant->job;
+static void keep_fitting(const search *self, const zf_candidate *first, int64_t count,
+                         const zf_capacity *capacity, zf_keeping keeping, zf_candidates *fitting) {
     for (fitting->count = 0; fitting->count < count; fitting->count++)
         fitting->items[fitting->count] = first[fitting->count];
-    return zf_keep_fitting(job, job->open, capacity, fitting, error);
+    zf_keep_fitting(&self->variant->work, self->variant->job->open, capacity, keeping, fitting);
 }
 
 /* Tries `count` candidates, which all have one number of GPUs, on so many nodes. */
-static bool try_split(search *self, const zf_candidate *first, int64_t count, int64_t nodes,
-                      zf_error *error) {
+static void try_split(search *self, const zf_candidate *first, int64_t count, int64_t nodes) {
     zf_candidates fitting;
+    int64_t each = gpus_of(first) / nodes;
     bool is_own = self->variant->job->engine == ZF_ENGINE_ZF;
-    miss tried = {
-        .capacity = self->card, .nodes = nodes, .weight = is_own ? gpus_of(first) / nodes : 1};
-    tried.capacity.host_bytes = self->hardware->host_bytes / (gpus_of(first) / nodes);
-    if (!keep_fitting(self, first, count, &tried.capacity, &fitting, error))
-        return false;
+    miss tried = {.capacity = self->card, .nodes = nodes, .weight = is_own ? each : 1};
+    tried.capacity.host_bytes = self->hardware->host_bytes / each;
+    tried.capacity.node = self->hardware->node;
+    tried.capacity.node.gpus = each;
+    keep_fitting(self, first, count, &tried.capacity,
+                 self->planner->wants_speed ? ZF_KEEP_FASTEST : ZF_KEEP_BEST, &fitting);
     if (fitting.count > 0) {
         add(self->found, best_of(self, &fitting, nodes));
-        return true;
     }
-    if (!keep_fitting(self, first, count, &self->card, &fitting, error))
-        return false;
+    if (self->found->count > self->found_before) /* a miss would not be reported */
+        return;
+    keep_fitting(self, first, count, &self->card, ZF_KEEP_ALL, &fitting);
     for (int64_t i = 0; i < zf_max(fitting.count, 1); i++) {
         tried.candidate = fitting.items[i];
         note_miss(self, &tried);
     }
-    return true;
 }
 
-static bool try_count(search *self, const zf_candidate *first, int64_t count, zf_error *error) {
+static void try_count(search *self, const zf_candidate *first, int64_t count) {
     int64_t gpus = gpus_of(first);
     if (gpus > 1 && self->hardware->node.gpu->is_slice)
-        return true;
+        return;
     for (int64_t each = zf_min(gpus, self->hardware->node.gpus); each > 0; each--) {
         if (gpus % each != 0 || gpus / each > self->hardware->nodes)
             continue;
-        if (!try_split(self, first, count, gpus / each, error))
-            return false;
+        try_split(self, first, count, gpus / each);
         if (!self->planner->spreads)
             break;
     }
-    return true;
 }
 
 /* PyTorch's allocator gives back its slack before it fails, so that does not count here. */
@@ -235,7 +229,7 @@ static bool may_yet_fit(const miss *tried) {
                (double)tried->capacity.device_bytes;
 }
 
-static bool settle_for_nearest(search *self, zf_error *error) {
+static bool settle_for_nearest(search *self, bool explains, zf_error *error) {
     const zf_job *job = self->variant->job;
     const miss *nearest = &self->nearest;
     if (nearest->nodes == 0 && self->hardware->node.gpu->is_slice)
@@ -247,7 +241,7 @@ static bool settle_for_nearest(search *self, zf_error *error) {
     if (!self->planner->allows_tight || !may_yet_fit(nearest)) {
         int64_t sharers = gpus_of(&nearest->candidate) / nearest->nodes;
         zf_report_shortage(job, &nearest->candidate, &nearest->capacity,
-                           self->planner->seeks_remedy ? &job->open : NULL, error);
+                           explains && self->planner->seeks_remedy ? &job->open : NULL, error);
         return sharers > 1 && host_excess(nearest) > 0 &&
                zf_fail_in(error, "for each of a node's %" PRId64 " GPUs", sharers);
     }
@@ -257,9 +251,10 @@ static bool settle_for_nearest(search *self, zf_error *error) {
     return true;
 }
 
-bool zf_plans_on(zf_planner *planner, const zf_hardware *hardware, zf_plans *plans,
+bool zf_plans_on(zf_planner *planner, const zf_hardware *hardware, bool explains, zf_plans *plans,
                  zf_error *error) {
-    search self = {planner, variant_for(planner, hardware->node.gpu), hardware, .found = plans};
+    search self = {planner, variant_for(planner, hardware->node.gpu), hardware, .found = plans,
+                   .found_before = plans->count};
     if (!zf_gpu_capacity(self.variant->job, hardware->node.gpu, &self.card, error))
         return false;
     const zf_job *job = self.variant->job;
@@ -269,14 +264,12 @@ bool zf_plans_on(zf_planner *planner, const zf_hardware *hardware, zf_plans *pla
         !zf_candidates_within(job, job->open, false, self.card.device_bytes, &roomier, error))
         return false;
     const zf_candidates *all = is_outsize ? &roomier : &self.variant->candidates;
-    int64_t before = plans->count;
     for (int64_t first = 0, end = 0; first < all->count; first = end) {
         while (end < all->count && gpus_of(&all->items[end]) == gpus_of(&all->items[first]))
             end++;
-        if (!try_count(&self, &all->items[first], end - first, error))
-            return false;
+        try_count(&self, &all->items[first], end - first);
     }
-    if (plans->count > before || settle_for_nearest(&self, error))
+    if (plans->count > self.found_before || settle_for_nearest(&self, explains, error))
         return true;
     return self.variant != &planner->own &&
            zf_fail_in(error, "has no bf16, and in %s", zf_dtype_name(job->precision));

@@ -78,21 +78,18 @@ typedef struct {
 bool zf_planner_start(zf_planner *planner, const zf_job *job, zf_error *error);
 void zf_planner_close(zf_planner *planner);
 
-/* Times the job as so many steps on sequences of this mean length. Call it before choosing. */
+/* Times the job as so many steps, and gives it a `mean_seq_len` if it has none. Call it before
+ * asking for plans. */
 void zf_planner_set_length(zf_planner *planner, int64_t steps, int64_t mean_seq_len);
 
 /* Appends the best plan for each number of GPUs, at least one. Each fits the card, and a node's
  * GPUs together fit its host. Otherwise the error is ZF_NO_FIT and says why not, without naming the
- * card. */
-bool zf_plans_on(zf_planner *planner, const zf_hardware *hardware, zf_plans *plans,
+ * card. If it `explains` and the planner seeks remedies, it also says what would help. */
+bool zf_plans_on(zf_planner *planner, const zf_hardware *hardware, bool explains, zf_plans *plans,
                  zf_error *error);
 
 /* The plan of a zf job for the CPU device, with no speed. */
 bool zf_plan_on_cpu(const zf_job *job, int64_t host_bytes, zf_plan *plan, zf_error *error);
-
-/* As zf_speed_on, but all NAN for a device that lacks a rate which the model needs. */
-zf_speed zf_speed_if_known(const zf_workload *work, const zf_strategy *strategy,
-                           const zf_node *node);
 
 /* The run's time. One of unknown length counts as 1000 steps, so that plans still compare, and
  * one of unknown speed as INFINITY. */

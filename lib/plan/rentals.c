@@ -17,14 +17,14 @@
 /* What a large server of eight GPUs is sold with. */
 static const int64_t usual_host_bytes = INT64_C(2) << 40;
 
-void zf_rentals_add(zf_rentals *rentals, zf_rental rental) {
+static void add_rental(zf_rentals *rentals, zf_rental rental) {
     rentals->items =
         zf_grow(rentals->items, &rentals->capacity, rentals->count + 1, sizeof *rentals->items);
     rentals->items[rentals->count++] = rental;
 }
 
 void zf_rentals_add_usual(zf_rentals *rentals, const zf_gpu *card) {
-    zf_rentals_add(rentals, (zf_rental){*card, zf_usual_node(card).gpus, .price_per_hour = NAN});
+    add_rental(rentals, (zf_rental){*card, zf_usual_node(card).gpus, .price_per_hour = NAN});
 }
 
 double zf_gpu_price(const zf_rentals *rentals, const char *name) {
@@ -41,7 +41,7 @@ bool zf_shortlist_add_rental(zf_shortlist *shortlist, zf_planner *planner, const
                             rental->host_bytes ? rental->host_bytes : usual_host_bytes, INT64_MAX};
     hardware.node.gpus = rental->gpus;
     zf_plans plans = {0};
-    bool fits = zf_plans_on(planner, &hardware, &plans, error);
+    bool fits = zf_plans_on(planner, &hardware, true, &plans, error);
     for (int64_t i = 0; i < plans.count; i++) {
         zf_plan *plan = &plans.items[i];
         plan->price_per_hour = (double)plan->nodes * rental->price_per_hour;
@@ -152,7 +152,7 @@ static bool add_rows(const char *name, zf_table *table, const zf_catalog *catalo
         read = read_row(table, places, row, &self, error);
         json_decref(row);
         if (read)
-            zf_rentals_add(rentals, self.rental);
+            add_rental(rentals, self.rental);
         else if (self.is_no_offer)
             zf_console_note(console, "%s: %s; the row is skipped", name, error->message);
         else

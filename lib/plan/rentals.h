@@ -17,8 +17,6 @@ typedef struct {
     int64_t count, capacity;
 } zf_rentals;
 
-void zf_rentals_add(zf_rentals *rentals, zf_rental rental);
-
 /* Adds the server that such a card is usually found in. */
 void zf_rentals_add_usual(zf_rentals *rentals, const zf_gpu *card);
 

@@ -2,6 +2,8 @@
 #ifndef ZF_PLAN_SHORTLIST_H
 #define ZF_PLAN_SHORTLIST_H
 
+#include <stdio.h>
+
 #include "plan/planner.h"
 
 typedef enum { ZF_GOAL_FEWEST, ZF_GOAL_FASTEST, ZF_GOAL_CHEAPEST } zf_goal;
@@ -44,5 +46,15 @@ bool zf_needs_length(const zf_preferences *preferences);
 
 /* NAN where the price or the run's length is unknown. */
 double zf_plan_cost(const zf_plan *plan);
+
+/* A settled shortlist as the zf.plan/1 document, and as a table. */
+json_t *zf_shortlist_describe(const zf_shortlist *shortlist);
+void zf_shortlist_print(FILE *destination, const zf_shortlist *shortlist);
+
+/* A line for each reason, after the names that it rejects. */
+void zf_shortlist_print_rejections(FILE *stream, const zf_shortlist *shortlist, const char *margin);
+
+/* A zf.plan/1 document of one plan, with no placement and no price. */
+json_t *zf_plan_document(const zf_plan *plan);
 
 #endif

@@ -133,6 +133,8 @@ static const offload_row OFFLOAD_ROWS[] = {
     {ZF_ENGINE_ZF, 0, ZF_OFFLOAD_OPTIMIZER, .offload_activations = true, .when = IF_ALONE},
     {ZF_ENGINE_ZF, 3, ZF_OFFLOAD_ZENFLOW, .offload_parameters = true},
     {ZF_ENGINE_ZF, 3, ZF_OFFLOAD_OPTIMIZER, .offload_parameters = true, .when = IF_ALONE},
+    {ZF_ENGINE_ZF, 3, ZF_OFFLOAD_ZENFLOW, .offload_parameters = true, .offload_activations = true,
+     .when = IF_ALONE},
     {ZF_ENGINE_ZF, 3, ZF_OFFLOAD_OPTIMIZER, .offload_parameters = true,
      .offload_activations = true},
     {ZF_ENGINE_PYTORCH, .offload = ZF_OFFLOAD_NONE},
@@ -205,8 +207,8 @@ typedef struct {
     bool recompute;
 } rung;
 
-/* Some 4096 tokens are enough to keep a GPU's matrix units busy. The zf engine holds a whole
- * pass's activations, so a small micro-batch alone would save it nothing. */
+/* Some 4096 tokens are enough to keep a GPU's matrix units busy. The zf engine's rungs only
+ * show its range: for a given device, predict/fit.c searches between them. */
 static const rung OWN_LADDER[] = {{INT64_MAX, false}, {4096, true}, {1, true}, {0}};
 static const rung DATA_LADDER[] = {{8192, false}, {2048, false}, {8192, true}, {1, true}, {0}};
 static const rung PIPELINE_LADDER[] = {{2048, false}, {1, true}, {0}};
@@ -230,8 +232,13 @@ static int64_t largest_rank_batch(const zf_job *job, int64_t dp) {
 
 static zf_strategy on_rung(const search *self, zf_strategy strategy, const rung *limit) {
     int64_t rank_batch = largest_rank_batch(self->job, strategy.dp);
-    if (self->open.recompute && limit->recompute)
-        strategy.recompute = ZF_RECOMPUTE_FULL;
+    int64_t layers = self->job->model.shape.layers;
+    if (self->open.recompute)
+        zf_set_recomputed_layers(&strategy, limit->recompute ? layers : 0, layers);
+    if (self->open.passes)
+        strategy.passes = 1;
+    if (self->open.partial_gradient)
+        strategy.partial_gradient = ZF_PARTIAL_ON_HOST;
     if (self->open.micro_batch) /* a pipeline needs a micro-batch for each stage */
         strategy.micro_batch = zf_largest_divisor(
             rank_batch, zf_min(rank_batch / strategy.pp,
@@ -242,14 +249,19 @@ static zf_strategy on_rung(const search *self, zf_strategy strategy, const rung 
     return strategy;
 }
 
-static bool is_listed(const zf_candidates *candidates, const zf_strategy *b) {
+bool zf_differ_only_in_batch(const zf_strategy *a, const zf_strategy *b) {
+    return a->offload == b->offload && a->offload_parameters == b->offload_parameters &&
+           a->offload_activations == b->offload_activations &&
+           a->offload_to_nvme == b->offload_to_nvme && a->zero_stage == b->zero_stage &&
+           a->dp == b->dp && a->tp == b->tp && a->pp == b->pp && a->cp == b->cp;
+}
+
+bool zf_candidates_have(const zf_candidates *candidates, const zf_strategy *b) {
     for (int64_t i = 0; i < candidates->count; i++) {
         const zf_strategy *a = &candidates->items[i].strategy;
-        if (a->offload == b->offload && a->offload_parameters == b->offload_parameters &&
-            a->offload_activations == b->offload_activations &&
-            a->offload_to_nvme == b->offload_to_nvme && a->micro_batch == b->micro_batch &&
-            a->recompute == b->recompute && a->zero_stage == b->zero_stage && a->dp == b->dp &&
-            a->tp == b->tp && a->pp == b->pp && a->cp == b->cp)
+        if (zf_differ_only_in_batch(a, b) && a->micro_batch == b->micro_batch &&
+            a->passes == b->passes && a->recompute == b->recompute &&
+            a->recompute_layers == b->recompute_layers)
             return true;
     }
     return false;
@@ -276,14 +288,14 @@ static void add_ladder(search *self, zf_strategy base) {
     zf_candidates *found = self->found;
     zf_candidate candidate, leanest;
     zf_strategy strategy = on_rung(self, base, last);
-    if (found->count == ZF_MOST_CANDIDATES || is_listed(found, &strategy))
+    if (found->count == ZF_MOST_CANDIDATES || zf_candidates_have(found, &strategy))
         return;
     bool has_leanest = is_sensible(self, &strategy, &leanest);
     if (!has_leanest && self->most_bytes < INT64_MAX)
         return;
     for (const rung *limit = first; limit <= last && found->count < ZF_MOST_CANDIDATES; limit++) {
         strategy = on_rung(self, base, limit);
-        if (is_listed(found, &strategy))
+        if (zf_candidates_have(found, &strategy))
             continue;
         if (limit == last ? has_leanest : is_sensible(self, &strategy, &candidate))
             found->items[found->count++] = limit == last ? leanest : candidate;

@@ -22,6 +22,11 @@ bool zf_candidates_within(const zf_job *job, zf_open_choices open, bool on_cpu, 
                           zf_candidates *candidates, zf_error *error);
 int64_t zf_largest_card_bytes(void);
 
+bool zf_candidates_have(const zf_candidates *candidates, const zf_strategy *strategy);
+
+/* Whether all is equal but the micro-batches, passes and recomputation. */
+bool zf_differ_only_in_batch(const zf_strategy *a, const zf_strategy *b);
+
 /* `open` without the choices that would add GPUs to the fewest that the job allows. */
 zf_open_choices zf_without_more_gpus(const zf_job *job, zf_open_choices open);
 

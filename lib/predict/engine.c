@@ -5,7 +5,7 @@
 
 #include "base/integers.h"
 #include "predict/engines/activations.h"
-#include "predict/engines/engines.h"
+#include "predict/engines/timeline.h"
 
 /* What an engine cannot run */
 

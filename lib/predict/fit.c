@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "machine/limits.h"
-#include "predict/candidates.h"
 #include "predict/report.h"
 
 zf_capacity zf_local_capacity(void) {
@@ -20,14 +19,11 @@ static bool lacks_bf16(const zf_job *job, const zf_gpu *gpu) {
     return job->precision == ZF_BF16 && gpu->capability < ZF_AMPERE;
 }
 
-static const char *instead_of_bf16(const zf_job *job) {
-    return job->may_use_fp16 ? "fp16" : "fp32";
-}
-
 bool zf_job_for_gpu(const zf_job *job, const zf_gpu *gpu, zf_job *adapted) {
     zf_error ignored;
     if (!lacks_bf16(job, gpu) || json_object_get(job->stated, "precision") ||
-        !zf_job_resolve_with(job, "precision", instead_of_bf16(job), NULL, adapted, &ignored))
+        !zf_job_resolve_with(job, "precision", job->may_use_fp16 ? "fp16" : "fp32", NULL, adapted,
+                             &ignored))
         return false;
     adapted->estimator = job->estimator;
     adapted->open = job->open;
@@ -53,8 +49,8 @@ bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity
                        "has no bf16, which the job trains in; set precision to fp16 to use it");
     if (job->stack.recipe.fp8_linear && gpu->capability < ZF_ADA)
         return zf_fail(error, ZF_NO_FIT, "has no fp8; turn precision.fp8_linear off to use it");
-    *capacity =
-        (zf_capacity){gpu->name, gpu->memory_mib << 20, INT64_MAX, .is_unified = gpu->is_unified};
+    *capacity = (zf_capacity){gpu->name, gpu->memory_mib << 20, INT64_MAX,
+                              .is_unified = gpu->is_unified, .node = zf_usual_node(gpu)};
     return true;
 }
 
@@ -72,25 +68,20 @@ static int64_t on_host(int64_t bytes, const zf_candidate *candidate, const zf_ca
     return zf_multiply(bytes, capacity->is_whole_host ? zf_strategy_gpus(&candidate->strategy) : 1);
 }
 
-static bool shares_memory(const zf_capacity *capacity) {
-    return capacity->is_cpu || capacity->is_unified;
-}
-
-/* The demand that falls as passes are added. */
 static demand device_demand(const zf_candidate *candidate, const zf_capacity *capacity) {
     demand own = {"device memory", candidate->device_bytes, capacity->device_bytes};
     demand shared = {
         "memory",
         on_host(zf_add(candidate->device_bytes, candidate->host_bytes), candidate, capacity),
         capacity->host_bytes};
-    return shares_memory(capacity) && excess_bytes(shared) >= excess_bytes(own) ? shared : own;
+    return (capacity->is_cpu || capacity->is_unified) && excess_bytes(shared) >= excess_bytes(own)
+               ? shared
+               : own;
 }
 
 static demand host_demand(const zf_candidate *candidate, const zf_capacity *capacity) {
-    return (demand){"host memory",
-                    shares_memory(capacity) ? 0
-                                            : on_host(candidate->host_bytes, candidate, capacity),
-                    capacity->host_bytes};
+    int64_t bytes = capacity->is_cpu || capacity->is_unified ? 0 : candidate->host_bytes;
+    return (demand){"host memory", on_host(bytes, candidate, capacity), capacity->host_bytes};
 }
 
 static int64_t shortfall_bytes(const zf_candidate *candidate, const zf_capacity *capacity) {
@@ -98,35 +89,162 @@ static int64_t shortfall_bytes(const zf_candidate *candidate, const zf_capacity 
                   excess_bytes(host_demand(candidate, capacity)));
 }
 
-/* Raises `passes` to the fewest at which the device has room, if that brings the candidate nearer
- * to fitting. From the second pass on, more passes never need more memory, so bisection works. */
-static bool add_passes(const zf_job *job, const zf_capacity *capacity, zf_candidate *candidate,
-                       zf_error *error) {
-    zf_strategy strategy = candidate->strategy;
-    zf_candidate trial, enough;
-    int64_t too_few = strategy.passes;
-    if (too_few == strategy.grad_accum)
-        return true;
-    strategy.passes = strategy.grad_accum;
-    if (!zf_estimate_memory(job, &strategy, capacity->is_cpu, &enough, error))
-        return false;
-    while (excess_bytes(device_demand(&enough, capacity)) == 0 &&
-           too_few + 1 < enough.strategy.passes) {
-        strategy.passes = too_few + (enough.strategy.passes - too_few) / 2;
-        if (!zf_estimate_memory(job, &strategy, capacity->is_cpu, &trial, error))
-            return false;
-        if (excess_bytes(device_demand(&trial, capacity)) > 0)
-            too_few = strategy.passes;
-        else
-            enough = trial;
-    }
-    if (shortfall_bytes(&enough, capacity) < shortfall_bytes(candidate, capacity))
-        *candidate = enough;
-    return true;
+/* Tuning the zf engine: the micro-batch, passes and recomputation that are fastest within the
+ * memory. Memory is that of full-length records, and time that of a mean step. */
+
+/* They stand in for a device whose rates are unknown. */
+static const zf_gpu typical_card = {.capability = ZF_AMPERE,
+                                    .tensor_tflops = 300,
+                                    .fp32_tflops = 40,
+                                    .memory_gb_per_second = 1500,
+                                    .pcie_generation = 4};
+static const zf_gpu typical_cpu = {.is_cpu = true,
+                                   .measured = {3e11, 3e11, 4e10, 2e10, 1e10, 4e10}};
+
+typedef struct {
+    const zf_workload *work;
+    zf_open_choices open;
+    const zf_capacity *capacity;
+    zf_keeping keeping;
+    zf_node node;
+    zf_kernel_rates rates;
+    zf_layout layout;
+    zf_step_costs costs[8]; /* a cache, by the logarithm of the micro-batch */
+
+    /* The trial. */
+    zf_strategy strategy;
+    int64_t recomputed_layers, most_layers;
+
+    zf_candidate best; /* until a trial fits, the one that comes nearest */
+    double best_score; /* and until then, INFINITY */
+
+    /* Of the candidate that leads the list, once one fits. */
+    int64_t leader_gpus;
+    double seconds_to_beat;
+    bool leader_is_slow;
+} tuner;
+
+static zf_candidate size_trial(tuner *self) {
+    const zf_job *job = self->work->job;
+    zf_set_recomputed_layers(&self->strategy, self->recomputed_layers, job->model.shape.layers);
+    return zf_resize_candidate(job, &self->strategy, self->capacity->is_cpu, &self->layout);
 }
 
-/* An extra pass sends an fp32 gradient over the link and back, twice the traffic of plain
- * offload in bf16, so passes outrank the order of preference. */
+/* Sets a count of the trial to the least in a range at which it fits. Says whether there is one. */
+static bool bisect(tuner *self, int64_t *count, int64_t least, int64_t most) {
+    int64_t enough = most + 1;
+    for (*count = most; least < enough; *count = least + (enough - least) / 2) {
+        zf_candidate tried = size_trial(self);
+        int64_t shortfall = shortfall_bytes(&tried, self->capacity);
+        if (shortfall < shortfall_bytes(&self->best, self->capacity))
+            self->best = tried;
+        if (shortfall == 0)
+            enough = *count;
+        else
+            least = *count + 1;
+    }
+    return enough <= most;
+}
+
+static zf_speed speed_of(tuner *self, zf_strategy strategy, int64_t recomputed_layers) {
+    const zf_job *job = self->work->job;
+    zf_set_recomputed_layers(&strategy, recomputed_layers, job->model.shape.layers);
+    zf_step_costs *costs =
+        &self->costs[ilogb((double)strategy.micro_batch) % ZF_COUNT(self->costs)];
+    if (costs->micro_batch != strategy.micro_batch || costs->grad_accum != strategy.grad_accum)
+        *costs = zf_step_costs_of(job, &self->work->layout, &strategy, &self->rates);
+    return zf_speed_given(self->work, &strategy, &self->node, costs);
+}
+
+/* Without the host's update: where that sets the pace, all trials would tie. */
+static double device_seconds(zf_speed speed) {
+    return speed.step_seconds - speed.parts[ZF_TIME_HOST] - speed.parts[ZF_TIME_DRIVE];
+}
+
+/* Less is better. A second pass must gain 5%, unless time alone counts. */
+static double score(tuner *self, int64_t recomputed_layers) {
+    double extra_passes = zf_mean_passes(self->work->job, &self->strategy) - 1;
+    double handicap = self->keeping == ZF_KEEP_FASTEST ? 0 : 0.05 * fmin(extra_passes, 1);
+    return device_seconds(speed_of(self, self->strategy, recomputed_layers)) * (1 + handicap);
+}
+
+/* Takes the trial, with as little recomputation as fits, if that is the best so far. Time is all
+ * but linear in the layers, which tells how many there can be for it to gain. Says whether the
+ * `least` fit. */
+static bool try_layers(tuner *self, int64_t least, int64_t most, double least_score) {
+    double each = (score(self, most) - least_score) / (double)zf_max(most - least, 1);
+    double affordable = fmin((self->best_score - least_score) / each + 1, (double)(most - least));
+    if (!bisect(self, &self->recomputed_layers, least, least + (int64_t)affordable))
+        return false;
+    double found = score(self, self->recomputed_layers);
+    if (found < self->best_score) {
+        self->best = size_trial(self);
+        self->best_score = found;
+    }
+    return self->recomputed_layers == least;
+}
+
+/* From the fewest passes that fit, it trades recomputation for more passes while that may gain. */
+static void try_passes(tuner *self, int64_t fewest, int64_t most) {
+    int64_t *passes = &self->strategy.passes, micro_batches = self->strategy.grad_accum;
+    int64_t least_layers = self->open.recompute ? 0 : self->most_layers;
+    self->recomputed_layers = self->most_layers;
+    *passes = fewest;
+    if (score(self, least_layers) >= self->best_score || !bisect(self, passes, fewest, most))
+        return;
+    while (*passes <= most) {
+        double least_score = score(self, least_layers);
+        int64_t per_pass = zf_divide_up(micro_batches, *passes);
+        if (least_score >= self->best_score ||
+            try_layers(self, least_layers, self->most_layers, least_score) || per_pass == 1)
+            return;
+        *passes = zf_divide_up(micro_batches, per_pass - zf_divide_up(per_pass, 8));
+    }
+}
+
+/* One pass is tried apart, since only a second needs room for a partial gradient. */
+static void try_micro_batch(tuner *self, const zf_strategy *first, int64_t micro_batch) {
+    self->strategy = *first;
+    self->strategy.micro_batch = micro_batch;
+    self->strategy.grad_accum = first->micro_batch * first->grad_accum / micro_batch;
+    int64_t fewest = self->open.passes ? 2 : first->passes;
+    int64_t most = self->open.passes ? self->strategy.grad_accum : first->passes;
+    if (self->open.passes)
+        try_passes(self, 1, 1);
+    self->strategy.partial_gradient = ZF_PARTIAL_ON_DEVICE;
+    if (self->open.partial_gradient && most > 1)
+        try_passes(self, fewest, most);
+    self->strategy.partial_gradient = first->partial_gradient;
+    try_passes(self, fewest, most);
+}
+
+/* `first` is the first candidate of an offload mode and stage. If it fits and recomputes no more
+ * than it must, it stays whatever the rates, so zf-predict knows what zf-train will allocate. */
+static zf_candidate tune(tuner *self, const zf_candidate *first) {
+    static const int64_t MOST_TOKENS[] = {INT64_MAX, 8192, 4096, 2048, 1};
+    const zf_job *job = self->work->job;
+    const zf_strategy *strategy = &first->strategy;
+    if (shortfall_bytes(first, self->capacity) == 0 &&
+        !(self->open.recompute && strategy->recompute))
+        return *first;
+    int64_t layers = job->model.shape.layers,
+            records = strategy->micro_batch * strategy->grad_accum;
+    self->most_layers = self->open.recompute ? layers : zf_recomputed_layers(strategy, layers);
+    self->best = *first;
+    self->best_score = INFINITY;
+    zf_layout_partition(&self->layout, job, strategy);
+    for (int64_t i = 0, tried = 0; i < ZF_COUNT(MOST_TOKENS); i++) {
+        int64_t micro_batch = self->open.micro_batch
+                                  ? zf_largest_divisor(records, MOST_TOKENS[i] / job->seq_len)
+                                  : strategy->micro_batch;
+        if (micro_batch != tried)
+            try_micro_batch(self, strategy, micro_batch);
+        tried = micro_batch;
+    }
+    zf_partition_free(&self->layout.partition);
+    return self->best;
+}
+
 static bool is_better(const zf_job *job, const zf_candidate *a, const zf_candidate *b,
                       const zf_capacity *capacity) {
     int64_t a_short = shortfall_bytes(a, capacity), b_short = shortfall_bytes(b, capacity);
@@ -134,27 +252,75 @@ static bool is_better(const zf_job *job, const zf_candidate *a, const zf_candida
         return a_short < b_short;
     if (zf_strategy_gpus(&a->strategy) != zf_strategy_gpus(&b->strategy))
         return zf_strategy_gpus(&a->strategy) < zf_strategy_gpus(&b->strategy);
-    if (zf_is_last_resort(job, &a->strategy) != zf_is_last_resort(job, &b->strategy))
-        return zf_is_last_resort(job, &b->strategy);
-    return a->strategy.passes < b->strategy.passes;
+    return zf_is_last_resort(job, &a->strategy) < zf_is_last_resort(job, &b->strategy);
 }
 
-bool zf_keep_fitting(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
-                     zf_candidates *candidates, zf_error *error) {
-    zf_candidate *items = candidates->items;
-    int64_t fitting = 0;
-    for (int64_t i = 0; i < candidates->count; i++) {
-        zf_candidate next = items[i];
-        if (open.passes && shortfall_bytes(&next, capacity) > 0 &&
-            !add_passes(job, capacity, &next, error))
-            return false;
+/* Tunes the first candidate of an offload mode and stage, unless it could not matter, and says
+ * whether it is kept. A mode may change what is learnt, so the first that fits leads. Only if its
+ * passes make a step half as long again, which recomputation cannot, does the fastest lead, if
+ * it gains 10%. */
+static bool try_mode(tuner *self, zf_candidate *next, bool *leads) {
+    const zf_strategy first = next->strategy;
+    bool has_leader = self->leader_gpus > 0, by_time = self->keeping == ZF_KEEP_FASTEST;
+    bool competes = (self->leader_is_slow || by_time) &&
+                    speed_of(self, first, 0).step_seconds < self->seconds_to_beat;
+    if (has_leader && !competes && self->keeping != ZF_KEEP_ALL)
+        return false;
+    *next = tune(self, next);
+    if (shortfall_bytes(next, self->capacity) > 0)
+        return true;
+    int64_t layers = zf_recomputed_layers(&next->strategy, self->work->job->model.shape.layers);
+    zf_speed speed = speed_of(self, next->strategy, layers);
+    if (!has_leader) {
+        self->leader_gpus = first.dp;
+        self->leader_is_slow =
+            device_seconds(speed) > 1.5 * device_seconds(speed_of(self, first, 0));
+        self->seconds_to_beat = speed.step_seconds / (by_time ? 1 : 1.1);
+    } else if (competes && first.dp == self->leader_gpus &&
+               speed.step_seconds < self->seconds_to_beat) {
+        *leads = self->leader_is_slow;
+        self->seconds_to_beat = speed.step_seconds;
+    }
+    return true;
+}
+
+void zf_keep_fitting(const zf_workload *work, zf_open_choices open, const zf_capacity *capacity,
+                     zf_keeping keeping, zf_candidates *candidates) {
+    const zf_job *job = work->job;
+    tuner self = {work,    open,           capacity,
+                  keeping, capacity->node, .layout.graph = work->layout.graph};
+    if (!self.node.gpu || !zf_has_rates(job, self.node.gpu))
+        self.node = zf_usual_node(capacity->is_cpu ? &typical_cpu : &typical_card);
+    self.rates = zf_kernel_rates_of(job, self.node.gpu);
+    zf_strategy mode = {0};
+    int64_t count = candidates->count, fitting = 0;
+    candidates->count = 0;
+    for (int64_t i = 0; i < count; i++) {
+        zf_candidate next = candidates->items[i];
+        bool is_first = !zf_differ_only_in_batch(&next.strategy, &mode), leads = false;
+        mode = next.strategy;
+        if (zf_is_exact(job) &&
+            !(is_first ? try_mode(&self, &next, &leads)
+                       : keeping == ZF_KEEP_ALL && !zf_candidates_have(candidates, &next.strategy)))
+            continue;
         fitting += shortfall_bytes(&next, capacity) == 0;
-        int64_t at = i;
-        for (; at > 0 && is_better(job, &next, &items[at - 1], capacity); at--)
-            items[at] = items[at - 1];
-        items[at] = next;
+        int64_t at = candidates->count++;
+        for (; at > 0 && (leads || is_better(job, &next, &candidates->items[at - 1], capacity));
+             at--)
+            candidates->items[at] = candidates->items[at - 1];
+        candidates->items[at] = next;
     }
     candidates->count = fitting;
+}
+
+/* Fails only if the engine can run no candidate. */
+static bool list_fitting(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
+                         zf_keeping keeping, zf_candidates *fitting, zf_error *error) {
+    if (!zf_candidates_of(job, open, capacity->is_cpu, fitting, error))
+        return false;
+    zf_workload work = zf_workload_of(job);
+    zf_keep_fitting(&work, open, capacity, keeping, fitting);
+    zf_workload_free(&work);
     return true;
 }
 
@@ -203,9 +369,10 @@ static bool smaller_micro_batch(trial *self) {
 }
 
 static bool full_recomputation(trial *self) {
-    if (self->open.recompute || self->job.strategy.recompute == ZF_RECOMPUTE_FULL)
+    int64_t layers = self->job.model.shape.layers;
+    if (self->open.recompute || zf_recomputed_layers(&self->job.strategy, layers) == layers)
         return false;
-    self->job.strategy.recompute = ZF_RECOMPUTE_FULL;
+    zf_set_recomputed_layers(&self->job.strategy, layers, layers);
     return note(self, "recompute", json_string("full"));
 }
 
@@ -274,8 +441,7 @@ static bool fits(const zf_job *job, zf_open_choices open, const zf_capacity *cap
                  zf_strategy *best) {
     zf_candidates found;
     zf_error ignored;
-    if (!zf_candidates_of(job, open, capacity->is_cpu, &found, &ignored) ||
-        !zf_keep_fitting(job, open, capacity, &found, &ignored) || found.count == 0)
+    if (!list_fitting(job, open, capacity, ZF_KEEP_BEST, &found, &ignored) || found.count == 0)
         return false;
     *best = found.items[0].strategy;
     return true;
@@ -305,23 +471,22 @@ static bool is_open(const char *key, zf_open_choices open) {
     return (open.micro_batch && zf_is_one_of(key, "micro_batch|grad_accum")) ||
            (open.recompute && zf_is_one_of(key, "recompute")) ||
            (open.passes && zf_is_one_of(key, "passes")) ||
+           (open.partial_gradient && zf_is_one_of(key, "partial_gradient")) ||
            (open.zero_stage && zf_is_one_of(key, "zero_stage"));
 }
 
 /* Lets the search choose anew what the job had fixed, and names what it chose otherwise. */
 static char *try_freeing(const zf_job *job, zf_open_choices open, zf_open_choices freer,
                          const zf_capacity *capacity) {
-    zf_job freed = *job;
-    if (freer.recompute)
-        freed.strategy.recompute = ZF_RECOMPUTE_NONE;
     zf_strategy best;
-    if (memcmp(&open, &freer, sizeof open) == 0 || !fits(&freed, freer, capacity, &best))
+    if (memcmp(&open, &freer, sizeof open) == 0 || !fits(job, freer, capacity, &best))
         return NULL;
     json_t *before = zf_strategy_describe(job->engine, &job->strategy), *value;
     json_t *after = zf_strategy_describe(job->engine, &best);
     const char *key;
-    json_object_foreach(before, key, value) {
-        if (is_open(key, open) || json_equal(value, json_object_get(after, key)))
+    void *next;
+    json_object_foreach_safe(after, next, key, value) {
+        if (is_open(key, open) || json_equal(value, json_object_get(before, key)))
             json_object_del(after, key);
     }
     json_decref(before);
@@ -330,7 +495,7 @@ static char *try_freeing(const zf_job *job, zf_open_choices open, zf_open_choice
 
 static zf_open_choices with_any_batch(const zf_job *job, zf_open_choices open) {
     open.micro_batch = open.recompute = true;
-    open.passes = zf_usual_choices(job->engine).passes;
+    open.passes = open.partial_gradient = zf_usual_choices(job->engine).passes;
     return open;
 }
 
@@ -415,20 +580,19 @@ bool zf_report_shortage(const zf_job *job, const zf_candidate *nearest, const zf
     return false;
 }
 
-/* Every candidate that fits, best first. The error does not repeat the capacity's name. */
+/* The error does not repeat the capacity's name. */
 static bool fit_candidates(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
-                           zf_candidates *fitting, zf_error *error) {
-    if (!zf_candidates_of(job, open, capacity->is_cpu, fitting, error) ||
-        !zf_keep_fitting(job, open, capacity, fitting, error))
-        return false;
-    return fitting->count > 0 ||
-           zf_report_shortage(job, &fitting->items[0], capacity, &open, error);
+                           zf_keeping keeping, zf_candidates *fitting, zf_error *error) {
+    return list_fitting(job, open, capacity, keeping, fitting, error) &&
+           (fitting->count > 0 ||
+            zf_report_shortage(job, &fitting->items[0], capacity, &open, error));
 }
 
 bool zf_fit_strategy(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
                      zf_strategy *strategy, zf_error *error) {
     zf_candidates fitting;
-    if (!fit_candidates(job, zf_without_more_gpus(job, open), capacity, &fitting, error))
+    if (!fit_candidates(job, zf_without_more_gpus(job, open), capacity, ZF_KEEP_BEST, &fitting,
+                        error))
         return zf_fail_in(error, "the job does not fit %s", capacity->name);
     *strategy = fitting.items[0].strategy;
     return true;
@@ -455,7 +619,7 @@ bool zf_answer_fit(const char *device, int64_t host_bytes, zf_console *console, 
                 (!device || read_device(device, &catalog, console, job, &capacity, error));
     capacity.host_bytes = host_bytes;
     zf_open_choices open = device ? zf_without_more_gpus(job, job->open) : job->open;
-    if (done && !fit_candidates(job, open, &capacity, candidates, error))
+    if (done && !fit_candidates(job, open, &capacity, ZF_KEEP_ALL, candidates, error))
         done = error->status == ZF_NO_FIT &&
                zf_fail_in(error, "the job does not fit%s%s", device ? " " : "",
                           device ? capacity.name : "");

@@ -2,9 +2,8 @@
 #ifndef ZF_PREDICT_FIT_H
 #define ZF_PREDICT_FIT_H
 
-#include "job/job.h"
-#include "machine/catalog.h"
 #include "predict/candidates.h"
+#include "predict/speed.h"
 
 typedef struct {
     const char *name; /* for messages: "this machine", "NVIDIA GeForce RTX 4090" */
@@ -12,6 +11,7 @@ typedef struct {
     bool is_cpu;        /* the device's memory comes out of `host_bytes` too */
     bool is_whole_host; /* all ranks share `host_bytes`, which is otherwise each one's */
     bool is_unified;    /* a card whose memory comes out of `host_bytes`, as the CPU's does */
+    zf_node node; /* whose rates say which strategy is fastest; with no `gpu`, typical ones do */
 } zf_capacity;
 
 /* This machine's CPU device, with the memory that is available now. */
@@ -27,16 +27,23 @@ void zf_adapt_precision(zf_job *job, const zf_gpu *gpu, zf_console *console);
 /* One card on a host of any size. The error is ZF_NO_FIT if it lacks the job's precision. */
 bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity, zf_error *error);
 
-/* Gives the fastest strategy that fits, changing only what `open` names and never the number of
+/* Gives the best strategy that fits, changing only what `open` names and never the number of
  * GPUs. If none does, the error is ZF_NO_FIT and says which memory is short, by how much, and what
  * would help. */
 bool zf_fit_strategy(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
                      zf_strategy *strategy, zf_error *error);
 
+typedef enum {
+    ZF_KEEP_ALL,
+    ZF_KEEP_BEST,   /* the zf engine's search may end at the first that is good enough */
+    ZF_KEEP_FASTEST /* it goes by time alone, and may drop what is slower than an earlier one */
+} zf_keeping;
+
 /* Keeps the candidates that fit, best first, for a caller that tries one list on many capacities.
- * If none fits, `count` becomes 0 and items[0] is the one that comes nearest. */
-bool zf_keep_fitting(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
-                     zf_candidates *candidates, zf_error *error);
+ * The zf engine's first for each offload mode and stage is tuned to the capacity. If none fits,
+ * `count` becomes 0 and items[0] is the one that comes nearest. */
+void zf_keep_fitting(const zf_workload *work, zf_open_choices open, const zf_capacity *capacity,
+                     zf_keeping keeping, zf_candidates *candidates);
 
 /* Fails with ZF_NO_FIT, saying which memory `nearest` is short of and by how much. Given what was
  * `open`, it also searches for a remedy, which takes longer than the search that failed. */

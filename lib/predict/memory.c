@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/integers.h"
-#include "layout/layout.h"
 #include "predict/engine.h"
 
 /* MARP, the formula of Frenzy (arXiv 2412.14479), in the paper's letters. Its one figure stands for
@@ -49,14 +48,23 @@ static const int64_t cuda_allowance_bytes = INT64_C(1280) << 20;
 /* The program, its libraries and stacks, and the threads' scratch memory. */
 static const int64_t cpu_allowance_bytes = INT64_C(100) << 20;
 
+static int64_t with_runtime(int64_t bytes, bool on_cpu) {
+    return zf_add(bytes, on_cpu ? cpu_allowance_bytes : cuda_allowance_bytes);
+}
+
 static void add_bytes(json_t *parts, const char *name, int64_t bytes) {
     if (bytes > 0)
         json_object_set_new(parts, name,
                             json_integer(json_integer_value(json_object_get(parts, name)) + bytes));
 }
 
-static bool is_exact(const zf_job *job) {
-    return job->engine == ZF_ENGINE_ZF && job->estimator == ZF_OWN_ESTIMATOR;
+zf_candidate zf_resize_candidate(const zf_job *job, const zf_strategy *strategy, bool on_cpu,
+                                 zf_layout *layout) {
+    zf_error overflow;
+    zf_layout_size(layout, job, strategy, &overflow);
+    int64_t bytes = layout->device_bytes;
+    return (zf_candidate){*strategy, on_cpu, bytes, with_runtime(bytes, on_cpu),
+                          .host_bytes = layout->host_bytes};
 }
 
 /* The zf engine allocates its layout once and keeps it, so the phases are all alike and nothing
@@ -67,9 +75,8 @@ static bool add_up_layout(const zf_job *job, const zf_candidate *candidate, zf_e
     if (!zf_layout_make(job, &candidate->strategy, &layout, error))
         return false;
     int64_t bytes = layout.device_bytes;
-    int64_t allowance_bytes = candidate->on_cpu ? cpu_allowance_bytes : cuda_allowance_bytes;
     *estimate = (zf_estimate){
-        .stages = {{bytes, bytes, zf_add(bytes, allowance_bytes), ZF_PHASE_BACKWARD}},
+        .stages = {{bytes, bytes, with_runtime(bytes, candidate->on_cpu), ZF_PHASE_BACKWARD}},
         .stage_count = 1,
         .host = {.total_bytes = layout.host_bytes,
                  .pinned_bytes = layout.pinned_bytes,
@@ -90,7 +97,7 @@ static bool add_up_layout(const zf_job *job, const zf_candidate *candidate, zf_e
 /* The parts at the peak go into the two objects, unless those are NULL. */
 static bool estimate_of(const zf_job *job, const zf_candidate *candidate, zf_estimate *estimate,
                         json_t *device_parts, json_t *host_parts, zf_error *error) {
-    if (is_exact(job))
+    if (zf_is_exact(job))
         return add_up_layout(job, candidate, estimate, device_parts, host_parts, error);
     if (!(job->estimator == ZF_MARP_ESTIMATOR ? estimate_by_marp : zf_engine_estimate)(
             job, &candidate->strategy, estimate, error))

@@ -2,7 +2,7 @@
 #ifndef ZF_PREDICT_MEMORY_H
 #define ZF_PREDICT_MEMORY_H
 
-#include "job/job.h"
+#include "layout/layout.h"
 
 /* A strategy with its memory: only the totals, so that hundreds can be compared. */
 typedef struct {
@@ -13,6 +13,16 @@ typedef struct {
     int64_t host_bytes;
     double margin; /* the fraction of `device_bytes` by which an estimate may well be off */
 } zf_candidate;
+
+/* Whether the job's memory is the zf engine's layout, and no estimate. */
+static inline bool zf_is_exact(const zf_job *job) {
+    return job->engine == ZF_ENGINE_ZF && job->estimator == ZF_OWN_ESTIMATOR;
+}
+
+/* The quick way to such a job's candidate: it sizes `layout` again, as zf_layout_size does. A size
+ * that overflows is INT64_MAX. */
+zf_candidate zf_resize_candidate(const zf_job *job, const zf_strategy *strategy, bool on_cpu,
+                                 zf_layout *layout);
 
 /* Refuses, naming the key, a strategy that the job's engine cannot run. */
 bool zf_estimate_memory(const zf_job *job, const zf_strategy *strategy, bool on_cpu,

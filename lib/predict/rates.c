@@ -61,6 +61,10 @@ zf_kernel_rates zf_kernel_rates_of(const zf_job *job, const zf_gpu *gpu) {
                              traffic_rate(gpu), launch_seconds, gpu->capability};
 }
 
+bool zf_has_rates(const zf_job *job, const zf_gpu *gpu) {
+    return gemm_rate(&job->stack.recipe, gpu) > 0 && traffic_rate(gpu) > 0;
+}
+
 /* Links */
 
 static const double pcie3_bytes_per_second = 12.5e9; /* doubles with each generation */

@@ -9,6 +9,9 @@
 /* What a job's kernels sustain on a GPU. */
 zf_kernel_rates zf_kernel_rates_of(const zf_job *job, const zf_gpu *gpu);
 
+/* False for a device that neither the catalog nor a measurement describes. */
+bool zf_has_rates(const zf_job *job, const zf_gpu *gpu);
+
 typedef struct {
     const zf_gpu *gpu;
     int64_t gpus;

@@ -88,7 +88,11 @@ void zf_candidate_print_row(FILE *stream, const zf_job *job, const zf_candidate 
              strategy->offload_activations ? "a" : "", strategy->offload_to_nvme ? "n" : "");
     snprintf(offload, sizeof offload, "%s%s%s", zf_offload_mode_name(strategy->offload),
              *letters ? "+" : "", letters);
-    fprintf(stream, SETTINGS, offload, batch, zf_recompute_name(strategy->recompute));
+    char layers[48];
+    snprintf(layers, sizeof layers, "%" PRId64 " of %" PRId64, strategy->recompute_layers,
+             job->model.shape.layers);
+    fprintf(stream, SETTINGS, offload, batch,
+            strategy->recompute_layers ? layers : zf_recompute_name(strategy->recompute));
     if (job->engine == ZF_ENGINE_ZF)
         fprintf(stream, ZF_MINOR_COLUMN "%6" PRId64, strategy->passes);
     fprintf(stream, SIZES, zf_show_bytes(candidate->device_bytes).text,
@@ -239,12 +243,8 @@ void zf_prediction_print(FILE *destination, const zf_job *job, const zf_candidat
     zf_page_close(&page);
 }
 
-bool zf_prediction_read_job(const char *path, zf_job *job, zf_error *error) {
-    return zf_prediction_read_configured(path, NULL, NULL, job, error);
-}
-
-bool zf_prediction_read_configured(const char *path, const char *config_path, zf_console *console,
-                                   zf_job *job, zf_error *error) {
+bool zf_prediction_read_job(const char *path, const char *config_path, zf_console *console,
+                            zf_job *job, zf_error *error) {
     json_t *document = zf_document_read(path, "prediction", error);
     if (!document && (zf_ends_with(path, ".yaml") || zf_ends_with(path, ".yml")))
         return zf_fail(error, ZF_BAD_INPUT, "%s; for a job file, pipe `zf-predict %s` into this",

@@ -11,13 +11,10 @@
 json_t *zf_prediction_describe(const zf_job *job, const zf_candidates *candidates);
 void zf_prediction_print(FILE *destination, const zf_job *job, const zf_candidates *candidates);
 
-/* Resolves the job of a prediction, read from a file or "-". It gives no notes: whoever made the
- * prediction has seen them. */
-bool zf_prediction_read_job(const char *path, zf_job *job, zf_error *error);
-
-/* The same with a ds.json in place of the job's own. That one is new, so it may give notes. */
-bool zf_prediction_read_configured(const char *path, const char *config_path, zf_console *console,
-                                   zf_job *job, zf_error *error);
+/* Resolves the job of a prediction, read from a file or "-". Only a `config_path`, which replaces
+ * the job's own ds.json, may give notes: whoever made the prediction has seen the others. */
+bool zf_prediction_read_job(const char *path, const char *config_path, zf_console *console,
+                            zf_job *job, zf_error *error);
 
 /* The line that heads a table about `job`. */
 void zf_job_print_title(FILE *stream, const zf_job *job);

@@ -78,6 +78,7 @@ typedef struct {
     const zf_job *job;
     const zf_strategy *strategy;
     const zf_node *node;
+    zf_kernel_rates rates;
     double tokens;                /* this context rank's */
     double micro_batches, passes; /* in a mean step */
     double layer_fraction;        /* of the model's layers */
@@ -165,7 +166,7 @@ static double gemm_seconds(const stage_work *stage) {
                     (passes + stage->repeated_gemms) / (stack->recipe.fp8_linear ? fp8_gain : 1);
     double head = stage->has_head ? stage->work->head_weights * passes : 0;
     return 2 * stage->tokens * (blocks + head) / (double)stage->strategy->tp /
-           zf_kernel_rates_of(stage->job, stage->node->gpu).gemm_flops_per_second;
+           stage->rates.gemm_flops_per_second;
 }
 
 /* A flash kernel's backward works the scores out again. */
@@ -174,7 +175,7 @@ static double attention_seconds(const stage_work *stage) {
     double passes = job->stack.attention == ZF_ATTENTION_FLASH ? 3.5 : 3;
     double flops = stage->tokens * stage->layer_fraction * stage->work->attention_flops *
                    (passes + stage->repeated_attention) / (double)stage->strategy->tp;
-    return flops / zf_kernel_rates_of(job, stage->node->gpu).attention_flops_per_second;
+    return flops / stage->rates.attention_flops_per_second;
 }
 
 static double activation_bytes(const stage_work *stage) {
@@ -230,28 +231,26 @@ static double host_seconds(const stage_work *stage, double kernels) {
 }
 
 static void time_kernels(const stage_work *stage, double parts[ZF_TIME_COUNT]) {
-    zf_kernel_rates rates = zf_kernel_rates_of(stage->job, stage->node->gpu);
     double kernels = kernel_count(stage);
     double gemms = gemm_seconds(stage), attention = attention_seconds(stage);
     double traffic = (activation_bytes(stage) + loss_bytes(stage) + weight_bytes(stage)) /
-                     rates.memory_bytes_per_second;
+                     stage->rates.memory_bytes_per_second;
     parts[ZF_TIME_GEMMS] += gemms;
     parts[ZF_TIME_ATTENTION] += attention;
     parts[ZF_TIME_TRAFFIC] += traffic;
-    parts[ZF_TIME_LAUNCHES] += fmax(kernels * rates.launch_seconds,
+    parts[ZF_TIME_LAUNCHES] += fmax(kernels * stage->rates.launch_seconds,
                                     host_seconds(stage, kernels) - gemms - attention - traffic);
 }
 
 /* The same under the zf engine, from the operations of a whole step. */
 static void time_own_kernels(const stage_work *stage, const zf_step_costs *costs,
                              double parts[ZF_TIME_COUNT]) {
-    double launch_seconds = zf_kernel_rates_of(stage->job, stage->node->gpu).launch_seconds;
     zf_kernel_costs sum = zf_model_costs(stage->job, stage->strategy, costs);
     const zf_cost by_use[] = {[ZF_TIME_GEMMS] = sum.gemms,
                               [ZF_TIME_ATTENTION] = sum.attention,
                               [ZF_TIME_TRAFFIC] = sum.others};
     for (zf_time_use use = 0; use <= ZF_TIME_TRAFFIC; use++) {
-        double launching = by_use[use].launches * launch_seconds;
+        double launching = by_use[use].launches * stage->rates.launch_seconds;
         parts[use] += (by_use[use].seconds - launching) / stage->micro_batches;
         parts[ZF_TIME_LAUNCHES] += launching / stage->micro_batches;
     }
@@ -399,7 +398,6 @@ static const double unfused_accesses = 3.5;
  * weights add to the first two. */
 static const double own_state_bytes = 24, accumulator_bytes = 8, other_update_bytes = 36;
 
-static const double extra_pass_bytes = 8; /* the fp32 partial gradient, there and back */
 static const double nvme_bytes_per_second = 6e9, nvme_state_bytes = 24;
 
 /* An update reads the gradient twice, once for its norm, and rewrites the weights and the state. */
@@ -496,20 +494,30 @@ static double streamed_bytes(const stage_work *stage) {
             (strategy->offload_activations ? saved : 0));
 }
 
+/* A partial gradient on the host leaves and comes back between two passes, in fp32, while the
+ * kernels wait. On the device it stays where it is. */
+static double partial_gradient_bytes(const stage_work *stage) {
+    const zf_strategy *strategy = stage->strategy;
+    double parameters =
+        strategy->zero_stage >= 2 ? owned_parameters(stage) : stage_parameters(stage);
+    double trips = strategy->partial_gradient == ZF_PARTIAL_ON_HOST ? stage->passes - 1 : 0;
+    return trips * 2 * parameters * zf_storage_bytes(ZF_AS_FP32);
+}
+
 static void time_update(const stage_work *stage, double micro_seconds,
                         double parts[ZF_TIME_COUNT]) {
     const zf_job *job = stage->job;
     const zf_strategy *strategy = stage->strategy;
-    zf_kernel_rates rates = zf_kernel_rates_of(job, stage->node->gpu);
     double pcie = stage->node->pcie_bytes_per_second;
     double owned = owned_parameters(stage), on_device = device_fraction(job, strategy);
     parts[ZF_TIME_OPTIMIZER] +=
         job->engine == ZF_ENGINE_ZF
-            ? zf_update_cost(job, &stage->work->layout, strategy, &rates).seconds
-            : on_device * owned * device_update_bytes(&job->stack) / rates.memory_bytes_per_second;
+            ? zf_update_cost(job, &stage->work->layout, strategy, &stage->rates).seconds
+            : on_device * owned * device_update_bytes(&job->stack) /
+                  stage->rates.memory_bytes_per_second;
     parts[ZF_TIME_PCIE] +=
         stage->micro_batches * exposed_seconds(streamed_bytes(stage) / pcie, micro_seconds) +
-        (stage->passes - 1) * owned * extra_pass_bytes / pcie;
+        partial_gradient_bytes(stage) / pcie;
     if (on_device < 1)
         time_host_update(stage, (1 - on_device) * owned, micro_seconds, parts);
 }
@@ -536,6 +544,7 @@ static stage_work time_stage(const zf_workload *work, const zf_strategy *strateg
         job,
         strategy,
         node,
+        zf_kernel_rates_of(job, node->gpu),
         .tokens = costs->tokens / costs->micro_batches / (double)strategy->cp,
         .micro_batches = costs->micro_batches,
         .passes = zf_mean_passes(job, strategy),
@@ -587,7 +596,7 @@ zf_speed zf_speed_given(const zf_workload *work, const zf_strategy *strategy, co
     speed.step_seconds = sum_of_parts(speed.parts);
     speed.tokens_per_second = tokens / speed.step_seconds;
     speed.total_seconds = steps * speed.step_seconds;
-    return speed;
+    return zf_has_rates(job, node->gpu) ? speed : ZF_UNKNOWN_SPEED;
 }
 
 /* Other stacks do not pack records, so they take all their micro-batches. */

@@ -3,6 +3,8 @@
 #ifndef ZF_PREDICT_SPEED_H
 #define ZF_PREDICT_SPEED_H
 
+#include <math.h>
+
 #include "predict/rates.h"
 #include "predict/step_costs.h"
 
@@ -48,6 +50,8 @@ typedef struct {
     double total_seconds; /* unknown for a run counted in epochs, since the data is not read */
     double parts[ZF_TIME_COUNT]; /* they add up to a step */
 } zf_speed;
+
+#define ZF_UNKNOWN_SPEED ((zf_speed){NAN, NAN, NAN, {0}})
 
 /* For records of the job's mean length, on as many such nodes as the strategy needs. Their GPU has
  * the job's precision. */

@@ -74,25 +74,34 @@ static void fill_sample(zf_frame *frame, const zf_job *job, double tokens, int32
         lengths[frame->records++] = (int32_t)zf_min(left, length);
 }
 
-/* A step's first micro-batch writes the gradients, and the others add to them. */
-static void add_backward(zf_frame frame, double layers, double micro_batches) {
-    tally *sink = frame.sink;
-    for (int accumulates = 0; accumulates <= (micro_batches > 1); accumulates++) {
+static void emit_head(const zf_frame *frame) {
+    zf_emit_head(frame, 1);
+}
+
+/* Backward on `count` frames: the first writes the gradients, and the others add to them. */
+static void add_backward(zf_frame frame, void (*emit)(const zf_frame *), double times,
+                         double count) {
+    for (int accumulates = 0; accumulates <= (count > 1); accumulates++) {
         frame.accumulates = accumulates;
-        sink->times = layers * (accumulates ? micro_batches - 1 : 1);
-        if (frame.layer == frame.graph->blocks)
-            zf_emit_head(&frame, 1);
-        else
-            zf_emit_backward(&frame);
+        ((tally *)frame.sink)->times = times * (accumulates ? count - 1 : 1);
+        emit(&frame);
     }
 }
 
-/* Each slice of the embedding's tables is cleared, unless the head has written it, and then takes
- * the gradients of the tokens. */
-static void add_embedding_backward(zf_frame frame, const zf_partition *partition, double tokens) {
+/* The head takes the tokens in chunks, after the stream's gradient is cleared. Each slice of the
+ * embedding's tables is cleared too, unless the head has written it, and then takes its gradient.
+ */
+static void add_head_and_embedding(zf_frame frame, const zf_partition *partition, double tokens) {
+    int64_t all = (int64_t)fmin(ceil(tokens), INT32_MAX);
+    frame.layer = frame.graph->blocks;
+    frame.tokens = zf_head_chunk(all);
+    add_backward(frame, emit_head, 1, tokens / (double)frame.tokens);
+
     frame.layer = -1;
-    frame.tokens = (int64_t)fmin(tokens, INT32_MAX);
+    frame.tokens = all;
     ((tally *)frame.sink)->times = 1;
+    int64_t stream_bytes = all * frame.graph->hidden * zf_dtype_bytes(frame.graph->type);
+    add_op(frame.sink, &(zf_op){ZF_OP_zero, .as.zero.bytes = stream_bytes});
     for (const zf_piece *slice = partition->pieces; slice->tensor->layer < 0; slice++) {
         int64_t bytes = slice->size.parameters * (int64_t)sizeof(float);
         if (!slice->tensor->is_tied)
@@ -108,7 +117,7 @@ static double count_if_first(const zf_graph *graph, int64_t layer) {
         if (zf_graph_layer(graph, before)->subgraph == kind)
             return 0;
     double count = 0;
-    for (; layer <= graph->blocks; layer++)
+    for (; layer < graph->blocks; layer++)
         count += zf_graph_layer(graph, layer)->subgraph == kind;
     return count;
 }
@@ -117,7 +126,8 @@ zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
                                const zf_strategy *strategy, const zf_kernel_rates *rates) {
     const zf_graph *graph = &layout->graph;
     double records = (double)strategy->micro_batch * (double)strategy->grad_accum;
-    zf_step_costs costs = {.tokens = records * zf_job_mean_seq_len(job),
+    zf_step_costs costs = {strategy->micro_batch, strategy->grad_accum,
+                           .tokens = records * zf_job_mean_seq_len(job),
                            .micro_batches = mean_bins(job, strategy, 1)};
     tally sink = {.rates = rates};
     int32_t lengths[MOST_SAMPLE_RECORDS];
@@ -130,20 +140,19 @@ zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
     fill_sample(&frame, job, costs.tokens / costs.micro_batches, lengths);
     double samples = costs.tokens / (double)frame.tokens;
 
-    for (; frame.layer <= graph->blocks; frame.layer++) {
-        double layers = count_if_first(graph, frame.layer);
-        if (layers == 0)
+    for (; frame.layer < graph->blocks; frame.layer++) {
+        double times = count_if_first(graph, frame.layer) * samples;
+        if (times == 0)
             continue;
-        sink = (tally){rates, &costs.recomputation, layers * samples};
-        if (frame.layer >= 0 && frame.layer < graph->blocks)
+        sink = (tally){rates, &costs.recomputation, times};
+        if (frame.layer >= 0)
             zf_emit_recomputation(&frame);
         sink.sum = &costs.forward_backward;
-        if (frame.layer < graph->blocks) /* the head's forward comes with its backward */
-            zf_emit_forward(&frame);
+        zf_emit_forward(&frame);
         if (frame.layer >= 0)
-            add_backward(frame, layers * samples / costs.micro_batches, costs.micro_batches);
+            add_backward(frame, zf_emit_backward, times / costs.micro_batches, costs.micro_batches);
     }
-    add_embedding_backward(frame, &layout->partition, costs.tokens);
+    add_head_and_embedding(frame, &layout->partition, costs.tokens);
     return costs;
 }
 

@@ -9,8 +9,9 @@ typedef struct {
     zf_cost gemms, attention, others;
 } zf_kernel_costs;
 
-/* Of one rank's mean step. Only the strategy's `micro_batch` and `grad_accum` bear on it. */
+/* Of one rank's mean step. */
 typedef struct {
+    int64_t micro_batch, grad_accum; /* all of a strategy that bears on it */
     double tokens, micro_batches;
     zf_kernel_costs forward_backward;
     zf_kernel_costs recomputation; /* what recomputing every block would add */

@@ -95,7 +95,7 @@ static double choose_for_now(job_turn *turn) {
         turn->option = turn->by_cost[i].option;
         const zf_run_option *option = &turn->job->options[turn->option];
         if (may_fit(turn->types_with_free, option) &&
-            zf_place_at(turn->cluster, option, turn->now_seconds, &turn->placement))
+            zf_place(turn->cluster, option, turn->now_seconds, &turn->placement))
             return turn->by_cost[i].cost;
     }
     return INFINITY;
@@ -146,7 +146,7 @@ static bool choose(job_turn *turn, int64_t gpus, preference *is_preferred) {
         const zf_run_option *option = &turn->job->options[i];
         zf_placement placement;
         if (option->gpus == gpus && may_fit(turn->types_with_free, option) &&
-            zf_place(turn->cluster, option, &placement) &&
+            zf_place(turn->cluster, option, 0, &placement) &&
             (turn->option < 0 || is_preferred(turn, option, &placement))) {
             turn->option = i;
             turn->placement = placement;

@@ -39,12 +39,19 @@ static bool measure_own(const zf_resources *self, zf_capacity *capacity, zf_erro
     return gpu->check(gpu, error);
 }
 
-/* All ranks have one layout, so it must fit the one with the least memory. */
+/* All ranks have one layout, so it must fit the one with the least memory. They must also agree on
+ * what is fastest, so a card's own rates count only if all have that card. */
 static bool measure(const zf_resources *self, zf_capacity *capacity, zf_error *error) {
     if (!zf_group_agree(self->group, measure_own(self, capacity, error), error))
         return false;
     capacity->host_bytes = zf_group_min(self->group, capacity->host_bytes);
     capacity->device_bytes = zf_group_min(self->group, capacity->device_bytes);
+    zf_error unknown;
+    const zf_gpu *card =
+        self->gpu ? zf_catalog_find(&zf_built_in_catalog, self->gpu->card, &unknown) : NULL;
+    int64_t index = card ? card - zf_gpus : -1;
+    if (zf_group_min(self->group, index) == zf_group_max(self->group, index) && card)
+        capacity->node = zf_usual_node(card);
     return true;
 }
 
@@ -64,12 +71,6 @@ static zf_job before_plan(const zf_job *job, const zf_plan_origin *plan) {
         strategy->micro_batch = job->global_batch;
         strategy->grad_accum = 1;
     }
-    if (chose.recompute)
-        zf_set_recomputed_layers(strategy, 0, job->model.shape.layers);
-    if (chose.partial_gradient)
-        strategy->partial_gradient = ZF_PARTIAL_ON_HOST;
-    if (chose.passes)
-        strategy->passes = 1;
     return open;
 }
 
@@ -91,6 +92,26 @@ static bool plan_again(zf_resources *self, zf_job *job, const zf_capacity *capac
     return true;
 }
 
+/* The micro-batches and passes decide the order of a step's sums. So a resumed run keeps its own
+ * if they still fit, whatever would now be faster. */
+static bool fit_as_before(const zf_resources *self, zf_job job, zf_open_choices open,
+                          const zf_capacity *capacity, zf_strategy *strategy) {
+    int64_t records = job.strategy.micro_batch * job.strategy.grad_accum;
+    if (self->earlier.micro_batch < 1 || self->earlier.passes < 1)
+        return false;
+    if (open.micro_batch && records % self->earlier.micro_batch == 0) {
+        job.strategy.micro_batch = self->earlier.micro_batch;
+        job.strategy.grad_accum = records / self->earlier.micro_batch;
+        open.micro_batch = false;
+    }
+    if (open.micro_batch || (open.passes && self->earlier.passes > job.strategy.grad_accum))
+        return false;
+    job.strategy.passes = open.passes ? self->earlier.passes : job.strategy.passes;
+    open.passes = false;
+    zf_error ignored;
+    return zf_fit_strategy(&job, open, capacity, strategy, &ignored);
+}
+
 /* The offload mode changes what is computed, so it is chosen here only if a plan had chosen it. */
 bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
     zf_capacity capacity;
@@ -106,7 +127,8 @@ bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
     zf_open_choices open = job->open;
     open.offload = false;
     zf_strategy strategy;
-    if (zf_fit_strategy(job, open, &capacity, &strategy, error)) {
+    if (fit_as_before(self, *job, open, &capacity, &strategy) ||
+        zf_fit_strategy(job, open, &capacity, &strategy, error)) {
         job->strategy = strategy;
         return true;
     }

@@ -64,7 +64,7 @@ static bool check_places(run *self, zf_error *error) {
             zf_monitors_check(&self->job->logging, error));
 }
 
-/* A resumed run keeps the defaults and the classes that it began with. */
+/* A resumed run keeps the defaults, the classes and the micro-batches that it began with. */
 static bool open_inputs(run *self, zf_error *error) {
     bool looks = self->writes && self->settings->checkpoints.resumes;
     json_t *earlier = zf_group_broadcast_json(
@@ -72,7 +72,15 @@ static bool open_inputs(run *self, zf_error *error) {
     zf_keep_earlier_defaults(earlier, self->job);
     bool opened = zf_inputs_open_in_turn(self->job, zf_identity_classes(earlier), self->group,
                                          self->console, &self->inputs, error);
+    const json_t *settings = json_object_get(earlier, "settings");
+    self->resources.earlier =
+        (zf_strategy){.micro_batch = json_integer_value(json_object_get(settings, "micro_batch")),
+                      .passes = json_integer_value(json_object_get(settings, "passes"))};
     json_decref(earlier);
+    if (opened && self->job->mean_seq_len == 0) {
+        self->job->mean_seq_len = (double)zf_inputs_length(self->job, &self->inputs).mean_seq_len;
+        json_object_set_new(self->job->origins, "mean_seq_len", json_string("the data"));
+    }
     if (opened && !self->job->model.pretrained)
         zf_console_note(self->console,
                         "this run trains from scratch, starting from random weights");

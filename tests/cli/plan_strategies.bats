@@ -17,6 +17,38 @@ unlike() {
     zf-predict llama-2-13b | zf-plan --gpu 4090 | jq -e '.plan | .gpus == 1 and .step.parts.pcie > 0'
 }
 
+# strategy_on CARD MODEL TOKENS SEQ_LEN [OPTION]...: for a step with room for so many tokens.
+strategy_on() {
+    zf-predict "$2" --set "global_batch=$(($3 / $4))" --set "seq_len=$4" "${@:5}" | zf-plan --gpu "$1" |
+        jq -e '.plan | select(.gpus == 1) | .strategy | debug'
+}
+
+@test "Qwen2.5-1.5B on 24 GB recomputes nothing at 8k tokens, and Llama-3.1-8B on 80 GB at most 60% at 32k" {
+    for length in 512 2048 8192; do
+        strategy_on 4090 qwen2.5-1.5b 8192 $length | jq -e '.recompute == "none" and .passes == 1'
+        strategy_on h100 llama-3.1-8b 32768 $length | jq -e '.recompute == "none" and .partial_gradient == "device"'
+        strategy_on h100 llama-3.1-8b 32768 $length --set passes=1 | jq -e '(.recompute | numbers) <= 0.6 * 32'
+    done
+}
+
+@test "64 chats of 42k tokens in all get room for one pass, unless more with no recomputation are faster" {
+    local chat=(131072 2048 --set mean_seq_len=656)
+    local room='.micro_batch * 2048 * (.grad_accum / .passes | ceil)'
+    for card in h100 4090; do
+        strategy_on $card qwen2.5-1.5b "${chat[@]}" | jq -e '.recompute == "none" and .partial_gradient == "device"'
+    done
+    strategy_on h200 qwen2.5-1.5b "${chat[@]}" | jq -e ".recompute == \"none\" and $room == 65536"
+    strategy_on h100 llama-3.1-8b "${chat[@]}" --set partial_gradient=host | jq -e "$room == 65536"
+    strategy_on 4090 llama-3.1-8b "${chat[@]}" | jq -e "$room == 65536"
+}
+
+@test "zf-plan and zf-train take mean_seq_len from the data that they read, unless the job has one" {
+    configure 'del(.zf.steps)'
+    zf-predict --config ds.json | zf-plan --gpu 4090 | jq -e '.job.mean_seq_len == 20'
+    zf-predict --config ds.json --set mean_seq_len=7 | zf-plan --gpu 4090 | jq -e '.job.mean_seq_len == 7'
+    zf-train --config ds.json --check | jq -se '.[0].job.mean_seq_len == 20'
+}
+
 @test "weights leave the device only where no card holds them" {
     zf-predict llama-2-13b | zf-plan --gpu 4090 --gpu a100-80gb |
         jq -e '[.plan, .alternatives[] | .strategy.offload] == ["zenflow", ["zenflow", "parameters"]]'

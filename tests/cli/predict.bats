@@ -75,7 +75,9 @@ none 1 none 1" ]]
     jq -e '.candidates | first.strategy.offload == "zenflow"
         and all(.device.total_bytes <= 24564 * 1048576)' card.json
     zf-predict llama-2-7b --fits 4090 | cmp - card.json
-    zf-predict llama-2-7b --fits 24564MiB | cmp - card.json
+    # A card's rates choose among micro-batches and passes, and a size has none.
+    zf-predict llama-2-7b --set micro_batch=2 --set passes=1 --fits 4090 >card.json
+    zf-predict llama-2-7b --set micro_batch=2 --set passes=1 --fits 24564MiB | cmp - card.json
     refused 3 "Tesla V100-SXM2-32GB: has no bf16" zf-predict llama-2-7b --fits v100-32gb \
         --set precision=bf16
 }

@@ -167,3 +167,10 @@ cut_short() {
     [[ $(ls short/checkpoints) == step-2 ]]
     catches_up short 10
 }
+
+@test "a resumed run keeps the micro-batch and passes that it had, where the job leaves them open" {
+    configure '.zf += {micro_batch: 1, grad_accum: 4, passes: 2, steps: 3}'
+    train whole "${EVERY_STEP[@]}"
+    configure '.zf += {global_batch: 4, steps: 3} | del(.zf.micro_batch, .zf.grad_accum)'
+    resumes_from whole 1 train
+}

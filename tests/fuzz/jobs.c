@@ -50,7 +50,8 @@ static bool read_piped(zf_error *error) {
     json_t *plan = zf_document_read("piped.json", "plan", error);
     zf_job job;
     if (!plan)
-        return zf_prediction_read_job("piped.json", &job, error) && predict(&job, error);
+        return zf_prediction_read_job("piped.json", NULL, NULL, &job, error) &&
+               predict(&job, error);
     bool resolved = resolve(
         (zf_job_sources){.job = json_object_get(plan, "job"),
                          .strategy = json_object_get(json_object_get(plan, "plan"), "strategy")},

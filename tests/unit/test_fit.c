@@ -77,7 +77,7 @@ static void the_defaults_are_kept_when_they_fit(void **state) {
     /* On the CPU device the two memories are one, so a byte less calls for a saving. */
     assert_true(zf_fit_strategy(
         &job, job.open, &(zf_capacity){"box", bytes, bytes - 1, .is_cpu = true}, &found, &error));
-    assert_true(found.offload == ZF_OFFLOAD_NONE && found.recompute);
+    assert_true(found.offload == ZF_OFFLOAD_NONE && found.micro_batch < 8 && !found.recompute);
     zf_job_free(&job);
 }
 
@@ -120,6 +120,62 @@ static void passes_are_the_fewest_that_fit(void **state) {
     zf_job_free(&job);
 }
 
+/* The least time of any strategy that fits, by trying them all. */
+static double least_seconds(const zf_workload *work, const zf_capacity *capacity) {
+    const zf_job *job = work->job;
+    int64_t layers = job->model.shape.layers;
+    double least = INFINITY;
+    zf_strategy s = job->strategy;
+    for (s.micro_batch = 1; s.micro_batch <= job->global_batch; s.micro_batch *= 2) {
+        s.grad_accum = job->global_batch / s.micro_batch;
+        for (int64_t choice = 0; choice < 2 * s.grad_accum * (layers + 1); choice++) {
+            s.partial_gradient = (zf_partial_gradient)(choice % 2);
+            s.passes = 1 + choice / 2 % s.grad_accum;
+            zf_set_recomputed_layers(&s, choice / 2 / s.grad_accum, layers);
+            double seconds = zf_speed_on(work, &s, &capacity->node).step_seconds;
+            if (seconds < least && fits(job, &s, capacity))
+                least = seconds;
+        }
+    }
+    return least;
+}
+
+static void tuning_finds_the_fastest_and_recomputes_no_layer_more_than_it_must(void **state) {
+    (void)state;
+    static const char *const jobs[] = {
+        "{\"offload\": \"optimizer\", \"gpus\": 1, \"global_batch\": 8, \"seq_len\": 2048}",
+        "{\"offload\": \"optimizer\", \"gpus\": 1, \"global_batch\": 16, \"seq_len\": 2048, "
+        "\"mean_seq_len\": 600}"};
+    static const int64_t device_gib[] = {19, 24, 40, 48};
+    int64_t with_some_layers = 0, with_passes[2] = {0};
+    for (int64_t i = 0; i < ZF_COUNT(jobs) * ZF_COUNT(device_gib); i++) {
+        zf_job job = job_with(jobs[i % ZF_COUNT(jobs)]);
+        zf_workload work = zf_workload_of(&job);
+        zf_capacity card;
+        zf_candidates found;
+        zf_error error;
+        assert_true(zf_gpu_capacity(&job, zf_catalog_find(&zf_built_in_catalog, "4090", &error),
+                                    &card, &error));
+        card.device_bytes = device_gib[i / ZF_COUNT(jobs)] << 30;
+        assert_true(zf_candidates_of(&job, job.open, false, &found, &error));
+        zf_keep_fitting(&work, job.open, &card, ZF_KEEP_FASTEST, &found);
+        zf_strategy best = found.items[0].strategy;
+        assert_true(found.count > 0 && fits(&job, &best, &card));
+        assert_true(zf_speed_on(&work, &best, &card.node).step_seconds <=
+                    1.001 * least_seconds(&work, &card));
+
+        int64_t layers = job.model.shape.layers, recomputed = zf_recomputed_layers(&best, layers);
+        with_some_layers += recomputed > 0 && recomputed < layers;
+        with_passes[best.partial_gradient] += best.passes > 1;
+        zf_set_recomputed_layers(&best, recomputed - 1, layers);
+        assert_true(recomputed == 0 || !fits(&job, &best, &card));
+        zf_workload_free(&work);
+        zf_job_free(&job);
+    }
+    assert_true(with_some_layers > 0 && with_passes[ZF_PARTIAL_ON_HOST] > 0 &&
+                with_passes[ZF_PARTIAL_ON_DEVICE] > 0);
+}
+
 static void expect_refusal(const char *keys, int64_t device_gib, int64_t host_gib,
                            const char *shortage, const char *remedy) {
     zf_job job = job_with(keys);
@@ -151,6 +207,7 @@ int main(void) {
         cmocka_unit_test(the_defaults_are_kept_when_they_fit),
         cmocka_unit_test(the_search_succeeds_exactly_when_some_strategy_fits),
         cmocka_unit_test(passes_are_the_fewest_that_fit),
+        cmocka_unit_test(tuning_finds_the_fastest_and_recomputes_no_layer_more_than_it_must),
         cmocka_unit_test(a_refusal_names_the_memory_and_a_change_that_fits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -49,7 +49,7 @@ static void assert_allocation(const zf_allocation *allocation, const char *node,
 
 static void assert_placed(zf_run_option option, const char *node, zf_set gpus) {
     zf_placement placement;
-    assert_true(zf_place(&cluster, &option, &placement));
+    assert_true(zf_place(&cluster, &option, 0, &placement));
     assert_allocation(&placement.allocations[0], node, gpus);
 }
 
@@ -124,13 +124,13 @@ static void host_memory_and_cores_bind_as_gpus_do(void **state) {
                 "        {name: large, gpu: T4, gpus: 8, host_memory: 256GiB, cores: 8}]");
     zf_run_option option = {T4, .gpus = 2, .nodes = 1, .host_bytes = 33 * GIB, .cores = 4};
     zf_placement first, second;
-    assert_true(zf_place(&cluster, &option, &first));
+    assert_true(zf_place(&cluster, &option, 0, &first));
     assert_allocation(&first.allocations[0], "large", 0x3);
     zf_cluster_take(&cluster, &option, first.allocations, 70);
-    assert_false(zf_place(&cluster, &option, &second));
+    assert_false(zf_place(&cluster, &option, 0, &second));
     assert_true(zf_place_earliest(&cluster, &option, 0, &second) == 70);
     zf_cluster_release(&cluster, &option, first.allocations);
-    assert_true(zf_place(&cluster, &option, &second));
+    assert_true(zf_place(&cluster, &option, 0, &second));
     option.cores = 5;
     assert_false(zf_can_ever_place(&cluster, &option));
 }
@@ -199,7 +199,7 @@ static void a_job_is_placed_exactly_when_there_is_room(void **state) {
                         nodes_with_room(&option, option.types & L4) >= nodes ||
                         (option.mixes && nodes_with_room(&option, option.types) >= nodes);
         zf_placement placement;
-        assert_int_equal(zf_place(&cluster, &option, &placement), has_room);
+        assert_int_equal(zf_place(&cluster, &option, 0, &placement), has_room);
         if (!has_room)
             continue;
         placed++;

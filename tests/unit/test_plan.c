@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "plan/cluster_plans.h"
-#include "plan/report.h"
+#include "plan/shortlist.h"
 #include "resolving.h"
 
 enum { TRIALS = 150, MOST_NODES = 5 };

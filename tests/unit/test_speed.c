@@ -1,7 +1,10 @@
 #include <math.h>
 
+#include "base/memory.h"
+#include "base/random.h"
 #include "predict/speed.h"
 #include "resolving.h"
+#include "runtime/batch.h"
 
 #define LLAMA "model: llama-2-7b\nseq_len: 4096\nmicro_batch: 1\n"
 #define MEGATRON LLAMA "engine: megatron\nrecompute: none\n"
@@ -89,6 +92,44 @@ static void a_nodes_gpus_share_its_host(void **state) {
         alone / 2, 1e-9);
 }
 
+/* The lengths are exponential, and cut at seq_len, which leaves a mean of 656. */
+static void a_mean_step_has_the_micro_batches_and_passes_that_the_trainer_packs(void **state) {
+    (void)state;
+    enum { RECORDS = 64, LENGTH = 2048, STEPS = 60 };
+    static const int32_t ids[LENGTH];
+    outcome result = resolve((written){
+        .job =
+            "model: llama-2-7b\nseq_len: 2048\nmean_seq_len: 656\nmicro_batch: 4\ngrad_accum: 16"});
+    zf_job *job = &result.job;
+    int32_t *fields = ZF_NEW(int32_t, ZF_TOKEN_FIELDS * RECORDS * LENGTH);
+    zf_random random = zf_random_start(1, 0);
+    for (job->strategy.passes = 2; job->strategy.passes <= 8; job->strategy.passes += 2) {
+        zf_layout layout;
+        assert_true(zf_layout_make(job, &job->strategy, &layout, &result.error));
+        double micro_batches = 0, passes = 0;
+        for (int step = 0; step < STEPS; step++) {
+            zf_record records[RECORDS];
+            for (int i = 0; i < RECORDS; i++) {
+                double length =
+                    2 - 690 * log((double)(1 + zf_random_below(&random, 1 << 20)) / (1 << 20));
+                records[i] =
+                    (zf_record){.ids = ids, .labels = ids, .length = (int64_t)fmin(length, LENGTH)};
+            }
+            zf_batch batch = zf_batch_pack(job, &layout, records, RECORDS, 0, fields);
+            micro_batches += (double)batch.micro_batch_count / STEPS;
+            passes += (double)batch.pass_count / STEPS;
+            zf_batch_free(&batch);
+        }
+        zf_kernel_rates rates = zf_kernel_rates_of(job, node_of("h100").gpu);
+        assert_near(zf_step_costs_of(job, &layout, &job->strategy, &rates).micro_batches,
+                    micro_batches, 0.1);
+        assert_near(zf_mean_passes(job, &job->strategy), passes, 0.1);
+        zf_layout_free(&layout);
+    }
+    free(fields);
+    zf_job_free(job);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(recomputation_and_frozen_weights_change_the_products_by_a_third),
@@ -97,6 +138,7 @@ int main(void) {
         cmocka_unit_test(overlap_hides_part_of_a_collective),
         cmocka_unit_test(a_long_step_hides_zenflows_host_but_not_plain_offloads),
         cmocka_unit_test(a_nodes_gpus_share_its_host),
+        cmocka_unit_test(a_mean_step_has_the_micro_batches_and_passes_that_the_trainer_packs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,8 +20,8 @@ bool zf_launcher_read_job(zf_launcher *self, zf_error *error) {
     const char *path = zf_input_operand(self->arguments);
     if (!path)
         return zf_fail(error, ZF_BAD_INPUT, "no prediction to read; pipe zf-predict's into this");
-    if (!zf_prediction_read_configured(path, zf_option_text(self->arguments, "config"),
-                                       self->console, &self->job, error))
+    if (!zf_prediction_read_job(path, zf_option_text(self->arguments, "config"), self->console,
+                                &self->job, error))
         return false;
     if (self->job.engine != ZF_ENGINE_ZF && !self->arguments->command)
         return zf_fail(error, ZF_BAD_INPUT,

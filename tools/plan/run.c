@@ -6,7 +6,7 @@
 #include "launch.h"
 #include "local.h"
 #include "plan/placement.h"
-#include "plan/report.h"
+#include "plan/shortlist.h"
 #include "sched/local/queue.h"
 #include "sched/local/request.h"
 #include "sched/local/supervisor.h"

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "launch.h"
-#include "plan/report.h"
+#include "plan/shortlist.h"
 #include "sched/slurm/batch.h"
 #include "subcommands.h"
 #include "train/preflight.h"

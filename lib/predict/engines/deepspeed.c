@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "model/shape.h"
-#include "predict/engines/engines.h"
+#include "predict/engines/timeline.h"
 
 static const zf_deepspeed_options *options_of(const zf_run *run) {
     return &run->stack->options.deepspeed;

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "predict/engines/engines.h"
+#include "predict/engines/timeline.h"
 
 static double shard_count(const zf_run *run) {
     int64_t group = run->stack->options.shard_group;
@@ -12,14 +12,14 @@ static double shard_count(const zf_run *run) {
 }
 
 /* Of all that a stage has. Experts have fewer replicas to be sharded over. */
-static double share_kept(const zf_run *run, const zf_param_counts *counts) {
+static double fraction_kept(const zf_run *run, const zf_param_counts *counts) {
     double shards = shard_count(run), experts = counts->experts / counts->weights;
     return (1 - experts) / shards + experts / fmin(shards, zf_expert_replicas(run));
 }
 
 static zf_states shard_of(const zf_run *run, const zf_stage *stage) {
     zf_states all = zf_states_of(run, &stage->all);
-    double fraction = share_kept(run, &stage->all);
+    double fraction = fraction_kept(run, &stage->all);
     return (zf_states){all.weights * fraction, all.gradients * fraction, all.master * fraction,
                        all.optimizer * fraction};
 }
@@ -56,7 +56,7 @@ static bool frees_after_forward(const zf_run *run) {
 
 static zf_engine_memory hold_shards(const zf_run *run, const zf_stage *stage, const units *sizes) {
     zf_states shard = shard_of(run, stage);
-    double fraction = share_kept(run, &stage->all);
+    double fraction = fraction_kept(run, &stage->all);
     zf_engine_memory memory = {.gradients_have_own_stream = true, .head_gradient_waits = true};
     if (!is_offloaded(run)) {
         memory.resident = (zf_uses){{[ZF_USE_WEIGHTS] = shard.weights,
@@ -134,7 +134,7 @@ static void hold_shards_on_host(const zf_run *run, const zf_stage *stage, double
     if (!is_offloaded(run))
         return;
     zf_states shard = shard_of(run, stage);
-    double fraction = share_kept(run, &stage->all), block = block_weights / stage->all.weights;
+    double fraction = fraction_kept(run, &stage->all), block = block_weights / stage->all.weights;
     zf_host_add_pinned(host, "weights", shard.weights, shard.weights * block);
     zf_host_add_pinned(host, "gradients", shard.gradients, shard.gradients * block);
     zf_host_add(host, "master weights", shard.master);

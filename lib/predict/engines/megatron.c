@@ -3,15 +3,15 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "predict/engines/engines.h"
+#include "predict/engines/timeline.h"
 
 /* Transformer Engine has a cuBLAS workspace of its own, and one for each stream of its grouped
  * GEMM. */
 static const double workspace_bytes = 32 * ZF_MIB;
-static const double grouped_product_streams = 4;
+static const double grouped_gemm_streams = 4;
 
 /* The fraction of its parameters that a rank updates. Experts have fewer replicas to share with. */
-static double share_updated(const zf_run *run, const zf_param_counts *counts) {
+static double fraction_updated(const zf_run *run, const zf_param_counts *counts) {
     if (run->strategy->zero_stage == 0 || counts->trained == 0)
         return 1;
     double experts = counts->trained_experts / counts->trained;
@@ -32,7 +32,7 @@ static double workspaces(const zf_run *run, const zf_stage *stage) {
         return is_eager ? rows * (double)run->job->seq_len * run->value_bytes : 0;
     }
     bool is_grouped = options->moe_grouped_gemm && stage->all.experts > 0;
-    double bytes = workspace_bytes * (1 + (is_grouped ? grouped_product_streams : 0));
+    double bytes = workspace_bytes * (1 + (is_grouped ? grouped_gemm_streams : 0));
 
     /* Autograd is handed a stand-in for a fused gradient, cached for each shape. */
     if (fuses_accumulation(run))
@@ -56,7 +56,7 @@ static double communication(const zf_run *run, const zf_stage *stage) {
 static zf_engine_memory device_memory(const zf_run *run, const zf_stage *stage) {
     zf_states states = zf_states_of(run, &stage->all);
     double fraction =
-        run->strategy->offload == ZF_OFFLOAD_NONE ? share_updated(run, &stage->all) : 0;
+        run->strategy->offload == ZF_OFFLOAD_NONE ? fraction_updated(run, &stage->all) : 0;
     zf_engine_memory memory = {.resident = {{[ZF_USE_WEIGHTS] = states.weights,
                                              [ZF_USE_GRADIENTS] = states.gradients,
                                              [ZF_USE_MASTER] = states.master * fraction}},
@@ -78,7 +78,7 @@ static zf_engine_memory device_memory(const zf_run *run, const zf_stage *stage) 
 static void host_memory(const zf_run *run, const zf_stage *stage, zf_host_estimate *host) {
     zf_states states = zf_states_of(run, &stage->all);
     if (run->strategy->offload == ZF_OFFLOAD_OPTIMIZER) {
-        double fraction = share_updated(run, &stage->all);
+        double fraction = fraction_updated(run, &stage->all);
         double fp32_bytes = stage->all.trained * fraction * 4,
                block = stage->largest_layer.largest * 4;
         zf_host_add_pinned(host, "master weights", fp32_bytes, block);

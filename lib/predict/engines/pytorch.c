@@ -1,6 +1,6 @@
 /* A plain training loop, under DistributedDataParallel on several GPUs. Stage 1 stands for
  * ZeroRedundancyOptimizer. */
-#include "predict/engines/engines.h"
+#include "predict/engines/timeline.h"
 
 static zf_engine_memory device_memory(const zf_run *run, const zf_stage *stage) {
     zf_states states = zf_states_of(run, &stage->all);

@@ -47,11 +47,6 @@ static void observe(caching_allocator *allocator, const zf_uses *transient) {
     allocator->gradient_bytes = fmax(allocator->gradient_bytes, gradients);
 }
 
-static double reserved_bytes(const caching_allocator *allocator) {
-    return allocator->compute_bytes * (1 + fragmentation) + allocator->communication_bytes +
-           allocator->gradient_bytes + allocator->odd_block_bytes;
-}
-
 static zf_uses sum_of(zf_uses a, const zf_uses *b) {
     for (int use = 0; use < ZF_USE_COUNT; use++)
         a.bytes[use] += b->bytes[use];
@@ -200,7 +195,10 @@ zf_memory_timeline zf_timeline_of(const zf_run *run, const zf_stage *stage,
     mark(&w, ZF_PHASE_STEP, &memory->step, (zf_uses){0});
 
     zf_uses resident = resident_of(&w);
-    double training = total_of(&resident) + reserved_bytes(&w.allocator);
+    caching_allocator pools = w.allocator;
+    double training = total_of(&resident) +
+                      (pools.compute_bytes * (1 + fragmentation) + pools.communication_bytes +
+                       pools.gradient_bytes + pools.odd_block_bytes);
     w.timeline.reserved_bytes = fmax(training, total_of(&memory->loading));
     return w.timeline;
 }
