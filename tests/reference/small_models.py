@@ -34,6 +34,14 @@ LLAMA3_ROPE = {
 }
 GROUPED = {"hidden_size": 36, "num_attention_heads": 6, "num_key_value_heads": 2}
 SLIDING_FROM_LAYER_1 = {"use_sliding_window": True, "max_window_layers": 1}
+GRANITE = LLAMA | {
+    "model_type": "granite",
+    "embedding_multiplier": 3,
+    "attention_multiplier": 0.19,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.7,
+}
+BIASES = {"attention_bias": True, "mlp_bias": True}
 
 # A row here brings a family into every test that compares training with transformers.
 CONFIGS = {
@@ -43,7 +51,7 @@ CONFIGS = {
     "llama2": LLAMA | {"num_key_value_heads": 3, "rms_norm_eps": 1e-3},
     "llama2-linear-rope": LLAMA
     | {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 2.5}},
-    "llama-biases": LLAMA | {"attention_bias": True, "mlp_bias": True},
+    "llama-biases": LLAMA | BIASES,
     "llama3": LLAMA | GROUPED | {"head_dim": 18, "rope_parameters": LLAMA3_ROPE},
     "smollm2": LLAMA | {"num_hidden_layers": 3, "tie_word_embeddings": True},
     "mistral": LLAMA | GROUPED | {"model_type": "mistral", "sliding_window": 7},
@@ -54,6 +62,10 @@ CONFIGS = {
     "qwen3-biases-sliding": LLAMA
     | SLIDING_FROM_LAYER_1
     | {"model_type": "qwen3", "head_dim": 34, "attention_bias": True, "sliding_window": 5},
+    "granite": GRANITE | GROUPED,
+    "granite-biases": GRANITE | BIASES,
+    "granite-tied": GRANITE | {"tie_word_embeddings": True},
+    "granite-biases-tied": GRANITE | GROUPED | BIASES | {"tie_word_embeddings": True},
 }
 FAMILIES = list(dict.fromkeys(config["model_type"] for config in CONFIGS.values()))
 

@@ -79,6 +79,7 @@ FAMILIES = {
     "mistral": LLAMA,
     "qwen2": QWEN,
     "qwen3": QWEN,
+    "granite": LLAMA,
     "phi3": LLAMA,
     "olmo": LLAMA,
     "olmo2": LLAMA,

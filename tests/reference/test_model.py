@@ -47,6 +47,7 @@ VARIANTS = {
         rope_theta=7.0,
         rope_parameters={**LLAMA3, "rope_theta": 1e3, "original_max_position_embeddings": 100},
     ),
+    "granite rounds its heads": small("granite", hidden_size=50),
     "no window": small("mistral", sliding_window=None),
     "unused window": small("qwen2", sliding_window=9, max_window_layers=0),
     "late window": small("qwen2", **WINDOWED, max_window_layers=1),

@@ -92,6 +92,13 @@ static void each_family_has_its_own_rule_for_sliding_windows(void **state) {
                    4096, "sf");
 }
 
+static void granite_scales_nothing_by_default_not_even_attention(void **state) {
+    (void)state;
+    zf_shape shape = shape_of("{'model_type': 'granite'}");
+    zf_scales ones = {1, 1, 1, 1};
+    assert_memory_equal(&shape.scales, &ones, sizeof ones);
+}
+
 static void both_spellings_of_rope_give_the_same_frequencies(void **state) {
     (void)state;
     static const char *const spellings[] = {
@@ -170,6 +177,12 @@ static void a_bad_value_or_a_contradiction_names_its_key(void **state) {
         {"{'model_type': 'qwen2', 'layer_types': ['full_attention']}", "each of the 32 layers"},
         {"{'model_type': 'qwen2', 'num_hidden_layers': 1, 'layer_types': ['sliding_attention']}",
          "use_sliding_window is false"},
+        {"{'model_type': 'granite', 'attention_multiplier': 0}", "attention_multiplier: found 0"},
+        {"{'model_type': 'granite', 'embedding_multiplier': '12'}", "embedding_multiplier: found"},
+        {"{'model_type': 'granite', 'residual_multiplier': null}", "residual_multiplier: found"},
+        {"{'model_type': 'granite', 'residual_multiplier': 1e39}", "within fp32's range"},
+        {"{'model_type': 'granite', 'logits_scaling': -8}", "logits_scaling: found -8"},
+        {"{'model_type': 'granite', 'logits_scaling': 1e-60}", "within fp32's range"},
         {"{'family': 'llama', 'hidden': 100}", "hidden (100) must be a multiple of heads (32)"},
         {"{'family': 'llama', 'ffn': 2147483647}", "2^48 parameters; the largest is ffn"},
         {"{'family': 'qwen3', 'hidden': 2147483647, 'heads': 2147483647, 'head_dim': 2147483646}",
@@ -215,6 +228,7 @@ int main(void) {
         cmocka_unit_test(the_short_form_gives_each_query_head_its_own_keys_unless_told),
         cmocka_unit_test(the_short_form_pads_the_vocabulary_and_accepts_true_claims),
         cmocka_unit_test(each_family_has_its_own_rule_for_sliding_windows),
+        cmocka_unit_test(granite_scales_nothing_by_default_not_even_attention),
         cmocka_unit_test(both_spellings_of_rope_give_the_same_frequencies),
         cmocka_unit_test(what_zf_cannot_train_is_sized_but_refused_by_name),
         cmocka_unit_test(a_bad_value_or_a_contradiction_names_its_key),
