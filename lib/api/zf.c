@@ -13,9 +13,6 @@
 #include "predict/fit.h"
 #include "predict/report.h"
 
-/* Gives the reply's document, or NULL. */
-typedef json_t *answerer(const json_t *request, zf_console *console, zf_error *error);
-
 typedef struct {
     json_t *job;
     const char *fits;
@@ -28,6 +25,7 @@ static const zf_member prediction_keys[] = {
     {"fits_host", ZF_MEMBER_BYTES, offsetof(prediction_request, host_bytes), .minimum = 1},
 };
 
+/* Gives the reply's document, or NULL. */
 static json_t *predict(const json_t *request, zf_console *console, zf_error *error) {
     prediction_request asked = {.host_bytes = INT64_MAX};
     if (!zf_members_read_all(request, prediction_keys, ZF_COUNT(prediction_keys), &asked, error))
@@ -86,12 +84,12 @@ static FILE *open_text(char **text, size_t *size) {
     return stream;
 }
 
-static json_t *answer_with_notes(answerer *answer, const char *text, zf_error *error) {
+static json_t *answer_with_notes(const char *text, zf_error *error) {
     char *lines;
     size_t size;
     zf_console console = zf_console_on(open_text(&lines, &size), "");
     json_t *request = read_request(text, error);
-    json_t *document = request ? answer(request, &console, error) : NULL;
+    json_t *document = request ? predict(request, &console, error) : NULL;
     json_decref(request);
     if (document) {
         error->status = ZF_OK;
@@ -106,10 +104,10 @@ static json_t *answer_with_notes(answerer *answer, const char *text, zf_error *e
 }
 
 /* The caller's locale may write numbers with a comma. */
-static int serve(answerer *answer, const char *request, char **reply) {
+int zf_predict(const char *request, char **reply) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), callers = uselocale(plain);
     zf_error error = {.status = ZF_FAILED}, unwritten;
-    json_t *document = answer_with_notes(answer, request, &error);
+    json_t *document = answer_with_notes(request, &error);
     size_t size;
     FILE *stream = open_text(reply, &size);
     ZF_REQUIRE(zf_json_print(stream, document, false, &unwritten) && fclose(stream) == 0);
@@ -121,8 +119,4 @@ static int serve(answerer *answer, const char *request, char **reply) {
 
 const char *zf_version(void) {
     return ZF_VERSION;
-}
-
-int zf_predict(const char *request, char **reply) {
-    return serve(predict, request, reply);
 }

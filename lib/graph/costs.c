@@ -10,6 +10,10 @@
 
 enum { WORD = 4 };
 
+/* Each kind of operation has one of these, which gives all but its time. */
+#define COST_OF(kind)                                                                              \
+    static zf_cost kind##_cost(const zf_##kind##_op *op, __attribute__((unused)) bool on_card)
+
 static double area(int64_t rows, int64_t width) {
     return (double)rows * (double)width;
 }
@@ -42,7 +46,7 @@ static bool needs_prefill(const zf_gemm_op *op) {
     return !is_aligned && op->addend && op->addend != op->c;
 }
 
-static zf_cost gemm_cost(const zf_gemm_op *op, bool on_card) {
+COST_OF(gemm) {
     double inputs = (area(op->m, op->k) + area(op->k, op->n)) * size_of(op->type);
     double output = area(op->m, op->n) * size_of(op->c_type);
     bool is_cut = on_card && op->type != ZF_FP32 &&
@@ -60,7 +64,7 @@ static zf_cost prefill_cost(const zf_gemm_op *op) {
 }
 
 /* A card sums many narrow rows in bands first, which takes a second launch. */
-static zf_cost sum_rows_cost(const zf_sum_rows_op *op, bool on_card) {
+COST_OF(sum_rows) {
     zf_cost cost = elementwise(1, area(op->rows, op->width), op->type);
     cost.launches += on_card && op->rows >= 8192 && op->width <= 1024;
     return cost;
@@ -141,33 +145,51 @@ static zf_cost batched_attention(attention_sizes of, bool backward) {
         scores * (16 + 5 * n) + kv_met * (3 * n + 16) + 11 * of.q * n + of.kv * (6 * n + 16), 0};
 }
 
-static zf_cost attention_cost(const zf_attention_op *op, bool backward, bool on_card) {
+static zf_cost attention_pass(const zf_attention_op *op, bool backward, bool on_card) {
     if (!on_card)
         return least_attention(sizes_of(op), backward);
     return (op->fused ? fused_attention : batched_attention)(sizes_of(op), backward);
 }
 
+COST_OF(attention) {
+    return attention_pass(op, false, on_card);
+}
+
+COST_OF(rope) {
+    return elementwise(2, area(op->tokens, op->heads * op->head_size), op->type);
+}
+
+/* Only the fused kernels take the gradients back through RoPE for nothing. */
+COST_OF(attention_backward) {
+    zf_cost cost = attention_pass(&op->attention, true, on_card);
+    for (int of_q = 0; op->rope_table && !op->attention.fused && of_q <= 1; of_q++) {
+        zf_rope_op rope = zf_rope_backward(op, of_q);
+        zf_add_cost(&cost, 1, rope_cost(&rope, on_card));
+    }
+    return cost;
+}
+
 /* Kernels that are bound by memory */
 
-static zf_cost zero_cost(const zf_zero_op *op) {
+COST_OF(zero) {
     return traffic((double)op->bytes);
 }
 
-static zf_cost embed_cost(const zf_embed_op *op) {
+COST_OF(embed) {
     return elementwise(op->position_table ? 3 : 2, area(op->tokens, op->width), op->type);
 }
 
 /* As if every token were in the slice, or else every row of it were hit once. */
-static zf_cost embed_backward_cost(const zf_embed_backward_op *op) {
+COST_OF(embed_backward) {
     return traffic(area(zf_min(op->tokens, op->count), op->width) * (size_of(op->type) + 2 * WORD));
 }
 
-static zf_cost norm_cost(const zf_norm_op *op) {
+COST_OF(norm) {
     return elementwise(2, area(op->rows, op->width), op->type);
 }
 
 /* A card writes each gradient's sums for bands of rows, and another launch adds those up. */
-static zf_cost norm_backward_cost(const zf_norm_backward_op *op, bool on_card) {
+COST_OF(norm_backward) {
     int arrays = 3 + op->adds_to_d_in + (op->norm.out != NULL), sums = op->d_bias ? 2 : 1;
     zf_cost cost = elementwise(arrays, area(op->norm.rows, op->norm.width), op->norm.type);
     int64_t bands = zf_min(op->norm.rows / 8, 512);
@@ -175,86 +197,43 @@ static zf_cost norm_backward_cost(const zf_norm_backward_op *op, bool on_card) {
     return cost;
 }
 
-static zf_cost rope_cost(const zf_rope_op *op) {
-    return elementwise(2, area(op->tokens, op->heads * op->head_size), op->type);
-}
-
-/* Only the fused kernels take the gradients back through RoPE for nothing. */
-static zf_cost attention_backward_cost(const zf_attention_backward_op *op, bool on_card) {
-    zf_cost cost = attention_cost(&op->attention, true, on_card);
-    for (int of_q = 0; op->rope_table && !op->attention.fused && of_q <= 1; of_q++) {
-        zf_rope_op rope = zf_rope_backward(op, of_q);
-        zf_add_cost(&cost, 1, rope_cost(&rope));
-    }
-    return cost;
-}
-
-static zf_cost activate_cost(const zf_activate_op *op) {
+COST_OF(activate) {
     int inputs = op->factor ? 2 : 1;
     return elementwise((op->backward ? 2 : 1) * (inputs + 1), area(op->rows, op->width), op->type);
 }
 
 /* The logits are read for their sum, and again for their gradient. A card's cache still has them.
  */
-static zf_cost cross_entropy_cost(const zf_cross_entropy_op *op, bool on_card) {
+COST_OF(cross_entropy) {
     double gradient_bytes = op->d_logits ? (on_card ? 0 : WORD) + size_of(op->type) : 0;
     return traffic(area(op->tokens, op->vocab) * (WORD + gradient_bytes));
 }
 
-static zf_cost split_columns_cost(const zf_split_columns_op *op) {
+COST_OF(split_columns) {
     int64_t kept = (op->hot ? op->hot_columns : 0) + (op->cold ? op->columns - op->hot_columns : 0);
     return traffic(area(op->columns, op->length) * WORD +
                    area(kept, op->length) * size_of(op->type));
 }
 
-static zf_cost move_columns_cost(const zf_move_columns_op *op) {
+COST_OF(move_columns) {
     return traffic(2 * area(op->columns, op->column_bytes));
 }
 
-static zf_cost round_columns_cost(const zf_round_columns_op *op) {
+COST_OF(round_columns) {
     return traffic(area(op->columns, op->length) * (WORD + size_of(op->type)));
 }
 
 /* The gradient comes in, the weights go out, and three planes of state do both. */
-static zf_cost adamw_cost(const zf_adamw_op *op) {
+COST_OF(adamw) {
     return traffic(area(op->columns, op->length) * 2 * (size_of(op->type) + 3 * WORD));
 }
 
+#define COST_CASE(name)                                                                            \
+    case ZF_OP_##name:                                                                             \
+        return name##_cost(&op->as.name, on_card);
+
 static zf_cost untimed_cost(const zf_op *op, bool on_card) {
-    switch (op->kind) {
-    case ZF_OP_gemm:
-        return gemm_cost(&op->as.gemm, on_card);
-    case ZF_OP_attention:
-        return attention_cost(&op->as.attention, false, on_card);
-    case ZF_OP_attention_backward:
-        return attention_backward_cost(&op->as.attention_backward, on_card);
-    case ZF_OP_zero:
-        return zero_cost(&op->as.zero);
-    case ZF_OP_embed:
-        return embed_cost(&op->as.embed);
-    case ZF_OP_embed_backward:
-        return embed_backward_cost(&op->as.embed_backward);
-    case ZF_OP_norm:
-        return norm_cost(&op->as.norm);
-    case ZF_OP_norm_backward:
-        return norm_backward_cost(&op->as.norm_backward, on_card);
-    case ZF_OP_sum_rows:
-        return sum_rows_cost(&op->as.sum_rows, on_card);
-    case ZF_OP_rope:
-        return rope_cost(&op->as.rope);
-    case ZF_OP_activate:
-        return activate_cost(&op->as.activate);
-    case ZF_OP_cross_entropy:
-        return cross_entropy_cost(&op->as.cross_entropy, on_card);
-    case ZF_OP_split_columns:
-        return split_columns_cost(&op->as.split_columns);
-    case ZF_OP_move_columns:
-        return move_columns_cost(&op->as.move_columns);
-    case ZF_OP_round_columns:
-        return round_columns_cost(&op->as.round_columns);
-    case ZF_OP_adamw:
-        return adamw_cost(&op->as.adamw);
-    }
+    switch (op->kind) { ZF_OPS(COST_CASE) }
     zf_abort("a known operation", __FILE__, __LINE__);
 }
 

@@ -4,7 +4,7 @@
 #define ZF_MACHINE_NVML_H
 
 #include "machine/machine.h"
-#include "machine/pcie.h"
+#include "machine/topology.h"
 
 /* Fills `gpus` with all of the machine's, in nvidia-smi's order, and counts them. One that cannot
  * be used whole keeps its place, with no memory. MIG slices follow the last card. */

@@ -181,6 +181,8 @@ static json_t *remaining_job(const zf_plan *plan) {
     json_object_update_new(block, zf_plan_strategy(plan));
     for (int64_t i = 0; i < ZF_COUNT(SAID); i++)
         json_object_del(block, SAID[i]);
+    if (job->mean_seq_len == 0) /* it was read from the data, as zf-train will read it */
+        json_object_del(block, "mean_seq_len");
     if (strategy->offload_to_nvme)
         json_object_del(block, "nvme_path");
     if (!strategy->offload_activations &&

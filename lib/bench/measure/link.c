@@ -11,7 +11,7 @@
 #include "bench/measure/report.h"
 #include "bench/measure/timing.h"
 #include "device/cuda.h"
-#include "machine/pcie.h"
+#include "machine/topology.h"
 
 /* Timed copies, whose bytes are checked. */
 

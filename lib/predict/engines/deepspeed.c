@@ -133,9 +133,9 @@ static void hold_sharded_weights(const zf_run *run, const zf_stage *stage,
 
 static zf_engine_memory device_memory(const zf_run *run, const zf_stage *stage) {
     zf_states states = zf_states_of(run, &stage->all);
-    double share = fraction_on_device(run) / shard_count(run);
-    zf_engine_memory memory = {.resident = {{[ZF_USE_MASTER] = states.master * share,
-                                             [ZF_USE_OPTIMIZER] = states.optimizer * share}}};
+    double fraction = fraction_on_device(run) / shard_count(run);
+    zf_engine_memory memory = {.resident = {{[ZF_USE_MASTER] = states.master * fraction,
+                                             [ZF_USE_OPTIMIZER] = states.optimizer * fraction}}};
     if (run->strategy->zero_stage == 3)
         hold_sharded_weights(run, stage, &memory);
     else

@@ -47,10 +47,10 @@ static inline double zf_expert_replicas(const zf_run *run) {
 /* Counts of elements, after the tensor and expert splits. */
 typedef struct {
     double weights;  /* without adapters */
-    double matrices; /* the blocks' share of `weights`, which quantisation and autocast touch */
+    double matrices; /* the blocks' part of `weights`, which quantisation and autocast touch */
     double trained;  /* `weights`, or the adapters */
     double experts, trained_experts; /* the routed experts' fraction of those two */
-    double trained_tables;           /* the embeddings' share of `trained` */
+    double trained_tables;           /* the embeddings' part of `trained` */
     double edges;                    /* rows and columns of all that is trained */
     double largest, largest_trained; /* one tensor; one expert's */
     double distinct;                 /* one matrix of each kind, in the largest layer */
