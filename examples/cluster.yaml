@@ -1,4 +1,4 @@
-# 64 GPUs of four types. See zf-cluster(5). The prices are made up.
+# 64 GPUs of four types. See zf-hardware(5). The prices are made up.
 nodes:
   - {name: h, gpu: H100, gpus: 8, host_memory: 1TiB, cores: 96, price: 24}
   - {name: a, count: 2, gpu: A100 80GB, gpus: 8, host_memory: 1TiB, cores: 64, price: 12}

@@ -1,5 +1,5 @@
 /* A dataset's internals. Records are appended to a spool, and sealing it gives one blob, which is
- * also the token cache's file (zf-tokenizer(5) has the layout). */
+ * also the token cache's file (zf-data(5) has the layout). */
 #ifndef ZF_DATA_STORE_H
 #define ZF_DATA_STORE_H
 

@@ -1,4 +1,4 @@
-/* Nodes, their GPUs, and which of them are free. zf-cluster(5) describes the file. */
+/* Nodes, their GPUs, and which of them are free. zf-hardware(5) describes the file. */
 #ifndef ZF_PLAN_CLUSTER_H
 #define ZF_PLAN_CLUSTER_H
 

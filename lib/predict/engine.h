@@ -1,5 +1,5 @@
 /* The memory of a job under a stack other than zf: pytorch, deepspeed, fsdp, fsdp2 or megatron.
- * Every figure is modelled; zf-memory(7) gives the method and the errors. */
+ * Every figure is modelled; zf-estimates(7) gives the method and the errors. */
 #ifndef ZF_PREDICT_ENGINE_H
 #define ZF_PREDICT_ENGINE_H
 

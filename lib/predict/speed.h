@@ -1,5 +1,5 @@
-/* The time of a training step on a given GPU and host. It is modelled, never measured: zf-speed(7)
- * gives the method and its errors. */
+/* The time of a training step on a given GPU and host. It is modelled, never measured:
+ * zf-estimates(7) gives the method and its errors. */
 #ifndef ZF_PREDICT_SPEED_H
 #define ZF_PREDICT_SPEED_H
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Data as people download it: zf-data-files(5).
+# Data as people download it: zf-data(5).
 # shellcheck disable=SC2154 # `run` sets output and stderr
 
 load helpers

@@ -123,6 +123,7 @@ try_all() {
 }
 
 @test "the manual's examples run" {
+    GLOBIGNORE=$ROOT/man/zf-tutorial.7
     try_all "$ROOT"/man/*
 }
 
@@ -130,21 +131,34 @@ try_all() {
     try_all "$ROOT/README.md"
 }
 
-# sample PAGE N: the page's Nth display.
+# sample PAGE TEXT: the page's first display that holds the text.
 sample() {
-    awk -v n="$2" '/^\.Ed/ { inside = 0 } inside; /^\.Bd/ { inside = ++seen == n }' "$ROOT/man/$1"
+    awk -v wanted="$2" '/^\.Ed/ && index(text, wanted) { printf "%s", text; exit }
+        { text = /^\.Bd/ ? "" : text $0 "\n" }' "$ROOT/man/$1"
+}
+
+@test "the tutorial's commands run one after the other, as they stand" {
+    PATH=${PATH#*:}
+    cp -r "$ROOT/examples" .
+    sample zf-tutorial.7 'model:' >keeper.yaml
+    bash -eo pipefail <(examples_in "$ROOT/man/zf-tutorial.7" | tr -d '\0') </dev/null >/dev/null
+    jq -se 'length == 28 and all(.labels[0] == -100)' tokens.jsonl
+    jq -se 'map(select(.event == "step").step) == [range(1; 22)]' keeper/events.jsonl
+    jq -se 'map(select(.event == "eval").loss) | last < first' keeper/events.jsonl
+    [[ -s keeper/model.safetensors && -s keeper/chat_template.jinja ]]
 }
 
 @test "the files that the manual shows are read as they stand" {
-    zf-predict <(sample zf-job.5 1) | jq -e '.job.offload == "zenflow"'
-    zf-predict <(sample zf-model.5 2) | jq -e '.job.model.layers == 4'
-    zf-predict <(sample zf-model.5 3) | jq -e '.engine == "megatron"'
-    zf-predict --config <(sample zf-config.5 1) >prediction
-    zf-plan --cluster <(sample zf-cluster.5 1) prediction | jq -e '.plan.placement != []'
-    zf-plan --catalog <(sample zf-hardware.5 1) --gpu 3060 prediction
-    zf-plan --prices <(sample zf-hardware.5 2) prediction | jq -e '.plan.price_per_hour == 0.4'
-    zf-plan --machine <(sample zf-hardware.5 3) prediction | jq -e '.plan.placement[0].node == "box"'
-    sample zf-plan-simulate.1 1 | jq -c . | zf-plan simulate --cluster "$ROOT/examples/cluster.yaml" | jq -e '.jobs[1]'
+    zf-predict <(sample zf-job.5 'model:') | jq -e '.job.offload == "zenflow"'
+    zf-predict <(sample zf-model.5 'family: llama') | jq -e '.job.model.layers == 4'
+    zf-predict <(sample zf-model.5 'engine:') | jq -e '.engine == "megatron"'
+    zf-predict --config <(sample zf-config.5 zero_optimization) >prediction
+    zf-plan --cluster <(sample zf-hardware.5 'nodes:') prediction | jq -e '.plan.placement != []'
+    zf-plan --catalog <(sample zf-hardware.5 'like:') --gpu 3060 prediction
+    zf-plan --prices <(sample zf-hardware.5 price_per_hour) prediction | jq -e '.plan.price_per_hour == 0.4'
+    zf-plan --machine <(sample zf-hardware.5 zf.machine) prediction | jq -e '.plan.placement[0].node == "box"'
+    sample zf-plan-simulate.1 arrival_seconds | jq -c . |
+        zf-plan simulate --cluster "$ROOT/examples/cluster.yaml" | jq -e '.jobs[1]'
 }
 
 @test "an example with an option that is gone is found, also where it is only parsed" {

@@ -25,7 +25,7 @@ QUICK=(--time 0 --threads 1 --size 64KiB)
         and (.kernels | INDEX(.name) | .norm.bytes == 2 * 60 * 32 * 2
             and .attention.shape == "3x20 4/2x8")' kernels.json
     jq -r 'del(.schema), .ceilings, .kernels[] | keys[]' kernels.json | sort -u >fields
-    tr ' .' '\n' <"$ROOT/man/zf-measurements.5" >words
+    tr ' .' '\n' <"$ROOT/man/zf-json.5" >words
     run -1 grep -vxFf words fields
 }
 

@@ -7,7 +7,7 @@ MAN=$ROOT/man
 
 page_of() {
     local page=${1// /-}.1
-    [[ $page != zf-plan-status.1 ]] || page=zf-plan-run.1
+    [[ $page != zf-plan-status.1 && $page != zf-plan-submit.1 ]] || page=zf-plan-run.1
     [[ -e $MAN/$page ]] || page=${1% *}.1
     echo "$page"
 }
@@ -50,9 +50,9 @@ described() {
 
 @test "an option that a page lacks, or invents, is found" {
     cp -r "$MAN" man
-    sed -i 's/Fl -dry-run/Fl -wet-run/' man/zf-plan-submit.1
+    sed -i 's/Fl -dry-run/Fl -wet-run/' man/zf-plan-run.1
     run -1 compare_options man
-    [[ $output == *"< zf-plan-submit.1 dry-run"* && $output == *"> zf-plan-submit.1 wet-run"* ]]
+    [[ $output == *"< zf-plan-run.1 dry-run"* && $output == *"> zf-plan-run.1 wet-run"* ]]
 }
 
 @test "the overview names every page" {
@@ -66,7 +66,7 @@ described() {
 @test "zf-json(5) lists every schema in the source" {
     grep -rhoP 'zf_document_(new|check|read)\([^"]*"\K[a-z]+(?="[,)])' "$ROOT"/{lib,tools} | sort -u >schemas
     grep -x plan schemas
-    sed -n 's|^\.It zf\.\([a-z]*\)/1 .*|\1|p' "$MAN/zf-json.5" >listed
+    grep -E '^\.(Ss|It) ' "$MAN/zf-json.5" | grep -oP ' zf\.\K[a-z]+(?=/1)' >listed
     run -1 grep -vxFf listed schemas
 }
 
@@ -75,6 +75,6 @@ described() {
     described zf-json.5 '., (.candidates[] | ., .device, .host, .trust)' <prediction
     zf-plan --gpu 4090 prediction | described zf-json.5 '., .plan, .plan.step'
     zf-plan --local prediction | zf-train --config "$ROOT/examples/ds.json" --save-every 1 >events
-    described zf-events.5 '., .stalls // {}' <events
-    zf-bench stalls --each-step events | described zf-events.5 '., .causes'
+    described zf-json.5 '., .stalls // {}' <events
+    zf-bench stalls --each-step events | described zf-json.5 '., .causes'
 }

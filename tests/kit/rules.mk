@@ -1,5 +1,5 @@
 # `make gpu-kit` packs what a machine with a GPU needs to try the CUDA device, and `make test-kit`
-# runs all of such a kit on the stand-ins, with PyTorch on the CPU. See zf-gpu-kit(7).
+# runs all of such a kit on the stand-ins, with PyTorch on the CPU. See zf-cuda(7).
 
 KIT_PROGRAMS := $(addprefix $(BUILD)/,bin/zf-train bin/zf-predict bin/zf-bench operators collectives)
 

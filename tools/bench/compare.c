@@ -91,7 +91,6 @@ const zf_subcommand zf_compare_subcommand = {
     .name = "compare",
     .help = "time no offload, plain offload and ZenFlow, or rehearse them for a GPU",
     .command.program = "zf-bench compare",
-    .command.manual = "zf-bench-compare",
     .command.synopsis = "[OPTION]... JOB",
     .command.summary =
         "Times a job's steps with no offload, plain offload and ZenFlow. It needs no data\n"

@@ -171,7 +171,6 @@ const zf_subcommand zf_kernels_subcommand = {
     .name = "kernels",
     .help = "each operation of the device, at a model's shapes",
     .command.program = "zf-bench kernels",
-    .command.manual = "zf-bench-kernels",
     .command.synopsis = "[OPTION]... [JOB]",
     .command.summary =
         "Times each operation of one micro-batch, beside the most that the device can\n"

@@ -209,7 +209,6 @@ const zf_subcommand zf_stalls_subcommand = {
     .name = "stalls",
     .help = "how long the device waited for the host, and why",
     .command.program = "zf-bench stalls",
-    .command.manual = "zf-bench-stalls",
     .command.synopsis = "[OPTION]... [FILE | DIR]",
     .command.summary =
         "Reports how long the device waited for the host, and why. It reads zf-train's\n"

@@ -251,7 +251,7 @@ const zf_subcommand zf_submit_subcommand = {
     .name = "submit",
     .help = "hand the job to Slurm, on the GPUs where it ends soonest",
     .command = {.program = "zf-plan submit",
-                .manual = "zf-plan-submit",
+                .manual = "zf-plan-run",
                 .synopsis = "--slurm [OPTION]... [PREDICTION] [-- COMMAND...]",
                 .summary = "Checks a job, fetches its model, and submits zf-train or COMMAND:\n"
                            "  zf-predict model.yaml | zf-plan submit --slurm",

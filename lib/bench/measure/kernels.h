@@ -1,4 +1,4 @@
-/* The measurement of zf-bench-kernels(1). */
+/* The measurement of zf-bench kernels. */
 #ifndef ZF_BENCH_MEASURE_KERNELS_H
 #define ZF_BENCH_MEASURE_KERNELS_H
 

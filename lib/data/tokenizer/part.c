@@ -49,7 +49,7 @@ bool zf_part_refuse(zf_error *error, const char *format, ...) {
     va_end(arguments);
     return zf_fail(error, ZF_BAD_INPUT,
                    "%s is not supported; zf reads the BPE of GPT-2, SmolLM2, Qwen, Llama and "
-                   "Mistral (see zf-tokenizer(5)). Tokenize the text beforehand: "
+                   "Mistral (see zf-model(5)). Tokenize the text beforehand: "
                    "{\"input_ids\": [...]} records work with any model",
                    what);
 }
