@@ -51,8 +51,8 @@ typedef struct zf_settings {
 } zf_settings;
 
 #define ZF_FOR_EACH_SETTING(name, settings)                                                        \
-    for (zf_job_setting *name = (settings)->items;                                                 \
-         name && name < (settings)->items + (settings)->count; name++)
+    for (zf_job_setting * (name) = (settings)->items;                                              \
+         (name) && (name) < (settings)->items + (settings)->count; (name)++)
 
 /* Takes over `value` and `place`. The result is valid until the next add or weigh. */
 zf_job_setting *zf_settings_add(zf_settings *settings, const char *key, json_t *value,

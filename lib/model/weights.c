@@ -205,6 +205,7 @@ static bool open_files(zf_weights *weights, zf_console *console, zf_error *error
     zf_shape stored = weights->model->shape;
     stored.vocab -= weights->model->new_tokens;
     weights->params = zf_shape_params(&stored);
+    ZF_REQUIRE(weights->params.items);
     weights->places = json_object();
     bool good = add_files(weights, error);
     for (int64_t i = 0; good && i < weights->params.count; i++)

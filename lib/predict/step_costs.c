@@ -129,7 +129,7 @@ zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
     zf_step_costs costs = {strategy->micro_batch, strategy->grad_accum,
                            .tokens = records * zf_job_mean_seq_len(job),
                            .micro_batches = mean_bins(job, strategy, 1)};
-    tally sink = {.rates = rates};
+    tally sink = {rates, &costs.forward_backward, 0};
     int32_t lengths[MOST_SAMPLE_RECORDS];
     const zf_room room = {zf_multiply(strategy->micro_batch, job->seq_len), job->seq_len};
     zf_frame frame = zf_dry_frame(graph, -1, room);

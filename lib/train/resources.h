@@ -52,6 +52,6 @@ bool zf_resources_open(zf_resources *resources, zf_resources_request request, zf
 /* Settles the strategy again, for the memory that is free now. */
 bool zf_resources_fit(zf_resources *resources, zf_job *job, zf_error *error);
 
-void zf_resources_close(zf_resources *resources);
+void zf_resources_close(zf_resources *self);
 
 #endif

@@ -59,13 +59,14 @@ def write_records(path, records):
 
 
 def write_config(job, folder):
+    all_records = job.records + (job.eval_records or [])
     keys = {
         "model": str(job.model),
         "data": write_records(folder / "train.jsonl", job.records),
         "output": str(folder / "output"),
         "steps": job.steps,
         # No longer than need be, or every batch would be packed into one micro-batch.
-        "seq_len": max(len(record["input_ids"]) for record in job.records + (job.eval_records or [])),
+        "seq_len": max(len(record["input_ids"]) for record in all_records),
         "shuffle": False,
     }
     if job.eval_records:
