@@ -82,7 +82,7 @@ def test_evaluations_give_transformers_loss_and_accuracy(name, offload, tmp_path
 
 @pytest.mark.parametrize("name", ["gpt2", "llama3", "mistral", "qwen2", "qwen3"])
 def test_bf16_stays_close_to_fp32_and_is_saved_as_bf16(name, tmp_path):
-    job = small_job(name, tmp_path, micro_batch=2, bf16=True, keys={"passes": 2})
+    job = small_job(name, tmp_path, micro_batch=1, bf16=True, keys={"passes": 3})
     expected = train_with_torch(job)
     for job.offload in (False, True):
         found = train_with_zf(job, tmp_path)
