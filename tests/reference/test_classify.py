@@ -55,7 +55,7 @@ def test_more_classes_than_the_layout_first_has_room_for(tmp_path):
 
 @pytest.mark.parametrize(("name", "classes"), [("gpt2", 2), ("qwen3", 4)])
 def test_runs_and_their_metrics_follow_torch_in_every_mode(name, classes, tmp_path):
-    settings = {"batch": 6, "micro_batch": 1, "steps": 6, "keys": {"passes": 3}}
+    settings = {"batch": 6, "micro_batch": 1, "steps": 6, "keys": {"passes": 6}}
     job = classification(name, tmp_path, short_lengths(18) + [300, 250, 9], classes, **settings)
     job.eval_records = job.records[::-1]
     expected = train_with_torch(job)
