@@ -118,45 +118,34 @@ static void end_collective(nccl_collectives *self, zf_stream stream, ncclResult_
         zf_nccl_watchdog_after(&self->watchdog, stream);
 }
 
-/* Every collective's last two arguments are the communicator and the stream. */
-#define QUEUE(collectives, stream, bytes, name, ...)                                               \
-    do {                                                                                           \
-        nccl_collectives *self = nccl_of(collectives);                                             \
-        pthread_mutex_lock(&self->lock);                                                           \
-        if (begin_collective(self, stream, bytes))                                                 \
-            end_collective(                                                                        \
-                self, stream,                                                                      \
-                self->nccl.name(__VA_ARGS__, self->communicator, self->device->streams[stream]),   \
-                #name);                                                                            \
-        pthread_mutex_unlock(&self->lock);                                                         \
-    } while (0)
-
 static nccl_collectives *nccl_of(zf_collectives *collectives) {
     return (nccl_collectives *)collectives;
 }
 
-static void all_reduce(zf_collectives *base, zf_stream stream, void *to, const void *from,
-                       int64_t count, zf_dtype type) {
-    QUEUE(base, stream, count * zf_dtype_bytes(type), ncclAllReduce, from, to, (size_t)count,
-          nccl_types[type], ncclSum);
+/* Every collective's last two arguments are the communicator and the stream. */
+#define ISSUE(name, ...)                                                                           \
+    end_collective(                                                                                \
+        self, stream,                                                                              \
+        self->nccl.name(__VA_ARGS__, self->communicator, self->device->streams[stream]), #name)
+
+static void issue(nccl_collectives *self, zf_stream stream, zf_collective it) {
+    size_t count = (size_t)it.count;
+    if (it.kind == ZF_ALL_REDUCE)
+        ISSUE(ncclAllReduce, it.from, it.to, count, nccl_types[it.type], ncclSum);
+    else if (it.kind == ZF_REDUCE_SCATTER)
+        ISSUE(ncclReduceScatter, it.from, it.to, count, nccl_types[it.type], ncclSum);
+    else if (it.kind == ZF_ALL_GATHER)
+        ISSUE(ncclAllGather, it.from, it.to, count, nccl_types[it.type]);
+    else
+        ISSUE(ncclBroadcast, it.to, it.to, count, nccl_types[it.type], it.root);
 }
 
-static void reduce_scatter(zf_collectives *base, zf_stream stream, void *to, const void *from,
-                           int64_t count, zf_dtype type) {
-    QUEUE(base, stream, base->ranks * count * zf_dtype_bytes(type), ncclReduceScatter, from, to,
-          (size_t)count, nccl_types[type], ncclSum);
-}
-
-static void all_gather(zf_collectives *base, zf_stream stream, void *to, const void *from,
-                       int64_t count, zf_dtype type) {
-    QUEUE(base, stream, base->ranks * count * zf_dtype_bytes(type), ncclAllGather, from, to,
-          (size_t)count, nccl_types[type]);
-}
-
-static void broadcast(zf_collectives *base, zf_stream stream, void *values, int64_t count,
-                      zf_dtype type, int root) {
-    QUEUE(base, stream, count * zf_dtype_bytes(type), ncclBroadcast, values, values, (size_t)count,
-          nccl_types[type], root);
+static void queue(zf_collectives *base, zf_stream stream, zf_collective collective) {
+    nccl_collectives *self = nccl_of(base);
+    pthread_mutex_lock(&self->lock);
+    if (begin_collective(self, stream, zf_collective_bytes(collective, base->ranks)))
+        issue(self, stream, collective);
+    pthread_mutex_unlock(&self->lock);
 }
 
 static bool check_health(nccl_collectives *self, zf_error *error) {
@@ -243,10 +232,13 @@ static void warm_up(nccl_collectives *self) {
         return;
     ZF_CUDA_TRY(self->device, cudaMemsetAsync, values, 0, (size_t)bytes,
                 self->device->streams[ZF_COLLECTIVE_STREAM]);
-    all_reduce(base, ZF_COLLECTIVE_STREAM, values, values, base->ranks, ZF_FP32);
-    reduce_scatter(base, ZF_COLLECTIVE_STREAM, values + base->rank, values, 1, ZF_FP32);
-    all_gather(base, ZF_COLLECTIVE_STREAM, values, values + base->rank, 1, ZF_FP32);
-    broadcast(base, ZF_COLLECTIVE_STREAM, values, 1, ZF_FP32, 0);
+    const zf_collective firsts[] = {
+        {ZF_ALL_REDUCE, values, values, base->ranks, .type = ZF_FP32},
+        {ZF_REDUCE_SCATTER, values + base->rank, values, 1, .type = ZF_FP32},
+        {ZF_ALL_GATHER, values, values + base->rank, 1, .type = ZF_FP32},
+        {ZF_BROADCAST, values, values, 1, .type = ZF_FP32}};
+    for (int64_t i = 0; i < ZF_COUNT(firsts); i++)
+        queue(base, ZF_COLLECTIVE_STREAM, firsts[i]);
     zf_error failure;
     if (!check_group(self, &failure)) /* so that the watchdog aborts what the others never join */
         zf_group_fail(self->group, &failure);
@@ -273,8 +265,7 @@ zf_collectives *zf_cuda_collectives_open(zf_device *device, zf_group *group, zf_
     setenv("NCCL_RUNTIME_CONNECT", "0", false);
     nccl_collectives *self = ZF_NEW(nccl_collectives, 1);
     *self = (nccl_collectives){
-        .collectives = {zf_group_rank(group), zf_group_ranks(group), all_reduce, reduce_scatter,
-                        all_gather, broadcast, close_collectives},
+        .collectives = {zf_group_rank(group), zf_group_ranks(group), queue, close_collectives},
         .device = zf_cuda(device),
         .group = group,
         .lock = PTHREAD_MUTEX_INITIALIZER,

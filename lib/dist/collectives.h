@@ -9,27 +9,34 @@
 #include "device/pool.h"
 #include "dist/group.h"
 
+/* Each may be in place: where one side is a shard, it may be this rank's shard of the other. */
+typedef enum {
+    ZF_ALL_REDUCE,     /* to[count] = the sum of the ranks' from[count] */
+    ZF_REDUCE_SCATTER, /* to[count] = this rank's row of the sum of the ranks' from[ranks][count] */
+    ZF_ALL_GATHER,     /* to[ranks][count] = each rank's from[count] */
+    ZF_BROADCAST,      /* to[count] = that of rank `root`; `from` is not used */
+} zf_collective_kind;
+
+typedef struct {
+    zf_collective_kind kind;
+    void *to;
+    const void *from;
+    int64_t count;
+    zf_dtype type;
+    int root;
+} zf_collective;
+
+/* The size of its larger side. */
+static inline int64_t zf_collective_bytes(zf_collective it, int ranks) {
+    bool has_shards = it.kind == ZF_REDUCE_SCATTER || it.kind == ZF_ALL_GATHER;
+    return (has_shards ? ranks : 1) * it.count * zf_dtype_bytes(it.type);
+}
+
 typedef struct zf_collectives zf_collectives;
 
 struct zf_collectives {
     int rank, ranks;
-
-    /* Every rank gets the sum of the ranks' `count` elements. `to` may be `from`. */
-    void (*all_reduce)(zf_collectives *, zf_stream, void *to, const void *from, int64_t count,
-                       zf_dtype type);
-
-    /* `from` has a shard of `count` elements for each rank, and a rank gets the sum of the shards
-     * meant for it. `to` may be its own shard of `from`. */
-    void (*reduce_scatter)(zf_collectives *, zf_stream, void *to, const void *from, int64_t count,
-                           zf_dtype type);
-
-    /* `to` gets each rank's `count` elements, in order. `from` may be its own shard of `to`. */
-    void (*all_gather)(zf_collectives *, zf_stream, void *to, const void *from, int64_t count,
-                       zf_dtype type);
-
-    /* Every rank's elements become those of rank `root`. */
-    void (*broadcast)(zf_collectives *, zf_stream, void *values, int64_t count, zf_dtype type,
-                      int root);
+    void (*queue)(zf_collectives *, zf_stream, zf_collective);
 
     /* Finishes the queued work. It comes before the device is closed. */
     void (*close)(zf_collectives *);

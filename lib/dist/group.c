@@ -146,16 +146,16 @@ bool zf_group_exchange(zf_group *group, zf_exchange it) {
     return true;
 }
 
-zf_exchange zf_broadcast_exchange(const zf_group *group, zf_channel channel, void *data,
-                                  int64_t bytes, int root) {
-    return zf_group_rank(group) == root
-               ? (zf_exchange){channel, ZF_ALL_RANKS, .send = data, .bytes = bytes}
-               : (zf_exchange){channel, root, .receive = data, .bytes = bytes};
+void zf_group_broadcast_on(zf_group *group, zf_channel channel, void *data, int64_t bytes,
+                           int root) {
+    if (zf_group_rank(group) != root)
+        zf_group_exchange(group, (zf_exchange){channel, root, .receive = data, .bytes = bytes});
+    else if (group)
+        zf_group_exchange(group, (zf_exchange){channel, ZF_ALL_RANKS, data, .bytes = bytes});
 }
 
 void zf_group_broadcast(zf_group *group, void *data, int64_t bytes, int root) {
-    if (group)
-        zf_group_exchange(group, zf_broadcast_exchange(group, ZF_HOST_CHANNEL, data, bytes, root));
+    zf_group_broadcast_on(group, ZF_HOST_CHANNEL, data, bytes, root);
 }
 
 json_t *zf_group_broadcast_json(zf_group *group, json_t *document) {

@@ -43,11 +43,9 @@ typedef struct {
  * a thread of its own. False if the group, which is not NULL, has failed. */
 bool zf_group_exchange(zf_group *group, zf_exchange exchange);
 
-/* The exchange after which every rank's `data` is that of rank `root`. */
-zf_exchange zf_broadcast_exchange(const zf_group *group, zf_channel channel, void *data,
-                                  int64_t bytes, int root);
-
+/* Every rank's `data` becomes that of rank `root`. The first is on ZF_HOST_CHANNEL. */
 void zf_group_broadcast(zf_group *group, void *data, int64_t bytes, int root);
+void zf_group_broadcast_on(zf_group *group, zf_channel, void *data, int64_t bytes, int root);
 
 /* Rank 0 gives a document, or NULL, and gets it back. The others give NULL, and get a copy. */
 json_t *zf_group_broadcast_json(zf_group *group, json_t *document);

@@ -161,20 +161,14 @@ void zf_start_collective(const zf_sharding *sharding, zf_collective collective, 
     zf_transfers *transfers = sharding->transfers;
     zf_device *device = sharding->device;
     zf_collectives *all = sharding->collectives;
-    bool has_shards = collective.kind != ZF_ALL_REDUCE;
     device->record(device, ZF_COMPUTE_STREAM, sharding->reached);
     device->wait(device, ZF_COLLECTIVE_STREAM, sharding->reached);
     zf_open_span *span =
         zf_span_on_stream(&transfers->stalls.timeline, "collective", ZF_COLLECTIVE_STREAM);
-    (!has_shards                        ? all->all_reduce
-     : collective.kind == ZF_ALL_GATHER ? all->all_gather
-                                        : all->reduce_scatter)(all, ZF_COLLECTIVE_STREAM,
-                                                               collective.to, collective.from,
-                                                               collective.count, collective.type);
+    all->queue(all, ZF_COLLECTIVE_STREAM, collective);
     zf_span_end(&transfers->stalls.timeline, span);
     device->record(device, ZF_COLLECTIVE_STREAM, done);
-    transfers->traffic.collective_bytes +=
-        (has_shards ? all->ranks : 1) * collective.count * zf_dtype_bytes(collective.type);
+    transfers->traffic.collective_bytes += zf_collective_bytes(collective, all->ranks);
 }
 
 zf_columns zf_bucket_columns(const zf_piece_shard *own, zf_dtype type) {
@@ -203,10 +197,10 @@ static void run_on_bucket(const zf_sharding *sharding, zf_collective collective)
 void zf_all_gather_bucket(const zf_sharding *sharding, int64_t count) {
     const void *own = zf_elements_at(sharding, ZF_BUCKET, sharding->index * count);
     run_on_bucket(sharding, (zf_collective){ZF_ALL_GATHER, sharding->memory->at[ZF_BUCKET], own,
-                                            count, sharding->type});
+                                            count, .type = sharding->type});
 }
 
 void zf_reduce_scatter_bucket(const zf_sharding *sharding, void *to, int64_t count) {
     run_on_bucket(sharding, (zf_collective){ZF_REDUCE_SCATTER, to, sharding->memory->at[ZF_BUCKET],
-                                            count, sharding->type});
+                                            count, .type = sharding->type});
 }

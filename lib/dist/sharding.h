@@ -110,14 +110,6 @@ static inline bool zf_slots_are_remote(const zf_unit_shard *unit) {
     return unit->sharding->count > 1 && unit->has_hot && unit->has_cold;
 }
 
-typedef struct {
-    enum { ZF_ALL_REDUCE, ZF_REDUCE_SCATTER, ZF_ALL_GATHER } kind;
-    void *to;
-    const void *from;
-    int64_t count; /* as zf_collectives takes it */
-    zf_dtype type;
-} zf_collective;
-
 /* Records `done` after it, and counts its bytes. */
 void zf_start_collective(const zf_sharding *sharding, zf_collective collective, zf_event *done);
 

@@ -37,7 +37,7 @@ void zf_start_reduce(const zf_unit_shard *unit) {
                         (zf_collective){scatters ? ZF_REDUCE_SCATTER : ZF_ALL_REDUCE,
                                         at[ZF_REDUCED_GRADIENT],
                                         at[scatters ? ZF_BUCKET : ZF_REDUCED_GRADIENT],
-                                        unit->whole->shard.parameters, ZF_FP32},
+                                        unit->whole->shard.parameters, .type = ZF_FP32},
                         sharding->bucket_done);
 }
 

@@ -164,7 +164,8 @@ static void start_gather(zf_weight_store *store, const zf_unit_shard *unit) {
     }
     zf_start_collective(sharding,
                         (zf_collective){ZF_ALL_GATHER, sharding->memory->at[ZF_GATHERED_WEIGHTS],
-                                        own.address, gathered_elements(unit), sharding->type},
+                                        own.address, gathered_elements(unit),
+                                        .type = sharding->type},
                         store->gathered);
 }
 

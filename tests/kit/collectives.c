@@ -9,7 +9,7 @@
 #include "dist/launcher.h"
 
 enum { MOST_RANKS = 8, SHARD = 4099, ELEMENTS = 2 * MOST_RANKS * SHARD, TYPES = ZF_FP16 + 1 };
-enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, KINDS };
+enum { KINDS = ZF_BROADCAST + 1 };
 
 static const char *const names[] = {"all-reduce", "reduce-scatter", "all-gather", "broadcast"};
 
@@ -25,13 +25,13 @@ static float input(int rank, int64_t index) {
 }
 
 static float expected(const zf_collectives *group, int kind, int64_t index) {
-    if (kind == ALL_GATHER)
+    if (kind == ZF_ALL_GATHER)
         return input((int)(index / SHARD), index % SHARD);
-    if (kind == BROADCAST)
+    if (kind == ZF_BROADCAST)
         return input(group->ranks - 1, index);
     float sum = 0;
     for (int rank = 0; rank < group->ranks; rank++)
-        sum += input(rank, index + (kind == REDUCE_SCATTER ? group->rank * SHARD : 0));
+        sum += input(rank, index + (kind == ZF_REDUCE_SCATTER ? group->rank * SHARD : 0));
     return sum;
 }
 
@@ -39,21 +39,18 @@ static float expected(const zf_collectives *group, int kind, int64_t index) {
 static void *issue(const member *self, int kind, zf_stream stream, zf_dtype type) {
     zf_collectives *group = self->group;
     void *from = self->on_device, *to = zf_element(from, type, ELEMENTS / 2);
-    if (kind == ALL_REDUCE)
-        group->all_reduce(group, stream, to, from, SHARD, type);
-    else if (kind == REDUCE_SCATTER)
-        group->reduce_scatter(group, stream, to, from, SHARD, type);
-    else if (kind == ALL_GATHER)
-        group->all_gather(group, stream, to, from, SHARD, type);
-    else
-        group->broadcast(group, stream, to = from, SHARD, type, group->ranks - 1);
+    if (kind == ZF_BROADCAST)
+        to = from;
+    group->queue(
+        group, stream,
+        (zf_collective){(zf_collective_kind)kind, to, from, SHARD, type, group->ranks - 1});
     return to;
 }
 
 static bool passes(const member *self, int kind, zf_dtype type) {
     zf_device *device = self->device;
     zf_stream stream = (zf_stream)(kind % ZF_STREAM_COUNT);
-    int64_t count = kind == ALL_GATHER ? self->group->ranks * SHARD : SHARD;
+    int64_t count = kind == ZF_ALL_GATHER ? self->group->ranks * SHARD : SHARD;
     for (int64_t i = 0; i < ELEMENTS; i++)
         self->on_host[i] = i < ELEMENTS / 2 ? input(self->group->rank, i) : 200;
     zf_from_floats(self->on_host, type, self->on_host, ELEMENTS);

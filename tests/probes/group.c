@@ -8,13 +8,11 @@
 #include "dist/collectives.h"
 #include "dist/launcher.h"
 
-enum { SHARE = 200003 };
-
 typedef struct {
     zf_pool *pool;
     zf_collectives *group;
     zf_dtype type;
-    int64_t count; /* a share for each rank */
+    int64_t shard, count; /* of elements: for one rank, and for all */
 } trial;
 
 /* Of unlike magnitudes, so that the order of a sum shows. */
@@ -51,18 +49,20 @@ static bool came_out_as(const trial *self, void *found, const void *expected) {
 
 static bool check_collectives(const trial *self, zf_error *error) {
     zf_collectives *group = self->group;
-    zf_stream stream = ZF_COLLECTIVE_STREAM;
     void *sums = sums_of(self), *last = numbers_of(self, group->ranks - 1);
     void *reduced = numbers_of(self, group->rank), *scattered = numbers_of(self, group->rank);
     void *told = numbers_of(self, group->rank);
-    void *share = zf_element(scattered, self->type, (int64_t)group->rank * SHARE);
+    void *own = zf_element(scattered, self->type, group->rank * self->shard);
     /* In two parts, neither of which the ranks can divide evenly. */
     void *rest = zf_element(reduced, self->type, 1);
-    group->all_reduce(group, stream, reduced, reduced, 1, self->type);
-    group->all_reduce(group, stream, rest, rest, self->count - 1, self->type);
-    group->reduce_scatter(group, stream, share, scattered, SHARE, self->type);
-    group->all_gather(group, stream, scattered, share, SHARE, self->type);
-    group->broadcast(group, stream, told, self->count, self->type, group->ranks - 1);
+    const zf_collective all[] = {
+        {ZF_ALL_REDUCE, reduced, reduced, 1, .type = self->type},
+        {ZF_ALL_REDUCE, rest, rest, self->count - 1, .type = self->type},
+        {ZF_REDUCE_SCATTER, own, scattered, self->shard, .type = self->type},
+        {ZF_ALL_GATHER, scattered, own, self->shard, .type = self->type},
+        {ZF_BROADCAST, told, NULL, self->count, self->type, group->ranks - 1}};
+    for (int64_t i = 0; i < ZF_COUNT(all); i++)
+        group->queue(group, ZF_COLLECTIVE_STREAM, all[i]);
     int right = came_out_as(self, reduced, sums) + came_out_as(self, scattered, sums) +
                 came_out_as(self, told, last);
     free(sums);
@@ -87,8 +87,11 @@ static bool check_exchanges(zf_group *group, zf_error *error) {
 static bool check(zf_group *group, void *context, zf_console *console, zf_error *error) {
     (void)context;
     zf_host *host = zf_host_open(error);
+    /* More than a message even in 16 bits, and no more: every rank makes all ranks' numbers. */
+    int64_t shard = zf_message_bytes(zf_group_ranks(group)) * 9 / 16 + 3;
     trial self = {.pool = host ? zf_pool_start(host, 1, 0, error) : NULL,
-                  .count = (int64_t)SHARE * zf_group_ranks(group)};
+                  .shard = shard,
+                  .count = shard * zf_group_ranks(group)};
     ZF_REQUIRE(self.pool);
     self.group = zf_cpu_collectives_open(self.pool, group);
     bool is_well = check_exchanges(group, error);

@@ -26,7 +26,6 @@ enum { COLLECTIVE_KINDS = 4 };
 enum { CARD_BYTES = 256 << 20, CPU_BYTES = 64 << 20, SMALLEST_BYTES = 4096, SIZE_FACTOR = 16 };
 enum { EVERY_RANK = -1, ROOT = 0 };
 
-typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST } operation;
 static const char *const NAMES[COLLECTIVE_KINDS] = {"all_reduce", "reduce_scatter", "all_gather",
                                                     "broadcast"};
 
@@ -36,7 +35,7 @@ typedef struct {
     zf_collectives *collectives;
     zf_dtype type;
     void *from, *to, *staged;
-    operation kind;
+    zf_collective_kind kind;
     int64_t shard; /* elements for one rank; a buffer has that many for each */
 } subject;
 
@@ -85,16 +84,16 @@ static bool holds(const subject *it, int64_t at, int64_t count, int rank, int64_
 }
 
 static void *result_of(const subject *it) {
-    return it->kind == BROADCAST && it->collectives->rank == ROOT ? it->from : it->to;
+    return it->kind == ZF_BROADCAST && it->collectives->rank == ROOT ? it->from : it->to;
 }
 
 static bool is_right(const subject *it) {
     int64_t all = it->shard * it->collectives->ranks;
     zf_download_now(it->fixture->device, it->staged, result_of(it), all * zf_dtype_bytes(it->type));
-    if (it->kind == REDUCE_SCATTER)
+    if (it->kind == ZF_REDUCE_SCATTER)
         return holds(it, 0, it->shard, EVERY_RANK, it->collectives->rank * it->shard);
-    if (it->kind != ALL_GATHER)
-        return holds(it, 0, all, it->kind == BROADCAST ? ROOT : EVERY_RANK, 0);
+    if (it->kind != ZF_ALL_GATHER)
+        return holds(it, 0, all, it->kind == ZF_BROADCAST ? ROOT : EVERY_RANK, 0);
     for (int rank = 0; rank < it->collectives->ranks; rank++)
         if (!holds(it, rank * it->shard, it->shard, rank, 0))
             return false;
@@ -103,28 +102,17 @@ static bool is_right(const subject *it) {
 
 static void run_collective(const void *context, int64_t times) {
     const subject *it = context;
-    zf_collectives *collectives = it->collectives;
-    int64_t all = it->shard * collectives->ranks;
-    for (int64_t i = 0; i < times; i++) {
-        if (it->kind == ALL_REDUCE)
-            collectives->all_reduce(collectives, ZF_COMPUTE_STREAM, it->to, it->from, all,
-                                    it->type);
-        else if (it->kind == REDUCE_SCATTER)
-            collectives->reduce_scatter(collectives, ZF_COMPUTE_STREAM, it->to, it->from, it->shard,
-                                        it->type);
-        else if (it->kind == ALL_GATHER)
-            collectives->all_gather(collectives, ZF_COMPUTE_STREAM, it->to, it->from, it->shard,
-                                    it->type);
-        else
-            collectives->broadcast(collectives, ZF_COMPUTE_STREAM, result_of(it), all, it->type,
-                                   ROOT);
-    }
+    bool has_shards = it->kind == ZF_REDUCE_SCATTER || it->kind == ZF_ALL_GATHER;
+    int64_t count = it->shard * (has_shards ? 1 : it->collectives->ranks);
+    zf_collective collective = {it->kind, result_of(it), it->from, count, it->type, ROOT};
+    for (int64_t i = 0; i < times; i++)
+        it->collectives->queue(it->collectives, ZF_COMPUTE_STREAM, collective);
     it->fixture->device->drain(it->fixture->device, ZF_COMPUTE_STREAM);
 }
 
 /* How many times a buffer's bytes each link carries, at best. */
-static double bus_factor(operation kind, double ranks) {
-    return kind == BROADCAST ? 1 : (kind == ALL_REDUCE ? 2 : 1) * (ranks - 1) / ranks;
+static double bus_factor(zf_collective_kind kind, double ranks) {
+    return kind == ZF_BROADCAST ? 1 : (kind == ZF_ALL_REDUCE ? 2 : 1) * (ranks - 1) / ranks;
 }
 
 static void time_collective(const subject *it, json_t *rows) {
@@ -180,7 +168,7 @@ static bool time_collectives(zf_fixture *fixture, zf_group *group, zf_collective
     bool has_room = zf_group_agree(group, zf_buffers_check(&buffers, error), error);
     if (has_room)
         fill(&it, shard * collectives->ranks);
-    for (it.kind = ALL_REDUCE; has_room && it.kind <= BROADCAST; it.kind++)
+    for (it.kind = ZF_ALL_REDUCE; has_room && it.kind <= ZF_BROADCAST; it.kind++)
         time_sizes(&it, shard, rows);
     zf_buffers_release(&buffers);
     return has_room;

@@ -166,7 +166,8 @@ PASSES("closing the CUDA device's group finishes what follows a collective too")
     zf_device *device = new_device();
     zf_collectives *group = zf_cuda_collectives_open(device, NULL, &error);
     float *value = card_copy(new_stream(), (float[]){7}, 4), *sum = pinned(1);
-    group->all_reduce(group, ZF_DOWNLOAD_STREAM, value, value, 1, ZF_FP32);
+    group->queue(group, ZF_DOWNLOAD_STREAM,
+                 (zf_collective){ZF_ALL_REDUCE, value, value, 1, .type = ZF_FP32});
     device->download(device, ZF_DOWNLOAD_STREAM, sum, value, 4);
     group->close(group);
     EXPECT(*sum == 7);
@@ -179,6 +180,7 @@ PASSES("once the CUDA device has joined a group, NCCL takes no more of the card"
     zf_collectives *group = zf_cuda_collectives_open(device, NULL, &error);
     EXPECT(device->measure_memory(device).free_bytes == 91000);
     float *rest = device->allocate(device, 91000, false);
-    group->all_reduce(group, ZF_COLLECTIVE_STREAM, rest, rest, COUNT, ZF_FP32);
+    group->queue(group, ZF_COLLECTIVE_STREAM,
+                 (zf_collective){ZF_ALL_REDUCE, rest, rest, COUNT, .type = ZF_FP32});
     EXPECT(device->check(device, &error));
 }
