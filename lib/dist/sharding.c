@@ -14,8 +14,7 @@ float *zf_floats_at(const zf_sharding *sharding, zf_buffer_id id, int64_t index)
     return buffer ? buffer + index : NULL;
 }
 
-/* Lists this rank's columns in the piece's order, and returns how many are among its first `hot`.
- */
+/* Lists this rank's columns in the piece's order, and counts those among its first `hot`. */
 static int64_t list_own_columns(const zf_piece_shard *own, int64_t hot) {
     int64_t listed = 0, own_hot = 0;
     for (int32_t position = 0; position < own->piece->size.columns; position++) {
@@ -63,7 +62,8 @@ void zf_upload_indices(const zf_sharding *sharding, zf_buffer_id to, zf_buffer_i
     sharding->transfers->traffic.reselection_bytes += bytes;
 }
 
-void zf_adopt_order(zf_sharding *sharding, const zf_unit_shard *unit) {
+void zf_adopt_order(const zf_unit_shard *unit) {
+    const zf_sharding *sharding = unit->sharding;
     const zf_unit *whole = unit->whole;
     count_columns(&sharding->units[unit->index]);
     zf_upload_indices(sharding, ZF_ORDER, ZF_HOST_ORDER,
@@ -94,6 +94,10 @@ static zf_piece_shard shard_of(const zf_unit_shard *unit, const zf_piece *piece)
         .slot_offset = piece->shard_start.hot_parameters - unit_start.hot_parameters,
         .host = order_in(piece, at[ZF_HOST_ORDER], at[ZF_HOST_OWN_ORDER]),
         .device = order_in(piece, at[ZF_ORDER], at[ZF_OWN_ORDER])};
+    int32_t *slots = at[ZF_HOST_MIGRATING_SLOTS], *partners = at[ZF_MIGRATING_PARTNERS];
+    if (slots)
+        own.swaps =
+            (zf_swaps){slots + piece->start.hot_columns, partners + piece->start.hot_columns, 0};
     for (int32_t column = 0; column < piece->size.columns; column++)
         own.host.order[column] = column;
     return own;
@@ -105,23 +109,31 @@ zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, z
     const zf_partition *partition = &layout->partition;
     zf_sharding *sharding = ZF_NEW(zf_sharding, 1);
     zf_device *device = transfers->device;
-    *sharding =
-        (zf_sharding){layout, memory, type, transfers, device, group, .collectives = collectives};
-    sharding->count = partition->shard_count;
-    sharding->index = sharding->count > 1 ? zf_group_rank(group) : 0;
-    sharding->reached = device->new_event(device);
-    sharding->bucket_done = device->new_event(device);
-    sharding->pieces = ZF_NEW(zf_piece_shard, partition->piece_count);
-    sharding->units = ZF_NEW(zf_unit_shard, partition->unit_count);
+    *sharding = (zf_sharding){.layout = layout,
+                              .memory = memory,
+                              .type = type,
+                              .transfers = transfers,
+                              .device = device,
+                              .group = group,
+                              .collectives = collectives,
+                              .index = partition->shard_count > 1 ? zf_group_rank(group) : 0,
+                              .count = partition->shard_count,
+                              .pieces = ZF_NEW(zf_piece_shard, partition->piece_count),
+                              .units = ZF_NEW(zf_unit_shard, partition->unit_count),
+                              .reached = device->new_event(device),
+                              .bucket_done = device->new_event(device)};
     sharding->end = sharding->units + partition->unit_count;
     zf_piece_shard *next = sharding->pieces;
     for (int64_t i = 0; i < partition->unit_count; i++) {
-        const zf_unit *unit = &partition->units[i];
-        sharding->units[i] =
-            (zf_unit_shard){unit, i, next, next + unit->piece_count, .sharding = sharding};
-        for (int64_t p = 0; p < unit->piece_count; p++)
-            *next++ = shard_of(&sharding->units[i], &unit->pieces[p]);
-        zf_adopt_order(sharding, &sharding->units[i]);
+        const zf_unit *whole = &partition->units[i];
+        zf_unit_shard *unit = &sharding->units[i];
+        *unit = (zf_unit_shard){.whole = whole, .index = i, .pieces = next, .sharding = sharding};
+        for (int64_t p = 0; p < whole->piece_count; p++)
+            *next++ = shard_of(unit, &whole->pieces[p]);
+        unit->end = next;
+        unit->downloaded = device->new_event(device);
+        device->record(device, ZF_DOWNLOAD_STREAM, unit->downloaded);
+        zf_adopt_order(unit);
     }
     device->drain(device, ZF_COMPUTE_STREAM); /* the orders may change now */
     return sharding;
@@ -189,18 +201,11 @@ zf_columns zf_own_part(const zf_sharding *sharding, zf_columns view) {
                             (char *)view.address + sharding->index * view.shards.stride_bytes};
 }
 
-static void run_on_bucket(const zf_sharding *sharding, zf_collective collective) {
-    zf_start_collective(sharding, collective, sharding->bucket_done);
+void zf_await_bucket(const zf_sharding *sharding) {
     zf_stall_until(sharding->transfers, sharding->bucket_done, ZF_STALL_COLLECTIVES);
 }
 
-void zf_all_gather_bucket(const zf_sharding *sharding, int64_t count) {
-    const void *own = zf_elements_at(sharding, ZF_BUCKET, sharding->index * count);
-    run_on_bucket(sharding, (zf_collective){ZF_ALL_GATHER, sharding->memory->at[ZF_BUCKET], own,
-                                            count, .type = sharding->type});
-}
-
-void zf_reduce_scatter_bucket(const zf_sharding *sharding, void *to, int64_t count) {
-    run_on_bucket(sharding, (zf_collective){ZF_REDUCE_SCATTER, to, sharding->memory->at[ZF_BUCKET],
-                                            count, .type = sharding->type});
+void zf_run_on_bucket(const zf_sharding *sharding, zf_collective collective) {
+    zf_start_collective(sharding, collective, sharding->bucket_done);
+    zf_await_bucket(sharding);
 }

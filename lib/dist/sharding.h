@@ -29,6 +29,13 @@ typedef struct {
     int32_t *own_slots; /* [this rank's hot columns]: their slots; only with several shards */
 } zf_column_order;
 
+/* A change of that order which is under way: the column in slot slots[i] is to trade places with
+ * the cold one at position partners[i]. */
+typedef struct {
+    int32_t *slots, *partners;
+    int64_t count;
+} zf_swaps;
+
 typedef struct zf_unit_shard zf_unit_shard;
 typedef struct zf_sharding zf_sharding;
 
@@ -44,6 +51,7 @@ typedef struct {
     int64_t slot_offset;     /* ... of its slots */
     int64_t cold_offset;     /* ... of its cold columns, which have no gaps between them */
     zf_column_order host, device;
+    zf_swaps swaps;
 } zf_piece_shard;
 
 struct zf_unit_shard {
@@ -53,9 +61,10 @@ struct zf_unit_shard {
     const zf_sharding *sharding;
     bool has_hot, has_cold;            /* on any rank */
     int64_t cold_start, cold_elements; /* in ZF_STAGING and ZF_ACCUMULATOR */
+    zf_event *downloaded; /* follows the latest download of its gradient or its state */
 };
 
-/* Only this file's functions write it. */
+/* Only this file's functions write it, except for the pieces' `host.order` and `swaps`. */
 struct zf_sharding {
     const zf_layout *layout;
     const zf_memory *memory;
@@ -77,8 +86,7 @@ zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, z
                              zf_transfers *transfers, zf_group *group, zf_collectives *collectives);
 void zf_sharding_free(zf_sharding *sharding);
 
-static inline const zf_piece_shard *zf_shard_of(const zf_sharding *sharding,
-                                                const zf_piece *piece) {
+static inline zf_piece_shard *zf_shard_of(const zf_sharding *sharding, const zf_piece *piece) {
     return &sharding->pieces[piece - sharding->layout->partition.pieces];
 }
 
@@ -86,7 +94,7 @@ static inline const zf_piece_shard *zf_shard_of(const zf_sharding *sharding,
 void zf_set_all_cold(zf_sharding *sharding, bool is_all_cold);
 
 /* Makes the unit's counts, and the device, follow a change of `host.order`. */
-void zf_adopt_order(zf_sharding *sharding, const zf_unit_shard *unit);
+void zf_adopt_order(const zf_unit_shard *unit);
 
 /* Uploads some of a buffer of int32, and counts that as the selection's traffic. */
 void zf_upload_indices(const zf_sharding *sharding, zf_buffer_id to, zf_buffer_id from,
@@ -119,9 +127,8 @@ zf_columns zf_bucket_columns(const zf_piece_shard *own, zf_dtype type);
 zf_columns zf_bucket_slots(const zf_piece_shard *own);
 zf_columns zf_own_part(const zf_sharding *sharding, zf_columns view);
 
-/* Both are in the training precision, with `count` elements for each rank, and the compute stream
- * waits for them. No other collective may be using the bucket. */
-void zf_all_gather_bucket(const zf_sharding *sharding, int64_t count);
-void zf_reduce_scatter_bucket(const zf_sharding *sharding, void *to, int64_t count);
+/* Makes the compute stream wait for `bucket_done`; the second first starts a collective. */
+void zf_await_bucket(const zf_sharding *sharding);
+void zf_run_on_bucket(const zf_sharding *sharding, zf_collective collective);
 
 #endif

@@ -66,10 +66,15 @@ zf_transport *zf_shared_memory_open(int ranks, zf_error *error) {
     atomic_int *announced = (void *)(memory + message_bytes);
     *announced = ZF_NOT_ANNOUNCED;
     shared_memory *self = ZF_NEW(shared_memory, 1);
-    *self = (shared_memory){
-        .transport = {0, ranks, ZF_NEW(int, ranks), NULL, announced, send, receive, flush, unmap},
-        .mapped_bytes = bytes,
-        .messages = memory,
-        .is_full = (void *)(announced + 1)};
+    *self = (shared_memory){.transport = {.ranks = ranks,
+                                          .nodes = ZF_NEW(int, ranks),
+                                          .announced = announced,
+                                          .send = send,
+                                          .receive = receive,
+                                          .flush = flush,
+                                          .close = unmap},
+                            .mapped_bytes = bytes,
+                            .messages = memory,
+                            .is_full = (void *)(announced + 1)};
     return &self->transport;
 }

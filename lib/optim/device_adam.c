@@ -15,13 +15,13 @@ float *zf_hot_plane(const zf_piece_shard *own, zf_plane plane) {
 }
 
 void zf_device_adam(zf_weight_store *weights, const zf_unit_shard *unit, float clip,
-                    zf_adam_constants adam, zf_event *downloaded) {
+                    zf_adam_constants adam) {
     const zf_sharding *sharding = unit->sharding;
     bool is_offloaded = sharding->layout->device_planes < ZF_PLANES;
     int64_t count = unit->whole->shard.hot_parameters, bytes = 2 * count * (int64_t)sizeof(float);
     float *moments = moments_of(unit);
     if (is_offloaded)
-        moments = zf_bounce_upload(sharding->transfers, moments, bytes, downloaded);
+        moments = zf_bounce_upload(sharding->transfers, moments, bytes, unit->downloaded);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_columns target = zf_weight_store_hot_target(weights, own);
         float *master = zf_hot_plane(own, ZF_MASTER_PLANE);
@@ -38,6 +38,6 @@ void zf_device_adam(zf_weight_store *weights, const zf_unit_shard *unit, float c
                       .order = target.index);
     }
     if (is_offloaded)
-        zf_bounce_download(sharding->transfers, moments_of(unit), bytes, downloaded);
+        zf_bounce_download(sharding->transfers, moments_of(unit), bytes, unit->downloaded);
     zf_weight_store_commit_hot(weights, unit);
 }

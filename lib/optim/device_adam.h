@@ -8,9 +8,8 @@
  * device, and the others on the host. NULL where fp32 weights are their own master. */
 float *zf_hot_plane(const zf_piece_shard *own, zf_plane plane);
 
-/* Updates a unit from `clip` times ZF_HOT_GRADIENT, and commits its new weights. Offloaded moments
- * are uploaded after `downloaded`, which is recorded again when they are back on the host. */
+/* Updates a unit from `clip` times ZF_HOT_GRADIENT, and commits its new weights. */
 void zf_device_adam(zf_weight_store *weights, const zf_unit_shard *unit, float clip,
-                    zf_adam_constants adam, zf_event *downloaded);
+                    zf_adam_constants adam);
 
 #endif

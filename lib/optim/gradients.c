@@ -41,10 +41,6 @@ void zf_start_reduce(const zf_unit_shard *unit) {
                         sharding->bucket_done);
 }
 
-void zf_finish_reduce(const zf_sharding *sharding) {
-    zf_stall_until(sharding->transfers, sharding->bucket_done, ZF_STALL_COLLECTIVES);
-}
-
 /* Between passes */
 
 /* A tied embedding's gradient has a place of its own, since the head adds to it too. */
@@ -140,7 +136,10 @@ static void split(const zf_unit_shard *unit, bool keeps_hot, void *cold) {
 static void send_to_slots(const zf_unit_shard *unit) {
     const zf_sharding *sharding = unit->sharding;
     int64_t count = unit->whole->shard.hot_parameters;
-    ZF_LAUNCH(sharding->device, zero, .to = sharding->memory->at[ZF_BUCKET],
+    void *bucket = sharding->memory->at[ZF_BUCKET];
+    void *slots =
+        zf_elements_at(sharding, ZF_HOT_GRADIENT, unit->whole->shard_start.hot_parameters);
+    ZF_LAUNCH(sharding->device, zero, .to = bucket,
               .bytes = sharding->count * count * zf_dtype_bytes(sharding->type));
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_columns to = zf_bucket_slots(own);
@@ -148,17 +147,16 @@ static void send_to_slots(const zf_unit_shard *unit) {
         zf_move_columns(own, sharding->type, own->hot, to,
                         (zf_columns){.address = hot_gradient(own)});
     }
-    zf_reduce_scatter_bucket(
-        sharding,
-        zf_elements_at(sharding, ZF_HOT_GRADIENT, unit->whole->shard_start.hot_parameters), count);
+    zf_run_on_bucket(
+        sharding, (zf_collective){ZF_REDUCE_SCATTER, slots, bucket, count, .type = sharding->type});
 }
 
-void zf_split_gradient(const zf_unit_shard *unit, void *staging, zf_event *downloaded) {
+void zf_split_gradient(const zf_unit_shard *unit, void *staging) {
     int64_t cold_bytes = unit->cold_elements * zf_dtype_bytes(unit->sharding->type);
     split(unit, unit->has_hot,
           cold_bytes > 0 ? zf_bounce_acquire(unit->sharding->transfers) : NULL);
     if (cold_bytes > 0)
-        zf_bounce_download(unit->sharding->transfers, staging, cold_bytes, downloaded);
+        zf_bounce_download(unit->sharding->transfers, staging, cold_bytes, unit->downloaded);
     if (zf_slots_are_remote(unit))
         send_to_slots(unit);
 }

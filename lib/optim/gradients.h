@@ -5,9 +5,8 @@
 #include "dist/sharding.h"
 
 /* Among several ranks: sums the gradient into ZF_REDUCED_GRADIENT, while the compute stream goes
- * on. One unit is reduced at a time, and nothing else uses the bucket meanwhile. */
+ * on. Nothing else may use the bucket until zf_await_bucket. */
 void zf_start_reduce(const zf_unit_shard *unit);
-void zf_finish_reduce(const zf_sharding *sharding);
 
 /* Whether the unit's gradient must make room between the passes of a step. If so it is stashed
  * after one, reduced first if the layout `reduces_each_pass`, and restored for the next to add to.
@@ -17,13 +16,11 @@ void zf_stash_gradient(const zf_unit_shard *unit);
 void zf_restore_gradient(const zf_unit_shard *unit);
 
 /* Rounds a finished gradient and takes its columns' squared norms. The hot columns go to their
- * slots in ZF_HOT_GRADIENT, and the cold ones to `staging` on the host, where `downloaded` follows
- * them. */
-void zf_split_gradient(const zf_unit_shard *unit, void *staging, zf_event *downloaded);
+ * slots in ZF_HOT_GRADIENT, and the cold ones to `staging` on the host. */
+void zf_split_gradient(const zf_unit_shard *unit, void *staging);
 
 /* Both wait for the compute stream, and leave all ranks' squared norms in ZF_HOST_NORMS: those of
- * one unit before it is split, or of all after that. The second returns the whole gradient's norm.
- */
+ * one unit before it is split, or of all after that. The second returns the gradient's norm. */
 void zf_measure_unit(const zf_unit_shard *unit);
 double zf_gradient_norm(const zf_sharding *sharding);
 

@@ -1,6 +1,4 @@
-/* The host's Adam kernel: it goes once over the cold columns of a piece, and does all there is to
- * do.
- */
+/* The host's Adam kernel: one sweep over a piece's cold columns does all there is to do. */
 #ifndef ZF_OPTIM_HOST_ADAM_H
 #define ZF_OPTIM_HOST_ADAM_H
 
@@ -13,8 +11,7 @@ typedef struct {
     bool has_accumulated; /* the accumulator holds the window's earlier steps */
     bool has_staged;      /* the staging buffer holds its latest, still to be clipped */
     float clip;
-    bool ends_window; /* update, and write the new weights over the staging buffer; else accumulate
-                       */
+    bool ends_window; /* update, and put the new weights in `staging`; else accumulate */
     bool only_rounds; /* write the weights without an update */
     int64_t steps;    /* in the window */
     zf_adam_constants adam;

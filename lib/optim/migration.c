@@ -9,20 +9,20 @@
 #include "optim/device_adam.h"
 
 /* Swaps are listed by ascending slot, so this rank's are a run of the list. */
-static zf_range own_swaps(const zf_piece_shard *own, const zf_swaps *swaps) {
+static zf_range own_swaps(const zf_piece_shard *own) {
     zf_range found = {0};
-    for (int64_t i = 0; i < swaps->count; i++) {
-        int64_t slot = swaps->slots[i] - own->slots.first;
+    for (int64_t i = 0; i < own->swaps.count; i++) {
+        int64_t slot = own->swaps.slots[i] - own->slots.first;
         found.first += slot < 0;
         found.count += slot >= 0 && slot < own->slots.count;
     }
     return found;
 }
 
-static int64_t packed_bytes(const zf_unit_shard *unit, const zf_swaps *swaps) {
+static int64_t packed_bytes(const zf_unit_shard *unit) {
     int64_t floats = 0;
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-        floats += own_swaps(own, swaps++).count * own->length;
+        floats += own_swaps(own).count * own->length;
     return floats * unit->sharding->layout->device_planes * (int64_t)sizeof(float);
 }
 
@@ -37,15 +37,13 @@ static void upload_slots(const zf_unit_shard *unit) {
                       (zf_range){unit->whole->start.hot_columns, unit->whole->size.hot_columns});
 }
 
-static void move_state(const zf_unit_shard *unit, const zf_swaps *swaps, float *packed,
-                       bool packs) {
+static void move_state(const zf_unit_shard *unit, float *packed, bool packs) {
     const int32_t *all_slots = unit->sharding->memory->at[ZF_MIGRATING_SLOTS];
-    unit->sharding->transfers->traffic.reselection_bytes += packed_bytes(unit, swaps);
+    unit->sharding->transfers->traffic.reselection_bytes += packed_bytes(unit);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
-        zf_range moved = own_swaps(own, swaps++);
+        zf_range moved = own_swaps(own);
         for (zf_plane plane = 0; plane < unit->sharding->layout->device_planes; plane++) {
-            /* The list counts all ranks' slots. With no stride between shards, each is this rank's.
-             */
+            /* The list counts all ranks' slots: a stride of 0 folds them onto this rank's. */
             zf_columns slots = {zf_hot_plane(own, plane),
                                 .index = all_slots + own->piece->start.hot_columns + moved.first,
                                 .shards = {own->piece->shard.hot_columns, 0}};
@@ -57,22 +55,20 @@ static void move_state(const zf_unit_shard *unit, const zf_swaps *swaps, float *
     }
 }
 
-void zf_migrate_out(const zf_unit_shard *unit, const zf_swaps *swaps, zf_event *downloaded) {
-    int64_t bytes = packed_bytes(unit, swaps);
+void zf_migrate_out(const zf_unit_shard *unit) {
+    int64_t bytes = packed_bytes(unit);
     if (bytes == 0)
         return;
     upload_slots(unit);
-    move_state(unit, swaps, zf_bounce_acquire(unit->sharding->transfers), true);
-    zf_bounce_download(unit->sharding->transfers, packed_on_host(unit), bytes, downloaded);
+    move_state(unit, zf_bounce_acquire(unit->sharding->transfers), true);
+    zf_bounce_download(unit->sharding->transfers, packed_on_host(unit), bytes, unit->downloaded);
 }
 
 /* One plane of one piece. */
 typedef struct {
-    const zf_sharding *sharding;
     zf_state_store *store;
     const zf_piece_shard *own;
     zf_plane plane;
-    zf_swaps swaps;
     bool were_empty, is_packed;
     int64_t first_own_swap;
     float *hot;     /* [own swaps][length] if it is packed, or else [own slots][length] */
@@ -81,7 +77,7 @@ typedef struct {
 
 /* A column's state goes from the rank that has it to the one that needs it, if this is either. */
 static void relay(const trade *self, int64_t from, int64_t to, float *values) {
-    const zf_sharding *sharding = self->sharding;
+    const zf_sharding *sharding = self->own->sharding;
     int64_t bytes = self->own->length * (int64_t)sizeof *values;
     if (from == to || (sharding->index != from && sharding->index != to))
         return;
@@ -96,13 +92,12 @@ static void trade_slots(const void *arguments, int64_t begin, int64_t end, float
     (void)scratch;
     const trade *self = arguments;
     const zf_piece_shard *own = self->own;
-    int64_t rank = self->sharding->index;
-    int64_t columns = own->piece->shard.columns,
-            slots = own->piece->shard.hot_columns; /* a rank's */
+    int64_t rank = own->sharding->index;
+    int64_t columns = own->piece->shard.columns, slots = own->piece->shard.hot_columns;
     for (int64_t swap = begin; swap < end; swap++) {
-        int64_t slot = self->swaps.slots[swap], slot_rank = slot / slots;
-        int64_t leaving = own->host.order[slot],
-                arriving = own->host.order[self->swaps.partners[swap]];
+        int64_t slot = own->swaps.slots[swap], slot_rank = slot / slots;
+        int64_t leaving = own->host.order[slot];
+        int64_t arriving = own->host.order[own->swaps.partners[swap]];
         int64_t row = self->is_packed ? swap - self->first_own_swap : slot % slots;
         float *values = slot_rank == rank ? self->hot + row * own->length : self->passing;
         if (!self->were_empty)
@@ -119,55 +114,57 @@ static void trade_slots(const void *arguments, int64_t begin, int64_t end, float
 
 /* All ranks go through the swaps in one order, so none waits for another that waits for it. */
 static void trade_with_peers(trade self) {
-    zf_transfers *transfers = self.sharding->transfers;
+    zf_transfers *transfers = self.own->sharding->transfers;
     self.passing = ZF_NEW(float, self.own->length);
     zf_stalls_start(&transfers->stalls);
     transfers->device->drain(transfers->device, ZF_COLLECTIVE_STREAM);
-    trade_slots(&self, 0, self.swaps.count, NULL);
-    zf_stalls_blame(&transfers->stalls, self.sharding->layout->drive_bytes > 0
+    trade_slots(&self, 0, self.own->swaps.count, NULL);
+    zf_stalls_blame(&transfers->stalls, self.own->sharding->layout->drive_bytes > 0
                                             ? ZF_STALL_SWAPPING
                                             : ZF_STALL_COLLECTIVES);
     free(self.passing);
 }
 
-void zf_migrate_on_host(zf_state_store *store, const zf_unit_shard *unit, const zf_swaps *swaps,
-                        bool were_empty) {
+void zf_migrate_on_host(zf_state_store *store, const zf_unit_shard *unit, bool were_empty) {
     float *packed = packed_on_host(unit);
-    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {
-        zf_range moved = own_swaps(own, swaps);
-        for (zf_plane plane = 0; swaps->count > 0 && plane < ZF_PLANES; plane++) {
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_range moved = own_swaps(own);
+        for (zf_plane plane = 0; own->swaps.count > 0 && plane < ZF_PLANES; plane++) {
             bool is_packed = plane < unit->sharding->layout->device_planes;
-            trade one = {
-                unit->sharding, store,       own,
-                plane,          *swaps,      were_empty,
-                is_packed,      moved.first, .hot = is_packed ? packed : zf_hot_plane(own, plane)};
+            trade one = {.store = store,
+                         .own = own,
+                         .plane = plane,
+                         .were_empty = were_empty,
+                         .is_packed = is_packed,
+                         .first_own_swap = moved.first,
+                         .hot = is_packed ? packed : zf_hot_plane(own, plane)};
             if (unit->sharding->count > 1)
                 trade_with_peers(one);
             else
                 zf_state_store_submit_copies(
-                    store, (zf_work){trade_slots, swaps->count, zf_grain(own->length)}, &one,
+                    store, (zf_work){trade_slots, own->swaps.count, zf_grain(own->length)}, &one,
                     sizeof one);
             packed += is_packed ? moved.count * own->length : 0;
         }
     }
 }
 
-bool zf_migrate_in(zf_sharding *sharding, const zf_unit_shard *unit, zf_swaps *swaps,
-                   bool were_empty) {
-    int64_t bytes = packed_bytes(unit, swaps), count = 0;
+bool zf_migrate_in(const zf_unit_shard *unit, bool were_empty) {
+    zf_transfers *transfers = unit->sharding->transfers;
+    int64_t bytes = packed_bytes(unit), count = 0;
     if (were_empty) /* so zf_migrate_out has not done this */
         upload_slots(unit);
     if (bytes > 0) {
-        float *packed = zf_bounce_upload(sharding->transfers, packed_on_host(unit), bytes, NULL);
-        move_state(unit, swaps, packed, false);
-        zf_bounce_release(sharding->transfers);
+        float *packed = zf_bounce_upload(transfers, packed_on_host(unit), bytes, NULL);
+        move_state(unit, packed, false);
+        zf_bounce_release(transfers);
     }
-    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {
-        zf_apply_swaps(zf_selection_of(own), swaps);
-        count += swaps->count;
-        swaps->count = 0;
+    for (zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_apply_swaps(zf_selection_of(own), &own->swaps);
+        count += own->swaps.count;
+        own->swaps.count = 0;
     }
     if (count > 0)
-        zf_adopt_order(sharding, unit);
+        zf_adopt_order(unit);
     return count > 0;
 }

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/memory.h"
-
 /* A key that orders the columns, no two alike. Floats that are not negative order as their bits do,
  * and a NaN, which only a dropped step has, counts as large. */
 static uint64_t key_of(const float *scores, int64_t column) {
@@ -104,25 +102,13 @@ double zf_gain_of(zf_selection selection, const float *scores, const zf_swaps *s
 static const float smoothing = 0.75F;  /* what a score keeps of itself at a window's end */
 static const double good_enough = 0.9; /* of the best choice's score */
 
-zf_swaps *zf_swaps_new(const zf_sharding *sharding) {
-    const zf_partition *partition = &sharding->layout->partition;
-    int32_t *slots = sharding->memory->at[ZF_HOST_MIGRATING_SLOTS];
-    int32_t *partners = sharding->memory->at[ZF_MIGRATING_PARTNERS];
-    zf_swaps *swaps = ZF_NEW(zf_swaps, partition->piece_count);
-    for (int64_t i = 0; slots && i < partition->piece_count; i++) {
-        int64_t first = partition->pieces[i].start.hot_columns;
-        swaps[i] = (zf_swaps){slots + first, partners + first, 0};
-    }
-    return swaps;
-}
-
-void zf_select_first(const zf_unit_shard *unit, zf_swaps *swaps) {
-    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++, swaps++) {
+void zf_select_first(const zf_unit_shard *unit) {
+    for (zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_select_afresh(zf_selection_of(own),
                          zf_floats_at(unit->sharding, ZF_HOST_NORMS, own->piece->start.columns));
-        swaps->count = own->piece->size.hot_columns;
-        for (int32_t slot = 0; slot < swaps->count; slot++)
-            swaps->slots[slot] = swaps->partners[slot] = slot;
+        own->swaps.count = own->piece->size.hot_columns;
+        for (int32_t slot = 0; slot < own->swaps.count; slot++)
+            own->swaps.slots[slot] = own->swaps.partners[slot] = slot;
     }
 }
 
@@ -143,23 +129,22 @@ void zf_score_columns(const zf_unit_shard *unit, zf_unit_progress *progress) {
     progress->has_scores = true;
 }
 
-int64_t zf_select_again(const zf_unit_shard *unit, bool only_if_better, zf_swaps *swaps) {
-    int64_t pieces = unit->end - unit->pieces, count = 0;
+int64_t zf_select_again(const zf_unit_shard *unit, bool only_if_better) {
+    int64_t count = 0;
     double held = 0, gain = 0; /* the hot columns' score, and what the swaps would add */
-    for (int64_t i = 0; i < pieces; i++) {
-        const zf_piece *piece = unit->pieces[i].piece;
-        if (!piece->tensor->is_selected)
+    for (zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        if (!own->piece->tensor->is_selected)
             continue;
-        zf_selection selection = zf_selection_of(&unit->pieces[i]);
-        const float *scores = zf_floats_at(unit->sharding, ZF_SCORES, piece->start.columns);
-        zf_find_swaps(selection, scores, &swaps[i]);
+        zf_selection selection = zf_selection_of(own);
+        const float *scores = zf_floats_at(unit->sharding, ZF_SCORES, own->piece->start.columns);
+        zf_find_swaps(selection, scores, &own->swaps);
         held += zf_score_of(selection, scores, 0, selection.hot_columns);
-        gain += zf_gain_of(selection, scores, &swaps[i]);
-        count += swaps[i].count;
+        gain += zf_gain_of(selection, scores, &own->swaps);
+        count += own->swaps.count;
     }
     bool is_kept = only_if_better && held >= good_enough * (held + gain);
-    for (int64_t i = 0; is_kept && i < pieces; i++)
-        swaps[i].count = 0;
+    for (zf_piece_shard *own = unit->pieces; is_kept && own < unit->end; own++)
+        own->swaps.count = 0;
     return is_kept ? 0 : count;
 }
 

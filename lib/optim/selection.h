@@ -16,12 +16,6 @@ static inline zf_selection zf_selection_of(const zf_piece_shard *own) {
     return (zf_selection){own->host.order, own->piece->size.columns, own->piece->size.hot_columns};
 }
 
-/* Trades of place: the column in slot slots[i] with the cold one at position partners[i]. */
-typedef struct {
-    int32_t *slots, *partners;
-    int64_t count;
-} zf_swaps;
-
 /* Makes the best columns hot, whatever the order was. */
 void zf_select_afresh(zf_selection selection, const float *scores);
 
@@ -35,13 +29,9 @@ double zf_score_of(zf_selection selection, const float *scores, int64_t begin, i
 /* How much the swaps would add to the hot columns' score. */
 double zf_gain_of(zf_selection selection, const float *scores, const zf_swaps *swaps);
 
-/* The rest take whole units, and `swaps` for each of their pieces. This makes all pieces', with
- * none in them. The caller frees it. */
-zf_swaps *zf_swaps_new(const zf_sharding *sharding);
-
 /* Selects by ZF_HOST_NORMS, at once. Every slot then awaits its column's state, which is written as
  * a swap with itself. */
-void zf_select_first(const zf_unit_shard *unit, zf_swaps *swaps);
+void zf_select_first(const zf_unit_shard *unit);
 
 /* Adds the latest step's clipped norms to ZF_WINDOW_NORMS. At a window's end, moves ZF_SCORES a
  * quarter of the way to their mean. */
@@ -49,7 +39,7 @@ void zf_score_columns(const zf_unit_shard *unit, zf_unit_progress *progress);
 
 /* Finds swaps by those scores, and counts them. With `only_if_better` there are none while the hot
  * columns hold 0.9 of the score that the best would. */
-int64_t zf_select_again(const zf_unit_shard *unit, bool only_if_better, zf_swaps *swaps);
+int64_t zf_select_again(const zf_unit_shard *unit, bool only_if_better);
 
 /* The automatic update_interval, from the latest step's norms. */
 int64_t zf_choose_interval(const zf_sharding *sharding);

@@ -54,9 +54,12 @@ static bool read_unit(zf_snapshot *snapshot, const zf_unit_shard *unit, json_t *
                        "units: %s: window_steps or selected_update does not go with %" PRId64
                        " updates",
                        name, snapshot->updates);
-    snapshot->progress[unit->index] =
-        (zf_unit_progress){{steps, rate_sum},           has_gradient, (float)clip,
-                           has_gradient && ends_window, has_scores,   selected};
+    snapshot->progress[unit->index] = (zf_unit_progress){.window = {steps, rate_sum},
+                                                         .has_gradient = has_gradient,
+                                                         .clip = (float)clip,
+                                                         .ends_window = has_gradient && ends_window,
+                                                         .has_scores = has_scores,
+                                                         .selected_step = selected};
     return true;
 }
 
@@ -108,9 +111,8 @@ typedef struct {
     zf_array array;
     zf_array_stream stream;
     zf_snapshot_way way;
-    const zf_piece_shard *own;
     const zf_piece *piece;
-    zf_swaps *swaps;
+    zf_piece_shard *own;
 } transfer;
 
 static int rank_of(const transfer *self) {
@@ -139,7 +141,7 @@ static int64_t hot_columns_of(const transfer *self) {
 
 static void describe_sides(const transfer *self, float *sides) {
     const int32_t *order = self->own->host.order;
-    zf_swaps swaps = *self->swaps;
+    zf_swaps swaps = self->own->swaps;
     for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
         sides[order[slot]] = HOT;
     for (int64_t i = 0; i < swaps.count; i++) {
@@ -166,7 +168,7 @@ static bool take_sides(const transfer *self, const float *sides, zf_error *error
         return zf_fail(error, ZF_BAD_INPUT, "%s: its hot columns do not match topk_ratio",
                        piece->tensor->name);
     int32_t *order = self->own->host.order;
-    zf_swaps swaps = *self->swaps;
+    zf_swaps swaps = self->own->swaps;
     int32_t hot = 0, cold = (int32_t)hot_columns_of(self), leaving = 0, arriving = 0;
     for (int32_t column = 0; column < piece->size.columns; column++) {
         side which = (side)sides[column];
@@ -176,9 +178,9 @@ static bool take_sides(const transfer *self, const float *sides, zf_error *error
             swaps.partners[arriving++] = cold;
         order[which == HOT || which == LEAVING ? hot++ : cold++] = column;
     }
-    self->swaps->count = leaving;
+    self->own->swaps.count = leaving;
     if (self->own + 1 == self->own->unit->end)
-        zf_adopt_order(self->sharding, self->own->unit);
+        zf_adopt_order(self->own->unit);
     return true;
 }
 
@@ -316,8 +318,8 @@ static bool move_plane(const transfer *self, zf_plane plane, zf_error *error) {
     bool has_slots = hot_columns_of(self) > 0 && self->own->slots.count > 0;
     bool is_on_device = has_slots && plane < sharding->layout->device_planes;
     bool brings_weights = plane == ZF_MASTER_PLANE && self->way == ZF_IMPORT;
-    float *staging = sharding->memory->at[ZF_STAGING],
-          *slots = sharding->memory->at[ZF_MIGRATING_STATE];
+    float *staging = sharding->memory->at[ZF_STAGING];
+    float *slots = sharding->memory->at[ZF_MIGRATING_STATE];
     if (has_slots && !is_on_device)
         slots = zf_hot_plane(self->own, plane);
     else if (!slots)
@@ -371,10 +373,9 @@ static bool move_piece(const transfer *self, zf_error *error) {
 bool zf_snapshot_move(const zf_snapshot *snapshot, zf_snapshot_way way, zf_array array,
                       zf_array_stream stream, zf_error *error) {
     zf_sharding *sharding = snapshot->sharding;
-    for (int64_t i = 0; i < sharding->layout->partition.piece_count; i++) {
-        const zf_piece_shard *own = &sharding->pieces[i];
-        transfer self = {snapshot, sharding, array,      stream,
-                         way,      own,      own->piece, &snapshot->swaps[i]};
+    transfer self = {snapshot, sharding, .array = array, .stream = stream, .way = way};
+    for (self.own = sharding->pieces; self.own < sharding->end[-1].end; self.own++) {
+        self.piece = self.own->piece;
         if (!move_piece(&self, error))
             return false;
     }

@@ -20,7 +20,6 @@ typedef struct {
     zf_weight_store *weights;
     zf_state_store *store;
     zf_unit_progress *progress; /* [units] */
-    zf_swaps *swaps;            /* [pieces] */
     int64_t updates;
 } zf_snapshot;
 

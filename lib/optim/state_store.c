@@ -36,7 +36,9 @@ zf_state_store *zf_state_store_open(const zf_sharding *sharding, zf_pool *pool, 
     const zf_layout *layout = sharding->layout;
     const zf_partition *partition = &layout->partition;
     zf_state_store *store = ZF_NEW(zf_state_store, 1);
-    *store = (zf_state_store){sharding, layout, pool,
+    *store = (zf_state_store){.sharding = sharding,
+                              .layout = layout,
+                              .pool = pool,
                               .kernel = ZF_SIMD_FOR(zf_best_isa(), zf_host_adam)};
     if (layout->drive_bytes == 0)
         return store;

@@ -1,11 +1,11 @@
 /* The ZenFlow step.
  *
- * Offload keeps AdamW's state on the host, which makes the device wait for the host in every step.
- * But most of a gradient's norm lies in a few columns (input channels) of each matrix, so ZenFlow
- * divides the columns:
+ * Offload keeps AdamW's state (the fp32 master weights and both moments) on the host, which makes
+ * the device wait for the host in every step. But most of a gradient's norm lies in a few columns
+ * (input channels) of each matrix, so ZenFlow divides the columns:
  *
- *   hot    The `topk_ratio` with the largest gradients. The device keeps their state, each in a
- *          slot, and gives them AdamW in every step.
+ *   hot    The `topk_ratio` with the largest gradients, and all vectors and a classifier's head.
+ *          The device keeps their state, each in a slot, and gives them AdamW in every step.
  *   cold   The rest. Their gradients go to the host, which adds them up over a window of about
  *          `update_interval` steps, and then makes one update that stands for all of them.
  *
@@ -17,13 +17,13 @@
  *     v = b2^N v + (1 - b2^N) q / N
  *     w = w (1 - L decay) - L (m / (1 - b1^t)) / (sqrt(v / (1 - b2^t)) + eps)
  *
- * For N = 1 that is AdamW. At a window's end the selection may change, and a column that turns hot
- * or cold takes its state along: it migrates.
+ * For N = 1 that is AdamW.
  *
  * All this is done unit by unit. A unit is a block, or a slice of the embedding or head, and its
  * pieces are its matrices and vectors. Units end their windows in turn, which spreads the host's
  * work. Each has a pinned staging buffer, where its cold gradient arrives and from which its new
- * weights leave. Here are two steps for a unit u whose window ends at step t:
+ * weights leave, to be committed: put in place of the old. Here are two steps for a unit u whose
+ * window ends at step t:
  *
  *            |--------------- step t ---------------|--------------- step t + 1 ---------------|
  *   device    forward  backward u  split ... hot Adam forward  backward u   commit   split ...
@@ -36,12 +36,19 @@
  * the new cold weights. Without `overlap_step`, step t waits for them. Within a window the host
  * only accumulates. If it is late the device waits, so results never depend on timing.
  *
+ * At a window's end the selection may change too. It takes effect at that commit, so that step
+ * t + 1's gradient is split by it, and a column that changes sides takes its state along: it
+ * migrates.
+ *
  * The other modes are this code too. With no offload every column is hot. In plain offload, and in
  * ZenFlow's warm-up rounds, every column is cold, a window is one step, and nothing is delayed.
  * With several ranks, each keeps a shard of the state, and all decide from the whole gradient.
+ * With `offload_param` the weights are streamed: the cold ones stay in a staging buffer, and are
+ * uploaded for each use.
  *
- * One thread runs this file. It only queues work, on the device's streams and on the pool's host
- * lane, except where it says that it waits. Start at zf_zenflow_step, which follows its parts. */
+ * One thread runs this file. Except where it says that it waits, it only queues work: on the
+ * device's streams, and on the pool's host lane, a queue for the CPU's threads in which a ticket
+ * marks a place. Start at zf_zenflow_step, which follows its parts. */
 #include "optim/zenflow.h"
 
 #include <math.h>
@@ -55,7 +62,6 @@
 
 /* A unit's host Adam task. What it is to do follows from the unit's progress. */
 typedef struct {
-    zf_event *downloaded; /* follows the latest download of anything of the unit's */
     bool is_started;
     zf_ticket done;
 } host_task;
@@ -84,7 +90,6 @@ struct zf_zenflow_state {
     step_regime regime;         /* of the step that is under way, or next */
     zf_unit_progress *progress; /* [units] */
     host_task *tasks;           /* [units] */
-    zf_swaps *swaps;            /* [pieces], from a window's end until its task is received */
     int64_t next_task;          /* no later unit's task is waiting to be started */
     bool weights_are_stale;     /* if they are streamed: see zf_zenflow_refresh_weights */
 
@@ -95,26 +100,29 @@ struct zf_zenflow_state {
     zf_snapshot snapshot;
 };
 
-static zf_swaps *swaps_of(const zf_zenflow_state *self, const zf_unit_shard *unit) {
-    return &self->swaps[unit->pieces - self->sharding->pieces];
-}
-
 /* No task is under way when columns stop being all cold, since warm-up rounds do not overlap. */
 static void choose_regime(zf_zenflow_state *self) {
     bool is_zenflow = self->job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
     int64_t since_warm_up = self->updates - self->job->zenflow.warm_up_rounds;
-    self->regime = !is_zenflow || since_warm_up < 0 ? EXACT
-                   : since_warm_up == 0             ? FIRST_SELECTION
-                                                    : SELECTED;
+    if (!is_zenflow || since_warm_up < 0)
+        self->regime = EXACT;
+    else
+        self->regime = since_warm_up == 0 ? FIRST_SELECTION : SELECTED;
     zf_set_all_cold(self->sharding, is_zenflow && self->regime == EXACT);
     self->weights_are_stale |= self->regime == FIRST_SELECTION;
 }
 
 /* The host's side. A unit's task starts once its gradient is in the staging buffer, and is received
- * before the next gradient is sent there. */
+ * before the next gradient is sent there. The unit has no download in between, so what the task
+ * wrote can be uploaded without waiting for one. */
 
 static bool is_due(const zf_unit_progress *progress) {
     return progress->has_gradient || progress->ends_window;
+}
+
+static void open_window(zf_unit_progress *progress) {
+    progress->window = (zf_window){0};
+    progress->ends_window = false;
 }
 
 static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
@@ -132,7 +140,7 @@ static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
     zf_open_span *span = zf_span_on_host(&self->stalls->timeline, name, self->pool);
     zf_state_store_submit(self->store, unit, task, zf_weight_store_staging(self->weights, unit));
     if (self->sharding->count == 1)
-        zf_migrate_on_host(self->store, unit, swaps_of(self, unit), false);
+        zf_migrate_on_host(self->store, unit, false);
     zf_span_end(&self->stalls->timeline, span);
     self->tasks[unit->index].is_started = true;
     self->tasks[unit->index].done = zf_pool_ticket(self->pool, ZF_HOST_LANE);
@@ -142,26 +150,23 @@ static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
  * step calls this often. A checkpoint, which falls between steps, finds them all unstarted. */
 static void start_ready_tasks(zf_zenflow_state *self) {
     for (; self->next_task >= 0; self->next_task--) {
-        const host_task *task = &self->tasks[self->next_task];
-        if (task->is_started || !is_due(&self->progress[self->next_task]))
+        const zf_unit_shard *unit = &self->sharding->units[self->next_task];
+        if (self->tasks[unit->index].is_started || !is_due(&self->progress[unit->index]))
             continue;
-        if (!self->device->has_happened(self->device, task->downloaded))
+        if (!self->device->has_happened(self->device, unit->downloaded))
             return;
-        start_task(self, &self->sharding->units[self->next_task]);
+        start_task(self, unit);
     }
 }
 
 /* Has the host write a unit's streamed weights again, from its master weights. */
 static void round_streamed_weights(zf_zenflow_state *self, const zf_unit_shard *unit) {
-    const zf_layout *layout = self->sharding->layout;
-    if (layout->weight_placement != ZF_STREAMED_WEIGHTS || !unit->has_cold)
+    if (self->sharding->layout->weight_placement != ZF_STREAMED_WEIGHTS || !unit->has_cold)
         return;
     zf_state_store_submit(self->store, unit,
                           (zf_host_task){.ends_window = true, .only_rounds = true},
                           zf_weight_store_streamed(self->weights, unit));
-    zf_weight_store_commit_streamed(self->weights, unit, zf_pool_ticket(self->pool, ZF_HOST_LANE),
-                                    layout->drive_bytes > 0 ? ZF_STALL_SWAPPING
-                                                            : ZF_STALL_HOST_UPDATE);
+    zf_weight_store_commit_streamed(self->weights, unit, zf_pool_ticket(self->pool, ZF_HOST_LANE));
 }
 
 /* Waits for the unit's task, if it has one. At a window's end, commits the new cold weights, and
@@ -173,7 +178,7 @@ static void receive_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
         return;
     zf_stalls_start(self->stalls);
     if (!task->is_started) {
-        self->device->await(self->device, task->downloaded);
+        self->device->await(self->device, unit->downloaded);
         zf_stalls_blame(self->stalls, ZF_STALL_DOWNLOAD);
         start_task(self, unit);
     }
@@ -183,13 +188,12 @@ static void receive_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
     if (!progress->ends_window)
         return;
 
-    progress->ends_window = false;
-    progress->window = (zf_window){0};
+    open_window(progress);
     /* Ranks start a task at different points, so they can trade only when they receive it. */
     if (self->sharding->count > 1)
-        zf_migrate_on_host(self->store, unit, swaps_of(self, unit), false);
+        zf_migrate_on_host(self->store, unit, false);
     zf_weight_store_commit_cold(self->weights, unit);
-    if (zf_migrate_in(self->sharding, unit, swaps_of(self, unit), false))
+    if (zf_migrate_in(unit, false))
         round_streamed_weights(self, unit);
 }
 
@@ -201,30 +205,30 @@ static void receive_all_tasks(zf_zenflow_state *self) {
 
 /* Backward: what becomes of each unit's gradient */
 
-/* Fills the unit's empty slots with the best columns by ZF_HOST_NORMS, and waits for their state.
- * The host's copy stays the true one until a step is applied, so this can be done again. */
+/* Fills the unit's empty slots with the best columns by the norms last downloaded, and waits for
+ * their state. The host's copy is the true one until a step is applied, so this can be repeated. */
 static void fill_slots(zf_zenflow_state *self, const zf_unit_shard *unit) {
     zf_stalls_start(self->stalls);
-    zf_select_first(unit, swaps_of(self, unit));
+    zf_select_first(unit);
     zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
-    zf_migrate_on_host(self->store, unit, swaps_of(self, unit), true);
+    zf_migrate_on_host(self->store, unit, true);
     zf_state_store_await(self->store, zf_pool_ticket(self->pool, ZF_HOST_LANE));
-    zf_migrate_in(self->sharding, unit, swaps_of(self, unit), true);
+    zf_migrate_in(unit, true);
     round_streamed_weights(self, unit);
 }
 
 /* A finished gradient, fp32 [columns][length] for each of the unit's matrices, is rounded and
  * split: [hot][length] stays in the slots, and [cold][length] goes to the staging buffer. The
- * unit's weights may change from here on, since the step has done with them. */
+ * unit's weights may change from here on, since the step has done with them. The first selection
+ * is made from this very gradient. */
 static void take_gradient(zf_zenflow_state *self, const zf_unit_shard *unit) {
     receive_task(self, unit);
-    if (self->regime == FIRST_SELECTION && unit->has_hot) { /* made from this very gradient */
+    if (self->regime == FIRST_SELECTION && unit->has_hot) {
         zf_measure_unit(unit);
         fill_slots(self, unit);
         self->progress[unit->index].selected_step = self->updates + 1;
     }
-    zf_split_gradient(unit, zf_weight_store_staging(self->weights, unit),
-                      self->tasks[unit->index].downloaded);
+    zf_split_gradient(unit, zf_weight_store_staging(self->weights, unit));
 }
 
 static void take_or_stash(zf_zenflow_state *self, const zf_unit_shard *unit, bool is_finished) {
@@ -237,18 +241,20 @@ static void take_or_stash(zf_zenflow_state *self, const zf_unit_shard *unit, boo
 static void finish_reduce(zf_zenflow_state *self) {
     if (!self->reducing)
         return;
-    zf_finish_reduce(self->sharding);
+    zf_await_bucket(self->sharding);
     take_or_stash(self, self->reducing, self->reducing_is_finished);
     self->reducing = NULL;
 }
 
-/* The last pass finishes a gradient, and earlier ones stash it for the next. Among several ranks it
- * is first summed over them, while the next unit's backward runs. */
+/* The last pass finishes a gradient, and earlier ones stash it for the next, unless it has
+ * a place of its own on the device, as a tied embedding's does. Among several ranks it is first
+ * summed over them, while the next unit's backward runs. */
 static void after_backward(zf_zenflow_state *self, const zf_unit_shard *unit, bool is_last_pass) {
     if (!is_last_pass && !zf_is_stashed(unit))
         return;
-    bool has_peers = zf_group_ranks(self->sharding->group) > 1;
-    if (!(is_last_pass ? has_peers : self->sharding->layout->reduces_each_pass)) {
+    bool is_reduced = is_last_pass ? zf_group_ranks(self->sharding->group) > 1
+                                   : self->sharding->layout->reduces_each_pass;
+    if (!is_reduced) {
         take_or_stash(self, unit, is_last_pass);
         return;
     }
@@ -271,8 +277,7 @@ static void update_hot_columns(zf_zenflow_state *self, float clip, double learni
         zf_window_constants(&adamw, (zf_window){1, learning_rate}, self->updates);
     for (int64_t i = self->unit_count - 1; i >= 0; i--)
         if (self->sharding->units[i].has_hot)
-            zf_device_adam(self->weights, &self->sharding->units[i], clip, adam,
-                           self->tasks[i].downloaded);
+            zf_device_adam(self->weights, &self->sharding->units[i], clip, adam);
 }
 
 /* Adds the step's norms to the window's. At its end they give each column a score, by which the
@@ -285,11 +290,11 @@ static int64_t reselect(zf_zenflow_state *self, const zf_unit_shard *unit) {
     bool selects = progress->ends_window && (is_automatic || is_time);
     zf_stalls_start(self->stalls);
     zf_score_columns(unit, progress);
-    int64_t count = selects ? zf_select_again(unit, is_automatic, swaps_of(self, unit)) : 0;
+    int64_t count = selects ? zf_select_again(unit, is_automatic) : 0;
     zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
     if (selects && (count > 0 || !is_automatic))
         progress->selected_step = self->updates;
-    zf_migrate_out(unit, swaps_of(self, unit), self->tasks[unit->index].downloaded);
+    zf_migrate_out(unit);
     return count;
 }
 
@@ -314,18 +319,56 @@ static void extend_windows(zf_zenflow_state *self, float clip, double learning_r
             is_exact || zf_window_ends(progress->window, self->updates, i, update->update_interval);
         if (!is_exact)
             update->reselected_columns += reselect(self, unit);
-        if (!unit->has_cold && progress->ends_window) { /* the host has nothing to do for it */
-            progress->ends_window = false;
-            progress->window = (zf_window){0};
-        }
+        if (!unit->has_cold && progress->ends_window)
+            open_window(progress); /* there is no task to wait for */
     }
 }
+
+/* Hot columns are updated at once, and cold ones are left to the host. */
+static void apply(zf_zenflow_state *self, double learning_rate, double loss_scale,
+                  zf_update *update) {
+    self->updates++;
+    float clip = clip_factor(update->gradient_norm, self->job->clip_norm, loss_scale);
+    update_hot_columns(self, clip, learning_rate);
+    extend_windows(self, clip, learning_rate, update);
+    bool overlaps = self->regime != EXACT && self->job->zenflow.overlap;
+    if (!overlaps)
+        receive_all_tasks(self);
+    /* This waits for the device, and so also finishes the collectives. */
+    if (!overlaps || self->sharding->count > 1)
+        zf_stalls_collect(self->stalls, update->stall_seconds);
+    choose_regime(self);
+}
+
+/* The step */
 
 /* Begins a phase in the timeline, and for wall_clock_breakdown. */
 static void enter_phase(const zf_zenflow_state *self, int phase) {
     zf_timeline_enter_phase(&self->stalls->timeline, phase == FORWARD ? "forward" : "backward");
     if (self->marks[phase])
         self->device->record(self->device, ZF_COMPUTE_STREAM, self->marks[phase]);
+}
+
+static void forward(zf_zenflow_state *self, int64_t pass, double loss_scale) {
+    enter_phase(self, FORWARD);
+    zf_begin_pass(self->executor, pass, loss_scale);
+    while (zf_forward_layer(self->executor))
+        start_ready_tasks(self);
+}
+
+/* From the last unit to the first, so the device holds only a few units' gradients. */
+static void backward(zf_zenflow_state *self, bool is_first_pass, bool is_last_pass) {
+    enter_phase(self, BACKWARD);
+    for (zf_range next; (next = zf_next_backward(self->executor)).count > 0;) {
+        const zf_unit_shard *units = &self->sharding->units[next.first];
+        for (int64_t i = next.count - 1; !is_first_pass && i >= 0; i--)
+            zf_restore_gradient(&units[i]);
+        zf_backward_units(self->executor, next);
+        for (int64_t i = next.count - 1; i >= 0; i--) {
+            after_backward(self, &units[i], is_last_pass);
+            start_ready_tasks(self);
+        }
+    }
 }
 
 static void time_pass(const zf_zenflow_state *self, zf_step_result *result) {
@@ -342,7 +385,6 @@ static void time_pass(const zf_zenflow_state *self, zf_step_result *result) {
 zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records, int64_t count,
                                double learning_rate, double loss_scale) {
     zf_sharding *sharding = self->sharding;
-    zf_executor *executor = self->executor;
     zf_timeline *timeline = &self->stalls->timeline;
 
     /* The host sets to work on the last step's cold gradients. */
@@ -351,7 +393,7 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
     start_ready_tasks(self);
 
     zf_stalls_start(self->stalls);
-    const zf_batch *batch = zf_executor_load(executor, records, count);
+    const zf_batch *batch = zf_executor_load(self->executor, records, count);
     zf_stalls_blame(self->stalls, ZF_STALL_DATA);
     sharding->transfers->traffic = (zf_traffic){0};
     zf_step_result result = {.records = count,
@@ -362,59 +404,40 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
 
     /* A pass takes as many micro-batches as have room for their activations: usually all. */
     for (int64_t pass = 0; pass < batch->pass_count; pass++) {
-        enter_phase(self, FORWARD);
-        zf_begin_pass(executor, pass, loss_scale);
-        while (zf_forward_layer(executor))
-            start_ready_tasks(self);
-
-        /* From the last unit to the first, so the device holds only a few units' gradients. */
-        enter_phase(self, BACKWARD);
-        for (zf_range next; (next = zf_next_backward(executor)).count > 0;) {
-            const zf_unit_shard *units = &sharding->units[next.first];
-            for (int64_t i = next.count - 1; pass > 0 && i >= 0; i--)
-                zf_restore_gradient(&units[i]);
-            zf_backward_units(executor, next);
-            for (int64_t i = next.count - 1; i >= 0; i--) {
-                after_backward(self, &units[i], pass == batch->pass_count - 1);
-                start_ready_tasks(self);
-            }
-        }
+        forward(self, pass, loss_scale);
+        backward(self, pass == 0, pass == batch->pass_count - 1);
         time_pass(self, &result);
     }
     zf_timeline_enter_phase(timeline, "update");
     finish_reduce(self);
 
-    /* The one point in every step where the device waits for the host: the clip factor needs it.
-     * Then hot columns are updated at once, and cold ones are left to the host. */
+    /* The only wait for the host that every step has: the clip factor needs the norm. */
     zf_update *update = &result.update;
     update->gradient_norm = zf_gradient_norm(sharding) / loss_scale;
     update->applied = isfinite(update->gradient_norm);
     zf_stalls_collect(self->stalls, update->stall_seconds);
+    if (update->applied)
+        apply(self, learning_rate, loss_scale, update);
+    else if (self->regime == EXACT)
+        self->weights_are_stale = true; /* no task will write them back over the gradients */
 
-    if (update->applied) {
-        self->updates++;
-        float clip = clip_factor(update->gradient_norm, self->job->clip_norm, loss_scale);
-        update_hot_columns(self, clip, learning_rate);
-        extend_windows(self, clip, learning_rate, update);
-        bool overlaps = self->regime != EXACT && self->job->zenflow.overlap;
-        if (!overlaps)
-            receive_all_tasks(self);
-        if (!overlaps || sharding->count > 1) /* this also finishes the collectives */
-            zf_stalls_collect(self->stalls, update->stall_seconds);
-        choose_regime(self);
-    } else { /* No task takes the gradients, which in an exact step lie over streamed weights. */
-        self->weights_are_stale |= self->regime == EXACT;
-    }
     zf_timeline_enter_phase(timeline, NULL);
     result.traffic = sharding->transfers->traffic;
-    zf_add_score(executor, &result.score);
+    zf_add_score(self->executor, &result.score);
     return result;
 }
 
 /* Between steps */
 
-/* Streamed weights live in the staging buffers, packed by the selection. So they are lost when a
- * buffer is put to another use, and when the warm-up ends. */
+/* Gives the caller the host's buffers. Gradients and offloaded moments may be on their way there,
+ * even after a dropped step, and the host may be rounding weights. */
+static void settle(zf_zenflow_state *self) {
+    self->device->drain(self->device, ZF_DOWNLOAD_STREAM);
+    zf_pool_await(self->pool, zf_pool_ticket(self->pool, ZF_HOST_LANE));
+}
+
+/* Streamed weights lie in the staging buffers as [cold][length]. So they are lost when a buffer is
+ * put to another use, and when the warm-up ends and fewer columns are cold. */
 void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
     if (!self->weights_are_stale || self->sharding->layout->weight_placement != ZF_STREAMED_WEIGHTS)
         return;
@@ -435,14 +458,13 @@ void zf_zenflow_close_windows(zf_zenflow_state *self) {
         self->progress[i].ends_window =
             self->sharding->units[i].has_cold && self->progress[i].window.steps > 0;
     receive_all_tasks(self);
-    /* From here on the compute stream may use the staging buffer, even after a dropped step. */
-    self->device->drain(self->device, ZF_DOWNLOAD_STREAM);
+    settle(self);
 }
 
 void zf_zenflow_load(zf_zenflow_state *self, const zf_piece *piece, float *values) {
     const zf_piece_shard *own = zf_shard_of(self->sharding, piece);
     float *own_values = values + own->columns.first * own->length;
-    float *hot_master = zf_hot_plane(own, ZF_MASTER_PLANE);
+    float *hot_master = zf_hot_plane(own, ZF_MASTER_PLANE); /* the slots' master weights */
     if (self->job->strategy.offload != ZF_OFFLOAD_NONE) {
         zf_copy_rows(self->store, ZF_WRITE, own, ZF_MASTER_PLANE, (zf_range){0, own->columns.count},
                      own_values);
@@ -456,22 +478,26 @@ void zf_zenflow_load(zf_zenflow_state *self, const zf_piece *piece, float *value
     self->weights_are_stale = true;
 }
 
-/* Earlier pieces' values may lie over streamed weights, so those are rounded again unit by unit. */
+/* `values` may be the staging buffer, where saving a piece overwrites streamed weights. So each
+ * unit's are written again just before they are read, and all are stale after the last piece. */
 void zf_zenflow_save(zf_zenflow_state *self, const zf_piece *piece, void *values) {
     const zf_piece_shard *own = zf_shard_of(self->sharding, piece);
     zf_zenflow_refresh_weights(self);
     if (own == own->unit->pieces)
         round_streamed_weights(self, own->unit);
     zf_weight_store_save(self->weights, piece, values);
-    self->weights_are_stale = own + 1 == self->sharding->end[-1].end;
+    bool is_last = own + 1 == self->sharding->end[-1].end;
+    self->weights_are_stale = is_last;
 }
 
 zf_snapshot *zf_zenflow_pause(zf_zenflow_state *self) {
-    /* Gradients and offloaded moments may be on their way, and the host may be rounding weights. */
-    self->device->drain(self->device, ZF_DOWNLOAD_STREAM);
-    zf_pool_await(self->pool, zf_pool_ticket(self->pool, ZF_HOST_LANE));
-    self->snapshot = (zf_snapshot){self->job,      self->sharding, self->weights, self->store,
-                                   self->progress, self->swaps,    self->updates};
+    settle(self);
+    self->snapshot = (zf_snapshot){.job = self->job,
+                                   .sharding = self->sharding,
+                                   .weights = self->weights,
+                                   .store = self->store,
+                                   .progress = self->progress,
+                                   .updates = self->updates};
     return &self->snapshot;
 }
 
@@ -484,10 +510,10 @@ bool zf_zenflow_restore(zf_zenflow_state *self, json_t *counters, int64_t steps,
     return true;
 }
 
-/* The arrays went through ZF_MIGRATING_STATE. What it should hold is still in the slots. */
+/* A snapshot borrows the buffer of migrating state. The slots still have what was in it. */
 void zf_zenflow_resume(zf_zenflow_state *self) {
     for (const zf_unit_shard *unit = self->sharding->units; unit < self->sharding->end; unit++)
-        zf_migrate_out(unit, swaps_of(self, unit), self->tasks[unit->index].downloaded);
+        zf_migrate_out(unit);
     zf_stalls_collect(self->stalls, (double[ZF_STALL_CAUSES]){0}); /* they are no step's */
 }
 
@@ -501,17 +527,19 @@ zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
     int64_t units = sharding->end - sharding->units;
     bool by_epoch = job->zenflow.select_strategy == ZF_SELECT_BY_EPOCH;
     zf_zenflow_state *self = ZF_NEW(zf_zenflow_state, 1);
-    *self = (zf_zenflow_state){job,      sharding, weights, store,
-                               executor, pool,     device,  .stalls = &sharding->transfers->stalls};
-    self->unit_count = units;
-    self->select_steps = zf_multiply(job->zenflow.select_interval, by_epoch ? steps_per_epoch : 1);
-    self->progress = ZF_NEW(zf_unit_progress, units);
-    self->tasks = ZF_NEW(host_task, units);
-    self->swaps = zf_swaps_new(sharding);
-    for (int64_t i = 0; i < units; i++) {
-        self->tasks[i].downloaded = device->new_event(device);
-        device->record(device, ZF_DOWNLOAD_STREAM, self->tasks[i].downloaded);
-    }
+    *self = (zf_zenflow_state){
+        .job = job,
+        .sharding = sharding,
+        .weights = weights,
+        .store = store,
+        .executor = executor,
+        .pool = pool,
+        .device = device,
+        .stalls = &sharding->transfers->stalls,
+        .unit_count = units,
+        .select_steps = zf_multiply(job->zenflow.select_interval, by_epoch ? steps_per_epoch : 1),
+        .progress = ZF_NEW(zf_unit_progress, units),
+        .tasks = ZF_NEW(host_task, units)};
     for (int which = 0; job->logging.wall_clock_breakdown && which < MARKS; which++)
         self->marks[which] = device->new_timed_event(device);
     choose_regime(self);
@@ -528,6 +556,5 @@ void zf_zenflow_close(zf_zenflow_state *self) {
     zf_state_store_close(self->store);
     free(self->progress);
     free(self->tasks);
-    free(self->swaps);
     free(self);
 }

@@ -17,7 +17,6 @@
 typedef struct {
     bool stages_in_second;
     zf_ticket written; /* see zf_weight_store_commit_streamed */
-    zf_stall_cause cause;
 } streamed_unit;
 
 struct zf_weight_store {
@@ -33,10 +32,10 @@ struct zf_weight_store {
 zf_weight_store *zf_weight_store_new(const zf_sharding *sharding, zf_pool *pool) {
     zf_device *device = sharding->device;
     zf_weight_store *store = ZF_NEW(zf_weight_store, 1);
-    *store = (zf_weight_store){sharding,
-                               sharding->layout->weight_placement,
-                               pool,
-                               ZF_NEW(streamed_unit, sharding->end - sharding->units),
+    *store = (zf_weight_store){.sharding = sharding,
+                               .placement = sharding->layout->weight_placement,
+                               .pool = pool,
+                               .units = ZF_NEW(streamed_unit, sharding->end - sharding->units),
                                .uploaded = device->new_event(device),
                                .gathered = device->new_event(device)};
     return store;
@@ -120,11 +119,13 @@ static void start_upload(zf_weight_store *store, const zf_unit_shard *unit) {
     const zf_sharding *sharding = store->sharding;
     if (!unit || store->placement != ZF_STREAMED_WEIGHTS || unit->cold_elements == 0)
         return;
-    const streamed_unit *state = &store->units[unit->index];
-    if (!zf_pool_has_reached(store->pool, state->written)) {
+    zf_ticket written = store->units[unit->index].written;
+    if (!zf_pool_has_reached(store->pool, written)) {
         zf_stalls_start(&sharding->transfers->stalls);
-        zf_pool_await(store->pool, state->written);
-        zf_stalls_blame(&sharding->transfers->stalls, state->cause);
+        zf_pool_await(store->pool, written);
+        zf_stalls_blame(&sharding->transfers->stalls, sharding->layout->drive_bytes > 0
+                                                          ? ZF_STALL_SWAPPING
+                                                          : ZF_STALL_HOST_UPDATE);
     }
     zf_start_upload(sharding->transfers, sharding->memory->at[ZF_UPLOADED_WEIGHTS],
                     zf_weight_store_streamed(store, unit),
@@ -213,13 +214,23 @@ void zf_weight_store_acquire(zf_weight_store *store) {
     if (store->placement == ZF_RESIDENT_WEIGHTS)
         return;
     ZF_REQUIRE(store->coming_count > 0);
-    (store->sharding->count > 1 ? finish_gather : finish_upload)(store, unit_ahead(store, 0));
+    if (store->sharding->count > 1)
+        finish_gather(store, unit_ahead(store, 0));
+    else
+        finish_upload(store, unit_ahead(store, 0));
     store->coming++;
     store->coming_count--;
     work_ahead(store);
 }
 
 /* Commit */
+
+/* In place, with `count` elements for each rank. */
+static void all_gather_bucket(const zf_sharding *sharding, int64_t count) {
+    const void *own = zf_elements_at(sharding, ZF_BUCKET, sharding->index * count);
+    zf_run_on_bucket(sharding, (zf_collective){ZF_ALL_GATHER, sharding->memory->at[ZF_BUCKET], own,
+                                               count, .type = sharding->type});
+}
 
 /* Whether another rank's device keeps a column that lies in one of this rank's slots. */
 static bool gathers_slots(const zf_weight_store *store, const zf_unit_shard *unit) {
@@ -239,7 +250,7 @@ void zf_weight_store_commit_hot(zf_weight_store *store, const zf_unit_shard *uni
     const zf_sharding *sharding = store->sharding;
     if (!gathers_slots(store, unit))
         return;
-    zf_all_gather_bucket(sharding, unit->whole->shard.hot_parameters);
+    all_gather_bucket(sharding, unit->whole->shard.hot_parameters);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_columns from = zf_bucket_slots(own), to = hot_columns(store, own);
         int64_t count = own->piece->size.hot_columns;
@@ -260,7 +271,7 @@ static void all_gather_columns(zf_weight_store *store, const zf_unit_shard *unit
         zf_move_columns(own, type, own->columns.count,
                         zf_own_part(sharding, zf_bucket_columns(own, type)),
                         own_columns(store, own));
-    zf_all_gather_bucket(sharding, unit->whole->shard.parameters);
+    all_gather_bucket(sharding, unit->whole->shard.parameters);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
         zf_move_columns(own, type, own->piece->size.columns,
                         zf_weight_store_locate(store, own->piece), zf_bucket_columns(own, type));
@@ -284,9 +295,8 @@ void zf_weight_store_commit_cold(zf_weight_store *store, const zf_unit_shard *un
 }
 
 void zf_weight_store_commit_streamed(zf_weight_store *store, const zf_unit_shard *unit,
-                                     zf_ticket written, zf_stall_cause cause) {
+                                     zf_ticket written) {
     store->units[unit->index].written = written;
-    store->units[unit->index].cause = cause;
 }
 
 /* Load and save. Interleaved columns go through ZF_GRADIENT, which is idle between steps. */

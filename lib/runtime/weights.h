@@ -24,8 +24,7 @@ void zf_weight_store_prefetch(zf_weight_store *store, const int64_t *units, int6
 void zf_weight_store_acquire(zf_weight_store *store);
 
 /* To change hot columns, have the compute stream write this rank's slots of each piece to their
- * target, and commit the unit. Streamed weights are rounded from ZF_HOT_MASTER at each use instead.
- */
+ * target, and commit. Streamed weights are rounded from ZF_HOT_MASTER at each use instead. */
 zf_columns zf_weight_store_hot_target(const zf_weight_store *store, const zf_piece_shard *own);
 void zf_weight_store_commit_hot(zf_weight_store *store, const zf_unit_shard *unit);
 
@@ -36,10 +35,10 @@ void *zf_weight_store_staging(const zf_weight_store *store, const zf_unit_shard 
 void zf_weight_store_commit_cold(zf_weight_store *store, const zf_unit_shard *unit);
 
 /* Streamed weights that were overwritten, or whose order has changed, must be written again where
- * they lie. The store waits for `written` before it reads them, and blames that on `cause`. */
+ * they lie. The store waits for `written` before it reads them. */
 void *zf_weight_store_streamed(const zf_weight_store *store, const zf_unit_shard *unit);
 void zf_weight_store_commit_streamed(zf_weight_store *store, const zf_unit_shard *unit,
-                                     zf_ticket written, zf_stall_cause cause);
+                                     zf_ticket written);
 
 /* Both copy a whole piece, [columns][length], from or to pinned memory, between steps. Loading
  * leaves streamed weights out, since those are committed. Saving takes every piece in order. */
