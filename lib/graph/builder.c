@@ -145,6 +145,11 @@ static int64_t in_layer(zf_builder *builder, int64_t index) {
 
 /* Nodes */
 
+/* More than the value's own width, if it is a slice. */
+static int64_t row_width(const zf_builder *builder, zf_value value) {
+    return builder->draft.activations[value.activation].width;
+}
+
 static zf_graph_node *add_node(zf_builder *builder, zf_node_kind kind, zf_value in) {
     zf_subgraph *draft = &builder->draft;
     ZF_REQUIRE(draft->node_count < ZF_MOST_LAYER_NODES);
@@ -169,6 +174,7 @@ zf_value zf_add_norm(zf_builder *builder, zf_value in, const char *name,
                      zf_norm_settings settings) {
     zf_graph_node *node = add_node(builder, ZF_NODE_NORM, in);
     int64_t width = settings.width > 0 ? settings.width : in.width;
+    ZF_REQUIRE(in.width % width == 0);
     node->weight = in_layer(builder, add_param(builder, name, ZF_GAIN, 1, width));
     if (settings.is_centred)
         node->bias = in_layer(builder, add_param(builder, name, ZF_BIAS, 1, width));
@@ -192,12 +198,12 @@ static void interleave(zf_params *params, int64_t first, int64_t width) {
 }
 
 zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings settings) {
-    ZF_REQUIRE(in.width == builder->draft.activations[in.activation].width); /* not a slice */
+    ZF_REQUIRE(row_width(builder, in) == in.width);
     zf_graph_node *node = add_node(builder, ZF_NODE_LINEAR, in);
     int64_t first = builder->graph.params.count, width = 0;
     node->weight = in_layer(builder, first);
     node->bias = settings.has_bias ? node->weight + 1 : ZF_NO_PARAM;
-    node->addend = settings.addend;
+    node->in[ZF_ADDEND] = settings.addend;
     node->scale = settings.scale != 0 ? settings.scale : 1;
     for (int64_t i = 0; i < ZF_COUNT(settings.modules) && settings.modules[i].name; i++) {
         const char *name = settings.modules[i].name;
@@ -211,6 +217,8 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
             add_param(builder, name, ZF_BIAS, 1, length);
         width += length;
     }
+    ZF_REQUIRE(!settings.addend.activation ||
+               (settings.addend.width == width && width == builder->graph.hidden));
     interleave(&builder->graph.params, first, width);
     return node->out = new_value(builder, width);
 }
@@ -220,19 +228,16 @@ zf_value zf_slice(zf_value value, int64_t first, int64_t width) {
     return (zf_value){value.activation, value.first + first, width};
 }
 
-void zf_add_rope(zf_builder *builder, zf_value q, zf_value k, int64_t head_size) {
-    zf_graph_node *node = add_node(builder, ZF_NODE_ROPE, q);
-    node->in[1] = k;
-    node->as.attention.head_size = head_size;
-}
-
 zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value v,
                           zf_attention_settings settings) {
+    ZF_REQUIRE(builder->draft.nodes[0].kind != ZF_NODE_GATHER); /* the head has no whole records */
+    ZF_REQUIRE(k.width == v.width && q.width % k.width == 0 && k.width % settings.head_size == 0);
     zf_graph_node *node = add_node(builder, ZF_NODE_ATTENTION, q);
     node->in[1] = k;
     node->in[2] = v;
     node->as.attention.head_size = settings.head_size;
     node->as.attention.window = settings.window;
+    node->as.attention.has_rope = settings.has_rope;
     node->scale = settings.scale != 0 ? settings.scale : 1 / sqrtf((float)settings.head_size);
     /* One fp32 number for each head, which in 16 bits takes the room of two elements. */
     int64_t float_width = zf_dtype_bytes(ZF_FP32) / zf_dtype_bytes(builder->graph.type);
@@ -241,6 +246,8 @@ zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value 
 }
 
 zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in, zf_value factor) {
+    ZF_REQUIRE(!factor.activation ||
+               (factor.width == in.width && row_width(builder, factor) == row_width(builder, in)));
     zf_graph_node *node = add_node(builder, ZF_NODE_ACTIVATE, in);
     node->in[1] = factor;
     node->as.activate.is_gelu = f == ZF_GELU_TANH;
@@ -254,6 +261,7 @@ zf_value zf_begin_head(zf_builder *builder) {
 }
 
 void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale) {
+    ZF_REQUIRE(in.width == builder->graph.hidden);
     zf_graph_node *node = add_node(builder, ZF_NODE_HEAD, in);
     node->weight = in_layer(builder, table);
     node->scale = scale;

@@ -3,12 +3,14 @@
  *
  * Each call adds a node, and the node's parameters in the order of the calls. That order is part of
  * a checkpoint's format. A `name` is the module's, without the layer's prefix and without ".weight"
- * or ".bias". Shapes leave out the tokens: [hidden] stands for [tokens][hidden]. */
+ * or ".bias". Shapes leave out the tokens: [hidden] stands for [tokens][hidden].
+ *
+ * Every element of a result must be read. Only norms and linear layers may share an input, or read
+ * attention's result. A graph that backward would get wrong aborts as it is built. */
 #ifndef ZF_GRAPH_BUILDER_H
 #define ZF_GRAPH_BUILDER_H
 
 #include "graph/graph.h"
-#include "graph/nonlinearity.h"
 
 typedef struct zf_builder zf_builder;
 
@@ -20,7 +22,7 @@ zf_graph zf_builder_finish(zf_builder *builder);
 
 /* Begin the next layer: the embedding, then each block, then the head. Its modules' names start
  * with `prefix`, and in a block go on with its number: "model.layers" gives "model.layers.7.".
- * They return the layer's input, [hidden]. The result of its last node is the next layer's input.
+ * They return the layer's input, [hidden]. A block ends by adding to the residual stream.
  * The head is given only the tokens that have a target. */
 void zf_begin_embedding(zf_builder *builder, const char *prefix);
 zf_value zf_begin_block(zf_builder *builder, const char *prefix);
@@ -52,7 +54,7 @@ typedef struct {
     } modules[3];
     bool has_bias;
     bool is_conv1d;   /* files hold it as GPT-2's [in][out], and not as torch's [out][in] */
-    zf_value addend;  /* the residual stream, if the result is added to it */
+    zf_value addend;  /* the residual stream, which the result then replaces; or {0} */
     double scale;     /* 0 stands for 1 */
     double deviation; /* 0 stands for the builder's */
 } zf_linear_settings;
@@ -63,13 +65,11 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
 /* `width` elements of each row, from `first` on. Nothing is copied. */
 zf_value zf_slice(zf_value value, int64_t first, int64_t width);
 
-/* Rotates each head of the queries and the keys by the token's position, in place. */
-void zf_add_rope(zf_builder *builder, zf_value q, zf_value k, int64_t head_size);
-
 typedef struct {
     int64_t head_size;
     int64_t window; /* a token sees so many, itself included; 0 for all that precede it */
     double scale;   /* of q.k; 0 stands for 1 / sqrt(head_size) */
+    bool has_rope;  /* q and k are first rotated by their positions, in place */
 } zf_attention_settings;
 
 /* Causal attention within each record, from q [heads x head_size] and from k and v [kv_heads x

@@ -1,10 +1,7 @@
 /* Each kind of node has a row in `rules`, near the end. T is the frame's tokens. */
 #include "graph/emit.h"
 
-#include <string.h>
-
-#include "base/error.h"
-#include "base/integers.h"
+#include <stddef.h>
 
 #define EMIT(frame, op, ...)                                                                       \
     (frame)->emit((frame)->sink, &(zf_op){.kind = ZF_OP_##op, .as.op = {__VA_ARGS__}})
@@ -121,7 +118,7 @@ static void linear_forward(const zf_frame *frame, const zf_graph_node *node) {
     EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->out.width,
          .k = node->in[0].width, .a = value_at(frame, node->in[0]),
          .b = param_at(frame, node->weight).weights, .bias = param_at(frame, node->bias).weights,
-         .scale = (float)node->scale, .addend = value_at(frame, node->addend),
+         .scale = (float)node->scale, .addend = value_at(frame, node->in[ZF_ADDEND]),
          .c = value_at(frame, node->out));
 }
 
@@ -148,38 +145,6 @@ static void linear_weight_gradient(const zf_frame *frame, const zf_graph_node *n
         EMIT(frame, sum_rows, .type = type, .rows = frame->tokens, .width = node->out.width,
              .d_out = d_out, .scale = (float)node->scale, .accumulate = frame->accumulates,
              .sums = param_at(frame, node->bias).gradient);
-}
-
-/* RoPE. Its backward is the inverse rotation. */
-
-static void rotate(const zf_frame *frame, const zf_graph_node *node, bool is_backward) {
-    int64_t head_size = node->as.attention.head_size;
-    zf_value both[] = {node->in[0], node->in[1]};
-    bool are_adjacent =
-        both[0].activation == both[1].activation && both[0].first + both[0].width == both[1].first;
-    if (are_adjacent) /* one operation then takes both */
-        both[0].width += both[1].width;
-    for (const zf_value *value = both; value < both + (are_adjacent ? 1 : 2); value++)
-        EMIT(frame, rope, .type = frame->graph->type, .tokens = frame->tokens,
-             .heads = value->width / head_size, .head_size = head_size,
-             .stride = stride_of(frame, *value), .table = frame->rope_table,
-             .positions = frame->positions, .inverse = is_backward,
-             .values = (is_backward ? gradient_at : value_at)(frame, *value));
-}
-
-static void rope_forward(const zf_frame *frame, const zf_graph_node *node) {
-    rotate(frame, node, false);
-}
-
-/* Whether a node is RoPE, and the next is attention on its q and k, whose backward does both's. */
-static bool is_fused_rope(const zf_graph_node *node) {
-    return node->kind == ZF_NODE_ROPE && node[1].kind == ZF_NODE_ATTENTION &&
-           memcmp(node->in, node[1].in, 2 * sizeof *node->in) == 0;
-}
-
-static void rope_backward(const zf_frame *frame, const zf_graph_node *node) {
-    if (!is_fused_rope(node))
-        rotate(frame, node, true);
 }
 
 /* Attention */
@@ -249,7 +214,23 @@ static zf_attention_op attention_op(const zf_frame *frame, const zf_graph_node *
                              .fused = frame->fuses_attention};
 }
 
+static void rotate(const zf_frame *frame, const zf_graph_node *node, zf_value value) {
+    int64_t head_size = node->as.attention.head_size;
+    EMIT(frame, rope, .type = frame->graph->type, .tokens = frame->tokens,
+         .heads = value.width / head_size, .head_size = head_size,
+         .stride = stride_of(frame, value), .table = frame->rope_table,
+         .positions = frame->positions, .values = value_at(frame, value));
+}
+
 static void attention_forward(const zf_frame *frame, const zf_graph_node *node) {
+    zf_value q = node->in[0], k = node->in[1];
+    if (node->as.attention.has_rope && q.activation == k.activation &&
+        q.first + q.width == k.first) {
+        rotate(frame, node, (zf_value){q.activation, q.first, q.width + k.width});
+    } else if (node->as.attention.has_rope) {
+        rotate(frame, node, q);
+        rotate(frame, node, k);
+    }
     for (record_run run = {0}; next_run(frame, &run);)
         frame->emit(frame->sink,
                     &(zf_op){ZF_OP_attention, .as.attention = attention_op(frame, node, run)});
@@ -262,11 +243,11 @@ static void attention_backward(const zf_frame *frame, const zf_graph_node *node)
              .d_q = run_at(frame, run, node->in[0], true),
              .d_k = run_at(frame, run, node->in[1], true),
              .d_v = run_at(frame, run, node->in[2], true),
-             .rope_table = is_fused_rope(node - 1) ? frame->rope_table : NULL,
+             .rope_table = node->as.attention.has_rope ? frame->rope_table : NULL,
              .positions = frame->positions + run.first_token);
 }
 
-/* Activation function. Backward works in place, and leaves the result where its gradient was. */
+/* Activation function */
 
 static void activate(const zf_frame *frame, const zf_graph_node *node, bool is_backward) {
     EMIT(frame, activate, .type = frame->graph->type, .rows = frame->tokens,
@@ -286,18 +267,16 @@ static void activate_backward(const zf_frame *frame, const zf_graph_node *node) 
 
 /* Gather: the rows of the tokens that have a target */
 
-static int64_t row_bytes(const zf_frame *frame, zf_value value) {
-    return value.width * zf_dtype_bytes(frame->graph->type);
-}
-
 static void gather_forward(const zf_frame *frame, const zf_graph_node *node) {
-    EMIT(frame, move_columns, .columns = frame->tokens, .column_bytes = row_bytes(frame, node->out),
+    EMIT(frame, move_columns, .columns = frame->tokens,
+         .column_bytes = node->out.width * zf_dtype_bytes(frame->graph->type),
          .from = value_at(frame, node->in[0]), .from_index = frame->target_rows,
          .to = value_at(frame, node->out));
 }
 
 static void gather_backward(const zf_frame *frame, const zf_graph_node *node) {
-    EMIT(frame, move_columns, .columns = frame->tokens, .column_bytes = row_bytes(frame, node->out),
+    EMIT(frame, move_columns, .columns = frame->tokens,
+         .column_bytes = node->out.width * zf_dtype_bytes(frame->graph->type),
          .from = gradient_at(frame, node->out), .to_index = frame->target_rows,
          .to = gradient_at(frame, node->in[0]));
 }
@@ -363,20 +342,19 @@ static const struct {
 
     int64_t (*workspace_bytes)(const zf_graph *, const zf_graph_node *, zf_room); /* or NULL */
 } rules[ZF_NODE_KINDS] = {
-    [ZF_NODE_EMBED] = {embed_forward, NULL, NULL, NULL},
+    [ZF_NODE_EMBED] = {embed_forward},
     [ZF_NODE_NORM] = {norm_forward, norm_backward, NULL, norm_workspace},
-    [ZF_NODE_LINEAR] = {linear_forward, linear_backward, linear_weight_gradient, NULL},
-    [ZF_NODE_ROPE] = {rope_forward, rope_backward, NULL, NULL},
+    [ZF_NODE_LINEAR] = {linear_forward, linear_backward, linear_weight_gradient},
     [ZF_NODE_ATTENTION] = {attention_forward, attention_backward, NULL, attention_workspace},
-    [ZF_NODE_ACTIVATE] = {activate_forward, activate_backward, NULL, NULL},
-    [ZF_NODE_GATHER] = {gather_forward, gather_backward, NULL, NULL},
+    [ZF_NODE_ACTIVATE] = {activate_forward, activate_backward},
+    [ZF_NODE_GATHER] = {gather_forward, gather_backward},
     [ZF_NODE_HEAD] = {head_forward, head_backward, NULL, head_workspace},
 };
 
 static void forward(const zf_frame *frame, int64_t node_count) {
     const zf_graph_node *nodes = subgraph_of(frame)->nodes;
-    for (const zf_graph_node *node = nodes; node < nodes + node_count; node++)
-        rules[node->kind].forward(frame, node);
+    for (int64_t i = 0; i < node_count; i++)
+        rules[nodes[i].kind].forward(frame, &nodes[i]);
 }
 
 void zf_emit_forward(const zf_frame *frame) {

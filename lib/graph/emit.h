@@ -56,8 +56,7 @@ typedef struct {
     const int32_t *lengths;         /* [records], on the host */
     const int32_t *ids, *positions; /* [tokens] */
 
-    /* For the head: each token's row in the layer's input, and the column that it should predict.
-     */
+    /* For the head: each token's row in the layer's input, and the column to predict. */
     const int32_t *target_rows, *targets;
     float *results; /* [tokens][2]: see zf_cross_entropy_op */
 

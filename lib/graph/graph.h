@@ -88,7 +88,6 @@ typedef enum {
     ZF_NODE_EMBED,
     ZF_NODE_NORM,
     ZF_NODE_LINEAR,
-    ZF_NODE_ROPE,
     ZF_NODE_ATTENTION,
     ZF_NODE_ACTIVATE,
     ZF_NODE_GATHER,
@@ -96,13 +95,17 @@ typedef enum {
     ZF_NODE_KINDS
 } zf_node_kind;
 
-enum { ZF_MOST_INPUTS = 3, ZF_NO_PARAM = INT32_MIN };
+/* The activation functions that zf can compute. */
+typedef enum { ZF_GELU_TANH, ZF_SILU } zf_activation_kind;
+
+/* The last of a node's inputs is a linear layer's addend. */
+enum { ZF_ADDEND = 3, ZF_MOST_INPUTS, ZF_NO_PARAM = INT32_MIN };
 
 /* graph/builder.h says what each kind computes. Every field takes 8 bytes, so that nodes have no
  * padding and can be compared as bytes. */
 typedef struct {
     int64_t kind;
-    zf_value in[ZF_MOST_INPUTS], addend, out;
+    zf_value in[ZF_MOST_INPUTS], out;
     zf_value logsumexp;   /* attention's second result, which only its backward reads */
     int64_t weight, bias; /* counted from the layer's first parameter, or ZF_NO_PARAM */
     double scale;
@@ -115,8 +118,8 @@ typedef struct {
             double epsilon;
         } norm;
         struct {
-            int64_t head_size, window;
-        } attention; /* and RoPE */
+            int64_t head_size, window, has_rope;
+        } attention;
         struct {
             int64_t is_gelu;
         } activate;

@@ -17,32 +17,62 @@
 
 /* What the nodes do with one activation. */
 typedef struct {
-    int64_t first_node, last_node; /* across which it is alive */
-    int64_t readers;
+    int64_t first_node, last_node;      /* across which it is alive */
+    int64_t scratch_begin, scratch_end; /* in bytes a token */
+    int64_t readers, unread_width;
     bool is_needed_in_backward, gradient_is_in_place, gradient_is_the_streams;
 } uses;
 
-/* RoPE's backward reads only the gradient, and the head's follows its forward at once. */
-static void note_reader(uses *use, const zf_graph_node *node, int64_t index) {
-    use->last_node = index;
-    use->readers++;
-    use->is_needed_in_backward |= node->kind != ZF_NODE_ROPE && node->kind != ZF_NODE_HEAD;
-    use->gradient_is_in_place |= node->kind == ZF_NODE_ACTIVATE;
+/* Any other node overwrites its input, or the input's gradient. */
+static bool can_share_input(const zf_graph_node *node) {
+    return node->kind == ZF_NODE_NORM || node->kind == ZF_NODE_LINEAR;
 }
 
-static void list_uses(const zf_subgraph *subgraph, uses *all) {
+/* Has the earlier readers of a node's input add to its gradient. False if there are none. */
+static bool share_input(zf_subgraph *subgraph, const zf_graph_node *node, const zf_value *value) {
+    bool is_shared = false;
+    for (const zf_graph_node *other = subgraph->nodes; other <= node; other++)
+        for (const zf_value *in = other->in; in < other->in + ZF_MOST_INPUTS; in++) {
+            if (in == value || in->activation != value->activation ||
+                in->first >= value->first + value->width || value->first >= in->first + in->width)
+                continue;
+            ZF_REQUIRE(other != node && in != &other->in[ZF_ADDEND]);
+            ZF_REQUIRE(can_share_input(other) && can_share_input(node));
+            ZF_REQUIRE(in->first == value->first && in->width == value->width);
+            is_shared = subgraph->accumulates[other - subgraph->nodes] = true;
+        }
+    return is_shared;
+}
+
+static void note_reader(zf_subgraph *subgraph, uses *all, int64_t index, int input) {
+    const zf_graph_node *node = &subgraph->nodes[index];
+    uses *use = &all[node->in[input].activation];
+    bool is_in_place = node->kind == ZF_NODE_ACTIVATE;
+    ZF_REQUIRE(use->readers == 0 || use->gradient_is_in_place == is_in_place);
+    ZF_REQUIRE(can_share_input(node) || subgraph->nodes[use->first_node].kind != ZF_NODE_ATTENTION);
+    ZF_REQUIRE(input != ZF_ADDEND || use->gradient_is_the_streams);
+    if (!share_input(subgraph, node, &node->in[input]))
+        use->unread_width -= node->in[input].width;
+    use->last_node = index;
+    use->readers++;
+    use->is_needed_in_backward |= node->kind != ZF_NODE_HEAD; /* whose backward follows at once */
+    use->gradient_is_in_place = is_in_place;
+}
+
+static void list_uses(zf_subgraph *subgraph, uses *all) {
+    all[ZF_INPUT_ACTIVATION].gradient_is_the_streams = true;
     for (int64_t i = 0; i < subgraph->node_count; i++) {
         const zf_graph_node *node = &subgraph->nodes[i];
         for (int input = 0; input < ZF_MOST_INPUTS; input++)
-            note_reader(&all[node->in[input].activation], node, i);
+            if (node->in[input].activation)
+                note_reader(subgraph, all, i, input);
         all[node->out.activation] =
-            (uses){.first_node = i, .is_needed_in_backward = node->kind == ZF_NODE_ATTENTION};
+            (uses){.first_node = i,
+                   .unread_width = node->out.width,
+                   .is_needed_in_backward = node->kind == ZF_NODE_ATTENTION,
+                   .gradient_is_the_streams =
+                       node->in[ZF_ADDEND].activation || node->kind == ZF_NODE_EMBED};
         all[node->logsumexp.activation] = (uses){.first_node = i, .is_needed_in_backward = true};
-        if (node->addend.activation) {
-            note_reader(&all[node->addend.activation], node, i);
-            all[node->addend.activation].gradient_is_the_streams = true;
-            all[node->out.activation].gradient_is_the_streams = true;
-        }
     }
 }
 
@@ -53,7 +83,7 @@ static void choose_recomputed(zf_subgraph *subgraph, uses *all) {
         const zf_graph_node *writer = &subgraph->nodes[i - 1], *reader = &subgraph->nodes[i];
         int64_t between = writer->out.activation;
         bool is_cheap = writer->kind == ZF_NODE_ACTIVATE ||
-                        (writer->kind == ZF_NODE_NORM && !reader->addend.activation);
+                        (writer->kind == ZF_NODE_NORM && !reader->in[ZF_ADDEND].activation);
         if (!is_cheap || reader->kind != ZF_NODE_LINEAR || reader->in[0].activation != between ||
             all[between].readers > 1)
             continue;
@@ -63,55 +93,31 @@ static void choose_recomputed(zf_subgraph *subgraph, uses *all) {
     }
 }
 
-static bool overlap(zf_value a, zf_value b) {
-    return a.activation == b.activation && a.first < b.first + b.width &&
-           b.first < a.first + a.width;
-}
-
-static bool is_read_later(const zf_subgraph *subgraph, int64_t index) {
-    zf_value value = subgraph->nodes[index].in[0];
-    bool is_read = false;
-    for (int64_t i = index + 1; i < subgraph->node_count; i++) {
-        is_read |= overlap(value, subgraph->nodes[i].addend);
-        for (int input = 0; input < ZF_MOST_INPUTS; input++)
-            is_read |= overlap(value, subgraph->nodes[i].in[input]);
-    }
-    return is_read;
-}
-
-/* The scratch that is taken so far: for each array its bytes a token, and its last node. */
-typedef struct {
-    struct {
-        int64_t begin, end, last_node;
-    } arrays[ZF_MOST_ACTIVATIONS];
-    int64_t count;
-} arena;
-
 /* First fit. Activations are numbered in the order in which they come alive. */
-static zf_area_offset take_scratch(zf_subgraph *subgraph, arena *taken, const uses *use,
-                                   int64_t bytes) {
+static zf_area_offset take_scratch(zf_subgraph *subgraph, uses *all, uses *use, int64_t bytes) {
     int64_t begin = 0;
-    for (int64_t i = 0; i < taken->count; i++) {
-        bool is_alive = taken->arrays[i].last_node >= use->first_node;
-        if (is_alive && begin < taken->arrays[i].end && taken->arrays[i].begin < begin + bytes) {
-            begin = taken->arrays[i].end;
-            i = -1;
-        }
+    for (const uses *other = all; other < use;) {
+        bool collides = other->last_node >= use->first_node && begin < other->scratch_end &&
+                        other->scratch_begin < begin + bytes;
+        begin = collides ? other->scratch_end : begin;
+        other = collides ? all : other + 1;
     }
-    taken->arrays[taken->count].begin = begin;
-    taken->arrays[taken->count].end = begin + bytes;
-    taken->arrays[taken->count++].last_node = use->last_node;
-    subgraph->scratch_bytes = zf_max(subgraph->scratch_bytes, begin + bytes);
+    use->scratch_begin = begin;
+    use->scratch_end = begin + bytes;
+    subgraph->scratch_bytes = zf_max(subgraph->scratch_bytes, use->scratch_end);
     return (zf_area_offset){ZF_SCRATCH, begin};
 }
 
-static void place(zf_subgraph *subgraph, zf_activation *activation, const uses *use, arena *taken,
-                  int64_t bytes) {
+static void place(zf_subgraph *subgraph, uses *all, int64_t index, zf_dtype type) {
+    zf_activation *activation = &subgraph->activations[index];
+    uses *use = &all[index];
+    int64_t bytes = activation->width * zf_dtype_bytes(type);
+    ZF_REQUIRE(use->unread_width == 0); /* or nothing would write that part's gradient */
     bool is_saved = use->is_needed_in_backward && !activation->is_recomputed;
     bool has_own_gradient =
         use->readers > 0 && !use->gradient_is_in_place && !use->gradient_is_the_streams;
     if (!is_saved || has_own_gradient)
-        activation->place = activation->gradient = take_scratch(subgraph, taken, use, bytes);
+        activation->place = activation->gradient = take_scratch(subgraph, all, use, bytes);
     if (is_saved) {
         activation->place = (zf_area_offset){ZF_SAVED, subgraph->saved_bytes};
         subgraph->saved_bytes += bytes;
@@ -119,26 +125,22 @@ static void place(zf_subgraph *subgraph, zf_activation *activation, const uses *
     }
     if (use->gradient_is_in_place)
         activation->gradient = activation->place;
-    if (use->gradient_is_the_streams)
-        activation->gradient = (zf_area_offset){.area = ZF_STREAM_GRADIENT};
 }
 
 void zf_plan_storage(zf_subgraph *subgraph, zf_dtype type) {
     uses all[ZF_MOST_ACTIVATIONS] = {0};
     list_uses(subgraph, all);
     choose_recomputed(subgraph, all);
-    for (int64_t i = 0; i < subgraph->node_count; i++)
-        subgraph->accumulates[i] = is_read_later(subgraph, i);
 
+    /* The head has no output, and every other layer's is the residual stream. */
     int64_t output = subgraph->nodes[subgraph->node_count - 1].out.activation;
-    arena taken = {0};
+    ZF_REQUIRE(!output || all[output].gradient_is_the_streams);
     for (int64_t i = ZF_INPUT_ACTIVATION; i < subgraph->activation_count; i++) {
-        zf_activation *activation = &subgraph->activations[i];
-        if (i == ZF_INPUT_ACTIVATION || i == output) {
-            activation->place.area = i == output ? ZF_LAYER_OUTPUT : ZF_LAYER_INPUT;
-            activation->gradient.area = ZF_STREAM_GRADIENT;
-        } else {
-            place(subgraph, activation, &all[i], &taken, activation->width * zf_dtype_bytes(type));
-        }
+        if (i == ZF_INPUT_ACTIVATION || i == output)
+            subgraph->activations[i].place.area = i == output ? ZF_LAYER_OUTPUT : ZF_LAYER_INPUT;
+        else
+            place(subgraph, all, i, type);
+        if (all[i].gradient_is_the_streams)
+            subgraph->activations[i].gradient.area = ZF_STREAM_GRADIENT;
     }
 }

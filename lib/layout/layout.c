@@ -26,14 +26,13 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
     const zf_param *head = zf_graph_head(&layout->graph);
     bool offloads_moments = strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.offload_moments;
     int64_t room = zf_multiply(strategy->micro_batch, job->seq_len);
-    int64_t per_pass = zf_divide_up(strategy->grad_accum, strategy->passes);
+    int64_t pass = zf_multiply(room, zf_divide_up(strategy->grad_accum, strategy->passes));
     *layout = (zf_layout){
         .graph = layout->graph,
         .partition = layout->partition,
         .micro_batch = {room, job->seq_len},
-        .head_chunk = {zf_min(zf_multiply(room, per_pass), ZF_HEAD_CHUNK_TOKENS), job->seq_len},
-        .micro_batches_per_pass = per_pass,
-        .pass_tokens = zf_multiply(room, per_pass),
+        .head_chunk = {zf_min(pass, ZF_HEAD_CHUNK_TOKENS), job->seq_len},
+        .pass_tokens = pass,
         .step_tokens = zf_multiply(room, strategy->grad_accum),
         .device_planes = offloads_moments ? 1 : 3,
         .tied_parameters = head->is_tied ? head->columns * head->length : 0,

@@ -29,8 +29,7 @@ typedef enum {
     /* On the device, with several ranks. */
     ZF_BUCKET,           /* bytes; one unit's side of a collective, [ranks][a rank's shard] */
     ZF_REDUCED_GRADIENT, /* fp32; this rank's shard of one unit's gradient, summed over the ranks */
-    ZF_RESTORED_GRADIENT, /* fp32; its shard of an interleaved piece, on its way back from the host
-                           */
+    ZF_RESTORED_GRADIENT, /* fp32; its shard of an interleaved piece, coming back from the host */
     ZF_OWN_ORDER, /* int32; for each piece ZF_ORDER among this rank's columns, then their slots */
 
     /* On the device: forward and backward. T is a pass's room in tokens. */
@@ -56,8 +55,7 @@ typedef enum {
     ZF_PARTIAL_GRADIENT,  /* fp32, between passes; a shard of it may be on the device instead */
     ZF_WINDOW_NORMS,      /* fp32; each column's clipped squared norms, summed over its window */
     ZF_SCORES,            /* fp32; their mean, smoothed over windows */
-    ZF_MIGRATING_PARTNERS, /* int32; for each migrating slot, its new column's position in ZF_ORDER
-                            */
+    ZF_MIGRATING_PARTNERS, /* int32; for each migrating slot, its new column's index in ZF_ORDER */
     ZF_HOST_ORDER,         /* the host's copies of six device buffers */
     ZF_HOST_MIGRATING_SLOTS,
     ZF_HOST_OWN_ORDER,
@@ -101,9 +99,8 @@ typedef struct {
     zf_weight_placement weight_placement;
     zf_room micro_batch, head_chunk;
     int64_t pass_tokens, step_tokens; /* the most that each can hold */
-    int64_t micro_batches_per_pass;
-    int64_t recomputed_layers; /* the first so many blocks save only their input */
-    int64_t device_inputs;     /* layer i's input is number i modulo this */
+    int64_t recomputed_layers;        /* the first so many blocks save only their input */
+    int64_t device_inputs;            /* layer i's input is number i modulo this */
     int64_t bounce_count, bounce_bytes;
     int64_t device_planes;   /* of master, first and second moments, how many the device holds */
     int64_t tied_parameters; /* of a tied embedding, whose gradient never leaves early */

@@ -102,7 +102,7 @@ static void lay_out_transfers(zf_layout *layout, const zf_job *job, const zf_str
 /* On the device, a gradient that is not reduced between passes just stays in ZF_GRADIENT. */
 static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
-    if (layout->micro_batches_per_pass >= strategy->grad_accum)
+    if (layout->pass_tokens >= layout->step_tokens)
         return;
     bool on_device = strategy->partial_gradient == ZF_PARTIAL_ON_DEVICE;
     bool reduces = layout->reduces_each_pass =

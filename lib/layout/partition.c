@@ -26,13 +26,10 @@ zf_range zf_shard_range(int64_t count, int64_t shard_size, int64_t index) {
     return (zf_range){first, zf_min(shard_size, count - first)};
 }
 
-static int64_t block_parameters(const zf_graph *graph) {
-    return zf_layer_param(graph, 1, 0)->offset - zf_layer_param(graph, 0, 0)->offset;
-}
-
 static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, double hot_ratio,
                             bool hot_rest) {
-    int64_t block = block_parameters(graph), capacity = 0;
+    int64_t block = zf_layer_param(graph, 1, 0)->offset - zf_layer_param(graph, 0, 0)->offset;
+    int64_t capacity = 0;
     for (int64_t i = 0; i < graph->params.count; i++) {
         const zf_param *tensor = &graph->params.items[i];
         /* A block's own tensors stay whole. */

@@ -24,7 +24,8 @@ zf_norm_settings zf_shape_norm(const zf_shape *shape, int64_t width) {
 
 zf_attention_settings zf_shape_attention(const zf_shape *shape, int64_t layer) {
     return (zf_attention_settings){shape->head_size, shape->slides[layer] ? shape->window : 0,
-                                   shape->scales.attention};
+                                   shape->scales.attention,
+                                   shape->positions == ZF_ROTARY_POSITIONS};
 }
 
 static int64_t add_untied_head(zf_builder *builder, const zf_shape *shape) {

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "graph/nonlinearity.h"
+#include "graph/graph.h"
 
 enum { ZF_MOST_LAYERS = 1024 };
 

@@ -28,17 +28,16 @@ static int compare(const void *left, const void *right) {
     return (a->record > b->record) - (a->record < b->record);
 }
 
-/* First fit, longest first. Returns the records in packed order. */
+/* First fit, longest first, in one scan for each length. Returns the records in packed order. */
 static assignment *assign(const zf_record *records, int64_t count, int64_t room) {
     assignment *order = ZF_NEW(assignment, count);
-    int64_t *filled = ZF_NEW(int64_t, count), first_open = 0;
+    int64_t *filled = ZF_NEW(int64_t, count);
     for (int64_t r = 0; r < count; r++)
         order[r].record = &records[r];
     qsort(order, (size_t)count, sizeof *order, compare);
     for (assignment *next = order; next < order + count; next++) {
-        while (filled[first_open] + order[count - 1].record->length > room)
-            first_open++;
-        next->micro_batch = first_open;
+        if (next > order && next[-1].record->length == next->record->length)
+            next->micro_batch = next[-1].micro_batch;
         while (filled[next->micro_batch] + next->record->length > room)
             next->micro_batch++;
         filled[next->micro_batch] += next->record->length;
@@ -97,6 +96,7 @@ static zf_batch divide(const zf_job *job, const zf_layout *layout, const zf_reco
 static void write_fields(const zf_job *job, const zf_batch *batch, const zf_batch_part *pass,
                          int32_t *const field[ZF_TOKEN_FIELDS]) {
     const zf_objective *objective = zf_objective_of(&job->model.shape);
+    ZF_REQUIRE(pass->tokens.count <= INT32_MAX);
     int32_t *labels = ZF_NEW(int32_t, job->seq_len);
     int64_t token = pass->tokens.first, target = pass->targets.first;
     for (int64_t r = 0; r < pass->records.count; r++) {

@@ -40,8 +40,8 @@ static float *unit_gradient(const zf_executor *executor, const zf_unit *unit) {
 
 static void find_addresses(zf_executor *executor) {
     const zf_partition *partition = &executor->setup.layout->partition;
-    executor->addresses = ZF_NEW(zf_param_address, executor->graph->params.count);
-    zf_param_address *address = executor->addresses;
+    zf_param_address *address = executor->addresses =
+        ZF_NEW(zf_param_address, executor->graph->params.count);
     for (const zf_unit *unit = partition->units; unit < partition->units + partition->unit_count;
          unit++)
         for (const zf_piece *piece = unit->pieces; piece < unit->pieces + unit->piece_count;
@@ -169,11 +169,10 @@ static bool next_head_chunk(const zf_executor *executor, zf_frame *frame) {
     return frame->tokens > 0;
 }
 
-#define FOR_EACH_MICRO_BATCH(micro, executor)                                                      \
-    for (const zf_batch_part *(micro) =                                                            \
-             (executor)->batch.micro_batches + (executor)->pass->micro_batches.first,              \
-                             *end = (micro) + (executor)->pass->micro_batches.count;               \
-         (micro) < end; (micro)++)
+static zf_frame micro_batch_frame(const zf_executor *executor, int64_t layer, int64_t index) {
+    int64_t first = executor->pass->micro_batches.first;
+    return frame_of(executor, layer, &executor->batch.micro_batches[first + index]);
+}
 
 /* Offloaded inputs. The device then has two slots for layers' inputs, so a block writes its output
  * over the input of the block before. The last block's input is never overwritten, and stays. */
@@ -249,8 +248,8 @@ bool zf_forward_layer(zf_executor *executor) {
                                                  : 1);
     if (is_head)
         return false;
-    FOR_EACH_MICRO_BATCH(micro, executor) {
-        zf_frame frame = frame_of(executor, layer, micro);
+    for (int64_t i = 0; i < executor->pass->micro_batches.count; i++) {
+        zf_frame frame = micro_batch_frame(executor, layer, i);
         zf_emit_forward(&frame);
     }
     return true;
@@ -292,8 +291,8 @@ static void head_backward(const zf_executor *executor) {
 static void block_backward(zf_executor *executor, int64_t layer) {
     fetch_input(executor, layer);
     acquire_weights(executor, 1);
-    FOR_EACH_MICRO_BATCH(micro, executor) {
-        zf_frame frame = frame_of(executor, layer, micro);
+    for (int64_t i = 0; i < executor->pass->micro_batches.count; i++) {
+        zf_frame frame = micro_batch_frame(executor, layer, i);
         if (layer < executor->setup.layout->recomputed_layers)
             zf_emit_recomputation(&frame);
         zf_emit_backward(&frame);

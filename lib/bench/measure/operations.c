@@ -93,7 +93,7 @@ static void time_one_gemm(bench *it, const char *layer, const char *form, gemm_u
 }
 
 static void time_linear_layer(bench *it, const zf_graph_node *node, bool is_mlp) {
-    bool feeds_residual = node->addend.activation != 0;
+    bool feeds_residual = node->in[ZF_ADDEND].activation != 0;
     const char *name = is_mlp ? (feeds_residual ? "down" : "up") : (feeds_residual ? "out" : "qkv");
     int64_t tokens = it->tokens, in = node->in[0].width, out = node->out.width;
     time_one_gemm(it, name, "forward",

@@ -16,7 +16,6 @@ static zf_value attention(zf_builder *b, const zf_shape *shape, int64_t layer, z
         q = zf_add_norm(b, q, "self_attn.q_norm", zf_shape_norm(shape, size));
         k = zf_add_norm(b, k, "self_attn.k_norm", zf_shape_norm(shape, size));
     }
-    zf_add_rope(b, q, k, size);
     zf_value attended = zf_add_attention(b, q, k, v, zf_shape_attention(shape, layer));
     return zf_add_linear(b, attended,
                          (zf_linear_settings){.modules = {{"self_attn.o_proj", shape->hidden}},
