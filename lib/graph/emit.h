@@ -13,9 +13,11 @@
  * card. */
 enum { ZF_HEAD_CHUNK_TOKENS = 1280 };
 
-/* The size of the fewest chunks, as even as can be, that hold so many targets. */
-static inline int64_t zf_head_chunk(int64_t targets) {
-    return zf_divide_up(targets, zf_max(zf_divide_up(targets, ZF_HEAD_CHUNK_TOKENS), 1));
+/* The size of the fewest chunks, as even as can be, that hold so many targets. None is larger than
+ * a micro-batch's `room`, so that a job which is short of memory can shrink them too. */
+static inline int64_t zf_head_chunk(int64_t targets, int64_t room) {
+    int64_t chunks = zf_divide_up(targets, zf_min(room, ZF_HEAD_CHUNK_TOKENS));
+    return zf_divide_up(targets, zf_max(chunks, 1));
 }
 
 /* The most tokens that a layer is given at once, and that one record has. */

@@ -31,7 +31,7 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
         .graph = layout->graph,
         .partition = layout->partition,
         .micro_batch = {room, job->seq_len},
-        .head_chunk = {zf_min(pass, ZF_HEAD_CHUNK_TOKENS), job->seq_len},
+        .head_chunk = {zf_min(room, ZF_HEAD_CHUNK_TOKENS), job->seq_len},
         .pass_tokens = pass,
         .step_tokens = zf_multiply(room, strategy->grad_accum),
         .device_planes = offloads_moments ? 1 : 3,

@@ -94,7 +94,7 @@ static void add_backward(zf_frame frame, void (*emit)(const zf_frame *), double 
 static void add_head_and_embedding(zf_frame frame, const zf_partition *partition, double tokens) {
     int64_t all = (int64_t)fmin(ceil(tokens), INT32_MAX);
     frame.layer = frame.graph->blocks;
-    frame.tokens = zf_head_chunk(all);
+    frame.tokens = zf_head_chunk(all, frame.room.tokens);
     add_backward(frame, emit_head, 1, tokens / (double)frame.tokens);
 
     frame.layer = -1;

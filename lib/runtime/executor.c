@@ -160,8 +160,9 @@ static bool next_head_chunk(const zf_executor *executor, zf_frame *frame) {
     int64_t count = executor->pass->targets.count, head = executor->graph->blocks;
     int64_t first = frame->graph ? frame->targets - targets + frame->tokens : 0;
     *frame = frame_of(executor, head, executor->pass);
-    zf_frame_enter(frame, head, executor->setup.layout->head_chunk, at[ZF_SCRATCH_MEMORY]);
-    frame->tokens = zf_min(zf_head_chunk(count), count - first);
+    zf_room room = executor->setup.layout->head_chunk;
+    zf_frame_enter(frame, head, room, at[ZF_SCRATCH_MEMORY]);
+    frame->tokens = zf_min(zf_head_chunk(count, room.tokens), count - first);
     frame->target_rows = device_field(executor, ZF_TARGET_ROWS) + first;
     frame->targets = targets + first;
     frame->results = (float *)at[ZF_TOKEN_RESULTS] + 2 * first;

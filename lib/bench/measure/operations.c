@@ -111,7 +111,7 @@ static void time_linear_layer(bench *it, const zf_graph_node *node, bool is_mlp)
 
 /* The head takes a micro-batch in chunks of this many tokens. */
 static int64_t chunk_tokens(const bench *it) {
-    return zf_head_chunk(it->tokens);
+    return zf_head_chunk(it->tokens, it->tokens);
 }
 
 static int64_t head_columns(const bench *it) {
