@@ -1,4 +1,4 @@
-# The faults of one result, given $cluster and $trace. See scripts/check/schedule.
+# The faults of one result, given $cluster and $trace. See scripts/check-schedule.
 
 def near($a; $b; $scale): ($a - $b | fabs) <= 1e-12 * $scale + 1e-9;
 

@@ -27,7 +27,7 @@ busy_trace() {
 }
 
 check() {
-    "$ROOT/scripts/check/schedule" cluster.json trace.jsonl "$@"
+    "$ROOT/scripts/check-schedule" cluster.json trace.jsonl "$@"
 }
 
 # replay POLICY [OPTION]...: into POLICY.json, checked.
