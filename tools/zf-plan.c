@@ -59,7 +59,7 @@ static bool read_preferences(const zf_arguments *arguments, zf_preferences *pref
         if (strcmp(goal, goals[known]) == 0)
             preferences->goal = known;
     const char *fault = budget ? zf_parse_amount(budget, false, &preferences->budget) : NULL;
-    return !fault || zf_fail(error, ZF_BAD_INPUT, "--budget: \"%s\" %s", budget, fault);
+    return !fault || zf_refuse(error, "--budget: \"%s\" %s", budget, fault);
 }
 
 static void note_doubts(const zf_verdict *verdict, zf_console *console) {
@@ -117,8 +117,7 @@ static bool plan_job(zf_source *source, const zf_job *job, zf_shortlist *shortli
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     const char *path = zf_input_operand(arguments);
     if (!path)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "no prediction to read; try `zf-predict model.yaml | zf-plan`");
+        return zf_refuse(error, "no prediction to read; try `zf-predict model.yaml | zf-plan`");
     zf_shortlist shortlist = {0};
     zf_job job;
     if (!read_preferences(arguments, &shortlist.preferences, error) ||

@@ -1,6 +1,7 @@
 /* zf-predict: how much device and host memory a training job needs. */
 #include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "predict/fit.h"
@@ -47,15 +48,14 @@ static bool wants_marp(const zf_arguments *arguments) {
 static bool resolve_job(const zf_arguments *arguments, zf_console *console, zf_job *job,
                         zf_error *error) {
     const json_t *assignments = json_object_get(arguments->options, "set");
-    const zf_job_sources sources = {
-        .job_path = json_string_value(json_array_get(arguments->operands, 0)),
-        .config_path = zf_option_text(arguments, "config"),
-        .default_engine = wants_marp(arguments) ? ZF_ENGINE_MEGATRON : ZF_ENGINE_ZF,
-        .any_engine = true,
-        .infers_ranks = true};
+    const zf_job_sources sources = {.job_path = zf_string_in(arguments->operands, 0),
+                                    .config_path = zf_option_text(arguments, "config"),
+                                    .default_engine =
+                                        wants_marp(arguments) ? ZF_ENGINE_MEGATRON : ZF_ENGINE_ZF,
+                                    .any_engine = true,
+                                    .infers_ranks = true};
     if (!sources.job_path && !sources.config_path && !assignments)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "name a job file or a model, as in `zf-predict llama-2-7b`");
+        return zf_refuse(error, "name a job file or a model, as in `zf-predict llama-2-7b`");
     if (!zf_job_resolve_assigning(sources, assignments, console, job, error))
         return false;
     if (wants_marp(arguments))

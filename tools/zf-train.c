@@ -117,14 +117,14 @@ static bool refuse_any(const zf_arguments *arguments, const char *names, const c
                        zf_error *error) {
     for (int64_t i = 0; i < ZF_COUNT(options); i++)
         if (zf_is_one_of(options[i].name, names) && zf_option_given(arguments, options[i].name))
-            return zf_fail(error, ZF_BAD_INPUT, "%s --%s; drop one", why, options[i].name);
+            return zf_refuse(error, "%s --%s; drop one", why, options[i].name);
     return true;
 }
 
 static bool check_saving(const zf_arguments *arguments, const zf_run_settings *settings,
                          zf_error *error) {
     if (zf_option_given(arguments, "allow-new-data") && !settings->checkpoints.resumes)
-        return zf_fail(error, ZF_BAD_INPUT, "--allow-new-data needs --resume");
+        return zf_refuse(error, "--allow-new-data needs --resume");
     if (settings->discards_model)
         return refuse_any(arguments, "output|resume|save-every|save-interval",
                           "--no-save writes nothing, so it cannot go with", error);
@@ -166,18 +166,16 @@ static bool train(zf_group *group, void *context, zf_console *console, zf_error 
 /* Ranks that start here cannot stand in for those of other nodes, nor for srun's other tasks. */
 static bool check_local(const zf_train_request *asked, zf_console *console, zf_error *error) {
     const json_t *choice = json_object_get(asked->plan, "plan");
-    json_int_t nodes = json_integer_value(json_object_get(choice, "nodes"));
-    json_int_t gpus = json_integer_value(json_object_get(choice, "gpus"));
+    json_int_t nodes = zf_integer_at(choice, "nodes");
+    json_int_t gpus = zf_integer_at(choice, "gpus");
     int64_t ranks = asked->job.strategy.dp;
-    json_int_t planned =
-        json_integer_value(json_object_get(json_object_get(choice, "strategy"), "dp"));
+    json_int_t planned = zf_integer_at(json_object_get(choice, "strategy"), "dp");
     if (gpus > zf_max(ranks, planned) && !zf_asked_gpus(asked))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "the plan is for %d GPUs, but its strategy for %d; plan again", (int)gpus,
-                       (int)ranks);
+        return zf_refuse(error, "the plan is for %d GPUs, but its strategy for %d; plan again",
+                         (int)gpus, (int)ranks);
     if (nodes > 1)
-        return zf_fail(
-            error, ZF_BAD_INPUT,
+        return zf_refuse(
+            error,
             "the plan is for %d nodes; start its %d ranks with mpirun or srun --mpi=pmix, or "
             "use zf-plan submit",
             (int)nodes, (int)ranks);
@@ -188,8 +186,8 @@ static bool check_local(const zf_train_request *asked, zf_console *console, zf_e
                         "to make them one job, give it --mpi=pmix",
                         tasks);
     return tasks == 1 || tasks != ranks ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "srun's %d tasks cannot find each other; give it --mpi=pmix", (int)ranks);
+           zf_refuse(error, "srun's %d tasks cannot find each other; give it --mpi=pmix",
+                     (int)ranks);
 }
 
 static bool serve(zf_group *group, void *context, zf_console *console, zf_error *error) {

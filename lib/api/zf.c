@@ -36,8 +36,8 @@ static json_t *predict(const json_t *request, zf_console *console, zf_error *err
                                     .any_engine = true,
                                     .infers_ranks = true};
     if (!sources.job && (!sources.job_path || zf_is_one_of(sources.job_path, "-"))) {
-        zf_error_set(error, ZF_BAD_INPUT, "job: expected an object, a file or a model, found %s",
-                     zf_json_show(asked.job).text);
+        zf_refuse(error, "job: expected an object, a file or a model, found %s",
+                  zf_json_show(asked.job).text);
         return NULL;
     }
     zf_job job;
@@ -57,7 +57,7 @@ static json_t *read_request(const char *text, zf_error *error) {
     json_t *request = zf_json_parse(text ? text : "", text ? (int64_t)strlen(text) : 0,
                                     JSON_REJECT_DUPLICATES, &syntax);
     if (!request)
-        zf_error_set(error, ZF_BAD_INPUT, "the request, line %d: %s", syntax.line, syntax.text);
+        zf_refuse(error, "the request, line %d: %s", syntax.line, syntax.text);
     return request;
 }
 

@@ -27,8 +27,8 @@ enum {
 /* Fails with "WHAT is over the limit of N MiB" unless `bytes` is within it. */
 static inline bool zf_check_size(const char *what, int64_t bytes, int64_t most_bytes,
                                  zf_error *error) {
-    return bytes <= most_bytes || zf_fail(error, ZF_BAD_INPUT, "%s is " ZF_OVER_LIMIT("%d MiB"),
-                                          what, (int)(most_bytes >> 20));
+    return bytes <= most_bytes ||
+           zf_refuse(error, "%s is " ZF_OVER_LIMIT("%d MiB"), what, (int)(most_bytes >> 20));
 }
 
 /* A compressed file may be of any length, but not a small one that keeps a reader busy for days. */
@@ -36,15 +36,13 @@ static inline bool zf_check_expansion(int64_t unpacked_bytes, int64_t packed_byt
                                       zf_error *error) {
     enum { FREE_GIB = 2, MOST_TIMES = 2000 };
     return (unpacked_bytes - ((int64_t)FREE_GIB << 30)) / MOST_TIMES <= packed_bytes ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "unpacked, the file is " ZF_OVER_LIMIT("%d GiB and %d times its size"), FREE_GIB,
-                   MOST_TIMES);
+           zf_refuse(error, "unpacked, the file is " ZF_OVER_LIMIT("%d GiB and %d times its size"),
+                     FREE_GIB, MOST_TIMES);
 }
 
 static inline bool zf_check_name(const char *key, const char *name, zf_error *error) {
     return strlen(name) <= ZF_LONGEST_NAME ||
-           zf_fail(error, ZF_BAD_INPUT, "%s: the name is " ZF_OVER_LIMIT("%d bytes"), key,
-                   ZF_LONGEST_NAME);
+           zf_refuse(error, "%s: the name is " ZF_OVER_LIMIT("%d bytes"), key, ZF_LONGEST_NAME);
 }
 
 #endif

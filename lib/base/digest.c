@@ -1,6 +1,5 @@
 #include "base/digest.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -41,7 +40,7 @@ bool zf_digest_of_file(const char *path, int64_t most_bytes, int64_t *bytes, zf_
                        zf_error *error) {
     FILE *stream = fopen(path, "rbe");
     if (!stream)
-        return zf_fail(error, ZF_BAD_INPUT, "cannot open: %s", strerror(errno));
+        return zf_refuse(error, "cannot open: %m");
     zf_digester *digester = zf_digest_start();
     char chunk[CHUNK_BYTES];
     for (*bytes = 0; *bytes < most_bytes && !feof(stream) && !ferror(stream);) {
@@ -49,7 +48,7 @@ bool zf_digest_of_file(const char *path, int64_t most_bytes, int64_t *bytes, zf_
         zf_digest_add(digester, chunk, got);
         *bytes += got;
     }
-    bool read = !ferror(stream) || zf_fail(error, ZF_BAD_INPUT, "cannot read: %s", strerror(errno));
+    bool read = !ferror(stream) || zf_refuse(error, "cannot read: %m");
     *digest = zf_digest_finish(digester);
     fclose(stream);
     return read;

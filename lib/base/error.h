@@ -21,14 +21,18 @@ typedef struct {
     char message[2048]; /* names the file and key, what was found and what to do; no newline */
 } zf_error;
 
+/* In `format`, %m is errno's message. */
 void zf_error_set(zf_error *error, zf_status status, const char *format, ...) ZF_PRINTF(3);
 
 /* Puts "PLACE: " before the message, for a caller that knows the file or the key. */
 void zf_error_prefix(zf_error *error, const char *format, ...) ZF_PRINTF(2);
 
-/* The same two as expressions that are false: `return zf_fail(error, ZF_BAD_INPUT, "...");` */
+/* The same two as expressions that are false: `return zf_fail(error, ZF_FAILED, "...");` */
 #define zf_fail(...) (zf_error_set(__VA_ARGS__), zf_false())
 #define zf_fail_in(...) (zf_error_prefix(__VA_ARGS__), zf_false())
+
+/* The commonest failure: what the user gave is wrong. */
+#define zf_refuse(error, ...) zf_fail(error, ZF_BAD_INPUT, __VA_ARGS__)
 
 static inline bool zf_false(void) {
     return false;

@@ -16,12 +16,12 @@ enum { READ_BYTES = 1 << 16 };
 bool zf_file_read(const char *path, zf_bytes *bytes, zf_error *error) {
     FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
     if (!stream)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: cannot open: %s", path, strerror(errno));
+        return zf_refuse(error, "%s: cannot open: %m", path);
     char *data = NULL;
     int64_t size = 0, capacity = 0;
     size_t got;
     do {
-        data = zf_grow(data, &capacity, size + READ_BYTES + 1, 1);
+        ZF_GROW(data, capacity, size + READ_BYTES + 1);
         got = fread(data + size, 1, READ_BYTES, stream);
         size += (int64_t)got;
     } while (got == READ_BYTES && size <= ZF_LARGEST_FILE);
@@ -30,8 +30,7 @@ bool zf_file_read(const char *path, zf_bytes *bytes, zf_error *error) {
         fclose(stream);
     if (cause) {
         free(data);
-        return zf_fail(error, ZF_BAD_INPUT, "%s: cannot read: %s", zf_path_shown(path),
-                       strerror(cause));
+        return zf_refuse(error, "%s: cannot read: %s", zf_path_shown(path), strerror(cause));
     }
     if (!zf_check_size("the file", size, ZF_LARGEST_FILE, error)) {
         free(data);
@@ -64,7 +63,7 @@ bool zf_new_file_open(zf_new_file *file, const char *path, zf_error *error) {
     file->stream = fopen(file->temporary_path, "wbe");
     if (file->stream)
         return true;
-    zf_error_set(error, ZF_FAILED, "%s: cannot create: %s", path, strerror(errno));
+    zf_error_set(error, ZF_FAILED, "%s: cannot create: %m", path);
     forget(file);
     return false;
 }
@@ -73,7 +72,7 @@ bool zf_new_file_commit(zf_new_file *file, zf_error *error) {
     FILE *stream = file->stream;
     if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0 ||
         rename(file->temporary_path, file->path) != 0) {
-        zf_error_set(error, ZF_FAILED, "%s: cannot write: %s", file->path, strerror(errno));
+        zf_error_set(error, ZF_FAILED, "%s: cannot write: %m", file->path);
         zf_new_file_discard(file);
         return false;
     }
@@ -118,7 +117,7 @@ bool zf_line_read(zf_line *line, FILE *stream) {
     for (int c = 0;
          c != '\n' && line->size <= ZF_LONGEST_RECORD && (c = getc_unlocked(stream)) != EOF;) {
         if (line->size + 2 > line->capacity)
-            line->text = zf_grow(line->text, &line->capacity, line->size + 2, 1);
+            ZF_GROW(line->text, line->capacity, line->size + 2);
         line->text[line->size++] = (char)c;
     }
     if (line->size > 0)

@@ -2,12 +2,9 @@
 #ifndef ZF_BASE_FILE_H
 #define ZF_BASE_FILE_H
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 
 #include "base/bounds.h"
-#include "base/error.h"
 
 typedef struct {
     char *data; /* followed by a NUL; the caller frees it */

@@ -1,6 +1,5 @@
 #include "base/held_folder.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +14,7 @@ zf_held_folder *zf_folder_hold(const char *name, zf_error *error) {
         return NULL;
     int descriptor = open(name, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0) {
-        zf_error_set(error, ZF_BAD_INPUT, "%s: cannot open: %s", name, strerror(errno));
+        zf_refuse(error, "%s: cannot open: %m", name);
         return NULL;
     }
     zf_held_folder *folder = ZF_NEW(zf_held_folder, 1);

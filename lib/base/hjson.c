@@ -34,8 +34,7 @@ static int64_t line_of(const hjson_reader *reader, const char *place) {
 }
 
 static json_t *refuse(hjson_reader *reader, const char *place, const char *problem) {
-    zf_error_set(reader->error, ZF_BAD_INPUT, "line %" PRId64 ": %s", line_of(reader, place),
-                 problem);
+    zf_refuse(reader->error, "line %" PRId64 ": %s", line_of(reader, place), problem);
     return NULL;
 }
 
@@ -180,9 +179,8 @@ static bool read_member(hjson_reader *reader, json_t *object, int depth) {
         if (*reader->at != ':')
             unexpected(reader, *reader->at ? start : reader->at, "a key and a colon");
         else if (json_object_get(object, name))
-            zf_error_set(reader->error, ZF_BAD_INPUT,
-                         "line %" PRId64 ": the key \"%s\" is repeated; keep one",
-                         line_of(reader, start), name);
+            zf_refuse(reader->error, "line %" PRId64 ": the key \"%s\" is repeated; keep one",
+                      line_of(reader, start), name);
         else if (step_over(reader))
             value = read_value(reader, depth);
     }
@@ -221,8 +219,8 @@ static json_t *read_container(hjson_reader *reader, char closer, int depth) {
 static json_t *read_value(hjson_reader *reader, int depth) {
     const char *at = reader->at;
     if (depth > ZF_DEEPEST_WRITTEN) {
-        zf_error_set(reader->error, ZF_BAD_INPUT, "line %" PRId64 ": " ZF_TOO_DEEP,
-                     line_of(reader, at), ZF_DEEPEST_WRITTEN);
+        zf_refuse(reader->error, "line %" PRId64 ": " ZF_TOO_DEEP, line_of(reader, at),
+                  ZF_DEEPEST_WRITTEN);
         return NULL;
     }
     if (*at == '{' || *at == '[')
@@ -239,7 +237,7 @@ json_t *zf_hjson_parse(const char *text, zf_error *error) {
     if (!skip(&reader))
         return NULL;
     if (*reader.at == '\0') {
-        zf_error_set(error, ZF_BAD_INPUT, "the file is empty");
+        zf_refuse(error, "the file is empty");
         return NULL;
     }
     bool has_brackets = *reader.at == '{' || *reader.at == '[';

@@ -1,6 +1,5 @@
 #include "base/json.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,14 +20,13 @@ static json_t *read_json(const char *path, int64_t most_bytes, const char *if_em
     json_error_t syntax;
     json_t *value = zf_json_parse_loosely(text.data, text.size, JSON_ALLOW_NUL, NULL, &syntax);
     if (text.data[strspn(text.data, " \t\r\n")] == '\0')
-        zf_error_set(error, ZF_BAD_INPUT, "%s: %s", zf_path_shown(path), if_empty);
+        zf_refuse(error, "%s: %s", zf_path_shown(path), if_empty);
     else if (!value)
-        zf_error_set(error, ZF_BAD_INPUT, "%s: line %d: not valid JSON%s: %s", zf_path_shown(path),
-                     syntax.line,
-                     json_error_code(&syntax) == json_error_premature_end_of_input
-                         ? " (is it cut off?)"
-                         : "",
-                     syntax.text);
+        zf_refuse(error, "%s: line %d: not valid JSON%s: %s", zf_path_shown(path), syntax.line,
+                  json_error_code(&syntax) == json_error_premature_end_of_input
+                      ? " (is it cut off?)"
+                      : "",
+                  syntax.text);
     if (!value)
         zf_hint_at_cause(text.data, syntax.line, error);
     free(text.data);
@@ -43,9 +41,8 @@ json_t *zf_json_read_object(const char *path, zf_error *error) {
     json_t *value = read_json(path, ZF_LARGEST_FILE, "the file is empty", error);
     if (!value || json_is_object(value))
         return value;
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "%s: expected an object, found %s; get a fresh copy of the file", path,
-                 zf_json_show(value).text);
+    zf_refuse(error, "%s: expected an object, found %s; get a fresh copy of the file", path,
+              zf_json_show(value).text);
     json_decref(value);
     return NULL;
 }
@@ -53,7 +50,7 @@ json_t *zf_json_read_object(const char *path, zf_error *error) {
 bool zf_json_print(FILE *stream, const json_t *value, bool indented, zf_error *error) {
     size_t flags = DUMP_FLAGS | (indented ? JSON_INDENT(2) : 0);
     if (json_dumpf(value, stream, flags) != 0 || fputc('\n', stream) == EOF || fflush(stream) != 0)
-        return zf_fail(error, ZF_FAILED, "cannot write the output: %s", strerror(errno));
+        return zf_fail(error, ZF_FAILED, "cannot write the output: %m");
     return true;
 }
 
@@ -78,7 +75,7 @@ json_t *zf_json_name(const json_t *value) {
 }
 
 const char *zf_text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
+    const char *text = zf_string_at(object, key);
     return text ? text : "";
 }
 
@@ -88,6 +85,34 @@ double zf_number_at(const json_t *object, const char *key) {
 
 bool zf_flag_at(const json_t *object, const char *key) {
     return json_equal(json_object_get(object, key), json_true());
+}
+
+int64_t zf_integer_at(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+const char *zf_string_at(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+const char *zf_string_in(const json_t *array, size_t index) {
+    return json_string_value(json_array_get(array, index));
+}
+
+void zf_set_text(json_t *object, const char *key, const char *text) {
+    json_object_set_new(object, key, json_string(text));
+}
+
+void zf_set_number(json_t *object, const char *key, double value) {
+    json_object_set_new(object, key, zf_json_number(value));
+}
+
+void zf_set_integer(json_t *object, const char *key, json_int_t value) {
+    json_object_set_new(object, key, json_integer(value));
+}
+
+void zf_add_text(json_t *array, const char *text) {
+    json_array_append_new(array, json_string(text));
 }
 
 static bool same_elements(json_t *a, json_t *b) {
@@ -108,16 +133,12 @@ bool zf_json_same(json_t *a, json_t *b) {
 }
 
 const char *zf_json_differing_key(json_t *a, json_t *b) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(a, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, a)
         if (!zf_json_same(value, json_object_get(b, key)))
             return key;
-    }
-    json_object_foreach(b, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, b)
         if (!json_object_get(a, key))
             return key;
-    }
     return NULL;
 }
 
@@ -130,8 +151,8 @@ json_t *zf_json_keys(json_t *object) {
 
 json_t *zf_json_members(json_t *object) {
     json_t *members = json_array();
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
-        json_array_append(members, json_object_iter_value(at));
+    ZF_FOR_EACH_MEMBER (key, member, object)
+        json_array_append(members, member);
     return members;
 }
 
@@ -157,17 +178,15 @@ json_t *zf_document_new(const char *name) {
 }
 
 bool zf_document_check(const json_t *document, const char *name, zf_error *error) {
-    const char *schema = json_string_value(json_object_get(document, "schema"));
+    const char *schema = zf_string_at(document, "schema");
     if (!schema)
-        return zf_fail(error, ZF_BAD_INPUT, "expected a zf.%s/1 document, found no \"schema\"",
-                       name);
+        return zf_refuse(error, "expected a zf.%s/1 document, found no \"schema\"", name);
     char prefix[64];
     snprintf(prefix, sizeof prefix, "zf.%s/", name);
     if (!zf_starts_with(schema, prefix))
-        return zf_fail(error, ZF_BAD_INPUT, "expected a %s1 document, found %s", prefix, schema);
+        return zf_refuse(error, "expected a %s1 document, found %s", prefix, schema);
     if (strcmp(schema + strlen(prefix), "1") != 0)
-        return zf_fail(error, ZF_BAD_INPUT, "found %s, and this version reads %s1; upgrade zf",
-                       schema, prefix);
+        return zf_refuse(error, "found %s, and this version reads %s1; upgrade zf", schema, prefix);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #define ZF_BASE_JSON_H
 
 #include <jansson.h>
+#include <stdint.h>
 #include <stdio.h>
 
 #include "base/error.h"
@@ -31,7 +32,48 @@ json_t *zf_json_name(const json_t *value);
 /* An object's value for a key: "", 0 or false if it is missing or of another type. */
 const char *zf_text_at(const json_t *object, const char *key);
 double zf_number_at(const json_t *object, const char *key);
+int64_t zf_integer_at(const json_t *object, const char *key);
 bool zf_flag_at(const json_t *object, const char *key);
+
+/* An object's or an array's string: NULL if it is missing or of another type. */
+const char *zf_string_at(const json_t *object, const char *key);
+const char *zf_string_in(const json_t *array, size_t index);
+
+void zf_set_text(json_t *object, const char *key, const char *text);
+void zf_set_number(json_t *object, const char *key, double value); /* as zf_json_number */
+void zf_set_integer(json_t *object, const char *key, json_int_t value);
+void zf_add_text(json_t *array, const char *text);
+
+/* These take json_pack's arguments: an object whose members are set, or an item to append. */
+#define zf_set_members(object, ...) json_object_update_new(object, json_pack(__VA_ARGS__))
+#define zf_add_item(array, ...) json_array_append_new(array, json_pack(__VA_ARGS__))
+
+/* Loops over an array that declare their variable: a borrowed item, or its zf_string_in. The outer
+ * `for` runs once, only to declare the index, so `break` works as usual. */
+#define ZF_JSON_LOOP(type, name, array, get)                                                       \
+    for (size_t name##_index = 0, name##_once = 1; name##_once; name##_once = 0)                   \
+        for (type name;                                                                            \
+             name##_index < json_array_size(array) && ((name) = get(array, name##_index), true);   \
+             name##_index++)
+#define ZF_FOR_EACH_ITEM(name, array) ZF_JSON_LOOP(json_t *, name, array, json_array_get)
+#define ZF_FOR_EACH_TEXT(name, array) ZF_JSON_LOOP(const char *, name, array, zf_string_in)
+
+/* json_object_foreach, with its two variables declared in the same way. */
+#define ZF_FOR_EACH_MEMBER(key, value, object)                                                     \
+    for (const char *key, *key##_once = ""; key##_once; key##_once = NULL)                         \
+        for (json_t * value; key##_once; key##_once = NULL)                                        \
+    json_object_foreach((json_t *)(object), key, value)
+
+static inline int64_t zf_json_length(const json_t *array) {
+    return (int64_t)json_array_size(array);
+}
+
+/* `value` if it is wanted. Otherwise NULL, and it is released. */
+static inline json_t *zf_json_keep_if(bool is_wanted, json_t *value) {
+    if (!is_wanted)
+        json_decref(value);
+    return is_wanted ? value : NULL;
+}
 
 /* Says whether a value is false or the number 0. */
 static inline bool zf_json_is_off(const json_t *value) {

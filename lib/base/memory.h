@@ -20,4 +20,10 @@ void *zf_calloc(int64_t count, size_t item_bytes) __attribute__((returns_nonnull
 void *zf_grow(void *items, int64_t *capacity, int64_t needed, size_t item_bytes)
     __attribute__((returns_nonnull));
 
+/* The same in place, and to add one item. Both evaluate their arguments more than once. */
+#define ZF_GROW(items, capacity, needed)                                                           \
+    ((items) = zf_grow(items, &(capacity), needed, sizeof *(items)))
+#define ZF_APPEND(items, count, capacity, ...)                                                     \
+    (ZF_GROW(items, capacity, (count) + 1), (items)[(count)++] = (__VA_ARGS__))
+
 #endif

@@ -84,15 +84,15 @@ static json_t *read_number(const zf_option *option, const char *text, zf_error *
         if (value)
             return value;
     }
-    zf_error_set(error, ZF_BAD_INPUT, "expected a %snumber from %.10g to %.10g, found \"%s\"",
-                 is_whole ? "whole " : "", option->minimum, option->maximum, text);
+    zf_refuse(error, "expected a %snumber from %.10g to %.10g, found \"%s\"",
+              is_whole ? "whole " : "", option->minimum, option->maximum, text);
     return NULL;
 }
 
 static json_t *read_string(const char *text, zf_error *error) {
     json_t *value = json_string(text);
     if (!value)
-        zf_error_set(error, ZF_BAD_INPUT, "\"%s\" is not UTF-8 text", text);
+        zf_refuse(error, "\"%s\" is not UTF-8 text", text);
     return value;
 }
 
@@ -112,7 +112,7 @@ static json_t *read_value(const zf_option *option, const char *text, zf_error *e
     case ZF_OPTION_CHOICE:
         if (zf_is_one_of(text, option->argument))
             return json_string(text);
-        zf_error_set(error, ZF_BAD_INPUT, "expected %s, found \"%s\"", option->argument, text);
+        zf_refuse(error, "expected %s, found \"%s\"", option->argument, text);
         return NULL;
     default:
         return read_string(text, error);
@@ -133,9 +133,8 @@ static bool take_option(const zf_option *option, const char *text, json_t *optio
     else if (is_list)
         json_array_append(earlier, value);
     json_decref(value);
-    return is_taken ||
-           zf_fail(error, ZF_BAD_INPUT, "--%s is given twice, the second time as %s; give it once",
-                   option->name, text);
+    return is_taken || zf_refuse(error, "--%s is given twice, the second time as %s; give it once",
+                                 option->name, text);
 }
 
 static bool refuse_unknown(const zf_command *command, const char *word, zf_error *error) {
@@ -144,11 +143,9 @@ static bool refuse_unknown(const zf_command *command, const char *word, zf_error
     for (int64_t i = 0; i < row_count(command); i++)
         zf_suggestion_offer(&suggestion, row_at(command, i)->name);
     if (suggestion.nearest)
-        zf_error_set(error, ZF_BAD_INPUT, "unknown option %s; did you mean --%s?", name,
-                     suggestion.nearest);
+        zf_refuse(error, "unknown option %s; did you mean --%s?", name, suggestion.nearest);
     else
-        zf_error_set(error, ZF_BAD_INPUT, "unknown option %s; see %s --help", name,
-                     command->program);
+        zf_refuse(error, "unknown option %s; see %s --help", name, command->program);
     free(name);
     return false;
 }
@@ -159,16 +156,16 @@ static bool refuse_word(const zf_command *command, const char *word, zf_error *e
         return refuse_unknown(command, word, error);
     const zf_option *option = row_at(command, optopt - FIRST_ROW);
     if (option->kind == ZF_OPTION_FLAG)
-        return zf_fail(error, ZF_BAD_INPUT, "--%s takes no value", option->name);
-    return zf_fail(error, ZF_BAD_INPUT, "--%s needs a value: --%s %s", option->name, option->name,
-                   option->argument);
+        return zf_refuse(error, "--%s takes no value", option->name);
+    return zf_refuse(error, "--%s needs a value: --%s %s", option->name, option->name,
+                     option->argument);
 }
 
 static bool take_operand(const zf_command *command, const char *word, json_t *operands,
                          zf_error *error) {
-    if ((int64_t)json_array_size(operands) == command->most_operands)
-        return zf_fail(error, ZF_BAD_INPUT, "unexpected argument \"%s\"; usage: %s %s", word,
-                       command->program, command->synopsis);
+    if (zf_json_length(operands) == command->most_operands)
+        return zf_refuse(error, "unexpected argument \"%s\"; usage: %s %s", word, command->program,
+                         command->synopsis);
     return json_array_append_new(operands, read_string(word, error)) == 0;
 }
 
@@ -209,7 +206,7 @@ static bool parse(const zf_command *command, int argc, char **argv, zf_arguments
     for (int i = optind; parsed && !arguments->command && i < argc; i++)
         parsed = take_operand(command, argv[i], arguments->operands, error);
     if (parsed && zf_option_given(arguments, "json") && zf_option_given(arguments, "table"))
-        return zf_fail(error, ZF_BAD_INPUT, "--json and --table contradict each other; give one");
+        return zf_refuse(error, "--json and --table contradict each other; give one");
     return parsed;
 }
 
@@ -232,14 +229,12 @@ static const char *nearest_subcommand(const zf_command *command, const char *wor
 
 static bool refuse_subcommand(const zf_command *command, const char *word, zf_error *error) {
     if (!word)
-        return zf_fail(error, ZF_BAD_INPUT, "name a subcommand, as in `%s %s`; see %s --help",
-                       command->program, command->subcommands[0]->name, command->program);
+        return zf_refuse(error, "name a subcommand, as in `%s %s`; see %s --help", command->program,
+                         command->subcommands[0]->name, command->program);
     const char *meant = nearest_subcommand(command, word);
     if (meant)
-        return zf_fail(error, ZF_BAD_INPUT, "unknown subcommand \"%s\"; did you mean %s?", word,
-                       meant);
-    return zf_fail(error, ZF_BAD_INPUT, "unknown subcommand \"%s\"; see %s --help", word,
-                   command->program);
+        return zf_refuse(error, "unknown subcommand \"%s\"; did you mean %s?", word, meant);
+    return zf_refuse(error, "unknown subcommand \"%s\"; see %s --help", word, command->program);
 }
 
 static int run_parsed(const zf_command *command, int argc, char **argv, zf_command_body *run) {
@@ -293,7 +288,7 @@ bool zf_option_given(const zf_arguments *arguments, const char *name) {
 }
 
 const char *zf_option_text(const zf_arguments *arguments, const char *name) {
-    return json_string_value(json_object_get(arguments->options, name));
+    return zf_string_at(arguments->options, name);
 }
 
 int64_t zf_option_integer(const zf_arguments *arguments, const char *name, int64_t otherwise) {
@@ -312,7 +307,7 @@ bool zf_wants_table(const zf_arguments *arguments) {
 }
 
 const char *zf_input_operand(const zf_arguments *arguments) {
-    const char *operand = json_string_value(json_array_get(arguments->operands, 0));
+    const char *operand = zf_string_in(arguments->operands, 0);
     return operand || isatty(STDIN_FILENO) ? operand : "-";
 }
 
@@ -332,5 +327,5 @@ bool zf_print_result_line(json_t *document, zf_error *error) {
 
 bool zf_flush_output(zf_error *error) {
     return (fflush(stdout) == 0 && !ferror(stdout)) ||
-           zf_fail(error, ZF_FAILED, "cannot write the output: %s", strerror(errno));
+           zf_fail(error, ZF_FAILED, "cannot write the output: %m");
 }

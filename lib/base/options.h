@@ -6,7 +6,6 @@
 #include <stdint.h>
 
 #include "base/console.h"
-#include "base/error.h"
 
 #define ZF_VERSION "0.1.0"
 

@@ -183,7 +183,7 @@ void zf_page_close(zf_page *page) {
     char **lines = NULL;
     int64_t count = 0, capacity = 0;
     for (char *rest = page->text; rest && *rest;) {
-        lines = zf_grow(lines, &capacity, count + 1, sizeof *lines);
+        ZF_GROW(lines, capacity, count + 1);
         lines[count] = strsep(&rest, "\n");
         if (!*lines[count++] || !rest || !*rest || *rest == '\n') {
             print_paragraph(&page->terminal, lines, count);

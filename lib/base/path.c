@@ -100,7 +100,7 @@ bool zf_make_folders(const char *path, zf_error *error) {
     int cause = mkdir(path, 0777) == 0 ? 0 : errno;
     if (cause == 0 || zf_path_is_folder(path))
         return true;
-    return zf_fail(error, ZF_BAD_INPUT, "%s: cannot create the folder: %s", path, strerror(cause));
+    return zf_refuse(error, "%s: cannot create the folder: %s", path, strerror(cause));
 }
 
 bool zf_make_parent(const char *path, zf_error *error) {
@@ -114,7 +114,7 @@ bool zf_make_parent(const char *path, zf_error *error) {
 bool zf_sync_folder(const char *path, zf_error *error) {
     int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     bool synced = (descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL)) ||
-                  zf_fail(error, ZF_FAILED, "%s: cannot sync: %s", path, strerror(errno));
+                  zf_fail(error, ZF_FAILED, "%s: cannot sync: %m", path);
     if (descriptor >= 0)
         close(descriptor);
     return synced;
@@ -140,6 +140,6 @@ int64_t zf_path_free_bytes(const char *folder) {
 json_t *zf_path_json(const char *path, zf_error *error) {
     json_t *text = json_string(path);
     if (!text)
-        zf_error_set(error, ZF_BAD_INPUT, "the path %s is not UTF-8; rename its folder", path);
+        zf_refuse(error, "the path %s is not UTF-8; rename its folder", path);
     return text;
 }

@@ -6,6 +6,7 @@
 
 #include "base/bounds.h"
 #include "base/integers.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -104,7 +105,7 @@ static survey take_survey(zf_dialect dialect, const char *text) {
         text += row.bytes;
         bool is_doubtful = !*text && (text[-1] != '\n' || row.traits & ROW_UNCLOSED);
         if (row.filled > 0 && !(is_doubtful && seen.rows > FEW_ROWS)) {
-            seen.widths[seen.rows++] = (int64_t)json_array_size(row.cells);
+            seen.widths[seen.rows++] = zf_json_length(row.cells);
             seen.traits |= row.traits;
             seen.quoted_rows += (row.traits & ROW_QUOTED) != 0;
         }
@@ -157,7 +158,7 @@ zf_dialect zf_dialect_with(char separator, const char *text) {
 enum { SAMPLE_BYTES = 1 << 18, MOST_TITLE_ROWS = 16 };
 
 static const char *cell(const json_t *row, size_t index) {
-    return json_string_value(json_array_get(row, index));
+    return zf_string_in(row, index);
 }
 
 static int64_t count_names(const json_t *row, const char *names) {
@@ -217,8 +218,7 @@ int64_t zf_table_count_names(const char *text, const char *names) {
 
 static bool check_extent(const parsed_row *row, zf_error *error) {
     if (row->traits & ROW_TOO_WIDE)
-        return zf_fail(error, ZF_BAD_INPUT, "the row is " ZF_OVER_LIMIT("%d columns"),
-                       ZF_MOST_COLUMNS);
+        return zf_refuse(error, "the row is " ZF_OVER_LIMIT("%d columns"), ZF_MOST_COLUMNS);
     return zf_check_size(
         row->traits & ROW_UNCLOSED ? "a quote opens and is never closed, or its row" : "the row",
         row->bytes, ZF_LONGEST_UNBROKEN, error);
@@ -300,7 +300,7 @@ bool zf_table_take_header(zf_table *table, zf_error *error) {
     json_decref(row.cells);
     table->dialect.padded = is_padded(table, &row);
     table->header = split_row(table->dialect, table->stream->text).cells;
-    table->width = (int64_t)json_array_size(table->header);
+    table->width = zf_json_length(table->header);
     table->line = table->stream->line;
     zf_text_skip(table->stream, row.bytes);
     return true;
@@ -322,21 +322,21 @@ bool zf_table_open(zf_table *table, zf_text_stream *stream, char usual, const ch
 
 static bool check_row(const zf_table *table, const parsed_row *row, zf_error *error) {
     if (row->traits & ROW_UNCLOSED)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "a quote opens and is never closed (is the file cut off?); inside quotes, "
-                       "write a quote twice");
+        return zf_refuse(error,
+                         "a quote opens and is never closed (is the file cut off?); inside quotes, "
+                         "write a quote twice");
     if (row->traits & ROW_STRAY)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "text follows a closing quote; put the whole cell in quotes, and write each "
-                       "quote inside it twice");
-    for (int64_t i = (int64_t)json_array_size(row->cells); i > table->width; i--)
+        return zf_refuse(
+            error, "text follows a closing quote; put the whole cell in quotes, and write each "
+                   "quote inside it twice");
+    for (int64_t i = zf_json_length(row->cells); i > table->width; i--)
         if (!zf_is_blank(cell(row->cells, (size_t)i - 1)))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "found %" PRId64 " cells in a table of %" PRId64 " column%s; %s", i,
-                           table->width, zf_plural(table->width),
-                           table->dialect.separator == '\t'
-                               ? "remove any tab from inside a cell"
-                               : "put quotes around a cell that holds the separator");
+            return zf_refuse(error,
+                             "found %" PRId64 " cells in a table of %" PRId64 " column%s; %s", i,
+                             table->width, zf_plural(table->width),
+                             table->dialect.separator == '\t'
+                                 ? "remove any tab from inside a cell"
+                                 : "put quotes around a cell that holds the separator");
     return true;
 }
 

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <iconv.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -51,10 +50,10 @@ static int64_t count_lines(const char *text, int64_t size) {
 static bool refuse(const zf_text_stream *stream, const char *fault, const char *guess,
                    zf_error *error) {
     bool has_option = guess && !stream->source->file;
-    return zf_fail(error, ZF_BAD_INPUT, "line %" PRId64 ": %s; %s%s%ssave the file as UTF-8",
-                   stream->line + count_lines(stream->text, stream->size), fault,
-                   has_option ? "give --encoding " : "", has_option ? guess : "",
-                   has_option ? " if so, or " : "");
+    return zf_refuse(error, "line %" PRId64 ": %s; %s%s%ssave the file as UTF-8",
+                     stream->line + count_lines(stream->text, stream->size), fault,
+                     has_option ? "give --encoding " : "", has_option ? guess : "",
+                     has_option ? " if so, or " : "");
 }
 
 static bool refuse_byte(const zf_text_stream *stream, uint8_t byte, zf_error *error) {
@@ -73,9 +72,8 @@ static bool refuse_encoded(const zf_text_stream *stream, zf_error *error) {
 static bool start_converter(source *self, const char *encoding, zf_error *error) {
     self->converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)self->converter == -1)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "this system knows no encoding \"%s\"; `iconv -l` lists its names",
-                       encoding);
+        return zf_refuse(error, "this system knows no encoding \"%s\"; `iconv -l` lists its names",
+                         encoding);
     self->encoding = encoding;
     return true;
 }
@@ -127,7 +125,7 @@ static char *make_room(zf_text_stream *stream, int64_t bytes) {
     source *self = stream->source;
     if (stream->text != self->buffer)
         memmove(self->buffer, stream->text, (size_t)stream->size);
-    self->buffer = zf_grow(self->buffer, &self->capacity, stream->size + bytes + 1, 1);
+    ZF_GROW(self->buffer, self->capacity, stream->size + bytes + 1);
     stream->text = self->buffer;
     return self->buffer + stream->size;
 }
@@ -179,7 +177,7 @@ bool zf_text_fill(zf_text_stream *stream, int64_t wanted, zf_error *error) {
 FILE *zf_open_input(const char *path, zf_error *error) {
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
     if (!file)
-        zf_error_set(error, ZF_BAD_INPUT, "cannot open: %s", strerror(errno));
+        zf_refuse(error, "cannot open: %m");
     return file;
 }
 
@@ -188,7 +186,7 @@ static int64_t read_file(void *context, char *bytes, int64_t room, zf_error *err
     int64_t got = (int64_t)fread(bytes, 1, (size_t)room, self->file);
     self->read_bytes += got;
     bool is_well = ferror(self->file)
-                       ? zf_fail(error, ZF_BAD_INPUT, "cannot read: %s", strerror(errno))
+                       ? zf_refuse(error, "cannot read: %m")
                        : zf_check_size("the file", self->read_bytes, self->most_bytes, error);
     return is_well ? got : -1;
 }

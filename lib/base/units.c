@@ -32,7 +32,7 @@ bool zf_parse_bytes(const char *text, int64_t *bytes, zf_error *error) {
             return true;
         }
     }
-    return zf_fail(error, ZF_BAD_INPUT, "\"%s\" is not a size; write one like 24GiB or 80GB", text);
+    return zf_refuse(error, "\"%s\" is not a size; write one like 24GiB or 80GB", text);
 }
 
 static const struct {
@@ -91,8 +91,8 @@ static double clock_time(const char *at) {
 bool zf_parse_seconds(const char *text, double *seconds, zf_error *error) {
     *seconds = strchr(text, ':') ? clock_time(text) : sum_of_terms(text);
     return isfinite(*seconds) ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "\"%s\" is not a duration; write one like 90min, 2h, 1d12h or 36:00:00", text);
+           zf_refuse(error, "\"%s\" is not a duration; write one like 90min, 2h, 1d12h or 36:00:00",
+                     text);
 }
 
 zf_shown zf_show_bytes(int64_t bytes) {

@@ -5,6 +5,7 @@
 #include <yaml.h>
 
 #include "base/bounds.h"
+#include "base/json.h"
 #include "base/json_text.h"
 #include "base/syntax.h"
 #include "base/text.h"
@@ -29,8 +30,7 @@ json_t *zf_yaml_scalar(const char *text) {
 }
 
 static bool refuse(yaml_reader *reader, const char *problem) {
-    return zf_fail(reader->error, ZF_BAD_INPUT, "line %zu: %s", reader->event.start_mark.line + 1,
-                   problem);
+    return zf_refuse(reader->error, "line %zu: %s", reader->event.start_mark.line + 1, problem);
 }
 
 static bool advance(yaml_reader *reader) {
@@ -42,39 +42,37 @@ static bool advance(yaml_reader *reader) {
     if (parser->error == YAML_SCANNER_ERROR && parser->buffer.pointer[0] == '\t')
         problem = "found a tab where only spaces may indent";
     if (parser->error == YAML_READER_ERROR)
-        return zf_fail(reader->error, ZF_BAD_INPUT, "byte %zu: not valid YAML: %s",
-                       parser->problem_offset + 1, problem);
-    zf_error_set(reader->error, ZF_BAD_INPUT, "line %zu: not valid YAML: %s",
-                 parser->problem_mark.line + 1, problem);
+        return zf_refuse(reader->error, "byte %zu: not valid YAML: %s", parser->problem_offset + 1,
+                         problem);
+    zf_refuse(reader->error, "line %zu: not valid YAML: %s", parser->problem_mark.line + 1,
+              problem);
     if (parser->context)
-        zf_error_set(reader->error, ZF_BAD_INPUT, "%s, %s from line %zu", reader->error->message,
-                     parser->context, parser->context_mark.line + 1);
+        zf_refuse(reader->error, "%s, %s from line %zu", reader->error->message, parser->context,
+                  parser->context_mark.line + 1);
     return false;
 }
 
 static bool check_depth(yaml_reader *reader, int depth) {
     return depth <= ZF_DEEPEST_WRITTEN ||
-           zf_fail(reader->error, ZF_BAD_INPUT, "line %zu: " ZF_TOO_DEEP,
-                   reader->event.start_mark.line + 1, ZF_DEEPEST_WRITTEN);
+           zf_refuse(reader->error, "line %zu: " ZF_TOO_DEEP, reader->event.start_mark.line + 1,
+                     ZF_DEEPEST_WRITTEN);
 }
 
 /* Counts what an alias adds, before anything is copied. */
 static bool charge(yaml_reader *reader, json_t *value, int depth) {
     reader->expansion += 1 + json_string_length(value);
     if (reader->expansion > MOST_EXPANSION)
-        return zf_fail(
-            reader->error, ZF_BAD_INPUT,
+        return zf_refuse(
+            reader->error,
             "line %zu: the aliases expand to too much data, " ZF_OVER_LIMIT("%d values and bytes"),
             reader->event.start_mark.line + 1, MOST_EXPANSION);
-    const char *key;
-    json_t *item;
-    json_object_foreach(value, key, item) {
+    ZF_FOR_EACH_MEMBER (key, item, value) {
         reader->expansion += strlen(key);
         if (!charge(reader, item, depth + 1))
             return false;
     }
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (!charge(reader, json_array_get(value, i), depth + 1))
+    ZF_FOR_EACH_ITEM (each, value)
+        if (!charge(reader, each, depth + 1))
             return false;
     return check_depth(reader, depth);
 }
@@ -127,9 +125,8 @@ static bool read_pair(yaml_reader *reader, json_t *mapping, int depth) {
     if (zf_starts_with(text, "\u00a0"))
         return refuse(reader, "indented with a no-break space, as web pages are; type plain ones");
     if (json_object_get(mapping, text))
-        return zf_fail(reader->error, ZF_BAD_INPUT,
-                       "line %zu: the key \"%s\" is repeated; keep one",
-                       reader->event.start_mark.line + 1, text);
+        return zf_refuse(reader->error, "line %zu: the key \"%s\" is repeated; keep one",
+                         reader->event.start_mark.line + 1, text);
     char *key = zf_copy_text(text);
     bool read =
         advance(reader) && json_object_set_new(mapping, key, read_node(reader, depth + 1)) == 0;
@@ -137,9 +134,9 @@ static bool read_pair(yaml_reader *reader, json_t *mapping, int depth) {
     if (read && *key && !key[strspn(key, "0123456789")] &&
         json_is_null(json_object_get(mapping, key)))
         read =
-            zf_fail(reader->error, ZF_BAD_INPUT,
-                    "line %zu: %s stands alone; write a number with no comma in it, as in 1234.5",
-                    reader->event.start_mark.line + 1, key);
+            zf_refuse(reader->error,
+                      "line %zu: %s stands alone; write a number with no comma in it, as in 1234.5",
+                      reader->event.start_mark.line + 1, key);
     free(key);
     return read;
 }
@@ -160,10 +157,7 @@ static json_t *read_mapping(yaml_reader *reader, int depth) {
     bool read = advance(reader);
     while (read && reader->event.type != YAML_MAPPING_END_EVENT)
         read = read_pair(reader, mapping, depth) && advance(reader);
-    if (read && merge(reader, mapping))
-        return mapping;
-    json_decref(mapping);
-    return NULL;
+    return zf_json_keep_if(read && merge(reader, mapping), mapping);
 }
 
 static json_t *read_labelled(yaml_reader *reader, const yaml_char_t *anchor, const yaml_char_t *tag,
@@ -210,8 +204,7 @@ static bool read_document(yaml_reader *reader, json_t **root) {
         return true;
     }
     json_decref(value);
-    return zf_fail(reader->error, ZF_BAD_INPUT, "line %zu: a second document starts here; keep one",
-                   line);
+    return zf_refuse(reader->error, "line %zu: a second document starts here; keep one", line);
 }
 
 /* JSON is YAML, but libyaml's scanner refuses its surrogate pairs. And text that is JSON up to
@@ -225,8 +218,7 @@ static json_t *parse_as_json(const char *text, zf_error *error) {
     json_t *value = zf_json_parse(text, (int64_t)length, JSON_REJECT_DUPLICATES, &problem);
     if (!value && text[strspn(text, blanks)] == '{' && text[length - 1] != '}' &&
         (size_t)problem.position >= length)
-        zf_error_set(error, ZF_BAD_INPUT, "line %d: the JSON is cut off: %s", problem.line,
-                     problem.text);
+        zf_refuse(error, "line %d: the JSON is cut off: %s", problem.line, problem.text);
     return value;
 }
 
@@ -236,8 +228,7 @@ static bool check_directives(const char *text, zf_error *error) {
     for (const char *at = text; (at = strstr(at, "%TAG")); at++)
         count++;
     return count <= MOST_DIRECTIVES ||
-           zf_fail(error, ZF_BAD_INPUT, "the file is " ZF_OVER_LIMIT("%d %%TAG directives"),
-                   MOST_DIRECTIVES);
+           zf_refuse(error, "the file is " ZF_OVER_LIMIT("%d %%TAG directives"), MOST_DIRECTIVES);
 }
 
 json_t *zf_yaml_parse(const char *text, zf_error *error) {

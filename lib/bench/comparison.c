@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "base/units.h"
 #include "bench/rehearsal.h"
 #include "predict/fit.h"
@@ -166,10 +165,10 @@ static bool rehearse_modes(zf_comparison *comparison, zf_comparison_request requ
 
 static bool check_job(const zf_job *job, zf_error *error) {
     if (zf_strategy_gpus(&job->strategy) > 1)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "the job is for %" PRId64 " GPUs, and a comparison times one; leave out "
-                       "gpus and dp, or ask zf-plan, which models several",
-                       zf_strategy_gpus(&job->strategy));
+        return zf_refuse(error,
+                         "the job is for %" PRId64 " GPUs, and a comparison times one; leave out "
+                         "gpus and dp, or ask zf-plan, which models several",
+                         zf_strategy_gpus(&job->strategy));
     return zf_check_engine(job, error);
 }
 

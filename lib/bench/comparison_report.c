@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "base/page.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/comparison.h"
@@ -89,12 +88,11 @@ json_t *zf_comparison_describe(const zf_comparison *comparison) {
         json_object_set_new(modes, zf_offload_mode_name(mode),
                             describe_mode(job, &comparison->modes[mode]));
     char *verdict = zf_comparison_verdict(comparison);
-    json_object_update_new(
-        document,
-        json_pack("{s:b, s:s, s:I, s:O, s:I, s:s, s:o, s:s}", "modelled", comparison->is_modelled,
-                  "device", comparison->device, "threads", (json_int_t)comparison->threads, "job",
-                  job->stated, "layers", (json_int_t)job->model.shape.layers, "precision",
-                  zf_dtype_name(job->precision), "modes", modes, "verdict", verdict));
+    zf_set_members(document, "{s:b, s:s, s:I, s:O, s:I, s:s, s:o, s:s}", "modelled",
+                   comparison->is_modelled, "device", comparison->device, "threads",
+                   (json_int_t)comparison->threads, "job", job->stated, "layers",
+                   (json_int_t)job->model.shape.layers, "precision", zf_dtype_name(job->precision),
+                   "modes", modes, "verdict", verdict);
     free(verdict);
     return document;
 }

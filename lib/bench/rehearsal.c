@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#include "base/integers.h"
 #include "base/random.h"
 #include "predict/speed.h"
 

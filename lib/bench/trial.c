@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "train/step.h"

@@ -12,12 +12,10 @@
 
 #include "base/bounds.h"
 #include "base/digest.h"
-#include "base/memory.h"
 #include "base/options.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "data/spool.h"
 #include "data/tokenizer.h"
 #include "model/folder.h"
 
@@ -115,7 +113,7 @@ static listed_entry *list_entries(const char *folder, int64_t *count) {
             remove_unless_in_use(path);
         } else if (zf_ends_with(path, ENTRY) && stat(path, &file) == 0) {
             double used = (double)file.st_mtim.tv_sec + (double)file.st_mtim.tv_nsec * 1e-9;
-            entries = zf_grow(entries, &capacity, *count + 1, sizeof *entries);
+            ZF_GROW(entries, capacity, *count + 1);
             entries[(*count)++] = (listed_entry){zf_copy_text(path), file.st_size, used};
         }
         free(path);
@@ -142,7 +140,7 @@ static void evict(const cache_entry *kept) {
 }
 
 static bool fail_to_write(const cache_entry *entry, zf_error *error) {
-    return zf_fail(error, ZF_FAILED, "%s: cannot write: %s", entry->folder, strerror(errno));
+    return zf_fail(error, ZF_FAILED, "%s: cannot write: %m", entry->folder);
 }
 
 /* Returns an empty file for the caller to fill and close, or -1. */
@@ -247,12 +245,10 @@ static json_t *digest_of_each(const zf_data_files *files,
 static json_t *describe_tokenizing(const zf_read_options *options) {
     const char *folder = options->model->folder;
     json_t *files = json_object(), *names = zf_folder_auxiliary_files(folder);
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
+    ZF_FOR_EACH_TEXT (name, names)
         json_object_set_new(files, name, digest_of_file(folder, name, ZF_LARGEST_FILE));
-    }
     json_decref(names);
-    const char *template = json_string_value(json_object_get(options->keys, "template"));
+    const char *template = zf_string_at(options->keys, "template");
     if (template && template[0] == '/' && zf_path_is_file(template))
         json_object_set_new(files, "template", digest_of_file(NULL, template, ZF_LARGEST_FILE));
     return files;
@@ -273,7 +269,7 @@ static json_t *describe_options(const zf_data_files *files, const zf_read_option
 
 /* A template that comes through a pipe cannot be read for its digest too. */
 static bool is_cacheable(const zf_data_files *files, const zf_read_options *options) {
-    const char *template = json_string_value(json_object_get(options->keys, "template"));
+    const char *template = zf_string_at(options->keys, "template");
     return zf_data_files_bytes(files) >= LEAST_CACHED_BYTES &&
            !(template && template[0] == '/' && zf_path_is_stream(template));
 }

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "base/json.h"
 #include "data/store.h"
 
 /* Building a dataset, and its form as one blob */
@@ -209,7 +208,7 @@ const json_t *zf_dataset_classes(const zf_dataset *dataset) {
 }
 
 const char *zf_dataset_date(const zf_dataset *dataset) {
-    return json_string_value(json_object_get(dataset->about, "date"));
+    return zf_string_at(dataset->about, "date");
 }
 
 zf_completion_form zf_dataset_completion_form(const zf_dataset *dataset) {
@@ -220,8 +219,7 @@ zf_completion_form zf_dataset_completion_form(const zf_dataset *dataset) {
 void zf_dataset_renumber(zf_dataset *dataset, const json_t *classes) {
     const json_t *own = zf_dataset_classes(dataset);
     const json_t *order = json_object_get(dataset->about, "class_order");
-    for (size_t seen = 0; seen < json_array_size(order); seen++) {
-        json_t *index = json_array_get(order, seen);
+    ZF_FOR_EACH_ITEM (index, order) {
         const json_t *name = json_array_get(own, (size_t)json_integer_value(index));
         for (size_t i = 0; i < json_array_size(classes); i++)
             if (json_equal(name, json_array_get(classes, i)))
@@ -333,22 +331,22 @@ static bool move_to_end(zf_dataset *dataset, class_quota *quotas, zf_error *erro
 /* The last records of a file that is sorted by label would be all of one class. */
 static zf_dataset *hold_out_by_class(zf_dataset *dataset, double fraction, int64_t wanted,
                                      zf_error *error) {
-    int64_t count = (int64_t)json_array_size(zf_dataset_classes(dataset));
+    int64_t count = zf_json_length(zf_dataset_classes(dataset));
     class_quota *quotas = ZF_NEW(class_quota, count);
     for (int64_t i = 0; i < dataset->count; i++)
         quotas[zf_dataset_record(dataset, i).class_index].records++;
     int64_t held = apportion(quotas, count, fraction, wanted);
-    bool moved = held > 0 ? move_to_end(dataset, quotas, error)
-                          : zf_fail(error, ZF_BAD_INPUT,
-                                    "no class has a second record to hold out; give more data");
+    bool moved = held > 0
+                     ? move_to_end(dataset, quotas, error)
+                     : zf_refuse(error, "no class has a second record to hold out; give more data");
     free(quotas);
     return moved ? split_at(dataset, dataset->count - held) : NULL;
 }
 
 zf_dataset *zf_dataset_hold_out(zf_dataset *dataset, double fraction, zf_error *error) {
     if (!(fraction > 0 && fraction < 1)) {
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "the fraction to hold out must be above 0 and below 1, found %g", fraction);
+        zf_refuse(error, "the fraction to hold out must be above 0 and below 1, found %g",
+                  fraction);
         return NULL;
     }
     int64_t wanted = zf_max(1, llround(fraction * (double)dataset->count));
@@ -359,9 +357,9 @@ zf_dataset *zf_dataset_hold_out(zf_dataset *dataset, double fraction, zf_error *
         kept = between_conversations(dataset, kept);
     if (kept > 0)
         return split_at(dataset, kept);
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "holding out %g of %" PRId64 " record(s) leaves none to train on; give more "
-                 "data, a smaller fraction or a shorter seq_len",
-                 fraction, dataset->count);
+    zf_refuse(error,
+              "holding out %g of %" PRId64 " record(s) leaves none to train on; give more "
+              "data, a smaller fraction or a shorter seq_len",
+              fraction, dataset->count);
     return NULL;
 }

@@ -14,7 +14,7 @@ typedef struct {
 
 static inline void zf_ids_add(zf_ids *ids, int32_t id) {
     if (ids->count == ids->capacity)
-        ids->items = zf_grow(ids->items, &ids->capacity, ids->count + 1, sizeof *ids->items);
+        ZF_GROW(ids->items, ids->capacity, ids->count + 1);
     ids->items[ids->count++] = id;
 }
 

@@ -19,9 +19,8 @@ typedef struct {
 } request;
 
 static void print_notes(const request *asked, const json_t *notes) {
-    for (size_t i = 0; i < json_array_size(notes); i++)
-        zf_console_note(asked->console, "%s: %s", asked->files->name,
-                        json_string_value(json_array_get(notes, i)));
+    ZF_FOR_EACH_TEXT (note, notes)
+        zf_console_note(asked->console, "%s: %s", asked->files->name, note);
 }
 
 static bool check_not_empty(const zf_reader *reader, zf_error *error) {
@@ -30,8 +29,8 @@ static bool check_not_empty(const zf_reader *reader, zf_error *error) {
         return true;
     int64_t dropped = zf_summary_dropped(summary);
     if (dropped == 0)
-        return zf_fail(error, ZF_BAD_INPUT, "nothing to train on: %s no records",
-                       summary->file ? "the files hold" : "the file holds");
+        return zf_refuse(error, "nothing to train on: %s no records",
+                         summary->file ? "the files hold" : "the file holds");
     const char *cause = "every record was dropped";
     if (summary->issues[ZF_DROPPED_LONG_PROMPT].count > 0)
         cause = "every prompt fills seq_len; raise --seq-len";
@@ -42,7 +41,7 @@ static bool check_not_empty(const zf_reader *reader, zf_error *error) {
         cause = "no record has a label";
     else if (summary->issues[ZF_DROPPED_DISPREFERRED].count == dropped)
         cause = "every answer is marked as bad; --column label=none trains on them all the same";
-    return zf_fail(error, ZF_BAD_INPUT, "nothing to train on: %s", cause);
+    return zf_refuse(error, "nothing to train on: %s", cause);
 }
 
 /* Spreadsheets, and GLUE's sources, save tables as .txt. So that extension means running text only
@@ -83,13 +82,12 @@ static bool read_file(zf_reader *reader, zf_unpacker *bytes, const char *path, z
     if (!named)
         named = zf_format_by_extension(path, &(size_t){0});
     if (named && named->type == ZF_UNSUPPORTED)
-        return zf_fail(error, ZF_BAD_INPUT, "%s is not supported, so %s", named->name,
-                       named->advice);
+        return zf_refuse(error, "%s is not supported, so %s", named->name, named->advice);
     if (named && named->type == ZF_PARQUET) {
         int descriptor = zf_unpacker_file(bytes, error);
         return descriptor >= 0 && zf_read_parquet_records(reader, descriptor, error);
     }
-    const char *encoding = json_string_value(json_object_get(reader->options->keys, "encoding"));
+    const char *encoding = zf_string_at(reader->options->keys, "encoding");
     zf_text_stream stream;
     bool read = zf_text_open_data(&stream, zf_unpacker_source(bytes), encoding, error) &&
                 read_text(reader, &stream, named, error);
@@ -114,8 +112,7 @@ static bool read_files(zf_reader *reader, const zf_data_files *files, zf_error *
         (reader->options->classify &&
          !zf_classes_finish(&reader->classes, &reader->summary, reader->dataset, error)))
         return zf_fail_in(error, "%s", files->name);
-    json_object_set_new(reader->dataset->about, "completion_form",
-                        json_integer(reader->completion_form));
+    zf_set_integer(reader->dataset->about, "completion_form", reader->completion_form);
     return true;
 }
 
@@ -178,9 +175,8 @@ zf_dataset *zf_dataset_read_files(const zf_data_files *files, const zf_read_opti
                                   zf_console *console, zf_error *error) {
     int64_t seq_len = options->seq_len;
     if (seq_len < 2) {
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "seq_len is %" PRId64 ", which leaves nothing to predict; use 2 or more",
-                     seq_len);
+        zf_refuse(error, "seq_len is %" PRId64 ", which leaves nothing to predict; use 2 or more",
+                  seq_len);
         return NULL;
     }
     request asked = {files, options, .console = console};

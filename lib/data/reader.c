@@ -4,10 +4,8 @@
 #include <stdlib.h>
 
 #include "base/integers.h"
-#include "base/json.h"
 #include "base/path.h"
 #include "base/units.h"
-#include "model/folder.h"
 
 enum { RECORDS_A_REDRAW = 64, BYTE_IDS = 256 };
 
@@ -85,7 +83,7 @@ bool zf_count_token_ids(const zf_model *model, const json_t *keys, int64_t *coun
     if (!tokenizer)
         return false;
     for (size_t i = 0; i < json_array_size(new_tokens(keys)); i++) {
-        const char *text = json_string_value(json_array_get(new_tokens(keys), i));
+        const char *text = zf_string_in(new_tokens(keys), i);
         *count = zf_max(*count, zf_tokenizer_added_id(tokenizer, text) + 1);
     }
     zf_tokenizer_free(tokenizer);
@@ -95,19 +93,19 @@ bool zf_count_token_ids(const zf_model *model, const json_t *keys, int64_t *coun
 static bool use_bytes(zf_reader *reader, zf_error *error) {
     int64_t vocab = reader->model->shape.vocab;
     if (vocab < BYTE_IDS)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "a model without a tokenizer trains on bytes, which needs a vocabulary of "
-                       "256 or more, and this one has %" PRId64
-                       "; enlarge it, or give {\"input_ids\": [...]} records",
-                       vocab);
+        return zf_refuse(error,
+                         "a model without a tokenizer trains on bytes, which needs a vocabulary of "
+                         "256 or more, and this one has %" PRId64
+                         "; enlarge it, or give {\"input_ids\": [...]} records",
+                         vocab);
     zf_summary_note(&reader->summary, "the model has no tokenizer, so it trains on bytes");
     const json_t *keys = reader->options->keys;
     json_t *tokens = json_array();
     json_array_extend(tokens, json_object_get(keys, "add_tokens"));
     /* Raw bytes have no EOS token, so a spare id is given to the built-in template's stop. */
     const zf_builtin_template *template = zf_builtin_template_named(zf_template_name(keys));
-    if (template && BYTE_IDS + (int64_t)json_array_size(tokens) < vocab)
-        json_array_append_new(tokens, json_string(template->stop));
+    if (template && BYTE_IDS + zf_json_length(tokens) < vocab)
+        zf_add_text(tokens, template->stop);
     reader->tokenizer = open_adding(reader->model, tokens, error);
     json_decref(tokens);
     reader->dataset->is_of_bytes = true;
@@ -125,8 +123,8 @@ static int64_t find_end_of_text(const zf_reader *reader) {
 
 static void add_stops(zf_ids *stops, const json_t *config) {
     const json_t *ends = json_object_get(config, "eos_token_id");
-    for (size_t i = 0; i < json_array_size(ends); i++)
-        zf_ids_add(stops, zf_part_id(json_array_get(ends, i)));
+    ZF_FOR_EACH_ITEM (end, ends)
+        zf_ids_add(stops, zf_part_id(end));
     zf_ids_add(stops, zf_part_id(ends));
 }
 
@@ -136,7 +134,7 @@ static bool open_files(zf_reader *reader, zf_error *error) {
     if (!reader->tokenizer)
         return false;
     reader->end_of_text = find_end_of_text(reader);
-    json_object_set_new(reader->dataset->about, "end_of_text", json_integer(reader->end_of_text));
+    zf_set_integer(reader->dataset->about, "end_of_text", reader->end_of_text);
     json_t *generation = json_object();
     bool read = zf_folder_overlay(model->folder, ZF_GENERATION_FILE, generation, error);
     zf_ids *stops = zf_tokenizer_stops(reader->tokenizer);
@@ -149,11 +147,11 @@ static bool open_files(zf_reader *reader, zf_error *error) {
 
 static bool refuse_missing(const char *folder, zf_error *error) {
     char *path = folder ? zf_path_absolute(folder, ZF_TOKENIZER_FILE) : NULL;
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "text needs the pretrained model's tokenizer, and %s is missing; put it there "
-                 "(transformers' save_pretrained writes it), or give {\"input_ids\": [...]} "
-                 "records, which work with any model",
-                 path ? path : ZF_TOKENIZER_FILE);
+    zf_refuse(error,
+              "text needs the pretrained model's tokenizer, and %s is missing; put it there "
+              "(transformers' save_pretrained writes it), or give {\"input_ids\": [...]} "
+              "records, which work with any model",
+              path ? path : ZF_TOKENIZER_FILE);
     free(path);
     return false;
 }
@@ -178,10 +176,10 @@ bool zf_reader_open_tokenizer(zf_reader *reader, zf_error *error) {
 
 static bool check_id(const zf_reader *reader, int64_t id, const char *source, zf_error *error) {
     int64_t vocab = reader->model->shape.vocab;
-    return id < vocab || zf_fail(error, ZF_BAD_INPUT,
-                                 "%s id %" PRId64 ", outside the model's vocabulary of %" PRId64
-                                 "; use the tokenizer and config.json that belong to the model",
-                                 source, id, vocab);
+    return id < vocab || zf_refuse(error,
+                                   "%s id %" PRId64 ", outside the model's vocabulary of %" PRId64
+                                   "; use the tokenizer and config.json that belong to the model",
+                                   source, id, vocab);
 }
 
 bool zf_reader_check_ids(const zf_reader *reader, const zf_ids *ids, zf_error *error) {

@@ -5,14 +5,12 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "data/chat/template.h"
 #include "data/store.h"
 #include "data/tokenizer/files.h"
 #include "data/tokenizer/part.h"
-#include "model/folder.h"
 #include "model/save.h"
 
 /* A model trained on bytes is saved with a tokenizer, so that it can be used like any other. These
@@ -31,8 +29,8 @@ static bool save_bytes(const char *folder, zf_error *error) {
 /* Each file lists them all, since a token gets its id from its place in the list. */
 static bool save_added_tokens(const char *folder, json_t *tokens, zf_error *error) {
     json_t *by_id = json_object();
-    for (size_t i = 0; i < json_array_size(tokens); i++) {
-        json_t *token = json_copy(json_array_get(tokens, i));
+    ZF_FOR_EACH_ITEM (each, tokens) {
+        json_t *token = json_copy(each);
         json_t *id = zf_json_name(json_object_get(token, "id"));
         json_object_del(token, "id");
         json_object_set_new(by_id, json_string_value(id), token);
@@ -48,12 +46,11 @@ static bool save_added_tokens(const char *folder, json_t *tokens, zf_error *erro
 /* Writes a template's file, or for NULL removes it. */
 static bool put_file(const char *folder, const char *file, const json_t *source, zf_error *error) {
     char *path = zf_path_absolute(folder, file);
-    bool is_done =
-        source ? zf_make_parent(path, error) &&
-                     zf_file_write(path, json_string_value(source),
-                                   (int64_t)json_string_length(source), error)
-               : unlink(path) == 0 || errno == ENOENT ||
-                     zf_fail(error, ZF_FAILED, "%s: cannot remove: %s", path, strerror(errno));
+    bool is_done = source ? zf_make_parent(path, error) &&
+                                zf_file_write(path, json_string_value(source),
+                                              (int64_t)json_string_length(source), error)
+                          : unlink(path) == 0 || errno == ENOENT ||
+                                zf_fail(error, ZF_FAILED, "%s: cannot remove: %m", path);
     free(path);
     return is_done;
 }
@@ -67,14 +64,12 @@ static bool put_named(const char *folder, const char *name, const json_t *source
 
 /* Once one template is in a file, transformers ignores those in the settings: so move them too. */
 static bool keep_named_templates(const char *folder, zf_error *error) {
-    json_t *settings = json_object(), *source;
+    json_t *settings = json_object();
     bool is_well = zf_folder_overlay(folder, ZF_TOKENIZER_CONFIG_FILE, settings, error);
     json_t *templates = zf_templates_in_setting(json_object_get(settings, "chat_template"));
-    const char *name;
-    json_object_foreach(templates, name, source) {
+    ZF_FOR_EACH_MEMBER (name, source, templates)
         if (is_well && strcmp(name, "default") != 0 && !strchr(name, '/'))
             is_well = put_named(folder, name, source, error);
-    }
     json_decref(templates);
     json_decref(settings);
     return is_well;
@@ -92,11 +87,10 @@ static bool save_template(const char *folder, json_t *source, bool uses_tools, z
 }
 
 static bool save_stops(const char *folder, const json_t *about, zf_error *error) {
-    json_t *ids = json_object_get(about, "stops"), *id;
+    json_t *ids = json_object_get(about, "stops");
     zf_stop_token *stops = ZF_NEW(zf_stop_token, (int64_t)json_object_size(ids) + 1);
     int64_t count = 0;
-    const char *text;
-    json_object_foreach(ids, text, id) {
+    ZF_FOR_EACH_MEMBER (text, id, ids) {
         if (zf_part_id(id) >= 0)
             stops[count++] = (zf_stop_token){zf_part_id(id), text};
     }
@@ -108,12 +102,10 @@ static bool save_stops(const char *folder, const json_t *about, zf_error *error)
 }
 
 bool zf_dataset_check_stops(const zf_dataset *dataset, zf_error *error) {
-    json_t *ids = json_object_get(dataset->about, "stops"), *id;
-    const char *text;
-    json_object_foreach(ids, text, id) {
+    json_t *ids = json_object_get(dataset->about, "stops");
+    ZF_FOR_EACH_MEMBER (text, id, ids)
         if (zf_part_id(id) < 0 && json_object_get(dataset->about, "chat_template"))
-            return zf_fail(error, ZF_BAD_INPUT, ZF_STOP_IS_NO_TOKEN, text);
-    }
+            return zf_refuse(error, ZF_STOP_IS_NO_TOKEN, text);
     return true;
 }
 

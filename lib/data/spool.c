@@ -103,7 +103,7 @@ bool zf_spool_add(zf_spool *spool, const void *data, int64_t size, zf_error *err
     if (spool->location != ZF_IN_MEMORY && spool->held + size > BUFFER_BYTES &&
         !flush(spool, error))
         return false;
-    spool->buffer = zf_grow(spool->buffer, &spool->capacity, spool->held + size, 1);
+    ZF_GROW(spool->buffer, spool->capacity, spool->held + size);
     memcpy(spool->buffer + spool->held, data, (size_t)size);
     spool->held += size;
     return true;

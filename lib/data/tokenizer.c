@@ -6,7 +6,6 @@
 #include "data/tokenizer/added.h"
 #include "data/tokenizer/bpe.h"
 #include "data/tokenizer/files.h"
-#include "data/tokenizer/part.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/pre_tokenizer.h"
 #include "model/folder.h"
@@ -41,8 +40,7 @@ static bool read_template(void *stage, const json_t *part, zf_error *error) {
         return zf_part_refuse(error, "a second TemplateProcessing post-processor");
     const json_t *items = json_object_get(part, "single");
     int texts = 0;
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        const json_t *item = json_array_get(items, i);
+    ZF_FOR_EACH_ITEM (item, items) {
         if (json_object_get(item, "Sequence"))
             texts++;
         else if (!add_special_token(texts ? &post_processor->after : &post_processor->before, part,
@@ -171,13 +169,11 @@ static void list_added(zf_tokenizer *tokenizer, const json_t *list, const json_t
 }
 
 static void find_special_ids(zf_tokenizer *tokenizer, const json_t *vocab) {
-    const char *name;
-    json_t *token;
-    json_object_foreach(tokenizer->settings, name, token) {
+    ZF_FOR_EACH_MEMBER (name, token, tokenizer->settings) {
         const char *content = zf_token_content(token);
         int32_t id = content ? token_id(&tokenizer->for_text, vocab, content) : NO_ID;
         if (id != NO_ID)
-            json_object_set_new(tokenizer->special_ids, name, json_integer(id));
+            zf_set_integer(tokenizer->special_ids, name, id);
     }
 }
 
@@ -268,7 +264,7 @@ bool zf_tokenizer_encode(zf_tokenizer *tokenizer, const char *text, int64_t size
 bool zf_tokenizer_encode_chat(zf_tokenizer *tokenizer, const char *text, int64_t size, zf_ids *ids,
                               zf_ids *ends, zf_error *error) {
     if (size > INT32_MAX)
-        return zf_fail(error, ZF_BAD_INPUT, "a record of 2 GiB or more is too long; split it");
+        return zf_refuse(error, "a record of 2 GiB or more is too long; split it");
     int32_t *offsets = ZF_NEW(int32_t, size);
     for (int32_t i = 0; i < size; i++)
         offsets[i] = i + 1;
@@ -299,9 +295,9 @@ json_t *zf_tokenizer_added(const zf_tokenizer *tokenizer) {
 }
 
 const char *zf_tokenizer_added_text(const zf_tokenizer *tokenizer, int32_t id) {
-    for (size_t i = 0; i < json_array_size(tokenizer->added); i++)
-        if (zf_part_id(json_object_get(json_array_get(tokenizer->added, i), "id")) == id)
-            return zf_text_at(json_array_get(tokenizer->added, i), "content");
+    ZF_FOR_EACH_ITEM (item, tokenizer->added)
+        if (zf_part_id(json_object_get(item, "id")) == id)
+            return zf_text_at(item, "content");
     return NULL;
 }
 

@@ -22,8 +22,7 @@ zf_stalls zf_stalls_on(zf_device *device) {
 void zf_stalls_blame(zf_stalls *stalls, zf_stall_cause cause) {
     zf_device *device = stalls->device;
     if (stalls->count == stalls->created) {
-        stalls->marks =
-            zf_grow(stalls->marks, &stalls->capacity, stalls->count + 1, sizeof *stalls->marks);
+        ZF_GROW(stalls->marks, stalls->capacity, stalls->count + 1);
         stalls->marks[stalls->created++].event = device->new_timed_event(device);
     }
     zf_stall_mark *mark = &stalls->marks[stalls->count++];

@@ -70,9 +70,7 @@ void zf_timeline_enter_phase(zf_timeline *timeline, const char *name) {
 }
 
 static void keep(zf_timeline *timeline, zf_timed_span span) {
-    timeline->spans =
-        zf_grow(timeline->spans, &timeline->capacity, timeline->count + 1, sizeof *timeline->spans);
-    timeline->spans[timeline->count++] = span;
+    ZF_APPEND(timeline->spans, timeline->count, timeline->capacity, span);
 }
 
 static double since_origin(const zf_timeline *timeline, const zf_event *event) {

@@ -41,10 +41,10 @@ bool zf_check_distinct_gpus(zf_group *group, zf_device *gpu, zf_error *error) {
     snprintf(own.text, sizeof own.text, "%s", zf_cuda_location_of(gpu).pci_address);
     int cards = compare_keys(group, own).distinct, ranks = zf_group_local_ranks(group);
     if (cards < ranks)
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "%d ranks on one node need a card each, and find %d; start fewer, as with "
-                     "--gpus, or name more in CUDA_VISIBLE_DEVICES",
-                     ranks, cards);
+        zf_refuse(error,
+                  "%d ranks on one node need a card each, and find %d; start fewer, as with "
+                  "--gpus, or name more in CUDA_VISIBLE_DEVICES",
+                  ranks, cards);
     return zf_group_agree(group, cards == ranks, error);
 }
 

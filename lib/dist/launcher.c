@@ -2,7 +2,6 @@
  * terminal, pass on no SIGHUP, and on SIGTERM or SIGINT kill them before they had saved. */
 #include "dist/launcher.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -85,10 +84,10 @@ static bool join_launched(launch self, int ranks, zf_error *error) {
     if (self.transport && self.transport->ranks == ranks)
         return run_rank(&self, error);
     if (self.transport)
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "%d ranks were started, but Open MPI finds %d; start them with its own "
-                     "mpirun, or with srun --mpi=pmix",
-                     ranks, self.transport->ranks);
+        zf_refuse(error,
+                  "%d ranks were started, but Open MPI finds %d; start them with its own "
+                  "mpirun, or with srun --mpi=pmix",
+                  ranks, self.transport->ranks);
     const char *rank = zf_getenv("PMIX_RANK", zf_getenv("PMI_RANK", "0"));
     return fail_to_join(&self, strtol(rank, NULL, 10), error);
 }
@@ -168,8 +167,7 @@ static int fork_ranks(parent *self) {
             return rank;
         }
         if (self->children[rank] < 0) {
-            zf_error_set(&self->outcome, ZF_FAILED, "cannot start rank %d: %s", rank,
-                         strerror(errno));
+            zf_error_set(&self->outcome, ZF_FAILED, "cannot start rank %d: %m", rank);
             signal_all(self, SIGKILL);
             break;
         }

@@ -56,12 +56,11 @@ static bool load(zf_error *error) {
     if (!library)
         library = dlopen(SONAME, RTLD_NOW | RTLD_GLOBAL);
     if (!library)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "cannot load %s; install Open MPI, or put its folder in LD_LIBRARY_PATH",
-                       dlerror());
+        return zf_refuse(error,
+                         "cannot load %s; install Open MPI, or put its folder in LD_LIBRARY_PATH",
+                         dlerror());
     const char *lacked = zf_bind_symbols(library, symbols, ZF_COUNT(symbols));
-    return !lacked ||
-           zf_fail(error, ZF_BAD_INPUT, SONAME " has no %s; it must be Open MPI's", lacked);
+    return !lacked || zf_refuse(error, SONAME " has no %s; it must be Open MPI's", lacked);
 }
 
 /* Keeps the first failure, and releases the lock that CALL took. */

@@ -11,7 +11,6 @@
 
 #include "device/transfers.h"
 #include "dist/collectives.h"
-#include "dist/group.h"
 #include "layout/layout.h"
 
 /* A view of columns on the device. */

@@ -2,7 +2,6 @@
 
 #include <stdatomic.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
 
 static const struct {

@@ -11,7 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
 
 /* Time is counted in the thread's ticks, so that none passes while the job is suspended. */

@@ -39,37 +39,36 @@ static void offer(zf_settings *settings, const char *key, const char *job_key, j
 /* Lists `key` among those that have no effect, if the file has it. */
 static void disregard(zf_settings *settings, const char *key) {
     if (value_at(settings, key))
-        json_array_append_new(settings->config.idle, json_string(key));
+        zf_add_text(settings->config.idle, key);
 }
 
 static bool refuse(const zf_settings *settings, const char *key, const char *problem,
                    zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT, "%s: %s: %s", settings->config.name, key, problem);
+    return zf_refuse(error, "%s: %s: %s", settings->config.name, key, problem);
 }
 
 /* The `scheduler` block: the learning rate's schedule. */
 
 static bool check_scheduler(zf_settings *settings, zf_schedule_kind kind, zf_error *error) {
     const json_t *type = value_at(settings, "scheduler.type");
-    json_t *params = value_at(settings, "scheduler.params"), *value;
+    json_t *params = value_at(settings, "scheduler.params");
     if (!zf_schedule_is_deepspeeds(kind) && (type || params)) {
-        zf_error_set(error, ZF_BAD_INPUT, "found %s, expected one of", zf_json_show(type).text);
+        zf_refuse(error, "found %s, expected one of", zf_json_show(type).text);
         for (zf_schedule_kind known = ZF_WARMUP; known <= ZF_RANGE_TEST; known++)
-            zf_error_set(error, ZF_BAD_INPUT, "%s %s", error->message, zf_schedule_name(known));
+            zf_refuse(error, "%s %s", error->message, zf_schedule_name(known));
         return zf_fail_in(error, "%s: scheduler.type", settings->config.name);
     }
-    const char *name;
-    json_object_foreach(params, name, value) {
+    ZF_FOR_EACH_MEMBER (name, value, params) {
         if (json_is_false(json_object_get(params, "cycle_momentum")) &&
             zf_is_one_of(name, "cycle_min_mom|cycle_max_mom|decay_mom_rate"))
             json_array_append_new(settings->config.idle, json_sprintf(PARAMS "%s", name));
         if (zf_subkey_find(ZF_SCHEDULER_PARAMETERS, kind, &(zf_suggestion){.word = name}) ||
             (strcmp(name, "last_batch_iteration") == 0 && zf_value_is(value, "-1")))
             continue;
-        zf_error_set(error, ZF_BAD_INPUT, "not supported; %s takes", zf_schedule_name(kind));
+        zf_refuse(error, "not supported; %s takes", zf_schedule_name(kind));
         for (const zf_subkey *row = ZF_SCHEDULER_PARAMETERS; row->names; row++)
             if (row->kinds & 1 << kind)
-                zf_error_set(error, ZF_BAD_INPUT, "%s %s", error->message, row->names);
+                zf_refuse(error, "%s %s", error->message, row->names);
         return zf_fail_in(error, "%s: " PARAMS "%s", settings->config.name, name);
     }
     return true;
@@ -159,8 +158,8 @@ static bool read_betas(const zf_settings *settings, zf_adamw *adamw, zf_error *e
                                       {.rule = ZF_BELOW_ONE, ZF_KEY_FIELD(zf_adamw, beta2)}};
     const json_t *betas = value_at(settings, ADAM "betas");
     if (betas && json_array_size(betas) != 2)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: " ADAM "betas: found %s, expected two numbers",
-                       settings->config.name, zf_json_show(betas).text);
+        return zf_refuse(error, "%s: " ADAM "betas: found %s, expected two numbers",
+                         settings->config.name, zf_json_show(betas).text);
     for (size_t i = 0; i < json_array_size(betas); i++)
         if (!zf_subkey_set(&BETAS[i], json_array_get(betas, i), adamw, error))
             return zf_fail_in(error, "%s: " ADAM "betas", settings->config.name);
@@ -215,13 +214,11 @@ static const char *optimizer_of(const zf_settings *settings, const char *type) {
 
 /* "auto" is kept, because what it stands for depends on the model. */
 static json_t *options_of(const zf_settings *settings) {
-    json_t *zero = value_at(settings, "zero_optimization"), *value, *options = json_object();
-    const char *name;
-    json_object_foreach(zero, name, value) {
+    json_t *zero = value_at(settings, "zero_optimization"), *options = json_object();
+    ZF_FOR_EACH_MEMBER (name, value, zero)
         if (zf_is_one_of(name, ZF_DS_SIZES) ||
             (zf_is_one_of(name, ZF_DS_SWITCHES) && zf_ds_is_literal(value)))
             json_object_set(options, name, value);
-    }
     json_t *pins = value_at(settings, ZERO "offload_optimizer.pin_memory");
     json_object_set(options, "pin_memory",
                     pins ? pins : value_at(settings, ZERO "offload_param.pin_memory"));
@@ -245,7 +242,7 @@ static void read_stack(zf_settings *settings) {
     if (optimizer)
         offer(settings, "optimizer.type", "optimizer", json_string(optimizer), ZF_FROM_DEEPSPEED);
     else if (type)
-        json_array_append_new(settings->config.unmodelled, json_string("optimizer.type"));
+        zf_add_text(settings->config.unmodelled, "optimizer.type");
 }
 
 /* The job's `precision` for a config that trains in `type`: that word, or a mapping around it. */
@@ -287,8 +284,8 @@ static bool read_destination(zf_settings *settings, const char *key, const char 
                              destination *to, zf_error *error) {
     const json_t *device = value_at(settings, key);
     if (device && value_at(settings, old_key))
-        return zf_fail(error, ZF_BAD_INPUT, "%s: %s: an old spelling of %s; keep only the new one",
-                       settings->config.name, old_key, key);
+        return zf_refuse(error, "%s: %s: an old spelling of %s; keep only the new one",
+                         settings->config.name, old_key, key);
     *to = (destination){device ? key : old_key,
                         zf_value_is(device, "cpu|nvme") || is_true(settings, old_key),
                         zf_value_is(device, "nvme")};
@@ -319,9 +316,8 @@ static void offer_offload(zf_settings *settings, destination optimizer, destinat
                                                           : optimizer.key;
     offer(settings, key, "offload", zf_offload_describe(&strategy), ZF_FROM_CONFIG);
     if (weights.to_nvme && !zf_ds_is_for_deepspeed(settings))
-        json_array_append_new(settings->config.idle,
-                              json_string(ZERO "offload_param.device's \"nvme\" (the "
-                                               "weights wait in host memory)"));
+        zf_add_text(settings->config.idle, ZERO "offload_param.device's \"nvme\" (the "
+                                                "weights wait in host memory)");
 }
 
 static bool read_nvme_path(zf_settings *settings, const char *folder, zf_error *error) {
@@ -422,7 +418,7 @@ static void note_keys(const zf_settings *settings, const json_t *keys, const cha
     ZF_REQUIRE(stream);
     const char *previous = "";
     for (size_t i = 0; i < json_array_size(keys); i++) {
-        const char *key = json_string_value(json_array_get(keys, i));
+        const char *key = zf_string_in(keys, i);
         const char *leaf = strrchr(key, '.');
         bool is_sibling = leaf && strncmp(key, previous, (size_t)(leaf - key) + 1) == 0 &&
                           !strchr(previous + (leaf - key) + 1, '.');
@@ -460,8 +456,8 @@ bool zf_ds_check_job(const zf_settings *settings, const zf_job *job, zf_error *e
     const json_t *own = written(settings, "optimizer.params", "lr");
     if (rate && rate->from == ZF_FROM_DEEPSPEED && own && !json_is_null(own) &&
         !json_equal(rate->value, value_at(settings, ADAM "lr")))
-        return zf_fail(
-            error, ZF_BAD_INPUT,
+        return zf_refuse(
+            error,
             "%s is missing, so DeepSpeed would use %s, although optimizer.params.lr is %s; "
             "give both keys the rate that you mean",
             rate->place, zf_json_show(rate->value).text, zf_json_show(own).text);
@@ -478,9 +474,7 @@ void zf_ds_note_idle(zf_settings *settings, const zf_job *job) {
     if (rate && rate->from == ZF_FROM_DEEPSPEED)
         zf_console_note(settings->console, "%s is missing, so it is DeepSpeed's default of %s",
                         rate->place, zf_json_show(rate->value).text);
-    const char *path;
-    const json_t *value;
-    json_object_foreach(settings->config.values, path, value) {
+    ZF_FOR_EACH_MEMBER (path, value, settings->config.values) {
         const zf_job_key *key = zf_job_key_at_ds_path(path);
         if (key && key->applies && !key->applies(job))
             disregard(settings, path);

@@ -182,7 +182,7 @@ static bool read_unknown(zf_settings *settings, const ds_key *block, const char 
     if (block->treatment == STRICT_BLOCK && nearest)
         return zf_refuse_key(nearest, error) || zf_fail_in(error, "%s: %s", file, key);
     if (block->treatment == STRICT_BLOCK)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: %s: unknown key; see zf-config(5)", file, key);
+        return zf_refuse(error, "%s: %s: unknown key; see zf-config(5)", file, key);
     json_array_append_new(settings->config.idle,
                           nearest && suggestion.distance <= 2
                               ? json_sprintf("%s (did you mean %s?)", key, nearest)
@@ -201,10 +201,10 @@ static bool read_value(zf_settings *settings, const ds_key *row, const char *key
     if (matters && is_passed_over && zf_ds_is_for_deepspeed(settings))
         return json_array_append_new(settings->config.unmodelled, json_string(key)) == 0;
     if (row->treatment == REFUSED && is_passed_over)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: %s: %s is not supported; %s", file, key,
-                       zf_json_show(given).text, row->instead);
+        return zf_refuse(error, "%s: %s: %s is not supported; %s", file, key,
+                         zf_json_show(given).text, row->instead);
     if (row->treatment == NO_EFFECT && is_passed_over)
-        json_array_append_new(settings->config.idle, json_string(key));
+        zf_add_text(settings->config.idle, key);
     json_t *value = zf_rule_apply(&row->rule, given, error);
     json_object_set_new(settings->config.values, key, value);
     return value || zf_fail_in(error, "%s: %s", file, key);
@@ -223,13 +223,11 @@ static bool read_job_key(zf_settings *settings, const zf_job_key *row, const jso
 static bool read_block(zf_settings *settings, const ds_key *block, const char *block_key,
                        json_t *object, zf_error *error) {
     if (!json_is_object(object))
-        return zf_fail(error, ZF_BAD_INPUT, "%s: %s%sfound %s, expected keys with values",
-                       settings->config.name, block_key, *block_key ? ": " : "",
-                       zf_json_show(object).text);
+        return zf_refuse(error, "%s: %s%sfound %s, expected keys with values",
+                         settings->config.name, block_key, *block_key ? ": " : "",
+                         zf_json_show(object).text);
     json_object_set(settings->config.values, block_key, object);
-    const char *name;
-    json_t *value;
-    json_object_foreach(object, name, value) {
+    ZF_FOR_EACH_MEMBER (name, value, object) {
         if (!zf_ds_is_literal(value))
             continue;
         char *key = zf_format("%s%s%s", block_key, *block_key ? "." : "", name);
@@ -260,7 +258,7 @@ bool zf_ds_check_keys(json_t *root, zf_settings *settings, zf_error *error) {
     const char *name = zf_ds_is_literal(type) ? json_string_value(type) : NULL;
     if (name && !zf_ds_is_for_deepspeed(settings) && strcasecmp(name, "Adam") != 0 &&
         strcasecmp(name, "AdamW") != 0)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: optimizer.type: %s is not supported; use AdamW",
-                       settings->config.name, zf_json_show(type).text);
+        return zf_refuse(error, "%s: optimizer.type: %s is not supported; use AdamW",
+                         settings->config.name, zf_json_show(type).text);
     return read_block(settings, KEYS, "", root, error);
 }

@@ -18,8 +18,7 @@ static bool has(const zf_settings *settings, const char *key) {
 
 /* Fails with "PLACE: MESSAGE", for a key that is set. */
 #define REFUSE(key, ...)                                                                           \
-    (zf_error_set(error, ZF_BAD_INPUT, __VA_ARGS__),                                               \
-     zf_fail_in(error, "%s", zf_settings_find(settings, key)->place))
+    (zf_refuse(error, __VA_ARGS__), zf_fail_in(error, "%s", zf_settings_find(settings, key)->place))
 
 /* Every key that has a field gets the value that wins, or else its default. */
 static void store_keys(const zf_settings *settings, zf_job *job) {
@@ -41,9 +40,8 @@ static void store_keys(const zf_settings *settings, zf_job *job) {
 }
 
 static bool point_to(const char *engine, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "%s. To size it for a stack that can, give zf-predict --set engine=%s",
-                   error->message, engine);
+    return zf_refuse(error, "%s. To size it for a stack that can, give zf-predict --set engine=%s",
+                     error->message, engine);
 }
 
 /* Only a value that wins is refused, so a flag can rescue a file that asks for too much. */
@@ -54,8 +52,8 @@ static bool check_support(const zf_settings *settings, zf_error *error) {
         if (!setting->wins || !key->supported || is_count ||
             zf_value_is(setting->value, key->supported))
             continue;
-        zf_error_set(error, ZF_BAD_INPUT, "%s: %s is not supported; %s", setting->place,
-                     zf_json_show(setting->value).text, key->instead);
+        zf_refuse(error, "%s: %s is not supported; %s", setting->place,
+                  zf_json_show(setting->value).text, key->instead);
         return point_to(key->elsewhere, error);
     }
     return true;
@@ -208,8 +206,8 @@ static bool fill_offload(const zf_settings *settings, zf_job *job, zf_error *err
                       "zf keeps only the optimizer's state on a drive, and parameters_only "
                       "leaves that on the device; use parameters");
     bool is_known = !given || zf_value_is(words, "none") || zf_value_names(words, KNOWN);
-    for (size_t i = 0; i < json_array_size(words); i++)
-        is_known &= zf_value_is(json_array_get(words, i), KNOWN);
+    ZF_FOR_EACH_ITEM (word, words)
+        is_known &= zf_value_is(word, KNOWN);
     return is_known || REFUSE("offload", "found %s, expected none, or one or a list of %s",
                               zf_json_show(words).text, KNOWN);
 }
@@ -237,12 +235,11 @@ static bool check_zenflow(const zf_settings *settings, zf_job *job, zf_error *er
 static bool open_model(const zf_settings *settings, zf_job *job, zf_error *error) {
     const zf_job_setting *model = zf_settings_find(settings, "model");
     if (!model)
-        return zf_fail(
-            error, ZF_BAD_INPUT,
-            "no model is named. Give the job a `model`, or add this block to ds.json:\n"
-            "    \"zf\": {\"model\": \"distilbert/distilgpt2\", \"data\": \"train.txt\"}\n"
-            "or say the same in flags:\n"
-            "    zf-train --model distilbert/distilgpt2 --data train.txt");
+        return zf_refuse(
+            error, "no model is named. Give the job a `model`, or add this block to ds.json:\n"
+                   "    \"zf\": {\"model\": \"distilbert/distilgpt2\", \"data\": \"train.txt\"}\n"
+                   "or say the same in flags:\n"
+                   "    zf-train --model distilbert/distilgpt2 --data train.txt");
     const char *revision = json_string_value(zf_settings_value(settings, "revision"));
     zf_model_request request = {model->value, model->folder, revision, job->from_scratch};
     if (!zf_model_find(&request, settings->console, &job->model, error))
@@ -307,7 +304,7 @@ static bool fill_recomputed_layers(const zf_settings *settings, zf_job *job, zf_
     zf_set_recomputed_layers(&job->strategy, count, layers);
     /* A plan for this job will say "full", and must not seem to disagree with it. */
     if (count == layers && json_object_get(job->stated, "recompute"))
-        json_object_set_new(job->stated, "recompute", json_string("full"));
+        zf_set_text(job->stated, "recompute", "full");
     return true;
 }
 
@@ -355,7 +352,7 @@ static json_t *find_origins(const zf_settings *settings) {
         /* A plan only repeats the global batch of another source. */
         bool is_echo = setting->from == ZF_FROM_PLAN && strcmp(name, "global_batch") == 0;
         if (setting->wins && !is_echo && !json_object_get(origins, name))
-            json_object_set_new(origins, name, json_string(place_of(setting)));
+            zf_set_text(origins, name, place_of(setting));
     }
     /* What a config gives without a setting: a value that ds.c reads, or a block such as fp16. */
     for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++) {
@@ -410,7 +407,7 @@ json_t *zf_job_origins(const zf_job *job) {
 bool zf_job_resolve_with(const zf_job *job, const char *key, const char *word, zf_console *console,
                          zf_job *changed, zf_error *error) {
     json_t *stated = json_copy(job->stated);
-    json_object_set_new(stated, key, json_string(word));
+    zf_set_text(stated, key, word);
     bool resolved = zf_job_resolve(&(zf_job_sources){.job = stated}, console, changed, error);
     json_decref(stated);
     return resolved;
@@ -464,11 +461,11 @@ bool zf_job_check_warmup(const zf_job *job, int64_t steps, zf_error *error) {
     if (warmup <= steps)
         return true;
     const json_t *origin = json_object_get(job->origins, is_cycle ? "scheduler" : "warmup");
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "the warm-up of %" PRId64 " steps (%s) is longer than the run of %" PRId64
-                   ", which would never reach its learning rate; shorten %s",
-                   warmup, json_string_value(origin), steps,
-                   is_cycle ? "cycle_first_step_size" : "it, as with --warmup 0.1");
+    return zf_refuse(error,
+                     "the warm-up of %" PRId64 " steps (%s) is longer than the run of %" PRId64
+                     ", which would never reach its learning rate; shorten %s",
+                     warmup, json_string_value(origin), steps,
+                     is_cycle ? "cycle_first_step_size" : "it, as with --warmup 0.1");
 }
 
 zf_adamw zf_job_adamw(const zf_job *job, int64_t update) {

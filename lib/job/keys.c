@@ -42,14 +42,12 @@ static json_t *read_config(const json_t *value, const char *folder, zf_error *er
 static json_t *read_list(zf_job_key item, const json_t *items, const char *folder,
                          const char *example, zf_error *error) {
     if (json_array_size(items) == 0) {
-        zf_error_set(error, ZF_BAD_INPUT, "found %s, expected a list such as %s",
-                     zf_json_show(items).text, example);
+        zf_refuse(error, "found %s, expected a list such as %s", zf_json_show(items).text, example);
         return NULL;
     }
     json_t *list = json_array();
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        if (json_array_append_new(
-                list, zf_job_key_read(&item, json_array_get(items, i), folder, error))) {
+    ZF_FOR_EACH_ITEM (each, items) {
+        if (json_array_append_new(list, zf_job_key_read(&item, each, folder, error))) {
             json_decref(list);
             return NULL;
         }
@@ -85,7 +83,7 @@ static json_t *read_template(const json_t *value, const char *folder, zf_error *
     json_t *name =
         zf_rule_apply(&(zf_rule)ZF_WORD("chatml|llama2|llama3|mistral|plain"), value, error);
     if (!name)
-        zf_error_set(error, ZF_BAD_INPUT, "%s, or a FILE.jinja", error->message);
+        zf_refuse(error, "%s, or a FILE.jinja", error->message);
     return name;
 }
 
@@ -105,8 +103,8 @@ static json_t *read_warmup(const json_t *value, const char *folder, zf_error *er
     if (!length)
         length = zf_rule_apply(&(zf_rule)ZF_BELOW_ONE, value, error);
     if (!length)
-        zf_error_set(
-            error, ZF_BAD_INPUT,
+        zf_refuse(
+            error,
             "found %s, expected a whole number of steps, or a fraction of the run such as 0.1",
             zf_json_show(value).text);
     return length;
@@ -338,16 +336,16 @@ static json_t *derived_values(const zf_job *job) {
     json_object_update(values, job->reading_keys);
     json_object_set(values, "model", job->model.reference);
     json_object_set(values, "config", json_object_get(job->stated, "config"));
-    json_object_set_new(values, "revision", json_string(job->model.revision));
-    json_object_set_new(values, "task", json_string(zf_objective_of(&job->model.shape)->task));
-    json_object_set_new(values, "precision", json_string(zf_dtype_name(job->precision)));
-    json_object_set_new(values, "optimizer", json_string("adamw"));
+    zf_set_text(values, "revision", job->model.revision);
+    zf_set_text(values, "task", zf_objective_of(&job->model.shape)->task);
+    zf_set_text(values, "precision", zf_dtype_name(job->precision));
+    zf_set_text(values, "optimizer", "adamw");
     json_object_set_new(values, "betas", json_pack("[f, f]", job->adamw.beta1, job->adamw.beta2));
-    json_object_set_new(values, "schedule", json_string(zf_schedule_name(job->schedule.kind)));
+    zf_set_text(values, "schedule", zf_schedule_name(job->schedule.kind));
     json_object_set_new(values, "warmup", zf_warmup_describe(&job->schedule));
     json_object_set_new(values, "scheduler", zf_scheduler_describe(&job->schedule));
     if (job->zenflow.select_strategy == ZF_SELECT_AUTO)
-        json_object_set_new(values, "zenflow.select_interval", json_string("auto"));
+        zf_set_text(values, "zenflow.select_interval", "auto");
     for (int64_t rank = 0; job->rank_batches && rank < job->strategy.dp; rank++)
         json_array_append_new(shares, json_integer(job->rank_batches[rank]));
     json_object_set(values, "rank_batches", job->rank_batches ? shares : NULL);
@@ -362,17 +360,13 @@ static json_t *describe_key(const zf_job_key *key, const zf_job *job, const json
     json_t *value = zf_key_field_load(key->field, &key->rule, job);
     if (key->field.type && key->on_resume == ZF_KEY_BINDS)
         return value ? value : json_null();
-    if (key->usual || !zf_json_is_off(value))
-        return value;
-    json_decref(value);
-    return NULL;
+    return zf_json_keep_if(key->usual || !zf_json_is_off(value), value);
 }
 
 static json_t *describe(const zf_job *job, bool for_checkpoint) {
     json_t *description = json_object(), *derived = derived_values(job);
     if (for_checkpoint) /* where things wait changes no result, so only the mode binds */
-        json_object_set_new(derived, "offload",
-                            json_string(zf_offload_mode_name(job->strategy.offload)));
+        zf_set_text(derived, "offload", zf_offload_mode_name(job->strategy.offload));
     for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++) {
         bool is_recorded = key->on_resume <= ZF_KEY_NOTED &&
                            (!key->for_zenflow || job->strategy.offload == ZF_OFFLOAD_ZENFLOW);

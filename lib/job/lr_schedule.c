@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/integers.h"
+#include "base/json.h"
 #include "base/memory.h"
 
 static const char *const NAMES[] = {
@@ -78,9 +79,9 @@ json_t *zf_scheduler_describe(const zf_schedule *schedule) {
                                 zf_key_field_load(row->field, &row->rule, schedule));
     /* These two depend on the run's length, which may not be known yet. */
     if (zf_value_is(json_object_get(params, "total_num_steps"), "0"))
-        json_object_set_new(params, "total_num_steps", json_string("auto"));
+        zf_set_text(params, "total_num_steps", "auto");
     if (schedule->warmup.fraction > 0)
-        json_object_set_new(params, "warmup_num_steps", json_string("auto"));
+        zf_set_text(params, "warmup_num_steps", "auto");
     return json_pack("{s:s, s:o}", "type", zf_schedule_name(schedule->kind), "params", params);
 }
 

@@ -15,8 +15,8 @@ bool zf_value_is(const json_t *value, const char *words) {
 }
 
 bool zf_value_names(const json_t *value, const char *words) {
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (zf_value_is(json_array_get(value, i), words))
+    ZF_FOR_EACH_ITEM (item, value)
+        if (zf_value_is(item, words))
             return true;
     return zf_value_is(value, words);
 }
@@ -25,15 +25,15 @@ json_t *zf_split_words(const char *text) {
     json_t *list = json_array();
     char *words = zf_copy_text(text), *rest;
     for (char *word = strtok_r(words, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest))
-        json_array_append_new(list, json_string(word));
+        zf_add_text(list, word);
     free(words);
     return list;
 }
 
 bool zf_refuse_key(const char *nearest, zf_error *error) {
     if (nearest)
-        return zf_fail(error, ZF_BAD_INPUT, "unknown key; did you mean %s?", nearest);
-    return zf_fail(error, ZF_BAD_INPUT, "unknown key; zf-job(5) lists the keys");
+        return zf_refuse(error, "unknown key; did you mean %s?", nearest);
+    return zf_refuse(error, "unknown key; zf-job(5) lists the keys");
 }
 
 static json_t *as_word(const json_t *value, const char *words) {
@@ -122,7 +122,7 @@ json_t *zf_rule_apply(const zf_rule *rule, const json_t *value, zf_error *error)
         zf_append(&wanted, " and ", "%s %.15g", rule->below ? "below" : "at most", rule->maximum);
     if (rule->words)
         zf_append(&wanted, is_number ? ", or " : " ", "%s", rule->words);
-    zf_error_set(error, ZF_BAD_INPUT, "found %s, expected %s", zf_json_show(value).text, wanted);
+    zf_refuse(error, "found %s, expected %s", zf_json_show(value).text, wanted);
     free(wanted);
     return NULL;
 }

@@ -10,8 +10,7 @@
 
 zf_job_setting *zf_settings_add(zf_settings *settings, const char *key, json_t *value,
                                 zf_precedence from, char *place) {
-    settings->items =
-        zf_grow(settings->items, &settings->capacity, settings->count + 1, sizeof(zf_job_setting));
+    ZF_GROW(settings->items, settings->capacity, settings->count + 1);
     zf_job_setting *added = &settings->items[settings->count++];
     *added = (zf_job_setting){.key = zf_job_key_named(key), .value = value, .from = from};
     added->place = place;
@@ -53,8 +52,8 @@ static bool has_both_factors(const zf_settings *settings) {
 
 static int64_t sum_of(const json_t *counts) {
     int64_t sum = 0;
-    for (size_t i = 0; i < json_array_size(counts); i++)
-        sum += json_integer_value(json_array_get(counts, i));
+    ZF_FOR_EACH_ITEM (count, counts)
+        sum += json_integer_value(count);
     return sum;
 }
 
@@ -72,8 +71,8 @@ int64_t zf_settings_global_batch(const zf_settings *settings) {
 int64_t zf_settings_largest_share(const zf_settings *settings) {
     const json_t *shares = zf_settings_value(settings, "rank_batches");
     int64_t largest = shares ? 0 : zf_settings_global_batch(settings) / zf_max(settings->dp, 1);
-    for (size_t i = 0; i < json_array_size(shares); i++)
-        largest = zf_max(largest, json_integer_value(json_array_get(shares, i)));
+    ZF_FOR_EACH_ITEM (share, shares)
+        largest = zf_max(largest, json_integer_value(share));
     return largest;
 }
 
@@ -126,7 +125,7 @@ static bool agree(const zf_job_setting *a, const zf_job_setting *b) {
 /* The number of data-parallel ranks that a setting gives, or 0. */
 static int64_t ranks_named(const zf_settings *settings, const zf_job_setting *setting) {
     if (is_for(setting, "rank_batches"))
-        return (int64_t)json_array_size(setting->value);
+        return zf_json_length(setting->value);
     bool counts =
         is_for(setting, "dp") || (settings->engine == ZF_ENGINE_ZF && is_for(setting, "gpus"));
     return counts ? json_integer_value(setting->value) : 0;
@@ -189,23 +188,22 @@ void zf_settings_weigh(zf_settings *settings, int sources) {
 
 static bool report_contradiction(const zf_settings *settings, const zf_job_setting *loser,
                                  zf_error *error) {
-    zf_error_set(error, ZF_BAD_INPUT, "%s: %s contradicts", loser->place,
-                 zf_json_show(loser->value).text);
+    zf_refuse(error, "%s: %s contradicts", loser->place, zf_json_show(loser->value).text);
     for (const zf_job_setting *other = loser->overridden_by; other < loser; other++)
         if (other == loser->overridden_by ||
             (other->wins && other->key->group == loser->key->group))
-            zf_error_set(error, ZF_BAD_INPUT, "%s%s %s %s", error->message,
-                         other == loser->overridden_by ? "" : " and",
-                         strrchr(other->place, ' ') + 1, zf_json_show(other->value).text);
+            zf_refuse(error, "%s%s %s %s", error->message,
+                      other == loser->overridden_by ? "" : " and", strrchr(other->place, ' ') + 1,
+                      zf_json_show(other->value).text);
     if (loser->key->group == ZF_BATCH_GROUP &&
         (is_for(loser, "rank_batches") || zf_settings_find(settings, "rank_batches")))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s; the shares must add up to the global batch, and the largest must be "
-                       "micro_batch x grad_accum",
-                       error->message);
+        return zf_refuse(error,
+                         "%s; the shares must add up to the global batch, and the largest must be "
+                         "micro_batch x grad_accum",
+                         error->message);
     if (loser->key->group == ZF_BATCH_GROUP && settings->dp)
-        zf_error_set(error, ZF_BAD_INPUT, "%s with dp %" PRId64, error->message, settings->dp);
-    return zf_fail(error, ZF_BAD_INPUT, "%s; %s", error->message, GROUPS[loser->key->group].advice);
+        zf_refuse(error, "%s with dp %" PRId64, error->message, settings->dp);
+    return zf_refuse(error, "%s; %s", error->message, GROUPS[loser->key->group].advice);
 }
 
 bool zf_settings_check_source(zf_settings *settings, zf_precedence source, zf_error *error) {
@@ -241,7 +239,7 @@ static json_t *stated_job(zf_settings *settings) {
             continue;
         json_object_set(stated, key->name, setting->value);
         if (setting->from < ZF_FROM_CONFIG && !key->beats_config && config_bears_on(settings, key))
-            json_array_append_new(overrides, json_string(key->name));
+            zf_add_text(overrides, key->name);
     }
     if (json_array_size(overrides) > 0)
         json_object_set(stated, "overrides", overrides);

@@ -21,9 +21,9 @@ typedef struct {
 
 static bool refuse_unknown(const json_t *keys, const char *name, zf_error *error) {
     if (json_object_get(keys, "zero_optimization") || json_object_get(keys, "zf"))
-        return zf_fail(error, ZF_BAD_INPUT, "unknown key; a DeepSpeed config goes after --config");
+        return zf_refuse(error, "unknown key; a DeepSpeed config goes after --config");
     if (json_object_get(keys, "schema") && json_object_get(keys, "plan"))
-        return zf_fail(error, ZF_BAD_INPUT, "unknown key; a plan goes after zf-train --plan");
+        return zf_refuse(error, "unknown key; a plan goes after zf-train --plan");
     return zf_refuse_key(zf_job_key_nearest(name), error);
 }
 
@@ -37,7 +37,7 @@ static bool add_key(zf_settings *settings, const source *origin, const char *nam
         return true;
     if ((from > ZF_FROM_JOB && strcmp(name, "config") == 0) ||
         (from != ZF_FROM_JOB && strcmp(name, "overrides") == 0))
-        return zf_fail(error, ZF_BAD_INPUT, "only a job may have this key; remove it");
+        return zf_refuse(error, "only a job may have this key; remove it");
     json_t *value = zf_job_key_read(key, given, origin->folder, error);
     if (!value)
         return false;
@@ -50,24 +50,20 @@ static bool add_source(zf_settings *settings, const source *origin, zf_error *er
     if (!origin->keys)
         return true;
     if (!json_is_object(origin->keys))
-        return zf_fail(
-            error, ZF_BAD_INPUT, "%s: found %s, expected keys with values, such as `model: gpt2`",
-            origin->name, zf_json_show(json_is_null(origin->keys) ? NULL : origin->keys).text);
-    const char *name;
-    json_t *value;
-    json_object_foreach((json_t *)origin->keys, name, value) {
+        return zf_refuse(error, "%s: found %s, expected keys with values, such as `model: gpt2`",
+                         origin->name,
+                         zf_json_show(json_is_null(origin->keys) ? NULL : origin->keys).text);
+    ZF_FOR_EACH_MEMBER (name, value, origin->keys)
         if (!add_key(settings, origin, name, value, error))
             return zf_fail_in(error, "%s: %s", origin->name, name);
-    }
     return true;
 }
 
 /* Says whether a `precision` mapping describes just what zf does under the word of its weights. */
 static bool spells_out_word(json_t *mapping) {
-    json_t *type = json_object_get(mapping, "weights"), *value;
+    json_t *type = json_object_get(mapping, "weights");
     bool agrees = zf_value_is(type, "bf16|fp16|fp32");
-    const char *part;
-    json_object_foreach(mapping, part, value) {
+    ZF_FOR_EACH_MEMBER (part, value, mapping) {
         bool may_lack = strcmp(part, "master") == 0 && zf_value_is(type, "fp32");
         if (zf_is_one_of(part, "master|optimizer_states"))
             agrees &= zf_value_is(value, may_lack ? "fp32|null" : "fp32");
@@ -103,7 +99,7 @@ static char *folder_of(const char *path) {
 static bool add_model_path(zf_settings *settings, const char *path, zf_error *error) {
     json_t *value = json_string(path);
     if (!value)
-        return zf_fail(error, ZF_BAD_INPUT, "the path %s is not UTF-8; rename it", path);
+        return zf_refuse(error, "the path %s is not UTF-8; rename it", path);
     zf_settings_add(settings, "model", value, ZF_FROM_JOB, NULL);
     return true;
 }
@@ -150,9 +146,8 @@ static bool lift_overrides(zf_settings *settings, zf_error *error) {
             setting->from = ZF_FROM_OVERRIDES;
     }
     if (listed && (!json_is_array(list) || found != json_array_size(list)))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %s, expected a list of keys that the job sets", listed->place,
-                       zf_json_show(list).text);
+        return zf_refuse(error, "%s: found %s, expected a list of keys that the job sets",
+                         listed->place, zf_json_show(list).text);
     return true;
 }
 
@@ -193,13 +188,13 @@ static bool choose_engine(zf_settings *settings, const config_file *config,
             settings->engine = engine;
     if (!config->root || zf_engine_has_zero(settings->engine))
         return true;
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "%s: the %s engine reads no ds.json; remove it, or set engine to deepspeed",
-                   zf_settings_find(settings, "config")->place, zf_engine_name(settings->engine));
+    return zf_refuse(error,
+                     "%s: the %s engine reads no ds.json; remove it, or set engine to deepspeed",
+                     zf_settings_find(settings, "config")->place, zf_engine_name(settings->engine));
 }
 
 static int64_t config_count(const zf_settings *settings, const char *key) {
-    return json_integer_value(json_object_get(settings->config.values, key));
+    return zf_integer_at(settings->config.values, key);
 }
 
 /* DeepSpeed runs a config that gives all three batch sizes on just one number of GPUs. Else 0. */
@@ -249,16 +244,15 @@ static json_t *config_flag(const zf_job_sources *sources, zf_error *error) {
         sources->config ? json_incref(sources->config) : zf_hjson_read(sources->config_path, error);
     if (!contents || json_is_object(contents))
         return contents;
-    zf_error_set(error, ZF_BAD_INPUT, "%s: found %s, expected keys with values",
-                 zf_path_shown(sources->config_path), zf_json_show(contents).text);
+    zf_refuse(error, "%s: found %s, expected keys with values", zf_path_shown(sources->config_path),
+              zf_json_show(contents).text);
     json_decref(contents);
     return NULL;
 }
 
 static bool add_flags(zf_settings *settings, const zf_job_sources *sources, zf_error *error) {
     if (sources->config_path && json_object_get(sources->flags, "config"))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "config is given twice, by --config and by --set; give it once");
+        return zf_refuse(error, "config is given twice, by --config and by --set; give it once");
     json_t *flags = sources->flags ? json_deep_copy(sources->flags) : json_object();
     bool added = (!sources->config_path ||
                   json_object_set_new(flags, "config", config_flag(sources, error)) == 0) &&
@@ -300,17 +294,16 @@ bool zf_sources_read(const zf_job_sources *sources, zf_settings *settings, zf_jo
 static bool put_flag(json_t *flags, const char *key, json_t *value, zf_error *error) {
     json_t *earlier = json_object_get(flags, key);
     if (earlier && !zf_json_same(earlier, value))
-        return zf_fail(error, ZF_BAD_INPUT, "%s is given twice, also as %s; give it once", key,
-                       zf_json_show(earlier).text);
-    return json_object_set(flags, key, value) == 0 ||
-           zf_fail(error, ZF_BAD_INPUT, "the key is not UTF-8 text");
+        return zf_refuse(error, "%s is given twice, also as %s; give it once", key,
+                         zf_json_show(earlier).text);
+    return json_object_set(flags, key, value) == 0 || zf_refuse(error, "the key is not UTF-8 text");
 }
 
 static bool set_flag(json_t *flags, const char *assignment, zf_error *error) {
     const char *equals = strchr(assignment, '=');
     if (!equals || equals == assignment || equals[1] == '\0')
-        return zf_fail(error, ZF_BAD_INPUT, "found \"%s\", expected KEY=VALUE, such as seq_len=512",
-                       assignment);
+        return zf_refuse(error, "found \"%s\", expected KEY=VALUE, such as seq_len=512",
+                         assignment);
     char *key = zf_format("%.*s", (int)(equals - assignment), assignment);
     /* To YAML, a pattern such as *.jsonl would be an alias. */
     json_t *value =
@@ -322,8 +315,8 @@ static bool set_flag(json_t *flags, const char *assignment, zf_error *error) {
 }
 
 bool zf_job_set_flags(json_t *flags, const json_t *assignments, zf_error *error) {
-    for (size_t i = 0; i < json_array_size(assignments); i++)
-        if (!set_flag(flags, json_string_value(json_array_get(assignments, i)), error))
+    ZF_FOR_EACH_TEXT (assignment, assignments)
+        if (!set_flag(flags, assignment, error))
             return false;
     return true;
 }

@@ -157,17 +157,14 @@ static bool read_recipe(const zf_job_setting *setting, zf_engine_kind engine, zf
         return true;
     }
     if (!json_is_object(setting->value))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %s, expected bf16, fp16, fp32, tf32, or a mapping such as "
-                       "{weights: fp32, compute: bf16_autocast}",
-                       setting->place, zf_json_show(setting->value).text);
+        return zf_refuse(error,
+                         "%s: found %s, expected bf16, fp16, fp32, tf32, or a mapping such as "
+                         "{weights: fp32, compute: bf16_autocast}",
+                         setting->place, zf_json_show(setting->value).text);
     *recipe = recipe_around(engine, setting->value);
-    const char *name;
-    json_t *value;
-    json_object_foreach(setting->value, name, value) {
+    ZF_FOR_EACH_MEMBER (name, value, setting->value)
         if (!read_part(name, value, recipe, error))
             return zf_fail_in(error, "%s.%s", setting->place, name);
-    }
     return true;
 }
 
@@ -269,9 +266,8 @@ static bool set_option(const zf_subkey *row, const json_t *given, const zf_shape
  * name or word gets only a note. */
 static bool read_options(const zf_settings *settings, const zf_job_setting *setting,
                          const zf_shape *shape, zf_stack_options *options, zf_error *error) {
-    const char *name, *place = setting->place;
-    json_t *given;
-    json_object_foreach(setting->value, name, given) {
+    const char *place = setting->place;
+    ZF_FOR_EACH_MEMBER (name, given, setting->value) {
         zf_suggestion suggestion = {.word = name};
         const zf_subkey *row = zf_subkey_find(OPTIONS, settings->engine, &suggestion);
         const char *nearest = suggestion.nearest;
@@ -358,10 +354,9 @@ static bool read_word(const spelling *rows, const json_t *value, int *meaning, z
         *meaning = found->meaning;
         return true;
     }
-    zf_error_set(error, ZF_BAD_INPUT, "found %s, expected one of", zf_json_show(value).text);
+    zf_refuse(error, "found %s, expected one of", zf_json_show(value).text);
     for (; rows->words; rows++)
-        zf_error_set(error, ZF_BAD_INPUT, "%s %.*s", error->message, (int)strcspn(rows->words, "|"),
-                     rows->words);
+        zf_refuse(error, "%s %.*s", error->message, (int)strcspn(rows->words, "|"), rows->words);
     return false;
 }
 
@@ -382,7 +377,7 @@ static bool read_loss(const json_t *value, zf_stack *stack, zf_error *error) {
     if (chunks > 0 && chunks <= ZF_LARGEST_BATCH && *end == '\0')
         stack->loss_chunks = chunks;
     else if (!read_word(LOSSES, value, &meaning, error))
-        return zf_fail(error, ZF_BAD_INPUT, "%s chunked_N", error->message);
+        return zf_refuse(error, "%s chunked_N", error->message);
     stack->loss = (zf_loss_kind)meaning;
     return true;
 }
@@ -412,10 +407,10 @@ static bool read_optimizer_name(const char *name, zf_stack *stack) {
 static bool read_optimizer(const json_t *value, zf_stack *stack, zf_error *error) {
     if (json_is_string(value) && read_optimizer_name(json_string_value(value), stack))
         return true;
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "found %s, expected adamw, adafactor, lion, sgd or sgd_momentum, perhaps "
-                   "ending in _fused, _foreach, _forloop or _8bit; zf-job(5) lists the rest",
-                   zf_json_show(value).text);
+    return zf_refuse(error,
+                     "found %s, expected adamw, adafactor, lion, sgd or sgd_momentum, perhaps "
+                     "ending in _fused, _foreach, _forloop or _8bit; zf-job(5) lists the rest",
+                     zf_json_show(value).text);
 }
 
 static bool read_targets(const json_t *value, zf_lora *lora, zf_error *error) {
@@ -441,22 +436,19 @@ static bool read_lora_key(const char *name, const json_t *given, zf_lora *lora, 
         return read_targets(given, lora, error);
     const zf_subkey *row = zf_subkey_find(KEYS, 0, &(zf_suggestion){.word = name});
     return row ? zf_subkey_set(row, given, lora, error)
-               : zf_fail(error, ZF_BAD_INPUT, "unknown key; lora has rank, targets and dropout");
+               : zf_refuse(error, "unknown key; lora has rank, targets and dropout");
 }
 
 static bool read_lora(const json_t *value, zf_stack *stack, zf_error *error) {
     if (!json_is_object(value) && !json_is_boolean(value))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "found %s, expected a mapping such as {rank: 16, targets: [q_proj, v_proj]}",
-                       zf_json_show(value).text);
+        return zf_refuse(
+            error, "found %s, expected a mapping such as {rank: 16, targets: [q_proj, v_proj]}",
+            zf_json_show(value).text);
     if (!json_is_false(value))
         stack->lora = ZF_USUAL_LORA;
-    const char *name;
-    json_t *item;
-    json_object_foreach((json_t *)value, name, item) {
+    ZF_FOR_EACH_MEMBER (name, item, value)
         if (!json_is_null(item) && !read_lora_key(name, item, &stack->lora, error))
             return zf_fail_in(error, "%s", name);
-    }
     return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "job/job.h"
 
@@ -25,15 +26,13 @@ json_t *zf_offload_describe(const zf_strategy *strategy) {
     json_t *words = json_array();
     bool is_implied = strategy->offload == ZF_OFFLOAD_OPTIMIZER && strategy->offload_parameters;
     if (strategy->offload != ZF_OFFLOAD_NONE && !is_implied)
-        json_array_append_new(words, json_string(zf_offload_mode_name(strategy->offload)));
+        zf_add_text(words, zf_offload_mode_name(strategy->offload));
     if (strategy->offload_parameters)
-        json_array_append_new(
-            words,
-            json_string(strategy->offload == ZF_OFFLOAD_NONE ? "parameters_only" : "parameters"));
+        zf_add_text(words, strategy->offload == ZF_OFFLOAD_NONE ? "parameters_only" : "parameters");
     if (strategy->offload_activations)
-        json_array_append_new(words, json_string("activations"));
+        zf_add_text(words, "activations");
     if (strategy->offload_to_nvme)
-        json_array_append_new(words, json_string("nvme"));
+        zf_add_text(words, "nvme");
     if (json_array_size(words) > 1)
         return words;
     json_t *word = json_incref(json_array_get(words, 0));
@@ -54,34 +53,30 @@ void zf_offload_read(const json_t *words, zf_strategy *strategy) {
         strategy->offload = ZF_OFFLOAD_OPTIMIZER;
 }
 
-static void put_count(json_t *keys, const char *key, int64_t count) {
-    json_object_set_new(keys, key, json_integer(count));
-}
-
 json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy) {
     json_t *keys = json_pack("{s:o}", "offload", zf_offload_describe(strategy));
-    put_count(keys, "micro_batch", strategy->micro_batch);
-    put_count(keys, "grad_accum", strategy->grad_accum);
+    zf_set_integer(keys, "micro_batch", strategy->micro_batch);
+    zf_set_integer(keys, "grad_accum", strategy->grad_accum);
     if (engine == ZF_ENGINE_ZF)
-        put_count(keys, "passes", strategy->passes);
+        zf_set_integer(keys, "passes", strategy->passes);
     bool on_device = strategy->partial_gradient == ZF_PARTIAL_ON_DEVICE;
     if (engine == ZF_ENGINE_ZF && (strategy->passes > 1 || on_device))
-        json_object_set_new(keys, "partial_gradient", json_string(on_device ? "device" : "host"));
-    json_object_set_new(keys, "recompute", json_string(zf_recompute_name(strategy->recompute)));
+        zf_set_text(keys, "partial_gradient", on_device ? "device" : "host");
+    zf_set_text(keys, "recompute", zf_recompute_name(strategy->recompute));
     if (strategy->recompute == ZF_RECOMPUTE_FULL && strategy->recompute_layers > 0)
-        put_count(keys, "recompute", strategy->recompute_layers);
+        zf_set_integer(keys, "recompute", strategy->recompute_layers);
     /* A single rank of zf shards nothing, so its strategy suits a config of any stage. */
     if (engine == ZF_ENGINE_ZF && strategy->dp <= 1)
         return keys;
-    put_count(keys, "zero_stage", strategy->zero_stage);
-    put_count(keys, "dp", strategy->dp);
+    zf_set_integer(keys, "zero_stage", strategy->zero_stage);
+    zf_set_integer(keys, "dp", strategy->dp);
     if (engine == ZF_ENGINE_ZF)
         return keys;
-    put_count(keys, "tp", strategy->tp);
-    put_count(keys, "pp", strategy->pp);
-    put_count(keys, "cp", strategy->cp);
-    put_count(keys, "ep", strategy->ep);
-    put_count(keys, "vpp", strategy->vpp);
+    zf_set_integer(keys, "tp", strategy->tp);
+    zf_set_integer(keys, "pp", strategy->pp);
+    zf_set_integer(keys, "cp", strategy->cp);
+    zf_set_integer(keys, "ep", strategy->ep);
+    zf_set_integer(keys, "vpp", strategy->vpp);
     json_object_set_new(keys, "sequence_parallel", json_boolean(strategy->sequence_parallel));
     return keys;
 }
@@ -121,7 +116,7 @@ typedef struct {
 } division;
 
 #define FAULT(key, size, format, ...)                                                              \
-    (zf_error_set(error, ZF_BAD_INPUT, "found %" PRId64 ", but " format, size, __VA_ARGS__), key)
+    (zf_refuse(error, "found %" PRId64 ", but " format, size, __VA_ARGS__), key)
 
 const char *zf_strategy_fault(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
     const zf_shape *shape = &job->model.shape;

@@ -145,11 +145,11 @@ static void list_matches(const zf_catalog *catalog, const char *letters, match b
     for (const zf_gpu *gpu = catalog->gpus; gpu < catalog->gpus + catalog->count; gpu++) {
         if (match_of(gpu, letters) != best)
             continue;
-        zf_error_set(error, ZF_BAD_INPUT, "%s%s %s", error->message, separator, gpu->name);
+        zf_refuse(error, "%s%s %s", error->message, separator, gpu->name);
         separator = ",";
     }
     if (best == NO_MATCH)
-        zf_error_set(error, ZF_BAD_INPUT, "%s; or add it as zf-hardware(5) shows", error->message);
+        zf_refuse(error, "%s; or add it as zf-hardware(5) shows", error->message);
 }
 
 static const zf_gpu *best_match(const zf_catalog *catalog, const char *name, const char *letters,
@@ -164,8 +164,8 @@ static const zf_gpu *best_match(const zf_catalog *catalog, const char *name, con
         }
     }
     if (!found) {
-        zf_error_set(error, ZF_BAD_INPUT, "\"%s\" names %s; choose from", name,
-                     best == NO_MATCH ? "no GPU of the catalog" : "more than one GPU");
+        zf_refuse(error, "\"%s\" names %s; choose from", name,
+                  best == NO_MATCH ? "no GPU of the catalog" : "more than one GPU");
         list_matches(catalog, letters, best, error);
     }
     return found;
@@ -200,10 +200,9 @@ bool zf_catalog_add_alias(zf_catalog *catalog, const char *alias, const zf_gpu *
     if (!catalog->aliases)
         catalog->aliases = json_object();
     if (owner == gpu)
-        json_object_set_new(catalog->aliases, letters, json_integer(gpu - catalog->gpus));
+        zf_set_integer(catalog->aliases, letters, gpu - catalog->gpus);
     free(letters);
-    return owner == gpu ||
-           zf_fail(error, ZF_BAD_INPUT, "\"%s\" already means %s", alias, owner->name);
+    return owner == gpu || zf_refuse(error, "\"%s\" already means %s", alias, owner->name);
 }
 
 /* A card holds up to an eighth less than it is sold as, so a small change keeps that size. */
@@ -254,14 +253,13 @@ static bool check_figures(const zf_gpu *gpu, zf_error *error) {
                    {"pcie_generation", gpu->pcie_generation > 0}};
     for (int64_t i = 0; i < ZF_COUNT(figures); i++)
         if (!figures[i].is_given)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%s: missing. \"%s\" names no one card of the catalog, so it is a new "
-                           "one; give its figures, or copy a card's with `like: NAME`",
-                           figures[i].key, gpu->name);
+            return zf_refuse(error,
+                             "%s: missing. \"%s\" names no one card of the catalog, so it is a new "
+                             "one; give its figures, or copy a card's with `like: NAME`",
+                             figures[i].key, gpu->name);
     if (gpu->nvlink_gpus > 1 && gpu->nvlink_gb_per_second == 0)
-        return zf_fail(
-            error, ZF_BAD_INPUT,
-            "nvlink_gpus: the card has no nvlink_gb_per_second; give one, or set 0 here");
+        return zf_refuse(
+            error, "nvlink_gpus: the card has no nvlink_gb_per_second; give one, or set 0 here");
     return true;
 }
 
@@ -297,10 +295,9 @@ static zf_gpu *card_of(zf_catalog *catalog, zf_gpu *gpus, const entry *read, zf_
         return NULL;
     }
     if (strstr(read->gpu.name, "\u00a0")) {
-        zf_error_set(
-            error, ZF_BAD_INPUT,
-            "name: \"%s\" has a no-break space, so no search would find it; type a plain one",
-            read->gpu.name);
+        zf_refuse(error,
+                  "name: \"%s\" has a no-break space, so no search would find it; type a plain one",
+                  read->gpu.name);
         return NULL;
     }
     zf_gpu *added = &gpus[catalog->count++];
@@ -314,16 +311,14 @@ static zf_gpu *card_of(zf_catalog *catalog, zf_gpu *gpus, const entry *read, zf_
 static bool take_aliases(zf_catalog *catalog, const json_t *aliases, const zf_gpu *gpu,
                          zf_error *error) {
     if (aliases && !json_is_array(aliases))
-        return zf_fail(error, ZF_BAD_INPUT, "expected a list such as [a100, ampere], found %s",
-                       zf_json_show(aliases).text);
-    for (size_t i = 0; i < json_array_size(aliases); i++) {
-        const json_t *alias = json_array_get(aliases, i);
+        return zf_refuse(error, "expected a list such as [a100, ampere], found %s",
+                         zf_json_show(aliases).text);
+    ZF_FOR_EACH_ITEM (alias, aliases)
         if (!zf_catalog_add_alias(catalog,
                                   json_is_string(alias) ? json_string_value(alias)
                                                         : zf_json_show(alias).text,
                                   gpu, error))
             return false;
-    }
     return true;
 }
 
@@ -336,9 +331,9 @@ static bool take_entry(zf_catalog *catalog, zf_gpu *gpus, const json_t *mapping,
     if (!gpu || !take_figures(mapping, gpu, error))
         return false;
     if (zf_catalog_find(catalog, gpu->name, error) != gpu)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "name: \"%s\" is another card's; to correct that card, leave `like` out",
-                       gpu->name);
+        return zf_refuse(error,
+                         "name: \"%s\" is another card's; to correct that card, leave `like` out",
+                         gpu->name);
     return take_aliases(catalog, read.aliases, gpu, error) || zf_fail_in(error, "aliases");
 }
 
@@ -348,13 +343,11 @@ static bool take_entries(zf_catalog *catalog, zf_error *error) {
         !zf_document_check(catalog->file, "catalog", error))
         return false;
     if (!json_is_array(entries))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "gpus: expected a list such as [{name: L40, like: L40S}], found %s",
-                       zf_json_show(entries).text);
+        return zf_refuse(error, "gpus: expected a list such as [{name: L40, like: L40S}], found %s",
+                         zf_json_show(entries).text);
     if (json_array_size(entries) > MOST_ENTRIES)
-        return zf_fail(error, ZF_BAD_INPUT, "gpus: the list is " ZF_OVER_LIMIT("%d cards"),
-                       MOST_ENTRIES);
-    zf_gpu *gpus = ZF_NEW(zf_gpu, ZF_GPU_COUNT + (int64_t)json_array_size(entries));
+        return zf_refuse(error, "gpus: the list is " ZF_OVER_LIMIT("%d cards"), MOST_ENTRIES);
+    zf_gpu *gpus = ZF_NEW(zf_gpu, ZF_GPU_COUNT + zf_json_length(entries));
     catalog->gpus = memcpy(gpus, zf_gpus, sizeof zf_gpus);
     for (size_t i = 0; i < json_array_size(entries); i++)
         if (!take_entry(catalog, gpus, json_array_get(entries, i), error))

@@ -3,7 +3,6 @@
 #define ZF_MACHINE_CATALOG_H
 
 #include <jansson.h>
-#include <stdint.h>
 
 #include "base/dtype.h"
 #include "base/error.h"

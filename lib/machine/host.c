@@ -1,9 +1,7 @@
 #include "machine/host.h"
 
-#include <errno.h>
 #include <hwloc.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "base/integers.h"
@@ -34,7 +32,7 @@ static void survey(zf_host *host) {
 zf_host *zf_host_open(zf_error *error) {
     zf_host *host = ZF_NEW(zf_host, 1);
     if (hwloc_topology_init(&host->topology) != 0 || !load_topology(host->topology)) {
-        zf_error_set(error, ZF_FAILED, "cannot read this machine's topology: %s", strerror(errno));
+        zf_error_set(error, ZF_FAILED, "cannot read this machine's topology: %m");
         zf_host_close(host);
         return NULL;
     }

@@ -1,6 +1,5 @@
 #include "machine/machine.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -86,7 +85,7 @@ static void detect_gpus(zf_machine *machine, zf_console *console) {
 bool zf_machine_detect(zf_machine *machine, zf_console *console, zf_error *error) {
     *machine = (zf_machine){0};
     if (gethostname(machine->name, sizeof machine->name - 1) != 0)
-        return zf_fail(error, ZF_FAILED, "cannot read this machine's name: %s", strerror(errno));
+        return zf_fail(error, ZF_FAILED, "cannot read this machine's name: %m");
     zf_host *host = zf_host_open(error);
     if (!host)
         return false;
@@ -101,9 +100,8 @@ static json_t *local_handles(const json_t *placement) {
     char host_name[HOST_NAME_MAX + 1] = "";
     gethostname(host_name, sizeof host_name - 1);
     json_t *handles = json_array();
-    for (size_t i = 0; i < json_array_size(placement); i++) {
-        const json_t *allocation = json_array_get(placement, i);
-        const char *node = json_string_value(json_object_get(allocation, "node"));
+    ZF_FOR_EACH_ITEM (allocation, placement) {
+        const char *node = zf_string_at(allocation, "node");
         if (node && strcmp(node, host_name) == 0)
             json_array_extend(handles, json_object_get(allocation, "cuda_visible_devices"));
     }
@@ -115,7 +113,7 @@ void zf_machine_take_gpus(const json_t *placement) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     char *list = NULL;
     size_t taken = 0;
-    for (const char *handle; (handle = json_string_value(json_array_get(handles, taken))) &&
+    for (const char *handle; (handle = zf_string_in(handles, taken)) &&
                              (!visible || zf_is_listed(handle, visible, ','));
          taken++)
         zf_append(&list, ",", "%s", handle);
@@ -205,8 +203,8 @@ static bool add_device(const json_t *mapping, zf_machine *machine, zf_error *err
         return true;
     }
     if (machine->gpu_count == ZF_MOST_CARDS || strlen(device.name) >= ZF_CARD_TEXT_BYTES)
-        return zf_fail(error, ZF_BAD_INPUT, "a machine may have %d GPUs, with names under %d bytes",
-                       ZF_MOST_CARDS, ZF_CARD_TEXT_BYTES);
+        return zf_refuse(error, "a machine may have %d GPUs, with names under %d bytes",
+                         ZF_MOST_CARDS, ZF_CARD_TEXT_BYTES);
     zf_machine_gpu *gpu = &machine->gpus[machine->gpu_count];
     *gpu = (zf_machine_gpu){.index = machine->gpu_count++,
                             .total_bytes = device.memory_bytes,
@@ -224,12 +222,12 @@ static bool take_document(const json_t *document, zf_machine *machine, zf_error 
     if (read.host && !zf_members_read(read.host, HOST_KEYS, ZF_COUNT(HOST_KEYS), &read, error))
         return zf_fail_in(error, "host");
     if (read.devices && !json_is_array(read.devices))
-        return zf_fail(error, ZF_BAD_INPUT, "devices: expected a list, found %s",
-                       zf_json_show(read.devices).text);
+        return zf_refuse(error, "devices: expected a list, found %s",
+                         zf_json_show(read.devices).text);
     *machine =
         (zf_machine){.host_bytes = read.memory_bytes, .cores = read.cores, .cpu = read.rates};
     if (snprintf(machine->name, sizeof machine->name, "%s", read.name) >= (int)sizeof machine->name)
-        return zf_fail(error, ZF_BAD_INPUT, "name: is too long for a host's; shorten it");
+        return zf_refuse(error, "name: is too long for a host's; shorten it");
     for (size_t i = 0; i < json_array_size(read.devices); i++)
         if (!add_device(json_array_get(read.devices, i), machine, error))
             return zf_fail_in(error, "devices[%zu]", i);

@@ -1,11 +1,11 @@
 #include "machine/topology.h"
 
-#include <errno.h>
 #include <hwloc.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/integers.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "machine/nvml.h"
@@ -27,7 +27,7 @@ static bool load(hwloc_topology_t tree) {
 zf_topology *zf_topology_open(zf_error *error) {
     zf_topology *topology = ZF_NEW(zf_topology, 1);
     if (hwloc_topology_init(&topology->tree) != 0 || !load(topology->tree)) {
-        zf_error_set(error, ZF_FAILED, "cannot read this machine's PCI bus: %s", strerror(errno));
+        zf_error_set(error, ZF_FAILED, "cannot read this machine's PCI bus: %m");
         zf_topology_close(topology);
         return NULL;
     }
@@ -64,9 +64,8 @@ json_t *zf_topology_describe(const zf_topology *topology) {
     FOR_EACH_OF(node, topology, HWLOC_OBJ_NUMANODE) {
         char *cpus = NULL;
         hwloc_bitmap_list_asprintf(&cpus, node->cpuset);
-        json_array_append_new(nodes,
-                              json_pack("{si sI ss?}", "node", node->os_index, "memory_bytes",
-                                        node->attr->numanode.local_memory, "cpus", cpus));
+        zf_add_item(nodes, "{si sI ss?}", "node", node->os_index, "memory_bytes",
+                    node->attr->numanode.local_memory, "cpus", cpus);
         free(cpus);
     }
     hwloc_obj_t package = hwloc_get_obj_by_type(topology->tree, HWLOC_OBJ_PACKAGE, 0);

@@ -1,7 +1,6 @@
 #include "model/config.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/integers.h"
 #include "base/json.h"
@@ -17,9 +16,9 @@ static bool check_multiple(const zf_fields fields, const zf_shape *shape, const 
                            const int64_t *part, zf_error *error) {
     ZF_REQUIRE(*part > 0);
     return *whole % *part == 0 ||
-           zf_fail(error, ZF_BAD_INPUT, "%s (%" PRId64 ") must be a multiple of %s (%" PRId64 ")",
-                   zf_fields_key(fields, shape, whole), *whole, zf_fields_key(fields, shape, part),
-                   *part);
+           zf_refuse(error, "%s (%" PRId64 ") must be a multiple of %s (%" PRId64 ")",
+                     zf_fields_key(fields, shape, whole), *whole,
+                     zf_fields_key(fields, shape, part), *part);
 }
 
 static bool settle_layers(const zf_fields fields, zf_shape *shape, zf_error *error) {
@@ -32,18 +31,18 @@ static bool settle_layers(const zf_fields fields, zf_shape *shape, zf_error *err
     if (shape->family->stacks == ZF_ENCODER_AND_DECODER)
         shape->layers += *decoder > 0 ? *decoder : shape->encoder_layers;
     return shape->layers <= ZF_MOST_LAYERS ||
-           zf_fail(error, ZF_BAD_INPUT, "%s: found %" PRId64 "; at most %d layers are supported",
-                   zf_fields_key(fields, shape, culprit), found, ZF_MOST_LAYERS);
+           zf_refuse(error, "%s: found %" PRId64 "; at most %d layers are supported",
+                     zf_fields_key(fields, shape, culprit), found, ZF_MOST_LAYERS);
 }
 
 static bool check_rotation(const zf_fields fields, const zf_shape *shape, zf_error *error) {
     if (shape->positions != ZF_ROTARY_POSITIONS || shape->latent.kv_rank > 0 ||
         shape->head_size % 2 == 0)
         return true;
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "head_dim (by default %s / %s) is %" PRId64 "; RoPE needs an even number",
-                   zf_fields_key(fields, shape, &shape->hidden),
-                   zf_fields_key(fields, shape, &shape->heads), shape->head_size);
+    return zf_refuse(error,
+                     "head_dim (by default %s / %s) is %" PRId64 "; RoPE needs an even number",
+                     zf_fields_key(fields, shape, &shape->hidden),
+                     zf_fields_key(fields, shape, &shape->heads), shape->head_size);
 }
 
 static bool settle_heads(const zf_fields fields, zf_shape *shape, zf_error *error) {
@@ -79,9 +78,9 @@ static bool settle_experts(const zf_fields fields, zf_shape *shape, zf_error *er
     for (int64_t layer = experts->dense_layers; layer < shape->layers; layer++)
         shape->sparse[layer] = (layer + 1) % experts->period == 0;
     return experts->top_k <= experts->count ||
-           zf_fail(error, ZF_BAD_INPUT, "%s (%" PRId64 ") must not exceed %s (%" PRId64 ")",
-                   zf_fields_key(fields, shape, &experts->top_k), experts->top_k,
-                   zf_fields_key(fields, shape, &experts->count), experts->count);
+           zf_refuse(error, "%s (%" PRId64 ") must not exceed %s (%" PRId64 ")",
+                     zf_fields_key(fields, shape, &experts->top_k), experts->top_k,
+                     zf_fields_key(fields, shape, &experts->count), experts->count);
 }
 
 bool zf_sizes_settle(const zf_fields fields, zf_shape *shape, zf_error *error) {
@@ -94,9 +93,8 @@ bool zf_sizes_settle(const zf_fields fields, zf_shape *shape, zf_error *error) {
 bool zf_sizes_check_total(const zf_fields fields, const zf_shape *shape, zf_error *error) {
     const int64_t *largest = zf_fields_largest(fields, shape);
     return zf_shape_parameters(shape) <= most_parameters ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "the sizes give over 2^48 parameters; the largest is %s (%" PRId64 ")",
-                   zf_fields_key(fields, shape, largest), *largest);
+           zf_refuse(error, "the sizes give over 2^48 parameters; the largest is %s (%" PRId64 ")",
+                     zf_fields_key(fields, shape, largest), *largest);
 }
 
 /* Which layers have a sliding window. */
@@ -132,9 +130,9 @@ static bool read_layer_types(const json_t *config, zf_shape *shape, zf_error *er
         return false;
     for (int64_t layer = 0; layer < shape->layers; layer++)
         if (shape->slides[layer] && shape->window == 0)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "layer_types: found sliding_attention, but sliding_window is null or "
-                           "use_sliding_window is false");
+            return zf_refuse(error,
+                             "layer_types: found sliding_attention, but sliding_window is null or "
+                             "use_sliding_window is false");
     return true;
 }
 
@@ -205,8 +203,8 @@ static bool check_activation(const json_t *config, const zf_shape *shape, zf_err
             return true;
         usual = usual ? usual : activations[i].name;
     }
-    return zf_fail(error, ZF_BAD_INPUT, "%s: found %s; %s is supported only with %s", key,
-                   zf_json_show(value).text, shape->family->model_type, usual);
+    return zf_refuse(error, "%s: found %s; %s is supported only with %s", key,
+                     zf_json_show(value).text, shape->family->model_type, usual);
 }
 
 /* As in torch, a negative token counts from the end. */
@@ -240,12 +238,11 @@ void zf_shape_mark_untrainable(zf_shape *shape, const zf_error *reason) {
 }
 
 bool zf_shape_check_trainable(const zf_shape *shape, zf_error *error) {
-    return shape->why_untrainable[0] == '\0' ||
-           zf_fail(error, ZF_BAD_INPUT, "%s", shape->why_untrainable);
+    return shape->why_untrainable[0] == '\0' || zf_refuse(error, "%s", shape->why_untrainable);
 }
 
 /* Gemma 4 alone is saved with an entry for some of its layers, and reads them itself. */
-static bool check_layers_alike(const json_t *config, const zf_shape *shape, zf_error *error) {
+static bool check_uniform_layers(const json_t *config, const zf_shape *shape, zf_error *error) {
     const char *key = "per_layer_config";
     return json_object_size(zf_field_value(config, key)) == 0 || shape->quirks.full_head_size > 0 ||
            zf_field_refuse(config, key, "layers of different shapes are not supported", error);
@@ -256,7 +253,7 @@ static bool read_family(const json_t *config, const zf_family *family, zf_shape 
     if (!family)
         return false;
     *shape = zf_family_shape(family);
-    return check_layers_alike(config, shape, error) &&
+    return check_uniform_layers(config, shape, error) &&
            zf_fields_read(config, family->fields, shape, error) &&
            zf_sizes_settle(family->fields, shape, error) && read_windows(config, shape, error) &&
            (!family->finish || family->finish(config, shape, error)) &&

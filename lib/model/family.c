@@ -21,8 +21,8 @@ const zf_family *zf_family_find(const json_t *object, const char *key, zf_error 
                 (family->wrapper && zf_json_is_text(value, family->wrapper)))
                 return family;
     char *names = list_names(false);
-    zf_error_set(
-        error, ZF_BAD_INPUT,
+    zf_refuse(
+        error,
         "%s: found %s; the known families are %s. Describe any other in the short form, by the "
         "nearest of them: {family: llama, layers: 32, hidden: 4096, heads: 32, kv_heads: 8, "
         "ffn: 14336, vocab: 128256}",
@@ -35,8 +35,7 @@ bool zf_family_check_trainable(const zf_family *family, const char *key, zf_erro
     if (family->build)
         return true;
     char *names = list_names(true);
-    zf_error_set(error, ZF_BAD_INPUT, "%s: found \"%s\"; zf trains only %s", key,
-                 family->model_type, names);
+    zf_refuse(error, "%s: found \"%s\"; zf trains only %s", key, family->model_type, names);
     free(names);
     return false;
 }

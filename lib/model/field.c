@@ -12,8 +12,8 @@ const json_t *zf_field_value(const json_t *object, const char *key) {
 }
 
 bool zf_field_refuse(const json_t *object, const char *key, const char *wanted, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT, "%s: found %s; %s", key,
-                   zf_json_show(json_object_get(object, key)).text, wanted);
+    return zf_refuse(error, "%s: found %s; %s", key,
+                     zf_json_show(json_object_get(object, key)).text, wanted);
 }
 
 bool zf_field_count(const json_t *object, const char *key, int64_t least, int64_t *count,
@@ -23,9 +23,8 @@ bool zf_field_count(const json_t *object, const char *key, int64_t least, int64_
         return true;
     int64_t found = json_integer_value(value);
     if (!json_is_integer(value) || found < least || found > INT32_MAX)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %s; expected a whole number from %" PRId64 " to %d", key,
-                       zf_json_show(value).text, least, INT32_MAX);
+        return zf_refuse(error, "%s: found %s; expected a whole number from %" PRId64 " to %d", key,
+                         zf_json_show(value).text, least, INT32_MAX);
     *count = found;
     return true;
 }
@@ -53,16 +52,16 @@ bool zf_field_flag(const json_t *object, const char *key, bool *flag, zf_error *
 bool zf_field_marks(const json_t *object, const char *key, const char *off, const char *on,
                     int64_t layers, bool *marks, zf_error *error) {
     const json_t *list = zf_field_value(object, key);
-    if (list && (int64_t)json_array_size(list) != layers)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %s; expected an entry for each of the %" PRId64 " layers", key,
-                       zf_json_show(list).text, layers);
+    if (list && zf_json_length(list) != layers)
+        return zf_refuse(error,
+                         "%s: found %s; expected an entry for each of the %" PRId64 " layers", key,
+                         zf_json_show(list).text, layers);
     for (int64_t layer = 0; list && layer < layers; layer++) {
         const json_t *word = json_array_get(list, (size_t)layer);
         marks[layer] = zf_json_is_text(word, on);
         if (!marks[layer] && !zf_json_is_text(word, off))
-            return zf_fail(error, ZF_BAD_INPUT, "%s: found %s; the supported types are %s, %s", key,
-                           zf_json_show(word).text, off, on);
+            return zf_refuse(error, "%s: found %s; the supported types are %s, %s", key,
+                             zf_json_show(word).text, off, on);
     }
     return true;
 }
@@ -167,9 +166,8 @@ static bool read_field(const json_t *object, const zf_field *field, zf_shape *sh
     const json_t *value = zf_field_value(object, field->key),
                  *other = zf_field_value(object, field->alias);
     if (value && other && !json_equal(value, other))
-        return zf_fail(error, ZF_BAD_INPUT, "%s (%s) and %s (%s) name the same size; keep one",
-                       field->key, zf_json_show(value).text, field->alias,
-                       zf_json_show(other).text);
+        return zf_refuse(error, "%s (%s) and %s (%s) name the same size; keep one", field->key,
+                         zf_json_show(value).text, field->alias, zf_json_show(other).text);
     return read_value(object, other ? field->alias : field->key, field->kind,
                       (char *)shape + field->offset, error);
 }
@@ -189,7 +187,7 @@ void zf_fields_write(json_t *object, const zf_fields fields, const zf_shape *sha
     EACH (field, fields) {
         const void *member = member_of(shape, field);
         if (is_whole(field))
-            json_object_set_new(object, field->key, json_integer(*(const int64_t *)member));
+            zf_set_integer(object, field->key, *(const int64_t *)member);
         else if (field->kind == ZF_NUMBER_FIELD || field->kind == ZF_RATE_FIELD)
             json_object_set_new(object, field->key, json_real(*(const double *)member));
         else if (field->kind == ZF_FLAG_FIELD)

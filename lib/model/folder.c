@@ -7,7 +7,6 @@
 
 #include "base/json.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "model/field.h"
 
 const char *const zf_auxiliary_files[] = {
@@ -42,7 +41,7 @@ json_t *zf_folder_list(const char *folder, const char *const *patterns) {
         while (*pattern && fnmatch(*pattern, entries[i]->d_name, FNM_PERIOD) != 0)
             pattern++;
         if (*pattern)
-            json_array_append_new(names, json_string(entries[i]->d_name));
+            zf_add_text(names, entries[i]->d_name);
         free(entries[i]);
     }
     free(entries);
@@ -62,12 +61,11 @@ json_t *zf_folder_auxiliary_files(const char *folder) {
         return names;
     for (const char *const *name = zf_auxiliary_files; *name; name++)
         if (zf_folder_has(folder, *name))
-            json_array_append_new(names, json_string(*name));
+            zf_add_text(names, *name);
     char *path = zf_path_absolute(folder, ZF_TEMPLATES_FOLDER);
     json_t *templates = zf_folder_list(path, (const char *const[]){"*.jinja", NULL});
-    for (size_t i = 0; i < json_array_size(templates); i++)
-        json_array_append_new(names, json_sprintf(ZF_TEMPLATES_FOLDER "/%s",
-                                                  json_string_value(json_array_get(templates, i))));
+    ZF_FOR_EACH_TEXT (template, templates)
+        json_array_append_new(names, json_sprintf(ZF_TEMPLATES_FOLDER "/%s", template));
     json_decref(templates);
     free(path);
     return names;
@@ -82,9 +80,8 @@ bool zf_folder_has(const char *folder, const char *file) {
 
 static bool check_no_stream(const char *folder, const char *file, zf_error *error) {
     char *path = zf_path_absolute(folder, file);
-    bool is_well =
-        !zf_path_is_stream(path) ||
-        zf_fail(error, ZF_BAD_INPUT, "%s: expected a file, found a pipe or a device", path);
+    bool is_well = !zf_path_is_stream(path) ||
+                   zf_refuse(error, "%s: expected a file, found a pipe or a device", path);
     free(path);
     return is_well;
 }
@@ -93,7 +90,7 @@ bool zf_folder_check(const char *folder, bool with_config, zf_error *error) {
     json_t *names = zf_folder_auxiliary_files(folder);
     bool is_well = true;
     for (size_t i = 0; is_well && i < json_array_size(names); i++)
-        is_well = check_no_stream(folder, json_string_value(json_array_get(names, i)), error);
+        is_well = check_no_stream(folder, zf_string_in(names, i), error);
     json_decref(names);
     return is_well && check_no_stream(folder, ZF_SHARD_INDEX_FILE, error) &&
            (!with_config || check_no_stream(folder, ZF_CONFIG_FILE, error));
@@ -145,11 +142,12 @@ static bool is_plain_name(const json_t *name) {
 }
 
 static bool list_shards(const json_t *index, json_t *shards, zf_error *error) {
-    json_t *map = json_object_get(index, "weight_map"), *shard;
+    json_t *map = json_object_get(index, "weight_map");
     if (json_object_size(map) == 0)
         return zf_field_refuse(index, "weight_map", "expected a file for each tensor", error);
     json_t *listed = json_object();
     const char *tensor;
+    json_t *shard;
     json_object_foreach(map, tensor, shard) {
         if (!is_plain_name(shard))
             break;
@@ -191,7 +189,7 @@ bool zf_folder_check_format(const char *folder, zf_error *error) {
     json_t *others = zf_folder_list(folder, foreign_weights);
     json_t *likely = zf_folder_list(folder, likely_weights);
     json_array_extend(others, likely);
-    const char *other = json_string_value(json_array_get(others, 0));
+    const char *other = zf_string_in(others, 0);
     bool is_well = !other || zf_folder_refuse_weightless(folder, other, error);
     json_decref(likely);
     json_decref(others);
@@ -199,16 +197,15 @@ bool zf_folder_check_format(const char *folder, zf_error *error) {
 }
 
 bool zf_folder_refuse_weightless(const char *model, const char *other, zf_error *error) {
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "%s: no weights: found neither " ZF_WEIGHTS_FILE " nor " ZF_SHARD_INDEX_FILE,
-                 model);
+    zf_refuse(error, "%s: no weights: found neither " ZF_WEIGHTS_FILE " nor " ZF_SHARD_INDEX_FILE,
+              model);
     if (other)
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "%s; there is only %s, which zf does not read: convert it with transformers' "
-                     "save_pretrained",
-                     error->message, other);
-    return zf_fail(error, ZF_BAD_INPUT, "%s. To train from random weights, give --from-scratch",
-                   error->message);
+        zf_refuse(error,
+                  "%s; there is only %s, which zf does not read: convert it with transformers' "
+                  "save_pretrained",
+                  error->message, other);
+    return zf_refuse(error, "%s. To train from random weights, give --from-scratch",
+                     error->message);
 }
 
 bool zf_folder_check_no_adapter(const char *folder, zf_error *error) {
@@ -216,8 +213,9 @@ bool zf_folder_check_no_adapter(const char *folder, zf_error *error) {
 }
 
 bool zf_folder_refuse_adapter(const char *model, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "%s: found a PEFT adapter, which zf does not load; merge it into its base with "
-                   "PEFT's merge_and_unload, save that in a new folder, and name the folder",
-                   model);
+    return zf_refuse(
+        error,
+        "%s: found a PEFT adapter, which zf does not load; merge it into its base with "
+        "PEFT's merge_and_unload, save that in a new folder, and name the folder",
+        model);
 }

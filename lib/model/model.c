@@ -47,11 +47,10 @@ static bool read_pretrained_folder(zf_model *model, zf_error *error) {
 
 static bool open_path(const char *path, zf_model *model, zf_error *error) {
     if (access(path, F_OK) != 0)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: %s", path,
-                       errno == ENOENT ? "no such file or folder" : strerror(errno));
+        return zf_refuse(error, "%s: %s", path,
+                         errno == ENOENT ? "no such file or folder" : strerror(errno));
     if (zf_ends_with(path, ".safetensors"))
-        return zf_fail(error, ZF_BAD_INPUT, "%s: name the folder that holds the weights instead",
-                       path);
+        return zf_refuse(error, "%s: name the folder that holds the weights instead", path);
     if (zf_ends_with(path, "/" ZF_ADAPTER_CONFIG_FILE))
         return zf_folder_refuse_adapter(path, error);
     model->reference = zf_path_json(path, error);
@@ -76,8 +75,8 @@ static bool explain_unknown_name(const char *name, const char *path, zf_error *e
         return false;
     const char *nearest = zf_builtin_nearest(name);
     char *hint = nearest ? zf_format(" (did you mean %s?)", nearest) : NULL;
-    zf_error_set(error, ZF_BAD_INPUT, "%s: no such file, folder or built-in name%s; %s", name,
-                 hint ? hint : "", error->message);
+    zf_refuse(error, "%s: no such file, folder or built-in name%s; %s", name, hint ? hint : "",
+              error->message);
     free(hint);
     return false;
 }
@@ -129,10 +128,10 @@ static bool open_reference(const json_t *reference, const char *folder, zf_conso
     }
     if (json_string_length(reference) > 0)
         return open_name(json_string_value(reference), folder, console, model, error);
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "found %s; expected a folder, a config.json, a built-in name, a hub name or a "
-                   "mapping",
-                   zf_json_show(reference).text);
+    return zf_refuse(error,
+                     "found %s; expected a folder, a config.json, a built-in name, a hub name or a "
+                     "mapping",
+                     zf_json_show(reference).text);
 }
 
 static void note_omissions(const zf_model *model, zf_console *console) {
@@ -152,9 +151,9 @@ bool zf_model_find(const zf_model_request *request, zf_console *console, zf_mode
     zf_model opened = {.revision = zf_copy_text(request->revision)};
     bool found = open_reference(request->reference, request->folder, console, &opened, error);
     if (found && request->revision && !opened.hub_name)
-        found = zf_fail(error, ZF_BAD_INPUT,
-                        "revision: found \"%s\", but this model does not come from the hub",
-                        request->revision);
+        found =
+            zf_refuse(error, "revision: found \"%s\", but this model does not come from the hub",
+                      request->revision);
     if (!found) {
         zf_model_free(&opened);
         return false;
@@ -241,7 +240,7 @@ void zf_model_grow(zf_model *model, int64_t tokens) {
         return;
     model->new_tokens += tokens - model->shape.vocab;
     model->shape.vocab = tokens;
-    json_object_set_new(model->config, "vocab_size", json_integer(tokens));
+    zf_set_integer(model->config, "vocab_size", tokens);
 }
 
 void zf_model_free(zf_model *model) {

@@ -50,7 +50,7 @@ static json_t *numbered(const char *prefix, int64_t count) {
 }
 
 static bool is_numbered(const json_t *names, const char *prefix) {
-    json_t *expected = numbered(prefix, (int64_t)json_array_size(names));
+    json_t *expected = numbered(prefix, zf_json_length(names));
     bool is_equal = json_equal(names, expected);
     json_decref(expected);
     return is_equal;
@@ -66,8 +66,7 @@ static bool read_saved_classes(zf_model *model, zf_error *error) {
                                "expected from 1 to 1048576 classes", error);
     model->classes = numbered(names ? "" : PLACEHOLDER, count);
     for (size_t i = 0; names && i < (size_t)count; i++) {
-        json_t *name = zf_json_name(
-            json_object_get(names, json_string_value(json_array_get(model->classes, i))));
+        json_t *name = zf_json_name(json_object_get(names, zf_string_in(model->classes, i)));
         if (!name)
             return zf_field_refuse(model->config, "id2label",
                                    "expected a name for each number from 0 on", error);
@@ -87,16 +86,15 @@ static bool attach_classifier(zf_model *model, zf_error *error) {
 static json_t *numbers_by_name(const json_t *classes) {
     json_t *numbers = json_object();
     for (size_t i = 0; i < json_array_size(classes); i++)
-        json_object_set_new(numbers, json_string_value(json_array_get(classes, i)),
-                            json_integer((json_int_t)i));
+        zf_set_integer(numbers, zf_string_in(classes, i), (json_int_t)i);
     return numbers;
 }
 
 const json_t *zf_classifier_renumbering(const zf_model *model, const json_t *classes) {
     json_t *known = numbers_by_name(model->classes);
     bool knows_all = classes != NULL;
-    for (size_t i = 0; i < json_array_size(classes); i++)
-        knows_all &= json_object_get(known, json_string_value(json_array_get(classes, i))) != NULL;
+    ZF_FOR_EACH_TEXT (name, classes)
+        knows_all &= json_object_get(known, name) != NULL;
     json_decref(known);
     return knows_all && !json_equal(classes, model->classes) ? model->classes : NULL;
 }
@@ -115,7 +113,7 @@ static void settle_classes(zf_model *model, const json_t *classes, zf_console *c
                         "starts anew",
                         zf_json_show(saved).text, zf_json_show(classes).text);
     model->shape.has_new_head = !is_unnamed;
-    model->shape.labels = (int64_t)json_array_size(classes);
+    model->shape.labels = zf_json_length(classes);
     model->classes = json_deep_copy(classes);
     json_decref(saved);
 }
@@ -123,9 +121,9 @@ static void settle_classes(zf_model *model, const json_t *classes, zf_console *c
 /* The entry of tokenizer.json's added_tokens whose `key` is `value`, or NULL. */
 static const json_t *find_added(const json_t *tokenizer, const char *key, const json_t *value) {
     const json_t *added = json_object_get(tokenizer, "added_tokens");
-    for (size_t i = 0; i < json_array_size(added); i++)
-        if (json_equal(json_object_get(json_array_get(added, i), key), value))
-            return json_array_get(added, i);
+    ZF_FOR_EACH_ITEM (item, added)
+        if (json_equal(json_object_get(item, key), value))
+            return item;
     return NULL;
 }
 
@@ -165,14 +163,12 @@ static bool save_classifier(const zf_model *model, json_t *config, const char *f
                             zf_error *error) {
     json_t *numbers = numbered("", model->shape.labels), *names = json_object();
     for (size_t i = 0; i < json_array_size(numbers); i++)
-        json_object_set(names, json_string_value(json_array_get(numbers, i)),
-                        json_array_get(model->classes, i));
+        json_object_set(names, zf_string_in(numbers, i), json_array_get(model->classes, i));
     json_decref(numbers);
-    json_object_update_new(config, json_pack("{s:o, s:o, s:s}", "id2label", names, "label2id",
-                                             numbers_by_name(model->classes), "problem_type",
-                                             "single_label_classification"));
+    zf_set_members(config, "{s:o, s:o, s:s}", "id2label", names, "label2id",
+                   numbers_by_name(model->classes), "problem_type", "single_label_classification");
     if (model->padding_id >= 0)
-        json_object_set_new(config, "pad_token_id", json_integer(model->padding_id));
+        zf_set_integer(config, "pad_token_id", model->padding_id);
     json_object_del(config, "num_labels");
     json_object_del(config, "_num_labels");
     return !model->padding_text ||
@@ -199,8 +195,8 @@ bool zf_model_set_task(zf_model *model, const char *task, zf_error *error) {
             shape->head = head;
     const zf_objective *objective = zf_objective_of(shape);
     if (!shape->family->architectures[shape->head])
-        return zf_fail(
-            error, ZF_BAD_INPUT,
+        return zf_refuse(
+            error,
             "task: found \"%s\", but transformers could not load such a model of the family %s",
             objective->task, shape->family->model_type);
     return !objective->attach || objective->attach(model, error);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/json.h"
 #include "model/field.h"
 
 static bool read_needed(const json_t *settings, const char *key, double *number, zf_error *error) {
@@ -48,12 +49,9 @@ static bool read_common(const json_t *object, zf_rope_settings *rope, zf_error *
 }
 
 static bool check_flat(json_t *settings, zf_error *error) {
-    const char *key;
-    const json_t *value;
-    json_object_foreach(settings, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, settings)
         if (json_is_object(value))
             return zf_field_refuse(settings, key, "RoPE must be the same in all layers", error);
-    }
     return true;
 }
 

@@ -4,7 +4,6 @@
 
 #include <jansson.h>
 
-#include "base/error.h"
 #include "model/shape.h"
 
 /* Reads `shape->rope` over its defaults, in the spelling of transformers 4 or 5. The shape's sizes

@@ -40,10 +40,10 @@ bool zf_safetensors_read(const zf_safetensors *file, int64_t start, int64_t byte
 
 static bool check_whole(int64_t file_bytes, int64_t needed_bytes, zf_error *error) {
     return file_bytes >= needed_bytes ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "the file is cut off: it has %" PRId64 " bytes and needs at least %" PRId64
-                   "; copy or download it again",
-                   file_bytes, needed_bytes);
+           zf_refuse(error,
+                     "the file is cut off: it has %" PRId64 " bytes and needs at least %" PRId64
+                     "; copy or download it again",
+                     file_bytes, needed_bytes);
 }
 
 static bool read_header(zf_safetensors *file, int64_t file_bytes, int64_t *data_start,
@@ -53,12 +53,12 @@ static bool read_header(zf_safetensors *file, int64_t file_bytes, int64_t *data_
         !read_at(file->descriptor, 0, LENGTH_BYTES, (char *)&length, error))
         return false;
     if (memcmp(&length, "version ", LENGTH_BYTES) == 0)
-        return zf_fail(error, ZF_BAD_INPUT, "this is a Git LFS pointer; run `git lfs pull`");
+        return zf_refuse(error, "this is a Git LFS pointer; run `git lfs pull`");
     if (length < 0 || length > MOST_HEADER_BYTES)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "not a safetensors file: it claims a header of %" PRIu64
-                       " bytes, " ZF_OVER_LIMIT("%d MB"),
-                       (uint64_t)length, MOST_HEADER_BYTES / 1000000);
+        return zf_refuse(error,
+                         "not a safetensors file: it claims a header of %" PRIu64
+                         " bytes, " ZF_OVER_LIMIT("%d MB"),
+                         (uint64_t)length, MOST_HEADER_BYTES / 1000000);
     *data_start = LENGTH_BYTES + length;
     if (!check_whole(file_bytes, *data_start, error))
         return false;
@@ -69,15 +69,14 @@ static bool read_header(zf_safetensors *file, int64_t file_bytes, int64_t *data_
         file->header = zf_json_parse(text, length, JSON_REJECT_DUPLICATES, &syntax);
     free(text);
     return read && (json_is_object(file->header) ||
-                    zf_fail(error, ZF_BAD_INPUT, "not a safetensors file: bad header: %s",
-                            file->header ? "expected an object" : syntax.text));
+                    zf_refuse(error, "not a safetensors file: bad header: %s",
+                              file->header ? "expected an object" : syntax.text));
 }
 
 /* -1 unless this is a list of whole numbers. */
 static int64_t count_elements(const json_t *dimensions) {
     int64_t elements = json_is_array(dimensions) ? 1 : -1;
-    for (size_t i = 0; i < json_array_size(dimensions); i++) {
-        const json_t *dimension = json_array_get(dimensions, i);
+    ZF_FOR_EACH_ITEM (dimension, dimensions) {
         if (!json_is_integer(dimension) || json_integer_value(dimension) < 0)
             return -1;
         elements = zf_multiply(elements, json_integer_value(dimension));
@@ -93,8 +92,8 @@ static bool read_entry(json_t *entry, int64_t data_start, zf_stored_tensor *tens
     if (json_unpack(entry, "{s:s, s:[II!]}", "dtype", &tensor->type_name, "data_offsets", &start,
                     &end) != 0 ||
         elements < 0 || start < 0 || end < start)
-        return zf_fail(error, ZF_BAD_INPUT, "the header is damaged: %s is described as %s",
-                       tensor->name, zf_json_show(entry).text);
+        return zf_refuse(error, "the header is damaged: %s is described as %s", tensor->name,
+                         zf_json_show(entry).text);
     tensor->start = zf_add(data_start, start);
     tensor->end = zf_add(data_start, end);
     for (zf_dtype type = 0; type < ZF_COUNT(type_names); type++)
@@ -103,19 +102,17 @@ static bool read_entry(json_t *entry, int64_t data_start, zf_stored_tensor *tens
             tensor->type = type;
         }
     if (tensor->is_float && zf_multiply(elements, zf_dtype_bytes(tensor->type)) != end - start)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "the header is damaged: %s is %s %s, but is given %" PRId64 " bytes",
-                       tensor->name, tensor->type_name, zf_json_show(tensor->dimensions).text,
-                       (int64_t)(end - start));
+        return zf_refuse(error,
+                         "the header is damaged: %s is %s %s, but is given %" PRId64 " bytes",
+                         tensor->name, tensor->type_name, zf_json_show(tensor->dimensions).text,
+                         (int64_t)(end - start));
     return true;
 }
 
 static bool read_entries(zf_safetensors *file, int64_t data_start, zf_error *error) {
     json_object_del(file->header, "__metadata__");
     file->tensors = ZF_NEW(zf_stored_tensor, (int64_t)json_object_size(file->header));
-    const char *name;
-    json_t *entry;
-    json_object_foreach(file->header, name, entry) {
+    ZF_FOR_EACH_MEMBER (name, entry, file->header) {
         zf_stored_tensor *tensor = &file->tensors[file->count++];
         tensor->name = name;
         if (!read_entry(entry, data_start, tensor, error))
@@ -138,14 +135,13 @@ static bool check_coverage(zf_safetensors *file, int64_t data_start, int64_t fil
     for (int64_t i = 0; i < file->count; i++) {
         const zf_stored_tensor *tensor = &file->tensors[i];
         if (tensor->start != covered)
-            return zf_fail(error, ZF_BAD_INPUT, "the header is damaged: %s %s", tensor->name,
-                           tensor->start < covered ? "overlaps another tensor" : "follows a gap");
+            return zf_refuse(error, "the header is damaged: %s %s", tensor->name,
+                             tensor->start < covered ? "overlaps another tensor" : "follows a gap");
         covered = tensor->end;
     }
     if (covered < file_bytes)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "the file is damaged: %" PRId64 " bytes follow its last tensor",
-                       file_bytes - covered);
+        return zf_refuse(error, "the file is damaged: %" PRId64 " bytes follow its last tensor",
+                         file_bytes - covered);
     return check_whole(file_bytes, covered, error);
 }
 
@@ -155,10 +151,9 @@ bool zf_safetensors_open(zf_safetensors *file, const char *path, zf_error *error
         open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hold this up */
     struct stat status;
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: cannot open: %s", path, strerror(errno));
+        return zf_refuse(error, "%s: cannot open: %m", path);
     if (!S_ISREG(status.st_mode))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: expected a file, found a pipe, a device or a folder", path);
+        return zf_refuse(error, "%s: expected a file, found a pipe, a device or a folder", path);
     int64_t data_start = 0;
     return (read_header(file, status.st_size, &data_start, error) &&
             read_entries(file, data_start, error) &&

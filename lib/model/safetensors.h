@@ -6,7 +6,6 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "base/dtype.h"
 #include "base/error.h"
 #include "graph/graph.h"
 

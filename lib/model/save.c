@@ -23,7 +23,7 @@ static bool is_of_class(const json_t *settings, const char *name) {
  * generate() refuses, and which GPT-2 adds to its embeddings. */
 static void port_class(json_t *settings) {
     if (is_of_class(settings, "TokenizersBackend"))
-        json_object_set_new(settings, "tokenizer_class", json_string(GENERIC_CLASS));
+        zf_set_text(settings, "tokenizer_class", GENERIC_CLASS);
     if (is_of_class(settings, GENERIC_CLASS) && !zf_field_value(settings, "model_input_names"))
         json_object_set_new(settings, "model_input_names",
                             json_pack("[ss]", "input_ids", "attention_mask"));
@@ -85,7 +85,7 @@ static void describe_shape(const zf_shape *shape, json_t *config) {
     if (shape->positions == ZF_ROTARY_POSITIONS)
         zf_rope_write(config, shape);
     else /* llama.cpp takes GPT-2's context from a key that transformers has dropped */
-        json_object_set_new(config, "n_ctx", json_integer(shape->max_positions));
+        zf_set_integer(config, "n_ctx", shape->max_positions);
 }
 
 static json_t *saved_config(const zf_model *model, zf_dtype type) {
@@ -94,10 +94,9 @@ static json_t *saved_config(const zf_model *model, zf_dtype type) {
     json_t *config = json_deep_copy(model->config);
     describe_shape(&model->shape, config);
     /* transformers reads `dtype`, and before version 4.56 `torch_dtype`. */
-    json_object_update_new(config,
-                           json_pack("{s:[s], s:s, s:s}", "architectures",
-                                     model->shape.family->architectures[model->shape.head], "dtype",
-                                     torch_names[type], "torch_dtype", torch_names[type]));
+    zf_set_members(config, "{s:[s], s:s, s:s}", "architectures",
+                   model->shape.family->architectures[model->shape.head], "dtype",
+                   torch_names[type], "torch_dtype", torch_names[type]);
     /* These point at the original's place, code and files. */
     json_object_del(config, "_name_or_path");
     json_object_del(config, "auto_map");
@@ -120,7 +119,7 @@ static bool copy_auxiliary_files(const char *from, const char *to, zf_error *err
     json_t *names = zf_folder_auxiliary_files(from);
     bool copied = true;
     for (size_t i = 0; copied && i < json_array_size(names); i++)
-        copied = copy_file(json_string_value(json_array_get(names, i)), from, to, error);
+        copied = copy_file(zf_string_in(names, i), from, to, error);
     json_decref(names);
     return copied;
 }
@@ -163,8 +162,8 @@ static json_t *ids_of(const json_t *generation) {
 }
 
 static bool has_id(const json_t *ids, int64_t id) {
-    for (size_t i = 0; i < json_array_size(ids); i++)
-        if (json_integer_value(json_array_get(ids, i)) == id)
+    ZF_FOR_EACH_ITEM (each, ids)
+        if (json_integer_value(each) == id)
             return true;
     return false;
 }

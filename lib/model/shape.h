@@ -2,7 +2,6 @@
 #ifndef ZF_MODEL_SHAPE_H
 #define ZF_MODEL_SHAPE_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"

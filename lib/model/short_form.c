@@ -103,19 +103,16 @@ static bool check_key(const char *key, const zf_fields fields, const char *const
         if (offer(&suggestion, *more))
             return true;
     if (suggestion.nearest)
-        return zf_fail(error, ZF_BAD_INPUT, "unknown key \"%s\"; did you mean \"%s\"?", key,
-                       suggestion.nearest);
-    return zf_fail(error, ZF_BAD_INPUT, "unknown key \"%s\"; zf-model(5) lists the keys", key);
+        return zf_refuse(error, "unknown key \"%s\"; did you mean \"%s\"?", key,
+                         suggestion.nearest);
+    return zf_refuse(error, "unknown key \"%s\"; zf-model(5) lists the keys", key);
 }
 
 static bool read_strictly(const json_t *object, const zf_fields fields, const char *const *more,
                           zf_shape *shape, zf_error *error) {
-    const char *key;
-    const json_t *value;
-    json_object_foreach((json_t *)object, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, object)
         if (!check_key(key, fields, more, error))
             return false;
-    }
     return zf_fields_read(object, fields, shape, error);
 }
 
@@ -129,8 +126,7 @@ static bool read_choice(const json_t *form, const char *key, const choice *choic
             *value = row->value;
             return true;
         }
-        zf_error_set(error, ZF_BAD_INPUT, "%s%s %s", error->message, row > choices ? "," : "",
-                     row->word);
+        zf_refuse(error, "%s%s %s", error->message, row > choices ? "," : "", row->word);
     }
     return false;
 }
@@ -208,8 +204,7 @@ static json_t *config_for(const json_t *form, const zf_shape *shape) {
             json_object_set_new(config, carried[i],
                                 json_deep_copy(json_object_get(form, carried[i])));
     if (shape->family->windows.switched && shape->window > 0)
-        json_object_update_new(
-            config, json_pack("{s:b, s:i}", "use_sliding_window", true, "max_window_layers", 0));
+        zf_set_members(config, "{s:b, s:i}", "use_sliding_window", true, "max_window_layers", 0);
     return config;
 }
 
@@ -250,9 +245,8 @@ static bool adopt_config(const json_t *form, const json_t *config, zf_shape *sha
         return false;
     const char *key = lost_key(form, shape, &built);
     if (key)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: found %s, which zf cannot train in the family %s",
-                       key, zf_json_show(zf_field_value(form, key)).text,
-                       shape->family->model_type);
+        return zf_refuse(error, "%s: found %s, which zf cannot train in the family %s", key,
+                         zf_json_show(zf_field_value(form, key)).text, shape->family->model_type);
     *shape = built;
     return true;
 }
@@ -287,8 +281,8 @@ json_t *zf_mapping_read(const json_t *mapping, zf_shape *shape, zf_error *error)
     const char *stray = short_key_in(mapping);
     if (!stray)
         return zf_config_read(mapping, shape, error) ? json_deep_copy(mapping) : NULL;
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "\"%s\" belongs to the short form and \"model_type\" to config.json; use one kind",
-                 stray);
+    zf_refuse(error,
+              "\"%s\" belongs to the short form and \"model_type\" to config.json; use one kind",
+              stray);
     return NULL;
 }

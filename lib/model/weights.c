@@ -1,6 +1,5 @@
 #include "model/weights.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -87,10 +86,10 @@ static bool read_elements(location place, int64_t first, int64_t count, float *v
 
 static bool add_file(zf_weights *weights, const char *path, zf_error *error) {
     if (!zf_path_exists(path))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: no such file, though " ZF_SHARD_INDEX_FILE
-                       " names it; copy or download it again",
-                       path);
+        return zf_refuse(error,
+                         "%s: no such file, though " ZF_SHARD_INDEX_FILE
+                         " names it; copy or download it again",
+                         path);
     json_int_t number = weights->count++;
     zf_safetensors *file = &weights->files[number];
     if (!zf_safetensors_open(file, path, error))
@@ -99,8 +98,8 @@ static bool add_file(zf_weights *weights, const char *path, zf_error *error) {
         const char *name = file->tensors[i].name;
         location earlier = find_name(weights, name);
         if (earlier.stored)
-            return zf_fail(error, ZF_BAD_INPUT, "%s: %s is stored twice, also as %s in %s", path,
-                           name, earlier.stored->name, earlier.file->path);
+            return zf_refuse(error, "%s: %s is stored twice, also as %s in %s", path, name,
+                             earlier.stored->name, earlier.file->path);
         json_object_set_new(weights->places, bare_name(weights, name),
                             json_pack("[II]", number, i));
     }
@@ -109,11 +108,10 @@ static bool add_file(zf_weights *weights, const char *path, zf_error *error) {
 
 static bool add_files(zf_weights *weights, zf_error *error) {
     json_t *names = zf_folder_weight_files(weights->model->folder, error);
-    weights->files = ZF_NEW(zf_safetensors, (int64_t)json_array_size(names));
+    weights->files = ZF_NEW(zf_safetensors, zf_json_length(names));
     bool added = names != NULL;
     for (size_t i = 0; added && i < json_array_size(names); i++) {
-        char *path =
-            zf_path_absolute(weights->model->folder, json_string_value(json_array_get(names, i)));
+        char *path = zf_path_absolute(weights->model->folder, zf_string_in(names, i));
         added = add_file(weights, path, error);
         free(path);
     }
@@ -124,16 +122,15 @@ static bool add_files(zf_weights *weights, zf_error *error) {
 static bool check_form(location place, const zf_param *tensor, zf_error *error) {
     const zf_stored_tensor *stored = place.stored;
     if (!stored->is_float)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: %s is of type %s; the supported types are F32, BF16, F16",
-                       place.file->path, stored->name, stored->type_name);
+        return zf_refuse(error, "%s: %s is of type %s; the supported types are F32, BF16, F16",
+                         place.file->path, stored->name, stored->type_name);
     json_t *expected = zf_safetensors_dimensions(tensor);
     bool agree = json_equal(stored->dimensions, expected) ||
-                 zf_fail(error, ZF_BAD_INPUT,
-                         "%s: %s has the shape %s, but the config makes it %s; do they belong "
-                         "together?",
-                         place.file->path, stored->name, zf_json_show(stored->dimensions).text,
-                         zf_json_show(expected).text);
+                 zf_refuse(error,
+                           "%s: %s has the shape %s, but the config makes it %s; do they belong "
+                           "together?",
+                           place.file->path, stored->name, zf_json_show(stored->dimensions).text,
+                           zf_json_show(expected).text);
     json_decref(expected);
     return agree;
 }
@@ -152,10 +149,10 @@ static bool check_tie(location embedding, location head, const zf_param *tensor,
             !read_elements(head, done, chunk, right, error))
             return false;
         if (memcmp(left, right, (size_t)chunk * sizeof(float)) != 0)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%s: %s differs from %s, but the config ties them; set "
-                           "tie_word_embeddings to false",
-                           head.file->path, head.stored->name, embedding.stored->name);
+            return zf_refuse(error,
+                             "%s: %s differs from %s, but the config ties them; set "
+                             "tie_word_embeddings to false",
+                             head.file->path, head.stored->name, embedding.stored->name);
     }
     return true;
 }
@@ -163,12 +160,12 @@ static bool check_tie(location embedding, location head, const zf_param *tensor,
 static bool check_tensor(const zf_weights *weights, const zf_param *tensor, zf_error *error) {
     location place = find_tensor(weights, tensor);
     if (!place.stored)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: the tensor %s is missing; %s",
-                       weights->count == 1 ? weights->files[0].path : weights->model->folder,
-                       tensor->name,
-                       strcmp(tensor->name, head_name) == 0
-                           ? "if the head is the embedding, set tie_word_embeddings to true"
-                           : "do the weights and the config belong together?");
+        return zf_refuse(error, "%s: the tensor %s is missing; %s",
+                         weights->count == 1 ? weights->files[0].path : weights->model->folder,
+                         tensor->name,
+                         strcmp(tensor->name, head_name) == 0
+                             ? "if the head is the embedding, set tie_word_embeddings to true"
+                             : "do the weights and the config belong together?");
     return check_form(place, tensor, error) &&
            (!is_tied(weights, tensor) ||
             check_tie(place, find_name(weights, head_name), tensor, error));
@@ -186,13 +183,11 @@ static void note_unused(const zf_weights *weights, zf_console *console) {
     json_object_del(others, head_name);
     for (int64_t i = 0; i < weights->params.count; i++)
         json_object_del(others, bare_name(weights, weights->params.items[i].name));
-    const char *name, *example = NULL;
-    const json_t *place;
+    const char *example = NULL;
     int64_t count = 0;
-    json_object_foreach(others, name, place) {
+    ZF_FOR_EACH_MEMBER (name, place, others)
         if (!is_buffer(name) && count++ == 0)
             example = name;
-    }
     if (count > 0)
         zf_console_note(
             console,
@@ -331,13 +326,13 @@ static bool check_range(const zf_weights *weights, location place, const float *
     while (fabsf(*values) < limit)
         values++;
     if (isfinite(*values))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: %s holds %g, which is too large for %s; train with --precision %s",
-                       place.file->path, place.stored->name, (double)*values,
-                       zf_dtype_name(weights->precision),
-                       weights->precision == ZF_FP16 ? "bf16 or fp32" : "fp32");
-    return zf_fail(
-        error, ZF_BAD_INPUT,
+        return zf_refuse(error,
+                         "%s: %s holds %g, which is too large for %s; train with --precision %s",
+                         place.file->path, place.stored->name, (double)*values,
+                         zf_dtype_name(weights->precision),
+                         weights->precision == ZF_FP16 ? "bf16 or fp32" : "fp32");
+    return zf_refuse(
+        error,
         "%s: %s holds %s, so the weights are not finite; the file is damaged, or the run "
         "that saved it had diverged",
         place.file->path, place.stored->name, isnan(*values) ? "NaN" : "infinity");
@@ -418,7 +413,7 @@ static bool append(zf_weights_writer *writer, const void *values, int64_t count,
     writer->written += count;
     size_t bytes = (size_t)(count * zf_dtype_bytes(writer->type));
     return fwrite(values, 1, bytes, writer->file.stream) == bytes ||
-           zf_fail(error, ZF_FAILED, "%s: cannot write: %s", writer->file.path, strerror(errno));
+           zf_fail(error, ZF_FAILED, "%s: cannot write: %m", writer->file.path);
 }
 
 static bool append_transposed(zf_weights_writer *writer, const zf_param *tensor, const void *values,

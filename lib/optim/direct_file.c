@@ -36,8 +36,7 @@ bool zf_direct_file_open(zf_direct_file *file, const char *folder, int64_t bytes
         return false;
     file->descriptor = zf_nameless_file(folder);
     if (file->descriptor < 0)
-        return zf_fail(error, ZF_BAD_INPUT, "%s: cannot make a file there: %s", folder,
-                       strerror(errno));
+        return zf_refuse(error, "%s: cannot make a file there: %m", folder);
     if (!reserve(file->descriptor, bytes, error)) {
         zf_direct_file_close(file);
         return zf_fail_in(error, "%s", folder);

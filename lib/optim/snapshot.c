@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "optim/device_adam.h"

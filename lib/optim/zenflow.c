@@ -54,7 +54,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 #include "optim/device_adam.h"
 #include "optim/gradients.h"

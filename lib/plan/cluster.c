@@ -8,11 +8,9 @@
 
 #include "base/bounds.h"
 #include "base/integers.h"
-#include "base/json.h"
 #include "base/members.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/yaml.h"
 
 json_t *zf_set_describe(zf_set set) {
@@ -24,8 +22,7 @@ json_t *zf_set_describe(zf_set set) {
 
 zf_cluster_node *zf_cluster_add_node(zf_cluster *cluster, const char *name, int64_t host_bytes,
                                      int64_t cores) {
-    cluster->nodes = zf_grow(cluster->nodes, &cluster->node_capacity, cluster->node_count + 1,
-                             sizeof *cluster->nodes);
+    ZF_GROW(cluster->nodes, cluster->node_capacity, cluster->node_count + 1);
     zf_cluster_node *node = &cluster->nodes[cluster->node_count++];
     *node = (zf_cluster_node){.name = zf_copy_text(name),
                               .host_bytes = host_bytes,
@@ -49,8 +46,7 @@ static zf_gpu_pool *pool_of_newest_node(zf_cluster *cluster, int64_t type) {
     for (int64_t i = cluster->pool_count - 1; i >= 0 && cluster->pools[i].node == node; i--)
         if (cluster->pools[i].type == type)
             return &cluster->pools[i];
-    cluster->pools = zf_grow(cluster->pools, &cluster->pool_capacity, cluster->pool_count + 1,
-                             sizeof *cluster->pools);
+    ZF_GROW(cluster->pools, cluster->pool_capacity, cluster->pool_count + 1);
     cluster->pools[cluster->pool_count] = (zf_gpu_pool){node, .type = type};
     return &cluster->pools[cluster->pool_count++];
 }
@@ -63,9 +59,8 @@ bool zf_cluster_add_gpus(zf_cluster *cluster, const zf_gpu_type *type, zf_set gp
     while (index < cluster->type_count && !are_alike(&cluster->types[index], type))
         index++;
     if (index == ZF_SET_SIZE)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "the cluster has more than %d types of GPU; plan for a part of it",
-                       ZF_SET_SIZE);
+        return zf_refuse(error, "the cluster has more than %d types of GPU; plan for a part of it",
+                         ZF_SET_SIZE);
     if (index == cluster->type_count) {
         cluster->types[cluster->type_count++] = *type;
         cluster->types[index].name = zf_copy_text(type->name);
@@ -170,8 +165,8 @@ static bool add_named(const zf_cluster *cluster, const zf_catalog *catalog, cons
 bool zf_allowed_types(const json_t *names, const zf_cluster *cluster, const zf_catalog *catalog,
                       zf_set *types, zf_error *error) {
     *types = names ? 0 : ~(zf_set)0;
-    for (size_t i = 0; i < json_array_size(names); i++)
-        if (!add_named(cluster, catalog, json_string_value(json_array_get(names, i)), types, error))
+    ZF_FOR_EACH_TEXT (name, names)
+        if (!add_named(cluster, catalog, name, types, error))
             return false;
     if (*types)
         return true;
@@ -262,8 +257,7 @@ typedef struct {
 } reader;
 
 static bool refuse(const char *key, const json_t *value, const char *wanted, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT, "%s: found %s; write %s", key, zf_json_show(value).text,
-                   wanted);
+    return zf_refuse(error, "%s: found %s; write %s", key, zf_json_show(value).text, wanted);
 }
 
 static bool read_rate(const char *key, const char *text, double *bytes_per_second,
@@ -275,8 +269,7 @@ static bool read_rate(const char *key, const char *text, double *bytes_per_secon
     unit += strspn(unit, " ");
     *bytes_per_second = number * (strcmp(unit, "GB/s") == 0 ? 1e9 : 1e9 / 8);
     return (number >= 1e-3 && number <= 1e6 && zf_is_one_of(unit, "GB/s|Gb/s|Gbps")) ||
-           zf_fail(error, ZF_BAD_INPUT, "%s: found \"%s\"; write a rate such as 25GB/s or 100Gb/s",
-                   key, text);
+           zf_refuse(error, "%s: found \"%s\"; write a rate such as 25GB/s or 100Gb/s", key, text);
 }
 
 static bool read_busy(entry *self, zf_error *error) {
@@ -294,13 +287,13 @@ static bool read_busy(entry *self, zf_error *error) {
 static bool count_gpus(entry *self, zf_error *error) {
     if (!json_is_array(self->gpu))
         return self->gpus > 0 || refuse("gpus", NULL, "how many GPUs the node has", error);
-    int64_t listed = (int64_t)json_array_size(self->gpu);
+    int64_t listed = zf_json_length(self->gpu);
     if (listed == 0 || listed > ZF_SET_SIZE)
         return refuse("gpu", self->gpu, "a GPU's name, or a list of up to 64", error);
     if (self->gpus > 0 && self->gpus != listed)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "gpus: found %" PRId64 ", but gpu lists %" PRId64 "; leave gpus out",
-                       self->gpus, listed);
+        return zf_refuse(error,
+                         "gpus: found %" PRId64 ", but gpu lists %" PRId64 "; leave gpus out",
+                         self->gpus, listed);
     self->gpus = listed;
     return true;
 }
@@ -381,14 +374,14 @@ static bool read_type(const reader *file, const entry *self, const json_t *name,
 
 static bool check_count(int64_t nodes, zf_error *error) {
     return nodes <= MOST_NODES ||
-           zf_fail(error, ZF_BAD_INPUT, "the cluster is " ZF_OVER_LIMIT("%d nodes"), MOST_NODES);
+           zf_refuse(error, "the cluster is " ZF_OVER_LIMIT("%d nodes"), MOST_NODES);
 }
 
 static bool add_node(reader *file, const entry *self, const char *name, const zf_gpu_type *types,
                      zf_error *error) {
     zf_cluster *cluster = &file->cluster;
     if (json_object_get(file->names, name))
-        return zf_fail(error, ZF_BAD_INPUT, "name: two nodes are called %s; rename one", name);
+        return zf_refuse(error, "name: two nodes are called %s; rename one", name);
     if (!check_count(cluster->node_count + 1, error))
         return zf_fail_in(error, "count");
     json_object_set_new(file->names, name, json_true());
@@ -431,7 +424,7 @@ static bool add_entries(reader *file, const json_t *document, zf_error *error) {
         return false;
     if (json_array_size(nodes) == 0)
         return refuse("nodes", nodes, "a list such as [{name: a1, gpu: L40S, gpus: 4}]", error);
-    if (!check_count((int64_t)json_array_size(nodes), error))
+    if (!check_count(zf_json_length(nodes), error))
         return zf_fail_in(error, "nodes");
     for (size_t i = 0; i < json_array_size(nodes); i++)
         if (!add_entry(file, json_array_get(nodes, i), error))

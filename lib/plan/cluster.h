@@ -2,6 +2,7 @@
 #ifndef ZF_PLAN_CLUSTER_H
 #define ZF_PLAN_CLUSTER_H
 
+#include "base/json.h"
 #include "machine/machine.h"
 #include "predict/rates.h"
 

@@ -4,9 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "predict/fit.h"
 
 typedef struct {
@@ -39,8 +37,8 @@ static void add_plan(lister *self, const zf_plan *plan, zf_set types) {
         !zf_can_ever_place(self->cluster, &option))
         return;
     int64_t count = ++found->count;
-    found->options = zf_grow(found->options, &self->option_capacity, count, sizeof option);
-    found->plans = zf_grow(found->plans, &self->plan_capacity, count, sizeof *plan);
+    ZF_GROW(found->options, self->option_capacity, count);
+    ZF_GROW(found->plans, self->plan_capacity, count);
     found->options[count - 1] = option;
     found->plans[count - 1] = *plan;
 }

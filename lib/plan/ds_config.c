@@ -3,11 +3,8 @@
 #include <string.h>
 
 #include "base/hjson.h"
-#include "base/integers.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "job/ds_keys.h"
 
 static void put(json_t *object, const char *key, json_t *value) {
@@ -141,7 +138,7 @@ static void write_destination(const zf_job *job, json_t *zero, const char *key, 
         return;
     }
     json_t *block = block_at(zero, key);
-    const char *own = json_string_value(json_object_get(block, "device"));
+    const char *own = zf_string_at(block, "device");
     to_nvme &= job->engine == ZF_ENGINE_ZF || !(own && strcmp(own, "cpu") == 0);
     put(block, "device", json_string(to_nvme ? "nvme" : "cpu"));
     if (to_nvme && job->nvme_path)
@@ -224,6 +221,6 @@ bool zf_ds_config_save(const char *path, const json_t *config, zf_error *error) 
     bool is_same = json_equal(old, config);
     json_decref(old);
     return is_same ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "%s exists and holds something else; remove it, or name a new file", path);
+           zf_refuse(error, "%s exists and holds something else; remove it, or name a new file",
+                     path);
 }

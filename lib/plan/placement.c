@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/integers.h"
-
 /* How well a pool suits what an option asks of one node. Lower is better, field by field. */
 typedef struct {
     double start_seconds;
@@ -338,9 +336,8 @@ json_t *zf_allocations_describe(const zf_cluster *cluster, const zf_allocation *
     for (int64_t i = 0; i < count; i++) {
         const zf_gpu_pool *pool = &cluster->pools[allocations[i].pool];
         json_t *gpus = zf_set_describe(allocations[i].gpus);
-        json_array_append_new(
-            described, json_pack("{ss ss so}", "node", cluster->nodes[pool->node].name, "gpu",
-                                 zf_type_name(&cluster->types[pool->type]), "gpus", gpus));
+        zf_add_item(described, "{ss ss so}", "node", cluster->nodes[pool->node].name, "gpu",
+                    zf_type_name(&cluster->types[pool->type]), "gpus", gpus);
     }
     return described;
 }

@@ -3,9 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
-#include "predict/candidates.h"
 #include "predict/fit.h"
 
 static const double nominal_steps = 1000;
@@ -33,7 +31,7 @@ bool zf_planner_start(zf_planner *planner, const zf_job *job, zf_error *error) {
 void zf_planner_set_length(zf_planner *planner, int64_t steps, int64_t mean_seq_len) {
     const zf_job *job = planner->job;
     if (job->mean_seq_len == 0)
-        json_object_set_new(job->stated, "mean_seq_len", json_integer(mean_seq_len));
+        zf_set_integer(job->stated, "mean_seq_len", mean_seq_len);
     set_length(&planner->own, steps,
                job->mean_seq_len > 0 ? job->mean_seq_len : (double)mean_seq_len);
 }
@@ -154,8 +152,7 @@ static zf_plan best_of(const search *self, const zf_candidates *fitting, int64_t
 }
 
 static void add(zf_plans *plans, zf_plan plan) {
-    plans->items = zf_grow(plans->items, &plans->capacity, plans->count + 1, sizeof *plans->items);
-    plans->items[plans->count++] = plan;
+    ZF_APPEND(plans->items, plans->count, plans->capacity, plan);
 }
 
 static int64_t device_excess(const miss *tried) {

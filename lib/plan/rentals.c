@@ -11,16 +11,13 @@
 #include "base/money.h"
 #include "base/path.h"
 #include "base/table.h"
-#include "base/text.h"
 #include "base/units.h"
 
 /* What a large server of eight GPUs is sold with. */
 static const int64_t usual_host_bytes = INT64_C(2) << 40;
 
 static void add_rental(zf_rentals *rentals, zf_rental rental) {
-    rentals->items =
-        zf_grow(rentals->items, &rentals->capacity, rentals->count + 1, sizeof *rentals->items);
-    rentals->items[rentals->count++] = rental;
+    ZF_APPEND(rentals->items, rentals->count, rentals->capacity, rental);
 }
 
 void zf_rentals_add_usual(zf_rentals *rentals, const zf_gpu *card) {
@@ -72,9 +69,8 @@ static bool has_digit(const char *text) {
 static bool read_card(const char *text, entry *self, zf_error *error) {
     self->is_no_offer = zf_catalog_lacks(self->catalog, text);
     if (self->is_no_offer)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "\"%s\" names no GPU of the catalog; zf-hardware(5) shows how to add one",
-                       text);
+        return zf_refuse(
+            error, "\"%s\" names no GPU of the catalog; zf-hardware(5) shows how to add one", text);
     const zf_gpu *card = zf_catalog_find(self->catalog, text, error);
     if (card)
         self->rental.card = *card;
@@ -86,9 +82,8 @@ static bool read_count(const char *text, entry *self, zf_error *error) {
     self->is_no_offer = !has_digit(text) || strcmp(text, "0") == 0;
     if (!isdigit((unsigned char)*text) || zf_parse_amount(text, false, &count) || count < 1 ||
         count > MOST_GPUS || count != floor(count))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "found \"%s\"; write how many GPUs the machine has, from 1 to %d", text,
-                       MOST_GPUS);
+        return zf_refuse(error, "found \"%s\"; write how many GPUs the machine has, from 1 to %d",
+                         text, MOST_GPUS);
     self->rental.gpus = (int64_t)count;
     return true;
 }
@@ -97,15 +92,14 @@ static bool read_price(const char *text, entry *self, zf_error *error) {
     self->is_no_offer = !has_digit(text); /* blank, "N/A", "on request" */
     const char *fault =
         zf_parse_amount(text, self->has_decimal_commas, &self->rental.price_per_hour);
-    return !fault || zf_fail(error, ZF_BAD_INPUT, "\"%s\" %s", text, fault);
+    return !fault || zf_refuse(error, "\"%s\" %s", text, fault);
 }
 
 static bool read_host(const char *text, entry *self, zf_error *error) {
     if (*text && !zf_parse_bytes(text, &self->rental.host_bytes, error))
         return false;
     return !*text || self->rental.host_bytes >= LEAST_HOST_BYTES ||
-           zf_fail(error, ZF_BAD_INPUT, "found \"%s\"; write a size with its unit, like 128GiB",
-                   text);
+           zf_refuse(error, "found \"%s\"; write a size with its unit, like 128GiB", text);
 }
 
 static const struct {
@@ -140,9 +134,9 @@ static bool add_rows(const char *name, zf_table *table, const zf_catalog *catalo
     for (int64_t i = 0; i < ZF_COUNT(COLUMNS); i++) {
         places[i] = zf_table_column(table, COLUMNS[i].name);
         if (!COLUMNS[i].is_optional && places[i] < 0)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "has no column %s; begin with the header gpu,gpus,price_per_hour",
-                           COLUMNS[i].name);
+            return zf_refuse(error,
+                             "has no column %s; begin with the header gpu,gpus,price_per_hour",
+                             COLUMNS[i].name);
     }
     json_t *row;
     bool read;
@@ -158,8 +152,8 @@ static bool add_rows(const char *name, zf_table *table, const zf_catalog *catalo
         else
             return false;
     }
-    return read && (rentals->count > 0 ||
-                    zf_fail(error, ZF_BAD_INPUT, "lists no machine; add a row like L40S,4,3.60"));
+    return read &&
+           (rentals->count > 0 || zf_refuse(error, "lists no machine; add a row like L40S,4,3.60"));
 }
 
 bool zf_prices_read(const char *path, const zf_catalog *catalog, zf_console *console,

@@ -4,12 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integers.h"
-#include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "base/units.h"
-#include "predict/candidates.h"
 #include "predict/report.h"
 
 bool zf_needs_prices(const zf_preferences *preferences) {
@@ -106,8 +102,7 @@ static zf_verdict *verdict_on(zf_shortlist *shortlist, const char *name) {
     for (int64_t i = 0; i < shortlist->count; i++)
         if (strcmp(shortlist->verdicts[i].name, name) == 0)
             return &shortlist->verdicts[i];
-    shortlist->verdicts = zf_grow(shortlist->verdicts, &shortlist->capacity, shortlist->count + 1,
-                                  sizeof *shortlist->verdicts);
+    ZF_GROW(shortlist->verdicts, shortlist->capacity, shortlist->count + 1);
     shortlist->verdicts[shortlist->count] = (zf_verdict){.name = zf_copy_text(name)};
     return &shortlist->verdicts[shortlist->count++];
 }
@@ -223,21 +218,18 @@ static json_t *describe_plan(const zf_plan *plan) {
     json_t *described = json_pack("{s:s}", "gpu", plan->gpu ? plan->gpu->name : "cpu");
     json_object_update_new(described, zf_candidate_describe(plan->job, &plan->candidate));
     json_object_set_new(described, "strategy", zf_plan_strategy(plan));
-    json_object_update_new(described,
-                           json_pack("{s:I, s:b, s:s, s:b}", "nodes", (json_int_t)plan->nodes,
-                                     "mixed", plan->mixes, "precision",
-                                     zf_dtype_name(plan->job->precision), "tight", plan->is_tight));
-    json_object_update_new(
-        described, json_pack("{s:b, s:o, s:o, s:o}", "modelled", !isnan(speed->step_seconds),
-                             "step", describe_step(speed), "tokens_per_second",
-                             describe_estimate(speed->tokens_per_second), "total_seconds",
-                             describe_estimate(speed->total_seconds)));
-    json_object_update_new(
-        described,
-        json_pack("{s:o, s:o, s:o, s:o}", "price_per_hour", zf_json_number(plan->price_per_hour),
-                  "cost", describe_estimate(zf_plan_cost(plan)), "start_seconds",
-                  zf_json_number(round(plan->start_seconds)), "placement",
-                  plan->placement ? json_incref(plan->placement) : json_array()));
+    zf_set_members(described, "{s:I, s:b, s:s, s:b}", "nodes", (json_int_t)plan->nodes, "mixed",
+                   plan->mixes, "precision", zf_dtype_name(plan->job->precision), "tight",
+                   plan->is_tight);
+    zf_set_members(described, "{s:b, s:o, s:o, s:o}", "modelled", !isnan(speed->step_seconds),
+                   "step", describe_step(speed), "tokens_per_second",
+                   describe_estimate(speed->tokens_per_second), "total_seconds",
+                   describe_estimate(speed->total_seconds));
+    zf_set_members(described, "{s:o, s:o, s:o, s:o}", "price_per_hour",
+                   zf_json_number(plan->price_per_hour), "cost",
+                   describe_estimate(zf_plan_cost(plan)), "start_seconds",
+                   zf_json_number(round(plan->start_seconds)), "placement",
+                   plan->placement ? json_incref(plan->placement) : json_array());
     return described;
 }
 
@@ -259,8 +251,8 @@ json_t *zf_shortlist_describe(const zf_shortlist *shortlist) {
     for (int64_t i = 1; i < shortlist->accepted; i++)
         json_array_append_new(alternatives, describe_plan(&shortlist->verdicts[i].best));
     for (int64_t i = shortlist->accepted; i < shortlist->count; i++)
-        json_array_append_new(rejected, json_pack("{s:s, s:s}", "gpu", shortlist->verdicts[i].name,
-                                                  "reason", shortlist->verdicts[i].reason));
+        zf_add_item(rejected, "{s:s, s:s}", "gpu", shortlist->verdicts[i].name, "reason",
+                    shortlist->verdicts[i].reason);
     return make_document(&shortlist->verdicts[0].best, alternatives, rejected);
 }
 
@@ -312,8 +304,7 @@ static void print_plan(FILE *stream, const zf_plan *plan, bool has_prices) {
 static void print_placement(FILE *stream, const json_t *placement) {
     for (size_t i = 0; i < json_array_size(placement); i++) {
         const json_t *allocation = json_array_get(placement, i);
-        fprintf(stream, "%s %s ", i == 0 ? ", on" : " and",
-                json_string_value(json_object_get(allocation, "node")));
+        fprintf(stream, "%s %s ", i == 0 ? ", on" : " and", zf_string_at(allocation, "node"));
         json_dumpf(json_object_get(allocation, "gpus"), stream, JSON_COMPACT);
     }
 }

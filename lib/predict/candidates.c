@@ -1,6 +1,5 @@
 #include "predict/candidates.h"
 
-#include "base/integers.h"
 #include "base/memory.h"
 #include "machine/catalog.h"
 
@@ -413,9 +412,9 @@ bool zf_candidates_within(const zf_job *job, zf_open_choices open, bool on_cpu, 
         add_larger_counts(&self);
     if (candidates->count > 0 || self.has_refusal)
         return candidates->count > 0;
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "gpus: no parallel sizes share this model and global_batch out over so many; "
-                   "raise global_batch, or set tp, pp and dp");
+    return zf_refuse(error,
+                     "gpus: no parallel sizes share this model and global_batch out over so many; "
+                     "raise global_batch, or set tp, pp and dp");
 }
 
 zf_open_choices zf_without_more_gpus(const zf_job *job, zf_open_choices open) {

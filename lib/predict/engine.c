@@ -44,9 +44,9 @@ static bool check_features(const zf_engine_model *engine, const zf_job *job,
     const char *name = zf_engine_name(job->engine);
     for (size_t i = 0; i < sizeof uses / sizeof *uses; i++)
         if (uses[i].is_used && !(engine->features & (int)uses[i].feature))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%s: the %s engine has no model of %s; change it, or use the engine %s",
-                           uses[i].key, name, uses[i].name, uses[i].engines);
+            return zf_refuse(
+                error, "%s: the %s engine has no model of %s; change it, or use the engine %s",
+                uses[i].key, name, uses[i].name, uses[i].engines);
     return true;
 }
 
@@ -54,10 +54,10 @@ static bool check_zero_stage(const zf_engine_model *engine, const zf_job *job, i
                              zf_error *error) {
     if (stage >= 0 && stage <= 3 && strchr(engine->zero_stages, (int)('0' + stage)))
         return true;
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "zero_stage: the %s engine has no stage %" PRId64
-                   "; use one of %s, or the engine deepspeed",
-                   zf_engine_name(job->engine), stage, engine->zero_stages);
+    return zf_refuse(error,
+                     "zero_stage: the %s engine has no stage %" PRId64
+                     "; use one of %s, or the engine deepspeed",
+                     zf_engine_name(job->engine), stage, engine->zero_stages);
 }
 
 static bool check_splits(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
@@ -68,31 +68,28 @@ static bool check_splits(const zf_job *job, const zf_strategy *strategy, zf_erro
 static bool check_pipeline(const zf_strategy *strategy, zf_error *error) {
     int64_t pp = strategy->pp;
     if (pp > ZF_MOST_STAGES)
-        return zf_fail(error, ZF_BAD_INPUT, "pp: is %" PRId64 "; use at most %d", pp,
-                       ZF_MOST_STAGES);
+        return zf_refuse(error, "pp: is %" PRId64 "; use at most %d", pp, ZF_MOST_STAGES);
     if (strategy->vpp > 1 && strategy->grad_accum < pp)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "grad_accum: is %" PRId64
-                       ", but an interleaved pipeline needs a micro-batch "
-                       "for each stage; use at least %" PRId64,
-                       strategy->grad_accum, pp);
+        return zf_refuse(error,
+                         "grad_accum: is %" PRId64
+                         ", but an interleaved pipeline needs a micro-batch "
+                         "for each stage; use at least %" PRId64,
+                         strategy->grad_accum, pp);
     return true;
 }
 
 static bool check_combinations(const zf_job *job, const zf_strategy *strategy, zf_error *error) {
     const zf_stack *stack = &job->stack;
     if (strategy->cp > 1 && stack->attention == ZF_ATTENTION_EAGER)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "attention: eager attention cannot be split by cp; use flash");
+        return zf_refuse(error, "attention: eager attention cannot be split by cp; use flash");
     if (stack->options.optimizer_in_backward && strategy->grad_accum > 1)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "grad_accum: is %" PRId64 ", but options.optimizer_in_backward keeps no "
-                       "gradients to add to; use 1",
-                       strategy->grad_accum);
+        return zf_refuse(error,
+                         "grad_accum: is %" PRId64 ", but options.optimizer_in_backward keeps no "
+                         "gradients to add to; use 1",
+                         strategy->grad_accum);
     if (zf_storage_bytes(stack->recipe.weights) < 2 && stack->recipe.weights != ZF_AS_FP8 &&
         stack->lora.rank == 0)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "precision.weights: quantised weights cannot be trained; add lora");
+        return zf_refuse(error, "precision.weights: quantised weights cannot be trained; add lora");
     return true;
 }
 
@@ -268,8 +265,7 @@ bool zf_engine_estimate(const zf_job *job, const zf_strategy *strategy, zf_estim
 
     if (estimate->stages[estimate->worst_stage].total_bytes == INT64_MAX ||
         estimate->host.total_bytes == INT64_MAX)
-        return zf_fail(
-            error, ZF_BAD_INPUT,
-            "micro_batch, seq_len: the job's memory overflows a 64-bit size; lower them");
+        return zf_refuse(
+            error, "micro_batch, seq_len: the job's memory overflows a 64-bit size; lower them");
     return true;
 }

@@ -3,9 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integers.h"
+#include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "machine/limits.h"
 #include "predict/report.h"
@@ -40,7 +39,7 @@ void zf_adapt_precision(zf_job *job, const zf_gpu *gpu, zf_console *console) {
     zf_job_free(job);
     *job = adapted;
     zf_console_note(console, "%s has no bf16, so these figures are for %s", gpu->name,
-                    json_string_value(json_object_get(job->stated, "precision")));
+                    zf_string_at(job->stated, "precision"));
 }
 
 bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity, zf_error *error) {

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/integers.h"
+#include "base/json.h"
 #include "predict/engine.h"
 
 /* MARP, the formula of Frenzy (arXiv 2412.14479), in the paper's letters. Its one figure stands for
@@ -16,8 +16,7 @@ static bool estimate_by_marp(const zf_job *job, const zf_strategy *strategy, zf_
     double w = v * h + l * (12 * h * h + 13 * h);
     double activations = s * b * h * l * (10 + 24 / t + 5 * a * s / (h * t));
     if (20 * w / t + activations >= 0x1p62)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "seq_len and micro_batch: the sizes overflow 64 bits; lower them");
+        return zf_refuse(error, "seq_len and micro_batch: the sizes overflow 64 bits; lower them");
 
     *estimate = (zf_estimate){
         .stage_count = 1,
@@ -54,8 +53,7 @@ static int64_t with_runtime(int64_t bytes, bool on_cpu) {
 
 static void add_bytes(json_t *parts, const char *name, int64_t bytes) {
     if (bytes > 0)
-        json_object_set_new(parts, name,
-                            json_integer(json_integer_value(json_object_get(parts, name)) + bytes));
+        zf_set_integer(parts, name, zf_integer_at(parts, name) + bytes);
 }
 
 zf_candidate zf_resize_candidate(const zf_job *job, const zf_strategy *strategy, bool on_cpu,
@@ -136,11 +134,9 @@ static json_t *describe_device(const zf_estimate *estimate, json_t *parts) {
         add_bytes(phases, zf_phase_name(phase), estimate->phase_bytes[phase]);
     for (int64_t i = 0; i < estimate->stage_count; i++)
         json_array_append_new(stages, describe_stage(&estimate->stages[i]));
-    json_object_update_new(device,
-                           json_pack("{s:I, s:o, s:s, s:o, s:o}", "runtime_allowance_bytes",
-                                     (json_int_t)(worst->total_bytes - worst->reserved_bytes),
-                                     "parts", parts, "peak_phase", zf_phase_name(worst->peak),
-                                     "phases", phases, "stages", stages));
+    zf_set_members(device, "{s:I, s:o, s:s, s:o, s:o}", "runtime_allowance_bytes",
+                   (json_int_t)(worst->total_bytes - worst->reserved_bytes), "parts", parts,
+                   "peak_phase", zf_phase_name(worst->peak), "phases", phases, "stages", stages);
     return device;
 }
 

@@ -3,13 +3,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/integers.h"
 #include "base/json.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "model/family.h"
-#include "predict/memory.h"
 
 enum { BAR_WIDTH = 40, BAR_MARGIN = 41 };
 
@@ -48,11 +45,8 @@ static zf_json_excerpt show_value(const json_t *value) {
 
 char *zf_show_keys(json_t *keys) {
     char *text = zf_copy_text("");
-    const char *key;
-    json_t *value;
-    json_object_foreach(keys, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, keys)
         zf_append(&text, ", ", "%s %s", key, show_value(value).text);
-    }
     return text;
 }
 
@@ -129,16 +123,13 @@ static void print_bar(chart *self, const char *name, int64_t bytes) {
 }
 
 static void print_bars(chart *self, const char *heading, json_t *sizes) {
-    const char *name;
-    json_t *bytes;
     self->heading = heading;
-    json_object_foreach(sizes, name, bytes) {
+    ZF_FOR_EACH_MEMBER (name, bytes, sizes)
         print_bar(self, name, json_integer_value(bytes));
-    }
 }
 
 static int64_t bytes_at(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
+    return zf_integer_at(object, key);
 }
 
 static void print_stages(chart *self, const json_t *stages) {
@@ -151,11 +142,11 @@ static void print_stages(chart *self, const json_t *stages) {
 }
 
 static void print_trust(FILE *stream, const json_t *trust) {
-    double margin = json_number_value(json_object_get(trust, "margin"));
-    fprintf(stream, "\nTrust: %s", json_string_value(json_object_get(trust, "level")));
+    double margin = zf_number_at(trust, "margin");
+    fprintf(stream, "\nTrust: %s", zf_string_at(trust, "level"));
     if (margin > 0)
         fprintf(stream, "; modelled, so allow %.0f%% either way", 100 * margin);
-    fprintf(stream, "\n  (%s)\n", json_string_value(json_object_get(trust, "reason")));
+    fprintf(stream, "\n  (%s)\n", zf_string_at(trust, "reason"));
 }
 
 /* Where the memory goes, as bars: by part, and by phase and stage where those differ. */
@@ -191,11 +182,10 @@ json_t *zf_prediction_describe(const zf_job *job, const zf_candidates *candidate
         json_array_append_new(list, zf_candidate_describe(job, &candidates->items[i]));
     json_t *document = zf_document_new("prediction");
     json_object_set(document, "job", job->stated);
-    json_object_set_new(document, "engine", json_string(zf_engine_name(job->engine)));
+    zf_set_text(document, "engine", zf_engine_name(job->engine));
     if (job->estimator == ZF_MARP_ESTIMATOR)
-        json_object_set_new(document, "estimator", json_string("marp"));
-    json_object_set_new(document, "parameters",
-                        json_integer(zf_shape_parameters(&job->model.shape)));
+        zf_set_text(document, "estimator", "marp");
+    zf_set_integer(document, "parameters", zf_shape_parameters(&job->model.shape));
     json_object_set_new(document, "candidates", list);
     return document;
 }
@@ -247,18 +237,18 @@ bool zf_prediction_read_job(const char *path, const char *config_path, zf_consol
                             zf_job *job, zf_error *error) {
     json_t *document = zf_document_read(path, "prediction", error);
     if (!document && (zf_ends_with(path, ".yaml") || zf_ends_with(path, ".yml")))
-        return zf_fail(error, ZF_BAD_INPUT, "%s; for a job file, pipe `zf-predict %s` into this",
-                       error->message, path);
+        return zf_refuse(error, "%s; for a job file, pipe `zf-predict %s` into this",
+                         error->message, path);
     if (!document)
         return false;
     const zf_job_sources sources = {
         .job = json_object_get(document, "job"), .config_path = config_path, .infers_ranks = true};
-    bool resolved = json_is_object(sources.job)
-                        ? zf_job_resolve(&sources, config_path ? console : NULL, job, error)
-                        : zf_fail(error, ZF_BAD_INPUT,
-                                  "job: expected an object, found %s; run zf-predict again",
-                                  zf_json_show(sources.job).text);
-    const char *estimator = json_string_value(json_object_get(document, "estimator"));
+    bool resolved =
+        json_is_object(sources.job)
+            ? zf_job_resolve(&sources, config_path ? console : NULL, job, error)
+            : zf_refuse(error, "job: expected an object, found %s; run zf-predict again",
+                        zf_json_show(sources.job).text);
+    const char *estimator = zf_string_at(document, "estimator");
     if (resolved && estimator && zf_is_one_of(estimator, "marp"))
         zf_use_marp(job);
     json_decref(document);

@@ -2,9 +2,6 @@
 
 #include <math.h>
 
-#include "base/integers.h"
-#include "model/shape.h"
-
 /* The workload */
 
 /* The keys that a query meets on average. Only a flash kernel skips those that are masked. */

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "graph/emit.h"
 #include "machine/catalog.h"
 
 /* How full first fit gets its bins, with records of many lengths. */

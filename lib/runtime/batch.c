@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 
 /* A short batch is divided among the ranks in the proportions of a full one. */

@@ -1,6 +1,5 @@
 #include "sched/program.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
@@ -39,8 +38,8 @@ static bool is_on_path(const char *name) {
 
 bool zf_program_check(const char *name, zf_error *error) {
     if (strchr(name, '/'))
-        return is_program(name) || zf_fail(error, ZF_BAD_INPUT, "%s: no program to run", name);
-    return is_on_path(name) || zf_fail(error, ZF_BAD_INPUT, "%s: no such program on PATH", name);
+        return is_program(name) || zf_refuse(error, "%s: no program to run", name);
+    return is_on_path(name) || zf_refuse(error, "%s: no such program on PATH", name);
 }
 
 char *zf_program_beside(const char *name) {
@@ -63,7 +62,7 @@ int zf_text_as_file(const char *text, zf_error *error) {
     int file = memfd_create("zf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (file >= 0 && pwrite(file, text, strlen(text), 0) == (ssize_t)strlen(text))
         return file;
-    zf_error_set(error, ZF_FAILED, "cannot make a file in memory: %s", strerror(errno));
+    zf_error_set(error, ZF_FAILED, "cannot make a file in memory: %m");
     if (file >= 0)
         close(file);
     return -1;
@@ -96,7 +95,7 @@ static bool await(pid_t child, const int *streams, int *how, zf_error *error) {
     while ((ended = waitpid(child, how, WNOHANG)) == 0 && check_output(streams, error))
         nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
     if (ended < 0)
-        return zf_fail(error, ZF_FAILED, "cannot run: %s", strerror(errno));
+        return zf_fail(error, ZF_FAILED, "cannot run: %m");
     if (ended == 0) {
         for (int i = STDOUT_FILENO; i < STANDARD_STREAMS; i++)
             fcntl(streams[i], F_ADD_SEALS, F_SEAL_GROW);

@@ -293,8 +293,7 @@ static line *line_for(zf_queue *queue, const zf_queued_job *job) {
     for (int64_t i = 0; i < queue->line_count; i++)
         if (need_the_same(queue->lines[i].tickets[0].job, job))
             return &queue->lines[i];
-    queue->lines =
-        zf_grow(queue->lines, &queue->line_capacity, queue->line_count + 1, sizeof *queue->lines);
+    ZF_GROW(queue->lines, queue->line_capacity, queue->line_count + 1);
     queue->lines[queue->line_count] = (line){0};
     return &queue->lines[queue->line_count++];
 }
@@ -312,7 +311,7 @@ static void join(line *self, const ticket *newcomer) {
         else
             end = middle;
     }
-    self->tickets = zf_grow(self->tickets, &self->capacity, self->count + 1, sizeof(ticket));
+    ZF_GROW(self->tickets, self->capacity, self->count + 1);
     memmove(&self->tickets[at + 1], &self->tickets[at],
             (size_t)(self->count++ - at) * sizeof(ticket));
     self->tickets[at] = *newcomer;
@@ -321,8 +320,7 @@ static void join(line *self, const ticket *newcomer) {
 void zf_queue_add(zf_queue *queue, zf_queued_job *job) {
     if (queue->prices)
         zf_shadow_prices_observe(queue->prices, job);
-    queue->by_cost = zf_grow(queue->by_cost, &queue->by_cost_capacity, job->option_count,
-                             sizeof *queue->by_cost);
+    ZF_GROW(queue->by_cost, queue->by_cost_capacity, job->option_count);
     double priority = queue->policy->priority ? queue->policy->priority(job) : 0;
     join(line_for(queue, job), &(ticket){priority, queue->arrivals++, job});
 }

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 
 enum {
@@ -50,8 +49,7 @@ void zf_shadow_prices_close(zf_shadow_prices *prices) {
 void zf_shadow_prices_observe(zf_shadow_prices *prices, const zf_queued_job *job) {
     prices->jobs[prices->arrivals++ % REMEMBERED_JOBS] = job;
     prices->events++;
-    prices->weights =
-        zf_grow(prices->weights, &prices->weight_capacity, job->option_count, sizeof(double));
+    ZF_GROW(prices->weights, prices->weight_capacity, job->option_count);
 }
 
 /* An option that may land on several types pays for the dearest. */

@@ -6,12 +6,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/integers.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/order.h"
 #include "base/page.h"
-#include "base/text.h"
 #include "base/units.h"
 
 typedef struct {
@@ -147,22 +144,18 @@ static double utilization(const zf_simulation *simulation, int64_t type) {
 
 static void describe_distribution(json_t *document, const char *name,
                                   const zf_distribution *distribution) {
-    json_object_update_new(document, json_pack("{s++f s++f s++f s++f}", "mean_", name, "_seconds",
-                                               distribution->mean, "median_", name, "_seconds",
-                                               distribution->median, "p99_", name, "_seconds",
-                                               distribution->p99, "max_", name, "_seconds",
-                                               distribution->max));
+    zf_set_members(document, "{s++f s++f s++f s++f}", "mean_", name, "_seconds", distribution->mean,
+                   "median_", name, "_seconds", distribution->median, "p99_", name, "_seconds",
+                   distribution->p99, "max_", name, "_seconds", distribution->max);
 }
 
 static json_t *describe_types(const zf_simulation *simulation) {
     const zf_cluster *cluster = simulation->cluster;
     json_t *types = json_array();
     for (int64_t i = 0; i < cluster->type_count; i++)
-        json_array_append_new(types,
-                              json_pack("{ss sI sf sf}", "gpu", zf_type_name(&cluster->types[i]),
-                                        "gpus", (json_int_t)zf_cluster_gpus(cluster, zf_set_of(i)),
-                                        "gpu_seconds", simulation->gpu_seconds[i], "utilization",
-                                        utilization(simulation, i)));
+        zf_add_item(types, "{ss sI sf sf}", "gpu", zf_type_name(&cluster->types[i]), "gpus",
+                    (json_int_t)zf_cluster_gpus(cluster, zf_set_of(i)), "gpu_seconds",
+                    simulation->gpu_seconds[i], "utilization", utilization(simulation, i));
     return types;
 }
 
@@ -180,16 +173,15 @@ static json_t *describe_job(const zf_cluster *cluster, const zf_trace_job *job) 
 
 json_t *zf_simulation_describe(const zf_simulation *simulation) {
     json_t *document = zf_document_new("simulation"), *jobs = json_array();
-    json_object_set_new(document, "policy", json_string(simulation->policy));
+    zf_set_text(document, "policy", simulation->policy);
     describe_distribution(document, "jct", &simulation->completion_seconds);
     describe_distribution(document, "queue", &simulation->queue_seconds);
     describe_distribution(document, "decision", &simulation->decision_seconds);
     for (int64_t i = 0; i < simulation->trace->count; i++)
         json_array_append_new(jobs, describe_job(simulation->cluster, &simulation->trace->jobs[i]));
-    json_object_update_new(
-        document, json_pack("{sI sf so so}", "decisions", (json_int_t)simulation->decisions,
-                            "makespan_seconds", simulation->makespan_seconds, "gpu_types",
-                            describe_types(simulation), "jobs", jobs));
+    zf_set_members(document, "{sI sf so so}", "decisions", (json_int_t)simulation->decisions,
+                   "makespan_seconds", simulation->makespan_seconds, "gpu_types",
+                   describe_types(simulation), "jobs", jobs);
     return document;
 }
 

@@ -6,16 +6,13 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/json_text.h"
 #include "base/members.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/random.h"
 #include "base/syntax.h"
-#include "plan/cluster.h"
 #include "plan/cluster_plans.h"
-#include "plan/placement.h"
 #include "predict/candidates.h"
 
 /* A job that gives a model and no run times gets the options that a real plan would choose from.
@@ -72,8 +69,8 @@ static void keep_plans(plan_cache *self, const zf_cluster_plans *fitting) {
         sorted[at] = fitting->options[i];
         json_array_insert_new(details, (size_t)at, describe_plan(&fitting->plans[i]));
     }
-    self->jobs = zf_grow(self->jobs, &self->capacity, self->count + 1, sizeof *self->jobs);
-    self->jobs[self->count++] = (planned_job){sorted, fitting->count, details};
+    ZF_APPEND(self->jobs, self->count, self->capacity,
+              (planned_job){sorted, fitting->count, details});
     if (isnan(fitting->plans[0].speed.total_seconds)) {
         zf_console_note(self->console, "a job with neither steps nor tokens counts as 1000 steps");
         self->console = NULL;
@@ -99,8 +96,8 @@ static bool add_job(plan_cache *self, const json_t *keys, zf_error *error) {
     const zf_job_sources sources = {.job = keys, .job_name = "job", .job_folder = self->folder};
     zf_job job;
     if (!json_is_object(keys))
-        return zf_fail(error, ZF_BAD_INPUT, "job: found %s; write the keys of a job file",
-                       zf_json_show(keys).text);
+        return zf_refuse(error, "job: found %s; write the keys of a job file",
+                         zf_json_show(keys).text);
     if (!zf_job_resolve(&sources, NULL, &job, error))
         return false;
     bool done = add_resolved(self, &job, error);
@@ -114,7 +111,7 @@ static const planned_job *plan_job(plan_cache *cache, const json_t *keys, zf_err
     json_object_del(unnamed, "name");
     char *text = json_dumps(unnamed, JSON_ENCODE_ANY | JSON_SORT_KEYS);
     if (!json_object_get(cache->indices, text) && add_job(cache, keys, error))
-        json_object_set_new(cache->indices, text, json_integer(cache->count - 1));
+        zf_set_integer(cache->indices, text, cache->count - 1);
     const json_t *index = json_object_get(cache->indices, text);
     json_decref(unnamed);
     free(text);
@@ -176,7 +173,7 @@ static zf_set types_named(const reader *self, const char *name) {
     if (known)
         return (zf_set)json_integer_value(known);
     zf_set types = find_types(self, name);
-    json_object_set_new(self->types, name, json_integer((json_int_t)types));
+    zf_set_integer(self->types, name, (json_int_t)types);
     if (!types)
         zf_console_note(self->console, "the cluster has no %s, so options on it are left out",
                         name);
@@ -195,9 +192,8 @@ static bool read_option(const reader *self, const json_t *item, zf_run_option *o
                               .seconds = isnan(read.estimated_seconds) ? read.seconds
                                                                        : read.estimated_seconds};
     return read.gpus % read.nodes == 0 ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "nodes: %" PRId64 " nodes cannot share %" PRId64 " GPUs evenly", read.nodes,
-                   read.gpus);
+           zf_refuse(error, "nodes: %" PRId64 " nodes cannot share %" PRId64 " GPUs evenly",
+                     read.nodes, read.gpus);
 }
 
 static void make_room(zf_trace_job *job, int64_t options) {
@@ -208,10 +204,10 @@ static void make_room(zf_trace_job *job, int64_t options) {
 static bool read_options(const reader *self, const json_t *items, zf_trace_job *job,
                          zf_error *error) {
     if (json_array_size(items) == 0)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "options: found %s; write a list of {\"gpu\", \"gpus\", \"seconds\"}",
-                       zf_json_show(items).text);
-    make_room(job, (int64_t)json_array_size(items));
+        return zf_refuse(error,
+                         "options: found %s; write a list of {\"gpu\", \"gpus\", \"seconds\"}",
+                         zf_json_show(items).text);
+    make_room(job, zf_json_length(items));
     int64_t *kept = &job->queued.option_count;
     for (size_t i = 0; i < json_array_size(items); i++) {
         if (!read_option(self, json_array_get(items, i), &job->options[*kept],
@@ -241,15 +237,13 @@ static bool plan_options(const reader *self, const json_t *keys, zf_trace_job *j
 
 static bool check_id(const reader *self, const json_t *id, int64_t line, zf_error *error) {
     if (!json_is_string(id) && !json_is_number(id))
-        return zf_fail(error, ZF_BAD_INPUT, "id: found %s; write a name or a number",
-                       zf_json_show(id).text);
+        return zf_refuse(error, "id: found %s; write a name or a number", zf_json_show(id).text);
     char *key = json_dumps(id, JSON_ENCODE_ANY);
-    int64_t first = json_integer_value(json_object_get(self->lines, key));
-    json_object_set_new(self->lines, key, json_integer(line));
+    int64_t first = zf_integer_at(self->lines, key);
+    zf_set_integer(self->lines, key, line);
     free(key);
-    return first == 0 ||
-           zf_fail(error, ZF_BAD_INPUT, "id: line %" PRId64 " has %s too; give each job its own",
-                   first, zf_json_show(id).text);
+    return first == 0 || zf_refuse(error, "id: line %" PRId64 " has %s too; give each job its own",
+                                   first, zf_json_show(id).text);
 }
 
 static bool read_record(const reader *self, const json_t *record, int64_t line, zf_trace_job *job,
@@ -262,8 +256,8 @@ static bool read_record(const reader *self, const json_t *record, int64_t line, 
     job->id = json_incref(read.id);
     job->queued.arrival_seconds = read.arrival_seconds;
     if (!read.job == !read.options)
-        return zf_fail(error, ZF_BAD_INPUT, "found %s; give one of them",
-                       read.job ? "both job and options" : "neither job nor options");
+        return zf_refuse(error, "found %s; give one of them",
+                         read.job ? "both job and options" : "neither job nor options");
     return read.job ? plan_options(self, read.job, job, error)
                     : read_options(self, read.options, job, error);
 }
@@ -274,12 +268,11 @@ static bool read_line(const reader *self, const char *text, int64_t line, zf_tra
     json_t *record = zf_json_parse(text, (int64_t)strlen(text),
                                    JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &syntax);
     if (!record) {
-        zf_error_set(error, ZF_BAD_INPUT, "not valid JSON: %s; write one job to a line",
-                     syntax.text);
+        zf_refuse(error, "not valid JSON: %s; write one job to a line", syntax.text);
         zf_hint_at_cause(text, 1, error);
         return false;
     }
-    trace->jobs = zf_grow(trace->jobs, &trace->capacity, trace->count + 1, sizeof *trace->jobs);
+    ZF_GROW(trace->jobs, trace->capacity, trace->count + 1);
     zf_trace_job *job = &trace->jobs[trace->count++];
     *job = (zf_trace_job){0};
     bool done = read_record(self, record, line, job, error);
@@ -293,7 +286,7 @@ static bool read_lines(const reader *self, char *rest, zf_trace *trace, zf_error
         if (text[strspn(text, " \t")] != '\0' && !read_line(self, text, line, trace, error))
             return zf_fail_in(error, "line %" PRId64, line);
     }
-    return trace->count > 0 || zf_fail(error, ZF_BAD_INPUT, "the trace has no jobs");
+    return trace->count > 0 || zf_refuse(error, "the trace has no jobs");
 }
 
 bool zf_trace_read(const char *path, const zf_cluster *cluster, const zf_catalog *catalog,

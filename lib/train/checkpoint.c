@@ -4,12 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "base/text.h"
-#include "dist/group.h"
 #include "model/folder.h"
 #include "train/checkpoint/arrays.h"
 #include "train/checkpoint/directory.h"
@@ -91,9 +87,8 @@ static bool refuse(const zf_checkpoints *self, const char *remedy, zf_error *err
 /* Old checkpoints are removed in the order of their names. One that was renamed to a higher step
  * would outlive newer ones, so it counts as damaged. */
 static bool check_step(const json_t *manifest, int64_t step, zf_error *error) {
-    int64_t saved = json_integer_value(json_object_get(manifest, "step"));
-    return saved == step ||
-           zf_fail(error, ZF_BAD_INPUT, "its manifest.json is that of step-%" PRId64, saved);
+    int64_t saved = zf_integer_at(manifest, "step");
+    return saved == step || zf_refuse(error, "its manifest.json is that of step-%" PRId64, saved);
 }
 
 /* Takes it as the newest if it is whole. Fails only for a later version of the format. */
@@ -141,7 +136,7 @@ static bool read_saved_identity(zf_checkpoints *self, zf_error *error) {
 static bool check_same_run(const zf_checkpoints *self, zf_error *error) {
     json_t *saved = self->saved_identity;
     if (json_object_get(saved, "from_scratch") && self->job->model.pretrained) {
-        zf_error_set(error, ZF_BAD_INPUT, "it is of another model: it started from random weights");
+        zf_refuse(error, "it is of another model: it started from random weights");
         return refuse(self, "add --from-scratch", error);
     }
     if (!zf_identity_match(saved, self->identity, error))
@@ -154,12 +149,12 @@ static bool check_same_run(const zf_checkpoints *self, zf_error *error) {
 static bool check_length(const zf_checkpoints *self, json_t *last_run, zf_error *error) {
     int64_t steps = self->job_steps;
     if (self->model.steps > steps)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "its model is of %" PRId64 " steps, past the job's %" PRId64
-                       " steps, and " ONLY_FURTHER,
-                       self->model.steps, steps);
+        return zf_refuse(error,
+                         "its model is of %" PRId64 " steps, past the job's %" PRId64
+                         " steps, and " ONLY_FURTHER,
+                         self->model.steps, steps);
     if (self->step > steps)
-        return zf_fail(error, ZF_BAD_INPUT, "it is past the job's %" PRId64 " steps", steps);
+        return zf_refuse(error, "it is past the job's %" PRId64 " steps", steps);
     return !self->progress.is_finished ||
            zf_identity_match_course(last_run, self->identity, error) ||
            zf_fail_in(error, "the run has finished, and " ONLY_FURTHER);
@@ -172,10 +167,10 @@ static bool check_repeats_steps(const zf_checkpoints *self, json_t *last_run, zf
                            zf_identity_match_course(last_run, self->identity, error)))
         return true;
     const char *output = self->job->output;
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "cannot resume %s: it has no checkpoint, so starting afresh would lose its "
-                   "model: %s; give --model %s and another --output",
-                   output, error->message, output);
+    return zf_refuse(error,
+                     "cannot resume %s: it has no checkpoint, so starting afresh would lose its "
+                     "model: %s; give --model %s and another --output",
+                     output, error->message, output);
 }
 
 static bool find_model(zf_checkpoints *self, zf_error *error) {
@@ -347,7 +342,7 @@ static bool barrier(const zf_checkpoints *self, zf_error *error) {
 static bool write_files(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
                         const char *temporary, zf_error *error) {
     json_t *manifest = zf_document_new("checkpoint"), *files = json_object();
-    json_object_set_new(manifest, "step", json_integer(progress.tally.steps));
+    zf_set_integer(manifest, "step", progress.tally.steps);
     json_object_set(manifest, "run", self->identity);
     json_object_set_new(manifest, "progress", zf_progress_describe(progress));
     json_object_set_new(manifest, "loss_scale", zf_scaler_describe(&engine->scaler));

@@ -4,7 +4,6 @@
 #ifndef ZF_TRAIN_CHECKPOINT_H
 #define ZF_TRAIN_CHECKPOINT_H
 
-#include "base/digest.h"
 #include "train/checkpoint/counters.h"
 #include "train/inputs.h"
 #include "train/output.h"

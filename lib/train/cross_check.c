@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/json.h"
 #include "base/memory.h"
 
 static json_t *describe_request(const zf_job *job, const zf_run_settings *settings) {
@@ -14,13 +13,12 @@ static json_t *describe_request(const zf_job *job, const zf_run_settings *settin
     json_t *keys = zf_job_describe(job);
     for (int64_t i = 0; i < ZF_COUNT(PATHS); i++)
         json_object_del(keys, PATHS[i]);
-    json_object_update_new(
-        keys, json_pack("{s:b, s:s*, s:b, s:b, s:b, s:I, s:I, s:f, s:I}", "eval_data",
-                        job->eval_sources != NULL, "--device", DEVICES[settings->resources.device],
-                        "--check", settings->check_only, "--no-save", settings->discards_model,
-                        "--resume", saving->resumes, "--eval-every", (json_int_t)job->eval_every,
-                        "--save-every", (json_int_t)saving->every_steps, "--save-interval",
-                        saving->every_seconds, "--keep-checkpoints", (json_int_t)saving->keep));
+    zf_set_members(keys, "{s:b, s:s*, s:b, s:b, s:b, s:I, s:I, s:f, s:I}", "eval_data",
+                   job->eval_sources != NULL, "--device", DEVICES[settings->resources.device],
+                   "--check", settings->check_only, "--no-save", settings->discards_model,
+                   "--resume", saving->resumes, "--eval-every", (json_int_t)job->eval_every,
+                   "--save-every", (json_int_t)saving->every_steps, "--save-interval",
+                   saving->every_seconds, "--keep-checkpoints", (json_int_t)saving->keep);
     return keys;
 }
 
@@ -29,11 +27,11 @@ bool zf_check_same_keys(zf_group *group, json_t *own, zf_error *error) {
         zf_group_broadcast_json(group, zf_group_rank(group) == 0 ? json_incref(own) : NULL);
     const char *key = zf_json_differing_key(own, first);
     if (key)
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "%s: found %s, but rank 0 has %s; give all ranks the same options, or "
-                     "--gpus 1 for runs of their own",
-                     key, zf_json_show(json_object_get(own, key)).text,
-                     zf_json_show(json_object_get(first, key)).text);
+        zf_refuse(error,
+                  "%s: found %s, but rank 0 has %s; give all ranks the same options, or "
+                  "--gpus 1 for runs of their own",
+                  key, zf_json_show(json_object_get(own, key)).text,
+                  zf_json_show(json_object_get(first, key)).text);
     bool is_same = zf_group_agree(group, !key, error);
     json_decref(first);
     return is_same;
@@ -54,7 +52,7 @@ bool zf_check_same_contents(zf_group *group, const char *what, zf_digest own, zf
     return zf_group_agree(
         group,
         memcmp(&own, &first, sizeof own) == 0 ||
-            zf_fail(error, ZF_BAD_INPUT,
-                    "%s is not the same as on rank 0; all nodes need the same files", what),
+            zf_refuse(error, "%s is not the same as on rank 0; all nodes need the same files",
+                      what),
         error);
 }

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 
 enum { MOST_DROPPED_IN_A_ROW = 10 };

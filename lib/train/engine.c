@@ -3,12 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 #include "base/units.h"
 #include "device/cpu/device.h"
 #include "device/cuda.h"
-#include "dist/collectives.h"
 
 enum { TOUCHED_AT_ONCE = 2 << 20 };
 

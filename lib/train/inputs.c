@@ -1,14 +1,8 @@
 #include "train/inputs.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "base/integers.h"
-#include "base/json.h"
 #include "base/path.h"
-#include "base/text.h"
-#include "data/dataset.h"
-#include "dist/group.h"
 #include "train/checkpoint/run_file.h"
 #include "train/cross_check.h"
 
@@ -27,8 +21,7 @@ static bool hold_out(double fraction, zf_console *console, zf_inputs *inputs, zf
 
 static bool find_files(const zf_job *job, zf_console *console, zf_inputs *inputs, zf_error *error) {
     if (!job->data_sources)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "no data to train on; give --data FILE, or `data` in the job");
+        return zf_refuse(error, "no data to train on; give --data FILE, or `data` in the job");
     return (!job->eval_sources ||
             zf_find_held_out_files(job->eval_sources, console, &inputs->held_out_files, error)) &&
            zf_find_training_files(job->data_sources, &inputs->held_out_files, console,
@@ -82,9 +75,8 @@ static bool ready_model(zf_job *job, zf_console *console, zf_error *error) {
     zf_model_grow(model, ids);
     return model->shape.positions != ZF_LEARNED_POSITIONS ||
            job->seq_len <= model->shape.max_positions ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "seq_len is %" PRId64 ", but the model has only %" PRId64 " positions",
-                   job->seq_len, model->shape.max_positions);
+           zf_refuse(error, "seq_len is %" PRId64 ", but the model has only %" PRId64 " positions",
+                     job->seq_len, model->shape.max_positions);
 }
 
 static bool open_on_date(zf_job *job, const char *date, json_t *classes, zf_console *console,
@@ -103,7 +95,7 @@ static bool open_on_date(zf_job *job, const char *date, json_t *classes, zf_cons
 static bool open_first(zf_job *job, json_t *classes, zf_console *console, zf_inputs *inputs,
                        zf_error *error) {
     json_t *run = zf_run_file_read(job->output, &(zf_error){0});
-    const char *date = json_string_value(json_object_get(run, "date"));
+    const char *date = zf_string_at(run, "date");
     bool opened = open_on_date(job, date, classes, console, inputs, error);
     json_decref(run);
     return opened;
@@ -133,13 +125,12 @@ bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs,
 }
 
 static bool check_rereadable(const json_t *sources, zf_error *error) {
-    for (size_t i = 0; i < json_array_size(sources); i++) {
-        const char *source = json_string_value(json_array_get(sources, i));
+    ZF_FOR_EACH_TEXT (source, sources) {
         if (zf_path_is_stream(source))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%s: every rank reads the data, so it cannot be a pipe; save it to a "
-                           "file",
-                           source);
+            return zf_refuse(error,
+                             "%s: every rank reads the data, so it cannot be a pipe; save it to a "
+                             "file",
+                             source);
     }
     return true;
 }
@@ -167,8 +158,8 @@ zf_digest zf_digest_of_data(const zf_dataset *data) {
     return zf_digest_finish(digester);
 }
 
-static bool check_alike(zf_group *group, const char *path, const zf_dataset *data,
-                        zf_error *error) {
+static bool check_same_on_ranks(zf_group *group, const char *path, const zf_dataset *data,
+                                zf_error *error) {
     return !group || zf_check_same_contents(group, path, zf_digest_of_data(data), error);
 }
 
@@ -203,9 +194,9 @@ bool zf_inputs_open_in_turn(zf_job *job, json_t *classes, zf_group *group, zf_co
                                      zf_inputs_open_weights(job, console, inputs, error));
     return zf_group_agree(group, is_well, error) &&
            follow_first(job, classes, group, inputs, error) &&
-           check_alike(group, inputs->data_files.name, inputs->data, error) &&
+           check_same_on_ranks(group, inputs->data_files.name, inputs->data, error) &&
            (!job->eval_sources ||
-            check_alike(group, inputs->held_out_files.name, inputs->held_out, error));
+            check_same_on_ranks(group, inputs->held_out_files.name, inputs->held_out, error));
 }
 
 void zf_inputs_close(zf_inputs *inputs) {

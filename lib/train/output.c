@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,10 +24,11 @@ char *zf_output_name(const zf_output *output) {
 }
 
 static bool refuse_taken(const char *folder, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "%s: the output folder is not empty, and zf overwrites nothing; remove it, or "
-                   "choose another with --output%s",
-                   folder, zf_folder_has(folder, ZF_EVENTS_FILE) ? ", or go on with --resume" : "");
+    return zf_refuse(error,
+                     "%s: the output folder is not empty, and zf overwrites nothing; remove it, or "
+                     "choose another with --output%s",
+                     folder,
+                     zf_folder_has(folder, ZF_EVENTS_FILE) ? ", or go on with --resume" : "");
 }
 
 /* A run makes its events, empty, and then run.json, before it writes anything else. */
@@ -55,19 +55,19 @@ static char *any_entry(const char *folder, bool skips_early_files) {
 bool zf_output_check_unused(const char *folder, zf_error *error) {
     char *name = any_entry(folder, true);
     bool is_unused =
-        !name || zf_fail(error, ZF_BAD_INPUT,
-                         "%s holds %s and nothing to resume, and zf overwrites nothing; choose "
-                         "another --output",
-                         folder, name);
+        !name || zf_refuse(error,
+                           "%s holds %s and nothing to resume, and zf overwrites nothing; choose "
+                           "another --output",
+                           folder, name);
     free(name);
     return is_unused;
 }
 
 static bool check_place(const char *place, int64_t bytes, zf_error *error) {
     if (!zf_path_is_folder(place))
-        return zf_fail(error, ZF_BAD_INPUT, "%s is not a folder", place);
+        return zf_refuse(error, "%s is not a folder", place);
     if (access(place, R_OK | W_OK | X_OK) != 0)
-        return zf_fail(error, ZF_BAD_INPUT, "cannot write in %s: %s", place, strerror(errno));
+        return zf_refuse(error, "cannot write in %s: %m", place);
     int64_t free_bytes = zf_path_free_bytes(place);
     if (free_bytes < bytes)
         return zf_fail(error, ZF_NO_FIT, "the model needs %s of disk, and %s has %s free",
@@ -97,7 +97,7 @@ static FILE *open_events(const char *folder, const char *mode, zf_error *error) 
     if (!events && errno == EEXIST)
         refuse_taken(folder, error);
     else if (!events)
-        zf_error_set(error, ZF_BAD_INPUT, "%s: cannot write: %s", path, strerror(errno));
+        zf_refuse(error, "%s: cannot write: %m", path);
     free(path);
     return events;
 }
@@ -107,10 +107,10 @@ static bool take_lock(zf_output *output, const char *mode, zf_error *error) {
     output->lock = open_events(output->held->path, mode, error);
     return output->lock &&
            (flock(fileno(output->lock), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
-            zf_fail(error, ZF_BAD_INPUT,
-                    "%s: another run is writing to this folder; let it end, or choose "
-                    "another with --output",
-                    output->name));
+            zf_refuse(error,
+                      "%s: another run is writing to this folder; let it end, or choose "
+                      "another with --output",
+                      output->name));
 }
 
 bool zf_output_hold(zf_output *output, int64_t bytes, zf_error *error) {
@@ -154,11 +154,10 @@ static bool move_entries(const char *from, const char *to, zf_error *error);
 
 static bool move_entry(const char *name, const char *from, const char *to, zf_error *error) {
     char *source = zf_path_absolute(from, name), *target = zf_path_absolute(to, name);
-    bool moved =
-        zf_path_is_folder(source)
-            ? zf_make_folders(target, error) && move_entries(source, target, error)
-            : rename(source, target) == 0 ||
-                  zf_fail(error, ZF_FAILED, "%s: cannot write: %s", target, strerror(errno));
+    bool moved = zf_path_is_folder(source)
+                     ? zf_make_folders(target, error) && move_entries(source, target, error)
+                     : rename(source, target) == 0 ||
+                           zf_fail(error, ZF_FAILED, "%s: cannot write: %m", target);
     free(source);
     free(target);
     return moved;
@@ -168,7 +167,7 @@ static bool move_entry(const char *name, const char *from, const char *to, zf_er
 static bool move_entries(const char *from, const char *to, zf_error *error) {
     DIR *listing = opendir(from);
     if (!listing)
-        return zf_fail(error, ZF_FAILED, "%s: cannot list: %s", from, strerror(errno));
+        return zf_fail(error, ZF_FAILED, "%s: cannot list: %m", from);
     bool moved = true;
     for (const struct dirent *entry; moved && (entry = readdir(listing));)
         moved = zf_is_one_of(entry->d_name, ".|..|" ZF_WEIGHTS_FILE) ||

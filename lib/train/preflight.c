@@ -7,32 +7,27 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "base/integers.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/units.h"
-#include "graph/ops.h"
 #include "layout/layout.h"
 #include "optim/direct_file.h"
 #include "train/checkpoint/arrays.h"
 #include "train/checkpoint/directory.h"
 #include "train/checkpoint/run_file.h"
-#include "train/inputs.h"
 
 bool zf_check_engine(const zf_job *job, zf_error *error) {
     if (job->engine != ZF_ENGINE_ZF)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "engine: \"%s\" is not supported; zf-train is the zf engine, and only "
-                       "zf-predict and zf-plan know the others. Remove the key",
-                       zf_engine_name(job->engine));
+        return zf_refuse(error,
+                         "engine: \"%s\" is not supported; zf-train is the zf engine, and only "
+                         "zf-predict and zf-plan know the others. Remove the key",
+                         zf_engine_name(job->engine));
     if (job->strategy.offload_to_nvme && !job->nvme_path)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "offload is to nvme, but nvme_path is missing; name a folder on a fast "
-                       "drive with --nvme-path, or in the config's offload_optimizer");
+        return zf_refuse(error,
+                         "offload is to nvme, but nvme_path is missing; name a folder on a fast "
+                         "drive with --nvme-path, or in the config's offload_optimizer");
     if (job->model.shape.head_size > ZF_LARGEST_HEAD)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "an attention head of size %" PRId64 " is over the limit of %d",
-                       job->model.shape.head_size, ZF_LARGEST_HEAD);
+        return zf_refuse(error, "an attention head of size %" PRId64 " is over the limit of %d",
+                         job->model.shape.head_size, ZF_LARGEST_HEAD);
     return true;
 }
 
@@ -70,8 +65,8 @@ bool zf_check_drive(const zf_job *job, int ranks, zf_console *console, zf_error 
     if (!job->strategy.offload_to_nvme)
         return true;
     if (zf_starts_with(folder, job->output) && folder[strlen(job->output)] == '/')
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "nvme_path: %s is inside the output folder; choose one beside it", folder);
+        return zf_refuse(error, "nvme_path: %s is inside the output folder; choose one beside it",
+                         folder);
     if (!zf_output_check_room(folder, 0, error))
         return zf_fail_in(error, "nvme_path");
     if (disk_of(folder).is_memory)

@@ -2,7 +2,6 @@
 #ifndef ZF_TRAIN_PREFLIGHT_H
 #define ZF_TRAIN_PREFLIGHT_H
 
-#include "job/job.h"
 #include "train/inputs.h"
 #include "train/output.h"
 

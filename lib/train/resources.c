@@ -1,10 +1,8 @@
 #include "train/resources.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 #include "device/cuda.h"
 #include "dist/affinity.h"
@@ -65,7 +63,7 @@ static zf_job before_plan(const zf_job *job, const zf_plan_origin *plan) {
     if (open.open.offload) {
         strategy->offload = ZF_OFFLOAD_NONE;
         strategy->offload_parameters = strategy->offload_to_nvme = false;
-        strategy->offload_activations = plan->parks_activations;
+        strategy->offload_activations = plan->offloads_activations;
     }
     if (chose.micro_batch) {
         strategy->micro_batch = job->global_batch;

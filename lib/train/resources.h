@@ -3,7 +3,6 @@
 #ifndef ZF_TRAIN_RESOURCES_H
 #define ZF_TRAIN_RESOURCES_H
 
-#include "device/device.h"
 #include "dist/group.h"
 #include "job/job.h"
 #include "machine/host.h"
@@ -21,9 +20,9 @@ bool zf_may_fall_back(zf_group *group, zf_error *error);
 /* Which of a job's settings its plan chose, so that they can be chosen again for another machine.
  */
 typedef struct {
-    const char *device;     /* that it was made for: "cpu" or a card; NULL if it does not say */
-    zf_open_choices chose;  /* the settings that are open without the plan */
-    bool parks_activations; /* the job offloads them even without the plan */
+    const char *device;        /* that it was made for: "cpu" or a card; NULL if it does not say */
+    zf_open_choices chose;     /* the settings that are open without the plan */
+    bool offloads_activations; /* the job offloads them even without the plan */
 } zf_plan_origin;
 
 typedef struct {

@@ -3,9 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
-#include "dist/group.h"
 #include "dist/signals.h"
 #include "model/folder.h"
 #include "model/save.h"
@@ -38,7 +36,7 @@ typedef struct {
 static bool check_request(const run *self, zf_error *error) {
     const zf_job *job = self->job;
     if (job->eval_every > 0 && !job->eval_sources && job->eval_fraction == 0)
-        return zf_fail(error, ZF_BAD_INPUT, "--eval-every needs --eval-data or --eval-fraction");
+        return zf_refuse(error, "--eval-every needs --eval-data or --eval-fraction");
     return zf_check_engine(job, error);
 }
 
@@ -73,13 +71,12 @@ static bool open_inputs(run *self, zf_error *error) {
     bool opened = zf_inputs_open_in_turn(self->job, zf_identity_classes(earlier), self->group,
                                          self->console, &self->inputs, error);
     const json_t *settings = json_object_get(earlier, "settings");
-    self->resources.earlier =
-        (zf_strategy){.micro_batch = json_integer_value(json_object_get(settings, "micro_batch")),
-                      .passes = json_integer_value(json_object_get(settings, "passes"))};
+    self->resources.earlier = (zf_strategy){.micro_batch = zf_integer_at(settings, "micro_batch"),
+                                            .passes = zf_integer_at(settings, "passes")};
     json_decref(earlier);
     if (opened && self->job->mean_seq_len == 0) {
         self->job->mean_seq_len = (double)zf_inputs_length(self->job, &self->inputs).mean_seq_len;
-        json_object_set_new(self->job->origins, "mean_seq_len", json_string("the data"));
+        zf_set_text(self->job->origins, "mean_seq_len", "the data");
     }
     if (opened && !self->job->model.pretrained)
         zf_console_note(self->console,
@@ -376,7 +373,7 @@ static void report_end(run *self) {
     free(output);
 }
 
-static bool carry_out(run *self, zf_error *error) {
+static bool execute(run *self, zf_error *error) {
     if (!prepare(self, error) || (!self->settings->check_only && !start(self, error)))
         return false;
     report_start(self);
@@ -408,7 +405,7 @@ bool zf_train(zf_job *job, const zf_run_settings *settings, zf_console *console,
                    .console = console,
                    .logging = &job->logging},
     };
-    bool done = carry_out(&self, error);
+    bool done = execute(&self, error);
     if (!done)
         zf_held_folder_explain(self.output.held, error);
     if (!done && error->status != ZF_STOPPED)

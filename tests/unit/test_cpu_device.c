@@ -76,14 +76,15 @@ static const zf_adamw adamw = {.beta1 = 0.9, .beta2 = 0.99, .epsilon = 1e-8, .we
 static const double rate_sum = 0.03;
 
 /* The rule as the manual states it, for moments that start at zero. */
-static double updated_weight(double weight, double g, double squares, double energy) {
-    double r = fmin(energy / squares, 16), q = r * g * g + fmax(0, energy - r * squares) / LENGTH;
+static double updated_weight(double weight, double g, double squares, double squared_norm) {
+    double r = fmin(squared_norm / squares, 16),
+           q = r * g * g + fmax(0, squared_norm - r * squares) / LENGTH;
     double m = (1 - pow(adamw.beta1, STEPS)) * g / STEPS / (1 - pow(adamw.beta1, LAST_STEP));
     double v = (1 - pow(adamw.beta2, STEPS)) * q / STEPS / (1 - pow(adamw.beta2, LAST_STEP));
     return weight * (1 - rate_sum * adamw.weight_decay) - rate_sum * m / (sqrt(v) + adamw.epsilon);
 }
 
-static void check_window(zf_isa isa, zf_dtype type, float energy) {
+static void check_window(zf_isa isa, zf_dtype type, float squared_norm) {
     float first_moments[LENGTH] = {0}, second_moments[LENGTH] = {0};
     zf_host_adam_op pass = {
         .task = {.has_accumulated = true,
@@ -98,7 +99,7 @@ static void check_window(zf_isa isa, zf_dtype type, float energy) {
         .column_of = &(int32_t){0},
         .staging = random_numbers(type, LENGTH),
         .accumulator = random_numbers(ZF_FP32, LENGTH),
-        .squared_norms = &energy,
+        .squared_norms = &squared_norm,
         .master = random_numbers(ZF_FP32, LENGTH),
         .first_moments = first_moments,
         .second_moments = second_moments,
@@ -109,7 +110,7 @@ static void check_window(zf_isa isa, zf_dtype type, float energy) {
         squares += g[i] * g[i];
     }
     for (int i = 0; i < LENGTH; i++)
-        expected[i] = updated_weight(pass.master[i], g[i], squares, energy);
+        expected[i] = updated_weight(pass.master[i], g[i], squares, squared_norm);
     zf_pool_submit(pool, ZF_HOST_LANE, ZF_SIMD_FOR(isa, zf_host_adam)(&pass), &pass, sizeof pass);
     zf_pool_await(pool, zf_pool_ticket(pool, ZF_HOST_LANE));
     for (int i = 0; i < LENGTH; i++) {

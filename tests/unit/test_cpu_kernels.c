@@ -12,7 +12,7 @@
 static _Alignas(64) float scratch[ZF_SCRATCH_FLOATS];
 static zf_random draws;
 
-static void carry_out(zf_work work, const void *arguments) {
+static void execute(zf_work work, const void *arguments) {
     for (int64_t begin = 0, end; begin < work.items; begin = end) {
         end = begin + work.grain < work.items ? begin + work.grain : work.items;
         work.run(arguments, begin, end, scratch);
@@ -20,7 +20,7 @@ static void carry_out(zf_work work, const void *arguments) {
 }
 
 static void run(zf_isa isa, const zf_op *op) {
-    carry_out(ZF_SIMD_FOR(isa, zf_cpu_work)(op), &op->as);
+    execute(ZF_SIMD_FOR(isa, zf_cpu_work)(op), &op->as);
 }
 
 static void *random_numbers(zf_dtype type, int64_t count) {
@@ -88,7 +88,7 @@ static void large_buffers_arrive_whole_however_they_are_aligned(void **state) {
     for (zf_isa isa = ZF_BASELINE; isa <= zf_best_isa(); isa++) {
         for (int64_t skew = 0; skew <= 20; skew += 20) {
             zf_cpu_copy copy = {target + skew, source, BYTES};
-            carry_out(ZF_SIMD_FOR(isa, zf_cpu_copy_work)(&copy), &copy);
+            execute(ZF_SIMD_FOR(isa, zf_cpu_copy_work)(&copy), &copy);
             check_target(skew, NULL);
             run(isa, &(zf_op){ZF_OP_move_columns, .as.move_columns = {.columns = COLUMNS,
                                                                       .column_bytes = COLUMN_BYTES,

@@ -28,8 +28,8 @@ static bool read_request(const zf_arguments *arguments, const zf_catalog *catalo
     *request = (zf_comparison_request){.threads = zf_option_integer(arguments, "threads", 0),
                                        .steps = zf_option_integer(arguments, "steps", USUAL_STEPS)};
     if (device && gpu)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "--gpu models a card and --device times a real one; give one of them");
+        return zf_refuse(error,
+                         "--gpu models a card and --device times a real one; give one of them");
     request->device = zf_device_named(device);
     if (gpu)
         request->gpu = zf_catalog_find(catalog, gpu, error);
@@ -39,8 +39,8 @@ static bool read_request(const zf_arguments *arguments, const zf_catalog *catalo
 static bool read_job(const zf_arguments *arguments, zf_console *console, zf_job *job,
                      zf_error *error) {
     if (!zf_names_job(arguments) && !zf_option_given(arguments, "set"))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "name a job file or a model, as in `zf-bench compare --gpu 4090 gpt2-124m`");
+        return zf_refuse(
+            error, "name a job file or a model, as in `zf-bench compare --gpu 4090 gpt2-124m`");
     return zf_read_job(arguments, NULL, console, job, error);
 }
 
@@ -48,10 +48,10 @@ static bool cut_layers(const zf_arguments *arguments, zf_shape *shape, zf_consol
                        zf_error *error) {
     int64_t layers = zf_option_integer(arguments, "layers", shape->layers);
     if (layers > shape->layers)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "--layers: found %" PRId64 ", but the model has only %" PRId64
-                       "; use at most that",
-                       layers, shape->layers);
+        return zf_refuse(error,
+                         "--layers: found %" PRId64 ", but the model has only %" PRId64
+                         "; use at most that",
+                         layers, shape->layers);
     if (layers < shape->layers)
         zf_console_note(console,
                         "these figures are for %" PRId64 " of the model's %" PRId64 " layers",

@@ -63,8 +63,7 @@ static bool read_request(const zf_arguments *arguments, zf_fixture_request *requ
         if (is_given_as(arguments, "precision", zf_dtype_name(type)))
             request->precision = type;
     return !zf_option_given(arguments, "size") || request->size_bytes >= ZF_LEAST_SIZE_BYTES ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "--size: must be at least 32KiB; give it a unit, as in 64MiB");
+           zf_refuse(error, "--size: must be at least 32KiB; give it a unit, as in 64MiB");
 }
 
 /* What was measured is shown even if a part of it failed. */

@@ -48,11 +48,11 @@ static bool check_output(const char *option, const char *path, const char *event
     struct stat old;
     bool exists = path && lstat(path, &old) == 0;
     if (path && (!*path || strcmp(path, "-") == 0 || (exists && !S_ISREG(old.st_mode))))
-        return zf_fail(error, ZF_BAD_INPUT, "--%s: \"%s\" is not a plain file; name one to write",
-                       option, path);
+        return zf_refuse(error, "--%s: \"%s\" is not a plain file; name one to write", option,
+                         path);
     if (exists && zf_path_is_same_file(path, events_file))
-        return zf_fail(error, ZF_BAD_INPUT, "--%s: %s holds the events; name another file to write",
-                       option, path);
+        return zf_refuse(error, "--%s: %s holds the events; name another file to write", option,
+                         path);
     return true;
 }
 
@@ -64,8 +64,8 @@ static bool check_outputs(const report *self, const char *events_file, zf_error 
         free(trace);
         free(html);
         if (is_same)
-            return zf_fail(error, ZF_BAD_INPUT, "--trace and --html both name %s; give each a file",
-                           self->html_path);
+            return zf_refuse(error, "--trace and --html both name %s; give each a file",
+                             self->html_path);
     }
     return check_output("trace", self->trace_path, events_file, error) &&
            check_output("html", self->html_path, events_file, error);
@@ -181,8 +181,8 @@ static bool conclude(report *self, const zf_run_log *run, zf_error *error) {
 static bool report_stalls(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     const char *path = zf_input_operand(arguments);
     if (!path)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "no events to read; name a run's output folder, or pipe zf-train into this");
+        return zf_refuse(
+            error, "no events to read; name a run's output folder, or pipe zf-train into this");
     report self = {.trace_path = zf_option_text(arguments, "trace"),
                    .html_path = zf_option_text(arguments, "html"),
                    .as_table = zf_wants_table(arguments),

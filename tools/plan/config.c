@@ -13,10 +13,10 @@ void zf_note_precision(const zf_plan *plan, zf_console *console) {
 bool zf_write_config(const char *path, const zf_plan *plan, zf_console *console, zf_error *error) {
     const zf_job *job = plan->job;
     if (!zf_engine_has_zero(job->engine))
-        return zf_fail(error, ZF_BAD_INPUT, "the engine %s reads no ds.json; zf and deepspeed do",
-                       zf_engine_name(job->engine));
+        return zf_refuse(error, "the engine %s reads no ds.json; zf and deepspeed do",
+                         zf_engine_name(job->engine));
     if (strcmp(path, "-") == 0)
-        return zf_fail(error, ZF_BAD_INPUT, "standard output is for the plan; name a file");
+        return zf_refuse(error, "standard output is for the plan; name a file");
     json_t *config = zf_ds_config_of(plan, error);
     bool saved = config && zf_ds_config_save(path, config, error);
     json_decref(config);

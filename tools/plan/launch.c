@@ -19,21 +19,21 @@ bool zf_launcher_open_catalog(zf_launcher *self, zf_error *error) {
 bool zf_launcher_read_job(zf_launcher *self, zf_error *error) {
     const char *path = zf_input_operand(self->arguments);
     if (!path)
-        return zf_fail(error, ZF_BAD_INPUT, "no prediction to read; pipe zf-predict's into this");
+        return zf_refuse(error, "no prediction to read; pipe zf-predict's into this");
     if (!zf_prediction_read_job(path, zf_option_text(self->arguments, "config"), self->console,
                                 &self->job, error))
         return false;
     if (self->job.engine != ZF_ENGINE_ZF && !self->arguments->command)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "engine: zf-train cannot run a job for %s; give its command after --, as "
-                       "in `-- torchrun train.py`",
-                       zf_engine_name(self->job.engine));
+        return zf_refuse(error,
+                         "engine: zf-train cannot run a job for %s; give its command after --, as "
+                         "in `-- torchrun train.py`",
+                         zf_engine_name(self->job.engine));
     static const char *const trainers[] = {"resume", "keep-checkpoints"};
     for (int64_t i = 0; self->arguments->command && i < ZF_COUNT(trainers); i++)
         if (zf_option_given(self->arguments, trainers[i]))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "--%s is for zf-train; give the command after -- its own option",
-                           trainers[i]);
+            return zf_refuse(error,
+                             "--%s is for zf-train; give the command after -- its own option",
+                             trainers[i]);
     return zf_planner_start(&self->planner, &self->job, error);
 }
 
@@ -112,9 +112,9 @@ json_t *zf_launcher_words(const zf_launcher *self) {
         return words;
     char *trainer = zf_program_beside("zf-train");
     json_array_append_new(words, json_string_nocheck(trainer));
-    json_array_append_new(words, json_string("--plan=-"));
+    zf_add_text(words, "--plan=-");
     if (zf_option_given(self->arguments, "resume"))
-        json_array_append_new(words, json_string("--resume"));
+        zf_add_text(words, "--resume");
     if (zf_option_given(self->arguments, "keep-checkpoints"))
         json_array_append_new(
             words, json_sprintf("--keep-checkpoints=%" PRId64,

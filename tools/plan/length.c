@@ -6,12 +6,9 @@
 enum { MOST_UNASKED_BYTES = 16 << 20 };
 
 static bool check_local(const json_t *sources, zf_error *error) {
-    for (size_t i = 0; i < json_array_size(sources); i++) {
-        const char *source = json_string_value(json_array_get(sources, i));
+    ZF_FOR_EACH_TEXT (source, sources)
         if (zf_source_is_on_hub(source))
-            return zf_fail(error, ZF_BAD_INPUT, "%s is downloaded only for a deadline or a budget",
-                           source);
-    }
+            return zf_refuse(error, "%s is downloaded only for a deadline or a budget", source);
     return true;
 }
 
@@ -24,11 +21,10 @@ static bool check_worth_reading(const zf_job *job, bool is_needed, zf_error *err
     bool is_worth = zf_find_training_files(job->data_sources, NULL, NULL, &files, error);
     int64_t bytes = zf_data_files_bytes(&files);
     if (is_worth && bytes < 0)
-        is_worth = zf_fail(error, ZF_BAD_INPUT, "%s is no file here", files.name);
+        is_worth = zf_refuse(error, "%s is no file here", files.name);
     else if (is_worth && !is_needed && bytes > MOST_UNASKED_BYTES)
-        is_worth =
-            zf_fail(error, ZF_BAD_INPUT,
-                    "data as large as %s is read only for a deadline or a budget", files.name);
+        is_worth = zf_refuse(error, "data as large as %s is read only for a deadline or a budget",
+                             files.name);
     zf_data_files_free(&files);
     return is_worth;
 }
@@ -56,9 +52,9 @@ bool zf_find_length(zf_planner *planner, bool is_needed, zf_console *console, zf
     if (job->steps || job->tokens)
         return true;
     if (!job->data_sources)
-        return !is_needed || zf_fail(error, ZF_BAD_INPUT,
-                                     "a deadline or a budget needs the run's length; give the job "
-                                     "steps, tokens or data, as in zf-predict --set steps=1000");
+        return !is_needed ||
+               zf_refuse(error, "a deadline or a budget needs the run's length; give the job "
+                                "steps, tokens or data, as in zf-predict --set steps=1000");
     if (count_steps(planner, is_needed, console, error))
         return true;
     zf_error_prefix(error, "the run's length is unknown without `steps` or `tokens`");

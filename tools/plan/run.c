@@ -56,9 +56,9 @@ static bool read_request(zf_launcher *launcher, zf_error *error) {
     if (!arguments->command || json_array_size(arguments->operands) > 0 ||
         zf_option_given(arguments, "config") || zf_option_given(arguments, "write-config") ||
         zf_option_given(arguments, "goal"))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "--gpus is for a command after --, with no prediction, config or goal; "
-                       "a job sets its own number with the key `gpus`");
+        return zf_refuse(error,
+                         "--gpus is for a command after --, with no prediction, config or goal; "
+                         "a job sets its own number with the key `gpus`");
     return true;
 }
 
@@ -72,10 +72,9 @@ static void brief(const runner *self, int64_t claim) {
     if (document && allocation.gpus)
         json_object_set_new(json_object_get(document, "plan"), "placement",
                             zf_allocations_describe(cluster, &allocation, 1));
-    json_t *variables = zf_plan_variables(document, zf_set_count(allocation.gpus), 1), *value;
-    const char *name;
+    json_t *variables = zf_plan_variables(document, zf_set_count(allocation.gpus), 1);
     unsetenv("ZF_PLAN");
-    json_object_foreach(variables, name, value) {
+    ZF_FOR_EACH_MEMBER (name, value, variables) {
         setenv(name, json_string_value(value), true);
     }
     json_decref(variables);
@@ -104,9 +103,9 @@ static bool end_as_job_did(int status, zf_error *error) {
 static bool launch(runner *self, zf_error *error) {
     const zf_arguments *arguments = self->launcher.arguments;
     json_t *listed = zf_launcher_words(&self->launcher);
-    const char **words = ZF_NEW(const char *, (int64_t)json_array_size(listed) + 1);
+    const char **words = ZF_NEW(const char *, zf_json_length(listed) + 1);
     for (size_t i = 0; i < json_array_size(listed); i++)
-        words[i] = json_string_value(json_array_get(listed, i));
+        words[i] = zf_string_in(listed, i);
     const char *operand = zf_input_operand(arguments);
     bool reads_plan = !arguments->command || (operand && strcmp(operand, "-") == 0);
     const zf_launch job = {(char *const *)words, reads_plan ? getenv("ZF_PLAN") : NULL};

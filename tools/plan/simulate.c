@@ -39,10 +39,9 @@ static bool replay(const zf_arguments *arguments, const zf_catalog *catalog, zf_
     zf_trace trace;
     for (int64_t i = 0; i < cluster->node_count; i++) {
         if (cluster->nodes[i].free_gpus != cluster->nodes[i].gpus)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%s: node %s has busy GPUs, and a replay starts idle; remove `busy`",
-                           zf_path_shown(zf_option_text(arguments, "cluster")),
-                           cluster->nodes[i].name);
+            return zf_refuse(
+                error, "%s: node %s has busy GPUs, and a replay starts idle; remove `busy`",
+                zf_path_shown(zf_option_text(arguments, "cluster")), cluster->nodes[i].name);
     }
     if (!zf_trace_read(zf_input_operand(arguments), cluster, catalog, console, &trace, error))
         return false;
@@ -62,12 +61,11 @@ static bool replay(const zf_arguments *arguments, const zf_catalog *catalog, zf_
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     const char *path = zf_option_text(arguments, "cluster"), *trace = zf_input_operand(arguments);
     if (!path || !trace)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "no %s to read; try `zf-plan simulate --cluster cluster.yaml trace.jsonl`",
-                       path ? "trace" : "cluster");
+        return zf_refuse(error,
+                         "no %s to read; try `zf-plan simulate --cluster cluster.yaml trace.jsonl`",
+                         path ? "trace" : "cluster");
     if (strcmp(path, "-") == 0 && strcmp(trace, "-") == 0)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "the cluster and the trace cannot both be standard input");
+        return zf_refuse(error, "the cluster and the trace cannot both be standard input");
     zf_catalog catalog;
     if (!zf_catalog_open(zf_option_text(arguments, "catalog"), &catalog, error))
         return false;

@@ -18,10 +18,9 @@ static bool has(const zf_source *self, const char *option) {
 
 static bool choose_kind(zf_source *self, zf_error *error) {
     if (has(self, "local") + has(self, "cluster") + has(self, "slurm") > 1)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "--local, --cluster and --slurm each name the hardware; give one");
+        return zf_refuse(error, "--local, --cluster and --slurm each name the hardware; give one");
     if (!has(self, "slurm") && (has(self, "partition") || has(self, "gpu-map")))
-        return zf_fail(error, ZF_BAD_INPUT, "--partition and --gpu-map need --slurm");
+        return zf_refuse(error, "--partition and --gpu-map need --slurm");
     bool is_saved_machine = has(self, "machine") && !has(self, "gpu") && !has(self, "prices");
     self->kind = has(self, "cluster")                     ? ZF_CLUSTER_FILE
                  : has(self, "slurm")                     ? ZF_SLURM
@@ -142,9 +141,9 @@ static bool plan_on_card(zf_source *self, const zf_gpu *card, zf_planner *planne
 static bool plan_to_rent(zf_source *self, zf_planner *planner, zf_shortlist *shortlist,
                          zf_error *error) {
     const json_t *names = json_object_get(self->arguments->options, "gpu");
-    int64_t count = names ? (int64_t)json_array_size(names) : self->catalog.count;
+    int64_t count = names ? zf_json_length(names) : self->catalog.count;
     for (int64_t i = 0; i < count; i++) {
-        const char *name = json_string_value(json_array_get(names, (size_t)i));
+        const char *name = zf_string_in(names, (size_t)i);
         const zf_gpu *card =
             name ? zf_catalog_find(&self->catalog, name, error) : &self->catalog.gpus[i];
         if (!card || !plan_on_card(self, card, planner, shortlist, error))
@@ -180,7 +179,7 @@ static void name_for_cuda(const zf_machine *machine, json_t *allocation) {
     for (size_t j = 0; j < json_array_size(gpus); j++)
         for (int64_t k = 0; k < machine->gpu_count; k++)
             if (machine->gpus[k].index == json_integer_value(json_array_get(gpus, j)))
-                json_array_append_new(names, json_string(machine->gpus[k].handle));
+                zf_add_text(names, machine->gpus[k].handle);
     json_object_set_new(allocation, "cuda_visible_devices", names);
 }
 
@@ -197,9 +196,9 @@ bool zf_source_plan(zf_source *source, zf_planner *planner, zf_shortlist *shortl
                                         [ZF_CLUSTER_FILE] = "the cluster",
                                         [ZF_SLURM] = "the cluster"};
     if (zf_needs_prices(&shortlist->preferences) && !has_prices(source))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "--goal cheapest and --budget need prices, and none are built in; give "
-                       "--prices FILE, or a price for the nodes of a cluster file");
+        return zf_refuse(error,
+                         "--goal cheapest and --budget need prices, and none are built in; give "
+                         "--prices FILE, or a price for the nodes of a cluster file");
     bool to_rent = source->kind == ZF_TO_RENT, is_named = has(source, "gpu");
     planner->allows_tight = to_rent && is_named;
     planner->seeks_remedy = is_named || source->kind == ZF_ONE_MACHINE;

@@ -56,15 +56,14 @@ static bool read_site(submission *self, zf_error *error) {
 static bool claim_output(submission *self, zf_error *error) {
     const char *output = self->launcher.job.output;
     snprintf(self->claim, sizeof self->claim, "zf-output-%.16s", zf_digest_of_text(output).text);
-    const char *rival = json_string_value(json_object_get(self->site.comments, self->claim));
+    const char *rival = zf_string_at(self->site.comments, self->claim);
     if (rival)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "output: job %s will write to %s; give this job another `output`", rival,
-                       output);
+        return zf_refuse(error, "output: job %s will write to %s; give this job another `output`",
+                         rival, output);
     return strcmp(output, self->folder) != 0 ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "output: %s must stay empty, and the log goes there; submit from elsewhere",
-                   output);
+           zf_refuse(error,
+                     "output: %s must stay empty, and the log goes there; submit from elsewhere",
+                     output);
 }
 
 /* A command of the user's may well bring its own data and weights. For it, a built-in name is only
@@ -125,7 +124,7 @@ static void write_batch(submission *self, const zf_slurm_request *request) {
 }
 
 static const char *option_of(const submission *self, const char *name) {
-    return json_string_value(json_object_get(self->batch.options, name));
+    return zf_string_at(self->batch.options, name);
 }
 
 /* What Slurm refused, it would refuse again with more GPUs. */
@@ -156,17 +155,15 @@ static bool find_accepted(submission *self, zf_error *error) {
 static json_t *describe(const submission *self, int64_t id, const char *log) {
     const zf_slurm_request *request = self->request;
     json_t *document = zf_document_new("submission");
-    json_object_update_new(
-        document,
-        json_pack("{s:I, s:o?, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:O, s:O}", "job_id",
-                  (json_int_t)id, "log", json_string(log), "partition", request->partition->name,
-                  "gres", option_of(self, "gres"), "nodes", (json_int_t)request->plan->nodes,
-                  "cpus", (json_int_t)request->cpus, "host_bytes", (json_int_t)request->host_bytes,
-                  "start_seconds", zf_json_number(request->start_seconds), "run_seconds",
-                  zf_json_number(request->has_length ? ceil(request->run_seconds) : NAN),
-                  "limit_seconds", zf_json_number(60 * ceil(request->limit_seconds / 60)), "job",
-                  json_object_get(self->document, "job"), "plan",
-                  json_object_get(self->document, "plan")));
+    zf_set_members(
+        document, "{s:I, s:o?, s:s, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:O, s:O}", "job_id",
+        (json_int_t)id, "log", json_string(log), "partition", request->partition->name, "gres",
+        option_of(self, "gres"), "nodes", (json_int_t)request->plan->nodes, "cpus",
+        (json_int_t)request->cpus, "host_bytes", (json_int_t)request->host_bytes, "start_seconds",
+        zf_json_number(request->start_seconds), "run_seconds",
+        zf_json_number(request->has_length ? ceil(request->run_seconds) : NAN), "limit_seconds",
+        zf_json_number(60 * ceil(request->limit_seconds / 60)), "job",
+        json_object_get(self->document, "job"), "plan", json_object_get(self->document, "plan"));
     return document;
 }
 
@@ -230,8 +227,8 @@ static bool hand_over(const submission *self, zf_error *error) {
 
 static bool submit(const zf_arguments *arguments, zf_console *console, zf_error *error) {
     if (!zf_option_given(arguments, "slurm"))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "name the scheduler with --slurm; for this machine, use zf-plan run");
+        return zf_refuse(error,
+                         "name the scheduler with --slurm; for this machine, use zf-plan run");
     submission self = {.launcher = {arguments, console}, .folder = zf_path_absolute(NULL, ".")};
     bool done = zf_launcher_open_catalog(&self.launcher, error) &&
                 zf_launcher_read_job(&self.launcher, error) &&

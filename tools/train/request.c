@@ -20,9 +20,7 @@ enum { PATIENCE_MILLISECONDS = 3000 };
 
 /* An option that is spelt like a job key, but for its dashes, sets that key. */
 static void add_namesakes(const zf_arguments *arguments, json_t *flags) {
-    const char *name;
-    json_t *value;
-    json_object_foreach(arguments->options, name, value) {
+    ZF_FOR_EACH_MEMBER (name, value, arguments->options) {
         char *key = zf_copy_text(name);
         for (char *dash = key; (dash = strchr(dash, '-'));)
             *dash = '_';
@@ -35,8 +33,8 @@ static void add_namesakes(const zf_arguments *arguments, json_t *flags) {
 static json_t *listed_tokens(const zf_arguments *arguments) {
     const json_t *given = json_object_get(arguments->options, "add-tokens");
     json_t *tokens = json_array();
-    for (size_t i = 0; i < json_array_size(given); i++) {
-        json_t *words = zf_split_words(json_string_value(json_array_get(given, i)));
+    ZF_FOR_EACH_TEXT (name, given) {
+        json_t *words = zf_split_words(name);
         json_array_extend(tokens, words);
         json_decref(words);
     }
@@ -47,13 +45,13 @@ static bool add_columns(const zf_arguments *arguments, json_t *flags, zf_error *
     const json_t *given = json_object_get(arguments->options, "column");
     json_t *columns = json_object();
     json_object_set_new(flags, "columns", columns);
-    for (size_t i = 0; i < json_array_size(given); i++) {
-        const char *text = json_string_value(json_array_get(given, i)), *sign = strchr(text, '=');
+    ZF_FOR_EACH_TEXT (text, given) {
+        const char *sign = strchr(text, '=');
         if (!sign || json_object_getn(columns, text, (size_t)(sign - text)))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "--column: expected ROLE=NAME, such as text=review or label=2, with "
-                           "each role once; found \"%s\"",
-                           text);
+            return zf_refuse(error,
+                             "--column: expected ROLE=NAME, such as text=review or label=2, with "
+                             "each role once; found \"%s\"",
+                             text);
         json_object_setn_new(columns, text, (size_t)(sign - text), json_string(sign + 1));
     }
     return true;
@@ -62,11 +60,10 @@ static bool add_columns(const zf_arguments *arguments, json_t *flags, zf_error *
 bool zf_train_request_start(zf_train_request *asked, const zf_arguments *arguments,
                             zf_error *error) {
     json_t *flags = json_object();
-    *asked =
-        (zf_train_request){.arguments = arguments,
-                           .job_path = json_string_value(json_array_get(arguments->operands, 0)),
-                           .flags = flags,
-                           .is_launched = zf_launched_ranks() > 0};
+    *asked = (zf_train_request){.arguments = arguments,
+                                .job_path = zf_string_in(arguments->operands, 0),
+                                .flags = flags,
+                                .is_launched = zf_launched_ranks() > 0};
     add_namesakes(arguments, flags);
     if (zf_option_given(arguments, "no-shuffle"))
         json_object_set_new(flags, "shuffle", json_false());
@@ -83,7 +80,7 @@ void zf_train_request_free(zf_train_request *asked) {
 }
 
 int64_t zf_asked_gpus(const zf_train_request *asked) {
-    return json_integer_value(json_object_get(asked->flags, "gpus"));
+    return zf_integer_at(asked->flags, "gpus");
 }
 
 /* A terminal and /dev/null are both character devices. */
@@ -97,9 +94,10 @@ static bool await_plan(zf_console *console, zf_error *error) {
         zf_console_note(console,
                         "waiting for a plan on standard input, since nothing names a model");
     return ungetc(getchar(), stdin) != EOF ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "no plan on standard input; if none was meant, name a job file or give --model "
-                   "M --data F");
+           zf_refuse(
+               error,
+               "no plan on standard input; if none was meant, name a job file or give --model "
+               "M --data F");
 }
 
 /* Leaves `asked->plan` NULL if the job is to come from elsewhere. */
@@ -123,10 +121,10 @@ static bool read_plan(zf_train_request *asked, const json_t *config, zf_console 
     asked->plan = zf_document_read(path ? path : "-", "plan", error);
     return asked->plan &&
            (!asked->job_path ||
-            zf_fail(error, ZF_BAD_INPUT,
-                    "the plan (%s) holds a job, and %s is a second; drop one. Options and --set "
-                    "change a plan's job",
-                    zf_path_shown(path ? path : "-"), asked->job_path));
+            zf_refuse(error,
+                      "the plan (%s) holds a job, and %s is a second; drop one. Options and --set "
+                      "change a plan's job",
+                      zf_path_shown(path ? path : "-"), asked->job_path));
 }
 
 static bool trace_plan(zf_job_sources sources, zf_train_request *asked, zf_error *error) {
@@ -136,9 +134,9 @@ static bool trace_plan(zf_job_sources sources, zf_train_request *asked, zf_error
     sources.infers_ranks = true; /* or a config for several GPUs would contradict itself */
     if (!zf_job_resolve(&sources, NULL, &unplanned, error))
         return false;
-    const char *card = json_string_value(json_object_get(choice, "gpu"));
-    asked->origin = (zf_plan_origin){json_is_true(json_object_get(choice, "mixed")) ? NULL : card,
-                                     unplanned.open, unplanned.strategy.offload_activations};
+    const char *card = zf_string_at(choice, "gpu");
+    asked->origin = (zf_plan_origin){zf_flag_at(choice, "mixed") ? NULL : card, unplanned.open,
+                                     unplanned.strategy.offload_activations};
     zf_job_free(&unplanned);
     return true;
 }
@@ -159,11 +157,10 @@ static bool read_documents(zf_train_request *asked, zf_group *group, json_t **co
 
 static bool count_launched(zf_train_request *asked, const zf_group *group, zf_error *error) {
     int64_t wanted = zf_asked_gpus(asked);
-    json_object_set_new(asked->flags, "gpus", json_integer(zf_group_ranks(group)));
+    zf_set_integer(asked->flags, "gpus", zf_group_ranks(group));
     return !wanted || wanted == zf_group_ranks(group) ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "--gpus is %d, but the launcher started %d ranks; drop the option", (int)wanted,
-                   zf_group_ranks(group));
+           zf_refuse(error, "--gpus is %d, but the launcher started %d ranks; drop the option",
+                     (int)wanted, zf_group_ranks(group));
 }
 
 static bool read_request(zf_train_request *asked, zf_group *group, zf_console *console,

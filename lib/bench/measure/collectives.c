@@ -4,18 +4,14 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/units.h"
-#include "bench/measure/fixture.h"
 #include "bench/measure/measure.h"
-#include "bench/measure/report.h"
 #include "bench/measure/subprocess.h"
 #include "bench/measure/timing.h"
 #include "device/cuda.h"
 #include "dist/affinity.h"
 #include "dist/collectives.h"
-#include "dist/group.h"
 #include "dist/launcher.h"
 #include "machine/machine.h"
 

@@ -200,8 +200,7 @@ json_t *zf_measure_device(zf_fixture *fixture, zf_error *error) {
                                             : CPU_WIDTH;
     json_t *document = zf_fixture_document(fixture, "device"), *products = json_array(),
            *memory = json_array();
-    json_object_update_new(
-        document, json_pack("{sI so so}", "width", width, "products", products, "memory", memory));
+    zf_set_members(document, "{sI so so}", "width", width, "products", products, "memory", memory);
     if (time_memory(fixture, memory, error) && time_gemms(fixture, width, products, error))
         return document;
     json_decref(document);

@@ -1,11 +1,9 @@
 #include "bench/measure/fixture.h"
 
-#include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/units.h"
-#include "bench/measure/report.h"
 #include "device/cuda.h"
 
 static bool open_device(zf_fixture *fixture, zf_error *error) {
@@ -44,8 +42,8 @@ void zf_fixture_close(zf_fixture *fixture) {
 
 json_t *zf_fixture_document(const zf_fixture *fixture, const char *name) {
     json_t *document = zf_document_new(name);
-    json_object_update_new(document, json_pack("{ss ss? s[]}", "device", fixture->device->name,
-                                               "gpu", fixture->device->card, "warnings"));
+    zf_set_members(document, "{ss ss? s[]}", "device", fixture->device->name, "gpu",
+                   fixture->device->card, "warnings");
     return document;
 }
 

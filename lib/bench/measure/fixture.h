@@ -2,8 +2,6 @@
 #ifndef ZF_BENCH_MEASURE_FIXTURE_H
 #define ZF_BENCH_MEASURE_FIXTURE_H
 
-#include <jansson.h>
-
 #include "base/console.h"
 #include "device/cpu/device.h"
 #include "machine/topology.h"

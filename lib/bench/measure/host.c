@@ -1,6 +1,5 @@
 /* The host optimizer's passes, each beside a sweep of the same memory with the same traffic. */
 #include <inttypes.h>
-#include <math.h>
 
 #include "base/integers.h"
 #include "base/json.h"
@@ -128,9 +127,9 @@ static void time_passes(const zf_fixture *fixture, zf_pool *pool, int64_t thread
         zf_console_progress(fixture->console, (double)kind / ZF_PASS_KINDS,
                             "host: %s, %" PRId64 " threads", PASSES[kind].name, threads);
         cost each = time_pass(fixture, pool, state, kind);
-        double share = (double)PASSES[kind].times_a_window / WINDOW_STEPS;
-        mean = (cost){mean.bytes + share * each.bytes, mean.seconds + share * each.seconds,
-                      mean.sweep_seconds + share * each.sweep_seconds};
+        double weight = (double)PASSES[kind].times_a_window / WINDOW_STEPS;
+        mean = (cost){mean.bytes + weight * each.bytes, mean.seconds + weight * each.seconds,
+                      mean.sweep_seconds + weight * each.sweep_seconds};
         add_row(rows, threads, PASSES[kind].name, each);
     }
     add_row(rows, threads, "zenflow", mean);
@@ -158,10 +157,9 @@ json_t *zf_measure_host(zf_fixture *fixture, zf_error *error) {
                                  zf_fixture_size(fixture, LEAST_BYTES, CACHES), error))
         return NULL;
     json_t *document = zf_document_new("host"), *rows = json_array();
-    json_object_update_new(
-        document, json_pack("{ss ss sI sI so s[]}", "isa", zf_isa_name(fixture->isa), "precision",
-                            zf_dtype_name(type), "parameters", zf_state_parameters(&state),
-                            "size_bytes", state.bytes, "passes", rows, "warnings"));
+    zf_set_members(document, "{ss ss sI sI so s[]}", "isa", zf_isa_name(fixture->isa), "precision",
+                   zf_dtype_name(type), "parameters", zf_state_parameters(&state), "size_bytes",
+                   state.bytes, "passes", rows, "warnings");
     int64_t cache_bytes = zf_topology_cache_bytes(fixture->topology);
     if (state.bytes < CACHES / 2 * cache_bytes)
         zf_warn(document, "the processor's caches hold %s of the %s, so the rates are too high",
@@ -169,10 +167,7 @@ json_t *zf_measure_host(zf_fixture *fixture, zf_error *error) {
                 zf_show_bytes(state.bytes).text);
     bool done = time_thread_counts(fixture, &state, rows, error);
     zf_optimizer_state_close(&state);
-    if (done)
-        return document;
-    json_decref(document);
-    return NULL;
+    return zf_json_keep_if(done, document);
 }
 
 void zf_print_host(FILE *stream, const json_t *document) {

@@ -6,9 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "bench/measure/operands.h"
 #include "bench/measure/operations.h"
 #include "bench/measure/report.h"
@@ -96,7 +94,7 @@ bool zf_read_operation_names(const char *text, zf_kernels_request *request, zf_e
     while (known && rest) {
         const char *name = strsep(&rest, ",");
         known = zf_is_one_of(name, all) ||
-                zf_fail(error, ZF_BAD_INPUT, "found \"%s\", which is none of %s", name, all);
+                zf_refuse(error, "found \"%s\", which is none of %s", name, all);
     }
     free(copy);
     request->only = text;
@@ -109,9 +107,8 @@ bool zf_read_lengths(const char *text, zf_kernels_request *request, zf_error *er
         long length = strtol(at, &end, 10);
         if (length < 1 || length > INT32_MAX || (*end && *end != ',') ||
             request->sequences == ZF_MOST_SEQUENCES)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "give up to %d positive numbers of tokens, as in 2048,977,31",
-                           ZF_MOST_SEQUENCES);
+            return zf_refuse(error, "give up to %d positive numbers of tokens, as in 2048,977,31",
+                             ZF_MOST_SEQUENCES);
         request->lengths[request->sequences++] = (int32_t)length;
         if (!*(at = end))
             return true;
@@ -164,7 +161,7 @@ static void add_rates(json_t *row, double most_flops, double most_bytes) {
 static bool measure_all(zf_fixture *fixture, const zf_micro_batch *batch, json_t *document,
                         zf_error *error) {
     json_t *rows = json_array(), *ceilings = json_object();
-    json_object_update_new(document, json_pack("{so so}", "ceilings", ceilings, "kernels", rows));
+    zf_set_members(document, "{so so}", "ceilings", ceilings, "kernels", rows);
     double seconds = fixture->request.seconds, flops, bytes;
     zf_console_progress(fixture->console, 0, "measuring the ceilings");
     if (!measure_ceiling(fixture, square_gemm, batch->job->precision, seconds, &flops, error) ||
@@ -173,8 +170,8 @@ static bool measure_all(zf_fixture *fixture, const zf_micro_batch *batch, json_t
         return false;
     zf_set_number(ceilings, "flops_per_second", flops);
     zf_set_number(ceilings, "bytes_per_second", bytes);
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        add_rates(json_array_get(rows, i), flops, bytes);
+    ZF_FOR_EACH_ITEM (row, rows)
+        add_rates(row, flops, bytes);
     return true;
 }
 
@@ -191,9 +188,8 @@ json_t *zf_measure_kernels(zf_fixture *fixture, const zf_kernels_request *reques
     batch.fuses_attention = zf_fuses_attention(device, &job);
 
     json_t *document = zf_fixture_document(fixture, "kernels");
-    json_object_update_new(document,
-                           json_pack("{sO ss sI}", "job", job.stated, "precision",
-                                     zf_dtype_name(job.precision), "tokens", batch.tokens));
+    zf_set_members(document, "{sO ss sI}", "job", job.stated, "precision",
+                   zf_dtype_name(job.precision), "tokens", batch.tokens);
     zf_buffers lent = {.fixture = fixture};
     int64_t workspace_bytes = layout.buffers[ZF_LIBRARY_WORKSPACE].bytes;
     void *workspace = zf_buffers_take(&lent, workspace_bytes, false);
@@ -202,10 +198,7 @@ json_t *zf_measure_kernels(zf_fixture *fixture, const zf_kernels_request *reques
     bool measured = zf_buffers_check(&lent, error) && measure_all(fixture, &batch, document, error);
     zf_buffers_release(&lent);
     zf_layout_free(&layout);
-    if (measured)
-        return document;
-    json_decref(document);
-    return NULL;
+    return zf_json_keep_if(measured, document);
 }
 
 void zf_print_kernels(FILE *stream, const json_t *document) {

@@ -5,13 +5,10 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/units.h"
-#include "bench/measure/fixture.h"
 #include "bench/measure/measure.h"
 #include "bench/measure/optimizer.h"
-#include "bench/measure/report.h"
 #include "bench/measure/timing.h"
 #include "device/cuda.h"
-#include "machine/topology.h"
 
 /* Timed copies, whose bytes are checked. */
 
@@ -117,7 +114,7 @@ static void time_round_trips(const copy_buffers *copies, json_t *row) {
 /* Where a card sits: its PCIe link and its NUMA node, and what is wrong with them. */
 
 /* Headers and acknowledgements leave a sound link about 80% of its raw rate, with large copies. */
-static const double sound_share = 0.5;
+static const double sound_fraction = 0.5;
 enum { LARGE_COPY_BYTES = 16 << 20, MOST_QUEUED = 256 };
 
 static zf_pcie read_under_load(const copy_buffers *copies, zf_pci_address address, double rate) {
@@ -180,7 +177,7 @@ static void judge_link(json_t *document, const zf_pcie *pcie, zf_pci_address car
         return;
     }
     warn_of_link(document, pcie, card);
-    if (rate > 0 && rate < sound_share * raw)
+    if (rate > 0 && rate < sound_fraction * raw)
         zf_warn(document,
                 "copies reach only %.0f%% of the %.1f GB/s of %s; look for other users of "
                 "the link, an IOMMU, or slow host memory",
@@ -332,7 +329,7 @@ static void time_nodes(const survey *self) {
     int node;
     for (int64_t i = 0; (node = zf_topology_node(topology, i)) != ZF_ANY_NODE; i++) {
         json_t *row = add_row(self, "numa", self->copies.bytes);
-        json_object_set_new(row, "numa_node", json_integer(node));
+        zf_set_integer(row, "numa_node", node);
         if (zf_topology_node(topology, 1) == ZF_ANY_NODE)
             zf_row_lacks(row, "there is no other node to compare it with");
         else

@@ -24,9 +24,9 @@ typedef struct {
 static const json_t *find_row(const json_t *document, const char *list, const char *key,
                               const char *text) {
     const json_t *rows = json_object_get(document, list);
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        if (strcmp(zf_text_at(json_array_get(rows, i), key), text) == 0)
-            return zf_row_is_ok(json_array_get(rows, i)) ? json_array_get(rows, i) : NULL;
+    ZF_FOR_EACH_ITEM (row, rows)
+        if (strcmp(zf_text_at(row, key), text) == 0)
+            return zf_row_is_ok(row) ? row : NULL;
     return NULL;
 }
 
@@ -38,8 +38,8 @@ static void take_rate(json_t *to, const char *key, const json_t *from, const cha
 
 static void take_warnings(const survey *self, const char *name, const json_t *measured) {
     const json_t *warnings = json_object_get(measured, "warnings");
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        zf_warn(self->document, "%s: %s", name, json_string_value(json_array_get(warnings, i)));
+    ZF_FOR_EACH_TEXT (warning, warnings)
+        zf_warn(self->document, "%s: %s", name, warning);
 }
 
 /* With the threads that a run has for it. */
@@ -127,7 +127,7 @@ static bool add_gpus(survey *self, zf_error *error) {
 /* If there are GPUs, `error` tells why the last was not measured. */
 static bool add_cpu(const survey *self, zf_error *error) {
     if (self->machine.gpu_count == 0)
-        zf_error_set(error, ZF_BAD_INPUT, "NVIDIA's management library lists no GPU");
+        zf_refuse(error, "NVIDIA's management library lists no GPU");
     if (self->request.device == ZF_CUDA_DEVICE)
         return zf_fail_in(error, "--device cuda");
     if (self->request.device == ZF_ANY_DEVICE) {
@@ -152,10 +152,9 @@ static bool add_peers(const survey *self, zf_error *error) {
     if (!measured)
         return false;
     const json_t *devices = json_object_get(self->document, "devices");
-    for (size_t i = 0; i < json_array_size(devices); i++)
-        if (json_object_get(json_array_get(devices, i), "measured"))
-            take_rate(json_array_get(devices, i), "peer_bytes_per_second", measured,
-                      "peer_bytes_per_second");
+    ZF_FOR_EACH_ITEM (device, devices)
+        if (json_object_get(device, "measured"))
+            take_rate(device, "peer_bytes_per_second", measured, "peer_bytes_per_second");
     json_object_set_new(json_object_get(json_object_get(self->document, "host"), "measured"),
                         "collectives", measured);
     return true;
@@ -163,16 +162,14 @@ static bool add_peers(const survey *self, zf_error *error) {
 
 static bool take_survey(survey *self, zf_error *error) {
     if (zf_launched_ranks() > 1)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "several ranks would disturb each other; start one task");
+        return zf_refuse(error, "several ranks would disturb each other; start one task");
     if (!zf_machine_detect(&self->machine, self->console, error))
         return false;
     if (self->request.device == ZF_CPU_DEVICE)
         self->machine.gpu_count = 0;
-    json_object_update_new(self->document,
-                           json_pack("{ss s{sI sI} s[] s[]}", "name", self->machine.name, "host",
-                                     "memory_bytes", self->machine.host_bytes, "cores",
-                                     self->machine.cores, "devices", "warnings"));
+    zf_set_members(self->document, "{ss s{sI sI} s[] s[]}", "name", self->machine.name, "host",
+                   "memory_bytes", self->machine.host_bytes, "cores", self->machine.cores,
+                   "devices", "warnings");
     return add_gpus(self, error) && (self->measured_gpus > 0 || add_cpu(self, error)) &&
            add_host(self, error) && add_peers(self, error);
 }

@@ -1,6 +1,5 @@
 #include "bench/measure/operands.h"
 
-#include "base/integers.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "bench/measure/timing.h"

@@ -5,9 +5,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "bench/measure/operands.h"
 #include "bench/measure/report.h"
 #include "graph/costs.h"

@@ -45,7 +45,7 @@ static void reset(const zf_host_adam_op *arrays) {
 }
 
 /* What the device would measure of a window of equal gradients. */
-static float energy_of(int64_t column) {
+static float squared_norm_of(int64_t column) {
     double sum = 0;
     for (int64_t i = 0; i < LENGTH; i++)
         sum += pow(clip * number_at(column, i), 2);
@@ -62,17 +62,18 @@ bool zf_optimizer_state_open(zf_optimizer_state *state, const zf_host *host, zf_
     float *floats = state->memory = zf_host_allocate(host, state->bytes);
     if (!floats)
         return zf_lacks_room(state->bytes, "host", error);
-    float *energy = column_at(floats + PLANES * plane, type, columns);
-    int32_t *order = (int32_t *)(energy + columns);
+    float *squared_norms = column_at(floats + PLANES * plane, type, columns);
+    int32_t *order = (int32_t *)(squared_norms + columns);
     for (int64_t column = 0; column < columns; column++) {
         order[column] = (int32_t)column;
-        energy[column] = column < PATTERNS ? energy_of(column) : energy[column % PATTERNS];
+        squared_norms[column] =
+            column < PATTERNS ? squared_norm_of(column) : squared_norms[column % PATTERNS];
     }
     state->arrays = (zf_host_adam_op){.type = type,
                                       .columns = columns,
                                       .length = LENGTH,
                                       .column_of = order,
-                                      .squared_norms = energy,
+                                      .squared_norms = squared_norms,
                                       .master = floats,
                                       .first_moments = floats + plane,
                                       .second_moments = floats + 2 * plane,
@@ -121,7 +122,7 @@ static double expected_weight(double number, double steps) {
 
 static bool has_weights(const zf_host_adam_op *arrays, double steps) {
     float rounded[LENGTH];
-    size_t landed_bytes = (size_t)(LENGTH * zf_dtype_bytes(arrays->type));
+    size_t staged_bytes = (size_t)(LENGTH * zf_dtype_bytes(arrays->type));
     for (int64_t column = 0; column < arrays->columns; column++) {
         const float *master = column_at(arrays->master, ZF_FP32, column);
         const void *like = column_at(arrays->staging, arrays->type, column % PATTERNS);
@@ -132,7 +133,7 @@ static bool has_weights(const zf_host_adam_op *arrays, double steps) {
             zf_from_floats(rounded, arrays->type, master, LENGTH);
             like = rounded;
         }
-        if (memcmp(column_at(arrays->staging, arrays->type, column), like, landed_bytes) != 0 ||
+        if (memcmp(column_at(arrays->staging, arrays->type, column), like, staged_bytes) != 0 ||
             memcmp((const void *)master, column_at(arrays->master, ZF_FP32, column % PATTERNS),
                    sizeof rounded) != 0)
             return false;

@@ -5,13 +5,12 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/page.h"
 #include "base/units.h"
 
 json_t *zf_add_row(json_t *rows, json_t *labels) {
-    json_object_set_new(labels, "status", json_string("ok"));
+    zf_set_text(labels, "status", "ok");
     json_array_append_new(rows, labels);
     return labels;
 }
@@ -23,7 +22,7 @@ json_t *zf_add_row(json_t *rows, json_t *labels) {
     va_end(values)
 
 static void set_status(json_t *row, const char *status, json_t *reason) {
-    json_object_set_new(row, "status", json_string(status));
+    zf_set_text(row, "status", status);
     json_object_set_new(row, "reason", reason);
 }
 
@@ -50,23 +49,16 @@ bool zf_row_is_ok(const json_t *row) {
     return !json_object_get(row, "reason");
 }
 
-void zf_set_number(json_t *object, const char *key, double value) {
-    json_object_set_new(object, key, zf_json_number(value));
-}
-
 bool zf_check_rows(const json_t *document, zf_error *error) {
     if (has_status(document, "failed"))
         return zf_fail(error, ZF_FAILED, "a measurement failed: %s",
                        zf_text_at(document, "reason"));
-    for (size_t i = 0; i < json_array_size(document); i++)
-        if (!zf_check_rows(json_array_get(document, i), error))
+    ZF_FOR_EACH_ITEM (item, document)
+        if (!zf_check_rows(item, error))
             return false;
-    const char *key;
-    json_t *value;
-    json_object_foreach((json_t *)document, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, document)
         if (!zf_check_rows(value, error))
             return false;
-    }
     return true;
 }
 
@@ -97,8 +89,8 @@ static cell_text show_cell(const json_t *row, const zf_column *column) {
 /* As printf takes it: negative for text, which goes to the left. */
 static int width_of(const json_t *rows, const zf_column *column) {
     int64_t width = (int64_t)strlen(column->heading);
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        width = zf_max(width, (int64_t)strlen(show_cell(json_array_get(rows, i), column).text));
+    ZF_FOR_EACH_ITEM (row, rows)
+        width = zf_max(width, (int64_t)strlen(show_cell(row, column).text));
     return (int)(column->kind == ZF_SHOW_TEXT ? -width : width);
 }
 
@@ -121,8 +113,8 @@ void zf_print_rows(FILE *stream, const json_t *rows, const zf_column *columns, i
         fprintf(stream, "%s %*s", i > 0 ? ZF_COLUMN : " ", widths[i], columns[i].heading);
     }
     fputc('\n', stream);
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        print_row(stream, json_array_get(rows, i), columns, widths, count);
+    ZF_FOR_EACH_ITEM (row, rows)
+        print_row(stream, row, columns, widths, count);
     fputc('\n', stream);
     for (int64_t i = 0; i < count; i++)
         if (columns[i].meaning)
@@ -133,6 +125,5 @@ void zf_print_rows(FILE *stream, const json_t *rows, const zf_column *columns, i
 void zf_print_warnings(FILE *stream, const json_t *document) {
     const json_t *warnings = json_object_get(document, "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++)
-        fprintf(stream, "%swarning: %s\n", i == 0 ? "\n" : "",
-                json_string_value(json_array_get(warnings, i)));
+        fprintf(stream, "%swarning: %s\n", i == 0 ? "\n" : "", zf_string_in(warnings, i));
 }

@@ -2,8 +2,6 @@
 #ifndef ZF_BENCH_MEASURE_REPORT_H
 #define ZF_BENCH_MEASURE_REPORT_H
 
-#include <stdint.h>
-
 #include "base/json.h"
 
 /* Appends a row with the status "ok" and these keys, which it takes, and returns it, borrowed. */
@@ -13,8 +11,6 @@ json_t *zf_add_row(json_t *rows, json_t *labels);
 void zf_row_lacks(json_t *row, const char *format, ...) ZF_PRINTF(2);
 void zf_row_fails(json_t *row, const char *format, ...) ZF_PRINTF(2);
 bool zf_row_is_ok(const json_t *row);
-
-void zf_set_number(json_t *object, const char *key, double value);
 
 /* Adds a sentence to the document's "warnings". */
 void zf_warn(json_t *document, const char *format, ...) ZF_PRINTF(2);

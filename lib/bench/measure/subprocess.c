@@ -42,7 +42,7 @@ json_t *zf_run_in_subprocess(zf_subprocess_task *task, const void *context, zf_e
     if (child == 0)
         answer(task, context, file);
     if (child < 0)
-        zf_error_set(error, ZF_FAILED, "cannot start a process: %s", strerror(errno));
+        zf_error_set(error, ZF_FAILED, "cannot start a process: %m");
     while (child > 0 && waitpid(child, &how, 0) < 0 && errno == EINTR)
         continue;
     json_t *result = child > 0 ? take_answer(file, how, error) : NULL;

@@ -1,20 +1,16 @@
 #include "bench/stalls/events.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/bounds.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/json_text.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/syntax.h"
-#include "base/text.h"
 #include "job/rule.h"
 
 /* The numbers in single events, checked so that no sum or drawing of them can overflow. */
@@ -37,8 +33,8 @@ static bool read_amount(const json_t *object, const char *key, presence need, do
     if (!value && need == OPTIONAL)
         return true;
     if (!is_amount(value))
-        return zf_fail(error, ZF_BAD_INPUT, "%s: expected a number from 0 to %g, found %s", key,
-                       largest, zf_json_show(value).text);
+        return zf_refuse(error, "%s: expected a number from 0 to %g, found %s", key, largest,
+                         zf_json_show(value).text);
     *amount = json_number_value(value) < least ? 0 : json_number_value(value);
     return true;
 }
@@ -72,8 +68,7 @@ static bool read_paging(const json_t *paging, zf_step_sums *step, zf_error *erro
 static bool read_step(const json_t *event, int64_t usual_step, zf_step_sums *step,
                       zf_error *error) {
     double number = (double)usual_step;
-    *step = (zf_step_sums){.steps = 1,
-                           .dropped_steps = json_is_true(json_object_get(event, "dropped"))};
+    *step = (zf_step_sums){.steps = 1, .dropped_steps = zf_flag_at(event, "dropped")};
     step->losses = read_loss(event, &step->loss);
     if (!read_amount(event, "step", OPTIONAL, &number, error))
         return false;
@@ -104,13 +99,12 @@ static zf_step_sums read_eval(const json_t *event) {
 static bool read_span(const json_t *pair, int activity, zf_recorded_step *step, zf_error *error) {
     const json_t *begin = json_array_get(pair, 0), *end = json_array_get(pair, 1);
     if (!is_amount(begin) || !is_amount(end) || json_number_value(end) < json_number_value(begin))
-        return zf_fail(error, ZF_BAD_INPUT, "expected [begin, end] in seconds, found %s",
-                       zf_json_show(pair).text);
+        return zf_refuse(error, "expected [begin, end] in seconds, found %s",
+                         zf_json_show(pair).text);
     zf_busy_span span = {activity, json_number_value(begin),
                          fmin(json_number_value(end), step->seconds)};
     if (span.end_seconds > span.begin_seconds) {
-        step->spans = zf_grow(step->spans, &step->capacity, step->count + 1, sizeof span);
-        step->spans[step->count++] = span;
+        ZF_APPEND(step->spans, step->count, step->capacity, span);
     }
     return true;
 }
@@ -118,15 +112,12 @@ static bool read_span(const json_t *pair, int activity, zf_recorded_step *step, 
 /* Spans with unknown names are passed over. */
 static bool read_timeline(json_t *timeline, zf_recorded_step *step, zf_error *error) {
     if (!json_is_object(timeline))
-        return zf_fail(error, ZF_BAD_INPUT, "expected an object, found %s",
-                       zf_json_show(timeline).text);
-    const char *name;
-    json_t *pairs;
-    json_object_foreach(timeline, name, pairs) {
+        return zf_refuse(error, "expected an object, found %s", zf_json_show(timeline).text);
+    ZF_FOR_EACH_MEMBER (name, pairs, timeline) {
         int activity = zf_activity_named(name);
         if (activity >= 0 && !json_is_array(pairs))
-            return zf_fail(error, ZF_BAD_INPUT, "%s: expected a list of spans, found %s", name,
-                           zf_json_show(pairs).text);
+            return zf_refuse(error, "%s: expected a list of spans, found %s", name,
+                             zf_json_show(pairs).text);
         for (size_t i = 0; activity >= 0 && i < json_array_size(pairs); i++)
             if (!read_span(json_array_get(pairs, i), activity, step, error))
                 return zf_fail_in(error, "%s", name);
@@ -197,10 +188,10 @@ static bool take_event(reader *self, json_t *event, zf_error *error) {
     zf_run_log *run = self->run;
     if (json_object_get(event, "schema") && !zf_document_check(event, "events", error))
         return false;
-    const char *kind = json_string_value(json_object_get(event, "event"));
+    const char *kind = zf_string_at(event, "event");
     if (!kind)
-        return zf_fail(error, ZF_BAD_INPUT, "expected an event of zf-train, found %s",
-                       zf_json_show(event).text);
+        return zf_refuse(error, "expected an event of zf-train, found %s",
+                         zf_json_show(event).text);
     for (int64_t i = 0; i < ZF_COUNT(outcomes); i++)
         if (strcmp(kind, outcomes[i].event) == 0)
             run->outcome = outcomes[i].outcome;
@@ -214,7 +205,7 @@ static bool take_event(reader *self, json_t *event, zf_error *error) {
         json_decref(run->start);
         run->start = json_incref(event);
     } else if (strcmp(kind, "error") == 0) {
-        const char *message = json_string_value(json_object_get(event, "message"));
+        const char *message = zf_string_at(event, "message");
         free(run->failure);
         run->failure = zf_copy_text(message ? message : "no message");
     }
@@ -242,8 +233,7 @@ static bool parse_line(const reader *self, json_t **event, zf_error *error) {
         return true;
     *event = self->events > 0 ? start_within_line(self) : NULL;
     if (!*event && (self->events == 0 || self->line.text[self->line.size - 1] == '\n')) {
-        zf_error_set(error, ZF_BAD_INPUT, "expected one JSON event a line, as zf-train writes: %s",
-                     syntax.text);
+        zf_refuse(error, "expected one JSON event a line, as zf-train writes: %s", syntax.text);
         zf_hint_at_position(self->line.text, syntax.position, error);
         return false;
     }
@@ -277,9 +267,8 @@ static bool take_lines(reader *self, const char *name, zf_events_listener listen
             return false;
     }
     if (ferror(self->stream))
-        return zf_fail(error, ZF_BAD_INPUT, "%s: cannot read: %s", name, strerror(errno));
-    return self->events > 0 ||
-           zf_fail(error, ZF_BAD_INPUT, "%s: no events; did zf-train fail to start?", name);
+        return zf_refuse(error, "%s: cannot read: %m", name);
+    return self->events > 0 || zf_refuse(error, "%s: no events; did zf-train fail to start?", name);
 }
 
 char *zf_events_path(const char *path) {
@@ -293,7 +282,7 @@ zf_run_log *zf_events_read(const char *file, zf_events_listener listener, zf_con
     bool is_stdin = strcmp(file, "-") == 0;
     reader self = {.stream = is_stdin ? stdin : fopen(file, "re"), .console = console};
     if (!self.stream) {
-        zf_error_set(error, ZF_BAD_INPUT, "%s: cannot open: %s", file, strerror(errno));
+        zf_refuse(error, "%s: cannot open: %m", file);
         return NULL;
     }
     self.run = ZF_NEW(zf_run_log, 1);

@@ -1,10 +1,10 @@
 /* The report as one web page. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/integers.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "bench/stalls/history.h"
@@ -391,8 +391,8 @@ static void write_advice(FILE *page, const zf_run_log *run) {
     json_t *advice = zf_stalls_advice(run);
     if (json_array_size(advice) > 0) {
         fputs("<h2>What to change</h2>\n<ul>\n", page);
-        for (size_t i = 0; i < json_array_size(advice); i++)
-            write_element(page, "li", json_string_value(json_array_get(advice, i)));
+        ZF_FOR_EACH_TEXT (sentence, advice)
+            write_element(page, "li", sentence);
         fputs("</ul>\n", page);
     }
     json_decref(advice);
@@ -432,9 +432,7 @@ static void write_history(FILE *page, const zf_history *history) {
 }
 
 static void write_settings(FILE *page, json_t *settings, bool with_objects) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(settings, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, settings) {
         if (zf_is_one_of(key, "schema|event") || (json_is_object(value) && !with_objects))
             continue;
         char *spelt = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));

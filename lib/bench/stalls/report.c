@@ -32,19 +32,17 @@ static void describe_time(const zf_step_sums *sums, json_t *document) {
     for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++)
         json_object_set_new(cause == ZF_STALL_CHECKPOINT ? document : causes,
                             zf_activity_of(cause).name.key, json_real(sums->cause_seconds[cause]));
-    json_object_update_new(
-        document,
-        json_pack("{s:f, s:f, s:f, s:o, s:o}", "total_seconds", sums->seconds, "compute_seconds",
-                  zf_activity_seconds(sums, ZF_ACTIVITY_COMPUTE), "stall_seconds",
-                  sums->stall_seconds, "stall_fraction",
-                  zf_json_number(fraction_of(sums, sums->stall_seconds)), "causes", causes));
+    zf_set_members(document, "{s:f, s:f, s:f, s:o, s:o}", "total_seconds", sums->seconds,
+                   "compute_seconds", zf_activity_seconds(sums, ZF_ACTIVITY_COMPUTE),
+                   "stall_seconds", sums->stall_seconds, "stall_fraction",
+                   zf_json_number(fraction_of(sums, sums->stall_seconds)), "causes", causes);
 }
 
 json_t *zf_stalls_describe(const zf_run_log *run) {
     json_t *document = zf_document_new("stalls");
-    json_object_set_new(document, "outcome", json_string(outcomes[run->outcome].name));
-    json_object_set_new(document, "steps", json_integer(run->total.steps));
-    json_object_set_new(document, "dropped_steps", json_integer(run->total.dropped_steps));
+    zf_set_text(document, "outcome", outcomes[run->outcome].name);
+    zf_set_integer(document, "steps", run->total.steps);
+    zf_set_integer(document, "dropped_steps", run->total.dropped_steps);
     describe_time(&run->total, document);
     json_object_set_new(document, "advice", zf_stalls_advice(run));
     return document;
@@ -52,8 +50,8 @@ json_t *zf_stalls_describe(const zf_run_log *run) {
 
 json_t *zf_stalls_describe_step(const zf_step_sums *step) {
     json_t *document = zf_document_new("step");
-    json_object_set_new(document, "event", json_string(step->steps > 0 ? "step" : "checkpoint"));
-    json_object_set_new(document, "step", json_integer(step->first_step));
+    zf_set_text(document, "event", step->steps > 0 ? "step" : "checkpoint");
+    zf_set_integer(document, "step", step->first_step);
     describe_time(step, document);
     return document;
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "base/terminal.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "bench/stalls/history.h"
 #include "bench/stalls/report.h"
@@ -254,7 +254,7 @@ void zf_stalls_print(const zf_terminal *terminal, const zf_run_log *run) {
     json_t *advice = zf_stalls_advice(run);
     for (size_t i = 0; i < json_array_size(advice); i++) {
         fputs(i == 0 ? "\n" : "", terminal->stream);
-        zf_terminal_wrap(terminal, "- ", json_string_value(json_array_get(advice, i)));
+        zf_terminal_wrap(terminal, "- ", zf_string_in(advice, i));
     }
     json_decref(advice);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/json_text.h"
 #include "base/text.h"
 
@@ -144,7 +145,7 @@ static json_t *fitted_calls(const json_t *given, size_t answer, zf_call_form for
             continue;
         char *text = json_dumps(json_object_get(function, "arguments"),
                                 JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-        json_object_set_new(function, "arguments", json_string(text));
+        zf_set_text(function, "arguments", text);
         free(text);
     }
     return calls;
@@ -164,7 +165,7 @@ void zf_fit_calls(json_t *messages, zf_call_form form) {
     json_t *given = NULL, *fitted = NULL; /* the latest calls */
     for (size_t i = 0, answers = 0, results = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
-        const char *role = json_string_value(json_object_get(message, "role"));
+        const char *role = zf_string_at(message, "role");
         if (json_object_get(message, "tool_calls")) {
             json_decref(given);
             given = json_incref(json_object_get(message, "tool_calls"));

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
 #include "base/json_text.h"
 #include "base/text.h"
 #include "data/chat/calls.h"
@@ -24,14 +23,14 @@ static const struct {
 };
 
 bool zf_message_is_from(const json_t *message, const char *role) {
-    return strcmp(json_string_value(json_object_get(message, "role")), role) == 0;
+    return strcmp(zf_string_at(message, "role"), role) == 0;
 }
 
 /* Takes over the message, and what `answer` holds. */
 static void add_message(zf_conversation *self, json_t *message, zf_chat_answer answer,
                         const char *field) {
-    int64_t index = (int64_t)json_array_size(self->messages);
-    self->answers = zf_grow(self->answers, &self->capacity, index + 1, sizeof *self->answers);
+    int64_t index = zf_json_length(self->messages);
+    ZF_GROW(self->answers, self->capacity, index + 1);
     self->answers[index] = answer;
     json_array_append_new(self->messages, message);
     self->has_calls |= json_object_get(message, "tool_calls") != NULL;
@@ -59,8 +58,8 @@ static bool add_history(zf_conversation *self, const zf_record_fields *fields, z
         json_t *pair = json_array_get(pairs, i);
         json_t *question = json_array_get(pair, 0), *answer = json_array_get(pair, 1);
         read = (json_array_size(pair) == 2 && json_is_string(question) && json_is_string(answer)) ||
-               zf_fail(error, ZF_BAD_INPUT, "%s[%zu]: expected [question, answer], found %s", name,
-                       i, zf_json_show(pair).text);
+               zf_refuse(error, "%s[%zu]: expected [question, answer], found %s", name, i,
+                         zf_json_show(pair).text);
         if (read)
             zf_conversation_add_pair(self, json_incref(question), json_incref(answer), name);
     }
@@ -83,10 +82,9 @@ bool zf_conversation_begin(zf_conversation *conversation, const zf_record_fields
 
 /* Tables that were saved as JSON have a null for each field that another row has. */
 static json_t *member(json_t *object, const char *names) {
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
-        if (!json_is_null(json_object_iter_value(at)) &&
-            zf_is_named(json_object_iter_key(at), names))
-            return json_object_iter_value(at);
+    ZF_FOR_EACH_MEMBER (key, member, object)
+        if (!json_is_null(member) && zf_is_named(key, names))
+            return member;
     return NULL;
 }
 
@@ -97,8 +95,7 @@ static bool wants_training(json_t *given, bool otherwise) {
 }
 
 static void add_part(json_t *parts, zf_span text, bool is_trained) {
-    json_array_append_new(
-        parts, json_pack("{s:s%, s:b}", "text", text.data, (size_t)text.size, "train", is_trained));
+    zf_add_item(parts, "{s:s%, s:b}", "text", text.data, (size_t)text.size, "train", is_trained);
 }
 
 /* axolotl's ranges count characters, and include their last. Other text is not trained. */
@@ -108,10 +105,11 @@ static bool read_ranges(const char *text, const json_t *ranges, json_t *parts, z
         json_t *range = json_array_get(ranges, i / 2);
         const json_t *offset = json_object_get(range, i % 2 ? "end_offset" : "begin_offset");
         if (!json_is_integer(offset) || json_integer_value(offset) < passed - (int64_t)(i % 2))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "train_detail[%zu]: expected a begin_offset and an end_offset after the "
-                           "range before, found %s",
-                           i / 2, zf_json_show(range).text);
+            return zf_refuse(
+                error,
+                "train_detail[%zu]: expected a begin_offset and an end_offset after the "
+                "range before, found %s",
+                i / 2, zf_json_show(range).text);
         const char *start = text;
         for (; *text && passed - (int64_t)(i % 2) < json_integer_value(offset); passed++)
             while ((*++text & 0xc0) == 0x80)
@@ -129,9 +127,8 @@ static bool read_parts(json_t *list, zf_chat_answer *answer, bool *reasoning_is_
         json_t *part = json_array_get(list, i);
         json_t *text = json_is_string(part) ? part : member(part, CONTENT "|" REASONING);
         if (!json_is_string(text))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "content[%zu]: expected a part with a text, found %s", i,
-                           zf_json_show(part).text);
+            return zf_refuse(error, "content[%zu]: expected a part with a text, found %s", i,
+                             zf_json_show(part).text);
         if (!zf_expect_text(text, "content", error))
             return false;
         if (!zf_is_named(zf_text_at(part, "type"), REASONING)) {
@@ -195,15 +192,14 @@ static json_t *join_parts(zf_chat_answer *answer, bool reasoning_is_trained) {
     json_t *kept = json_array();
     if (json_string_length(answer->reasoning) > 0)
         add_part(kept, zf_part_span(answer->reasoning), reasoning_is_trained);
-    for (size_t i = 0; i < json_array_size(answer->parts); i++) {
-        json_t *part = json_array_get(answer->parts, i);
+    ZF_FOR_EACH_ITEM (part, answer->parts) {
         zf_span_append(&all, zf_part_span(json_object_get(part, "text")));
         if (!zf_is_blank(zf_text_at(part, "text")))
             json_array_append(kept, part);
     }
     size_t trained = 0;
-    for (size_t i = 0; i < json_array_size(kept); i++)
-        trained += zf_flag_at(json_array_get(kept, i), "train");
+    ZF_FOR_EACH_ITEM (item, kept)
+        trained += zf_flag_at(item, "train");
     answer->is_trained = json_array_size(kept) > 0 ? trained > 0 : answer->is_trained;
     json_decref(answer->parts);
     answer->parts = trained > 0 && trained < json_array_size(kept) ? json_incref(kept) : NULL;
@@ -259,12 +255,9 @@ const char *zf_message_role(json_t *given) {
 
 /* The template gets the message's other fields too, as apply_chat_template would pass them. */
 static void pass_on_fields(json_t *given, json_t *message) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(given, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, given)
         if (!json_is_null(value) && !json_object_get(message, key))
             json_object_set(message, key, value);
-    }
 }
 
 static bool read_message(zf_conversation *self, json_t *given, bool may_be_trained,
@@ -272,9 +265,9 @@ static bool read_message(zf_conversation *self, json_t *given, bool may_be_train
     const char *role = zf_message_role(given);
     if (!role) {
         const json_t *speaker = member(given, "role|from");
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "expected a message whose role is system, user, assistant or tool, found %s",
-                       zf_json_show(speaker ? speaker : given).text);
+        return zf_refuse(
+            error, "expected a message whose role is system, user, assistant or tool, found %s",
+            zf_json_show(speaker ? speaker : given).text);
     }
     bool is_answer = strcmp(role, "assistant") == 0;
     if (has_null_content(given) && strcmp(role, "system") == 0)
@@ -320,20 +313,20 @@ bool zf_conversation_add_list(zf_conversation *conversation, const zf_record_fie
 static bool add_tools(zf_conversation *self, const zf_record_fields *fields, zf_error *error) {
     json_t *given = zf_list_field(fields, ZF_ROLE_TOOLS, "tools", error), *tools = json_array();
     bool wraps = self->is_sharegpt || zf_is_named(fields->names[ZF_ROLE_TOOLS], "functions");
-    for (size_t i = 0; i < json_array_size(given); i++)
-        json_array_append_new(tools, zf_read_tool(json_array_get(given, i), wraps));
+    ZF_FOR_EACH_ITEM (tool, given)
+        json_array_append_new(tools, zf_read_tool(tool, wraps));
     if (json_array_size(tools) > 0)
         json_object_set(self->variables, "tools", tools);
-    for (size_t i = 0; i < json_array_size(self->messages); i++) {
-        json_t *calls = json_object_get(json_array_get(self->messages, i), "tool_calls");
-        for (size_t j = 0; j < json_array_size(calls); j++)
-            zf_remove_foreign_nulls(json_array_get(calls, j), tools);
+    ZF_FOR_EACH_ITEM (message, self->messages) {
+        json_t *calls = json_object_get(message, "tool_calls");
+        ZF_FOR_EACH_ITEM (call, calls)
+            zf_remove_foreign_nulls(call, tools);
     }
     json_decref(tools);
     json_decref(given);
-    return given || zf_fail(error, ZF_BAD_INPUT,
-                            "%s; give --column tools=none if these are not for the model to call",
-                            error->message);
+    return given ||
+           zf_refuse(error, "%s; give --column tools=none if these are not for the model to call",
+                     error->message);
 }
 
 bool zf_conversation_add_variables(zf_conversation *conversation, const zf_record_fields *fields,
@@ -341,8 +334,8 @@ bool zf_conversation_add_variables(zf_conversation *conversation, const zf_recor
     json_t *given = fields->values[ZF_ROLE_TEMPLATE_VARIABLES];
     json_t *variables = zf_json_unwrap(given, 0);
     bool is_sound = !given || json_is_object(variables) ||
-                    zf_fail(error, ZF_BAD_INPUT, "%s: expected an object, found %s",
-                            fields->names[ZF_ROLE_TEMPLATE_VARIABLES], zf_json_show(given).text);
+                    zf_refuse(error, "%s: expected an object, found %s",
+                              fields->names[ZF_ROLE_TEMPLATE_VARIABLES], zf_json_show(given).text);
     pass_on_fields(variables, conversation->variables);
     json_decref(variables);
     return is_sound && (!fields->values[ZF_ROLE_TOOLS] || add_tools(conversation, fields, error));
@@ -376,8 +369,8 @@ static void add_one_by_one(zf_conversation *self, json_t *message, zf_chat_answe
         add_message(self, single,
                     i == 0 ? answer : (zf_chat_answer){.is_trained = answer.is_trained}, NULL);
         const json_t *own = json_array_get(results, i);
-        for (size_t j = 0; j < json_array_size(own); j++)
-            add_message(self, json_incref(json_array_get(own, j)), (zf_chat_answer){0}, NULL);
+        ZF_FOR_EACH_ITEM (item, own)
+            add_message(self, json_incref(item), (zf_chat_answer){0}, NULL);
     }
 }
 

@@ -6,7 +6,6 @@
 
 #include "base/integers.h"
 #include "base/text.h"
-#include "data/chat/template.h"
 #include "data/chat/texts.h"
 #include "data/chat/turns.h"
 
@@ -23,8 +22,8 @@ static void add_span(zf_ids *spans, int64_t start, int64_t end) {
  * alone might match the template's own words. */
 static const char *start_of_parts(zf_span answer, const json_t *parts) {
     zf_span_buffer all = {0};
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        zf_span_append(&all, zf_part_span(json_object_get(json_array_get(parts, i), "text")));
+    ZF_FOR_EACH_ITEM (part, parts)
+        zf_span_append(&all, zf_part_span(json_object_get(part, "text")));
     zf_span_append(&all, zf_span_at("", 1)); /* trimming wants a NUL */
     const char *found = zf_find_last(answer, zf_trimmed(zf_span_of(all.data)));
     free(all.data);
@@ -192,7 +191,7 @@ static void remember_template(zf_reader *reader) {
     char *led = zf_format("%s%s%s", first, *first && loses_space(tokenizer, first) ? " " : "",
                           PLAIN_SOURCE);
     char *source = zf_source_with_stop(led, stop ? stop : "");
-    json_object_set_new(reader->dataset->about, "chat_template", json_string(source));
+    zf_set_text(reader->dataset->about, "chat_template", source);
     free(source);
     free(led);
 }
@@ -200,7 +199,7 @@ static void remember_template(zf_reader *reader) {
 /* Adds a record of a conversation under the headings "### Instruction:" and "### Response:". */
 static bool add_plain(zf_reader *reader, const zf_conversation *conversation, zf_error *error) {
     if (conversation->has_calls)
-        return zf_fail(error, ZF_BAD_INPUT, ZF_NO_PLACE_FOR_CALLS);
+        return zf_refuse(error, ZF_NO_PLACE_FOR_CALLS);
     if (!json_object_get(reader->dataset->about, "chat_template"))
         remember_template(reader);
     char *prompt = NULL;
@@ -250,11 +249,10 @@ bool zf_reader_open_template(zf_reader *reader, zf_error *error) {
     const char *date = zf_template_date(reader->template);
     if (date) {
         zf_summary_note(&reader->summary, "the template takes today to be %s", date);
-        json_object_set_new(reader->dataset->about, "date", json_string(date));
+        zf_set_text(reader->dataset->about, "date", date);
     }
     if (name)
-        json_object_set_new(reader->dataset->about, "chat_template",
-                            json_string(zf_template_source(reader->template)));
+        zf_set_text(reader->dataset->about, "chat_template", zf_template_source(reader->template));
     return true;
 }
 
@@ -269,7 +267,7 @@ static void remember_stop(zf_reader *reader, const char *stop) {
     const char *eos = zf_tokenizer_special(reader->tokenizer, "eos_token");
     if (id == ZF_NO_TOKEN && eos && strcmp(eos, stop) == 0)
         id = (int32_t)reader->end_of_text;
-    json_object_set_new(json_object_get(about, "stops"), stop, json_integer(id));
+    zf_set_integer(json_object_get(about, "stops"), stop, id);
     if (id == ZF_NO_TOKEN)
         zf_summary_note(&reader->summary, ZF_STOP_IS_NO_TOKEN, stop);
 }
@@ -450,7 +448,7 @@ static bool add_templated(zf_reader *reader, zf_conversation *conversation, zf_e
     if (!style)
         return false;
     if (conversation->has_calls && !style->takes_calls)
-        return zf_fail(error, ZF_BAD_INPUT, ZF_NO_PLACE_FOR_CALLS);
+        return zf_refuse(error, ZF_NO_PLACE_FOR_CALLS);
     if (conversation->has_calls && !style->takes_parallel_calls &&
         zf_conversation_separate_calls(conversation))
         zf_summary_count(&reader->summary, ZF_CALLS_SEPARATED, NULL);

@@ -161,10 +161,9 @@ static zf_chat_stop find_call_stop(prober *self, const char *ending, const char 
 static bool try_calls(prober *self, zf_call_form form, const char *content, int count) {
     json_t *calls = json_array();
     for (int i = 0; i < count; i++)
-        json_array_append_new(calls, json_pack("{s:o, s:s, s:{s:s, s:{s:s}}}", "id",
-                                               json_sprintf("call_%024d", i), "type", "function",
-                                               "function", "name", "f", "arguments", "a",
-                                               i + 1 == count ? ARGUMENT : OTHER_ARGUMENT));
+        zf_add_item(calls, "{s:o, s:s, s:{s:s, s:{s:s}}}", "id", json_sprintf("call_%024d", i),
+                    "type", "function", "function", "name", "f", "arguments", "a",
+                    i + 1 == count ? ARGUMENT : OTHER_ARGUMENT);
     set_chat(
         self,
         json_pack("{s:s, s:s, s:o}", "role", "assistant", "content", content, "tool_calls", calls),
@@ -307,10 +306,10 @@ static bool learn(prober *self, zf_error *error) {
     }
     const char *prompt = whole ? try(self, 1, true) : NULL;
     if (!prompt)
-        return zf_fail(error, ZF_BAD_INPUT, "%s", self->fault.message);
+        return zf_refuse(error, "%s", self->fault.message);
     const char *answered = after(whole, QUESTION), *ending = after(answered, ZF_PROBE_ANSWER);
     if (!ending || !after(prompt, QUESTION))
-        return zf_fail(error, ZF_BAD_INPUT, "it does not write a question and then its answer");
+        return zf_refuse(error, "it does not write a question and then its answer");
     self->ending = ending;
     zf_span before_text = zf_span_at(answered, ending - strlen(ZF_PROBE_ANSWER) - answered);
     learn_lead(self, after(prompt, QUESTION), before_text);
@@ -318,8 +317,8 @@ static bool learn(prober *self, zf_error *error) {
     style->starts_with_bos = *bos && zf_starts_with(whole, bos);
     style->stop = find_stop(self, ending);
     if (!style->stop.text)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "it writes nothing that ends an answer, and the model has no eos_token");
+        return zf_refuse(error,
+                         "it writes nothing that ends an answer, and the model has no eos_token");
     learn_reasoning(self, after(prompt, QUESTION), before_text);
     style->takes_thinking_parts = takes_thinking_parts(self);
     style->takes_calls = learn_calls(self);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "data/tokenizer/part.h"
@@ -65,11 +64,8 @@ static void add_source(json_t *templates, const char *name, json_t *source) {
 json_t *zf_templates_in_setting(json_t *setting) {
     json_t *templates = json_object();
     add_source(templates, "default", setting);
-    for (size_t i = 0; i < json_array_size(setting); i++) {
-        const json_t *entry = json_array_get(setting, i);
-        add_source(templates, json_string_value(json_object_get(entry, "name")),
-                   json_object_get(entry, "template"));
-    }
+    ZF_FOR_EACH_ITEM (entry, setting)
+        add_source(templates, zf_string_at(entry, "name"), json_object_get(entry, "template"));
     return templates;
 }
 
@@ -138,7 +134,7 @@ struct zf_template {
 };
 
 const char *zf_template_name(const json_t *keys) {
-    return json_string_value(json_object_get(keys, "template"));
+    return zf_string_at(keys, "template");
 }
 
 const char *zf_template_title(const zf_template *template) {
@@ -166,8 +162,8 @@ const zf_chat_style *zf_template_style(const zf_template *template, bool has_cal
         return &template->usual;
     if (template->knows_tool_use)
         return &template->tool_use;
-    zf_error_set(error, ZF_BAD_INPUT, "the model's tool_use template: %s; " ZF_NAME_A_TEMPLATE,
-                 template->tool_use_fault.message);
+    zf_refuse(error, "the model's tool_use template: %s; " ZF_NAME_A_TEMPLATE,
+              template->tool_use_fault.message);
     return NULL;
 }
 
@@ -176,8 +172,7 @@ static bool set_day(zf_template *template, const char *date, zf_error *error) {
     struct tm now, *day = &template->usual.day;
     strftime(template->date, sizeof template->date, "%F", localtime_r(&(time_t){time(NULL)}, &now));
     if (!strptime(date ? date : template->date, "%F", day))
-        return zf_fail(error, ZF_BAD_INPUT, "expected a date such as 2026-01-31, found \"%s\"",
-                       date);
+        return zf_refuse(error, "expected a date such as 2026-01-31, found \"%s\"", date);
     strftime(template->date, sizeof template->date, "%F", day);
     template->tool_use.day = *day;
     return true;
@@ -212,7 +207,7 @@ static bool find_sources(zf_template *template, const char *name, const char *fo
         template->title = zf_format("the template in %s", name);
         source = template_in_file(name, error);
     } else {
-        zf_error_set(error, ZF_BAD_INPUT, "there is no template \"%s\"; " ZF_NAME_A_TEMPLATE, name);
+        zf_refuse(error, "there is no template \"%s\"; " ZF_NAME_A_TEMPLATE, name);
     }
     template->sources = json_pack("{s:o*}", "default", source);
     return source;
@@ -220,7 +215,7 @@ static bool find_sources(zf_template *template, const char *name, const char *fo
 
 /* An error in the tool_use template is kept, and reported only once a chat has tools. */
 static bool learn_styles(zf_template *template, zf_tokenizer *tokenizer, zf_error *error) {
-    const char *for_tools = json_string_value(json_object_get(template->sources, "tool_use"));
+    const char *for_tools = zf_string_at(template->sources, "tool_use");
     template->tool_use.variables = json_copy(template->usual.variables);
     template->knows_tool_use = for_tools &&zf_chat_style_learn(
         &template->tool_use, for_tools, tokenizer, &template->tool_use_fault);
@@ -230,8 +225,7 @@ static bool learn_styles(zf_template *template, zf_tokenizer *tokenizer, zf_erro
                         json_object_iter_value(json_object_iter(template->sources)));
     zf_error fault;
     return zf_chat_style_learn(&template->usual, zf_template_source(template), tokenizer, &fault) ||
-           zf_fail(error, ZF_BAD_INPUT, "%s: %s; " ZF_NAME_A_TEMPLATE, template->title,
-                   fault.message);
+           zf_refuse(error, "%s: %s; " ZF_NAME_A_TEMPLATE, template->title, fault.message);
 }
 
 static json_t *fixed_variables(const zf_tokenizer *tokenizer, int32_t end_of_text) {

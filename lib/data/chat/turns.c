@@ -148,8 +148,7 @@ static bool locate(const zf_chat *chat, size_t index, const renderings *self, co
             zf_min(found - text.data, shared_bytes(text.data, json_string_value(self->answered)));
     }
     json_decref(probe);
-    return found ||
-           zf_fail(error, ZF_BAD_INPUT, "it writes no answer after the messages before it");
+    return found || zf_refuse(error, "it writes no answer after the messages before it");
 }
 
 /* The prompt has opened a block of reasoning, so the answer goes on inside it, whatever the

@@ -1,6 +1,5 @@
 #include "data/files/sources.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <fts.h>
 #include <stdlib.h>
@@ -73,7 +72,7 @@ static bool visit(FTS *walk, FTSENT *entry, const char *relative, const char *pa
         if (matches(pattern, relative, false))
             json_array_append_new(found, json_string_nocheck(relative));
         return json_array_size(found) <= MOST_FILES ||
-               zf_fail(error, ZF_BAD_INPUT, "it has " ZF_OVER_LIMIT("%d files"), MOST_FILES);
+               zf_refuse(error, "it has " ZF_OVER_LIMIT("%d files"), MOST_FILES);
     }
     char *folder = zf_format("%s%s", relative, *relative ? "/" : "");
     bool is_wanted = matches(pattern, folder, true);
@@ -81,15 +80,14 @@ static bool visit(FTS *walk, FTSENT *entry, const char *relative, const char *pa
     if (!is_wanted)
         fts_set(walk, entry, FTS_SKIP);
     return !is_wanted || entry->fts_errno == 0 ||
-           zf_fail(error, ZF_BAD_INPUT, "cannot read %s: %s", entry->fts_path,
-                   strerror(entry->fts_errno));
+           zf_refuse(error, "cannot read %s: %s", entry->fts_path, strerror(entry->fts_errno));
 }
 
 /* Adds the paths below `root`, which is empty or ends in a slash, that match. */
 static bool list_folder(const char *root, const char *pattern, json_t *found, zf_error *error) {
     char *start = zf_format("%s.", root);
     FTS *walk = fts_open((char *[]){start, NULL}, FTS_LOGICAL, NULL);
-    bool listed = walk || zf_fail(error, ZF_BAD_INPUT, "cannot read: %s", strerror(errno));
+    bool listed = walk || zf_refuse(error, "cannot read: %m");
     for (FTSENT *entry; listed && (entry = fts_read(walk));)
         listed =
             visit(walk, entry, after_name(entry->fts_path + strlen(root)), pattern, found, error);
@@ -135,12 +133,12 @@ static json_t *choose(const search *self, const char *source, const json_t *foun
 static bool drop_excluded(const search *self, const char *root, json_t *found, zf_error *error) {
     size_t count = json_array_size(found);
     for (size_t i = count; i-- > 0;) {
-        char *path = zf_format("%s%s", root, json_string_value(json_array_get(found, i)));
+        char *path = zf_format("%s%s", root, zf_string_in(found, i));
         if (is_excluded(self, path))
             json_array_remove(found, i);
         free(path);
     }
-    return count == 0 || json_array_size(found) > 0 || zf_fail(error, ZF_BAD_INPUT, ALL_HELD_OUT);
+    return count == 0 || json_array_size(found) > 0 || zf_refuse(error, ALL_HELD_OUT);
 }
 
 static bool add_local(const search *self, const char *source, zf_error *error) {
@@ -154,8 +152,8 @@ static bool add_local(const search *self, const char *source, zf_error *error) {
     json_t *found = json_array(), *chosen = NULL;
     if (list_folder(root, pattern, found, error) && drop_excluded(self, root, found, error))
         chosen = choose(self, source, found, !is_folder, error);
-    for (size_t i = 0; i < json_array_size(chosen); i++) {
-        char *path = zf_format("%s%s", root, json_string_value(json_array_get(chosen, i)));
+    ZF_FOR_EACH_TEXT (chosen_file, chosen) {
+        char *path = zf_format("%s%s", root, chosen_file);
         add_path(self, path);
         free(path);
     }
@@ -199,7 +197,7 @@ static bool parse_address(const char *source, hub_address *address, zf_error *er
         end = take_revision(end + 1, &address->revision);
     address->path = end + strspn(end, "/");
     return zf_hub_is_name(address->name) ||
-           zf_fail(error, ZF_BAD_INPUT, "expected " HUB_PREFIX "OWNER/NAME[@REVISION]/PATH");
+           zf_refuse(error, "expected " HUB_PREFIX "OWNER/NAME[@REVISION]/PATH");
 }
 
 static bool fetch(const search *self, zf_hub_repository *repository, const char *file,
@@ -220,15 +218,13 @@ static bool fetch_chosen(const search *self, const char *source, zf_hub_reposito
         pattern = after_name(pattern);
     char *root = folder_name(path, pattern);
     json_t *found = json_array();
-    for (size_t i = 0; i < json_array_size(listed); i++) {
-        const char *file = json_string_value(json_array_get(listed, i));
+    ZF_FOR_EACH_TEXT (file, listed)
         if (zf_starts_with(file, root) && matches(pattern, file + strlen(root), false))
-            json_array_append_new(found, json_string(file + strlen(root)));
-    }
+            zf_add_text(found, file + strlen(root));
     json_t *chosen = choose(self, source, found, wildcard, error);
     bool fetched = chosen != NULL;
     for (size_t i = 0; fetched && i < json_array_size(chosen); i++) {
-        char *file = zf_format("%s%s", root, json_string_value(json_array_get(chosen, i)));
+        char *file = zf_format("%s%s", root, zf_string_in(chosen, i));
         fetched = fetch(self, repository, file, true, error);
         free(file);
     }
@@ -245,7 +241,7 @@ static bool fetch_all(const search *self, const char *source, zf_hub_repository 
     bool is_file = !strpbrk(path, WILDCARDS) && zf_format_name(path);
     json_t *listed = is_file ? NULL : zf_hub_list(repository, error);
     for (size_t i = 0; !is_file && i < json_array_size(listed); i++)
-        is_file = strcmp(json_string_value(json_array_get(listed, i)), path) == 0;
+        is_file = strcmp(zf_string_in(listed, i), path) == 0;
     bool fetched = is_file ? fetch(self, repository, path, false, error)
                            : listed && fetch_chosen(self, source, repository, path, listed, error);
     json_decref(listed);
@@ -268,17 +264,17 @@ static bool add_from_hub(const search *self, const char *source, zf_error *error
 
 static bool find(const search *self, const json_t *sources, zf_error *error) {
     size_t count = json_array_size(sources);
-    const char *first = zf_path_shown(json_string_value(json_array_get(sources, 0)));
+    const char *first = zf_path_shown(zf_string_in(sources, 0));
     *self->files = (zf_data_files){count > 1 ? zf_format("%s and %zu more", first, count - 1)
                                              : zf_copy_text(first),
                                    json_array()};
     for (size_t i = 0; i < count; i++) {
-        const char *source = json_string_value(json_array_get(sources, i));
+        const char *source = zf_string_in(sources, i);
         if (!(zf_source_is_on_hub(source) ? add_from_hub : add_local)(self, source, error))
             return zf_fail_in(error, "%s", source);
     }
     return json_array_size(self->files->paths) > 0 ||
-           zf_fail(error, ZF_BAD_INPUT, "%s: " ALL_HELD_OUT, self->files->name);
+           zf_refuse(error, "%s: " ALL_HELD_OUT, self->files->name);
 }
 
 bool zf_find_held_out_files(const json_t *sources, zf_console *console, zf_data_files *files,

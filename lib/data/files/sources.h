@@ -3,10 +3,8 @@
 #ifndef ZF_DATA_FILES_SOURCES_H
 #define ZF_DATA_FILES_SOURCES_H
 
-#include <jansson.h>
-#include <stdint.h>
-
 #include "base/console.h"
+#include "base/json.h"
 
 /* Zeroed, it is empty. */
 typedef struct {
@@ -26,7 +24,7 @@ bool zf_find_training_files(const json_t *sources, const zf_data_files *held_out
 void zf_data_files_free(zf_data_files *files);
 
 static inline const char *zf_data_file(const zf_data_files *files, size_t index) {
-    return json_string_value(json_array_get(files->paths, index));
+    return zf_string_in(files->paths, index);
 }
 
 /* The size of the files on disk; -1 if one is a pipe or is missing. */

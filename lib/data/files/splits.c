@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/files/format.h"
@@ -151,7 +152,7 @@ static char *list_paths(file_list files, bool are_taken) {
 
 static bool refuse(file_list files, const char *fault, const char *advice, zf_error *error) {
     char *list = list_paths(files, true);
-    zf_error_set(error, ZF_BAD_INPUT, "%s (%s); %s", fault, list, advice);
+    zf_refuse(error, "%s (%s); %s", fault, list, advice);
     free(list);
     return false;
 }
@@ -163,10 +164,10 @@ static bool check_splits_are_meant(file_list files, zf_error *error) {
     for (const file *one = files.items; named && one < files.end; one++)
         if (one->is_taken && one->format == named->format)
             lead += has_split(one) ? 1 : -1;
-    return lead >= 0 || zf_fail(error, ZF_BAD_INPUT,
-                                "%s is named as a split, but most files are not; name the files "
-                                "to read, or give a pattern for them",
-                                named->path);
+    return lead >= 0 || zf_refuse(error,
+                                  "%s is named as a split, but most files are not; name the files "
+                                  "to read, or give a pattern for them",
+                                  named->path);
 }
 
 /* A data set may come in several languages, sizes or versions, a folder for each. */
@@ -175,10 +176,11 @@ static bool check_one_subset(file_list files, zf_error *error) {
     for (const file *one = first; first && one < files.end; one++)
         if (one->is_taken && (one->subset_bytes != first->subset_bytes ||
                               strncmp(one->path, first->path, (size_t)one->subset_bytes) != 0))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "it has several subsets, as %s and %s; name the folder of one, or give "
-                           "a pattern for all that are meant",
-                           first->path, one->path);
+            return zf_refuse(
+                error,
+                "it has several subsets, as %s and %s; name the folder of one, or give "
+                "a pattern for all that are meant",
+                first->path, one->path);
     return true;
 }
 
@@ -193,9 +195,8 @@ static bool check_no_twins(file_list files, zf_error *error) {
             continue;
         twin = json_string_value(json_object_getn(seen, one->path, length));
         if (twin)
-            zf_error_set(error, ZF_BAD_INPUT,
-                         "%s and %s may hold the same records; name one, or list both", twin,
-                         one->path);
+            zf_refuse(error, "%s and %s may hold the same records; name one, or list both", twin,
+                      one->path);
         else
             json_object_setn_new_nocheck(seen, one->path, length, json_string_nocheck(one->path));
     }
@@ -226,8 +227,8 @@ static bool choose_in_folder(file_list files, bool is_held_out, zf_error *error)
 
 static bool choose(file_list files, zf_file_choice choice, zf_error *error) {
     if (files.items == files.end)
-        return zf_fail(error, ZF_BAD_INPUT, "%s",
-                       choice.is_pattern ? "no file matches" : "there is no file in it");
+        return zf_refuse(error, "%s",
+                         choice.is_pattern ? "no file matches" : "there is no file in it");
     if (!choice.is_pattern)
         return choose_in_folder(files, choice.is_held_out, error);
     prefer(files, is_data);
@@ -249,7 +250,7 @@ json_t *zf_choose_files(const json_t *found, zf_file_choice choice, char **note,
     file *items = ZF_NEW(file, (int64_t)count);
     file_list files = {items, items + count};
     for (size_t i = 0; i < count; i++)
-        items[i] = describe(json_string_value(json_array_get(found, i)));
+        items[i] = describe(zf_string_in(found, i));
     qsort(items, count, sizeof *items, compare_paths);
     json_t *chosen = choose(files, choice, error) ? json_array() : NULL;
     for (const file *one = items; chosen && one < files.end; one++)

@@ -12,7 +12,6 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "base/bounds.h"
 #include "base/file.h"
 #include "base/integers.h"
 #include "base/memory.h"
@@ -175,13 +174,12 @@ static bool refill(zf_unpacker *self) {
 
 static int64_t refuse(const zf_unpacker *self, const char *cause, zf_error *error) {
     if (cause && strstr(cause, "requires too much memory"))
-        zf_error_set(
-            error, ZF_BAD_INPUT,
+        zf_refuse(
+            error,
             "the Zstandard data has a window of over 128 MiB; unpack it with zstd -d --long=31");
     else
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "the %s data is cut off or damaged (%s); get a fresh copy",
-                     self->compression->name, cause ? cause : "it ends too soon");
+        zf_refuse(error, "the %s data is cut off or damaged (%s); get a fresh copy",
+                  self->compression->name, cause ? cause : "it ends too soon");
     return -1;
 }
 
@@ -242,7 +240,7 @@ static int64_t unpack(zf_unpacker *self, char *bytes, int64_t room, zf_error *er
                 : self->archive    ? extract_some(self, bytes + done, room - done, error)
                                    : inflate_some(self, bytes + done, room - done, error);
     if (self->read_failure)
-        zf_error_set(error, ZF_BAD_INPUT, "cannot read: %s", strerror(self->read_failure));
+        zf_refuse(error, "cannot read: %s", strerror(self->read_failure));
     if (self->read_failure || count < 0)
         return -1;
     self->unpacked_bytes += done;
@@ -269,8 +267,8 @@ static bool open_archive(zf_unpacker *self, zf_error *error) {
     self->archive = archive_read_new();
     ZF_REQUIRE(self->archive);
     if (self->compression->add_filter(self->archive) != ARCHIVE_OK)
-        return zf_fail(error, ZF_BAD_INPUT, "this system's libarchive lacks %s; unpack the file",
-                       self->compression->name);
+        return zf_refuse(error, "this system's libarchive lacks %s; unpack the file",
+                         self->compression->name);
     archive_read_support_format_raw(self->archive);
     archive_read_support_format_empty(self->archive);
     struct archive_entry *entry;
@@ -336,8 +334,8 @@ zf_byte_source zf_unpacker_source(zf_unpacker *self) {
 }
 
 static bool fail_to_copy(const char *folder, zf_error *error) {
-    return zf_fail(error, ZF_FAILED, "cannot keep a copy in %s: %s (TMPDIR names another folder)",
-                   folder, strerror(errno));
+    return zf_fail(error, ZF_FAILED, "cannot keep a copy in %s: %m (TMPDIR names another folder)",
+                   folder);
 }
 
 static bool copy_to(zf_unpacker *self, int file, const char *folder, zf_error *error) {

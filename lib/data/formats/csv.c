@@ -25,7 +25,7 @@ enum { WORDS_IN_A_SENTENCE = 3, FEW_ROWS = 8, MOST_CANDIDATES = 4 };
 #define TOTALS "total|totals|total:|grand total|subtotal|sum|count|average|mean"
 
 static const char *cell(const json_t *rows, size_t row, int64_t column) {
-    const char *text = json_string_value(json_array_get(json_array_get(rows, row), (size_t)column));
+    const char *text = zf_string_in(json_array_get(rows, row), (size_t)column);
     return text ? text : "";
 }
 
@@ -110,8 +110,7 @@ static const json_t *names_of(const table_preview *table) {
 static bool ask_for_text(const table_preview *table, const candidates *texts, zf_error *error) {
     char *second = zf_column_option(names_of(table), ZF_ROLE_TEXT_PAIR, texts->columns[1]);
     zf_refuse_ambiguous(names_of(table), ZF_ROLE_TEXT, texts->columns, texts->count, NULL, error);
-    zf_error_set(error, ZF_BAD_INPUT, "%s; for a pair of texts, add %s to the first",
-                 error->message, second);
+    zf_refuse(error, "%s; for a pair of texts, add %s to the first", error->message, second);
     free(second);
     return false;
 }
@@ -184,8 +183,7 @@ static row_guess guess_first_row(const json_t *rows, const zf_binding *binding) 
  * and then only numbers. */
 static bool looks_like_totals(const json_t *row) {
     int64_t words = 0, numbers = 0;
-    for (size_t i = 0; i < json_array_size(row); i++) {
-        const char *text = json_string_value(json_array_get(row, i));
+    ZF_FOR_EACH_TEXT (text, row) {
         double number;
         if (zf_label_number(text, &number))
             numbers++;
@@ -238,16 +236,16 @@ static bool bind_by_content(zf_reader *reader, const json_t *names, const table_
 }
 
 static bool refuse_unsure(int64_t line, const json_t *row, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "line %" PRId64 ": %s could be a header or data; give --header yes or "
-                   "--header no",
-                   line, zf_json_show(row).text);
+    return zf_refuse(error,
+                     "line %" PRId64 ": %s could be a header or data; give --header yes or "
+                     "--header no",
+                     line, zf_json_show(row).text);
 }
 
 static bool refuse_at(int64_t line, const json_t *row, const zf_reader *reader, zf_error *error) {
     zf_refuse_names(row, reader->options->classify, error);
-    return zf_fail(error, ZF_BAD_INPUT, "line %" PRId64 ": %s. If that line is a title, remove it",
-                   line, error->message);
+    return zf_refuse(error, "line %" PRId64 ": %s. If that line is a title, remove it", line,
+                     error->message);
 }
 
 static bool has_chosen_name(const zf_reader *reader, const json_t *header) {
@@ -264,12 +262,12 @@ static bool has_chosen_name(const zf_reader *reader, const json_t *header) {
 static bool check_header(const zf_table *table, const json_t *rows, const char *usual,
                          zf_error *error) {
     for (size_t i = 0; table->width > 1 && i < json_array_size(table->header); i++) {
-        const char *name = json_string_value(json_array_get(table->header, i));
+        const char *name = zf_string_in(table->header, i);
         if (zf_is_named(name, usual) && !column_holds(rows, 0, (int64_t)i, name))
             return true;
     }
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        if (json_equal(json_array_get(rows, i), table->header))
+    ZF_FOR_EACH_ITEM (row, rows)
+        if (json_equal(row, table->header))
             return true;
     return table->width == 1 || refuse_unsure(table->line, table->header, error);
 }
@@ -334,7 +332,7 @@ static bool open_table(zf_reader *reader, zf_table *table, zf_text_stream *strea
     if (json_array_size(rows) > 0)
         opened = settle_columns(reader, table, rows, has_header, usual, error);
     else if (opened && !stream->is_whole)
-        opened = zf_fail(error, ZF_BAD_INPUT, "found only blank rows at the top; remove them");
+        opened = zf_refuse(error, "found only blank rows at the top; remove them");
     *has_rows = json_array_size(rows) > 0;
     json_decref(rows);
     free(usual);
@@ -349,10 +347,11 @@ static bool open_table(zf_reader *reader, zf_table *table, zf_text_stream *strea
 /* Some programs leave out a row's empty last cells, but a lone cell is the rest of a broken row. */
 static bool read_row(zf_reader *reader, const zf_table *table, const json_t *row, zf_error *error) {
     if (json_array_size(row) == 1 && table->width > 1)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "found only the cell %s in a table of %" PRId64 " columns; remove the row, "
-                       "or put quotes around a cell that spans lines",
-                       zf_json_show(json_array_get(row, 0)).text, table->width);
+        return zf_refuse(error,
+                         "found only the cell %s in a table of %" PRId64
+                         " columns; remove the row, "
+                         "or put quotes around a cell that spans lines",
+                         zf_json_show(json_array_get(row, 0)).text, table->width);
     return zf_read_record(reader, row, true, error);
 }
 

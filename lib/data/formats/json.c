@@ -76,10 +76,10 @@ static void set_cell(json_t *records, const char *row, const char *name, json_t 
 }
 
 static json_t *from_columns(json_t *columns) {
-    json_t *by_row = json_object(), *column, *cell;
-    const char *name, *row;
-    json_object_foreach(columns, name, column) {
-        json_object_foreach(column, row, cell) set_cell(by_row, row, name, cell);
+    json_t *by_row = json_object();
+    ZF_FOR_EACH_MEMBER (name, column, columns) {
+        ZF_FOR_EACH_MEMBER (row, cell, column)
+            set_cell(by_row, row, name, cell);
         for (size_t i = 0; i < json_array_size(column); i++) {
             char number[24];
             snprintf(number, sizeof number, "%zu", i);
@@ -94,8 +94,7 @@ static json_t *from_columns(json_t *columns) {
 /* NULL unless each row has a cell for each name. */
 static json_t *from_rows(const json_t *names, const json_t *rows) {
     json_t *records = json_array();
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
+    ZF_FOR_EACH_ITEM (row, rows) {
         json_t *record = json_object();
         json_array_append_new(records, record);
         for (size_t j = 0; j < json_array_size(row); j++)
@@ -144,8 +143,7 @@ static bool peek(zf_text_stream *stream, char *next, zf_error *error) {
 static bool refuse_syntax(const zf_reader *reader, const char *text, const json_error_t *syntax,
                           zf_error *error) {
     bool is_cut = json_error_code(syntax) == json_error_premature_end_of_input;
-    zf_error_set(error, ZF_BAD_INPUT, "not valid JSON%s: %s",
-                 is_cut ? " (is the file cut off?)" : "", syntax->text);
+    zf_refuse(error, "not valid JSON%s: %s", is_cut ? " (is the file cut off?)" : "", syntax->text);
     if (!is_cut)
         zf_hint_at_position(text, syntax->position, error);
     if (syntax->line > 1)
@@ -154,10 +152,10 @@ static bool refuse_syntax(const zf_reader *reader, const char *text, const json_
 }
 
 static bool refuse_size(const zf_reader *reader, zf_error *error) {
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "%s; if it is a whole table, save that as JSON Lines, and if it is one text, as a "
-                 ".txt file",
-                 error->message);
+    zf_refuse(error,
+              "%s; if it is a whole table, save that as JSON Lines, and if it is one text, as a "
+              ".txt file",
+              error->message);
     return zf_reader_blame(reader, error);
 }
 
@@ -232,9 +230,8 @@ static bool drop_if_broken(zf_reader *reader, const json_t *values) {
 
 static bool read_object(zf_reader *reader, parsed record, zf_error *error) {
     if (!json_is_object(record.json))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "expected a record such as {\"text\": \"...\"}, found %s",
-                       zf_json_show(record.json).text);
+        return zf_refuse(error, "expected a record such as {\"text\": \"...\"}, found %s",
+                         zf_json_show(record.json).text);
     json_t *names = zf_json_keys(record.json), *values = zf_json_members(record.json);
     bool read = zf_reader_expect(reader, names, error) &&
                 ((record.has_half && drop_if_broken(reader, values)) ||
@@ -275,10 +272,9 @@ static bool skip_next(zf_reader *reader, zf_text_stream *stream, zf_error *error
 
 static bool refuse_mark(const zf_reader *reader, const zf_text_stream *stream, const char *marks,
                         zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "line %" PRId64 ": not valid JSON%s: expected %s after record %" PRId64,
-                   stream->line, *stream->text ? "" : " (is the file cut off?)", marks,
-                   reader->summary.record);
+    return zf_refuse(error, "line %" PRId64 ": not valid JSON%s: expected %s after record %" PRId64,
+                     stream->line, *stream->text ? "" : " (is the file cut off?)", marks,
+                     reader->summary.record);
 }
 
 typedef bool member_reader(zf_reader *reader, zf_text_stream *stream, zf_error *error);
@@ -372,7 +368,7 @@ static const char *choose_list(const zf_reader *reader, const json_t *lists, zf_
     static const zf_split FOR_TRAINING[] = {ZF_TRAIN_SPLIT, ZF_NO_SPLIT, ZF_NO_SPLIT};
     static const zf_split HELD_OUT[] = {ZF_VALIDATION_SPLIT, ZF_TEST_SPLIT, ZF_NO_SPLIT};
     const zf_split *splits = reader->options->is_held_out ? HELD_OUT : FOR_TRAINING;
-    int64_t count = (int64_t)json_array_size(lists), chosen = 0, fitting = count == 1;
+    int64_t count = zf_json_length(lists), chosen = 0, fitting = count == 1;
     for (int preference = 0; fitting == 0 && preference < ZF_COUNT(HELD_OUT); preference++)
         for (int64_t i = 0; i < count; i++)
             if (zf_split_of(zf_column_name(lists, i)) == splits[preference]) {
@@ -381,9 +377,8 @@ static const char *choose_list(const zf_reader *reader, const json_t *lists, zf_
             }
     if (fitting == 1 && count <= MOST_LISTS)
         return zf_column_name(lists, chosen);
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "the records could be in any of %s; take them out with jq -c '.KEY[]'",
-                 zf_show_names(lists).text);
+    zf_refuse(error, "the records could be in any of %s; take them out with jq -c '.KEY[]'",
+              zf_show_names(lists).text);
     return NULL;
 }
 
@@ -394,10 +389,10 @@ static bool check_choice(const zf_reader *reader, json_t *lists, json_t *key, co
         return true;
     json_array_append(lists, key);
     const char *chosen = choose_list(reader, lists, error);
-    return chosen && (strcmp(chosen, wanted) == 0 ||
-                      zf_fail(error, ZF_BAD_INPUT,
-                              "\"%s\" comes too late; take its records out with jq -c '.\"%s\"[]'",
-                              chosen, chosen));
+    return chosen &&
+           (strcmp(chosen, wanted) == 0 ||
+            zf_refuse(error, "\"%s\" comes too late; take its records out with jq -c '.\"%s\"[]'",
+                      chosen, chosen));
 }
 
 /* Reads or passes over what follows a wrapper's key. */
@@ -473,9 +468,8 @@ static bool read_opening(zf_reader *reader, zf_text_stream *stream, zf_error *er
     bool read = may_wrap && is_alone ? read_wrapper(reader, stream, lists, error)
                                      : read_first(reader, stream, error);
     if (!read && may_wrap && !is_alone)
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "%s. If the records are in \"%s\", take them out with jq -c '.\"%s\"[]'",
-                     error->message, zf_column_name(lists, 0), zf_column_name(lists, 0));
+        zf_refuse(error, "%s. If the records are in \"%s\", take them out with jq -c '.\"%s\"[]'",
+                  error->message, zf_column_name(lists, 0), zf_column_name(lists, 0));
     json_decref(keys);
     json_decref(lists);
     return read;

@@ -107,7 +107,7 @@ bool zf_read_parquet_records(zf_reader *reader, int descriptor, zf_error *error)
     zf_parquet *file = zf_parquet_open(descriptor, error);
     if (!file)
         return false;
-    int64_t columns = (int64_t)json_array_size(zf_parquet_names(file));
+    int64_t columns = zf_json_length(zf_parquet_names(file));
     table self = {reader, file, json_array(), .rows_read = ZF_NEW(int64_t, columns)};
     for (int64_t i = 0; i < columns; i++)
         json_array_append_new(self.values, json_null());

@@ -24,13 +24,12 @@ static int64_t line_of(lexer *self) {
 }
 
 static bool refuse(lexer *self, const char *fault) {
-    return zf_fail(self->error, ZF_BAD_INPUT, "line %" PRId64 ": %s", line_of(self), fault);
+    return zf_refuse(self->error, "line %" PRId64 ": %s", line_of(self), fault);
 }
 
 static void add(lexer *self, int kind, json_t *value) {
     zf_lexemes *out = self->out;
-    out->items = zf_grow(out->items, &out->capacity, out->count + 1, sizeof *out->items);
-    out->items[out->count++] = (zf_lexeme){kind, value, line_of(self)};
+    ZF_APPEND(out->items, out->count, out->capacity, (zf_lexeme){kind, value, line_of(self)});
 }
 
 static void take(lexer *self, int kind, size_t bytes) {

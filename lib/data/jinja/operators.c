@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/integers.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "data/jinja/values.h"
 
@@ -31,12 +32,10 @@ static json_t *make_mapping(const zf_call *call) {
     json_t *only = call->count == 1 ? call->arguments[0] : NULL;
     if (call->count == 1 && !json_is_array(only) && json_object_update(mapping, only) != 0)
         return zf_call_refuse(call);
-    for (size_t i = 0; i < json_array_size(only); i++) {
-        const json_t *pair = json_array_get(only, i);
+    ZF_FOR_EACH_ITEM (pair, only)
         if (json_array_size(pair) != 2 ||
             !add_entry(call->heap, mapping, json_array_get(pair, 0), json_array_get(pair, 1)))
             return zf_call_refuse(call);
-    }
     for (int64_t i = 0; i + 1 < call->count; i += 2)
         if (!add_entry(call->heap, mapping, call->arguments[i], call->arguments[i + 1]))
             return zf_call_refuse(call);
@@ -76,7 +75,7 @@ static int64_t bound(const json_t *given, int64_t size, int64_t step, int64_t ot
 
 static json_t *slice(const zf_call *call) {
     const json_t *list = zf_as_list(call->heap, call->arguments[0]), *stride = zf_argument(call, 3);
-    int64_t size = (int64_t)json_array_size(list), step = stride ? json_integer_value(stride) : 1;
+    int64_t size = zf_json_length(list), step = stride ? json_integer_value(stride) : 1;
     if (step == 0 || step < -LONGEST_RANGE || step > LONGEST_RANGE)
         return zf_call_refuse(call);
     int64_t end = bound(call->arguments[2], size, step, step < 0 ? -1 : size);
@@ -233,8 +232,8 @@ static json_t *is_in(const zf_call *call) {
         json_is_string(whole) && memmem(json_string_value(whole), json_string_length(whole),
                                         json_string_value(item), json_string_length(item));
     const json_t *list = json_is_string(whole) ? NULL : zf_as_list(call->heap, whole);
-    for (size_t i = 0; i < json_array_size(list); i++)
-        is_found |= are_equal(call->heap, item, json_array_get(list, i));
+    ZF_FOR_EACH_ITEM (each, list)
+        is_found |= are_equal(call->heap, item, each);
     return json_boolean(is_found == is(call, "in"));
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/bounds.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "data/jinja/values.h"
 #include "data/tokenizer/span.h"
 
@@ -69,9 +68,8 @@ static void define(renderer *self, int64_t slot, json_t *value) {
         return;
     }
     if (found->inner.scope != self->scope) {
-        self->hidden = zf_grow(self->hidden, &self->hidden_capacity, self->hidden_count + 1,
-                               sizeof *self->hidden);
-        self->hidden[self->hidden_count++] = (hidden_binding){slot, found->inner};
+        ZF_APPEND(self->hidden, self->hidden_count, self->hidden_capacity,
+                  (hidden_binding){slot, found->inner});
     }
     found->inner = (binding){value, self->scope};
 }
@@ -196,7 +194,7 @@ static json_t *run_loop(renderer *self, const zf_jinja_node *loop) {
 
 /* The macro that a value stands for, or NULL. */
 static const zf_jinja_node *macro_of(const renderer *self, const json_t *value) {
-    const char *name = json_string_value(json_object_get(value, "name"));
+    const char *name = zf_string_at(value, "name");
     const json_t *slot = json_object_get(self->program->slots, name);
     const zf_jinja_node *macro = slot ? self->program->macros[json_integer_value(slot)] : NULL;
     return macro && macro->value == value ? macro : NULL;

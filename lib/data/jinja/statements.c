@@ -38,16 +38,16 @@ static void give_up(zf_parser *parser) {
 
 void zf_parser_refuse(zf_parser *parser, const char *wanted) {
     if (!parser->has_failed)
-        zf_error_set(parser->error, ZF_BAD_INPUT, "line %" PRId64 ": expected %s, found %s",
-                     parser->at->line, wanted, zf_json_show(parser->at->value).text);
+        zf_refuse(parser->error, "line %" PRId64 ": expected %s, found %s", parser->at->line,
+                  wanted, zf_json_show(parser->at->value).text);
     give_up(parser);
 }
 
 void zf_parser_descend(zf_parser *parser) {
     if (++parser->depth <= ZF_DEEPEST_TEMPLATE || parser->has_failed)
         return;
-    zf_error_set(parser->error, ZF_BAD_INPUT, "line %" PRId64 ": " ZF_TOO_DEEP, parser->at->line,
-                 ZF_DEEPEST_TEMPLATE);
+    zf_refuse(parser->error, "line %" PRId64 ": " ZF_TOO_DEEP, parser->at->line,
+              ZF_DEEPEST_TEMPLATE);
     give_up(parser);
 }
 
@@ -243,8 +243,8 @@ static zf_jinja_node *parse_block(zf_parser *parser, const char *closers, const 
 
 static int64_t slot_of(json_t *slots, const char *name) {
     if (!json_object_get(slots, name))
-        json_object_set_new(slots, name, json_integer((json_int_t)json_object_size(slots)));
-    return json_integer_value(json_object_get(slots, name));
+        zf_set_integer(slots, name, (json_int_t)json_object_size(slots));
+    return zf_integer_at(slots, name);
 }
 
 /* Finds once what each name stands for. The first macro of a name wins, wherever it is defined. */

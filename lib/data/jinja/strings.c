@@ -2,6 +2,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "data/jinja/values.h"
 
@@ -170,7 +171,7 @@ static json_t *change_case(const zf_call *call) {
     json_t *changed = zf_heap_keep(call->heap, json_array());
     const char *capitalizing = "upper|capitalize|title"; /* the filters that do, at this letter */
     for (size_t i = 0; i < json_array_size(letters) && !call->heap->has_failed; i++) {
-        const char *letter = json_string_value(json_array_get(letters, i));
+        const char *letter = zf_string_in(letters, i);
         int32_t code;
         utf8proc_iterate((const uint8_t *)letter, -1, &code);
         bool is_upper = zf_is_one_of(call->name, capitalizing);
@@ -202,7 +203,7 @@ static json_t *indent(const zf_call *call) {
 static json_t *format(const zf_call *call) {
     const char *field = strstr(json_string_value(as_text(call)), "{}") ? "{}" : "%s";
     json_t *parts = split_at(call, field, -1);
-    if ((int64_t)json_array_size(parts) != call->count)
+    if (zf_json_length(parts) != call->count)
         return zf_call_refuse(call);
     for (int64_t i = 1; i < call->count; i++) {
         json_t *part = json_array_get(parts, (size_t)i);

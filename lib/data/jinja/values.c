@@ -24,7 +24,7 @@ json_t *zf_heap_fail(zf_heap *heap, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    zf_error_set(heap->error, ZF_BAD_INPUT, "line %" PRId64 ": %s", heap->line, message);
+    zf_refuse(heap->error, "line %" PRId64 ": %s", heap->line, message);
     heap->has_failed = true;
     return NULL;
 }
@@ -254,7 +254,7 @@ json_t *zf_joined(zf_heap *heap, const json_t *list, const char *separator) {
         json_array_append(texts, item);
         size += (int64_t)json_string_length(item) + (i > 0 ? gap : 0);
     }
-    if (!zf_heap_charge(heap, size + BYTES_A_VISIT * (int64_t)json_array_size(texts)))
+    if (!zf_heap_charge(heap, size + BYTES_A_VISIT * zf_json_length(texts)))
         return zf_heap_keep(heap, json_string(""));
     char *text = ZF_NEW(char, size), *to = text;
     for (size_t i = 0; i < json_array_size(texts); i++) {

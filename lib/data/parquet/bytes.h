@@ -3,7 +3,6 @@
 #ifndef ZF_DATA_PARQUET_BYTES_H
 #define ZF_DATA_PARQUET_BYTES_H
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -13,7 +12,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "Parquet's numbers are copied as they are");
 
 #define zf_fail_damaged(error, cause)                                                              \
-    zf_fail(error, ZF_BAD_INPUT, "the Parquet file is damaged (%s); get a fresh copy", cause)
+    zf_refuse(error, "the Parquet file is damaged (%s); get a fresh copy", cause)
 
 typedef struct {
     const uint8_t *at;

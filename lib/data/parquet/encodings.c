@@ -169,7 +169,7 @@ static zf_cursor extend_prefix(zf_values *values) {
     if (ending.left > ZF_LONGEST_RECORD)
         return ending;
     values->text_bytes = kept + ending.left;
-    values->text = zf_grow(values->text, &values->text_capacity, values->text_bytes + 1, 1);
+    ZF_GROW(values->text, values->text_capacity, values->text_bytes + 1);
     memcpy(values->text + kept, ending.at, (size_t)ending.left);
     return (zf_cursor){.at = values->text, .left = values->text_bytes};
 }

@@ -129,7 +129,7 @@ static bool read_children(schema *list, zf_parquet_field *group, int64_t count, 
     if (count < 0 || count > list->unclaimed)
         return zf_fail_damaged(error, "a group lacks fields");
     if (depth >= ZF_DEEPEST_WRITTEN)
-        return zf_fail(error, ZF_BAD_INPUT, "the schema is " ZF_TOO_DEEP, ZF_DEEPEST_WRITTEN);
+        return zf_refuse(error, "the schema is " ZF_TOO_DEEP, ZF_DEEPEST_WRITTEN);
     list->unclaimed -= count;
     group->children = ZF_NEW(zf_parquet_field, count);
     group->child_count = count;
@@ -168,19 +168,17 @@ static bool read_field(schema *list, zf_parquet_field *field, int depth, zf_erro
 
 static bool read_schema(zf_parquet_footer *footer, zf_thrift_field elements, zf_error *error) {
     if (elements.number > MOST_FIELDS)
-        return zf_fail(error, ZF_BAD_INPUT, "the schema has " ZF_OVER_LIMIT("%d fields"),
-                       MOST_FIELDS);
+        return zf_refuse(error, "the schema has " ZF_OVER_LIMIT("%d fields"), MOST_FIELDS);
     schema list = {elements, zf_max(elements.number, 1) - 1};
     return read_field(&list, &footer->root, 0, error) &&
            (footer->root.child_count <= ZF_MOST_COLUMNS ||
-            zf_fail(error, ZF_BAD_INPUT, "the table has " ZF_OVER_LIMIT("%d columns"),
-                    ZF_MOST_COLUMNS));
+            zf_refuse(error, "the table has " ZF_OVER_LIMIT("%d columns"), ZF_MOST_COLUMNS));
 }
 
 /* Some writers put 0 for the place of a dictionary that is not there. */
 static bool read_chunk(const zf_thrift_struct *entry, zf_parquet_chunk *chunk, zf_error *error) {
     if (entry->of[CHUNK_FILE].bytes.left > 0)
-        return zf_fail(error, ZF_BAD_INPUT, "it only points to other Parquet files; name those");
+        return zf_refuse(error, "it only points to other Parquet files; name those");
     zf_thrift_struct about = zf_thrift_open(&entry->of[CHUNK_METADATA]);
     int64_t data = about.of[CHUNK_DATA].number, dictionary = about.of[CHUNK_DICTIONARY].number;
     bool starts_with_dictionary = dictionary > 0 && (dictionary < data || data == 0);
@@ -199,16 +197,14 @@ static bool read_groups(zf_parquet_footer *footer, zf_thrift_field groups, zf_er
         if (rows == 0)
             continue;
         while (zf_thrift_next(&group.of[GROUP_CHUNKS], &entry)) {
-            footer->chunks =
-                zf_grow(footer->chunks, &chunk_capacity, chunk_count + 1, sizeof *footer->chunks);
+            ZF_GROW(footer->chunks, chunk_capacity, chunk_count + 1);
             if (!read_chunk(&entry, &footer->chunks[chunk_count++], error))
                 return false;
         }
         if (rows < 0 || chunk_count - first_chunk != footer->root.leaves)
             return zf_fail_damaged(error, "a row group does not fit the schema");
-        footer->group_ends = zf_grow(footer->group_ends, &group_capacity, footer->groups + 1,
-                                     sizeof *footer->group_ends);
-        footer->group_ends[footer->groups++] = footer->rows = zf_add(footer->rows, rows);
+        footer->rows = zf_add(footer->rows, rows);
+        ZF_APPEND(footer->group_ends, footer->groups, group_capacity, footer->rows);
     }
     return true;
 }
@@ -224,7 +220,7 @@ static void read_key_values(zf_parquet_footer *footer, zf_thrift_field pairs) {
 }
 
 static bool refuse_encrypted(zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT, "the Parquet file is encrypted; save a plain copy");
+    return zf_refuse(error, "the Parquet file is encrypted; save a plain copy");
 }
 
 static bool parse(zf_parquet_footer *footer, zf_cursor bytes, zf_error *error) {
@@ -247,8 +243,8 @@ bool zf_parquet_read_at(const zf_parquet_footer *footer, int64_t offset, void *b
         got =
             pread(footer->descriptor, (char *)bytes + done, (size_t)(count - done), offset + done);
         if (got <= 0)
-            return zf_fail(error, ZF_BAD_INPUT, "cannot read: %s",
-                           got < 0 ? strerror(errno) : "the file has shrunk");
+            return zf_refuse(error, "cannot read: %s",
+                             got < 0 ? strerror(errno) : "the file has shrunk");
     }
     return true;
 }
@@ -265,8 +261,8 @@ static bool find_footer(const zf_parquet_footer *footer, int64_t *size, zf_error
     if (memcmp(cursor.at, "PARE", MAGIC_BYTES) == 0)
         return refuse_encrypted(error);
     if (memcmp(cursor.at, "PAR1", MAGIC_BYTES) != 0)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "it does not end as a Parquet file does (is it cut off?); get a fresh copy");
+        return zf_refuse(
+            error, "it does not end as a Parquet file does (is it cut off?); get a fresh copy");
     return (*size <= room || zf_fail_damaged(error, "its footer is longer than itself")) &&
            zf_check_size("the footer", *size, ZF_LARGEST_FILE, error);
 }

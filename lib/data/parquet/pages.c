@@ -10,7 +10,6 @@
 #include "base/bounds.h"
 #include "base/integers.h"
 #include "base/memory.h"
-#include "data/parquet/bytes.h"
 #include "data/parquet/thrift.h"
 
 /* The compression of pages. */
@@ -62,9 +61,9 @@ static bool check_codec(int64_t codec, int64_t packed_bytes, int64_t bytes, zf_e
     if (codec < 0 || codec >= ZF_COUNT(CODECS))
         return zf_fail_damaged(error, "its codec is unknown");
     if (CODECS[codec].best_ratio == 0)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "the codec %s is not supported; save the file with snappy, gzip or zstd",
-                       CODECS[codec].name);
+        return zf_refuse(error,
+                         "the codec %s is not supported; save the file with snappy, gzip or zstd",
+                         CODECS[codec].name);
     return bytes <= packed_bytes * CODECS[codec].best_ratio ||
            zf_fail_damaged(error, "a page cannot be as large as it says");
 }
@@ -229,10 +228,9 @@ static zf_rle start_levels(zf_cursor bytes, int greatest) {
 }
 
 static bool refuse_encoding(const zf_leaf *leaf, int64_t encoding, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "Parquet's encoding %" PRId64 "%s is not supported for %s; save the file anew",
-                   encoding, encoding == ZF_BIT_PACKED ? " (BIT_PACKED)" : "",
-                   leaf->field->type_name);
+    return zf_refuse(
+        error, "Parquet's encoding %" PRId64 "%s is not supported for %s; save the file anew",
+        encoding, encoding == ZF_BIT_PACKED ? " (BIT_PACKED)" : "", leaf->field->type_name);
 }
 
 static bool start_values(zf_leaf *leaf, const page_header *page, int64_t encoding, zf_cursor bytes,

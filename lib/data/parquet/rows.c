@@ -2,7 +2,6 @@
  * The first leaf below a field tells whether the field is there, and whether a list goes on. */
 #include "data/parquet.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/bounds.h"
@@ -54,8 +53,8 @@ static json_t *text_of(zf_cursor bytes, bool holds_json, zf_error *error) {
                         ? zf_json_parse(text, bytes.left, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
                         : json_stringn(text, (size_t)bytes.left);
     if (!value)
-        zf_error_set(error, ZF_BAD_INPUT, "found a BYTE_ARRAY that is not %s",
-                     holds_json ? "JSON, as the schema says" : "UTF-8 text");
+        zf_refuse(error, "found a BYTE_ARRAY that is not %s",
+                  holds_json ? "JSON, as the schema says" : "UTF-8 text");
     return value;
 }
 
@@ -68,8 +67,8 @@ static bool count_bytes(zf_parquet *self, int64_t bytes, zf_error *error) {
 static json_t *take_value(zf_parquet *self, zf_leaf *leaf, zf_error *error) {
     zf_parquet_meaning meaning = leaf->field->meaning;
     if (meaning == ZF_AS_REFUSED) {
-        zf_error_set(error, ZF_BAD_INPUT, "the type %s is not supported; cast it to a string",
-                     leaf->field->type_name);
+        zf_refuse(error, "the type %s is not supported; cast it to a string",
+                  leaf->field->type_name);
         return NULL;
     }
     zf_cursor bytes = zf_values_next(&leaf->values);
@@ -162,8 +161,7 @@ static json_t *map_of(zf_parquet *self, json_t *entries, zf_error *error) {
 
 static bool count_value(zf_parquet *self, zf_error *error) {
     return ++self->row_values <= ZF_MOST_VALUES ||
-           zf_fail(error, ZF_BAD_INPUT, "the record has " ZF_OVER_LIMIT("%d values"),
-                   ZF_MOST_VALUES);
+           zf_refuse(error, "the record has " ZF_OVER_LIMIT("%d values"), ZF_MOST_VALUES);
 }
 
 /* Reads a field that is there, or one member of a repeated field. */
@@ -262,7 +260,7 @@ zf_parquet *zf_parquet_open(int descriptor, zf_error *error) {
     self->places = ZF_NEW(column_place, root->child_count);
     self->names = json_array();
     for (int64_t i = 0; i < root->child_count; i++)
-        json_array_append_new(self->names, json_string(root->children[i].name));
+        zf_add_text(self->names, root->children[i].name);
     return self;
 }
 

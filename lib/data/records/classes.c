@@ -6,7 +6,6 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/records/fields.h"
@@ -20,8 +19,7 @@
 static json_t *indices_of(const json_t *names) {
     json_t *indices = json_object();
     for (size_t i = 0; i < json_array_size(names); i++)
-        json_object_set_new(indices, json_string_value(json_array_get(names, i)),
-                            json_sprintf("%zu", i));
+        json_object_set_new(indices, zf_string_in(names, i), json_sprintf("%zu", i));
     return indices;
 }
 
@@ -29,7 +27,7 @@ static json_t *indices_of(const json_t *names) {
 static json_t *given_classes(const zf_read_options *options) {
     json_t *classes = json_deep_copy(options->classes), *indices = indices_of(options->label_names);
     for (size_t i = 0; i < json_array_size(classes); i++) {
-        json_t *number = json_object_get(indices, json_string_value(json_array_get(classes, i)));
+        json_t *number = json_object_get(indices, zf_string_in(classes, i));
         if (number)
             json_array_set(classes, i, number);
     }
@@ -49,8 +47,7 @@ json_t *zf_adopt_label_names(zf_dataset *dataset, const zf_read_options *options
     json_t *known = known_names(dataset->about, options), *indices = indices_of(known),
            *labels = json_array();
     json_t *spelt_out = indices_of(options->label_names ? NULL : options->classes);
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        json_t *name = json_array_get(names, i);
+    ZF_FOR_EACH_ITEM (name, names) {
         const char *text = json_string_value(name);
         if (!json_object_get(indices, text)) {
             json_object_set_new(indices, text, json_sprintf("%zu", json_array_size(known)));
@@ -69,10 +66,10 @@ static void name_classes(json_t *about, const zf_read_options *options, zf_summa
     json_t *named = json_array();
     const json_t *classes = json_object_get(about, "classes");
     const json_t *names = json_object_get(about, "label_names");
-    for (size_t i = 0; i < json_array_size(classes); i++) {
+    ZF_FOR_EACH_TEXT (name, classes) {
         double number;
-        if (zf_label_number(json_string_value(json_array_get(classes, i)), &number) &&
-            number >= 0 && number < (double)json_array_size(names))
+        if (zf_label_number(name, &number) && number >= 0 &&
+            number < (double)json_array_size(names))
             json_array_append(named, json_array_get(names, (size_t)number));
     }
     if (!options->classes && json_array_size(named) == json_array_size(classes)) {
@@ -129,15 +126,15 @@ static char *name_of(const json_t *label, zf_error *error) {
     if (json_is_number(label) || (text && zf_label_number(text, &number))) {
         if (number == floor(number))
             return zf_format("%.0f", number);
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "found %s, which is not a whole number; zf classifies and does not regress, "
-                     "so round such scores into classes",
-                     zf_json_show(label).text);
+        zf_refuse(error,
+                  "found %s, which is not a whole number; zf classifies and does not regress, "
+                  "so round such scores into classes",
+                  zf_json_show(label).text);
         return NULL;
     }
     if (!text) {
-        zf_error_set(error, ZF_BAD_INPUT, "expected one class, by name or number, found %s",
-                     zf_json_show(label).text);
+        zf_refuse(error, "expected one class, by name or number, found %s",
+                  zf_json_show(label).text);
         return NULL;
     }
     int64_t size = (int64_t)strlen(text);
@@ -161,7 +158,7 @@ static char *fold(const char *name) {
 }
 
 static const json_t *add_class(zf_classes *classes, const char *name) {
-    classes->items = zf_grow(classes->items, &classes->capacity, classes->count + 1, sizeof(entry));
+    ZF_GROW(classes->items, classes->capacity, classes->count + 1);
     entry *added = &classes->items[classes->count];
     *added = (entry){zf_copy_text(name), fold(name), .seen = classes->count++};
     json_t *index = json_integer(added->seen);
@@ -172,8 +169,8 @@ static const json_t *add_class(zf_classes *classes, const char *name) {
 zf_classes zf_classes_begin(const zf_read_options *options) {
     zf_classes classes = {.indices = json_object(), .options = options};
     json_t *given = given_classes(options);
-    for (size_t i = 0; i < json_array_size(given); i++)
-        add_class(&classes, json_string_value(json_array_get(given, i)));
+    ZF_FOR_EACH_TEXT (name, given)
+        add_class(&classes, name);
     json_decref(given);
     return classes;
 }
@@ -181,20 +178,20 @@ zf_classes zf_classes_begin(const zf_read_options *options) {
 static json_t *names_of(const zf_classes *classes) {
     json_t *names = json_array();
     for (int64_t i = 0; i < classes->count; i++)
-        json_array_append_new(names, json_string(classes->items[i].name));
+        zf_add_text(names, classes->items[i].name);
     return names;
 }
 
 static bool refuse_new(const zf_classes *classes, const json_t *label, zf_error *error) {
     if (!classes->options->classes)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "found more than %d classes; if this is not the label, give --column "
-                       "label=NAME",
-                       MOST_CLASSES);
+        return zf_refuse(error,
+                         "found more than %d classes; if this is not the label, give --column "
+                         "label=NAME",
+                         MOST_CLASSES);
     json_t *names = names_of(classes);
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "found %s, and the training data has only the classes %s; label both files alike",
-                 zf_json_show(label).text, zf_json_show(names).text);
+    zf_refuse(error,
+              "found %s, and the training data has only the classes %s; label both files alike",
+              zf_json_show(label).text, zf_json_show(names).text);
     json_decref(names);
     return false;
 }
@@ -345,10 +342,10 @@ static bool check_no_stray_word(const zf_classes *classes, zf_error *error) {
         word = word || is_number ? word : &classes->items[i];
     }
     return !word || words >= numbers ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "%s: found the label \"%s\" among labels that are numbers; mend "
-                   "or remove the record, or give every class a name",
-                   word->first.text, word->name);
+           zf_refuse(error,
+                     "%s: found the label \"%s\" among labels that are numbers; mend "
+                     "or remove the record, or give every class a name",
+                     word->first.text, word->name);
 }
 
 /* A class with a single record may be a typing error. */
@@ -364,12 +361,13 @@ static void note_lone_class(const zf_classes *classes, zf_summary *summary) {
 
 static bool check_two_classes(const zf_classes *classes, zf_error *error) {
     if (classes->count == 0)
-        return zf_fail(error, ZF_BAD_INPUT, "no record has a label; is this a test set?");
+        return zf_refuse(error, "no record has a label; is this a test set?");
     return classes->count > 1 ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "every record has the label \"%s\", and classifying needs two classes or more; "
-                   "is the right column the label?",
-                   classes->items[0].name);
+           zf_refuse(
+               error,
+               "every record has the label \"%s\", and classifying needs two classes or more; "
+               "is the right column the label?",
+               classes->items[0].name);
 }
 
 bool zf_classes_finish(zf_classes *classes, zf_summary *summary, zf_dataset *dataset,

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
 #include "base/json_text.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -125,34 +124,34 @@ static bool choose_column(const char *key, const json_t *value, zf_chosen_column
         if (!zf_is_named(key, ROLE_NAMES[role]))
             continue;
         if (!json_is_integer(value) && json_string_length(value) == 0)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "columns.%s: expected a column's name or its number from 1, found %s",
-                           key, zf_json_show(value).text);
+            return zf_refuse(error,
+                             "columns.%s: expected a column's name or its number from 1, found %s",
+                             key, zf_json_show(value).text);
         json_t *text = zf_json_name(value);
         json_array_append_new(chosen->storage, text);
         chosen->is_none[role] = zf_is_named(json_string_value(text), "none");
         chosen->of[role] = chosen->is_none[role] ? NULL : json_string_value(text);
         return true;
     }
-    return zf_fail(error, ZF_BAD_INPUT, "columns: there is no role \"%s\"; %s%s", key,
-                   suggestion.nearest ? "the nearest is " : "zf-data(5) lists them",
-                   suggestion.nearest ? suggestion.nearest : "");
+    return zf_refuse(error, "columns: there is no role \"%s\"; %s%s", key,
+                     suggestion.nearest ? "the nearest is " : "zf-data(5) lists them",
+                     suggestion.nearest ? suggestion.nearest : "");
 }
 
 bool zf_choose_columns(const zf_read_options *options, zf_chosen_columns *chosen, zf_error *error) {
     *chosen = (zf_chosen_columns){.storage = json_array()};
     json_t *columns = json_object_get(options->keys, "columns");
-    for (void *at = json_object_iter(columns); at; at = json_object_iter_next(columns, at))
-        if (!choose_column(json_object_iter_key(at), json_object_iter_value(at), chosen, error))
+    ZF_FOR_EACH_MEMBER (key, member, columns)
+        if (!choose_column(key, member, chosen, error))
             return false;
     for (int64_t i = 0; i < ZF_COUNT(KINDS); i++)
         if (suits(&KINDS[i], options->classify, chosen))
             return true;
-    return zf_fail(error, ZF_BAD_INPUT, "columns: no kind of record has the roles of %s; %s",
-                   zf_json_show(columns).text,
-                   options->classify ? "to classify, name text, text_pair and label"
-                                     : "name text; or prompt and completion; or instruction, input "
-                                       "and output; or messages. A label needs --task classify");
+    return zf_refuse(
+        error, "columns: no kind of record has the roles of %s; %s", zf_json_show(columns).text,
+        options->classify ? "to classify, name text, text_pair and label"
+                          : "name text; or prompt and completion; or instruction, input "
+                            "and output; or messages. A label needs --task classify");
 }
 
 char *zf_usual_names(bool classify, const zf_chosen_columns *chosen) {
@@ -177,7 +176,7 @@ bool zf_binding_uses(const zf_binding *binding, int64_t column) {
 /* The first column from `from` on that is called `name` and has no role yet, or -1. */
 static int64_t find_name(const json_t *names, int64_t from, const char *name,
                          const zf_binding *binding) {
-    for (int64_t i = from; i < (int64_t)json_array_size(names); i++)
+    for (int64_t i = from; i < zf_json_length(names); i++)
         if (zf_is_named(zf_column_name(names, i), name) && !zf_binding_uses(binding, i))
             return i;
     return -1;
@@ -215,14 +214,14 @@ zf_name_list zf_show_names(const json_t *names) {
 
 static bool find_chosen(const json_t *names, const char *choice, int64_t *column, zf_error *error) {
     char *end;
-    int64_t number = strtoll(choice, &end, 10), count = (int64_t)json_array_size(names);
+    int64_t number = strtoll(choice, &end, 10), count = zf_json_length(names);
     *column = find_name(names, 0, choice, NULL);
     if (*column < 0 && !*end && number >= 1 && number <= count)
         *column = number - 1;
     return *column >= 0 ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "there is no column \"%s\" among %s; give a name, or a number from 1 to %zu",
-                   choice, zf_show_names(names).text, json_array_size(names));
+           zf_refuse(error,
+                     "there is no column \"%s\" among %s; give a name, or a number from 1 to %zu",
+                     choice, zf_show_names(names).text, json_array_size(names));
 }
 
 static bool bind_chosen(const json_t *names, const zf_chosen_columns *chosen, zf_binding *binding,
@@ -234,8 +233,8 @@ static bool bind_chosen(const json_t *names, const zf_chosen_columns *chosen, zf
         if (chosen->of[role] && !find_chosen(names, chosen->of[role], &column, error))
             return false;
         if (column >= 0 && zf_binding_uses(binding, column))
-            return zf_fail(error, ZF_BAD_INPUT, "column \"%s\" is given two roles; name another",
-                           chosen->of[role]);
+            return zf_refuse(error, "column \"%s\" is given two roles; name another",
+                             chosen->of[role]);
         binding->columns[role] = column;
     }
     return true;
@@ -270,8 +269,7 @@ bool zf_refuse_ambiguous(const json_t *names, zf_record_role role, const int64_t
         zf_append(&answers, ", or ", "%s%s%s", settled ? settled : "", settled ? " " : "", option);
         free(option);
     }
-    zf_error_set(error, ZF_BAD_INPUT, "more than one column could be the %s; give %s",
-                 ROLE_NAMES[role], answers);
+    zf_refuse(error, "more than one column could be the %s; give %s", ROLE_NAMES[role], answers);
     free(answers);
     return false;
 }
@@ -309,9 +307,9 @@ static bool check_distinct(const json_t *names, const zf_chosen_columns *chosen,
         const char *name = zf_column_name(names, binding->columns[role]);
         bool is_by_name = name && (!chosen->of[role] || zf_is_named(name, chosen->of[role]));
         if (is_by_name && find_name(names, binding->columns[role] + 1, name, binding) >= 0)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "two columns are called \"%s\"; rename one, or give --column %s=NUMBER",
-                           name, ROLE_NAMES[role]);
+            return zf_refuse(
+                error, "two columns are called \"%s\"; rename one, or give --column %s=NUMBER",
+                name, ROLE_NAMES[role]);
     }
     return true;
 }
@@ -336,22 +334,22 @@ bool zf_bind(const json_t *names, bool classify, const zf_chosen_columns *chosen
 }
 
 bool zf_refuse_names(const json_t *names, bool classify, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "cannot tell what to train on from the fields %s; name them, or number them "
-                   "from 1: %s",
-                   zf_show_names(names).text,
-                   classify ? "--column text=NAME --column label=NAME, and --column text_pair=NAME "
-                              "for a second text"
-                            : "--column text=NAME; or --column instruction=NAME --column "
-                              "output=NAME; or see zf-data(5). Labels need --task classify");
+    return zf_refuse(error,
+                     "cannot tell what to train on from the fields %s; name them, or number them "
+                     "from 1: %s",
+                     zf_show_names(names).text,
+                     classify
+                         ? "--column text=NAME --column label=NAME, and --column text_pair=NAME "
+                           "for a second text"
+                         : "--column text=NAME; or --column instruction=NAME --column "
+                           "output=NAME; or see zf-data(5). Labels need --task classify");
 }
 
 bool zf_expect_text(const json_t *value, const char *name, zf_error *error) {
     if (!json_is_string(value))
-        return zf_fail(error, ZF_BAD_INPUT, "%s: expected a string, found %s", name,
-                       zf_json_show(value).text);
+        return zf_refuse(error, "%s: expected a string, found %s", name, zf_json_show(value).text);
     return strlen(json_string_value(value)) == json_string_length(value) ||
-           zf_fail(error, ZF_BAD_INPUT, "%s: holds a NUL character (\\u0000); remove it", name);
+           zf_refuse(error, "%s: holds a NUL character (\\u0000); remove it", name);
 }
 
 bool zf_is_python_literal(const char *text) {
@@ -366,11 +364,10 @@ json_t *zf_list_field(const zf_record_fields *fields, zf_record_role role, const
         return list;
     json_decref(list);
     bool is_python = json_is_string(value) && zf_is_python_literal(json_string_value(value));
-    zf_error_set(
-        error, ZF_BAD_INPUT, "%s: expected a %slist of %s, found %s%s", fields->names[role],
-        fields->is_row ? "JSON " : "", items, zf_json_show(value).text,
-        is_python ? "; that is Python's quoting, as pandas' to_csv writes it, so save the "
-                    "table with to_parquet, or with to_json(orient=\"records\", lines=True)"
-                  : "");
+    zf_refuse(error, "%s: expected a %slist of %s, found %s%s", fields->names[role],
+              fields->is_row ? "JSON " : "", items, zf_json_show(value).text,
+              is_python ? "; that is Python's quoting, as pandas' to_csv writes it, so save the "
+                          "table with to_parquet, or with to_json(orient=\"records\", lines=True)"
+                        : "");
     return NULL;
 }

@@ -113,7 +113,7 @@ zf_name_list zf_show_names(const json_t *names);
 bool zf_refuse_names(const json_t *names, bool classify, zf_error *error);
 
 static inline const char *zf_column_name(const json_t *names, int64_t column) {
-    return json_string_value(json_array_get(names, (size_t)column));
+    return zf_string_in(names, (size_t)column);
 }
 
 /* Fails unless `value`, a field called `name`, is a string with no NUL in it. */

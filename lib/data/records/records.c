@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
 #include "base/text.h"
 #include "data/records/kinds.h"
 
@@ -27,7 +26,7 @@ static bool has_name(const json_t *names, const char *wanted) {
 static void note_once(zf_summary *summary, char *note) {
     bool is_new = true;
     for (size_t i = 0; is_new && i < json_array_size(summary->notes); i++)
-        is_new = !zf_ends_with(json_string_value(json_array_get(summary->notes, i)), note);
+        is_new = !zf_ends_with(zf_string_in(summary->notes, i), note);
     if (is_new && json_array_size(summary->notes) >= MOST_BINDING_NOTES)
         zf_summary_note(summary, "further sets of fields are not listed");
     else if (is_new)
@@ -50,7 +49,7 @@ static void note_binding(zf_reader *reader) {
             zf_is_named(name, zf_record_role_name(role)) ? NULL : zf_record_role_name(role);
         zf_append(&used, ", ", "\"%s\"%s%s", name, meaning ? " as " : "", meaning ? meaning : "");
     }
-    for (int64_t i = 0; i < (int64_t)json_array_size(reader->names); i++)
+    for (int64_t i = 0; i < zf_json_length(reader->names); i++)
         if (!zf_binding_uses(&reader->binding, i) && !zf_is_blank(zf_column_name(reader->names, i)))
             json_array_append(unused, json_array_get(reader->names, (size_t)i));
     bool uses_all = json_array_size(unused) == 0;
@@ -104,12 +103,12 @@ static bool is_expected(const zf_reader *reader, const char *name) {
 /* Some programs leave out a field that is null. But a new field may be the lost one, misspelt. */
 static bool expect_partial(zf_reader *reader, const json_t *names, zf_record_role lost,
                            zf_error *error) {
-    for (int64_t i = 0; i < (int64_t)json_array_size(names); i++)
+    for (int64_t i = 0; i < zf_json_length(names); i++)
         if (!is_expected(reader, zf_column_name(names, i)))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%s: missing, though the record before has it; the fields here are %s",
-                           zf_column_name(reader->names, reader->binding.columns[lost]),
-                           zf_show_names(names).text);
+            return zf_refuse(error,
+                             "%s: missing, though the record before has it; the fields here are %s",
+                             zf_column_name(reader->names, reader->binding.columns[lost]),
+                             zf_show_names(names).text);
     reader->lacks_field = true;
     reader->lacking = lost;
     return true;
@@ -120,10 +119,10 @@ static bool expect_partial(zf_reader *reader, const json_t *names, zf_record_rol
 static bool check_not_message(const json_t *names, const char *text, zf_error *error) {
     return !has_name(names, "role") ||
            !(zf_is_named(text, "content") || has_name(names, "parent_id")) ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "found one message where a record belongs; write each chat as {\"messages\": "
-                   "[...]}, or give --column text=%s to train on messages as texts",
-                   text);
+           zf_refuse(error,
+                     "found one message where a record belongs; write each chat as {\"messages\": "
+                     "[...]}, or give --column text=%s to train on messages as texts",
+                     text);
 }
 
 /* A text beside its summary or its answer may as well be the question. */
@@ -135,11 +134,10 @@ static bool check_not_question(const json_t *names, int64_t text, zf_error *erro
     char *alone = zf_column_option(names, ZF_ROLE_TEXT, text);
     char *asks = zf_column_option(names, ZF_ROLE_INSTRUCTION, text);
     char *answers = zf_column_option(names, ZF_ROLE_OUTPUT, answer);
-    zf_error_set(
-        error, ZF_BAD_INPUT,
-        "\"%s\" could be a text to train on, or the question that \"%s\" answers; give %s, "
-        "or %s %s",
-        zf_column_name(names, text), zf_column_name(names, answer), alone, asks, answers);
+    zf_refuse(error,
+              "\"%s\" could be a text to train on, or the question that \"%s\" answers; give %s, "
+              "or %s %s",
+              zf_column_name(names, text), zf_column_name(names, answer), alone, asks, answers);
     free(alone);
     free(asks);
     free(answers);
@@ -160,12 +158,12 @@ static bool check_whole_question(const json_t *names, const zf_binding *found, z
     while (!is_question(asks) || !found->kind->required[asks])
         asks++;
     char *option = zf_column_option(names, asks, found->columns[asks]);
-    zf_error_set(error, ZF_BAD_INPUT,
-                 media >= 0 ? "zf trains on text, so the question would be trained without its "
-                              "\"%s\"; give %s if it does not need that"
-                            : "the question would be trained without its choices, such as \"%s\"; "
-                              "write them into it, or give %s if it does not need them",
-                 zf_column_name(names, media >= 0 ? media : choices), option);
+    zf_refuse(error,
+              media >= 0 ? "zf trains on text, so the question would be trained without its "
+                           "\"%s\"; give %s if it does not need that"
+                         : "the question would be trained without its choices, such as \"%s\"; "
+                           "write them into it, or give %s if it does not need them",
+              zf_column_name(names, media >= 0 ? media : choices), option);
     free(option);
     return false;
 }
@@ -277,14 +275,14 @@ static bool spell_numbers(zf_record_fields *fields, zf_error *error) {
         if (!is_text(role) || !(json_is_number(value) || json_is_boolean(value)))
             continue;
         if (role == ZF_ROLE_CHOSEN && json_is_boolean(value))
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%s: expected an answer, found %s; if that rates the answer, give "
-                           "--column label=%s",
-                           fields->names[role], zf_json_show(value).text, fields->names[role]);
+            return zf_refuse(error,
+                             "%s: expected an answer, found %s; if that rates the answer, give "
+                             "--column label=%s",
+                             fields->names[role], zf_json_show(value).text, fields->names[role]);
         if (fabs(json_real_value(value)) >= 0x1p53)
-            return zf_fail(error, ZF_BAD_INPUT,
-                           "%s: a number as large as %s may have lost digits; put it in quotes",
-                           fields->names[role], zf_json_show(value).text);
+            return zf_refuse(error,
+                             "%s: a number as large as %s may have lost digits; put it in quotes",
+                             fields->names[role], zf_json_show(value).text);
         zf_set_field(fields, role, spell(value));
     }
     return true;
@@ -320,11 +318,12 @@ static bool judge(zf_reader *reader, const zf_record_fields *fields, bool *is_ba
     bool must_rate = reader->in_file.has_bad_answer || reader->columns.of[ZF_ROLE_LABEL] ||
                      !zf_is_named(name, "label");
     if (must_rate && reader->in_file.has_other_label)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: found %s, and cannot tell whether these labels mark bad answers; make "
-                       "each true or false, or give --column label=none to train on every answer. "
-                       "Classes need --task classify",
-                       name, zf_json_show(label).text);
+        return zf_refuse(
+            error,
+            "%s: found %s, and cannot tell whether these labels mark bad answers; make "
+            "each true or false, or give --column label=none to train on every answer. "
+            "Classes need --task classify",
+            name, zf_json_show(label).text);
     return true;
 }
 

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
 #include "base/json_text.h"
 #include "base/text.h"
 #include "data/chat/encode.h"
@@ -37,8 +36,8 @@ static bool read_conversation(zf_reader *reader, const zf_record_fields *fields,
 static bool compose_chat(zf_reader *reader, const zf_record_fields *fields,
                          zf_conversation *conversation, zf_error *error) {
     if (!reader->template && !named_template(reader))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "a chat needs a chat template, and the model has none; " ZF_NAME_A_TEMPLATE);
+        return zf_refuse(
+            error, "a chat needs a chat template, and the model has none; " ZF_NAME_A_TEMPLATE);
     if (fields->names[ZF_ROLE_MESSAGES])
         return zf_conversation_add_list(conversation, fields, ZF_ROLE_MESSAGES, true, error);
     return zf_conversation_add_list(conversation, fields, ZF_ROLE_PROMPT, false, error) &&
@@ -80,15 +79,15 @@ static bool settle_on_chats(zf_reader *reader, const char *cause, zf_error *erro
         return true;
     }
     if (reader->options->completion_form == ZF_FORM_RAW)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: this makes a chat, but the training data's completions are raw text; "
-                       "write both in one form, or name a --template to make chats of all",
-                       cause);
+        return zf_refuse(error,
+                         "%s: this makes a chat, but the training data's completions are raw text; "
+                         "write both in one form, or name a --template to make chats of all",
+                         cause);
     reader->must_start_over = true;
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "%s: this makes a chat, but the records before it were raw text, and a pipe "
-                   "cannot be read again; save it to a file, or name a --template",
-                   cause);
+    return zf_refuse(error,
+                     "%s: this makes a chat, but the records before it were raw text, and a pipe "
+                     "cannot be read again; save it to a file, or name a --template",
+                     cause);
 }
 
 static bool read_chat(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
@@ -135,9 +134,8 @@ static bool append_segment(zf_reader *reader, const json_t *segment, zf_error *e
     const json_t *text = json_object_get(segment, "text"),
                  *flag = json_object_get(segment, "label");
     if (!json_is_boolean(flag))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "expected a text and a label of true or false, found %s",
-                       zf_json_show(segment).text);
+        return zf_refuse(error, "expected a text and a label of true or false, found %s",
+                         zf_json_show(segment).text);
     int32_t whole[] = {0, (int32_t)json_string_length(text)};
     zf_ids spans = {.items = whole, .count = json_is_true(flag) ? ZF_COUNT(whole) : 0};
     return zf_expect_text(text, "text", error) &&
@@ -228,11 +226,9 @@ static void take_best_answer(zf_record_fields *fields, zf_record_role role) {
         zf_set_field(fields, role,
                      json_array_size(spans) ? json_incref(json_array_get(spans, 0))
                                             : json_string(""));
-    for (size_t i = 0; i < json_array_size(answers); i++) {
-        const json_t *ranked = json_array_get(answers, i);
-        if (json_number_value(json_object_get(ranked, "rank")) == 1)
+    ZF_FOR_EACH_ITEM (ranked, answers)
+        if (zf_number_at(ranked, "rank") == 1)
             fields->values[role] = json_object_get(ranked, "answer");
-    }
 }
 
 /* Two strings */
@@ -401,10 +397,11 @@ static bool leave_unanswered(json_t *question, const json_t *chosen) {
 static bool read_lists(zf_reader *reader, zf_record_fields *fields, zf_record_role asks,
                        zf_record_role answers, zf_error *error) {
     if (fields->values[ZF_ROLE_INPUT])
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: has no place beside a list of messages; write it into the question, or "
-                       "give --column input=none to leave it out",
-                       fields->names[ZF_ROLE_INPUT]);
+        return zf_refuse(
+            error,
+            "%s: has no place beside a list of messages; write it into the question, or "
+            "give --column input=none to leave it out",
+            fields->names[ZF_ROLE_INPUT]);
     json_t *question = messages_of(fields->values[asks], "user");
     json_t *answer = messages_of(fields->values[answers], "assistant");
     separate(question, answer, fields->values[ZF_ROLE_REJECTED]);
@@ -416,10 +413,10 @@ static bool read_lists(zf_reader *reader, zf_record_fields *fields, zf_record_ro
     zf_set_field(fields, ZF_ROLE_COMPLETION, answer);
     if (asks == ZF_ROLE_MESSAGES && answers == ZF_ROLE_CHOSEN &&
         !leave_unanswered(question, answer))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s: the chat ends with another answer already; remove that, or give "
-                       "--column chosen=none to train on the chat as it is",
-                       fields->names[ZF_ROLE_CHOSEN]);
+        return zf_refuse(error,
+                         "%s: the chat ends with another answer already; remove that, or give "
+                         "--column chosen=none to train on the chat as it is",
+                         fields->names[ZF_ROLE_CHOSEN]);
     return json_array_size(question) > 0 || answers != ZF_ROLE_CHOSEN
                ? read_chat(reader, fields, error)
                : zf_reader_drop(reader, ZF_DROPPED_EMPTY_TEXT, "prompt");

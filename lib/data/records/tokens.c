@@ -18,11 +18,11 @@ static bool read_list(const zf_reader *reader, const zf_record_fields *fields, z
         double id = json_is_number(item) ? json_number_value(item) : ZF_NO_TOKEN;
         read = (id >= 0 && id < (double)vocab && id == floor(id)) ||
                (are_labels && id == ZF_NO_LABEL) ||
-               zf_fail(error, ZF_BAD_INPUT,
-                       "%s[%zu]: expected %san id in the model's vocabulary (0 to %" PRId64
-                       "), found %s",
-                       fields->names[role], i, are_labels ? "-100 or " : "", vocab - 1,
-                       zf_json_show(item).text);
+               zf_refuse(error,
+                         "%s[%zu]: expected %san id in the model's vocabulary (0 to %" PRId64
+                         "), found %s",
+                         fields->names[role], i, are_labels ? "-100 or " : "", vocab - 1,
+                         zf_json_show(item).text);
         if (read)
             zf_ids_add(ids, (int32_t)id);
     }
@@ -32,19 +32,19 @@ static bool read_list(const zf_reader *reader, const zf_record_fields *fields, z
 
 static bool refuse_length(const char *name, int64_t found, const zf_ids *ids, const char *advice,
                           zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "%s: expected one for each of the %" PRId64 " input_ids, found %" PRId64 "%s",
-                   name, ids->count, found, advice);
+    return zf_refuse(error,
+                     "%s: expected one for each of the %" PRId64 " input_ids, found %" PRId64 "%s",
+                     name, ids->count, found, advice);
 }
 
 static bool read_labels(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
     if (!fields->values[ZF_ROLE_TOKEN_LABELS])
         return true;
     if (json_is_number(fields->values[ZF_ROLE_TOKEN_LABELS]))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "labels: expected a list of token ids, found %s; a class needs --task "
-                       "classify",
-                       zf_json_show(fields->values[ZF_ROLE_TOKEN_LABELS]).text);
+        return zf_refuse(error,
+                         "labels: expected a list of token ids, found %s; a class needs --task "
+                         "classify",
+                         zf_json_show(fields->values[ZF_ROLE_TOKEN_LABELS]).text);
     if (!read_list(reader, fields, ZF_ROLE_TOKEN_LABELS, &reader->labels, error))
         return false;
     return reader->labels.count == reader->ids.count ||
@@ -57,20 +57,17 @@ static json_t *read_mask(const zf_reader *reader, const zf_record_fields *fields
                          zf_record_role role, zf_error *error) {
     const char *name = fields->names[role];
     json_t *mask = zf_list_field(fields, role, "ones and zeros", error);
-    int64_t count = (int64_t)json_array_size(mask);
+    int64_t count = zf_json_length(mask);
     bool is_sound =
         mask && (count == reader->ids.count || refuse_length(name, count, &reader->ids, "", error));
     for (size_t i = 0; is_sound && i < json_array_size(mask); i++) {
         const json_t *item = json_array_get(mask, i);
         is_sound = json_is_boolean(item) ||
                    (json_is_number(item) && json_number_value(item) >= 0) ||
-                   zf_fail(error, ZF_BAD_INPUT, "%s[%zu]: expected 1 or 0, found %s", name, i,
-                           zf_json_show(item).text);
+                   zf_refuse(error, "%s[%zu]: expected 1 or 0, found %s", name, i,
+                             zf_json_show(item).text);
     }
-    if (is_sound)
-        return mask;
-    json_decref(mask);
-    return NULL;
+    return zf_json_keep_if(is_sound, mask);
 }
 
 /* As in TRL, a token is trained only if its label and every mask allow it. */

@@ -40,7 +40,7 @@ static void add_token(zf_added_tokens *set, zf_span content, int32_t id, const j
     }
     set->spelled.items[node - 1] = (int32_t)set->count;
     set->is_first_byte[(unsigned char)content.data[0]] = true;
-    set->tokens = zf_grow(set->tokens, &set->capacity, set->count + 1, sizeof *set->tokens);
+    ZF_GROW(set->tokens, set->capacity, set->count + 1);
     set->tokens[set->count++] = (added_token){
         .id = id,
         .size = content.size,
@@ -68,8 +68,8 @@ bool zf_added_tokens_read(zf_added_tokens *raw, zf_added_tokens *normalized, con
         if (set == normalized && !zf_normalize(normalizer, &content, error))
             return false;
         if (content.size > LONGEST_TOKEN)
-            return zf_fail(error, ZF_BAD_INPUT, "added_tokens[%zu] is " ZF_OVER_LIMIT("%d bytes"),
-                           i, LONGEST_TOKEN);
+            return zf_refuse(error, "added_tokens[%zu] is " ZF_OVER_LIMIT("%d bytes"), i,
+                             LONGEST_TOKEN);
         if (content.size > 0)
             add_token(set, content, id, entry);
     }

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "data/ids.h"
 #include "data/tokenizer/alphabet.h"
 #include "data/tokenizer/characters.h"
 #include "data/tokenizer/table.h"
@@ -57,7 +56,7 @@ static void queue(merge_rules *merges, const zf_ids *word, int64_t at) {
     if (fresh.rank == NONE)
         return;
     int64_t hole = merges->heap_count++;
-    merges->heap = zf_grow(merges->heap, &merges->heap_capacity, hole + 1, sizeof fresh);
+    ZF_GROW(merges->heap, merges->heap_capacity, hole + 1);
     for (; hole > 0 && precedes(fresh, merges->heap[(hole - 1) / 2]); hole = (hole - 1) / 2)
         merges->heap[hole] = merges->heap[(hole - 1) / 2];
     merges->heap[hole] = fresh;
@@ -94,7 +93,7 @@ static void apply_rules(merge_rules *merges, zf_ids *word, zf_ids *ends) {
     int64_t count = word->count;
     if (count < 2)
         return;
-    merges->links = zf_grow(merges->links, &merges->link_capacity, count, sizeof(merge_link));
+    ZF_GROW(merges->links, merges->link_capacity, count);
     for (int64_t i = 0; i < count; i++)
         merges->links[i] = (merge_link){i > 0 ? i - 1 : NONE, i + 1 < count ? i + 1 : NONE};
     for (int64_t i = 0; i < count; i++)
@@ -257,7 +256,7 @@ bool zf_bpe_check(const json_t *model, zf_error *error) {
     static const char *const AFFIXES[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     if (strcmp(type_of(model), "BPE") != 0)
         return zf_part_refuse(error, "a %s tokenizer", type_of(model));
-    if (json_number_value(json_object_get(model, "dropout")) > 0)
+    if (zf_number_at(model, "dropout") > 0)
         return zf_part_refuse(error, "BPE with dropout");
     for (int64_t i = 0; i < ZF_COUNT(AFFIXES); i++)
         if (*zf_text_at(model, AFFIXES[i]))

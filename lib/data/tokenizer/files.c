@@ -73,15 +73,15 @@ static json_t *build_for_class(json_t *model, json_t *settings, const char *mode
     const tokenizer_class *class = find(settings, model_type);
     if (!class || class->falls_back_on_bytes) {
         const char *name = zf_text_at(settings, "tokenizer_class");
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "without a tokenizer.json, only tokenizer_config.json's tokenizer_class says "
-                     "how to split text: expected GPT2Tokenizer or Qwen2Tokenizer, found %s; name "
-                     "one, or let transformers' save_pretrained write tokenizer.json",
-                     *name ? name : "none");
+        zf_refuse(error,
+                  "without a tokenizer.json, only tokenizer_config.json's tokenizer_class says "
+                  "how to split text: expected GPT2Tokenizer or Qwen2Tokenizer, found %s; name "
+                  "one, or let transformers' save_pretrained write tokenizer.json",
+                  *name ? name : "none");
         return NULL;
     }
     if (!json_object_get(settings, "eos_token"))
-        json_object_set_new(settings, "eos_token", json_string(class->end_token));
+        zf_set_text(settings, "eos_token", class->end_token);
     json_t *file = class->stages(settings);
     json_object_set(file, "model", model);
     return file;
@@ -91,12 +91,10 @@ json_t *zf_class_named_tokens(json_t *settings, const char *model_type) {
     const tokenizer_class *class = find(settings, model_type);
     json_t *tokens = json_pack("{s:s*, s:s*}", "bos_token", class ? class->begin_token : NULL,
                                "eos_token", class ? class->end_token : NULL);
-    const char *name;
-    json_t *token;
-    json_object_foreach(settings, name, token) {
+    ZF_FOR_EACH_MEMBER (name, token, settings) {
         json_object_del(tokens, name);
         if (zf_ends_with(name, "_token") && zf_token_content(token) && *zf_token_content(token))
-            json_object_set_new(tokens, name, json_string(zf_token_content(token)));
+            zf_set_text(tokens, name, zf_token_content(token));
     }
     return tokens;
 }
@@ -127,7 +125,7 @@ static json_t *model_of_bytes(void) {
     zf_alphabet letters = zf_alphabet_make();
     json_t *vocab = json_object();
     for (int byte = 0; byte < ZF_BYTES; byte++)
-        json_object_set_new(vocab, letters.spellings[byte], json_integer(byte));
+        zf_set_integer(vocab, letters.spellings[byte], byte);
     return json_pack("{s:s, s:o, s:[]}", "type", "BPE", "vocab", vocab, "merges");
 }
 
@@ -148,7 +146,7 @@ static json_t *read_merges(const char *folder, zf_error *error) {
     json_t *merges = json_array();
     for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));)
         if (*line && !zf_starts_with(line, "#version"))
-            json_array_append_new(merges, json_string(line));
+            zf_add_text(merges, line);
     free(text.data);
     return merges;
 }
@@ -173,7 +171,7 @@ static void add_token(json_t *added, json_t *known, const char *content, json_t 
     if (!content || !*content || json_object_get(known, content))
         return;
     json_t *entry = json_is_object(flags) ? json_copy(flags) : json_object();
-    json_object_set_new(entry, "content", json_string(content));
+    zf_set_text(entry, "content", content);
     json_object_set(known, content, entry);
     json_array_append_new(added, entry);
 }
@@ -193,9 +191,7 @@ static int by_id(const void *left, const void *right) {
 static void add_in_order(json_t *added, json_t *known, json_t *tokens) {
     numbered_token *list = ZF_NEW(numbered_token, (int64_t)json_object_size(tokens));
     size_t count = 0;
-    const char *key;
-    json_t *value;
-    json_object_foreach(tokens, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, tokens) {
         list[count++] =
             json_is_integer(value)
                 ? (numbered_token){json_integer_value(value), key, NULL}
@@ -209,18 +205,17 @@ static void add_in_order(json_t *added, json_t *known, json_t *tokens) {
 
 /* Where no file lists them, the special tokens of a vocabulary are those that settings name. */
 static void add_named(json_t *added, json_t *known, json_t *settings, const json_t *vocab) {
-    json_t *named = json_array(), *value;
-    const char *key;
-    json_object_foreach(settings, key, value) {
+    json_t *named = json_array();
+    ZF_FOR_EACH_MEMBER (key, value, settings) {
         if (zf_ends_with(key, "_token"))
             json_array_append(named, value);
         else if (zf_ends_with(key, "_special_tokens"))
             json_array_extend(named, value);
     }
-    for (size_t i = 0; i < json_array_size(named); i++) {
-        const char *content = zf_token_content(json_array_get(named, i));
+    ZF_FOR_EACH_ITEM (item, named) {
+        const char *content = zf_token_content(item);
         json_t *flags = json_pack("{s:b}", "special", true);
-        json_object_update(flags, json_array_get(named, i));
+        json_object_update(flags, item);
         if (content && json_object_get(vocab, content))
             add_token(added, known, content, flags);
         json_decref(flags);
@@ -232,8 +227,8 @@ static bool gather_added_tokens(zf_tokenizer_files *files, const char *folder, b
                                 const json_t *new_tokens, zf_error *error) {
     json_t *added = json_array(), *known = json_object(), *older = json_object();
     json_array_extend(added, json_object_get(files->file, "added_tokens"));
-    for (size_t i = 0; i < json_array_size(added); i++)
-        json_object_set(known, zf_text_at(json_array_get(added, i), "content"), json_true());
+    ZF_FOR_EACH_ITEM (item, added)
+        json_object_set(known, zf_text_at(item, "content"), json_true());
     add_in_order(added, known, json_object_get(files->settings, "added_tokens_decoder"));
     bool read = zf_folder_overlay(folder, "added_tokens.json", older, error);
     add_in_order(added, known, older);
@@ -241,8 +236,8 @@ static bool gather_added_tokens(zf_tokenizer_files *files, const char *folder, b
         add_named(added, known, files->settings,
                   json_object_get(json_object_get(files->file, "model"), "vocab"));
     json_t *special = json_pack("{s:b}", "special", true);
-    for (size_t i = 0; i < json_array_size(new_tokens); i++)
-        add_token(added, known, json_string_value(json_array_get(new_tokens, i)), special);
+    ZF_FOR_EACH_TEXT (new_token, new_tokens)
+        add_token(added, known, new_token, special);
     json_decref(special);
     json_object_set_new(files->file, "added_tokens", added);
     json_decref(older);
@@ -264,10 +259,10 @@ bool zf_tokenizer_files_read(zf_tokenizer_files *files, const char *folder, cons
         .settings = json_object(),
     };
     if (!has_json && !has_vocab && zf_folder_has(folder, BINARY_FILE))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "%s is missing, and zf does not read " BINARY_FILE "; load the tokenizer "
-                       "with transformers and let its save_pretrained write the file",
-                       files->path);
+        return zf_refuse(error,
+                         "%s is missing, and zf does not read " BINARY_FILE "; load the tokenizer "
+                         "with transformers and let its save_pretrained write the file",
+                         files->path);
     if (!zf_folder_token_settings(folder, files->settings, error))
         return false;
     if (has_json || !has_vocab)

@@ -120,9 +120,7 @@ typedef struct zf_normal_step {
 } normal_step;
 
 static bool add_step(zf_normalizer *normalizer, normal_step step) {
-    normalizer->steps =
-        zf_grow(normalizer->steps, &normalizer->capacity, normalizer->count + 1, sizeof step);
-    normalizer->steps[normalizer->count++] = step;
+    ZF_APPEND(normalizer->steps, normalizer->count, normalizer->capacity, step);
     return true;
 }
 
@@ -241,8 +239,8 @@ bool zf_normalize(zf_normalizer *normalizer, zf_span *text, zf_error *error) {
         if (!step->apply(step, text, error))
             return false;
         if (text->size > most_bytes)
-            return zf_fail(
-                error, ZF_BAD_INPUT,
+            return zf_refuse(
+                error,
                 "the tokenizer's normalizer makes a text " ZF_OVER_LIMIT("%d times its size"),
                 MOST_GROWTH);
     }

@@ -13,8 +13,8 @@ static bool read_sequence(const zf_part_kind *kind, const json_t *members, void 
                           zf_error *error) {
     if (!json_is_array(members))
         return zf_part_damaged(error, kind->members_key, "a list", members);
-    for (size_t i = 0; i < json_array_size(members); i++)
-        if (!read_part(kind, json_array_get(members, i), stage, steps, error))
+    ZF_FOR_EACH_ITEM (member, members)
+        if (!read_part(kind, member, stage, steps, error))
             return false;
     return true;
 }
@@ -29,8 +29,7 @@ static bool read_part(const zf_part_kind *kind, const json_t *part, void *stage,
     if (strcmp(type, "Sequence") == 0)
         return read_sequence(kind, json_object_get(part, kind->members_key), stage, steps, error);
     if (++*steps > MOST_STEPS)
-        return zf_fail(error, ZF_BAD_INPUT, "the %s is " ZF_OVER_LIMIT("%d steps"), kind->noun,
-                       MOST_STEPS);
+        return zf_refuse(error, "the %s is " ZF_OVER_LIMIT("%d steps"), kind->noun, MOST_STEPS);
     for (int64_t i = 0; i < kind->type_count; i++)
         if (strcmp(type, kind->types[i].name) == 0)
             return kind->types[i].read(stage, part, error);
@@ -47,16 +46,16 @@ bool zf_part_refuse(zf_error *error, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(what, sizeof what, format, arguments);
     va_end(arguments);
-    return zf_fail(error, ZF_BAD_INPUT,
-                   "%s is not supported; zf reads the BPE of GPT-2, SmolLM2, Qwen, Llama and "
-                   "Mistral (see zf-model(5)). Tokenize the text beforehand: "
-                   "{\"input_ids\": [...]} records work with any model",
-                   what);
+    return zf_refuse(error,
+                     "%s is not supported; zf reads the BPE of GPT-2, SmolLM2, Qwen, Llama and "
+                     "Mistral (see zf-model(5)). Tokenize the text beforehand: "
+                     "{\"input_ids\": [...]} records work with any model",
+                     what);
 }
 
 bool zf_part_damaged(zf_error *error, const char *key, const char *expected, const json_t *found) {
-    return zf_fail(error, ZF_BAD_INPUT, "%s: expected %s, found %s; get a fresh copy of the file",
-                   key, expected, zf_json_show(found).text);
+    return zf_refuse(error, "%s: expected %s, found %s; get a fresh copy of the file", key,
+                     expected, zf_json_show(found).text);
 }
 
 zf_span zf_part_span(const json_t *string) {

@@ -70,12 +70,12 @@ static bool translate(const char *source, zf_span_buffer *result, zf_error *erro
 
 static bool fail_with(zf_error *error, int code) {
     if (code == PCRE2_ERROR_MATCHLIMIT)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "a search with the tokenizer's pattern is " ZF_OVER_LIMIT("%d steps a byte"),
-                       STEPS_A_BYTE);
+        return zf_refuse(
+            error, "a search with the tokenizer's pattern is " ZF_OVER_LIMIT("%d steps a byte"),
+            STEPS_A_BYTE);
     PCRE2_UCHAR cause[128];
     pcre2_get_error_message(code, cause, sizeof cause);
-    return zf_fail(error, ZF_BAD_INPUT, "the tokenizer's pattern failed: %s", (char *)cause);
+    return zf_refuse(error, "the tokenizer's pattern failed: %s", (char *)cause);
 }
 
 static pcre2_code *compile(zf_span source, zf_error *error) {

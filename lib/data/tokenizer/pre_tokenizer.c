@@ -22,9 +22,7 @@ typedef struct zf_split_step {
 } split_step;
 
 static bool add_step(zf_pre_tokenizer *pre_tokenizer, split_step step, zf_error *error) {
-    pre_tokenizer->steps = zf_grow(pre_tokenizer->steps, &pre_tokenizer->capacity,
-                                   pre_tokenizer->count + 1, sizeof step);
-    pre_tokenizer->steps[pre_tokenizer->count++] = step;
+    ZF_APPEND(pre_tokenizer->steps, pre_tokenizer->count, pre_tokenizer->capacity, step);
     return !pre_tokenizer->is_byte_level ||
            zf_part_refuse(error, "a pre-tokenizer that follows ByteLevel");
 }

@@ -50,7 +50,7 @@ typedef struct {
 } zf_span_buffer;
 
 static inline void zf_span_append(zf_span_buffer *buffer, zf_span span) {
-    buffer->data = zf_grow(buffer->data, &buffer->capacity, buffer->size + span.size, 1);
+    ZF_GROW(buffer->data, buffer->capacity, buffer->size + span.size);
     memcpy(buffer->data + buffer->size, span.data, (size_t)span.size);
     buffer->size += span.size;
 }

@@ -119,7 +119,7 @@ static double reserve(copy_engine *engine, double start, double seconds) {
     int64_t at = 0;
     for (; at < engine->count && engine->copies[at].start < start + seconds; at++)
         start = fmax(start, engine->copies[at].end);
-    engine->copies = zf_grow(engine->copies, &engine->capacity, engine->count + 1, sizeof(span));
+    ZF_GROW(engine->copies, engine->capacity, engine->count + 1);
     memmove(engine->copies + at + 1, engine->copies + at,
             (size_t)(engine->count++ - at) * sizeof(span));
     engine->copies[at] = (span){start, start + seconds};

@@ -4,8 +4,7 @@
 #include "dist/transport.h"
 
 zf_transport *zf_mpi_open(zf_error *error) {
-    zf_error_set(error, ZF_BAD_INPUT,
-                 "the ranks of mpirun or srun need Open MPI, and this zf was built without it; "
-                 "install libopenmpi-dev and openmpi-bin, and run make again");
+    zf_refuse(error, "the ranks of mpirun or srun need Open MPI, and this zf was built without it; "
+                     "install libopenmpi-dev and openmpi-bin, and run make again");
     return NULL;
 }

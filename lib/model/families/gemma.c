@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "model/families/llama.h"
 
 static const zf_field capping_fields[] = {
@@ -32,10 +33,9 @@ static bool read_full_layers(const json_t *config, zf_shape *shape, zf_error *er
         {0},
     };
     json_t *entries = json_object_get(config, "per_layer_config");
-    const json_t *entry, *first = json_object_iter_value(json_object_iter(entries));
+    const json_t *first = json_object_iter_value(json_object_iter(entries));
     bool listed[ZF_MOST_LAYERS] = {0}, regular = true;
-    const char *key;
-    json_object_foreach(entries, key, entry) {
+    ZF_FOR_EACH_MEMBER (key, entry, entries) {
         int64_t layer = strtoll(key, NULL, 10);
         regular = regular && layer >= 0 && layer < shape->layers && json_equal(entry, first);
         if (regular)

@@ -1,4 +1,5 @@
 /* Qwen2 and Qwen3 with experts. */
+#include "base/json.h"
 #include "model/families/llama.h"
 
 static const zf_field qwen_fields[] = {
@@ -20,8 +21,7 @@ static bool finish_qwen(const json_t *config, zf_shape *shape, zf_error *error) 
     const json_t *list = zf_field_value(config, key);
     if (list && !json_is_array(list))
         return zf_field_refuse(config, key, wanted, error);
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *layer = json_array_get(list, i);
+    ZF_FOR_EACH_ITEM (layer, list) {
         if (!json_is_integer(layer) || json_integer_value(layer) < 0)
             return zf_field_refuse(config, key, wanted, error);
         if (json_integer_value(layer) < shape->layers)

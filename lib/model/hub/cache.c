@@ -101,7 +101,7 @@ json_t *zf_hub_cache_present(const zf_hub_cache *cache, const char *commit) {
     FTS *walk = fts_open((char *[]){snapshot, NULL}, FTS_LOGICAL, NULL);
     for (const FTSENT *entry; walk && (entry = fts_read(walk));)
         if (entry->fts_info == FTS_F && entry->fts_level > 0)
-            json_array_append_new(paths, json_string(entry->fts_path + strlen(snapshot) + 1));
+            zf_add_text(paths, entry->fts_path + strlen(snapshot) + 1);
     if (walk)
         fts_close(walk);
     free(snapshot);
@@ -251,9 +251,9 @@ static bool download_blob(zf_hub_client *client, zf_hub_file file, const zf_hub_
     adopt_abandoned(path, own);
     if (!*metadata->etag) /* nothing says that what is there began this same file */
         unlink(own);
-    bool named = download_checked(client, file, metadata, own, console, error) &&
-                 (rename(own, path) == 0 ||
-                  zf_fail(error, ZF_FAILED, "%s: cannot create: %s", path, strerror(errno)));
+    bool named =
+        download_checked(client, file, metadata, own, console, error) &&
+        (rename(own, path) == 0 || zf_fail(error, ZF_FAILED, "%s: cannot create: %m", path));
     free(own);
     return named;
 }
@@ -291,7 +291,7 @@ static bool link_blob(const char *path, const char *target, const char *blob_pat
                       : (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS) &&
                             rename(blob_path, path) == 0;
     if (!linked)
-        zf_error_set(error, ZF_FAILED, "%s: cannot create a link: %s", path, strerror(errno));
+        zf_error_set(error, ZF_FAILED, "%s: cannot create a link: %m", path);
     free(fresh);
     return linked;
 }

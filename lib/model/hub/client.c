@@ -14,6 +14,7 @@
 
 #include "base/bounds.h"
 #include "base/integers.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -544,12 +545,12 @@ bool zf_hub_download(zf_hub_client *client, zf_hub_file file, int64_t size, cons
                      zf_error *error) {
     int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (descriptor < 0)
-        return zf_fail(error, ZF_FAILED, "%s: cannot create: %s", path, strerror(errno));
+        return zf_fail(error, ZF_FAILED, "%s: cannot create: %m", path);
     FILE *stream = fdopen(descriptor, "wb");
     ZF_REQUIRE(stream && fseeko(stream, 0, SEEK_END) == 0);
-    bool is_whole = download(client, file, size, stream, path, error) &&
-                    (fsync(descriptor) == 0 ||
-                     zf_fail(error, ZF_FAILED, "%s: cannot write: %s", path, strerror(errno)));
+    bool is_whole =
+        download(client, file, size, stream, path, error) &&
+        (fsync(descriptor) == 0 || zf_fail(error, ZF_FAILED, "%s: cannot write: %m", path));
     fclose(stream);
     return is_whole;
 }
@@ -583,11 +584,11 @@ static bool add_page(zf_hub_client *client, zf_hub_file file, char **url, json_t
         json_decref(page);
         page = read_page(client, *url, &response);
     } while (!is_answered(&response) && wait_to_retry(client, file, &response, retries++));
-    for (size_t i = 0; i < json_array_size(page); i++) {
+    ZF_FOR_EACH_ITEM (item, page) {
         const char *type, *path;
-        if (json_unpack(json_array_get(page, i), "{s:s, s:s}", "type", &type, "path", &path) == 0 &&
+        if (json_unpack(item, "{s:s, s:s}", "type", &type, "path", &path) == 0 &&
             strcmp(type, "file") == 0)
-            json_array_append_new(paths, json_string(path));
+            zf_add_text(paths, path);
     }
     bool is_list = json_is_array(page);
     json_decref(page);
@@ -611,8 +612,5 @@ json_t *zf_hub_get_paths(zf_hub_client *client, zf_hub_file file, zf_error *erro
                                      : zf_fail(error, ZF_FAILED, "%s of %s has over %d pages",
                                                file.name, file.repository, MOST_PAGES);
     free(url);
-    if (is_well)
-        return paths;
-    json_decref(paths);
-    return NULL;
+    return zf_json_keep_if(is_well, paths);
 }

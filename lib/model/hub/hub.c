@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "model/folder.h"
@@ -119,12 +120,11 @@ static outcome judge_refusal(const zf_hub_metadata *metadata) {
 static bool check_may_ask(const repository *self, const char *what, zf_error *error) {
     const zf_hub_environment *environment = &self->environment;
     if (!is_inner_path(self->revision))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "revision: found \"%s\"; expected a branch, a tag or a commit",
-                       self->revision);
+        return zf_refuse(error, "revision: found \"%s\"; expected a branch, a tag or a commit",
+                         self->revision);
     return !environment->offline_variable ||
-           zf_fail(error, ZF_BAD_INPUT, "%s of %s is not in the cache %s; unset %s to download it",
-                   what, self->name, environment->cache, environment->offline_variable);
+           zf_refuse(error, "%s of %s is not in the cache %s; unset %s to download it", what,
+                     self->name, environment->cache, environment->offline_variable);
 }
 
 /* A plain file server knows no commits, so its snapshot is called after the revision. */
@@ -176,7 +176,7 @@ static outcome fetch(repository *self, const char *name, zf_error *error) {
 
 char *zf_hub_fetch(zf_hub_repository *self, const char *file, zf_error *error) {
     if (!is_inner_path(file)) {
-        zf_error_set(error, ZF_BAD_INPUT, "\"%s\" is no path within %s", file, self->name);
+        zf_refuse(error, "\"%s\" is no path within %s", file, self->name);
         return NULL;
     }
     if (fetch(self, file, error) != PRESENT)
@@ -193,17 +193,15 @@ static int compare_paths(const void *left, const void *right) {
 
 /* Frees `paths`. Those that could lead out of the snapshot are left out. */
 static json_t *in_order(json_t *paths) {
-    const char **texts = ZF_NEW(const char *, (int64_t)json_array_size(paths));
+    const char **texts = ZF_NEW(const char *, zf_json_length(paths));
     size_t count = 0;
-    for (size_t i = 0; i < json_array_size(paths); i++) {
-        const char *text = json_string_value(json_array_get(paths, i));
+    ZF_FOR_EACH_TEXT (text, paths)
         if (text && is_inner_path(text))
             texts[count++] = text;
-    }
     qsort((void *)texts, count, sizeof *texts, compare_paths);
     json_t *sorted = json_array();
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(sorted, json_string(texts[i]));
+        zf_add_text(sorted, texts[i]);
     free((void *)texts);
     json_decref(paths);
     return sorted;
@@ -221,7 +219,7 @@ static json_t *list_all(repository *self, zf_error *error) {
     paths = in_order(paths);
     zf_hub_metadata metadata;
     if (!self->commit && json_array_size(paths) > 0)
-        get_metadata(self, json_string_value(json_array_get(paths, 0)), &metadata, error);
+        get_metadata(self, zf_string_in(paths, 0), &metadata, error);
     if (self->commit)
         zf_hub_cache_keep_paths(&self->cache, self->commit, paths);
     return paths;
@@ -279,7 +277,7 @@ static outcome fetch_named_templates(repository *self, zf_error *error) {
     json_t *paths = list_all(self, error);
     outcome result = paths ? ABSENT : fetch_optional(self, usual, error);
     for (size_t i = 0; is_settled(result) && i < json_array_size(paths); i++) {
-        const char *path = json_string_value(json_array_get(paths, i));
+        const char *path = zf_string_in(paths, i);
         if (zf_starts_with(path, ZF_TEMPLATES_FOLDER "/") && zf_ends_with(path, ".jinja"))
             result = fetch(self, path, error);
     }
@@ -325,7 +323,7 @@ static bool fetch_shards(repository *self, const char *snapshot, zf_error *error
     json_t *shards = zf_folder_weight_files(snapshot, error);
     bool fetched = shards != NULL;
     for (size_t i = 0; fetched && i < json_array_size(shards); i++)
-        fetched = fetch(self, json_string_value(json_array_get(shards, i)), error) == PRESENT;
+        fetched = fetch(self, zf_string_in(shards, i), error) == PRESENT;
     json_decref(shards);
     return fetched;
 }

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "predict/engines/rank.h"
-
 /* A sum over the operators of a layer, in bytes. */
 typedef struct {
     double saved;

@@ -362,14 +362,13 @@ static void host_memory(const zf_run *run, const zf_stage *stage, zf_host_estima
 static bool accepts(const zf_run *run, zf_error *error) {
     const zf_strategy *strategy = run->strategy;
     if (strategy->offload != ZF_OFFLOAD_NONE && strategy->zero_stage == 0)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "offload: DeepSpeed offloads nothing at zero_stage 0; use stage 1, 2 or 3");
+        return zf_refuse(
+            error, "offload: DeepSpeed offloads nothing at zero_stage 0; use stage 1, 2 or 3");
     if ((strategy->offload_parameters || strategy->offload_to_nvme) && strategy->zero_stage != 3)
-        return zf_fail(
-            error, ZF_BAD_INPUT,
-            "offload: only zero_stage 3 offloads weights or uses a drive; use that stage");
+        return zf_refuse(
+            error, "offload: only zero_stage 3 offloads weights or uses a drive; use that stage");
     if (strategy->offload == ZF_OFFLOAD_ZENFLOW && run->stack->optimizer.kind != ZF_ADAM)
-        return zf_fail(error, ZF_BAD_INPUT, "optimizer: ZenFlow runs only Adam; use adamw");
+        return zf_refuse(error, "optimizer: ZenFlow runs only Adam; use adamw");
     return true;
 }
 

@@ -159,14 +159,14 @@ static bool accepts(const zf_run *run, zf_error *error) {
     const zf_strategy *strategy = run->strategy;
     int64_t group = run->stack->options.shard_group, ranks = strategy->dp * strategy->cp;
     if (strategy->offload == ZF_OFFLOAD_OPTIMIZER && !strategy->offload_parameters)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "offload: FSDP offloads the optimizer only together with the weights; use "
-                       "parameters");
+        return zf_refuse(error,
+                         "offload: FSDP offloads the optimizer only together with the weights; use "
+                         "parameters");
     if (group > 0 && ranks % group != 0)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "options.shard_group: %" PRId64 " does not divide the %" PRId64
-                       " ranks of dp x cp; use a divisor",
-                       group, ranks);
+        return zf_refuse(error,
+                         "options.shard_group: %" PRId64 " does not divide the %" PRId64
+                         " ranks of dp x cp; use a divisor",
+                         group, ranks);
     return true;
 }
 

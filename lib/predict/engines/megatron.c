@@ -92,16 +92,16 @@ static bool accepts(const zf_run *run, zf_error *error) {
     const zf_strategy *strategy = run->strategy;
     int64_t layers = run->shape->layers;
     if (layers % strategy->pp != 0 && zf_stages_must_be_equal(run->job))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "pp: %" PRId64 " does not divide the %" PRId64
-                       " layers; use a divisor, or set options.uneven_pipeline",
-                       strategy->pp, layers);
+        return zf_refuse(error,
+                         "pp: %" PRId64 " does not divide the %" PRId64
+                         " layers; use a divisor, or set options.uneven_pipeline",
+                         strategy->pp, layers);
     if (run->stack->options.megatron.cp_all_to_all &&
         run->shape->heads / strategy->tp % strategy->cp != 0)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "cp: %" PRId64 " does not divide the %" PRId64
-                       " heads that a rank has to exchange; use a divisor, or cp_comm p2p",
-                       strategy->cp, run->shape->heads / strategy->tp);
+        return zf_refuse(error,
+                         "cp: %" PRId64 " does not divide the %" PRId64
+                         " heads that a rank has to exchange; use a divisor, or cp_comm p2p",
+                         strategy->cp, run->shape->heads / strategy->tp);
     return true;
 }
 

@@ -5,7 +5,6 @@
 
 #include "base/integers.h"
 #include "model/objective.h"
-#include "model/shape.h"
 
 /* Without autocast everything runs in one type. With it, only the GEMMs leave the weights'. */
 static double stream_bytes(const zf_job *job) {

@@ -3,16 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/bounds.h"
-#include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
 
 /* An entry as JSON */
 
@@ -77,8 +74,8 @@ static bool parse_entry(const json_t *value, zf_ledger_entry *entry) {
     const json_t *processes = json_object_get(value, "processes");
     *entry = (zf_ledger_entry){.name = zf_label_of(zf_text_at(value, "name")),
                                .holds = zf_flag_at(value, "holds"),
-                               .claim_count = (int64_t)json_array_size(claims),
-                               .process_count = (int64_t)json_array_size(processes)};
+                               .claim_count = zf_json_length(claims),
+                               .process_count = zf_json_length(processes)};
     snprintf(entry->boot.text, sizeof entry->boot.text, "%s", zf_text_at(value, "boot"));
     bool valid = entry->claim_count >= 1 && entry->claim_count <= ZF_MOST_CLAIMS &&
                  entry->process_count <= ZF_MOST_PROCESSES &&
@@ -110,13 +107,12 @@ const char *zf_ledger_path(const char *named) {
 }
 
 static bool fail_to(const zf_ledger *ledger, const char *act, zf_error *error) {
-    return zf_fail(error, ZF_FAILED, "%s: cannot %s the ledger: %s", ledger->path, act,
-                   strerror(errno));
+    return zf_fail(error, ZF_FAILED, "%s: cannot %s the ledger: %m", ledger->path, act);
 }
 
 static bool refuse(const zf_ledger *ledger, const char *reason, zf_error *error) {
-    return zf_fail(error, ZF_BAD_INPUT, "%s: %s; name another ledger with --ledger or ZF_LEDGER",
-                   ledger->path, reason);
+    return zf_refuse(error, "%s: %s; name another ledger with --ledger or ZF_LEDGER", ledger->path,
+                     reason);
 }
 
 /* Linux may refuse O_CREAT on another user's file in /tmp, so an existing one is opened without. */
@@ -191,7 +187,7 @@ static bool write_line(const zf_ledger *ledger, int64_t line, json_t *value, zf_
 static bool check_header(const zf_ledger *ledger, zf_error *error) {
     json_t *header = read_line(ledger, HEADER_LINE);
     bool known = header ? zf_document_check(header, "ledger", error)
-                        : zf_fail(error, ZF_BAD_INPUT, "not a ledger, and zf overwrites nothing");
+                        : zf_refuse(error, "not a ledger, and zf overwrites nothing");
     json_decref(header);
     if (known)
         return true;
@@ -207,9 +203,7 @@ static bool job_runs(const zf_ledger_entry *entry) {
 }
 
 static void append(zf_ledger *ledger, const zf_ledger_entry *entry) {
-    ledger->entries =
-        zf_grow(ledger->entries, &ledger->entry_capacity, ledger->entry_count + 1, sizeof *entry);
-    ledger->entries[ledger->entry_count++] = *entry;
+    ZF_APPEND(ledger->entries, ledger->entry_count, ledger->entry_capacity, *entry);
 }
 
 static int by_ticket(const void *left, const void *right) {
@@ -236,8 +230,7 @@ static bool read_entry(zf_ledger *ledger, int64_t line, zf_error *error) {
 
 static bool check_room(const zf_ledger *ledger, int64_t last_line, zf_error *error) {
     return last_line <= MOST_JOBS ||
-           zf_fail(error, ZF_BAD_INPUT, "%s: the ledger is " ZF_OVER_LIMIT("%d jobs"), ledger->path,
-                   MOST_JOBS);
+           zf_refuse(error, "%s: the ledger is " ZF_OVER_LIMIT("%d jobs"), ledger->path, MOST_JOBS);
 }
 
 static bool read_entries(zf_ledger *ledger, zf_error *error) {

@@ -8,13 +8,10 @@
 #include <unistd.h>
 
 #include "base/integers.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/page.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "machine/nvml.h"
-#include "plan/cluster.h"
 
 static int64_t find_node(const zf_cluster *cluster, const char *name) {
     for (int64_t i = 0; i < cluster->node_count; i++)
@@ -31,9 +28,8 @@ static int64_t find_this_node(const zf_cluster *cluster, const char *named, zf_e
     if (node < 0 && !named)
         node = cluster->node_count == 1 ? 0 : find_node(cluster, host);
     if (node < 0)
-        zf_error_set(error, ZF_BAD_INPUT,
-                     "no node is named \"%s\"; say which this machine is, as in --node %s",
-                     named ? named : host, cluster->node_count ? cluster->nodes[0].name : "NAME");
+        zf_refuse(error, "no node is named \"%s\"; say which this machine is, as in --node %s",
+                  named ? named : host, cluster->node_count ? cluster->nodes[0].name : "NAME");
     return node;
 }
 
@@ -101,7 +97,7 @@ bool zf_local_node_open(zf_local_node *local, zf_local_sources names, const zf_c
     *local = (zf_local_node){.ledger = {.file = -1, .job_lock = -1}};
     const char *file = names.cluster_path, *node = names.node;
     if (node && !file)
-        return zf_fail(error, ZF_BAD_INPUT, "--node names a node of --cluster FILE; give both");
+        return zf_refuse(error, "--node names a node of --cluster FILE; give both");
     if (!(file ? read_node(local, file, node, catalog, error)
                : detect(local, catalog, console, error)) ||
         !zf_ledger_open(&local->ledger, zf_ledger_path(names.ledger_path), writes, error) ||
@@ -194,9 +190,8 @@ static json_t *describe_entry(const zf_ledger_entry *entry) {
                   entry->name.text, "user", user_of(entry).text, "pid", (json_int_t)pid_of(entry),
                   "state", state_of(entry), "elapsed_seconds", (json_int_t)elapsed_seconds(entry));
     if (entry->holds)
-        json_object_update_new(
-            described, json_pack("{s:o, s:I}", "gpus", zf_set_describe(entry->claims[0].among),
-                                 "host_bytes", (json_int_t)entry->claims[0].host_bytes));
+        zf_set_members(described, "{s:o, s:I}", "gpus", zf_set_describe(entry->claims[0].among),
+                       "host_bytes", (json_int_t)entry->claims[0].host_bytes);
     else
         json_object_set(described, "claims", json_object_get(stored, "claims"));
     json_decref(stored);
@@ -207,17 +202,16 @@ json_t *zf_status_describe(const zf_local_node *local) {
     json_t *gpus = json_array(), *holders = json_array(), *queue = json_array();
     for (int64_t i = 0; i < ZF_SET_SIZE; i++)
         if (gpu_name(&local->cluster, i))
-            json_array_append_new(gpus, json_pack("{s:I, s:s, s:s}", "index", (json_int_t)i, "gpu",
-                                                  gpu_name(&local->cluster, i), "state",
-                                                  gpu_state(local, i)));
+            zf_add_item(gpus, "{s:I, s:s, s:s}", "index", (json_int_t)i, "gpu",
+                        gpu_name(&local->cluster, i), "state", gpu_state(local, i));
     for (int64_t i = 0; i < local->ledger.entry_count; i++)
         json_array_append_new(local->ledger.entries[i].holds ? holders : queue,
                               describe_entry(&local->ledger.entries[i]));
     json_t *document = zf_document_new("status");
-    json_object_update_new(document, json_pack("{s:o?, s:o?, s:o, s:o, s:o}", "node",
-                                               json_string(local->cluster.nodes[0].name), "ledger",
-                                               json_string(local->ledger.path), "gpus", gpus,
-                                               "holders", holders, "queue", queue));
+    zf_set_members(document, "{s:o?, s:o?, s:o, s:o, s:o}", "node",
+                   json_string(local->cluster.nodes[0].name), "ledger",
+                   json_string(local->ledger.path), "gpus", gpus, "holders", holders, "queue",
+                   queue);
     return document;
 }
 

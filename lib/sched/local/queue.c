@@ -5,7 +5,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/integers.h"
 #include "plan/placement.h"
 
 /* A killed job notifies nobody, so waiters poll; those far back in the queue, less often. */

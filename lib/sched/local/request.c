@@ -4,8 +4,6 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "plan/shortlist.h"
-
 enum { POLL_SECONDS = 1 };
 
 static void add_claim(zf_gpu_request *self, int64_t pool, const zf_plan *plan) {

@@ -42,15 +42,14 @@ static bool start(zf_ledger *ledger, zf_ledger_entry *entry, const zf_launch *la
                   const sigset_t *signals, zf_console *console, zf_error *error) {
     int gate[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) != 0)
-        return zf_fail(error, ZF_FAILED, "cannot start the job: %s", strerror(errno));
+        return zf_fail(error, ZF_FAILED, "cannot start the job: %m");
     pid_t job = fork();
     if (job == 0) {
         close(gate[0]);
         close(ledger->file); /* or a lock that the parent dies with would outlive it */
         become_job(launch, input, gate[1], signals, console);
     }
-    bool started =
-        job > 0 || zf_fail(error, ZF_FAILED, "cannot start the job: %s", strerror(errno));
+    bool started = job > 0 || zf_fail(error, ZF_FAILED, "cannot start the job: %m");
     if (started) {
         entry->processes[entry->process_count++] = zf_process_of(job);
         started = record(ledger, entry, error);

@@ -1,6 +1,5 @@
 #include "sched/slurm/batch.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -9,7 +8,6 @@
 
 #include "base/memory.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "sched/label.h"
 #include "sched/program.h"
 
@@ -54,14 +52,12 @@ static bool slurm_can_log_in(const char *folder) {
 
 bool zf_sbatch_check_folder(const char *folder, zf_error *error) {
     return access(folder, W_OK | X_OK) == 0 ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "cannot write the job's log in %s: %s; submit from elsewhere", folder,
-                   strerror(errno));
+           zf_refuse(error, "cannot write the job's log in %s: %m; submit from elsewhere", folder);
 }
 
 static void set_label(json_t *options, const char *name, const char *text) {
     if (text && *text)
-        json_object_set_new(options, name, json_string(zf_label_of(text).text));
+        zf_set_text(options, name, zf_label_of(text).text);
 }
 
 static json_t *describe_limit(double seconds) {
@@ -77,12 +73,11 @@ static int64_t tasks_a_node(const zf_slurm_request *request, const zf_sbatch_job
 static void ask_for_nodes(json_t *options, const zf_site *site, const zf_slurm_request *request,
                           int64_t tasks) {
     const char *type = request->type->name;
-    json_object_update_new(
-        options,
-        json_pack("{s:o, s:o, s:o, s:o}", "nodes", json_sprintf("%" PRId64, request->plan->nodes),
-                  "ntasks-per-node", json_sprintf("%" PRId64, tasks), "gres",
-                  json_sprintf("gpu:%s%s%" PRId64, type, *type ? ":" : "", request->gpus),
-                  "cpus-per-task", json_sprintf("%" PRId64, request->cpus / tasks)));
+    zf_set_members(options, "{s:o, s:o, s:o, s:o}", "nodes",
+                   json_sprintf("%" PRId64, request->plan->nodes), "ntasks-per-node",
+                   json_sprintf("%" PRId64, tasks), "gres",
+                   json_sprintf("gpu:%s%s%" PRId64, type, *type ? ":" : "", request->gpus),
+                   "cpus-per-task", json_sprintf("%" PRId64, request->cpus / tasks));
     if (request->host_bytes > 0)
         json_object_set_new(options, "mem",
                             json_sprintf("%" PRId64 "M", request->host_bytes >> 20));
@@ -90,7 +85,7 @@ static void ask_for_nodes(json_t *options, const zf_site *site, const zf_slurm_r
         json_object_set_new(options, "time", describe_limit(request->limit_seconds));
     char *lookalikes = zf_site_lookalikes(site, request->partition, request->type);
     if (lookalikes)
-        json_object_set_new(options, "exclude", json_string(lookalikes));
+        zf_set_text(options, "exclude", lookalikes);
     free(lookalikes);
 }
 
@@ -104,8 +99,8 @@ static void ask_for_warning(json_t *options, const zf_slurm_request *request) {
     double wanted =
         fmin(fmax(WARNING_SECONDS, seconds_to_stop(request->plan)), LONGEST_WARNING_SECONDS);
     int lead = (int)fmin(wanted, 60 * ceil(request->limit_seconds / 60) / 4);
-    json_object_update_new(options, json_pack("{s:b, s:s, s:o}", "requeue", true, "open-mode",
-                                              "append", "signal", json_sprintf("B:USR1@%d", lead)));
+    zf_set_members(options, "{s:b, s:s, s:o}", "requeue", true, "open-mode", "append", "signal",
+                   json_sprintf("B:USR1@%d", lead));
 }
 
 static json_t *list_options(const zf_site *site, const zf_slurm_request *request,
@@ -124,9 +119,7 @@ static json_t *list_options(const zf_site *site, const zf_slurm_request *request
 }
 
 static void print_directives(FILE *script, json_t *options) {
-    const char *name;
-    const json_t *value;
-    json_object_foreach(options, name, value) {
+    ZF_FOR_EACH_MEMBER (name, value, options) {
         fprintf(script, "#SBATCH --%s%s", name, json_is_string(value) ? "=" : "");
         if (json_is_string(value))
             print_for_sbatch(script, json_string_value(value));
@@ -140,9 +133,7 @@ static void print_setting(FILE *script, const zf_sbatch_job *job) {
     fputs(" || exit\n", script);
     if (!slurm_can_log_in(job->folder))
         fputs("exec >>\"" LOG_NAME("$SLURM_JOB_ID") "\" 2>&1\n", script);
-    const char *name;
-    const json_t *value;
-    json_object_foreach((json_t *)job->variables, name, value) {
+    ZF_FOR_EACH_MEMBER (name, value, job->variables) {
         fprintf(script, "export %s=", name);
         print_for_shell(script, json_string_value(value));
         fputc('\n', script);
@@ -182,12 +173,11 @@ static void print_command(FILE *script, const zf_slurm_request *request, const z
     fputs("exec", script);
     if (spans_nodes && job->is_trainer)
         print_srun_of_ranks(script, request);
-    else if (spans_nodes &&
-             strcmp(basename(json_string_value(json_array_get(words, 0))), "srun") != 0)
+    else if (spans_nodes && strcmp(basename(zf_string_in(words, 0)), "srun") != 0)
         fprintf(script, " srun --cpus-per-task=%" PRId64 " --kill-on-bad-exit=1 --", request->cpus);
-    for (size_t i = 0; i < json_array_size(words); i++) {
+    ZF_FOR_EACH_TEXT (word, words) {
         fputc(' ', script);
-        print_for_shell(script, json_string_value(json_array_get(words, i)));
+        print_for_shell(script, word);
     }
     /* Resume only after a requeue: at the first start, any checkpoint there is another run's. */
     if (job->is_trainer)
@@ -223,12 +213,9 @@ static bool call_sbatch(const zf_sbatch *batch, const char *mode, zf_program_out
     char **words = ZF_NEW(char *, (int64_t)json_object_size(batch->options) + 3), **next = words;
     *next++ = zf_copy_text("sbatch");
     *next++ = zf_copy_text(mode);
-    const char *name;
-    const json_t *value;
-    json_object_foreach(batch->options, name, value) {
+    ZF_FOR_EACH_MEMBER (name, value, batch->options)
         *next++ = json_is_string(value) ? zf_format("--%s=%s", name, json_string_value(value))
                                         : zf_format("--%s", name);
-    }
     bool answered = zf_program_run((const char *const *)words, batch->script, result, error);
     while (next > words)
         free(*--next);

@@ -5,9 +5,7 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "base/yaml.h"
 #include "sched/slurm/syntax.h"
 
@@ -118,20 +116,17 @@ static const zf_gpu *card_named(const zf_catalog *catalog, const json_t *name, z
         return zf_catalog_find(catalog, json_string_value(name), error);
     if (json_is_integer(name))
         return zf_catalog_find(catalog, zf_json_show(name).text, error);
-    zf_error_set(error, ZF_BAD_INPUT, "expected a GPU's name, found %s", zf_json_show(name).text);
+    zf_refuse(error, "expected a GPU's name, found %s", zf_json_show(name).text);
     return NULL;
 }
 
 static bool check_map(json_t *map, const zf_catalog *catalog, zf_error *error) {
     if (!json_is_object(map))
-        return zf_fail(error, ZF_BAD_INPUT, "expected lines such as `a100: A100 80GB`, found %s",
-                       zf_json_show(map).text);
-    const char *key;
-    const json_t *name;
-    json_object_foreach(map, key, name) {
+        return zf_refuse(error, "expected lines such as `a100: A100 80GB`, found %s",
+                         zf_json_show(map).text);
+    ZF_FOR_EACH_MEMBER (key, name, map)
         if (!card_named(catalog, name, error))
             return zf_fail_in(error, "%s", key);
-    }
     return true;
 }
 
@@ -146,12 +141,10 @@ json_t *zf_gpu_map_read(const char *path, const zf_catalog *catalog, zf_error *e
 
 static const json_t *look_up(json_t *map, const char *node, const char *type) {
     char *place = zf_format("%s/%s", node, *type ? type : "gpu");
-    const char *key;
-    const json_t *name, *found = NULL;
-    json_object_foreach(map, key, name) {
+    const json_t *found = NULL;
+    ZF_FOR_EACH_MEMBER (key, name, map)
         if (!found && fnmatch(key, place, FNM_PATHNAME) == 0)
             found = name;
-    }
     free(place);
     return found ? found : json_object_get(map, *type ? type : "gpu");
 }
@@ -188,7 +181,7 @@ const zf_gpu *zf_slurm_card(const zf_catalog *catalog, json_t *map, const zf_slu
     const json_t *mapped = look_up(map, node->name, type);
     if (mapped)
         return card_named(catalog, mapped, error);
-    zf_error_set(error, ZF_BAD_INPUT, *type ? "it is a MIG slice" : "it has no type");
+    zf_refuse(error, *type ? "it is a MIG slice" : "it has no type");
     if (is_slice(type))
         return NULL;
     const zf_gpu *card = *type ? zf_catalog_find(catalog, type, error) : NULL;

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
 #include "base/units.h"
 
@@ -90,8 +89,7 @@ static void add_request(lister *self, const zf_plan *plan, zf_run_option option,
         self->overlong_seconds = fmin(self->overlong_seconds, request.run_seconds);
         return;
     }
-    list->items = zf_grow(list->items, &list->capacity, list->count + 1, sizeof request);
-    list->items[list->count++] = request;
+    ZF_APPEND(list->items, list->count, list->capacity, request);
 }
 
 /* A run of unknown length goes where it is least likely to be cut off. */

@@ -5,9 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/integers.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "plan/placement.h"
 #include "sched/program.h"
 #include "sched/slurm/syntax.h"
@@ -112,7 +110,7 @@ static void mark_node(zf_cluster *cluster, const zf_gpu_pool *pool, const zf_run
 static json_t *first_pools_by_node(const zf_cluster *cluster) {
     json_t *index = json_object();
     for (int64_t i = cluster->pool_count - 1; i >= 0; i--)
-        json_object_set_new(index, cluster->nodes[cluster->pools[i].node].name, json_integer(i));
+        zf_set_integer(index, cluster->nodes[cluster->pools[i].node].name, i);
     return index;
 }
 
@@ -122,9 +120,8 @@ static void mark_running(zf_cluster *cluster, const queued_job *jobs, int64_t co
     node_account *accounts = ZF_NEW(node_account, cluster->node_count);
     for (const queued_job *job = jobs; job < jobs + count; job++) {
         json_t *hosts = zf_slurm_hosts(job->fields[HOSTS]);
-        for (size_t i = 0; i < json_array_size(hosts); i++) {
-            const json_t *first =
-                json_object_get(first_pools, json_string_value(json_array_get(hosts, i)));
+        ZF_FOR_EACH_TEXT (host, hosts) {
+            const json_t *first = json_object_get(first_pools, host);
             const zf_gpu_pool *pool = &cluster->pools[json_integer_value(first)];
             if (first)
                 mark_node(cluster, pool, &job->demand, &accounts[pool->node]);
@@ -170,7 +167,7 @@ static void mark_jobs(zf_site *site, const queued_job *jobs, int64_t count) {
         if (awaits_gpus(job) && pending++ < MOST_PENDING)
             mark_pending(site, job);
         if (strtoll(job->fields[USER], NULL, 10) == getuid())
-            json_object_set_new(site->comments, job->fields[COMMENT], json_string(job->fields[ID]));
+            zf_set_text(site->comments, job->fields[COMMENT], job->fields[ID]);
     }
 }
 
@@ -186,7 +183,7 @@ static bool read_squeue(zf_site *site, zf_error *error) {
     queued_job *jobs = NULL;
     int64_t count = 0, capacity = 0;
     for (char *rest = result.output; read && rest;) {
-        jobs = zf_grow(jobs, &capacity, count + 1, sizeof *jobs);
+        ZF_GROW(jobs, capacity, count + 1);
         count += read_job(&site->cluster, strsep(&rest, "\n"), &jobs[count]);
     }
     if (read)
@@ -217,8 +214,7 @@ static bool field_is(const char *line, const char *key, const char *words) {
 
 static bool add_partition(reader *self, const char *line, zf_error *error) {
     zf_site *site = self->site;
-    site->partitions = zf_grow(site->partitions, &self->partition_capacity,
-                               site->partition_count + 1, sizeof *site->partitions);
+    ZF_GROW(site->partitions, self->partition_capacity, site->partition_count + 1);
     char *name = zf_slurm_field(line, "PartitionName"), *limit = zf_slurm_field(line, "MaxTime");
     bool is_up = field_is(line, "State", "UP");
     bool is_wanted = self->wanted ? zf_is_listed(name, self->wanted, ',') : is_up;
@@ -242,11 +238,10 @@ static bool check_wanted(const reader *self, zf_error *error) {
     for (char *rest = names; rest && known;) {
         const char *name = strsep(&rest, ",");
         known = find_partition(self->site, name) ||
-                zf_fail(error, ZF_BAD_INPUT, "no partition is named \"%s\"; Slurm has", name);
+                zf_refuse(error, "no partition is named \"%s\"; Slurm has", name);
     }
     for (int64_t i = 0; !known && i < self->site->partition_count; i++)
-        zf_error_set(error, ZF_BAD_INPUT, "%s%s %s", error->message, i ? "," : "",
-                     self->site->partitions[i].name);
+        zf_refuse(error, "%s%s %s", error->message, i ? "," : "", self->site->partitions[i].name);
     free(names);
     return known;
 }
@@ -275,9 +270,7 @@ static void enter_pool(zf_site *site, const zf_slurm_node *node, const zf_gpu_po
         zf_slurm_partition *partition = &site->partitions[i];
         if (!zf_is_listed(partition->name, node->partitions, ','))
             continue;
-        partition->pools = zf_grow(partition->pools, &partition->pool_capacity,
-                                   partition->pool_count + 1, sizeof *pool);
-        partition->pools[partition->pool_count++] = *pool;
+        ZF_APPEND(partition->pools, partition->pool_count, partition->pool_capacity, *pool);
     }
 }
 
@@ -318,8 +311,7 @@ static bool add_node(reader *self, const char *line, zf_error *error) {
         if (is_usable && !kind->card)
             note_unknown(self, &node, kind->type, &reason);
     }
-    site->nodes = zf_grow(site->nodes, &self->node_capacity, site->node_count + 1, sizeof node);
-    site->nodes[site->node_count++] = node;
+    ZF_APPEND(site->nodes, site->node_count, self->node_capacity, node);
     return !is_usable || !has_card || enter_node(site, &node, error);
 }
 

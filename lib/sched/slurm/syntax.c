@@ -7,7 +7,6 @@
 
 #include "base/bounds.h"
 #include "base/integers.h"
-#include "base/text.h"
 #include "base/units.h"
 
 enum { MOST_HOSTS = 1 << 17 };
@@ -54,7 +53,7 @@ static const char *read_range(const char *text, long *first, long *last) {
 static void expand(const char *pattern, json_t *hosts, int64_t *tries) {
     const char *open = strchr(pattern, '['), *close = open ? strchr(open, ']') : NULL;
     if (!close) {
-        json_array_append_new(hosts, json_string(pattern));
+        zf_add_text(hosts, pattern);
         return;
     }
     if (strlen(close) + (size_t)(open - pattern) > ZF_LONGEST_NAME)

@@ -1,6 +1,5 @@
 #include "train/checkpoint/arrays.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,9 +7,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "model/build.h"
 #include "model/safetensors.h"
 
@@ -65,8 +62,7 @@ static bool append(void *file, const zf_param *tensor, void *values, int64_t byt
         return true;
     zf_digest_add(self->digester, values, bytes);
     if (fwrite(values, 1, (size_t)bytes, self->file.stream) != (size_t)bytes)
-        zf_error_set(self->fault, ZF_FAILED, "%s: cannot write: %s", self->file.path,
-                     strerror(errno));
+        zf_error_set(self->fault, ZF_FAILED, "%s: cannot write: %m", self->file.path);
     self->bytes += bytes;
     return true;
 }
@@ -125,20 +121,18 @@ static bool verify_file(const char *path, json_t *entry, zf_error *error) {
     if (!zf_digest_of_file(path, INT64_MAX, &bytes, &digest, error))
         return false;
     if (bytes != saved_bytes)
-        return zf_fail(error, ZF_BAD_INPUT, "it has %" PRId64 " bytes, and was saved with %" PRId64,
-                       bytes, (int64_t)saved_bytes);
+        return zf_refuse(error, "it has %" PRId64 " bytes, and was saved with %" PRId64, bytes,
+                         (int64_t)saved_bytes);
     return strcmp(digest.text, saved_digest) == 0 ||
-           zf_fail(error, ZF_BAD_INPUT, "its checksum is not the one that was saved");
+           zf_refuse(error, "its checksum is not the one that was saved");
 }
 
 bool zf_arrays_verify(const char *folder, json_t *files, zf_console *console, zf_error *error) {
-    const char *name;
-    json_t *entry;
     double done = 0;
-    json_object_foreach(files, name, entry) {
+    ZF_FOR_EACH_MEMBER (name, entry, files) {
         if (strchr(name, '/'))
-            return zf_fail(error, ZF_BAD_INPUT, "%s/manifest.json: it lists %s, outside its folder",
-                           folder, name);
+            return zf_refuse(error, "%s/manifest.json: it lists %s, outside its folder", folder,
+                             name);
         zf_console_progress(console, done++ / (double)json_object_size(files), "verifying %s",
                             basename(folder));
         char *path = zf_path_absolute(folder, name);
@@ -169,8 +163,8 @@ static bool seek_tensor(reader *self, const zf_param *tensor, zf_error *error) {
             return true;
         }
     }
-    return zf_fail(error, ZF_BAD_INPUT, "%s: expected %s, with %" PRId64 " numbers in %s",
-                   self->file.path, tensor->name, count, zf_dtype_name(self->array.type));
+    return zf_refuse(error, "%s: expected %s, with %" PRId64 " numbers in %s", self->file.path,
+                     tensor->name, count, zf_dtype_name(self->array.type));
 }
 
 static bool fetch(void *file, const zf_param *tensor, void *values, int64_t bytes,

@@ -25,8 +25,8 @@ json_t *zf_scaler_describe(const zf_scaler *scaler) {
 bool zf_progress_read(const json_t *manifest, zf_progress *progress, zf_error *error) {
     const json_t *saved = json_object_get(manifest, "progress");
     *progress = (zf_progress){
-        .tally.steps = json_integer_value(json_object_get(manifest, "step")),
-        .owes_evaluation = json_is_true(json_object_get(saved, "owes_evaluation")),
+        .tally.steps = zf_integer_at(manifest, "step"),
+        .owes_evaluation = zf_flag_at(saved, "owes_evaluation"),
     };
     double steps = (double)progress->tally.steps;
     const zf_member keys[] = {

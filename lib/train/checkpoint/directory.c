@@ -5,11 +5,11 @@
 #include <fnmatch.h>
 #include <fts.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -44,11 +44,10 @@ bool zf_checkpoint_dir_list(const char *directory, zf_steps *steps, zf_error *er
     *steps = (zf_steps){0};
     DIR *listing = opendir(directory);
     if (!listing)
-        return errno == ENOENT ||
-               zf_fail(error, ZF_BAD_INPUT, "%s: cannot list: %s", directory, strerror(errno));
+        return errno == ENOENT || zf_refuse(error, "%s: cannot list: %m", directory);
     int64_t capacity = 0;
     for (const struct dirent *entry; (entry = readdir(listing));) {
-        steps->items = zf_grow(steps->items, &capacity, steps->count + 1, sizeof *steps->items);
+        ZF_GROW(steps->items, capacity, steps->count + 1);
         steps->items[steps->count] = step_of(entry->d_name);
         steps->count += steps->items[steps->count] > 0;
     }
@@ -75,8 +74,8 @@ int64_t zf_checkpoint_dir_bytes(const char *directory) {
 
 void zf_remove_temporaries(const char *folder) {
     json_t *names = zf_folder_list(folder, (const char *const[]){TEMPORARY, NULL});
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        char *path = zf_path_absolute(folder, json_string_value(json_array_get(names, i)));
+    ZF_FOR_EACH_TEXT (name, names) {
+        char *path = zf_path_absolute(folder, name);
         zf_remove_tree(path);
         free(path);
     }
@@ -93,8 +92,8 @@ static bool rename_step(const char *directory, int64_t step, const char *old_suf
          *to = path_with(directory, step, new_suffix);
     if (*new_suffix)
         zf_remove_tree(to);
-    bool renamed = rename(from, to) == 0 || zf_fail(error, ZF_FAILED, "cannot rename %s to %s: %s",
-                                                    from, to, strerror(errno));
+    bool renamed =
+        rename(from, to) == 0 || zf_fail(error, ZF_FAILED, "cannot rename %s to %s: %m", from, to);
     free(from);
     free(to);
     return renamed;

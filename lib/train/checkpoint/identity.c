@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/json.h"
 #include "job/keys.h"
 
 static json_t *describe_model(const zf_model *model) {
@@ -27,9 +26,9 @@ json_t *zf_identity_of(const zf_job *job, const zf_inputs *inputs) {
     json_object_set(identity, "add_tokens", json_object_get(job->reading_keys, "add_tokens"));
     json_object_set_new(identity, "data", describe_data(inputs->data));
     if (zf_dataset_date(inputs->data))
-        json_object_set_new(identity, "date", json_string(zf_dataset_date(inputs->data)));
+        zf_set_text(identity, "date", zf_dataset_date(inputs->data));
     json_object_set_new(identity, "settings", zf_job_describe_recorded(job));
-    json_object_set_new(identity, "steps", json_integer(inputs->steps));
+    zf_set_integer(identity, "steps", inputs->steps);
     return identity;
 }
 
@@ -42,8 +41,8 @@ static bool match(const char *key, json_t *saved, json_t *now, zf_error *change)
         saved = json_object_get(saved, key);
         now = json_object_get(now, key);
     }
-    return zf_fail(change, ZF_BAD_INPUT, "%s was %s, and is now %s", key, zf_json_show(saved).text,
-                   zf_json_show(now).text);
+    return zf_refuse(change, "%s was %s, and is now %s", key, zf_json_show(saved).text,
+                     zf_json_show(now).text);
 }
 
 static bool match_key(const char *key, json_t *saved, json_t *now, zf_error *change) {
@@ -90,11 +89,9 @@ static void note_change(const char *key, json_t *saved, json_t *now, zf_console 
 }
 
 void zf_identity_note_changes(json_t *saved, json_t *identity, zf_console *console) {
-    json_t *before = json_object_get(saved, "settings"), *value;
-    const char *key;
-    json_object_foreach(before, key, value) {
+    json_t *before = json_object_get(saved, "settings");
+    ZF_FOR_EACH_MEMBER (key, value, before)
         note_change(key, before, json_object_get(identity, "settings"), console);
-    }
     note_change("steps", saved, identity, console);
     if (!zf_json_same(json_object_get(saved, "data"), json_object_get(identity, "data")))
         zf_console_note(console, "the run changes as it resumes: its records are new");
@@ -109,5 +106,5 @@ bool zf_identity_add_weights(const json_t *saved, json_t *identity, zf_digest we
     json_t *digest = json_string(weights.text);
     json_object_set_new(identity, "weights_xxh128", digest);
     return !saved || json_equal(digest, json_object_get(saved, "weights_xxh128")) ||
-           zf_fail(error, ZF_BAD_INPUT, "it is of another model: it started from other weights");
+           zf_refuse(error, "it is of another model: it started from other weights");
 }

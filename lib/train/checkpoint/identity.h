@@ -3,7 +3,6 @@
 #ifndef ZF_TRAIN_CHECKPOINT_IDENTITY_H
 #define ZF_TRAIN_CHECKPOINT_IDENTITY_H
 
-#include "base/digest.h"
 #include "train/inputs.h"
 
 json_t *zf_identity_of(const zf_job *job, const zf_inputs *inputs);

@@ -40,7 +40,7 @@ bool zf_exact_json_write(const char *path, const json_t *value, zf_error *error)
 }
 
 bool zf_manifest_write(const char *folder, json_t *manifest, zf_error *error) {
-    json_object_set_new(manifest, KEY, json_string(blank.text));
+    zf_set_text(manifest, KEY, blank.text);
     char *text = exact_text(manifest), *path = zf_path_absolute(folder, FILE_NAME);
     int64_t size = (int64_t)strlen(text);
     memcpy(find_last(text, blank.text), zf_digest_of(text, size).text, ZF_DIGEST_DIGITS);
@@ -51,7 +51,7 @@ bool zf_manifest_write(const char *folder, json_t *manifest, zf_error *error) {
 }
 
 static bool is_sealed(const json_t *manifest, zf_bytes text) {
-    const char *saved = json_string_value(json_object_get(manifest, KEY));
+    const char *saved = zf_string_at(manifest, KEY);
     char *place = saved && strlen(saved) == ZF_DIGEST_DIGITS ? find_last(text.data, saved) : NULL;
     if (!place)
         return false;
@@ -61,12 +61,12 @@ static bool is_sealed(const json_t *manifest, zf_bytes text) {
 
 static bool check(const json_t *manifest, zf_bytes text, bool *is_later, zf_error *error) {
     if (!zf_document_check(manifest, "checkpoint", error)) {
-        const char *schema = json_string_value(json_object_get(manifest, "schema"));
+        const char *schema = zf_string_at(manifest, "schema");
         *is_later = schema && zf_starts_with(schema, "zf.checkpoint/");
         return false;
     }
     return is_sealed(manifest, text) ||
-           zf_fail(error, ZF_BAD_INPUT, "its checksum is not the one that was saved");
+           zf_refuse(error, "its checksum is not the one that was saved");
 }
 
 json_t *zf_manifest_read(const char *folder, bool *is_later, zf_error *error) {
@@ -78,7 +78,7 @@ json_t *zf_manifest_read(const char *folder, bool *is_later, zf_error *error) {
         json_error_t syntax;
         manifest = zf_json_parse(text.data, text.size, JSON_ALLOW_NUL, &syntax);
         if (!(manifest ? check(manifest, text, is_later, error)
-                       : zf_fail(error, ZF_BAD_INPUT, "it is not valid JSON: %s", syntax.text))) {
+                       : zf_refuse(error, "it is not valid JSON: %s", syntax.text))) {
             zf_error_prefix(error, "%s", path);
             json_decref(manifest);
             manifest = NULL;

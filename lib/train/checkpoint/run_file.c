@@ -7,7 +7,6 @@
 #include "base/json.h"
 #include "base/json_text.h"
 #include "base/path.h"
-#include "job/rule.h"
 #include "model/folder.h"
 #include "train/checkpoint/directory.h"
 #include "train/checkpoint/manifest.h"
@@ -46,7 +45,7 @@ static void keep_constant_rate(const json_t *settings, zf_job *job) {
     if (!was_constant || !job->has_default_schedule || job->schedule.kind == ZF_CONSTANT_RATE)
         return;
     job->schedule.kind = ZF_CONSTANT_RATE;
-    json_object_set_new(job->origins, "schedule", json_string("the run that is resumed"));
+    zf_set_text(job->origins, "schedule", "the run that is resumed");
 }
 
 /* A saved run that has no `from_scratch` began from random weights all the same if the digest of
@@ -71,8 +70,7 @@ void zf_keep_earlier_defaults(const json_t *earlier, zf_job *job) {
 }
 
 static zf_saved_model read_counts(const json_t *object, bool is_finished) {
-    return (zf_saved_model){json_integer_value(json_object_get(object, "steps")),
-                            json_integer_value(json_object_get(object, "dropped_steps")),
+    return (zf_saved_model){zf_integer_at(object, "steps"), zf_integer_at(object, "dropped_steps"),
                             is_finished};
 }
 
@@ -109,8 +107,7 @@ zf_saved_model zf_saved_model_find(const char *folder, const json_t *run) {
     if (!zf_folder_has(folder, ZF_WEIGHTS_FILE))
         return (zf_saved_model){0};
     const json_t *record = json_object_get(run, "saved_model");
-    return record ? read_counts(record, json_is_true(json_object_get(record, "finished")))
-                  : infer(folder, run);
+    return record ? read_counts(record, zf_flag_at(record, "finished")) : infer(folder, run);
 }
 
 bool zf_run_file_write(const char *folder, json_t *identity, zf_saved_model model,

@@ -10,10 +10,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/integers.h"
-#include "base/json.h"
 #include "base/page.h"
-#include "base/text.h"
 #include "base/units.h"
 
 enum { TABLE_ROWS = 20 };
@@ -23,7 +20,7 @@ static void abandon(zf_events *events, FILE **stream, const char *what) {
     if (errno == EPIPE)
         zf_console_note(events->console, "the reader of the events has gone; training goes on");
     else
-        zf_error_set(&events->failure, ZF_FAILED, "cannot write %s: %s", what, strerror(errno));
+        zf_error_set(&events->failure, ZF_FAILED, "cannot write %s: %m", what);
     __fpurge(*stream);
     clearerr(*stream);
     if (stream == &events->copy)
@@ -80,21 +77,19 @@ static double stall_percent(zf_tally tally) {
 void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts) {
     int64_t parameters = zf_shape_parameters(&job->model.shape);
     json_t *event = zf_document_new("events");
-    json_object_update_new(
-        event, json_pack("{s:s, s:o, s:s, s:s*, s:i, s:I, s:s, s:I, s:I, s:I}", "event", "start",
-                         "job", zf_job_describe(job), "device", facts.device, "gpu", facts.card,
-                         "ranks", (int)job->strategy.dp, "threads", (json_int_t)facts.threads,
-                         "isa", facts.isa, "parameters", (json_int_t)parameters, "records",
-                         (json_int_t)facts.records, "steps", (json_int_t)events->steps));
-    json_object_set_new(event, "cores", json_integer(facts.cores));
-    json_object_update_new(event, json_pack("{s:b, s:I, s:s*}", "from_scratch",
-                                            !job->model.pretrained, "trainable_parameters",
-                                            (json_int_t)parameters, "attention", facts.attention));
+    zf_set_members(event, "{s:s, s:o, s:s, s:s*, s:i, s:I, s:s, s:I, s:I, s:I}", "event", "start",
+                   "job", zf_job_describe(job), "device", facts.device, "gpu", facts.card, "ranks",
+                   (int)job->strategy.dp, "threads", (json_int_t)facts.threads, "isa", facts.isa,
+                   "parameters", (json_int_t)parameters, "records", (json_int_t)facts.records,
+                   "steps", (json_int_t)events->steps);
+    zf_set_integer(event, "cores", facts.cores);
+    zf_set_members(event, "{s:b, s:I, s:s*}", "from_scratch", !job->model.pretrained,
+                   "trainable_parameters", (json_int_t)parameters, "attention", facts.attention);
     json_object_set_new(event, "origins", zf_job_origins(job));
     if (job->model.classes)
         json_object_set(event, "classes", job->model.classes);
     if (events->run.steps > 0)
-        json_object_set_new(event, "resumed_step", json_integer(events->run.steps));
+        zf_set_integer(event, "resumed_step", events->run.steps);
     emit(events, event);
     print_line(events, "%s parameters in %s, offload %s, on %s%s%" PRId64 " cpu thread%s",
                zf_show_count(parameters).text, zf_dtype_name(job->precision),
@@ -116,13 +111,12 @@ static void print_origin(zf_events *events, const char *key, const char *value,
 }
 
 void zf_report_origins(zf_events *events, const zf_job *job) {
-    json_t *values = zf_job_describe(job), *origins = zf_job_origins(job), *value;
-    const char *key;
+    json_t *values = zf_job_describe(job), *origins = zf_job_origins(job);
     print_line(events, "%-20s  %-28s  %s", "key", "value", "from");
-    json_object_foreach(values, key, value) {
+    ZF_FOR_EACH_MEMBER (key, value, values) {
         char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
         print_origin(events, key, json_is_string(value) ? json_string_value(value) : text,
-                     json_string_value(json_object_get(origins, key)));
+                     zf_string_at(origins, key));
         free(text);
     }
     json_decref(values);
@@ -143,17 +137,15 @@ static json_t *describe_step(int64_t step, const zf_step_result *result, double 
         "seconds", spent.seconds, "stall_seconds", spent.stall_seconds, "d2h_bytes",
         (json_int_t)result->traffic.d2h_bytes, "h2d_bytes", (json_int_t)result->traffic.h2d_bytes,
         "reselection_bytes", (json_int_t)result->traffic.reselection_bytes);
-    json_object_update_new(event, json_pack("{s:I, s:I}", "micro_batches",
-                                            (json_int_t)result->micro_batches, "passes",
-                                            (json_int_t)result->passes));
+    zf_set_members(event, "{s:I, s:I}", "micro_batches", (json_int_t)result->micro_batches,
+                   "passes", (json_int_t)result->passes);
     if (result->traffic.collective_bytes > 0)
-        json_object_update_new(event, json_pack("{s:I, s:I}", "collective_bytes",
-                                                (json_int_t)result->traffic.collective_bytes,
-                                                "selection_bytes",
-                                                (json_int_t)result->traffic.selection_bytes));
+        zf_set_members(event, "{s:I, s:I}", "collective_bytes",
+                       (json_int_t)result->traffic.collective_bytes, "selection_bytes",
+                       (json_int_t)result->traffic.selection_bytes);
     if (update->update_interval > 0) {
-        json_object_set_new(event, "update_interval", json_integer(update->update_interval));
-        json_object_set_new(event, "reselected_columns", json_integer(update->reselected_columns));
+        zf_set_integer(event, "update_interval", update->update_interval);
+        zf_set_integer(event, "reselected_columns", update->reselected_columns);
     }
     if (result->loss_scale > 0)
         json_object_set_new(event, "loss_scale", json_real(result->loss_scale));
@@ -217,10 +209,9 @@ void zf_report_step(zf_events *events, const zf_step_result *result, double lear
     int64_t step = events->run.steps, left = events->steps - step;
     json_t *event = describe_step(step, result, learning_rate, spent);
     if (events->logging->wall_clock_breakdown)
-        json_object_update_new(event, json_pack("{s:f, s:f, s:f}", "forward_seconds",
-                                                result->forward_seconds, "backward_seconds",
-                                                result->backward_seconds, "update_seconds",
-                                                update_seconds(result, seconds)));
+        zf_set_members(event, "{s:f, s:f, s:f}", "forward_seconds", result->forward_seconds,
+                       "backward_seconds", result->backward_seconds, "update_seconds",
+                       update_seconds(result, seconds));
     zf_profile_end_step(&events->profile, result->update.stall_seconds, seconds, event);
     emit(events, event);
     if (is_noted(events->logging, step))
@@ -241,9 +232,8 @@ void zf_report_evaluation(zf_events *events, zf_score score, const zf_metrics *m
                   "loss", zf_json_number(mean_loss(score)), "accuracy", accuracy);
     char more[64] = "";
     if (metrics) {
-        json_object_update_new(event,
-                               json_pack("{s:f, s:f}", "f1", metrics->f1, "matthews_correlation",
-                                         metrics->matthews_correlation));
+        zf_set_members(event, "{s:f, s:f}", "f1", metrics->f1, "matthews_correlation",
+                       metrics->matthews_correlation);
         snprintf(more, sizeof more, ", F1 %.1f%%, Matthews correlation %.3f", 100 * metrics->f1,
                  metrics->matthews_correlation);
     }
@@ -271,14 +261,13 @@ void zf_report_end(zf_events *events, const zf_engine *engine, const char *outpu
                               zf_json_number(speed_of(events->run)), "device_peak_bytes",
                               (json_int_t)engine->device_bytes, "host_peak_bytes",
                               (json_int_t)engine->host_bytes, "output", json_string(output));
-    json_object_set_new(event, "dropped_steps", json_integer(events->run.dropped_steps));
+    zf_set_integer(event, "dropped_steps", events->run.dropped_steps);
     struct rusage usage;
     if (getrusage(RUSAGE_SELF, &usage) == 0)
-        json_object_set_new(event, "resident_peak_bytes", json_integer(usage.ru_maxrss * 1024));
+        zf_set_integer(event, "resident_peak_bytes", usage.ru_maxrss * 1024);
     zf_card_memory card = engine->device->measure_memory(engine->device);
     if (card.total_bytes > 0)
-        json_object_set_new(event, "gpu_used_bytes",
-                            json_integer(card.total_bytes - card.free_bytes));
+        zf_set_integer(event, "gpu_used_bytes", card.total_bytes - card.free_bytes);
     emit(events, event);
     if (events->run.seconds > 0)
         print_line(
@@ -296,7 +285,7 @@ void zf_report_error(zf_events *events, const zf_error *error) {
 
 bool zf_events_close(zf_events *events, zf_error *error) {
     if (events->copy && fclose(events->copy) != 0)
-        zf_error_set(&events->failure, ZF_FAILED, "cannot write events.jsonl: %s", strerror(errno));
+        zf_error_set(&events->failure, ZF_FAILED, "cannot write events.jsonl: %m");
     events->copy = NULL;
     zf_monitors_close(events->monitors, &events->failure);
     events->monitors = NULL;

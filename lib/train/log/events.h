@@ -4,7 +4,6 @@
 
 #include "train/log/monitors.h"
 #include "train/log/profile.h"
-#include "train/metrics.h"
 #include "train/step.h"
 
 /* Sums over some steps. */

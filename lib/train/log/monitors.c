@@ -1,6 +1,5 @@
 #include "train/log/monitors.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -9,11 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/held_folder.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "base/text.h"
-#include "job/rule.h"
 #include "train/log/rewind.h"
 #include "train/output.h"
 
@@ -171,16 +167,14 @@ static FILE *append_to(const zf_held_folder *folder, char *name, zf_error *error
     char *path = zf_path_absolute(folder->path, name);
     FILE *file = fopen(path, "ae");
     if (!file)
-        zf_error_set(error, ZF_FAILED, "%s/%s: cannot write: %s", folder->first_name, name,
-                     strerror(errno));
+        zf_error_set(error, ZF_FAILED, "%s/%s: cannot write: %m", folder->first_name, name);
     free(path);
     free(name);
     return file;
 }
 
 static bool fail_in(const zf_held_folder *folder, zf_error *error) {
-    return zf_fail(error, ZF_FAILED, "cannot write the log in %s: %s", folder->first_name,
-                   strerror(errno));
+    return zf_fail(error, ZF_FAILED, "cannot write the log in %s: %m", folder->first_name);
 }
 
 static bool flush(FILE *file, const zf_held_folder *folder, zf_error *error) {

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 
 enum { STEPS_IN_A_ROW = 4 }; /* a whole window, at the usual update interval */
@@ -65,7 +66,7 @@ static json_t *describe_spans(const zf_timeline *timeline) {
             continue;
         if (!json_object_get(lists, span.name))
             json_object_set_new(lists, span.name, json_array());
-        json_array_append_new(json_object_get(lists, span.name), json_pack("[f, f]", begin, end));
+        zf_add_item(json_object_get(lists, span.name), "[f, f]", begin, end);
     }
     return lists;
 }

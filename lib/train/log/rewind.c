@@ -1,11 +1,11 @@
 #include "train/log/rewind.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/json_text.h"
 #include "job/rule.h"
 
@@ -16,8 +16,7 @@ typedef struct {
 
 static bool cut(FILE *file, const char *name, tail end, zf_error *error) {
     return (!ferror(file) && (end.lines == 0 || ftruncate(fileno(file), end.kept_bytes) == 0)) ||
-           zf_fail(error, ZF_FAILED, "%s: cannot go back to the checkpoint: %s", name,
-                   strerror(errno));
+           zf_fail(error, ZF_FAILED, "%s: cannot go back to the checkpoint: %m", name);
 }
 
 static bool is_cut_off(const zf_line *line) {
@@ -27,7 +26,7 @@ static bool is_cut_off(const zf_line *line) {
 static bool is_step_after(const zf_line *line, int64_t step) {
     json_t *event = zf_json_parse(line->text, line->size, JSON_ALLOW_NUL, NULL);
     bool is_after = event && zf_value_is(json_object_get(event, "event"), "step") &&
-                    json_integer_value(json_object_get(event, "step")) > step;
+                    zf_integer_at(event, "step") > step;
     json_decref(event);
     return is_after;
 }
