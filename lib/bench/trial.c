@@ -27,8 +27,8 @@ static void draw_records(runner *self) {
     const zf_job *job = self->engine->job;
     double log_vocab = log((double)job->model.shape.vocab);
     for (int64_t i = 0; i < job->global_batch * job->seq_len; i++) {
-        double share = (double)zf_random_below(&self->random, 1 << 30) / (1 << 30);
-        self->ids[i] = (int32_t)exp(share * log_vocab) - 1;
+        double fraction = (double)zf_random_below(&self->random, 1 << 30) / (1 << 30);
+        self->ids[i] = (int32_t)exp(fraction * log_vocab) - 1;
     }
     for (int64_t i = 0; i < job->global_batch; i++) {
         const int32_t *ids = self->ids + i * job->seq_len;

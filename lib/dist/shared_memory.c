@@ -1,6 +1,5 @@
 /* The transport of forked ranks: a mailbox of one message for each channel, sender and receiver.
  * The memory is anonymous, so it goes with the last process however that ends. */
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -60,7 +59,7 @@ zf_transport *zf_shared_memory_open(int ranks, zf_error *error) {
     size_t bytes = message_bytes + sizeof(atomic_int) + boxes * sizeof(atomic_bool);
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
-        zf_error_set(error, ZF_FAILED, "cannot start %d ranks: %s", ranks, strerror(errno));
+        zf_error_set(error, ZF_FAILED, "cannot start %d ranks: %m", ranks);
         return NULL;
     }
     atomic_int *announced = (void *)(memory + message_bytes);

@@ -68,8 +68,7 @@ static zf_value begin_layer(zf_builder *builder) {
     zf_graph *graph = &builder->graph;
     if (builder->layer_count > 0)
         end_layer(builder);
-    graph->layers =
-        zf_grow(graph->layers, &builder->layer_capacity, ++builder->layer_count, sizeof(zf_layer));
+    ZF_GROW(graph->layers, builder->layer_capacity, ++builder->layer_count);
     *current_layer(builder) = (zf_layer){.first_param = graph->params.count};
     builder->draft.node_count = 0;
     builder->draft.activation_count = ZF_INPUT_ACTIVATION;
@@ -109,8 +108,7 @@ void zf_graph_free(zf_graph *graph) {
 static int64_t add_param(zf_builder *builder, const char *name, zf_param_kind kind, int64_t columns,
                          int64_t length) {
     zf_params *params = &builder->graph.params;
-    params->items =
-        zf_grow(params->items, &builder->param_capacity, params->count + 1, sizeof(zf_param));
+    ZF_GROW(params->items, builder->param_capacity, params->count + 1);
     zf_param *param = &params->items[params->count];
     int64_t offset = params->count ? param[-1].offset + param[-1].columns * param[-1].length : 0;
     *param = (zf_param){.kind = kind,

@@ -108,8 +108,8 @@ static double own_ratio(const zf_schedule *schedule, int64_t done, int64_t total
 /* DeepSpeed steps a scheduler after each update and starts its count at -1, so update u runs at
  * `iteration` u - 2. That is why the first two updates of a warm-up share the lowest rate. */
 
-static double between(double from, double to, double share) {
-    return from + (to - from) * share;
+static double between(double from, double to, double fraction) {
+    return from + (to - from) * fraction;
 }
 
 /* DeepSpeed lengthens a warm-up of one step, whose logarithm it could not divide by. */
@@ -131,13 +131,13 @@ static double decay_steps(const zf_schedule *schedule, int64_t total_steps) {
 }
 
 static double warmup_rate(const zf_schedule *schedule, int64_t iteration, int64_t total_steps) {
-    double share = 1;
+    double fraction = 1;
     if (is_warming_up(schedule, iteration))
-        share = warmth(schedule, iteration);
+        fraction = warmth(schedule, iteration);
     else if (schedule->kind == ZF_WARMUP_DECAY)
-        share = (double)zf_max(0, total_steps - zf_max(iteration, 0)) /
-                decay_steps(schedule, total_steps);
-    return between(schedule->warmup.from_rate, schedule->rate, share);
+        fraction = (double)zf_max(0, total_steps - zf_max(iteration, 0)) /
+                   decay_steps(schedule, total_steps);
+    return between(schedule->warmup.from_rate, schedule->rate, fraction);
 }
 
 static double cosine_ratio(const zf_schedule *schedule, int64_t iteration, int64_t total_steps) {

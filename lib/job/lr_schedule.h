@@ -38,7 +38,7 @@ typedef struct {
         double low_momentum, high_momentum, momentum_growth;
     } cycle;
     struct {
-        double growth; /* as a share of `rate`, for every `steps` */
+        double growth; /* as a fraction of `rate`, for every `steps` */
         int64_t steps;
         bool staircase;
     } range;

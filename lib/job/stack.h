@@ -112,7 +112,7 @@ typedef struct {
     bool overlap_comm_is_set;
     bool pin_memory;
     bool zero_init;       /* stage 3 builds the model in shards, not whole on each rank */
-    double offload_ratio; /* the share of the optimizer that stage 3 offloads */
+    double offload_ratio; /* the fraction of the optimizer that stage 3 offloads */
 } zf_deepspeed_options;
 
 /* Unless it is told, DeepSpeed overlaps at stage 3 only. */

@@ -42,8 +42,7 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
     zf_lay_out_activations(layout, job, strategy);
     zf_lay_out_optimizer(layout, job, strategy);
     return zf_add(layout->device_bytes, layout->host_bytes) < INT64_MAX ||
-           zf_fail(error, ZF_BAD_INPUT,
-                   "the job needs over 2^63 bytes; check seq_len and the batch sizes");
+           zf_refuse(error, "the job needs over 2^63 bytes; check seq_len and the batch sizes");
 }
 
 bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *layout,

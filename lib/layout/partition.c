@@ -40,8 +40,7 @@ static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, doub
                 tensor->is_selected ? zf_ceil_product(hot_ratio, columns) : hot_rest * columns;
             zf_extent size = shard_of(columns, hot, tensor->length, 1);
             zf_extent shard = shard_of(columns, hot, tensor->length, partition->shard_count);
-            partition->pieces =
-                zf_grow(partition->pieces, &capacity, partition->piece_count + 1, sizeof(zf_piece));
+            ZF_GROW(partition->pieces, capacity, partition->piece_count + 1);
             partition->pieces[partition->piece_count++] = (zf_piece){
                 tensor, first, tensor->length, partition->total, size, partition->shard, shard};
             extend(&partition->total, size);

@@ -39,8 +39,8 @@ static bool read_scaling(const json_t *settings, zf_rope_settings *rope, zf_erro
 
 /* These may stand beside the scaling or at the top of the config. */
 static bool read_common(const json_t *object, zf_rope_settings *rope, zf_error *error) {
-    const json_t *share = zf_field_value(object, "partial_rotary_factor");
-    if (share && json_number_value(share) != 1)
+    const json_t *fraction = zf_field_value(object, "partial_rotary_factor");
+    if (fraction && json_number_value(fraction) != 1)
         return zf_field_refuse(object, "partial_rotary_factor",
                                "only RoPE over the whole head is supported", error);
     return zf_field_positive(object, "rope_theta", &rope->theta, error) &&

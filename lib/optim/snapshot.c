@@ -44,15 +44,15 @@ static bool read_unit(zf_snapshot *snapshot, const zf_unit_shard *unit, json_t *
                     "has_gradient", &has_gradient, "ends_window", &ends_window, "clip", &clip,
                     "has_scores", &has_scores, "selected_update", &selected) != 0 ||
         strcmp(name, first->tensor->name) != 0 || first_column != first->first_column)
-        return zf_fail(error, ZF_BAD_INPUT, "units: expected the one that starts in %s, found %s",
-                       first->tensor->name, zf_json_show(saved).text);
+        return zf_refuse(error, "units: expected the one that starts in %s, found %s",
+                         first->tensor->name, zf_json_show(saved).text);
     /* The first selection may have been made in a step that was then dropped. */
     if (steps < has_gradient || steps > snapshot->updates || selected < 0 ||
         selected > snapshot->updates + 1)
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "units: %s: window_steps or selected_update does not go with %" PRId64
-                       " updates",
-                       name, snapshot->updates);
+        return zf_refuse(error,
+                         "units: %s: window_steps or selected_update does not go with %" PRId64
+                         " updates",
+                         name, snapshot->updates);
     snapshot->progress[unit->index] = (zf_unit_progress){.window = {steps, rate_sum},
                                                          .has_gradient = has_gradient,
                                                          .clip = (float)clip,
@@ -67,11 +67,11 @@ bool zf_snapshot_read_counters(zf_snapshot *snapshot, json_t *counters, int64_t 
     json_int_t updates;
     json_t *units;
     if (json_unpack(counters, "{s:I, s:o}", "updates", &updates, "units", &units) != 0)
-        return zf_fail(error, ZF_BAD_INPUT, "expected updates and units, found %s",
-                       zf_json_show(counters).text);
+        return zf_refuse(error, "expected updates and units, found %s",
+                         zf_json_show(counters).text);
     if (updates < 0 || updates > steps)
-        return zf_fail(error, ZF_BAD_INPUT, "updates: found %" PRId64 " in %" PRId64 " steps",
-                       (int64_t)updates, steps);
+        return zf_refuse(error, "updates: found %" PRId64 " in %" PRId64 " steps", (int64_t)updates,
+                         steps);
     snapshot->updates = updates;
     for (int64_t i = 0; i < counted_units(snapshot); i++)
         if (!read_unit(snapshot, &snapshot->sharding->units[i], json_array_get(units, (size_t)i),
@@ -164,8 +164,7 @@ static bool sides_add_up(const transfer *self, const float *sides) {
 static bool take_sides(const transfer *self, const float *sides, zf_error *error) {
     const zf_piece *piece = self->piece;
     if (!sides_add_up(self, sides))
-        return zf_fail(error, ZF_BAD_INPUT, "%s: its hot columns do not match topk_ratio",
-                       piece->tensor->name);
+        return zf_refuse(error, "%s: its hot columns do not match topk_ratio", piece->tensor->name);
     int32_t *order = self->own->host.order;
     zf_swaps swaps = self->own->swaps;
     int32_t hot = 0, cold = (int32_t)hot_columns_of(self), leaving = 0, arriving = 0;

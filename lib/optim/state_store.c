@@ -128,9 +128,8 @@ static zf_ticket queue(request io, zf_ticket after) {
 
 /* Counts the job that the host lane was last given as a wait for the drive. */
 static void note_hold(zf_state_store *store) {
-    store->holds =
-        zf_grow(store->holds, &store->hold_capacity, store->hold_count + 1, sizeof *store->holds);
-    store->holds[store->hold_count++] = zf_pool_ticket(store->pool, ZF_HOST_LANE);
+    ZF_APPEND(store->holds, store->hold_count, store->hold_capacity,
+              zf_pool_ticket(store->pool, ZF_HOST_LANE));
 }
 
 static void hold_host_lane(zf_state_store *store, zf_ticket until) {

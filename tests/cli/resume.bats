@@ -144,10 +144,10 @@ cut_short() {
     launch killed --resume --steps 300
     read_to '"start"'
     # The save will wait for ever to open this.
-    local draft=killed/checkpoints/step-300.partial
-    mkdir $draft && mkfifo "$draft/first_moments.safetensors.$trainer.partial"
+    local temporary=killed/checkpoints/step-300.partial
+    mkdir $temporary && mkfifo "$temporary/first_moments.safetensors.$trainer.partial"
     read_to '"step": 300,'
-    until [[ -e $draft/master.safetensors ]]; do
+    until [[ -e $temporary/master.safetensors ]]; do
         kill -0 "$trainer" && sleep 0.01
     done
     kill -KILL "$trainer"

@@ -32,12 +32,12 @@ typedef struct {
 typedef struct {
     atomic_int ranks, arrivals;
     atomic_bool abandoned;
-    struct seat {
+    struct member {
         atomic_bool taken;
         int bus;
         terms terms;
         float elements[CHUNK];
-    } seats[MOST_RANKS];
+    } members[MOST_RANKS];
 } table;
 
 typedef struct {
@@ -131,7 +131,7 @@ static zf_dtype dtype_of(const collective *c) {
 static void add_up(const collective *c, void *to, int64_t count) {
     float sums[CHUNK], addends[CHUNK];
     for (int rank = 0; rank < c->comm->ranks; rank++) {
-        zf_to_floats(rank ? addends : sums, c->comm->table->seats[rank].elements, dtype_of(c),
+        zf_to_floats(rank ? addends : sums, c->comm->table->members[rank].elements, dtype_of(c),
                      count);
         for (int64_t i = 0; rank && i < count; i++)
             sums[i] += addends[i];
@@ -142,19 +142,19 @@ static void add_up(const collective *c, void *to, int64_t count) {
 
 static bool pass_chunk(const collective *c, int shard, int64_t first, int64_t count) {
     ncclComm_t comm = c->comm;
-    struct seat *seats = comm->table->seats;
+    struct member *members = comm->table->members;
     zf_dtype type = dtype_of(c);
     size_t bytes = (size_t)(count * zf_dtype_bytes(type));
     if (c->terms.kind != BROADCAST || c->terms.root == comm->rank)
-        memcpy(seats[comm->rank].elements,
+        memcpy(members[comm->rank].elements,
                zf_element(c->from, type, shard * c->terms.count + first), bytes);
     if (!meet(comm))
         return false;
     if (c->terms.kind == BROADCAST)
-        memcpy(zf_element(c->to, type, first), seats[c->terms.root].elements, bytes);
+        memcpy(zf_element(c->to, type, first), members[c->terms.root].elements, bytes);
     else if (c->terms.kind == ALL_GATHER)
         for (int rank = 0; rank < comm->ranks; rank++)
-            memcpy(zf_element(c->to, type, rank * c->terms.count + first), seats[rank].elements,
+            memcpy(zf_element(c->to, type, rank * c->terms.count + first), members[rank].elements,
                    bytes);
     else if (c->terms.kind == ALL_REDUCE || shard == comm->rank)
         add_up(c, zf_element(c->to, type, first), count);
@@ -162,12 +162,12 @@ static bool pass_chunk(const collective *c, int shard, int64_t first, int64_t co
 }
 
 static bool agree(const collective *c) {
-    struct seat *seats = c->comm->table->seats;
-    seats[c->comm->rank].terms = c->terms;
+    struct member *members = c->comm->table->members;
+    members[c->comm->rank].terms = c->terms;
     if (!meet(c->comm))
         return false;
     for (int rank = 0; rank < c->comm->ranks; rank++)
-        if (memcmp(&seats[rank].terms, &c->terms, sizeof c->terms))
+        if (memcmp(&members[rank].terms, &c->terms, sizeof c->terms))
             standin_stop("the ranks differ in a collective's kind, count, type or root");
     return meet(c->comm);
 }
@@ -323,7 +323,7 @@ static bool is_visible(int bus) {
 }
 
 static ncclResult_t take_seat(ncclComm_t comm) {
-    struct seat *own = &comm->table->seats[comm->rank];
+    struct member *own = &comm->table->members[comm->rank];
     int earlier = atomic_exchange(&comm->table->ranks, comm->ranks), card;
     if ((earlier && earlier != comm->ranks) || atomic_exchange(&own->taken, true))
         return REFUSE(ncclInvalidUsage,
@@ -338,15 +338,15 @@ static ncclResult_t take_seat(ncclComm_t comm) {
 /* The cards are like consumer ones, which cannot reach each other's memory. NCCL can ask CUDA about
  * that only for a card that it sees. */
 static ncclResult_t finish_joining(ncclComm_t comm) {
-    const struct seat *seats = comm->table->seats;
+    const struct member *members = comm->table->members;
     bool have_come = await_others(comm);
     unlink(comm->id.internal);
     if (!have_come)
         return comm->error;
     for (int rank = 0; rank < comm->ranks; rank++) {
-        if (rank != comm->rank && seats[rank].bus == seats[comm->rank].bus)
+        if (rank != comm->rank && members[rank].bus == members[comm->rank].bus)
             return REFUSE(ncclInvalidUsage, "two ranks use one card");
-        if (!is_visible(seats[rank].bus))
+        if (!is_visible(members[rank].bus))
             return REFUSE(ncclUnhandledCudaError, "peer access is not supported");
     }
     return take_memory(comm, false, false);

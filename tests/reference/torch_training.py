@@ -50,7 +50,7 @@ def backward(model, records):
     return loss.item()
 
 
-def agreement(logits, labels):
+def class_metrics(logits, labels):
     """F1 from precision and recall, and Matthews' as the correlation of one-hot rows."""
     classes = logits.shape[1]
     said, truth = (torch.eye(classes).double()[which] for which in (logits.argmax(1), labels))
@@ -70,7 +70,7 @@ def evaluate(model, records, step):
         "step": step,
         "loss": torch.nn.functional.cross_entropy(logits, labels).item(),
         "accuracy": (logits.argmax(1) == labels).double().mean().item(),
-    } | (agreement(logits, labels) if "label" in records[0] else {})
+    } | (class_metrics(logits, labels) if "label" in records[0] else {})
 
 
 def gradient_norm(model):

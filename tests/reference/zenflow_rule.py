@@ -27,7 +27,7 @@ class Columns:
     def gradient(self):
         return self.view(self.parameter.grad).double()
 
-    def energy(self):
+    def squared_norms(self):
         return self.gradient().square().sum(1)
 
     def publish(self):
@@ -66,7 +66,7 @@ def matrix_units(model):
 class ZenFlow:
     smoothing = 0.75
     most_r = 16
-    least_hot_energy = 0.9
+    least_hot_fraction = 0.9
 
     def __init__(self, model, job):
         self.model, self.job, self.settings = model, job, job.zenflow
@@ -128,8 +128,8 @@ class ZenFlow:
     def interval(self):
         if self.settings["update_interval"] != "auto":
             return self.settings["update_interval"]
-        hot = torch.cat([matrix.energy()[matrix.hot] for matrix in self.matrices])
-        cold = torch.cat([matrix.energy()[~matrix.hot] for matrix in self.matrices])
+        hot = torch.cat([matrix.squared_norms()[matrix.hot] for matrix in self.matrices])
+        cold = torch.cat([matrix.squared_norms()[~matrix.hot] for matrix in self.matrices])
         if cold.sum() == 0:
             return 4
         if len(hot) == 0:
@@ -140,16 +140,16 @@ class ZenFlow:
         unit.N += 1
         for matrix in unit.matrices:
             matrix.G += clip * matrix.gradient()
-            matrix.Q += clip**2 * matrix.energy()
+            matrix.Q += clip**2 * matrix.squared_norms()
 
     def window_is_over(self, unit, t, S):
         return (t + unit.number) % S == 0 or unit.N >= S
 
     def summed_squares(self, G, Q, N):
         """Estimates each element's sum of squared gradients from its column's."""
-        energy = G.square().sum(1, keepdim=True)
-        r = 1 if N == 1 else torch.where(self.most_r * energy > Q, Q / energy, self.most_r)
-        return r * G.square() + (Q - r * energy).clamp(min=0) / G.shape[1]
+        squares = G.square().sum(1, keepdim=True)
+        r = 1 if N == 1 else torch.where(self.most_r * squares > Q, Q / squares, self.most_r)
+        return r * G.square() + (Q - r * squares).clamp(min=0) / G.shape[1]
 
     def close_window(self, unit, t):
         for matrix in unit.matrices:
@@ -178,14 +178,14 @@ class ZenFlow:
         for unit in self.units:
             unit.selected_at = t
             for matrix in unit.matrices:
-                matrix.hot = self.best(matrix.energy())
+                matrix.hot = self.best(matrix.squared_norms())
 
     def is_due_for_selection(self, unit, t):
         strategy = self.settings.get("select_strategy", "auto")
         if strategy == "auto":
             held = sum(matrix.score[matrix.hot].sum() for matrix in unit.matrices)
             best = sum(matrix.score[self.best(matrix.score)].sum() for matrix in unit.matrices)
-            return held < self.least_hot_energy * best
+            return held < self.least_hot_fraction * best
         steps = len(batches_of(self.job)) if strategy == "epoch" else 1
         return 0 < self.settings["select_interval"] * steps <= t - unit.selected_at
 

@@ -161,9 +161,9 @@ static void activation_checkpointing_asks_for_recomputation(void **state) {
     (void)state;
     assert_open(GIVES("recompute: full", .config = "activation_checkpointing: {}"), "omp");
     assert_open(GIVES("{}", .config = "activation_checkpointing: {enabled: false}"), "ompr");
-#define PARKING "activation_checkpointing: {cpu_checkpointing: true}\n"
-    assert_open(GIVES("{recompute: full, offload: activations}", .config = PARKING), "omp");
-    assert_open(GIVES("offload: [zenflow, activations]", .config = PARKING ZENFLOW("")), "mp");
+#define ON_HOST "activation_checkpointing: {cpu_checkpointing: true}\n"
+    assert_open(GIVES("{recompute: full, offload: activations}", .config = ON_HOST), "omp");
+    assert_open(GIVES("offload: [zenflow, activations]", .config = ON_HOST ZENFLOW("")), "mp");
 }
 
 static void the_fp16_block_has_an_effect_only_in_fp16(void **state) {

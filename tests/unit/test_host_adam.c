@@ -29,7 +29,7 @@ typedef struct {
         squared_norms[COLUMNS];
 } arrays;
 
-/* Energies range from far under a column's squared sum to far over the cap on the ratio. */
+/* Squared norms range from far under a column's squared sum to far over the ratio's cap. */
 static void fill(arrays *all, zf_dtype type, int64_t length) {
     zf_random random = zf_random_start(1, 0);
     memset(all, 0, sizeof *all);
@@ -70,12 +70,12 @@ static void run(const zf_host_adam_op *pass, zf_isa isa, int64_t grain) {
 
 static void follow_rule(const zf_host_adam_op *pass, int64_t slot) {
     int64_t n = pass->length, at = column_of[slot] * n;
-    float landed[LONGEST];
+    float staged[LONGEST];
     double g[LONGEST], squares = 0, squared_norms = pass->squared_norms[column_of[slot]];
-    zf_to_floats(landed, zf_element(pass->staging, pass->type, slot * n), pass->type, n);
+    zf_to_floats(staged, zf_element(pass->staging, pass->type, slot * n), pass->type, n);
     for (int64_t i = 0; i < n; i++) {
         g[i] = (pass->task.has_accumulated ? pass->accumulator[slot * n + i] : 0.0) +
-               (pass->task.has_staged ? (double)pass->task.clip * landed[i] : 0.0);
+               (pass->task.has_staged ? (double)pass->task.clip * staged[i] : 0.0);
         squares += g[i] * g[i];
         if (!pass->task.ends_window)
             pass->accumulator[slot * n + i] = (float)g[i];

@@ -47,13 +47,13 @@ static void streams_overlap_unless_an_event_orders_them(void **state) {
     device->download(device, ZF_DOWNLOAD_STREAM, NULL, NULL, 4);
     device->upload(device, ZF_UPLOAD_STREAM, NULL, NULL, 6);
     compute(device, 2);
-    zf_event *landed = mark(device, ZF_DOWNLOAD_STREAM);
+    zf_event *downloaded = mark(device, ZF_DOWNLOAD_STREAM);
     assert_drains_at(device, ZF_UPLOAD_STREAM, 6);
     assert_drains_at(device, ZF_COMPUTE_STREAM, 7);
-    assert_false(device->has_happened(device, landed));
-    device->await(device, landed);
+    assert_false(device->has_happened(device, downloaded));
+    device->await(device, downloaded);
     assert_near(clock_seconds, 9, 0);
-    assert_true(device->has_happened(device, landed));
+    assert_true(device->has_happened(device, downloaded));
     device->close(device);
 }
 

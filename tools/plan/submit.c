@@ -56,10 +56,10 @@ static bool read_site(submission *self, zf_error *error) {
 static bool claim_output(submission *self, zf_error *error) {
     const char *output = self->launcher.job.output;
     snprintf(self->claim, sizeof self->claim, "zf-output-%.16s", zf_digest_of_text(output).text);
-    const char *rival = zf_string_at(self->site.comments, self->claim);
-    if (rival)
+    const char *other_job = zf_string_at(self->site.comments, self->claim);
+    if (other_job)
         return zf_refuse(error, "output: job %s will write to %s; give this job another `output`",
-                         rival, output);
+                         other_job, output);
     return strcmp(output, self->folder) != 0 ||
            zf_refuse(error,
                      "output: %s must stay empty, and the log goes there; submit from elsewhere",

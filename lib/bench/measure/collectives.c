@@ -187,10 +187,9 @@ static json_t *new_document(const survey *self) {
     json_t *document = zf_document_new("collectives");
     bool on_cards = self->request.device == ZF_CUDA_DEVICE;
     const char *library = on_cards ? "NCCL" : zf_launched_ranks() > 1 ? "MPI" : "shared memory";
-    json_object_update_new(document,
-                           json_pack("{ss ss sI s[] sn s[]}", "device", on_cards ? "cuda" : "cpu",
-                                     "library", library, "ranks", self->request.ranks, "exchanges",
-                                     "peer_bytes_per_second", "warnings"));
+    zf_set_members(document, "{ss ss sI s[] sn s[]}", "device", on_cards ? "cuda" : "cpu",
+                   "library", library, "ranks", self->request.ranks, "exchanges",
+                   "peer_bytes_per_second", "warnings");
     return document;
 }
 
@@ -228,7 +227,7 @@ static json_t *measure_group(const survey *self, zf_fixture *fixture, zf_group *
     if (type == ZF_BF16 && !zf_group_min(group, fixture->device->has_bf16))
         type = ZF_FP16;
     json_t *document = new_document(self), *rows = json_object_get(document, "exchanges");
-    json_object_set_new(document, "precision", json_string(zf_dtype_name(type)));
+    zf_set_text(document, "precision", zf_dtype_name(type));
     bool done = time_collectives(fixture, group, collectives, type, rows, error);
     collectives->close(collectives);
     if (!done) {
@@ -280,20 +279,19 @@ static bool settle(survey *self, int launched, zf_error *error) {
     int64_t gpus = self->machine.gpu_count;
     self->falls_back = request->device == ZF_ANY_DEVICE && gpus == 0;
     if (self->falls_back) {
-        zf_error_set(error, ZF_BAD_INPUT, "NVIDIA's management library lists no GPU");
+        zf_refuse(error, "NVIDIA's management library lists no GPU");
         if (!zf_may_fall_back(NULL, error))
             return false;
     }
     if (request->device == ZF_ANY_DEVICE)
         request->device = gpus > 0 ? ZF_CUDA_DEVICE : ZF_CPU_DEVICE;
     if (launched > 1 && request->ranks > 0 && request->ranks != launched)
-        return zf_fail(error, ZF_BAD_INPUT, "--gpus is %d, but %d ranks were started; leave it out",
-                       (int)request->ranks, launched);
+        return zf_refuse(error, "--gpus is %d, but %d ranks were started; leave it out",
+                         (int)request->ranks, launched);
     bool on_cards = request->device == ZF_CUDA_DEVICE;
     if (on_cards && gpus < (launched > 1 ? 1 : zf_max(request->ranks, 1)))
-        return zf_fail(error, ZF_BAD_INPUT,
-                       "each rank needs a GPU, and NVIDIA's management library lists %d",
-                       (int)gpus);
+        return zf_refuse(error, "each rank needs a GPU, and NVIDIA's management library lists %d",
+                         (int)gpus);
     if (request->ranks == 0)
         request->ranks = launched > 1 ? launched : on_cards ? gpus : CPU_RANKS;
     return true;

@@ -16,7 +16,7 @@ struct zf_load {
     _Atomic int64_t columns_done;
 };
 
-/* Each thread goes round its own share of the columns. */
+/* Each thread goes round its own range of the columns. */
 static void keep_busy(const void *arguments, int64_t thread, int64_t end, float *scratch) {
     (void)end;
     zf_load *load = *(zf_load *const *)arguments;
