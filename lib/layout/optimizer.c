@@ -17,7 +17,7 @@ int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
                            before + (unit - partition->units) * ZF_ALIGNMENT);
 }
 
-static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
+static void lay_out_state(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
     zf_extent shard = partition->shard;
     int64_t number = zf_dtype_bytes(job->precision), gradient = 0;
@@ -25,7 +25,8 @@ static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode 
         const zf_unit *unit = &partition->units[i];
         gradient = zf_max(gradient, zf_gradient_offset(layout, unit) + unit->size.parameters);
     }
-    bool weights_are_master = mode == ZF_OFFLOAD_NONE && job->precision == ZF_FP32 &&
+    bool is_on_host = strategy->offload != ZF_OFFLOAD_NONE;
+    bool weights_are_master = !is_on_host && job->precision == ZF_FP32 &&
                               partition->shard_count == 1 &&
                               layout->weight_placement == ZF_RESIDENT_WEIGHTS;
     bool offloaded = layout->device_planes == 1;
@@ -35,18 +36,12 @@ static void lay_out_state(zf_layout *layout, const zf_job *job, zf_offload_mode 
     DEVICE(HOT_MASTER, "optimizer", weights_are_master ? 0 : shard.hot_parameters, WORD);
     DEVICE(HOT_MOMENTS, "optimizer", offloaded ? 0 : 2 * shard.hot_parameters, WORD);
     PINNED(OFFLOADED_MOMENTS, "optimizer", offloaded ? 2 * shard.hot_parameters : 0, WORD);
-}
-
-static void lay_out_host_state(zf_layout *layout, const zf_strategy *strategy) {
-    int64_t parameters = layout->partition.shard.parameters;
-    if (strategy->offload == ZF_OFFLOAD_NONE)
-        return;
-    if (strategy->offload_to_nvme) {
+    if (is_on_host && strategy->offload_to_nvme) {
         zf_lay_out_stripes(layout);
-        return;
+    } else if (is_on_host) {
+        HOST(MASTER, "optimizer", shard.parameters, WORD);
+        HOST(MOMENTS, "optimizer", 2 * shard.parameters, WORD);
     }
-    HOST(MASTER, "optimizer", parameters, WORD);
-    HOST(MOMENTS, "optimizer", 2 * parameters, WORD);
 }
 
 static void lay_out_columns(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
@@ -105,8 +100,8 @@ static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strat
     if (layout->pass_tokens >= layout->step_tokens)
         return;
     bool on_device = strategy->partial_gradient == ZF_PARTIAL_ON_DEVICE;
-    bool reduces = layout->reduces_each_pass =
-        partition->shard_count > 1 && strategy->zero_stage >= 2;
+    bool reduces = partition->shard_count > 1 && strategy->zero_stage >= 2;
+    layout->reduces_each_pass = reduces;
     layout->keeps_gradients = on_device && !reduces;
     int64_t stashed = 0, restored = 0;
     for (int64_t i = 0; !layout->keeps_gradients && i < partition->piece_count; i++) {
@@ -126,8 +121,8 @@ static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strat
 /* ZF_BUCKET holds a gradient in fp32; or its slots, and after them one rank's hot columns. */
 static void lay_out_ranks(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
-    int64_t peers = partition->shard_count > 1 ? partition->shard_count : 0, reduced = 0,
-            bucket_bytes = 0;
+    int64_t peers = partition->shard_count > 1 ? partition->shard_count : 0;
+    int64_t reduced = 0, bucket_bytes = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
         zf_extent shard = partition->units[i].shard;
         int64_t hot =
@@ -146,8 +141,7 @@ static void lay_out_ranks(zf_layout *layout, const zf_job *job, const zf_strateg
 
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     lay_out_partial_gradient(layout, strategy);
-    lay_out_state(layout, job, strategy->offload);
-    lay_out_host_state(layout, strategy);
+    lay_out_state(layout, job, strategy);
     lay_out_columns(layout, job, strategy->offload);
     lay_out_transfers(layout, job, strategy);
     lay_out_ranks(layout, job, strategy);

@@ -101,8 +101,8 @@ VEC_INLINE track start_track(const zf_host_adam_op *op, int64_t position) {
 /* A track's last column is its own next, since the one after is another track's to overwrite. */
 VEC_INLINE track enter_column(const zf_host_adam_op *op, int64_t position, bool is_last,
                               vec squares) {
-    int64_t n = op->length, next = is_last ? position : position + 1,
-            at = (op->column_of[position] - op->first_column) * n;
+    int64_t n = op->length, next = is_last ? position : position + 1;
+    int64_t at = (op->column_of[position] - op->first_column) * n;
     return (track){.first = position * n,
                    .next_first = op->task.steps > 1 ? next * n : position * n,
                    .at = at,

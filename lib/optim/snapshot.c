@@ -269,9 +269,9 @@ static bool move_columns(const transfer *self, homes at, void *whole, zf_error *
             copy_chunk(self, at, chunk, values);
             /* A failed drive must be noticed before another rank saves what came from it. */
             moved = zf_state_store_check(self->snapshot->store, error);
+            if (moved)
+                collect_chunk(self, at.columns + first, chunk.count, values);
         }
-        if (moved && self->way == ZF_EXPORT)
-            collect_chunk(self, at.columns + first, chunk.count, values);
         moved = moved && move(self, values, chunk.count * self->piece->length, error);
         if (moved && self->way == ZF_IMPORT)
             copy_chunk(self, at, chunk, values);

@@ -230,18 +230,14 @@ static void take_gradient(zf_zenflow_state *self, const zf_unit_shard *unit) {
     zf_split_gradient(unit, zf_weight_store_staging(self->weights, unit));
 }
 
-static void take_or_stash(zf_zenflow_state *self, const zf_unit_shard *unit, bool is_finished) {
-    if (is_finished)
-        take_gradient(self, unit);
-    else
-        zf_stash_gradient(unit);
-}
-
 static void finish_reduce(zf_zenflow_state *self) {
     if (!self->reducing)
         return;
     zf_await_bucket(self->sharding);
-    take_or_stash(self, self->reducing, self->reducing_is_finished);
+    if (self->reducing_is_finished)
+        take_gradient(self, self->reducing);
+    else
+        zf_stash_gradient(self->reducing);
     self->reducing = NULL;
 }
 
@@ -251,16 +247,17 @@ static void finish_reduce(zf_zenflow_state *self) {
 static void after_backward(zf_zenflow_state *self, const zf_unit_shard *unit, bool is_last_pass) {
     if (!is_last_pass && !zf_is_stashed(unit))
         return;
-    bool is_reduced = is_last_pass ? zf_group_ranks(self->sharding->group) > 1
-                                   : self->sharding->layout->reduces_each_pass;
-    if (!is_reduced) {
-        take_or_stash(self, unit, is_last_pass);
-        return;
+    bool has_peers = zf_group_ranks(self->sharding->group) > 1;
+    if (has_peers && (is_last_pass || self->sharding->layout->reduces_each_pass)) {
+        finish_reduce(self);
+        zf_start_reduce(unit);
+        self->reducing = unit;
+        self->reducing_is_finished = is_last_pass;
+    } else if (is_last_pass) {
+        take_gradient(self, unit);
+    } else {
+        zf_stash_gradient(unit);
     }
-    finish_reduce(self);
-    zf_start_reduce(unit);
-    self->reducing = unit;
-    self->reducing_is_finished = is_last_pass;
 }
 
 /* The update */

@@ -93,16 +93,17 @@ static bool has_two_buffers(const zf_weight_store *store) {
     return store->sharding->memory->at[ZF_SECOND_STAGING] && !store->sharding->is_all_cold;
 }
 
-void *zf_weight_store_staging(const zf_weight_store *store, const zf_unit_shard *unit) {
-    bool second = store->units[unit->index].stages_in_second;
-    return zf_elements_at(store->sharding, second ? ZF_SECOND_STAGING : ZF_STAGING,
+static void *staging_of(const zf_unit_shard *unit, bool second) {
+    return zf_elements_at(unit->sharding, second ? ZF_SECOND_STAGING : ZF_STAGING,
                           unit->cold_start);
 }
 
+void *zf_weight_store_staging(const zf_weight_store *store, const zf_unit_shard *unit) {
+    return staging_of(unit, store->units[unit->index].stages_in_second);
+}
+
 void *zf_weight_store_streamed(const zf_weight_store *store, const zf_unit_shard *unit) {
-    bool second = has_two_buffers(store) && !store->units[unit->index].stages_in_second;
-    return zf_elements_at(store->sharding, second ? ZF_SECOND_STAGING : ZF_STAGING,
-                          unit->cold_start);
+    return staging_of(unit, has_two_buffers(store) && !store->units[unit->index].stages_in_second);
 }
 
 /* From this rank's cold columns of a unit, packed as they are staged, to its columns of a piece. */

@@ -24,3 +24,17 @@ load cuda
     same_bits card unlike
     resumes_from card 3 on_card --gpus 2
 }
+
+@test "partial gradients outlast dropped steps, empty passes and a resume, on the host or the card" {
+    needs_nccl
+    local job='.zf += {passes: 3, steps: 7} | del(.zf.eval_data) | zenflow.offload = true
+        | .zf.model += {family: "llama", layers: 1, bias: true, tied: true}
+        | .fp16 = {enabled: true, initial_scale_power: 19, hysteresis: 1}'
+    shared_job "$job" '.zf.partial_gradient = "host"'
+    on_card host --gpus 2
+    steps host '[.passes, .dropped]' | jq -e 'unique == [[1, null], [1, true], [3, null], [3, true]]'
+    shared_job "$job" '.zf.partial_gradient = "device"'
+    ZF_STANDIN_ORDER=random=1 on_card card --gpus 2 --save-every 3
+    same_bits host card
+    resumes_from card 3 on_card --gpus 2
+}
