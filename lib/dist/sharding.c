@@ -135,7 +135,6 @@ zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, z
         device->record(device, ZF_DOWNLOAD_STREAM, unit->downloaded);
         zf_adopt_order(unit);
     }
-    device->drain(device, ZF_COMPUTE_STREAM); /* the orders may change now */
     return sharding;
 }
 

@@ -80,7 +80,8 @@ struct zf_sharding {
     zf_event *bucket_done; /* follows the last collective on ZF_BUCKET */
 };
 
-/* Columns start in their natural order. The arguments must outlive the result. */
+/* Columns start in their natural order, which must not change until the compute stream has been
+ * drained, as it is by loading weights. The arguments must outlive the result. */
 zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, zf_dtype type,
                              zf_transfers *transfers, zf_group *group, zf_collectives *collectives);
 void zf_sharding_free(zf_sharding *sharding);

@@ -307,11 +307,11 @@ void zf_weight_store_load(zf_weight_store *store, const zf_piece *piece, const v
     const zf_piece_shard *own = zf_shard_of(store->sharding, piece);
     bool is_sharded = store->placement == ZF_SHARDED_WEIGHTS;
     zf_range kept = is_sharded ? own->columns : (zf_range){0, piece->size.columns};
-    if (store->placement == ZF_STREAMED_WEIGHTS)
-        return;
-    zf_upload_columns(own, sharding->type, kept.count,
-                      is_sharded ? own_columns(store, own) : zf_weight_store_locate(store, piece),
-                      zf_element(values, sharding->type, kept.first * piece->length), ZF_GRADIENT);
+    if (store->placement != ZF_STREAMED_WEIGHTS)
+        zf_upload_columns(
+            own, sharding->type, kept.count,
+            is_sharded ? own_columns(store, own) : zf_weight_store_locate(store, piece),
+            zf_element(values, sharding->type, kept.first * piece->length), ZF_GRADIENT);
     sharding->device->drain(sharding->device, ZF_COMPUTE_STREAM);
 }
 
