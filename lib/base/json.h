@@ -60,8 +60,8 @@ void zf_add_text(json_t *array, const char *text);
 
 /* json_object_foreach, with its two variables declared in the same way. */
 #define ZF_FOR_EACH_MEMBER(key, value, object)                                                     \
-    for (const char *key, *key##_once = ""; key##_once; key##_once = NULL)                         \
-        for (json_t * value; key##_once; key##_once = NULL)                                        \
+    for (const char *(key), *key##_once = ""; key##_once; key##_once = NULL)                       \
+        for (json_t * (value); key##_once; key##_once = NULL)                                      \
     json_object_foreach((json_t *)(object), key, value)
 
 static inline int64_t zf_json_length(const json_t *array) {
