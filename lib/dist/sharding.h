@@ -28,7 +28,7 @@ typedef struct {
     int32_t *own_slots; /* [this rank's hot columns]: their slots; only with several shards */
 } zf_column_order;
 
-/* A change of that order which is under way: the column in slot slots[i] is to trade places with
+/* A change of that order which is under way: the column in slot slots[i] is to swap places with
  * the cold one at position partners[i]. */
 typedef struct {
     int32_t *slots, *partners;

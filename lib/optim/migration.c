@@ -1,5 +1,5 @@
 /* A rank packs its own slots, as [pieces][planes on the device][swaps][length]. Its host then
- * trades each with the ranks that have the two columns. Offloaded moments are traded where they
+ * swaps each with the ranks that have the two columns. Offloaded moments are swapped where they
  * are. */
 #include "optim/migration.h"
 
@@ -73,10 +73,10 @@ typedef struct {
     int64_t first_own_swap;
     float *hot;     /* [own swaps][length] if it is packed, or else [own slots][length] */
     float *passing; /* [length], for a column of another rank's slot */
-} trade;
+} plane_swaps;
 
 /* A column's state goes from the rank that has it to the one that needs it, if this is either. */
-static void relay(const trade *self, int64_t from, int64_t to, float *values) {
+static void relay(const plane_swaps *self, int64_t from, int64_t to, float *values) {
     const zf_sharding *sharding = self->own->sharding;
     int64_t bytes = self->own->length * (int64_t)sizeof *values;
     if (from == to || (sharding->index != from && sharding->index != to))
@@ -88,9 +88,9 @@ static void relay(const trade *self, int64_t from, int64_t to, float *values) {
     sharding->transfers->traffic.collective_bytes += bytes;
 }
 
-static void trade_slots(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+static void swap_state(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
-    const trade *self = arguments;
+    const plane_swaps *self = arguments;
     const zf_piece_shard *own = self->own;
     int64_t rank = own->sharding->index;
     int64_t columns = own->piece->shard.columns, slots = own->piece->shard.hot_columns;
@@ -113,12 +113,12 @@ static void trade_slots(const void *arguments, int64_t begin, int64_t end, float
 }
 
 /* All ranks go through the swaps in one order, so none waits for another that waits for it. */
-static void trade_with_peers(trade self) {
+static void swap_with_peers(plane_swaps self) {
     zf_transfers *transfers = self.own->sharding->transfers;
     self.passing = ZF_NEW(float, self.own->length);
     zf_stalls_start(&transfers->stalls);
     transfers->device->drain(transfers->device, ZF_COLLECTIVE_STREAM);
-    trade_slots(&self, 0, self.own->swaps.count, NULL);
+    swap_state(&self, 0, self.own->swaps.count, NULL);
     zf_stalls_blame(&transfers->stalls, self.own->sharding->layout->drive_bytes > 0
                                             ? ZF_STALL_SWAPPING
                                             : ZF_STALL_COLLECTIVES);
@@ -131,18 +131,18 @@ void zf_migrate_on_host(zf_state_store *store, const zf_unit_shard *unit, bool w
         zf_range moved = own_swaps(own);
         for (zf_plane plane = 0; own->swaps.count > 0 && plane < ZF_PLANES; plane++) {
             bool is_packed = plane < unit->sharding->layout->device_planes;
-            trade one = {.store = store,
-                         .own = own,
-                         .plane = plane,
-                         .were_empty = were_empty,
-                         .is_packed = is_packed,
-                         .first_own_swap = moved.first,
-                         .hot = is_packed ? packed : zf_hot_plane(own, plane)};
+            plane_swaps one = {.store = store,
+                               .own = own,
+                               .plane = plane,
+                               .were_empty = were_empty,
+                               .is_packed = is_packed,
+                               .first_own_swap = moved.first,
+                               .hot = is_packed ? packed : zf_hot_plane(own, plane)};
             if (unit->sharding->count > 1)
-                trade_with_peers(one);
+                swap_with_peers(one);
             else
                 zf_state_store_submit_copies(
-                    store, (zf_work){trade_slots, own->swaps.count, zf_grain(own->length)}, &one,
+                    store, (zf_work){swap_state, own->swaps.count, zf_grain(own->length)}, &one,
                     sizeof one);
             packed += is_packed ? moved.count * own->length : 0;
         }

@@ -104,7 +104,7 @@ typedef struct {
 } request;
 
 /* A failing drive may take a minute over each request, so it is given no more after the first. */
-static void carry_out(request io) {
+static void execute(request io) {
     zf_state_store *store = io.store;
     int none = 0;
     if (atomic_load(&store->fault) != 0)
@@ -115,7 +115,7 @@ static void carry_out(request io) {
 
 static void run_request(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)begin, (void)end, (void)scratch;
-    carry_out(*(const request *)arguments);
+    execute(*(const request *)arguments);
 }
 
 static zf_ticket queue(request io, zf_ticket after) {
@@ -243,13 +243,13 @@ static void copy_bytes(zf_state_store *store, zf_access way, char *values, int64
                       zf_round_up(margin + bytes, ZF_BLOCK_BYTES)};
     pthread_mutex_lock(&store->spare_lock);
     if (way == ZF_READ || blocks.bytes > bytes)
-        carry_out(blocks);
+        execute(blocks);
     if (way == ZF_READ) {
         memcpy(values, blocks.memory + margin, (size_t)bytes);
     } else {
         memcpy(blocks.memory + margin, values, (size_t)bytes);
         blocks.way = ZF_WRITE;
-        carry_out(blocks);
+        execute(blocks);
     }
     pthread_mutex_unlock(&store->spare_lock);
 }

@@ -188,7 +188,7 @@ static void receive_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
         return;
 
     open_window(progress);
-    /* Ranks start a task at different points, so they can trade only when they receive it. */
+    /* Ranks start a task at different points, so they can migrate only when they receive it. */
     if (self->sharding->count > 1)
         zf_migrate_on_host(self->store, unit, false);
     zf_weight_store_commit_cold(self->weights, unit);

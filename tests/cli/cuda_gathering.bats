@@ -18,4 +18,9 @@ load cuda
     same_bits whole sharded
     ZF_STANDIN_ORDER=random=1 on_card offloaded --gpus 2 --offload zenflow,parameters,activations,nvme --nvme-path drive
     same_bits whole offloaded
+    # One rank's host is held up in a prefetch when the other's is ready to exchange norms.
+    needs_mpi
+    trainer=(zf-train --config ds.json --device cuda --output unlike)
+    launch -np 1 "${trainer[@]}" : -np 1 env ZF_STANDIN_ORDER=eager=3 "${trainer[@]}" >unlike.jsonl
+    same_bits whole unlike
 }
