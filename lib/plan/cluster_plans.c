@@ -16,11 +16,13 @@ typedef struct {
 } lister;
 
 static bool is_listed(const zf_cluster_plans *found, const zf_run_option *option) {
-    for (const zf_run_option *old = found->options; old < found->options + found->count; old++)
+    for (int64_t i = 0; i < found->count; i++) {
+        const zf_run_option *old = &found->options[i];
         if (old->types == option->types && old->gpus == option->gpus &&
             old->nodes == option->nodes && old->host_bytes == option->host_bytes &&
             old->seconds == option->seconds)
             return true;
+    }
     return false;
 }
 

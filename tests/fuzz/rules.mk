@@ -4,7 +4,7 @@
 FUZZ_CC ?= clang
 FUZZ_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -gline-tables-only -pthread
 FUZZ_COVERAGE := -fsanitize=fuzzer-no-link
-FUZZ_SOURCES := $(filter lib/base/% lib/model/% lib/job/% lib/data/% lib/machine/catalog% \
+FUZZ_SOURCES := $(filter lib/base/% lib/graph/% lib/model/% lib/job/% lib/data/% lib/machine/catalog% \
 	lib/machine/machine% lib/plan/cluster% lib/plan/prices.c lib/sched/slurm/% \
 	lib/sched/trace.c lib/predict/% lib/layout/% lib/bench/stalls/% \
 	lib/train/checkpoint% lib/train/log/rewind.c lib/train/scaler.c lib/optim/%,\
@@ -19,7 +19,7 @@ $(BUILD)/obj/fuzzed/%.o: %.c | packages
 $(BUILD)/obj/fuzzed/tests/fuzz/mutate.o: FUZZ_COVERAGE :=
 
 # See confine.c.
-FUZZ_WRAPPED := zf_path_absolute curl_easy_perform fork posix_spawnp zf_program_check zf_program_ask
+FUZZ_WRAPPED := zf_path_absolute curl_easy_perform fork posix_spawnp zf_program_check zf_program_run
 $(BUILD)/fuzz/fuzz: $(FUZZ_OBJECTS) $(LIBRARY)
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%) -Wl,--as-needed $^ \

@@ -19,7 +19,7 @@ setup() {
 
 teardown() {
     squeue
-    tail -n 5 ./*.log || true
+    tail -n 40 ./*.log || true
     ((${#ids[@]} == 0)) || scancel "${ids[@]}"
     await is_empty
     await all_nodes_are_idle
