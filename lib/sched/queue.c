@@ -23,7 +23,7 @@ typedef struct {
 /* One job's turn in a decision. */
 typedef struct {
     zf_cluster *cluster;
-    const zf_shadow_prices *prices; /* NULL unless the policy has them */
+    const zf_shadow_prices *prices;
     double now_seconds;
     const zf_queued_job *job;
     int64_t ahead;   /* jobs with the same needs that were left waiting before this one */
@@ -55,10 +55,6 @@ struct zf_policy {
  * delay to others. If that option's GPUs are busy it reserves them, and later jobs backfill around
  * the reservation. */
 
-/* A job yields to smaller ones that come later, but only to those that arrive within this many
- * times its GPU-seconds. After that it is first in line, so none starves. */
-static const double yielding = 3;
-
 /* A wait counts for more than a run, since it leaves other GPUs idle and lengthens the line. */
 static const double wait_weight = 2.5;
 
@@ -72,11 +68,13 @@ static bool may_reserve(const job_turn *turn) {
     return turn->ahead < LOOKAHEAD && turn->waiting < affordable;
 }
 
+static zf_arrival arrival_of(const zf_queued_job *job) {
+    return (zf_arrival){job->arrival_seconds, job->options, job->option_count};
+}
+
 static double priority_by_size(const zf_queued_job *job) {
-    double gpu_seconds = INFINITY;
-    for (int64_t i = 0; i < job->option_count; i++)
-        gpu_seconds = fmin(gpu_seconds, job->options[i].seconds * (double)job->options[i].gpus);
-    return job->arrival_seconds + yielding * gpu_seconds;
+    const zf_arrival arrival = arrival_of(job);
+    return job->arrival_seconds + zf_yield_seconds(&arrival);
 }
 
 static void price_options(job_turn *turn) {
@@ -225,11 +223,14 @@ typedef struct {
     int64_t unseen; /* in this decision */
 } line;
 
+enum { REMEMBERED_JOBS = 512, ARRIVALS_A_ROUND = 8 };
+
 struct zf_queue {
     zf_cluster *cluster;
     const zf_policy *policy;
-    zf_shadow_prices *prices;
-    line *lines; /* none is empty between decisions */
+    zf_shadow_prices prices;
+    zf_arrival recent[REMEMBERED_JOBS]; /* a ring */
+    line *lines;                        /* none is empty between decisions */
     zf_queued_job **started;
     int64_t line_count, line_capacity, started_count, started_capacity;
     priced_option *by_cost;
@@ -259,8 +260,7 @@ static void count_pools_of(zf_queue *queue, const zf_queued_job *job, int64_t si
 
 zf_queue *zf_queue_open(zf_cluster *cluster, const zf_policy *policy) {
     zf_queue *queue = ZF_NEW(zf_queue, 1);
-    *queue = (zf_queue){cluster, policy,
-                        .prices = policy->has_prices ? zf_shadow_prices_open(cluster) : NULL};
+    *queue = (zf_queue){cluster, .policy = policy};
     zf_cluster_link_pools(cluster);
     for (int64_t i = 0; i < cluster->pool_count; i++)
         count_pool(queue, i, 1);
@@ -270,7 +270,6 @@ zf_queue *zf_queue_open(zf_cluster *cluster, const zf_policy *policy) {
 void zf_queue_close(zf_queue *queue) {
     for (int64_t i = 0; i < queue->line_count; i++)
         free(queue->lines[i].tickets);
-    zf_shadow_prices_close(queue->prices);
     free(queue->lines);
     free(queue->started);
     free(queue->by_cost);
@@ -318,8 +317,12 @@ static void join(line *self, const ticket *newcomer) {
 }
 
 void zf_queue_add(zf_queue *queue, zf_queued_job *job) {
-    if (queue->prices)
-        zf_shadow_prices_observe(queue->prices, job);
+    queue->recent[queue->arrivals % REMEMBERED_JOBS] = arrival_of(job);
+    if (queue->policy->has_prices &&
+        (queue->arrivals < ZF_SETTLING_ROUNDS || queue->arrivals % ARRIVALS_A_ROUND == 0))
+        zf_shadow_prices_adjust(&queue->prices, queue->cluster, queue->recent,
+                                zf_min(queue->arrivals + 1, REMEMBERED_JOBS), job->arrival_seconds,
+                                1);
     ZF_GROW(queue->by_cost, queue->by_cost_capacity, job->option_count);
     double priority = queue->policy->priority ? queue->policy->priority(job) : 0;
     join(line_for(queue, job), &(ticket){priority, queue->arrivals++, job});
@@ -395,11 +398,9 @@ static void drop_empty_lines(zf_queue *queue) {
 }
 
 int64_t zf_queue_decide(zf_queue *queue, double now_seconds, zf_queued_job *const **started) {
-    job_turn turn = {queue->cluster, queue->prices, .now_seconds = now_seconds,
+    job_turn turn = {queue->cluster, &queue->prices, .now_seconds = now_seconds,
                      .types_with_free = queue->types_with_free, .by_cost = queue->by_cost};
     queue->started_count = 0;
-    if (queue->prices)
-        zf_shadow_prices_update(queue->prices, now_seconds);
     for (int64_t i = 0; i < queue->line_count; i++)
         queue->lines[i].unseen = queue->lines[i].count;
     for (int64_t hopeful = 0; any_may_start(queue, &hopeful);)
