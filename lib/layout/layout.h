@@ -46,6 +46,7 @@ typedef enum {
     ZF_MASTER,            /* fp32, by column; a hot column's entry is stale */
     ZF_MOMENTS,           /* fp32, likewise; all first moments, then all second */
     ZF_STRIPES,           /* in place of those two, what passes to and from a drive */
+    ZF_DRIVE_CHECKSUMS,   /* uint32, for each block of the file there */
     ZF_ACCUMULATOR,       /* fp32; the cold columns' gradients, summed over their window */
     ZF_STAGING,           /* cold gradients, then new weights; also a piece being loaded or saved */
     ZF_SECOND_STAGING,    /* takes turns with it in holding streamed weights */

@@ -31,4 +31,5 @@ void zf_lay_out_stripes(zf_layout *layout) {
         layout->drive_bytes =
             zf_add(layout->drive_bytes, zf_striped_bytes(layout, &partition->pieces[i]));
     HOST(STRIPES, "optimizer", ZF_STRIPE_BUFFERS * ZF_PLANES + 1, layout->stripe_plane_bytes);
+    HOST(DRIVE_CHECKSUMS, "optimizer", layout->drive_bytes / ZF_BLOCK_BYTES, WORD);
 }

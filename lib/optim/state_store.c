@@ -9,6 +9,7 @@
 
 #include "base/memory.h"
 #include "layout/stripes.h"
+#include "optim/checked_file.h"
 
 struct zf_state_store {
     const zf_sharding *sharding;
@@ -17,7 +18,7 @@ struct zf_state_store {
     zf_host_adam_kernel *kernel;
 
     const char *folder; /* NULL in memory, where the rest is not used */
-    zf_direct_file file;
+    zf_checked_file file;
     int64_t *piece_offsets; /* in the file */
     atomic_int fault;       /* the first: an errno, negated for a write */
 
@@ -47,7 +48,8 @@ zf_state_store *zf_state_store_open(const zf_sharding *sharding, zf_pool *pool, 
     for (int64_t i = 0; i < partition->piece_count; i++)
         store->piece_offsets[i + 1] =
             store->piece_offsets[i] + zf_striped_bytes(layout, &partition->pieces[i]);
-    if (zf_direct_file_open(&store->file, folder, layout->drive_bytes, error) &&
+    if (zf_checked_file_open(&store->file, folder, layout->drive_bytes,
+                             sharding->memory->at[ZF_DRIVE_CHECKSUMS], error) &&
         zf_pool_open_drive_lanes(pool, error))
         return store;
     zf_error_prefix(error, "nvme_path");
@@ -58,7 +60,7 @@ zf_state_store *zf_state_store_open(const zf_sharding *sharding, zf_pool *pool, 
 void zf_state_store_close(zf_state_store *store) {
     if (store && store->folder) {
         zf_pool_await(store->pool, zf_pool_ticket(store->pool, ZF_WRITE_LANE));
-        zf_direct_file_close(&store->file);
+        zf_checked_file_close(&store->file);
         pthread_mutex_destroy(&store->spare_lock);
         free(store->piece_offsets);
         free(store->holds);
@@ -72,7 +74,7 @@ bool zf_state_store_check(zf_state_store *store, zf_error *error) {
            zf_fail(error, ZF_FAILED,
                    "nvme_path: %s: cannot %s the optimizer's state: %s; check the drive, and go on "
                    "from the last checkpoint with --resume",
-                   store->folder, fault > 0 ? "read" : "write", strerror(abs(fault)));
+                   store->folder, fault > 0 ? "read" : "write", zf_transfer_fault(abs(fault)));
 }
 
 /* [this rank's columns][length] */
@@ -109,7 +111,7 @@ static void execute(request io) {
     int none = 0;
     if (atomic_load(&store->fault) != 0)
         return;
-    int cause = zf_direct_transfer(&store->file, io.way, io.memory, io.offset, io.bytes);
+    int cause = zf_checked_transfer(&store->file, io.way, io.memory, io.offset, io.bytes);
     atomic_compare_exchange_strong(&store->fault, &none, io.way == ZF_READ ? cause : -cause);
 }
 

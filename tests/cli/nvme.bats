@@ -98,6 +98,40 @@ start_endless() {
     cmp {endless,memory}/model.safetensors
 }
 
+# ends_by_checksum COMMAND...: holds the endless run while the command damages its file.
+ends_by_checksum() {
+    kill -STOP "$running" && "$@" && kill -CONT "$running"
+    wait "$running" || status=$?
+    ((status == 1))
+    grep -F "drive: cannot read the optimizer's state: a block fails its checksum" endless.log
+    [[ ! -e endless/model.safetensors ]]
+    # Nothing that was logged or saved came of the damage.
+    local last
+    last=$(steps endless .step | jq last)
+    configure . && train memory --steps $((last + 1))
+    [[ $(steps endless .loss) == "$(steps memory .loss | jq -c '.[:-1]')" ]]
+    train endless --resume --steps $((last + 1))
+    cmp {endless,memory}/model.safetensors
+}
+
+@test "changed bytes on the drive end the run before they reach a log or a checkpoint" {
+    # In several places, since a stripe that is in memory just now is about to be written over.
+    scribble() {
+        for eighth in {1..7}; do
+            printf spoilt | dd of="$file" bs=1 seek=$(($(stat -Lc %s "$file") * eighth / 8)) conv=notrunc status=none
+        done
+    }
+    start_endless --save-every 3
+    ends_by_checksum scribble
+}
+
+@test "so do stale blocks, as of a drive that loses writes" {
+    start_endless --save-every 3
+    cp "$file" earlier
+    await grep -q "\"step\": $(($(grep -c '"event": "step"' endless.jsonl) + 6))," endless.jsonl
+    ends_by_checksum dd if=earlier of="$file" bs=1M conv=notrunc status=none
+}
+
 @test "a drive without room, or no folder, is refused before the first step" {
     configure "$NVME"
     limited() { (ulimit -f 100 && "$@"); }

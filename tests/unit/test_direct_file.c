@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "layout/stripes.h"
-#include "optim/direct_file.h"
+#include "optim/checked_file.h"
 #include "resolving.h"
 #include "train/preflight.h"
 
@@ -47,6 +47,29 @@ static void a_read_that_ends_early_is_a_fault(void **state) {
     zf_direct_file_close(&file);
 }
 
+static void a_flipped_bit_or_a_lost_write_fails_its_own_block(void **state) {
+    (void)state;
+    zf_checked_file file;
+    zf_error error;
+    assert_true(
+        zf_checked_file_open(&file, scratch_path("drive"), 3 * BLOCK, (uint32_t[3]){0}, &error));
+    assert_int_equal(zf_checked_transfer(&file, ZF_READ, found, 0, 3 * BLOCK), 0);
+    memset(pattern, 'a', sizeof pattern);
+    assert_int_equal(zf_checked_transfer(&file, ZF_WRITE, pattern, BLOCK, BLOCK), 0);
+    assert_int_equal(zf_checked_transfer(&file, ZF_READ, found, 0, 3 * BLOCK), 0);
+
+    pattern[BLOCK - 1] ^= 1;
+    assert_int_equal(zf_direct_transfer(&file.direct, ZF_WRITE, pattern, BLOCK, BLOCK), 0);
+    assert_int_equal(zf_checked_transfer(&file, ZF_READ, found, 0, 3 * BLOCK), EBADMSG);
+    assert_int_equal(zf_checked_transfer(&file, ZF_READ, found, 2 * BLOCK, BLOCK), 0);
+
+    assert_int_equal(zf_checked_transfer(&file, ZF_WRITE, pattern, 0, BLOCK), 0);
+    memset(pattern, 0, sizeof pattern); /* what was there before */
+    assert_int_equal(zf_direct_transfer(&file.direct, ZF_WRITE, pattern, 0, BLOCK), 0);
+    assert_int_equal(zf_checked_transfer(&file, ZF_READ, found, 0, BLOCK), EBADMSG);
+    zf_checked_file_close(&file);
+}
+
 static void more_than_the_drive_has_is_refused_with_both_sizes(void **state) {
     (void)state;
     zf_direct_file file;
@@ -69,6 +92,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_was_not_written_reads_as_zeros_with_or_without_direct_io),
         cmocka_unit_test(a_read_that_ends_early_is_a_fault),
+        cmocka_unit_test(a_flipped_bit_or_a_lost_write_fails_its_own_block),
         cmocka_unit_test(more_than_the_drive_has_is_refused_with_both_sizes),
         cmocka_unit_test(the_drive_needs_room_for_every_rank_of_the_node),
     };
