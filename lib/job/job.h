@@ -11,6 +11,13 @@ enum { ZF_LARGEST_BATCH = 1 << 24, ZF_MOST_RANKS = 1 << 20 };
 
 typedef enum { ZF_SELECT_AUTO, ZF_SELECT_BY_STEP, ZF_SELECT_BY_EPOCH } zf_select_strategy;
 
+/* Which model a run with held-out records saves: its last, or the one with the lowest loss. */
+typedef enum { ZF_LAST_MODEL, ZF_BEST_MODEL } zf_keep;
+
+/* The subcommand of zf-train that a job is for. With any but the first, all parameters are frozen,
+ * an adapter's too, and nothing is laid out for backward. */
+typedef enum { ZF_NO_INFERENCE, ZF_EVALUATING, ZF_PREDICTING, ZF_SAMPLING } zf_inference;
+
 /* Filled in every mode, so that a planner can turn ZenFlow on. */
 typedef struct {
     double topk_ratio;
@@ -61,6 +68,9 @@ typedef struct {
     uint64_t seed;
     bool shuffle;
     int64_t save_every, eval_every; /* steps, or 0 */
+    zf_keep keep;
+    int64_t patience; /* evaluations in a row without a lower loss that end the run; 0 is none */
+    zf_inference inference;
 
     zf_engine_kind engine;
     zf_stack stack;

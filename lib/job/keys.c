@@ -114,6 +114,10 @@ static bool is_for_other_engine(const zf_job *job) {
     return job->engine != ZF_ENGINE_ZF;
 }
 
+static bool infers(const zf_job *job) {
+    return job->inference != ZF_NO_INFERENCE;
+}
+
 static bool uses_nvme(const zf_job *job) {
     return job->strategy.offload_to_nvme;
 }
@@ -189,6 +193,10 @@ const zf_job_key ZF_JOB_KEYS[] = {
     {"shuffle", ZF_KEY_BINDS, ZF_SWITCH, AT(shuffle), "true"},
     {"save_every", ZF_KEY_FREE, ZF_STEPS(1), AT(save_every)},
     {"eval_every", ZF_KEY_FREE, ZF_STEPS(1), AT(eval_every)},
+    {"keep", ZF_KEY_STEERS, ZF_WORD("last|best"), AT(keep), "last"},
+    {"patience", ZF_KEY_NOTED, ZF_STEPS(1), AT(patience)},
+    {"inference", ZF_KEY_FREE, ZF_WORD("none|eval|predict|sample"), AT(inference), "none",
+     .applies = infers},
 
     {"precision", ZF_KEY_BINDS, ONLY("bf16|fp16|fp32", "deepspeed",
      "use bf16, fp16 or fp32; all keep master weights and moments in fp32")},
@@ -292,6 +300,8 @@ const char *zf_job_key_nearest(const char *name) {
         {"warmup_steps|warmup_ratio|warmup_num_steps", "warmup"},
         {"save_steps", "save_every"},
         {"eval_steps", "eval_every"},
+        {"load_best_model_at_end", "keep"},
+        {"early_stopping_patience", "patience"},
         {"chat_template", "template"},
         {"model_revision", "revision"},
         {"special_tokens|additional_special_tokens", "add_tokens"},
