@@ -31,12 +31,12 @@ static void *random_numbers(zf_dtype type, int64_t count) {
     return numbers;
 }
 
-static void check_cuts(zf_isa isa, zf_dtype type) {
-    enum { M = 70, N = 150, K = 300 };
+static void check_cuts(zf_isa isa, zf_dtype type, bool transpose_b) {
+    enum { M = 70, N = 150, K = 501 };
     void *a = random_numbers(type, M * K), *b = random_numbers(type, K * N);
     void *whole = zf_calloc(M, sizeof(float[N])), *cut = zf_calloc(M, sizeof(float[N]));
-    zf_op op = {ZF_OP_gemm,
-                .as.gemm = {type, type, M, N, K, a, b, .bias = b, .c = whole, .threads = 1}};
+    zf_op op = {ZF_OP_gemm, .as.gemm = {type, ZF_FP32, M, N, K, a, b, .transpose_b = transpose_b,
+                                        .bias = b, .c = whole, .scale = 0.3F, .threads = 1}};
     run(isa, &op);
     op.as.gemm.c = cut;
     for (op.as.gemm.threads = 2; op.as.gemm.threads < 100; op.as.gemm.threads *= 3) {
@@ -45,14 +45,20 @@ static void check_cuts(zf_isa isa, zf_dtype type) {
         assert_memory_equal(cut, whole, sizeof(float) * M * N);
         memset(cut, 0, sizeof(float) * M * N);
     }
+    op.as.gemm.threads = 1;
+    for (op.as.gemm.m = 1; op.as.gemm.m < M; op.as.gemm.m *= 3) {
+        run(isa, &op);
+        assert_memory_equal(cut, whole, sizeof(float[N]) * (size_t)op.as.gemm.m);
+    }
     free(a), free(b), free(whole), free(cut);
 }
 
-static void a_product_is_the_same_for_any_number_of_threads(void **state) {
+static void a_product_is_the_same_for_any_number_of_threads_and_rows(void **state) {
     (void)state;
     for (zf_isa isa = ZF_BASELINE; isa <= zf_best_isa(); isa++)
         for (zf_dtype type = ZF_FP32; type <= ZF_BF16; type++)
-            check_cuts(isa, type);
+            for (int transposed = 0; transposed < 2; transposed++)
+                check_cuts(isa, type, transposed);
 }
 
 enum { COLUMNS = 261, LENGTH = 1040, COLUMN_BYTES = 4 * LENGTH, BYTES = COLUMNS * COLUMN_BYTES };
@@ -110,7 +116,7 @@ static void large_buffers_arrive_whole_however_they_are_aligned(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_product_is_the_same_for_any_number_of_threads),
+        cmocka_unit_test(a_product_is_the_same_for_any_number_of_threads_and_rows),
         cmocka_unit_test(large_buffers_arrive_whole_however_they_are_aligned),
     };
     return cmocka_run_group_tests(tests, fill_source, NULL);

@@ -1,4 +1,4 @@
-/* One thread's GEMM, computed in fp32 from operands of any type. */
+/* One thread's GEMM, summed in fp32 from operands of any type. */
 #ifndef ZF_DEVICE_CPU_SERIAL_GEMM_H
 #define ZF_DEVICE_CPU_SERIAL_GEMM_H
 
@@ -14,7 +14,7 @@ enum { PATCH_ROWS = 4 };
 #endif
 enum { PATCH_VECTORS = 3, PATCH_COLUMNS = PATCH_VECTORS * LANES };
 
-/* The terms of a sum are taken this many at a time, at most. */
+/* The terms of a sum are taken in blocks of at most this many words: see panels.h. */
 enum { GEMM_DEPTH = 192 };
 
 /* The scratch for `m` rows, a multiple of LANES. A `c` that is not fp32 needs m x n floats more. */

@@ -3,86 +3,16 @@
  * midst of the arithmetic: a few hundred tokens use a weight too little to repay a wait for it. */
 #include "device/cpu/serial_gemm.h"
 
+#include "device/cpu/adam.h"
+#include "device/cpu/few_rows.h"
 #include "device/cpu/streaming.h"
 
-/* A round fetches a line of the sums and one of the operands. More would slow the panels' reads. */
-enum { TERMS_A_ROUND = 6, TERMS_AHEAD = 16 };
+/* A round fetches a line of the sums, and no more of the operands than it must to have the next
+ * panel in time: more would slow the panels' reads. */
+enum { WORDS_A_ROUND = 6, WORDS_AHEAD = 16 };
 
 /* The next block of a is fetched during this many panels. Any sooner, it would be evicted. */
 enum { LAST_PANELS = 4 };
-
-/* Packing: the operands are copied into the order in which the innermost loop reads them. */
-
-/* Some rows of a, or columns of b: its lines, of `depth` terms each. */
-typedef struct {
-    view stored;
-    bool by_line; /* a stored row is a line; otherwise it has one term of every line */
-    int64_t lines, depth;
-} strip;
-
-VEC_INLINE strip strip_part(strip whole, int64_t line, int64_t most_lines, int64_t term,
-                            int64_t most_terms) {
-    return (strip){
-        view_from(whole.stored, whole.by_line ? line : term, whole.by_line ? term : line),
-        whole.by_line, zf_min(most_lines, whole.lines - line),
-        zf_min(most_terms, whole.depth - term)};
-}
-
-/* Panels of `width` lines follow one another, and each holds its lines' first terms, then their
- * second, and so on. This places one term of LANES lines. */
-VEC_INLINE void place(float *panels, int64_t width, int64_t depth, int64_t line, int64_t term,
-                      vec x) {
-    *(vec *)(panels + line / width * width * depth + term * width + line % width) = x;
-}
-
-VEC_INLINE void pack_terms(float *panels, int64_t width, strip from) {
-    enum { TERMS = 16 }; /* stored rows that are read side by side */
-    for (int64_t first = 0; first < from.depth; first += TERMS)
-        for (int64_t line = 0; line < from.lines; line += LANES)
-            for (int64_t term = first; term < zf_min(first + TERMS, from.depth); term++)
-                place(panels, width, from.depth, line, term,
-                      vec_load(view_row(from.stored, term), from.stored.type, line, from.lines));
-}
-
-VEC_INLINE void pack_square(float *panels, int64_t width, strip from, int64_t line, int64_t term) {
-    vec square[LANES];
-#pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++)
-        square[i] = vec_load(view_row(from.stored, line + i), from.stored.type, term, term + LANES);
-    vec_transpose(square);
-#pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++)
-        place(panels, width, from.depth, line, term + i, square[i]);
-}
-
-VEC_SELDOM void pack_ragged_square(float *panels, int64_t width, strip from, int64_t line,
-                                   int64_t term) {
-    vec square[LANES] = {0};
-    for (int64_t i = 0; i < zf_min(LANES, from.lines - line); i++)
-        square[i] = vec_load(view_row(from.stored, line + i), from.stored.type, term, from.depth);
-    vec_transpose(square);
-    for (int64_t i = 0; i < zf_min(LANES, from.depth - term); i++)
-        place(panels, width, from.depth, line, term + i, square[i]);
-}
-
-VEC_INLINE void pack_lines(float *panels, int64_t width, strip from) {
-    for (int64_t line = 0; line < from.lines; line += LANES)
-        for (int64_t term = 0; term < from.depth; term += LANES)
-            if (line + LANES <= from.lines && term + LANES <= from.depth)
-                pack_square(panels, width, from, line, term);
-            else
-                pack_ragged_square(panels, width, from, line, term);
-}
-
-/* Converts to fp32, and fills up to a multiple of LANES lines with zeros. `width` is such a
- * multiple too. */
-VEC_INLINE void pack(zf_dtype type, float *panels, int64_t width, strip from) {
-    from.stored.type = type;
-    if (from.by_line)
-        pack_lines(panels, width, from);
-    else
-        pack_terms(panels, width, from);
-}
 
 /* Rows of memory that are still to be brought into cache. */
 typedef struct {
@@ -116,7 +46,7 @@ VEC_INLINE void fetch_line(wanted *rest) {
 
 typedef struct {
     const float *a, *b; /* panels */
-    int64_t depth;
+    int64_t words, lines_a_round;
     float *sums;
     int64_t stride;
     float scale;
@@ -126,36 +56,44 @@ typedef struct {
 
 typedef vec patch_sums[PATCH_ROWS][PATCH_VECTORS];
 
+/* Every path ends a block here, so that all round alike. */
+VEC_INLINE void put_sum(float *row, bool keep, int64_t i, int64_t n, vec sum, float scale) {
+    vec before = keep ? vec_load(row, ZF_FP32, i, n) : (vec){0};
+    vec_store(row, ZF_FP32, i, n, adam_fuse(sum, vec_splat(scale), before));
+}
+
 /* Sanitizers would slow the innermost loop tenfold. They see the operands as they are packed. */
 #define UNWATCHED __attribute__((no_sanitize("address", "thread", "undefined")))
 
-UNWATCHED VEC_INLINE void add_term(patch_sums sums, int vectors, const float *a, const float *b) {
+UNWATCHED VEC_INLINE void add_word(patch_sums sums, bool paired, int vectors, const float *a,
+                                   const float *b) {
 #pragma GCC unroll 8
     for (int row = 0; row < PATCH_ROWS; row++)
 #pragma GCC unroll 3
         for (int i = 0; i < vectors; i++)
-            sums[row][i] += a[row] * ((const vec *)b)[i];
+            sums[row][i] =
+                add_product(paired, sums[row][i], vec_splat(a[row]), ((const vec *)b)[i]);
 }
 
-UNWATCHED VEC_INLINE void multiply_vectors(const patch *of, int vectors) {
+UNWATCHED VEC_INLINE void multiply_vectors(const patch *of, bool paired, int vectors) {
     patch_sums sums;
 #pragma GCC unroll 24
     for (int i = 0; i < PATCH_ROWS * PATCH_VECTORS; i++)
         sums[i / PATCH_VECTORS][i % PATCH_VECTORS] = (vec){0};
-    const float *a = of->a, *b = of->b, *end = a + of->depth * LANES;
+    const float *a = of->a, *b = of->b, *end = a + of->words * LANES;
     wanted ahead = *of->ahead;
     wanted own = want(view_of(of->sums, ZF_FP32, of->stride), PATCH_ROWS, vectors * LANES);
     while (a < end) {
         if (own.rows > 0)
             fetch_line(&own);
-        if (ahead.rows > 0)
+        for (int64_t i = 0; i < of->lines_a_round && ahead.rows > 0; i++)
             fetch_line(&ahead);
         /* Unrolled, this loop would gain moves between registers. */
-        const float *stop = a + zf_min(TERMS_A_ROUND * LANES, end - a);
+        const float *stop = a + zf_min(WORDS_A_ROUND * LANES, end - a);
 #pragma GCC unroll 1
         do {
-            fetch_ahead(a, TERMS_AHEAD * sizeof(vec));
-            add_term(sums, vectors, a, b);
+            fetch_ahead(a, WORDS_AHEAD * sizeof(vec));
+            add_word(sums, paired, vectors, a, b);
             a += LANES, b += PATCH_COLUMNS;
         } while (a < stop);
     }
@@ -168,42 +106,44 @@ UNWATCHED VEC_INLINE void multiply_vectors(const patch *of, int vectors) {
 #pragma GCC unroll 8
     for (int row = 0; row < PATCH_ROWS; row++, to += stride)
 #pragma GCC unroll 3
-        for (int i = 0; i < vectors; i++) {
-            vec sum = sums[row][i] * scale;
-            if (keep)
-                sum += vec_load(to, ZF_FP32, i * LANES, PATCH_COLUMNS);
-            vec_store(to, ZF_FP32, i * LANES, PATCH_COLUMNS, sum);
-        }
+        for (int i = 0; i < vectors; i++)
+            put_sum(to, keep, i * LANES, PATCH_COLUMNS, sums[row][i], scale);
+}
+
+UNWATCHED VEC_INLINE void multiply_columns(const patch *of, bool paired, int64_t columns) {
+    if (columns > 2 * LANES)
+        multiply_vectors(of, paired, 3);
+    else if (columns > LANES)
+        multiply_vectors(of, paired, 2);
+    else
+        multiply_vectors(of, paired, 1);
 }
 
 /* Writes whole rows and vectors. */
-UNWATCHED __attribute__((noinline)) static void multiply_patch(const patch *of, int64_t columns) {
-    if (columns > 2 * LANES)
-        multiply_vectors(of, 3);
-    else if (columns > LANES)
-        multiply_vectors(of, 2);
+UNWATCHED __attribute__((noinline)) static void multiply_patch(const patch *of, bool paired,
+                                                               int64_t columns) {
+    if (CAN_PAIR && paired)
+        multiply_columns(of, true, columns);
     else
-        multiply_vectors(of, 1);
+        multiply_columns(of, false, columns);
 }
 
 /* A `from` whose stride is 0 goes into every row. */
 VEC_INLINE void add_rows(zf_dtype type, view to, bool keep, view from, float scale, int64_t rows,
                          int64_t columns) {
     for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < columns; i += LANES) {
-            vec sum =
-                vec_load(zf_element(from.first, type, row * from.stride), type, i, columns) * scale;
-            if (keep)
-                sum += vec_load(view_row(to, row), ZF_FP32, i, columns);
-            vec_store(view_row(to, row), ZF_FP32, i, columns, sum);
-        }
+        for (int64_t i = 0; i < columns; i += LANES)
+            put_sum(view_row(to, row), keep, i, columns,
+                    vec_load(zf_element(from.first, type, row * from.stride), type, i, columns),
+                    scale);
 }
 
 /* One block of terms for one panel's columns. */
 typedef struct {
     const matrices *whole;
     float *a, *b; /* panels */
-    int64_t column, columns, depth;
+    bool paired;
+    int64_t column, columns, words, lines_a_round;
     view sums;
     bool is_first, is_last;
     wanted next_a, next_b;
@@ -211,33 +151,52 @@ typedef struct {
 
 static void sum_patch(sweep *at, view sums, bool keep, int64_t row, int64_t rows) {
     bool skips = at->whole->shortcut == TRIANGULAR_A, is_upper = at->whole->a_is == TRANSPOSED;
-    int64_t first = skips && is_upper ? zf_min(row, at->depth) : 0;
-    int64_t end = skips && !is_upper ? zf_min(row + rows, at->depth) : at->depth;
-    patch part = {.a = at->a + (row / LANES * at->depth + first) * LANES + row % LANES,
+    int64_t first = skips && is_upper ? zf_min(row, at->words) : 0;
+    int64_t end = skips && !is_upper ? zf_min(row + rows, at->words) : at->words;
+    patch part = {.a = at->a + (row / LANES * at->words + first) * LANES + row % LANES,
                   .b = at->b + first * PATCH_COLUMNS,
-                  .depth = end - first,
+                  .words = end - first,
+                  .lines_a_round = at->lines_a_round,
                   .sums = sums.first,
                   .stride = sums.stride,
                   .scale = ZF_OR(at->whole->scale, 1),
                   .keep = keep,
                   .ahead = at->next_b.rows > 0 ? &at->next_b : &at->next_a};
     if (rows == PATCH_ROWS && at->columns % LANES == 0) {
-        multiply_patch(&part, at->columns);
+        multiply_patch(&part, at->paired, at->columns);
         return;
     }
     float whole[PATCH_ROWS * PATCH_COLUMNS];
-    part.sums = whole, part.stride = PATCH_COLUMNS, part.keep = false;
-    multiply_patch(&part, at->columns);
-    add_rows(ZF_FP32, sums, keep, view_of(whole, ZF_FP32, PATCH_COLUMNS), 1, rows, at->columns);
+    float scale = part.scale;
+    part.sums = whole, part.stride = PATCH_COLUMNS, part.keep = false, part.scale = 1;
+    multiply_patch(&part, at->paired, at->columns);
+    add_rows(ZF_FP32, sums, keep, view_of(whole, ZF_FP32, PATCH_COLUMNS), scale, rows, at->columns);
 }
 
 static void add_to_sums(view sums, view from, float scale, int64_t rows, int64_t columns) {
     FOR_TYPE(from.type, add_rows, sums, true, from, scale, rows, columns);
 }
 
+static bool is_in_place(const sweep *at) {
+    return at->whole->addend.first == at->sums.first;
+}
+
+/* After the last block. */
+static void finish(const sweep *at, int64_t row, int64_t rows) {
+    const matrices *of = at->whole;
+    view sums = view_from(at->sums, row, at->column);
+    if (of->addend.first && !is_in_place(at))
+        add_to_sums(sums, view_from(of->addend, row, at->column), 1, rows, at->columns);
+    if (of->bias.first)
+        add_to_sums(sums, view_from(of->bias, 0, at->column), ZF_OR(of->scale, 1), rows,
+                    at->columns);
+    if (of->c.type != ZF_FP32)
+        view_copy(view_from(of->c, row, at->column), sums, rows, at->columns, 1);
+}
+
 static void sweep_rows(sweep *at) {
     const matrices *of = at->whole;
-    bool in_place = of->addend.first == at->sums.first;
+    bool in_place = is_in_place(at);
     int64_t top = of->shortcut == TRIANGULAR_C ? at->column / PATCH_ROWS * PATCH_ROWS : 0;
     for (int64_t row = top; row < of->m; row += PATCH_ROWS) {
         int64_t rows = zf_min(PATCH_ROWS, of->m - row), column = at->column;
@@ -247,49 +206,76 @@ static void sweep_rows(sweep *at) {
                  rest.rows > 0;)
                 fetch_line(&rest);
         sum_patch(at, sums, !at->is_first || in_place, row, rows);
-        if (!at->is_last)
-            continue;
-        if (of->addend.first && !in_place)
-            add_to_sums(sums, view_from(of->addend, row, column), 1, rows, at->columns);
-        if (of->bias.first)
-            add_to_sums(sums, view_from(of->bias, 0, column), ZF_OR(of->scale, 1), rows,
-                        at->columns);
-        if (of->c.type != ZF_FP32)
-            view_copy(view_from(of->c, row, column), sums, rows, at->columns, 1);
+        if (at->is_last)
+            finish(at, row, rows);
     }
 }
 
-__attribute__((noinline)) static void pack_a(float *panels, strip from) {
-    FOR_TYPE(from.stored.type, pack, panels, LANES, from);
+/* The same for all columns at once, with the block's sums where a panel of b would be. */
+__attribute__((noinline)) static void sweep_few_rows(sweep *at, strip b) {
+    const matrices *of = at->whole;
+    int64_t width = GEMM_FLOATS(0) / of->m / LINE_BYTES * LINE_BYTES;
+    for (; at->column < of->n; at->column += width) {
+        at->columns = zf_min(width, of->n - at->column);
+        few_rows part = {at->a, of->m, at->b, zf_round_up(at->columns, LANES)};
+        memset(part.sums, 0, (size_t)(part.rows * part.stride) * sizeof(float));
+        add_few_rows(part, strip_part(b, at->column, width, 0, b.depth), at->paired);
+        add_rows(ZF_FP32, view_from(at->sums, 0, at->column), !at->is_first || is_in_place(at),
+                 view_of(part.sums, ZF_FP32, part.stride), ZF_OR(of->scale, 1), of->m, at->columns);
+        if (at->is_last)
+            finish(at, 0, of->m);
+    }
 }
 
-__attribute__((noinline)) static void pack_b(float *panel, strip from) {
-    FOR_TYPE(from.stored.type, pack, panel, PATCH_COLUMNS, from);
+__attribute__((noinline)) static void pack_a(float *block, strip from, bool paired) {
+    pack(block, LANES, from, paired);
+}
+
+__attribute__((noinline)) static void pack_b(float *panel, strip from, bool paired) {
+    pack(panel, PATCH_COLUMNS, from, paired);
+}
+
+/* A triangle's shortcut counts single terms. */
+static bool is_paired(const matrices *of) {
+    return pairs_are_faster() && of->a.type == ZF_BF16 && of->b.type == ZF_BF16 &&
+           of->shortcut != TRIANGULAR_A;
+}
+
+/* A word of a panel takes up to five cache lines, if its terms lie in two rows. */
+static int64_t lines_a_round(const matrices *of) {
+    return zf_divide_up(5 * WORDS_A_ROUND, zf_divide_up(of->m, PATCH_ROWS));
 }
 
 /* Adds the `depth` terms from `term`. */
 static void add_block(const matrices *of, view sums, int64_t term, int64_t depth, float *scratch) {
     strip a = {of->a, of->a_is == AS_IS, of->m, of->k};
     strip b = {of->b, of->b_is == TRANSPOSED, of->n, of->k};
+    bool paired = is_paired(of);
     sweep at = {.whole = of,
                 .a = scratch + GEMM_FLOATS(0),
                 .b = scratch,
-                .depth = zf_min(depth, of->k - term),
+                .paired = paired,
+                .words = words_of(zf_min(depth, of->k - term), paired),
+                .lines_a_round = lines_a_round(of),
                 .sums = sums,
                 .is_first = term == 0,
                 .is_last = term + depth >= of->k};
-    pack_a(at.a, strip_part(a, 0, of->m, term, depth));
-    int64_t panels = zf_divide_up(of->n, PATCH_COLUMNS);
-    for (int64_t i = 0; i < panels; i++, at.column += PATCH_COLUMNS) {
+    pack_a(at.a, strip_part(a, 0, of->m, term, depth), paired);
+    if (of->m <= FEW_ROWS && of->shortcut == NO_TRIANGLE) {
+        sweep_few_rows(&at, strip_part(b, 0, of->n, term, depth));
+        return;
+    }
+    int64_t count = zf_divide_up(of->n, PATCH_COLUMNS);
+    for (int64_t i = 0; i < count; i++, at.column += PATCH_COLUMNS) {
         strip panel = strip_part(b, at.column, PATCH_COLUMNS, term, depth);
-        pack_b(at.b, panel);
+        pack_b(at.b, panel, paired);
         at.columns = panel.lines;
-        if (i + 1 < panels)
+        if (i + 1 < count)
             at.next_b =
                 want_strip(strip_part(b, at.column + PATCH_COLUMNS, PATCH_COLUMNS, term, depth));
         else if (!at.is_last)
             at.next_b = want_strip(strip_part(b, 0, PATCH_COLUMNS, term + depth, depth));
-        if (i == zf_max(panels - LAST_PANELS, 0) && !at.is_last)
+        if (i == zf_max(count - LAST_PANELS, 0) && !at.is_last)
             at.next_a = want_strip(strip_part(a, 0, of->m, term + depth, depth));
         sweep_rows(&at);
     }
@@ -298,7 +284,8 @@ static void add_block(const matrices *of, view sums, int64_t term, int64_t depth
 void ZF_SIMD(zf_cpu_multiply)(const matrices *of, float *scratch) {
     float *spare = scratch + GEMM_FLOATS(zf_round_up(of->m, LANES));
     view sums = of->c.type == ZF_FP32 ? of->c : view_of(spare, ZF_FP32, of->n);
-    int64_t depth = part_size(of->k, zf_divide_up(of->k, GEMM_DEPTH), LINE_FLOATS);
+    int64_t terms = is_paired(of) ? 2 : 1; /* in a word */
+    int64_t depth = part_size(of->k, zf_divide_up(of->k, terms * GEMM_DEPTH), terms * LINE_FLOATS);
     for (int64_t term = 0; term < of->k; term += depth)
         add_block(of, sums, term, depth, scratch);
 }
