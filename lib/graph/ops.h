@@ -191,7 +191,10 @@ typedef struct {
 } zf_cross_entropy_op;
 
 /* Rounds a gradient to `type`, writes each column's squared norm, and sorts the columns:
- * column order[i] goes to hot[i], or from `hot_columns` on to cold[i - hot_columns]. */
+ * column order[i] goes to hot[i], or from `hot_columns` on to cold[i - hot_columns].
+ *
+ * With `cold_scales`, the cold columns are then rounded stochastically to e4m3 bytes (see
+ * base/compact.h). The bytes of a column that is not finite mean nothing, and its scale is NaN. */
 typedef struct {
     zf_dtype type;
     int64_t columns, hot_columns, length;
@@ -200,6 +203,9 @@ typedef struct {
     float *norms;
     void *hot, *cold;        /* either may be NULL, to drop those columns */
     int64_t gradient_stride; /* from column to column, as in all that follow */
+    float *cold_scales;      /* [columns - hot_columns] */
+    uint64_t dither_key;
+    int64_t first_place; /* of column 0, for zf_dither_of */
 } zf_split_columns_op;
 
 /* An array whose columns come in shards, one for each rank. With {0} it is dense. */

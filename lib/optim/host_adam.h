@@ -5,31 +5,44 @@
 #include "device/cpu/isa.h"
 #include "device/pool.h"
 #include "graph/ops.h"
+#include "optim/column_state.h"
 
 /* The window's gradient is the sum of the two sources that are present. */
 typedef struct {
     bool has_accumulated; /* the accumulator holds the window's earlier steps */
     bool has_staged;      /* the staging buffer holds its latest, still to be clipped */
     float clip;
-    bool ends_window; /* update, and put the new weights in `staging`; else accumulate */
-    bool only_rounds; /* write the weights without an update */
-    int64_t steps;    /* in the window */
+    bool ends_window; /* update, and write the new weights; else accumulate */
+    bool only_rounds; /* write the weights without an update. It reads the master alone, unless */
+    bool drops_look_ahead; /* ... it first makes the master the true weights, at the run's end */
+    int64_t steps;         /* in the window */
     zf_adam_constants adam;
+    float look_ahead; /* the new one, as a column's header has it */
+    uint64_t dither_key;
 } zf_host_task;
 
 typedef struct {
     zf_host_task task;
     zf_dtype type;
+    bool is_compact;         /* see base/compact.h. `type` is then bf16 or fp16 */
     int64_t columns, length; /* the cold ones, and the elements of each */
+    int64_t first_place;     /* of column 0, for zf_dither_of */
 
-    /* By position among the cold columns. */
-    const int32_t *column_of; /* [columns] */
-    void *staging;            /* [columns][length] */
-    float *accumulator;       /* [columns][length] */
+    /* By position among the cold columns. Where a compact column's scale is 0, its bytes are not
+     * read. A window's first step may give one buffer as both, and then nothing is copied. */
+    const int32_t *column_of;   /* [columns] */
+    void *staging;              /* [columns][length], of `type` or e4m3 */
+    void *accumulator;          /* [columns][length], fp32 or e4m3 */
+    const float *staged_scales; /* [columns], if compact */
+    float *accumulated_scales;  /* likewise */
+    void *weights; /* [columns][length]: the new ones. It may be NULL, and in fp32 `staging` */
 
     /* By column, hot ones included. */
-    const float *squared_norms;                     /* of the window's clipped gradients, summed */
-    float *master, *first_moments, *second_moments; /* [column - first_column][length] */
+    const float *squared_norms; /* of the window's clipped gradients, summed */
+    const bool *turns_hot;      /* so that it gets no new look-ahead. NULL if none does */
+    zf_column_header *headers;  /* in fp32 it may be NULL, for no look-ahead */
+    zf_state_rows state;        /* [column - first_column][length] */
+    void *new_master; /* like state.master. If given, compact 16 bits go here and the old stay */
     int64_t first_column;
 } zf_host_adam_op;
 

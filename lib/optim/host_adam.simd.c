@@ -16,7 +16,7 @@ static const float largest_ratio = 16;
 VEC_INLINE vec window_gradient(const zf_host_adam_op *op, int64_t first, int64_t i, int64_t n) {
     vec sum = {0};
     if (op->task.has_accumulated)
-        sum = vec_load(op->accumulator + first, ZF_FP32, i, n);
+        sum = vec_load((float *)op->accumulator + first, ZF_FP32, i, n);
     if (!op->task.has_staged)
         return sum;
     vec staged = vec_load(zf_element(op->staging, op->type, first), op->type, i, n);
@@ -33,19 +33,20 @@ VEC_INLINE void accumulate_line(const zf_host_adam_op *op, int64_t first, int64_
     fetch_gradient(op, first + ahead);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < LINE_FLOATS; i += LANES)
-        vec_put(op->accumulator + first + i, window_gradient(op, first + i, 0, LANES),
+        vec_put((float *)op->accumulator + first + i, window_gradient(op, first + i, 0, LANES),
                 !op->task.has_accumulated);
 }
 
 VEC_INLINE void accumulate_edge(const zf_host_adam_op *op, int64_t first, int64_t n) {
     for (int64_t i = 0; i < n; i += LANES)
-        vec_store(op->accumulator + first, ZF_FP32, i, n, window_gradient(op, first, i, n));
+        vec_store((float *)op->accumulator + first, ZF_FP32, i, n,
+                  window_gradient(op, first, i, n));
 }
 
 /* Columns play no part here, so they are taken as one long row. */
 VEC_INLINE void accumulate_columns(const zf_host_adam_op *op, int64_t begin, int64_t end) {
     int64_t first = begin * op->length, last = end * op->length;
-    int64_t start = zf_min(first + floats_before_line(op->accumulator + first), last);
+    int64_t start = zf_min(first + floats_before_line((float *)op->accumulator + first), last);
     int64_t tracks = is_amd() ? 1 : 4, ahead = ACCUMULATING_AHEAD_ELEMENTS / tracks;
     int64_t each = (last - start) / tracks / LINE_FLOATS * LINE_FLOATS;
     int64_t stop = start + tracks * each;
@@ -114,14 +115,15 @@ VEC_INLINE track enter_column(const zf_host_adam_op *op, int64_t position, bool 
 VEC_INLINE void update_lanes(const zf_host_adam_op *op, track *on, int64_t i, int64_t n) {
     int64_t at = on->at + i;
     int64_t ahead_bytes = 4 * (AHEAD_ELEMENTS + (i + AHEAD_ELEMENTS < op->length ? 0 : on->gap));
-    adam_column state = {op->master + at, op->first_moments + at, op->second_moments + at, n};
+    adam_column state = {(float *)op->state.master + at, (float *)op->state.first_moments + at,
+                         (float *)op->state.second_moments + at, n};
     fetch_ahead(state.master, ahead_bytes);
     fetch_ahead(state.first_moments, ahead_bytes);
     fetch_ahead(state.second_moments, ahead_bytes);
     add_squares(op, on, i, n);
     vec g = window_gradient(op, on->first + i, 0, n);
     vec q = adam_fuse(vec_splat(on->estimate.ratio), g * g, vec_splat(on->estimate.spread));
-    vec_store(zf_element(op->staging, op->type, on->first + i), op->type, 0, n,
+    vec_store(zf_element(op->weights, op->type, on->first + i), op->type, 0, n,
               adam_update(&op->task.adam, state, 0, g, q));
 }
 
@@ -173,9 +175,10 @@ static void round_master(const void *arguments, int64_t begin, int64_t end, floa
     int64_t n = op.length;
     for (int64_t position = begin; position < end; position++)
         for (int64_t i = 0; i < n; i += LANES)
-            vec_store(zf_element(op.staging, op.type, position * n), op.type, i, n,
-                      vec_load(op.master + (op.column_of[position] - op.first_column) * n, ZF_FP32,
-                               i, n));
+            vec_store(
+                zf_element(op.weights, op.type, position * n), op.type, i, n,
+                vec_load((float *)op.state.master + (op.column_of[position] - op.first_column) * n,
+                         ZF_FP32, i, n));
 }
 
 zf_work ZF_SIMD(zf_host_adam)(const zf_host_adam_op *op) {

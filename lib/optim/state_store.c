@@ -191,9 +191,9 @@ static void submit_stripes(zf_state_store *store, const zf_piece_shard *own, zf_
                       (op.task.only_rounds ? 1 : ZF_PLANES) * stripe.plane_bytes};
         hold_host_lane(store, queue(io, store->free_from[store->turn]));
 
-        op.master = (float *)io.memory;
-        op.first_moments = (float *)(io.memory + stripe.plane_bytes);
-        op.second_moments = (float *)(io.memory + 2 * stripe.plane_bytes);
+        op.state.master = (float *)io.memory;
+        op.state.first_moments = (float *)(io.memory + stripe.plane_bytes);
+        op.state.second_moments = (float *)(io.memory + 2 * stripe.plane_bytes);
         op.first_column = stripe.rows.first;
         stripe_op part = {op, stripe.rows.count, whole};
         zf_pool_submit(store->pool, ZF_HOST_LANE, work, &part, sizeof part);
@@ -220,9 +220,10 @@ void zf_state_store_submit(zf_state_store *store, const zf_unit_shard *unit, zf_
             .staging = zf_element(staging, sharding->type, own->cold_offset),
             .squared_norms = zf_floats_at(sharding, ZF_WINDOW_NORMS,
                                           own->piece->start.columns + own->columns.first),
-            .master = plane_in_memory(store, own, ZF_MASTER_PLANE),
-            .first_moments = plane_in_memory(store, own, ZF_FIRST_MOMENTS_PLANE),
-            .second_moments = plane_in_memory(store, own, ZF_SECOND_MOMENTS_PLANE)};
+            .state.master = plane_in_memory(store, own, ZF_MASTER_PLANE),
+            .state.first_moments = plane_in_memory(store, own, ZF_FIRST_MOMENTS_PLANE),
+            .state.second_moments = plane_in_memory(store, own, ZF_SECOND_MOMENTS_PLANE)};
+        op.weights = op.staging;
         if (task.has_accumulated || !task.ends_window)
             op.accumulator =
                 zf_floats_at(sharding, ZF_ACCUMULATOR, unit->cold_start + own->cold_offset);

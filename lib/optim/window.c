@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/dither.h"
+
 enum { SHORTEST_AUTOMATIC = 2, LONGEST_AUTOMATIC = 4 };
 
 bool zf_window_ends(zf_window window, int64_t step, int64_t unit_index, int64_t interval) {
@@ -22,6 +24,40 @@ zf_adam_constants zf_window_constants(const zf_adamw *adamw, zf_window window, i
         .correction2 = (float)(1 / (1 - pow(adamw->beta2, (double)step))),
         .epsilon = (float)adamw->epsilon,
     };
+}
+
+/* How many steps old a cold column's weights are on the device, on average over the next window. An
+ * automatic interval is taken to stay as it was. */
+static double mean_age(const zf_job *job, zf_window window) {
+    double interval = (double)ZF_OR(job->zenflow.update_interval, window.steps);
+    return (job->zenflow.overlap ? interval + 1 : interval - 1) / 2;
+}
+
+zf_host_task zf_window_task(const zf_job *job, const zf_unit_progress *progress, int64_t step,
+                            bool looks_ahead) {
+    zf_window window = progress->window;
+    zf_host_task task = {.has_staged = progress->has_gradient,
+                         .has_accumulated = window.steps > progress->has_gradient,
+                         .clip = progress->clip,
+                         .ends_window = progress->ends_window,
+                         .steps = window.steps,
+                         .dither_key = zf_dither_key((uint64_t)job->seed, step, 0)};
+    if (!task.ends_window)
+        return task;
+    zf_adamw adamw = zf_job_adamw(job, step);
+    task.adam = zf_window_constants(&adamw, window, step);
+    if (looks_ahead)
+        task.look_ahead = (float)(task.adam.step * mean_age(job, window) / (double)window.steps);
+    return task;
+}
+
+zf_host_task zf_last_task(const zf_job *job, int64_t step) {
+    /* A window may have closed in this step too, and had the numbers of pass 0. */
+    return (zf_host_task){.ends_window = true,
+                          .only_rounds = true,
+                          .drops_look_ahead = true,
+                          .adam.epsilon = (float)zf_job_adamw(job, step).epsilon,
+                          .dither_key = zf_dither_key((uint64_t)job->seed, step, 1)};
 }
 
 int64_t zf_automatic_interval(zf_column_norms hot, zf_column_norms cold) {

@@ -4,6 +4,7 @@
 
 #include "graph/ops.h"
 #include "job/job.h"
+#include "optim/host_adam.h"
 
 typedef struct {
     int64_t steps;
@@ -27,6 +28,14 @@ bool zf_window_ends(zf_window window, int64_t step, int64_t unit_index, int64_t 
 /* The update for a window that ends at `step`, from its summed gradient and summed squares. For a
  * window of one step it is AdamW's. */
 zf_adam_constants zf_window_constants(const zf_adamw *adamw, zf_window window, int64_t step);
+
+/* What the host has to do for a unit, after `step` steps. An update `looks_ahead` unless it is an
+ * exact step's, or closes a window at the run's end. */
+zf_host_task zf_window_task(const zf_job *job, const zf_unit_progress *progress, int64_t step,
+                            bool looks_ahead);
+
+/* For the run's end: it takes the look-ahead out of the master weights, and writes the weights. */
+zf_host_task zf_last_task(const zf_job *job, int64_t step);
 
 typedef struct {
     double sum; /* of their squared gradient norms */

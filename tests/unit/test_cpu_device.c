@@ -100,24 +100,26 @@ static void check_window(zf_isa isa, zf_dtype type, float squared_norm) {
         .staging = random_numbers(type, LENGTH),
         .accumulator = random_numbers(ZF_FP32, LENGTH),
         .squared_norms = &squared_norm,
-        .master = random_numbers(ZF_FP32, LENGTH),
-        .first_moments = first_moments,
-        .second_moments = second_moments,
+        .state.master = random_numbers(ZF_FP32, LENGTH),
+        .state.first_moments = first_moments,
+        .state.second_moments = second_moments,
     };
+    pass.weights = pass.staging;
     double g[LENGTH], expected[LENGTH], squares = 0;
     for (int i = 0; i < LENGTH; i++) {
-        g[i] = pass.accumulator[i] + 0.5 * number(pass.staging, type, i);
+        g[i] = number(pass.accumulator, ZF_FP32, i) + 0.5 * number(pass.staging, type, i);
         squares += g[i] * g[i];
     }
     for (int i = 0; i < LENGTH; i++)
-        expected[i] = updated_weight(pass.master[i], g[i], squares, squared_norm);
+        expected[i] =
+            updated_weight(number(pass.state.master, ZF_FP32, i), g[i], squares, squared_norm);
     zf_pool_submit(pool, ZF_HOST_LANE, ZF_SIMD_FOR(isa, zf_host_adam)(&pass), &pass, sizeof pass);
     zf_pool_await(pool, zf_pool_ticket(pool, ZF_HOST_LANE));
     for (int i = 0; i < LENGTH; i++) {
-        assert_near(pass.master[i], expected[i], ZF_FP32, 1e-6);
+        assert_near(number(pass.state.master, ZF_FP32, i), expected[i], ZF_FP32, 1e-6);
         assert_near(number(pass.staging, type, i), expected[i], type, 1e-6);
     }
-    free(pass.staging), free(pass.accumulator), free(pass.master);
+    free(pass.staging), free(pass.accumulator), free(pass.state.master);
 }
 
 static void a_window_update_follows_the_rule_below_and_above_the_cap(void **state) {

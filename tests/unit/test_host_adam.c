@@ -55,11 +55,12 @@ static zf_host_adam_op pass_over(arrays *all, zf_host_task task, zf_dtype type, 
                              .length = length,
                              .column_of = column_of,
                              .staging = all->staging,
+                             .weights = all->staging,
                              .accumulator = all->accumulator,
                              .squared_norms = all->squared_norms,
-                             .master = all->master,
-                             .first_moments = all->first,
-                             .second_moments = all->second};
+                             .state.master = all->master,
+                             .state.first_moments = all->first,
+                             .state.second_moments = all->second};
 }
 
 static void run(const zf_host_adam_op *pass, zf_isa isa, int64_t grain) {
@@ -74,23 +75,24 @@ static void follow_rule(const zf_host_adam_op *pass, int64_t slot) {
     double g[LONGEST], squares = 0, squared_norms = pass->squared_norms[column_of[slot]];
     zf_to_floats(staged, zf_element(pass->staging, pass->type, slot * n), pass->type, n);
     for (int64_t i = 0; i < n; i++) {
-        g[i] = (pass->task.has_accumulated ? pass->accumulator[slot * n + i] : 0.0) +
+        g[i] = (pass->task.has_accumulated ? ((float *)pass->accumulator)[slot * n + i] : 0.0) +
                (pass->task.has_staged ? (double)pass->task.clip * staged[i] : 0.0);
         squares += g[i] * g[i];
         if (!pass->task.ends_window)
-            pass->accumulator[slot * n + i] = (float)g[i];
+            ((float *)pass->accumulator)[slot * n + i] = (float)g[i];
     }
     double ratio = pass->task.steps == 1 ? 1 : fmin(squared_norms / squares, 16);
     double spread =
         pass->task.steps == 1 ? 0 : fmax(0, squared_norms - ratio * squares) / (double)n;
     for (int64_t i = 0; i < n && pass->task.ends_window; i++) {
-        double m = adam.beta1 * pass->first_moments[at + i] + adam.gain1 * g[i];
-        double v =
-            adam.beta2 * pass->second_moments[at + i] + adam.gain2 * (ratio * g[i] * g[i] + spread);
-        pass->first_moments[at + i] = (float)m;
-        pass->second_moments[at + i] = (float)v;
-        pass->master[at + i] = (float)(adam.keep * pass->master[at + i] -
-                                       adam.step * m / (sqrt(v * adam.correction2) + adam.epsilon));
+        double m = adam.beta1 * ((float *)pass->state.first_moments)[at + i] + adam.gain1 * g[i];
+        double v = adam.beta2 * ((float *)pass->state.second_moments)[at + i] +
+                   adam.gain2 * (ratio * g[i] * g[i] + spread);
+        ((float *)pass->state.first_moments)[at + i] = (float)m;
+        ((float *)pass->state.second_moments)[at + i] = (float)v;
+        ((float *)pass->state.master)[at + i] =
+            (float)(adam.keep * ((float *)pass->state.master)[at + i] -
+                    adam.step * m / (sqrt(v * adam.correction2) + adam.epsilon));
     }
 }
 

@@ -38,9 +38,9 @@ static void fill(void *array, zf_dtype type, int64_t columns) {
 static void reset(const zf_host_adam_op *arrays) {
     size_t plane_bytes = (size_t)arrays->columns * LENGTH * sizeof(float);
     fill(arrays->staging, arrays->type, arrays->columns);
-    fill(arrays->master, ZF_FP32, arrays->columns);
-    memset(arrays->first_moments, 0, plane_bytes);
-    memset(arrays->second_moments, 0, plane_bytes);
+    fill(arrays->state.master, ZF_FP32, arrays->columns);
+    memset(arrays->state.first_moments, 0, plane_bytes);
+    memset(arrays->state.second_moments, 0, plane_bytes);
     memset(arrays->accumulator, 0, plane_bytes);
 }
 
@@ -74,11 +74,12 @@ bool zf_optimizer_state_open(zf_optimizer_state *state, const zf_host *host, zf_
                                       .length = LENGTH,
                                       .column_of = order,
                                       .squared_norms = squared_norms,
-                                      .master = floats,
-                                      .first_moments = floats + plane,
-                                      .second_moments = floats + 2 * plane,
+                                      .state.master = floats,
+                                      .state.first_moments = floats + plane,
+                                      .state.second_moments = floats + 2 * plane,
                                       .accumulator = floats + 3 * plane,
                                       .staging = floats + PLANES * plane};
+    state->arrays.weights = state->arrays.staging;
     reset(&state->arrays);
     return true;
 }
@@ -124,7 +125,7 @@ static bool has_weights(const zf_host_adam_op *arrays, double steps) {
     float rounded[LENGTH];
     size_t staged_bytes = (size_t)(LENGTH * zf_dtype_bytes(arrays->type));
     for (int64_t column = 0; column < arrays->columns; column++) {
-        const float *master = column_at(arrays->master, ZF_FP32, column);
+        const float *master = column_at(arrays->state.master, ZF_FP32, column);
         const void *like = column_at(arrays->staging, arrays->type, column % PATTERNS);
         if (column < PATTERNS) {
             for (int64_t i = 0; i < LENGTH; i++)
@@ -134,7 +135,8 @@ static bool has_weights(const zf_host_adam_op *arrays, double steps) {
             like = rounded;
         }
         if (memcmp(column_at(arrays->staging, arrays->type, column), like, staged_bytes) != 0 ||
-            memcmp((const void *)master, column_at(arrays->master, ZF_FP32, column % PATTERNS),
+            memcmp((const void *)master,
+                   column_at(arrays->state.master, ZF_FP32, column % PATTERNS),
                    sizeof rounded) != 0)
             return false;
     }
