@@ -29,6 +29,11 @@ static bool reserve(int descriptor, int64_t bytes, zf_error *error) {
                                  zf_show_bytes(bytes).text, strerror(cause));
 }
 
+zf_direct_file zf_direct_file_of(int descriptor) {
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM); /* no reading ahead */
+    return (zf_direct_file){descriptor, fcntl(descriptor, F_SETFL, O_DIRECT) == 0};
+}
+
 bool zf_direct_file_open(zf_direct_file *file, const char *folder, int64_t bytes, zf_error *error) {
     *file = (zf_direct_file){.descriptor = -1};
     /* A reservation that fails has filled the drive for a moment, for its other users too. */
@@ -42,8 +47,7 @@ bool zf_direct_file_open(zf_direct_file *file, const char *folder, int64_t bytes
         return zf_fail_in(error, "%s", folder);
     }
     /* Only now, since posix_fallocate may have had to write single bytes. */
-    file->is_direct = fcntl(file->descriptor, F_SETFL, O_DIRECT) == 0;
-    posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_RANDOM); /* no reading ahead */
+    *file = zf_direct_file_of(file->descriptor);
     return true;
 }
 
@@ -58,7 +62,7 @@ int zf_direct_transfer(const zf_direct_file *file, zf_access way, void *memory, 
     bool writes = way == ZF_WRITE;
     for (int64_t done = 0; done < bytes;) {
         char *at = (char *)memory + done;
-        size_t left = (size_t)(bytes - done);
+        size_t left = (size_t)(zf_whole_blocks(bytes) - done);
         ssize_t moved = writes ? pwrite(file->descriptor, at, left, offset + done)
                                : pread(file->descriptor, at, left, offset + done);
         if (moved == 0)

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "base/digest.h"
-#include "base/file.h"
 #include "base/json.h"
 #include "base/path.h"
 #include "model/build.h"
 #include "model/safetensors.h"
+#include "train/checkpoint/bulk_io.h"
 
 enum { MOST_ENTRY_BYTES = 256 /* of a tensor in a header */ };
 
@@ -48,7 +48,7 @@ static char *path_of(const char *folder, zf_array array) {
 }
 
 typedef struct {
-    zf_new_file file;
+    zf_bulk_writer *file;
     zf_digester *digester;
     int64_t bytes;
     zf_error *fault;
@@ -61,13 +61,11 @@ static bool append(void *file, const zf_param *tensor, void *values, int64_t byt
     if (self->fault->status != ZF_OK)
         return true;
     zf_digest_add(self->digester, values, bytes);
-    if (fwrite(values, 1, (size_t)bytes, self->file.stream) != (size_t)bytes)
-        zf_error_set(self->fault, ZF_FAILED, "%s: cannot write: %m", self->file.path);
-    self->bytes += bytes;
+    zf_bulk_write(self->file, values, bytes, self->fault);
     return true;
 }
 
-static void append_header(writer *self, const zf_shape *shape, zf_array array) {
+static void begin_file(writer *self, const zf_shape *shape, zf_array array, const char *path) {
     char *header;
     size_t size;
     FILE *stream = open_memstream(&header, &size);
@@ -75,6 +73,12 @@ static void append_header(writer *self, const zf_shape *shape, zf_array array) {
     zf_params tensors = tensors_of(shape, array);
     zf_safetensors_write_header(stream, &tensors, array.type);
     fclose(stream);
+    self->bytes = (int64_t)size;
+    for (int64_t i = 0; i < tensors.count; i++)
+        self->bytes +=
+            tensors.items[i].columns * tensors.items[i].length * zf_dtype_bytes(array.type);
+    if (self->fault->status == ZF_OK)
+        self->file = zf_bulk_writer_open(path, self->bytes, self->fault);
     append(self, NULL, header, (int64_t)size, NULL);
     free(tensors.items);
     free(header);
@@ -83,15 +87,13 @@ static void append_header(writer *self, const zf_shape *shape, zf_array array) {
 static bool write_array(zf_engine *engine, const zf_snapshot *snapshot, zf_array array,
                         const char *path, json_t *files, zf_error *fault, zf_error *error) {
     writer self = {.digester = zf_digest_start(), .fault = fault};
-    if (fault->status == ZF_OK)
-        zf_new_file_open(&self.file, path, fault);
-    append_header(&self, engine->shape, array);
+    begin_file(&self, engine->shape, array, path);
     bool exported =
         zf_snapshot_move(snapshot, ZF_EXPORT, array, (zf_array_stream){append, &self}, error) &&
         zf_engine_check(engine, error);
     if (exported && fault->status == ZF_OK)
-        zf_new_file_commit(&self.file, fault);
-    zf_new_file_discard(&self.file);
+        zf_bulk_writer_commit(self.file, fault);
+    zf_bulk_writer_close(self.file);
     json_object_set_new(files, basename(path),
                         json_pack("{s:I, s:s}", "size_bytes", (json_int_t)self.bytes, "xxh128",
                                   zf_digest_finish(self.digester).text));
@@ -112,19 +114,32 @@ bool zf_arrays_write(zf_engine *engine, const zf_snapshot *snapshot, const char 
     return exported;
 }
 
+static bool check_digest(zf_bulk_reader *file, const char *saved, zf_error *error) {
+    zf_digester *digester = zf_digest_start();
+    int64_t done = 0, bytes = zf_bulk_reader_bytes(file);
+    const char *data;
+    for (int64_t count; done < bytes && (count = zf_bulk_view(file, done, &data, error)) > 0;
+         done += count)
+        zf_digest_add(digester, data, count);
+    zf_digest found = zf_digest_finish(digester);
+    return done == bytes && (strcmp(found.text, saved) == 0 ||
+                             zf_refuse(error, "its checksum is not the one that was saved"));
+}
+
 static bool verify_file(const char *path, json_t *entry, zf_error *error) {
     json_int_t saved_bytes = 0;
     const char *saved_digest = "";
     json_unpack(entry, "{s:I, s:s}", "size_bytes", &saved_bytes, "xxh128", &saved_digest);
-    int64_t bytes = 0;
-    zf_digest digest;
-    if (!zf_digest_of_file(path, INT64_MAX, &bytes, &digest, error))
+    zf_bulk_reader *file = zf_bulk_reader_open(path, error);
+    if (!file)
         return false;
-    if (bytes != saved_bytes)
-        return zf_refuse(error, "it has %" PRId64 " bytes, and was saved with %" PRId64, bytes,
-                         (int64_t)saved_bytes);
-    return strcmp(digest.text, saved_digest) == 0 ||
-           zf_refuse(error, "its checksum is not the one that was saved");
+    int64_t bytes = zf_bulk_reader_bytes(file);
+    bool is_whole = bytes == saved_bytes
+                        ? check_digest(file, saved_digest, error)
+                        : zf_refuse(error, "it has %" PRId64 " bytes, and was saved with %" PRId64,
+                                    bytes, (int64_t)saved_bytes);
+    zf_bulk_reader_close(file);
+    return is_whole;
 }
 
 bool zf_arrays_verify(const char *folder, json_t *files, zf_console *console, zf_error *error) {
@@ -146,6 +161,7 @@ bool zf_arrays_verify(const char *folder, json_t *files, zf_console *console, zf
 
 typedef struct {
     zf_safetensors file;
+    zf_bulk_reader *data;
     zf_array array;
     const zf_param *tensor;
     int64_t next_byte;
@@ -173,7 +189,8 @@ static bool fetch(void *file, const zf_param *tensor, void *values, int64_t byte
     if (tensor != self->tensor && !seek_tensor(self, tensor, error))
         return false;
     self->next_byte += bytes;
-    return zf_safetensors_read(&self->file, self->next_byte - bytes, bytes, values, error);
+    return zf_bulk_read(self->data, self->next_byte - bytes, values, bytes, error) ||
+           zf_fail_in(error, "%s", self->file.path);
 }
 
 static bool read_array(const zf_snapshot *snapshot, zf_array array, const char *folder,
@@ -182,8 +199,10 @@ static bool read_array(const zf_snapshot *snapshot, zf_array array, const char *
     reader self = {.file.descriptor = -1, .array = array};
     bool read =
         (zf_group_rank(snapshot->sharding->group) > 0 ||
-         zf_safetensors_open(&self.file, path, error)) &&
+         (zf_safetensors_open(&self.file, path, error) &&
+          ((self.data = zf_bulk_reader_open(path, error)) || zf_fail_in(error, "%s", path)))) &&
         zf_snapshot_move(snapshot, ZF_IMPORT, array, (zf_array_stream){fetch, &self}, error);
+    zf_bulk_reader_close(self.data);
     zf_safetensors_close(&self.file);
     free(path);
     return read;
