@@ -230,6 +230,28 @@ static bool check_zenflow(const zf_settings *settings, zf_job *job, zf_error *er
                   zenflow->update_interval, zenflow->select_interval);
 }
 
+/* It follows the precision. A plan's format yields to fp32 training, since the planner chose it. */
+static bool fill_optimizer_state(const zf_settings *settings, zf_job *job, zf_error *error) {
+    const zf_job_setting *given = zf_settings_find(settings, "optimizer_state");
+    zf_state_format *format = &job->strategy.optimizer_state;
+    bool wants_compact = *format == ZF_COMPACT_STATE && given->from != ZF_FROM_PLAN;
+    if (wants_compact && job->engine != ZF_ENGINE_ZF)
+        return REFUSE("optimizer_state", "only the zf engine has compact state; remove the key");
+    if (wants_compact && job->precision == ZF_FP32)
+        return REFUSE("optimizer_state",
+                      "compact state is for training in 16 bits; use precision bf16 or fp16, or "
+                      "remove the key");
+    if (wants_compact && !job->open.offload && job->strategy.offload == ZF_OFFLOAD_NONE)
+        zf_console_note(settings->console, "%s has no effect, as the host holds no state",
+                        given->place);
+    /* A plan that does not say was fitted with fp32. */
+    if (job->engine != ZF_ENGINE_ZF || job->precision == ZF_FP32 ||
+        (settings->has_plan && *format == ZF_AUTO_STATE))
+        *format = ZF_FP32_STATE;
+    job->open.optimizer_state &= *format == ZF_AUTO_STATE;
+    return true;
+}
+
 /* The model, and what can be checked only against it. */
 
 static bool open_model(const zf_settings *settings, zf_job *job, zf_error *error) {
@@ -332,7 +354,7 @@ static bool resolve(zf_settings *settings, zf_job *job, zf_error *error) {
                     check_parallelism(settings, job, error);
     zf_storage compute = job->stack.recipe.compute;
     job->precision = compute == ZF_AS_FP32 ? ZF_FP32 : compute == ZF_AS_FP16 ? ZF_FP16 : ZF_BF16;
-    return resolved;
+    return resolved && fill_optimizer_state(settings, job, error);
 }
 
 /* Where each value came from. */

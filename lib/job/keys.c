@@ -118,6 +118,10 @@ static bool infers(const zf_job *job) {
     return job->inference != ZF_NO_INFERENCE;
 }
 
+static bool is_for_zf(const zf_job *job) {
+    return job->engine == ZF_ENGINE_ZF;
+}
+
 static bool uses_nvme(const zf_job *job) {
     return job->strategy.offload_to_nvme;
 }
@@ -199,7 +203,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
      .applies = infers},
 
     {"precision", ZF_KEY_BINDS, ONLY("bf16|fp16|fp32", "deepspeed",
-     "use bf16, fp16 or fp32; all keep master weights and moments in fp32")},
+     "use bf16, fp16 or fp32; all keep master weights")},
     {"fp16.loss_scale", ZF_KEY_BINDS, AT_LEAST(0), AT(loss_scaling.fixed), "0",
      FP16("loss_scale", scales_loss)},
     {"fp16.initial_scale_power", ZF_KEY_BINDS, ZF_WHOLE(0, 100), AT(loss_scaling.initial_power),
@@ -215,6 +219,8 @@ const zf_job_key ZF_JOB_KEYS[] = {
      FP16("min_loss_scale", adapts_scale)},
 
     {"offload", ZF_KEY_BINDS, .read = read_offload, .group = ZF_ZERO_GROUP, .beats_config = true},
+    {"optimizer_state", ZF_KEY_BINDS, ZF_WORD("auto|compact|fp32"), AT(strategy.optimizer_state),
+     "auto", .applies = is_for_zf},
     {"zero_stage", ZF_KEY_FREE, ZF_WHOLE(0, 3), AT(strategy.zero_stage), "0",
      .group = ZF_ZERO_GROUP, .beats_config = true},
     {"topk_ratio", ZF_KEY_BINDS, ZF_REAL(0, 1), AT(zenflow.topk_ratio), "0.05",
@@ -350,6 +356,7 @@ static json_t *derived_values(const zf_job *job) {
     zf_set_text(values, "task", zf_objective_of(&job->model.shape)->task);
     zf_set_text(values, "precision", zf_dtype_name(job->precision));
     zf_set_text(values, "optimizer", "adamw");
+    zf_set_text(values, "optimizer_state", zf_state_format_name(&job->strategy));
     json_object_set_new(values, "betas", json_pack("[f, f]", job->adamw.beta1, job->adamw.beta2));
     zf_set_text(values, "schedule", zf_schedule_name(job->schedule.kind));
     json_object_set_new(values, "warmup", zf_warmup_describe(&job->schedule));

@@ -22,6 +22,7 @@ static const struct {
                       .open = {.offload = true,
                                .passes = true,
                                .partial_gradient = true,
+                               .optimizer_state = true,
                                .zero_stage = true,
                                .dp = true}},
     [ZF_ENGINE_PYTORCH] = {"pytorch", "adamw_foreach", ZF_LOSS_PLAIN, .open = {.dp = true}},

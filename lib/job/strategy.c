@@ -55,6 +55,9 @@ void zf_offload_read(const json_t *words, zf_strategy *strategy) {
 
 json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy) {
     json_t *keys = json_pack("{s:o}", "offload", zf_offload_describe(strategy));
+    if (engine == ZF_ENGINE_ZF &&
+        (strategy->offload == ZF_OFFLOAD_ZENFLOW || zf_is_compact(strategy)))
+        zf_set_text(keys, "optimizer_state", zf_state_format_name(strategy));
     zf_set_integer(keys, "micro_batch", strategy->micro_batch);
     zf_set_integer(keys, "grad_accum", strategy->grad_accum);
     if (engine == ZF_ENGINE_ZF)

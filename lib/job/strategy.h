@@ -25,9 +25,13 @@ const char *zf_recompute_name(zf_recompute recompute);
 /* Where a step of several passes keeps the gradient of the passes so far. */
 typedef enum { ZF_PARTIAL_ON_HOST, ZF_PARTIAL_ON_DEVICE } zf_partial_gradient;
 
+/* How the host stores the optimizer's state. See zf_is_compact. */
+typedef enum { ZF_AUTO_STATE, ZF_COMPACT_STATE, ZF_FP32_STATE } zf_state_format;
+
 /* The zf engine reads the fields up to `dp`, and recomputes a layer in full or not at all. */
 typedef struct {
     zf_offload_mode offload;
+    zf_state_format optimizer_state; /* always fp32 for other engines, and for training in fp32 */
     int64_t micro_batch, grad_accum; /* their product is the largest share that a rank takes */
     int64_t passes; /* groups of micro-batches whose activations are held together */
     zf_partial_gradient partial_gradient;
@@ -47,9 +51,19 @@ typedef struct {
 /* Which parts of the strategy nothing has fixed. They hold defaults: no offload, one GPU, a rank's
  * whole batch as one micro-batch, one pass, no recomputation, partial gradients on the host. */
 typedef struct {
-    bool offload, micro_batch, passes, recompute, partial_gradient;
+    bool offload, micro_batch, passes, recompute, partial_gradient, optimizer_state;
     bool grad_accum, zero_stage, dp, tp, pp, cp, ep, sequence_parallel;
 } zf_open_choices;
+
+/* With no offload the host has no state. */
+static inline bool zf_is_compact(const zf_strategy *strategy) {
+    return strategy->offload != ZF_OFFLOAD_NONE && strategy->optimizer_state == ZF_COMPACT_STATE;
+}
+
+/* "compact" or "fp32". */
+static inline const char *zf_state_format_name(const zf_strategy *strategy) {
+    return zf_is_compact(strategy) ? "compact" : "fp32";
+}
 
 /* How many of a model's `layers` are recomputed in full. */
 static inline int64_t zf_recomputed_layers(const zf_strategy *strategy, int64_t layers) {

@@ -225,8 +225,29 @@ static void partial_gradients_are_open_unless_a_source_or_a_plan_settles_them(vo
     REFUSES("only the zf engine has passes", .job = "partial_gradient: host\nengine: fsdp");
 }
 
+static void compact_state_needs_offload_16_bits_and_the_zf_engine(void **state) {
+    (void)state;
+    GIVES("optimizer_state: compact", .job = "offload: optimizer\noptimizer_state: compact");
+    GIVES("optimizer_state: fp32", .job = "offload: optimizer");
+    GIVES("optimizer_state: fp32", .job = "offload: zenflow\nprecision: fp32");
+    GIVES("optimizer_state: fp32", .job = "offload: none\noptimizer_state: compact");
+    REFUSES("is for training in 16 bits", .job = "optimizer_state: compact\nprecision: fp32");
+    REFUSES("only the zf engine has compact", .job = "optimizer_state: compact\nengine: fsdp");
+}
+
+static void a_plan_settles_the_format_of_the_state_and_an_old_one_means_fp32(void **state) {
+    (void)state;
+    const char *compact = "{offload: zenflow, optimizer_state: compact}";
+    assert_true(GIVES("passes: 1", .job = "offload: zenflow").job.open.optimizer_state);
+    assert_false(GIVES("optimizer_state: compact", .plan = compact).job.open.optimizer_state);
+    GIVES("optimizer_state: fp32", .plan = "{offload: zenflow}");
+    GIVES("optimizer_state: fp32", .plan = compact, .flags = "precision: fp32");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(compact_state_needs_offload_16_bits_and_the_zf_engine),
+        cmocka_unit_test(a_plan_settles_the_format_of_the_state_and_an_old_one_means_fp32),
         cmocka_unit_test(recompute_takes_a_number_of_layers),
         cmocka_unit_test(the_mean_length_is_at_most_seq_len),
         cmocka_unit_test(partial_gradients_are_open_unless_a_source_or_a_plan_settles_them),

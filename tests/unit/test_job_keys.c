@@ -111,8 +111,8 @@ static json_t *identity_with(const zf_job_key *key, const char *text) {
 /* Tries values of every type on the key, and counts those that the job takes and a resume refuses.
  */
 static int count_refusals(const zf_job_key *key, json_t *saved) {
-    static const char *const VALUES[] = {"4",        "0.5",  "true",      "false",
-                                         "classify", "fp32", "optimizer", "epoch"};
+    static const char *const VALUES[] = {"4",    "0.5",       "true",  "false",  "classify",
+                                         "fp32", "optimizer", "epoch", "compact"};
     const char *dot = strchr(key->name, '.');
     char *expected = zf_format("it has other settings: %s was", dot ? dot + 1 : key->name);
     int refusals = 0;
