@@ -98,48 +98,56 @@ static bool fit_modes(zf_comparison *comparison, const zf_gpu *gpu, zf_error *er
     return true;
 }
 
-/* The most that any mode asks of the host, were the model cut to so many layers. */
-static int64_t host_bytes_with(const zf_comparison *comparison, int64_t layers) {
-    zf_job job = comparison->job;
+/* What a mode asks of the host, were the model cut to so many layers. */
+static int64_t host_bytes_with(zf_job job, const zf_strategy *strategy, int64_t layers) {
     job.model.shape.layers = layers;
-    int64_t most = 0;
-    for (int i = 0; i < ZF_MODE_COUNT; i++) {
-        const zf_compared_mode *mode = &comparison->modes[i];
-        zf_candidate needs;
-        zf_error unused; /* the whole model has a candidate, and so has any part of it */
-        if (mode->fits && zf_estimate_memory(&job, &mode->strategy, false, &needs, &unused) &&
-            needs.host_bytes > most)
-            most = needs.host_bytes;
-    }
-    return most;
+    zf_candidate needs;
+    zf_error unused; /* the whole model has a candidate, and so has any part of it */
+    return zf_estimate_memory(&job, strategy, false, &needs, &unused) ? needs.host_bytes : 0;
 }
 
-static int64_t most_layers_in(const zf_comparison *comparison, int64_t bytes) {
-    int64_t fitting = 0, too_many = comparison->job.model.shape.layers + 1;
+static int64_t most_layers_in(const zf_job *job, const zf_strategy *strategy, int64_t bytes) {
+    int64_t fitting = 0, too_many = job->model.shape.layers + 1;
     while (fitting + 1 < too_many) {
         int64_t layers = (fitting + too_many) / 2;
-        *(host_bytes_with(comparison, layers) <= bytes ? &fitting : &too_many) = layers;
+        *(host_bytes_with(*job, strategy, layers) <= bytes ? &fitting : &too_many) = layers;
     }
     return fitting;
 }
 
-static bool check_host(const zf_comparison *comparison, const zf_host *host, zf_error *error) {
-    int64_t layers = comparison->job.model.shape.layers;
+static bool check_host(const zf_job *job, const zf_strategy *strategy, const zf_host *host,
+                       zf_error *error) {
+    int64_t layers = job->model.shape.layers;
     int64_t available = zf_host_available_bytes(host);
     int64_t room = available - available / 32; /* for the program, its threads and page tables */
-    int64_t fewer = most_layers_in(comparison, room);
+    int64_t fewer = most_layers_in(job, strategy, room);
     if (fewer == layers)
         return true;
     char *scaled =
         fewer > 0 ? zf_format("rehearse a part of the model with --layers %" PRId64 ", or ", fewer)
                   : zf_copy_text("");
     zf_error_set(error, ZF_NO_FIT,
-                 "the host optimizer runs here, and needs %s of memory where there is room for %s; "
+                 "this host cannot hold it: it needs %s of memory where there is room for %s; "
                  "%suse a larger host. zf-plan models a host too, and needs no memory for it",
-                 zf_show_bytes(host_bytes_with(comparison, layers)).text, zf_show_bytes(room).text,
-                 scaled);
+                 zf_show_bytes(host_bytes_with(*job, strategy, layers)).text,
+                 zf_show_bytes(room).text, scaled);
     free(scaled);
     return false;
+}
+
+/* The host's side of a mode that fits the card really runs, if there is the memory for it. */
+static bool rehearse_mode(zf_comparison *comparison, zf_offload_mode which,
+                          const zf_resources *resources, int64_t steps, zf_error *error) {
+    zf_compared_mode *mode = &comparison->modes[which];
+    zf_job job = job_in_mode(&comparison->job, which);
+    job.strategy = mode->strategy;
+    if (check_host(&job, &job.strategy, resources->host, &mode->obstacle))
+        return time_mode(comparison, job, resources, steps, error);
+    mode->fits = false;
+    mode->is_skipped = true;
+    zf_console_note(resources->console, "offload %s is skipped, since this host cannot hold it",
+                    zf_offload_mode_name(which));
+    return true;
 }
 
 static bool rehearse_modes(zf_comparison *comparison, zf_comparison_request request,
@@ -152,13 +160,10 @@ static bool rehearse_modes(zf_comparison *comparison, zf_comparison_request requ
         .gpu = zf_modelled_device_open(host, zf_rehearsal_gpu(&comparison->job, request.gpu)),
         .threads = request.threads > 0 ? request.threads : zf_host_cores(host),
         .console = console};
-    bool done = fit_modes(comparison, request.gpu, error) && check_host(comparison, host, error);
-    for (zf_offload_mode which = 0; done && which <= ZF_OFFLOAD_ZENFLOW; which++) {
-        zf_job job = job_in_mode(&comparison->job, which);
-        job.strategy = comparison->modes[which].strategy;
+    bool done = fit_modes(comparison, request.gpu, error);
+    for (zf_offload_mode which = 0; done && which <= ZF_OFFLOAD_ZENFLOW; which++)
         done = !comparison->modes[which].fits ||
-               time_mode(comparison, job, &resources, request.steps, error);
-    }
+               rehearse_mode(comparison, which, &resources, request.steps, error);
     zf_resources_close(&resources);
     return done;
 }
@@ -182,6 +187,7 @@ bool zf_compare(const zf_job *job, zf_comparison_request request, zf_console *co
     for (int i = 0; i < ZF_MODE_COUNT; i++)
         if (comparison->modes[i].fits)
             return true;
-    *error = comparison->modes[running_order[0]].obstacle;
+    const zf_compared_mode *zenflow = &comparison->modes[ZF_OFFLOAD_ZENFLOW];
+    *error = (zenflow->is_skipped ? zenflow : &comparison->modes[running_order[0]])->obstacle;
     return false;
 }

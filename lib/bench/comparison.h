@@ -17,7 +17,8 @@ typedef struct {
 
 typedef struct {
     bool fits;
-    zf_error obstacle; /* if it does not */
+    bool is_skipped;   /* it would fit the modelled card, but this host cannot hold it */
+    zf_error obstacle; /* if it does not fit */
     zf_strategy strategy;
     zf_trial trial;
 } zf_compared_mode;
@@ -31,8 +32,7 @@ typedef struct {
 } zf_comparison;
 
 /* Each mode gets what zf-train would choose for whatever the job leaves open. No data and no
- * weights are read. The error is ZF_NO_FIT if no mode fits the device, or if this host cannot hold
- * the rehearsal of one that does. */
+ * weights are read. The error is ZF_NO_FIT if no mode can be timed. */
 bool zf_compare(const zf_job *job, zf_comparison_request request, zf_console *console,
                 zf_comparison *comparison, zf_error *error);
 

@@ -44,6 +44,9 @@ char *zf_comparison_verdict(const zf_comparison *comparison) {
     const zf_compared_mode *modes = comparison->modes;
     zf_offload_mode mode =
         modes[ZF_OFFLOAD_ZENFLOW].fits ? ZF_OFFLOAD_ZENFLOW : ZF_OFFLOAD_OPTIMIZER;
+    if (modes[ZF_OFFLOAD_ZENFLOW].is_skipped || modes[mode].is_skipped)
+        return zf_format("This host has too little memory for %s, whatever its speed.",
+                         modes[ZF_OFFLOAD_ZENFLOW].is_skipped ? "ZenFlow" : "plain offload");
     if (!modes[mode].fits)
         return zf_copy_text("The job fits only without offload, which asks nothing of the host.");
     if (strcmp(comparison->device, "cpu") == 0)
@@ -67,7 +70,8 @@ char *zf_comparison_verdict(const zf_comparison *comparison) {
 
 static json_t *describe_mode(const zf_job *job, const zf_compared_mode *mode) {
     if (!mode->fits)
-        return json_pack("{s:b, s:s}", "fits", false, "reason", mode->obstacle.message);
+        return json_pack("{s:b, s:b, s:s}", "fits", false, "skipped", mode->is_skipped, "reason",
+                         mode->obstacle.message);
     const zf_trial *trial = &mode->trial;
     json_t *by_cause = json_object();
     for (zf_stall_cause cause = 0; cause < ZF_STALL_CAUSES; cause++)
