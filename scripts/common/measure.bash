@@ -58,6 +58,13 @@ ds_config() {
             + if $zenflow then {$zenflow} else {} end)}'
 }
 
+# keep EVENTS COMMAND...: runs the command, unless its events are there from an earlier time.
+keep() {
+    [[ ! -f $1 ]] || return 0
+    "${@:2}" >"$1.partial"
+    mv "$1.partial" "$1"
+}
+
 # figure LABEL EXPRESSION [CONDITION]: prints the value of a jq expression, and whether it meets
 # a condition such as ">= 0.95".
 figure() {
