@@ -26,6 +26,7 @@ typedef struct {
     int64_t select_interval; /* steps or epochs; 0 selects once */
     int64_t warm_up_rounds;
     bool overlap;
+    bool looks_ahead;
     bool offload_moments; /* the hot columns' moments wait on the host between updates */
 } zf_zenflow;
 

@@ -227,6 +227,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
      ZENFLOW("topk_ratio"), .beats_config = true},
     {"update_interval", ZF_KEY_BINDS, ZF_WHOLE_OR("auto", 1, 1e6), AT(zenflow.update_interval), "4",
      ZENFLOW("update_interval"), .beats_config = true},
+    {"look_ahead", ZF_KEY_BINDS, ZF_SWITCH, AT(zenflow.looks_ahead), "true", .for_zenflow = true},
     {"zenflow.select_strategy", ZF_KEY_BINDS, ZF_WORD("auto|step|epoch"),
      AT(zenflow.select_strategy), "auto", ZENFLOW("select_strategy"), .config_only = true},
     {"zenflow.select_interval", ZF_KEY_BINDS, ZF_STEPS(0), AT(zenflow.select_interval), "0",

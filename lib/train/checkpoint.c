@@ -125,7 +125,7 @@ static bool find_newest(zf_checkpoints *self, zf_error *error) {
 static bool read_saved_identity(zf_checkpoints *self, zf_error *error) {
     const char *folder = zf_output_folder(self->output);
     if (self->manifest)
-        self->saved_identity = json_incref(json_object_get(self->manifest, "run"));
+        self->saved_identity = json_incref(zf_run_complete(json_object_get(self->manifest, "run")));
     else if (zf_folder_has(folder, ZF_RUN_FILE))
         self->saved_identity = zf_run_file_read(folder, error);
     else

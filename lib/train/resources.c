@@ -75,6 +75,7 @@ static zf_job before_plan(const zf_job *job, const zf_plan_origin *plan) {
 static bool plan_again(zf_resources *self, zf_job *job, const zf_capacity *capacity,
                        const char *why, zf_error *error) {
     zf_job open = before_plan(job, self->plan);
+    open.open.optimizer_state &= self->earlier.optimizer_state == ZF_AUTO_STATE;
     zf_strategy found;
     if (!zf_fit_strategy(&open, open.open, capacity, &found, error))
         return false;

@@ -39,7 +39,7 @@ typedef struct {
     zf_group *group;
     const zf_plan_origin *plan; /* NULL once the job has been fitted anew */
     zf_console *console;
-    zf_strategy earlier; /* the micro_batch and passes of a run that is resumed; or zeros */
+    zf_strategy earlier; /* the micro_batch, passes and state format of a resumed run; or zeros */
 } zf_resources;
 
 /* Opens a device that the job fits, and settles the job's strategy for it. With ZF_ANY_DEVICE it is

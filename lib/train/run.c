@@ -73,6 +73,8 @@ static bool open_inputs(run *self, zf_error *error) {
     const json_t *settings = json_object_get(earlier, "settings");
     self->resources.earlier = (zf_strategy){.micro_batch = zf_integer_at(settings, "micro_batch"),
                                             .passes = zf_integer_at(settings, "passes")};
+    if (settings)
+        self->resources.earlier.optimizer_state = self->job->strategy.optimizer_state;
     json_decref(earlier);
     if (opened && self->job->mean_seq_len == 0) {
         self->job->mean_seq_len = (double)zf_inputs_length(self->job, &self->inputs).mean_seq_len;

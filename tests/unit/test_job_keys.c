@@ -159,7 +159,7 @@ static void the_keys_of_version_1_keep_their_effect_on_a_resume(void **state) {
     (void)state;
     static const char *const NAMES[] = {
         [ZF_KEY_BINDS] = "task seed shuffle seq_len global_batch precision offload optimizer "
-                         "topk_ratio update_interval "
+                         "topk_ratio update_interval look_ahead "
                          "fp16.loss_scale fp16.initial_scale_power fp16.loss_scale_window "
                          "fp16.hysteresis fp16.consecutive_hysteresis fp16.min_loss_scale "
                          "zenflow.select_strategy zenflow.select_interval "

@@ -12,11 +12,23 @@
 #include "train/checkpoint/manifest.h"
 #include "train/output.h"
 
+#define RESUMED "the run that is resumed" /* as the origin of a value */
+
+json_t *zf_run_complete(json_t *run) {
+    json_t *settings = json_object_get(run, "settings");
+    json_t *meant = json_pack("{s:s}", "optimizer_state", "fp32");
+    if (json_object_get(settings, "zenflow"))
+        json_object_set_new(meant, "look_ahead", json_false());
+    json_object_update_missing(settings, meant);
+    json_decref(meant);
+    return run;
+}
+
 json_t *zf_run_file_read(const char *folder, zf_error *error) {
     char *path = zf_path_absolute(folder, ZF_RUN_FILE);
     json_t *run = zf_document_read(path, "run", error);
     free(path);
-    return run;
+    return zf_run_complete(run);
 }
 
 json_t *zf_earlier_run(const char *folder) {
@@ -28,7 +40,7 @@ json_t *zf_earlier_run(const char *folder) {
     for (int64_t i = 0; !run && i < steps.count; i++) {
         char *path = zf_checkpoint_path(directory, steps.items[i]);
         json_t *manifest = zf_manifest_read(path, &(bool){false}, &ignored);
-        run = json_incref(json_object_get(manifest, "run"));
+        run = json_incref(zf_run_complete(json_object_get(manifest, "run")));
         json_decref(manifest);
         free(path);
     }
@@ -45,7 +57,7 @@ static void keep_constant_rate(const json_t *settings, zf_job *job) {
     if (!was_constant || !job->has_default_schedule || job->schedule.kind == ZF_CONSTANT_RATE)
         return;
     job->schedule.kind = ZF_CONSTANT_RATE;
-    zf_set_text(job->origins, "schedule", "the run that is resumed");
+    zf_set_text(job->origins, "schedule", RESUMED);
 }
 
 /* A saved run that has no `from_scratch` began from random weights all the same if the digest of
@@ -64,7 +76,31 @@ static void keep_random_weights(const json_t *earlier, zf_model *model) {
     model->hub_name = NULL;
 }
 
+/* The saved value of a key that the job leaves open, or else NULL. */
+static const json_t *kept_value(const json_t *settings, const char *key, zf_job *job) {
+    const json_t *saved = json_object_get(settings, key),
+                 *stated = json_object_get(job->stated, key);
+    if (!saved || (stated && !zf_value_is(stated, "auto")))
+        return NULL;
+    zf_set_text(job->origins, key, RESUMED);
+    return saved;
+}
+
+/* A job in fp32 has no compact state, and will be refused for its precision. */
+static void keep_optimizer(const json_t *settings, zf_job *job) {
+    const json_t *format = kept_value(settings, "optimizer_state", job);
+    const json_t *looks_ahead = kept_value(settings, "look_ahead", job);
+    if (format) {
+        bool is_compact = zf_value_is(format, "compact") && job->precision != ZF_FP32;
+        job->strategy.optimizer_state = is_compact ? ZF_COMPACT_STATE : ZF_FP32_STATE;
+        job->open.optimizer_state = false;
+    }
+    if (looks_ahead)
+        job->zenflow.looks_ahead = json_is_true(looks_ahead);
+}
+
 void zf_keep_earlier_defaults(const json_t *earlier, zf_job *job) {
+    keep_optimizer(json_object_get(earlier, "settings"), job);
     keep_constant_rate(json_object_get(earlier, "settings"), job);
     keep_random_weights(earlier, &job->model);
 }

@@ -16,6 +16,10 @@ typedef struct {
 bool zf_run_file_write(const char *folder, json_t *identity, zf_saved_model model, zf_error *error);
 json_t *zf_run_file_read(const char *folder, zf_error *error);
 
+/* Gives a saved run the settings that it is older than, with the values that it ran by. The result
+ * is `run`, which may be NULL. */
+json_t *zf_run_complete(json_t *run);
+
 /* run.json, or else a checkpoint's copy of it, or else NULL. Damage is reported on resuming. */
 json_t *zf_earlier_run(const char *folder);
 
@@ -23,7 +27,7 @@ json_t *zf_earlier_run(const char *folder);
 zf_saved_model zf_saved_model_find(const char *folder, const json_t *run);
 
 /* Where the job says nothing, a run goes on as it began, whatever the default is now: at a constant
- * rate, or from random weights. `earlier` may be NULL. */
+ * rate, from random weights, with fp32 state or with no look-ahead. `earlier` may be NULL. */
 void zf_keep_earlier_defaults(const json_t *earlier, zf_job *job);
 
 #endif
