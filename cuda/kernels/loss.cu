@@ -15,6 +15,8 @@ template <typename T> ROW_KERNEL score_tokens(Rows<T> rows, zf_cross_entropy_op 
         float shortfall = target < 0 ? 0 : softmax.greatest - logits[target];
         op.results[2 * token] = target < 0 ? 0 : shortfall + logf(softmax.sum);
         op.results[2 * token + 1] = target >= 0 && shortfall == 0 ? 1 : 0;
+        if (op.logsumexp && target >= 0)
+            op.logsumexp[token] = softmax.greatest + logf(softmax.sum);
     }
     if (!d_logits)
         return;
@@ -29,11 +31,23 @@ template <typename T> ROW_KERNEL score_tokens(Rows<T> rows, zf_cross_entropy_op 
     });
 }
 
+template <typename T> ROW_KERNEL differentiate_slice(Rows<T> rows, zf_cross_entropy_op op) {
+    int64_t token = rows.index(), target = op.targets[token] - op.first;
+    const float *logits = op.logits + token * op.stride;
+    float logsumexp = op.logsumexp[token];
+    rows.overwrite(elements<T>(op.d_logits, token * ZF_OR(op.d_stride, op.stride)), [&](auto at) {
+        auto chances = exponential(load(logits, at) - logsumexp);
+        if (at.holds(target))
+            chances = chances - between(at, target, target + 1, {1}, 0);
+        return chances * op.scale;
+    });
+}
+
 cudaError_t zf_cuda_cross_entropy(cudaStream_t stream, const zf_cross_entropy_op *op) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
         auto rows =
             rows_of<T>(op->tokens, op->vocab, op->stride, op->d_stride, op->logits, op->d_logits);
-        return launch(stream, rows, score_tokens<T>, *op);
+        return launch(stream, rows, op->is_slice ? differentiate_slice<T> : score_tokens<T>, *op);
     });
 }

@@ -297,22 +297,51 @@ static int64_t head_workspace(const zf_graph *graph, const zf_graph_node *node, 
     return room.tokens * zf_logit_stride(graph) * FLOAT_BYTES;
 }
 
-static void head_forward(const zf_frame *frame, const zf_graph_node *node) {
+/* The logits of `count` of the table's columns from `first` on, at the start of their rows. */
+static void emit_logits(const zf_frame *frame, const zf_graph_node *node, int64_t first,
+                        int64_t count) {
     const zf_graph *graph = frame->graph;
-    EMIT(frame, gemm, .type = graph->type, .c_type = ZF_FP32, .m = frame->tokens,
-         .n = zf_graph_head(graph)->columns, .k = node->in[0].width,
-         .a = value_at(frame, node->in[0]), .b = param_at(frame, node->weight).weights,
+    int64_t hidden = node->in[0].width;
+    EMIT(frame, gemm, .type = graph->type, .c_type = ZF_FP32, .m = frame->tokens, .n = count,
+         .k = hidden, .a = value_at(frame, node->in[0]),
+         .b = zf_element(param_at(frame, node->weight).weights, graph->type, first * hidden),
          .transpose_b = true, .scale = (float)node->scale, .c = frame->workspace,
          .c_stride = zf_logit_stride(graph));
 }
 
-void zf_emit_loss(const zf_frame *frame, float scale) {
+static void head_forward(const zf_frame *frame, const zf_graph_node *node) {
+    emit_logits(frame, node, 0, zf_graph_head(frame->graph)->columns);
+}
+
+static zf_op loss_op(const zf_frame *frame, float scale) {
     const zf_graph *graph = frame->graph;
-    EMIT(frame, cross_entropy, .type = graph->type, .tokens = frame->tokens,
-         .vocab = zf_graph_head(graph)->columns, .stride = zf_logit_stride(graph),
-         .logits = frame->workspace, .targets = frame->targets, .scale = scale,
-         .results = frame->results, .d_logits = scale != 0 ? frame->workspace : NULL,
-         .d_stride = d_logit_stride(graph));
+    return (zf_op){ZF_OP_cross_entropy,
+                   .as.cross_entropy = {.type = graph->type,
+                                        .tokens = frame->tokens,
+                                        .vocab = zf_graph_head(graph)->columns,
+                                        .stride = zf_logit_stride(graph),
+                                        .logits = frame->workspace,
+                                        .targets = frame->targets,
+                                        .scale = scale,
+                                        .results = frame->results,
+                                        .d_logits = scale != 0 ? frame->workspace : NULL,
+                                        .d_stride = d_logit_stride(graph),
+                                        .logsumexp = frame->logsumexp}};
+}
+
+void zf_emit_loss(const zf_frame *frame, float scale) {
+    zf_op loss = loss_op(frame, scale);
+    frame->emit(frame->sink, &loss);
+}
+
+/* d_table [count][H] = d_logits' x in */
+static void emit_table_gradient(const zf_frame *frame, const zf_graph_node *node, int64_t count,
+                                float *gradient) {
+    const zf_graph *graph = frame->graph;
+    EMIT(frame, gemm, .type = graph->type, .c_type = ZF_FP32, .m = count, .n = node->in[0].width,
+         .k = frame->tokens, .a = frame->workspace, .a_stride = d_logit_stride(graph),
+         .transpose_a = true, .b = value_at(frame, node->in[0]), .scale = (float)node->scale,
+         .addend = frame->accumulates ? gradient : NULL, .c = gradient);
 }
 
 /* The table's gradient comes first, since the input's overwrites the input. */
@@ -320,10 +349,8 @@ static void head_backward(const zf_frame *frame, const zf_graph_node *node) {
     const zf_graph *graph = frame->graph;
     zf_param_address table = param_at(frame, node->weight);
     int64_t vocab = zf_graph_head(graph)->columns, hidden = node->in[0].width;
-    EMIT(frame, gemm, .type = graph->type, .c_type = ZF_FP32, .m = vocab, .n = hidden,
-         .k = frame->tokens, .a = frame->workspace, .a_stride = d_logit_stride(graph),
-         .transpose_a = true, .b = value_at(frame, node->in[0]), .scale = (float)node->scale,
-         .addend = frame->accumulates ? table.gradient : NULL, .c = table.gradient);
+    if (!frame->logsumexp)
+        emit_table_gradient(frame, node, vocab, table.gradient);
     EMIT(frame, gemm, .type = graph->type, .c_type = graph->type, .m = frame->tokens, .n = hidden,
          .k = vocab, .a = frame->workspace, .a_stride = d_logit_stride(graph), .b = table.weights,
          .scale = (float)node->scale, .c = gradient_at(frame, node->in[0]));
@@ -382,6 +409,20 @@ void zf_emit_head(const zf_frame *frame, float scale) {
     zf_emit_forward(frame);
     zf_emit_loss(frame, scale);
     zf_emit_backward(frame);
+}
+
+void zf_emit_head_slice(const zf_frame *frame, float scale, int64_t first, int64_t count,
+                        float *gradient) {
+    int64_t last = subgraph_of(frame)->node_count - 1;
+    const zf_graph_node *head = &subgraph_of(frame)->nodes[last];
+    forward(frame, last);
+    emit_logits(frame, head, first, count);
+    zf_op loss = loss_op(frame, scale);
+    loss.as.cross_entropy.is_slice = true;
+    loss.as.cross_entropy.first = first;
+    loss.as.cross_entropy.vocab = count;
+    frame->emit(frame->sink, &loss);
+    emit_table_gradient(frame, head, count, gradient);
 }
 
 /* Scratch: a layer's arrays, and after them the workspace */

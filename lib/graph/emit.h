@@ -60,7 +60,8 @@ typedef struct {
 
     /* For the head: each token's row in the layer's input, and the column to predict. */
     const int32_t *target_rows, *targets;
-    float *results; /* [tokens][2]: see zf_cross_entropy_op */
+    float *results;   /* [tokens][2]: see zf_cross_entropy_op */
+    float *logsumexp; /* [tokens], where the head's table is left to zf_emit_head_slice; or NULL */
 
     const zf_param_address *params; /* one for each of the graph's; NULL in a dry frame */
     const float *rope_table;
@@ -93,6 +94,11 @@ void zf_emit_backward(const zf_frame *frame);
 
 /* Forward, loss and backward. It writes only its own tokens' rows of the stream's gradient. */
 void zf_emit_head(const zf_frame *frame, float scale);
+
+/* After that, for a frame with a `logsumexp`: the gradient of `count` columns of the head's table,
+ * from `first` on. Their logits are computed again, so that the whole table's is never held. */
+void zf_emit_head_slice(const zf_frame *frame, float scale, int64_t first, int64_t count,
+                        float *gradient);
 
 /* Adds the stream's gradient to `gradient`, which holds `count` columns of one of the embedding's
  * tables, from `first` on. */

@@ -188,6 +188,13 @@ typedef struct {
     float *results;   /* [token][2] */
     void *d_logits;   /* NULL for none. It may be `logits`, if the rows of both start together. */
     int64_t d_stride; /* 0 for `stride` */
+
+    /* [tokens], or NULL: the logarithm of the softmax's denominator. With `is_slice` it is read
+     * instead, and `logits` are only the `vocab` from `first` on. Then just their gradient is
+     * written, and every token must have a target, in the slice or not. */
+    float *logsumexp;
+    bool is_slice;
+    int64_t first;
 } zf_cross_entropy_op;
 
 /* Rounds a gradient to `type`, writes each column's squared norm, and sorts the columns:

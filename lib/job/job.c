@@ -97,6 +97,9 @@ static void find_open_choices(const zf_settings *settings, zf_job *job) {
     /* A plan that does not say was fitted with partial gradients on the host. */
     open->partial_gradient &= !has(settings, "partial_gradient") && !settings->has_plan;
     open->recompute = !has(settings, "recompute");
+    open->recompute_head &= !has(settings, "recompute_head") && !settings->has_plan;
+    const zf_job_setting *ratio = zf_settings_find(settings, "topk_ratio");
+    open->topk_ratio &= (!ratio || ratio->from == ZF_FROM_DEEPSPEED) && !settings->has_plan;
     open->zero_stage &= !has(settings, "zero_stage");
 }
 
@@ -313,6 +316,8 @@ static bool check_mean_seq_len(const zf_settings *settings, zf_job *job, zf_erro
 
 static bool fill_recomputed_layers(const zf_settings *settings, zf_job *job, zf_error *error) {
     int64_t count = zf_settings_integer(settings, "recompute", 0), layers = job->model.shape.layers;
+    if (job->strategy.recompute_head && job->engine != ZF_ENGINE_ZF)
+        return REFUSE("recompute_head", "only the zf engine recomputes the head; remove the key");
     if (count == 0) /* it is a word */
         return true;
     if (job->engine != ZF_ENGINE_ZF)
@@ -398,6 +403,8 @@ static bool was_fitted(const zf_job *job, const char *key) {
            (open->passes && strcmp(key, "passes") == 0) ||
            (open->partial_gradient && strcmp(key, "partial_gradient") == 0) ||
            (open->recompute && strcmp(key, "recompute") == 0) ||
+           (open->recompute_head && strcmp(key, "recompute_head") == 0) ||
+           (job->strategy.lowered_topk_ratio > 0 && strcmp(key, "topk_ratio") == 0) ||
            (open->offload && job->strategy.offload != ZF_OFFLOAD_NONE &&
             strcmp(key, "offload") == 0);
 }

@@ -101,6 +101,14 @@ static inline double zf_job_mean_seq_len(const zf_job *job) {
     return job->mean_seq_len > 0 ? job->mean_seq_len : (double)job->seq_len;
 }
 
+/* A planner may lower a topk_ratio that the job leaves open, as far as this. */
+#define ZF_LEAST_TOPK_RATIO 0.01
+
+static inline double zf_topk_ratio(const zf_job *job, const zf_strategy *strategy) {
+    return strategy->lowered_topk_ratio > 0 ? strategy->lowered_topk_ratio
+                                            : job->zenflow.topk_ratio;
+}
+
 /* Where a job comes from. Any may be NULL. zf-job(5) says which wins. */
 typedef struct {
     const char *job_path;              /* a job file, "-", or anything that `model` takes */

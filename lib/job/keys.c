@@ -240,6 +240,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
      ZENFLOW("offload"), .config_only = true},
     {"recompute", ZF_KEY_FREE, RECOMPUTE, AT(strategy.recompute), "none", .beats_config = true,
      ONLY("none|full", "fsdp2", "use none, full or a number of layers")},
+    {"recompute_head", ZF_KEY_NOTED, ZF_SWITCH, AT(strategy.recompute_head)},
 
     {"gpus", ZF_KEY_FREE, ZF_WHOLE(1, ZF_MOST_RANKS), AT(gpus), .applies = is_for_other_engine,
      .group = ZF_RANKS_GROUP},

@@ -23,6 +23,8 @@ static const struct {
                                .passes = true,
                                .partial_gradient = true,
                                .optimizer_state = true,
+                               .recompute_head = true,
+                               .topk_ratio = true,
                                .zero_stage = true,
                                .dp = true}},
     [ZF_ENGINE_PYTORCH] = {"pytorch", "adamw_foreach", ZF_LOSS_PLAIN, .open = {.dp = true}},

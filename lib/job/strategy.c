@@ -58,6 +58,8 @@ json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy)
     if (engine == ZF_ENGINE_ZF &&
         (strategy->offload == ZF_OFFLOAD_ZENFLOW || zf_is_compact(strategy)))
         zf_set_text(keys, "optimizer_state", zf_state_format_name(strategy));
+    if (strategy->lowered_topk_ratio > 0)
+        json_object_set_new(keys, "topk_ratio", json_real(strategy->lowered_topk_ratio));
     zf_set_integer(keys, "micro_batch", strategy->micro_batch);
     zf_set_integer(keys, "grad_accum", strategy->grad_accum);
     if (engine == ZF_ENGINE_ZF)
@@ -68,6 +70,8 @@ json_t *zf_strategy_describe(zf_engine_kind engine, const zf_strategy *strategy)
     zf_set_text(keys, "recompute", zf_recompute_name(strategy->recompute));
     if (strategy->recompute == ZF_RECOMPUTE_FULL && strategy->recompute_layers > 0)
         zf_set_integer(keys, "recompute", strategy->recompute_layers);
+    if (strategy->recompute_head)
+        json_object_set_new(keys, "recompute_head", json_true());
     /* A single rank of zf shards nothing, so its strategy suits a config of any stage. */
     if (engine == ZF_ENGINE_ZF && strategy->dp <= 1)
         return keys;

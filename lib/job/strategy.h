@@ -36,7 +36,9 @@ typedef struct {
     int64_t passes; /* groups of micro-batches whose activations are held together */
     zf_partial_gradient partial_gradient;
     zf_recompute recompute;
-    int64_t recompute_layers; /* with ZF_RECOMPUTE_FULL, only this many; 0 is all of them */
+    int64_t recompute_layers;  /* with ZF_RECOMPUTE_FULL, only this many; 0 is all of them */
+    bool recompute_head;       /* its logits, so that its gradient is finished a slice at a time */
+    double lowered_topk_ratio; /* below the job's, to fit; or 0. See zf_topk_ratio */
 
     bool offload_parameters;  /* the weights wait on the host between uses */
     bool offload_activations; /* and so does what forward saves for backward */
@@ -52,6 +54,7 @@ typedef struct {
  * whole batch as one micro-batch, one pass, no recomputation, partial gradients on the host. */
 typedef struct {
     bool offload, micro_batch, passes, recompute, partial_gradient, optimizer_state;
+    bool recompute_head, topk_ratio;
     bool grad_accum, zero_stage, dp, tp, pp, cp, ep, sequence_parallel;
 } zf_open_choices;
 

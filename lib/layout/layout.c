@@ -6,7 +6,7 @@
 void zf_layout_partition(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     zf_offload_mode mode = strategy->offload;
     double hot_ratio =
-        mode == ZF_OFFLOAD_ZENFLOW ? job->zenflow.topk_ratio : mode == ZF_OFFLOAD_NONE;
+        mode == ZF_OFFLOAD_ZENFLOW ? zf_topk_ratio(job, strategy) : mode == ZF_OFFLOAD_NONE;
     layout->partition = zf_partition_of(&layout->graph, hot_ratio, mode != ZF_OFFLOAD_OPTIMIZER,
                                         strategy->zero_stage > 0 ? strategy->dp : 1);
 }

@@ -35,6 +35,7 @@ typedef enum {
     /* On the device: forward and backward. T is a pass's room in tokens. */
     ZF_TOKENS,            /* int32 [ZF_TOKEN_FIELDS][T] */
     ZF_TOKEN_RESULTS,     /* fp32 [T][2]: a target's loss, and 1 if it was the likeliest */
+    ZF_LOGSUMEXP,         /* fp32 [T]: of a target's logits, if the head is recomputed */
     ZF_LAYER_INPUTS,      /* [device_inputs][T][hidden]: each block's, and the head's */
     ZF_RESIDUAL_GRADIENT, /* [T][hidden] */
     ZF_SAVED_ACTIVATIONS, /* what the blocks' backward needs: see zf_saved_offset */
@@ -101,6 +102,7 @@ typedef struct {
     zf_room micro_batch, head_chunk;
     int64_t pass_tokens, step_tokens; /* the most that each can hold */
     int64_t recomputed_layers;        /* the first so many blocks save only their input */
+    bool recomputes_head;             /* its gradient is then finished a slice at a time */
     int64_t device_inputs;            /* layer i's input is number i modulo this */
     int64_t bounce_count, bounce_bytes;
     int64_t device_planes;   /* of master, first and second moments, how many the device holds */
@@ -143,9 +145,14 @@ int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece);
 int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit);
 
 /* Where a unit's gradient starts in ZF_GRADIENT. The head's slices and the final norm are worked
- * on together, and a tied head's stay until the step ends; all other units take turns, unless the
- * layout `keeps_gradients`. */
+ * on together unless it `recomputes_head`, and a tied head's stay until the step ends. All other
+ * units take turns, unless the layout `keeps_gradients`. */
 int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit);
+
+/* Whether `recompute_head` can save anything. A tied head's gradient has to stay all the same. */
+static inline bool zf_can_recompute_head(const zf_layout *layout) {
+    return layout->tied_parameters == 0 && layout->head_parameters > layout->block_parameters;
+}
 
 /* The addresses of an allocated layout, NULL for an absent buffer. */
 typedef struct {

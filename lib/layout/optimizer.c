@@ -4,6 +4,8 @@
 int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
     const zf_piece *first = &unit->pieces[0];
     bool is_in_head = first->tensor->layer == layout->graph.blocks;
+    if (layout->recomputes_head)
+        return 0;
     if (first->tensor == zf_graph_head(&layout->graph))
         return first->first_column * first->length;
     if (is_in_head || !layout->keeps_gradients)
@@ -139,8 +141,15 @@ static void lay_out_ranks(zf_layout *layout, const zf_job *job, const zf_strateg
     PINNED(HOST_NORM_SHARDS, "columns", peers * partition->shard.columns, WORD);
 }
 
+static void lay_out_head(zf_layout *layout, const zf_strategy *strategy) {
+    layout->recomputes_head =
+        strategy->recompute_head && zf_can_recompute_head(layout) && !layout->keeps_gradients;
+    DEVICE(LOGSUMEXP, "tokens", layout->recomputes_head ? layout->pass_tokens : 0, WORD);
+}
+
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     lay_out_partial_gradient(layout, strategy);
+    lay_out_head(layout, strategy);
     lay_out_state(layout, job, strategy);
     lay_out_columns(layout, job, strategy->offload);
     lay_out_transfers(layout, job, strategy);

@@ -187,7 +187,9 @@ bool zf_is_last_resort(const zf_job *job, const zf_strategy *strategy) {
     return job->engine == ZF_ENGINE_ZF &&
            (strategy->offload_parameters > asked->offload_parameters ||
             strategy->offload_activations > asked->offload_activations ||
-            strategy->offload_to_nvme > asked->offload_to_nvme);
+            strategy->offload_to_nvme > asked->offload_to_nvme ||
+            (strategy->offload == ZF_OFFLOAD_OPTIMIZER &&
+             strategy->optimizer_state != asked->optimizer_state));
 }
 
 /* The list */
@@ -238,6 +240,8 @@ static zf_strategy on_rung(const search *self, zf_strategy strategy, const rung 
         strategy.passes = 1;
     if (self->open.partial_gradient)
         strategy.partial_gradient = ZF_PARTIAL_ON_HOST;
+    if (self->open.recompute_head)
+        strategy.recompute_head = false;
     if (self->open.micro_batch) /* a pipeline needs a micro-batch for each stage */
         strategy.micro_batch = zf_largest_divisor(
             rank_batch, zf_min(rank_batch / strategy.pp,

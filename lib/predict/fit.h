@@ -2,17 +2,7 @@
 #ifndef ZF_PREDICT_FIT_H
 #define ZF_PREDICT_FIT_H
 
-#include "predict/candidates.h"
-#include "predict/speed.h"
-
-typedef struct {
-    const char *name; /* for messages: "this machine", "NVIDIA GeForce RTX 4090" */
-    int64_t device_bytes, host_bytes;
-    bool is_cpu;        /* the device's memory comes out of `host_bytes` too */
-    bool is_whole_host; /* all ranks share `host_bytes`, which is otherwise each one's */
-    bool is_unified;    /* a card whose memory comes out of `host_bytes`, as the CPU's does */
-    zf_node node; /* whose rates say which strategy is fastest; with no `gpu`, typical ones do */
-} zf_capacity;
+#include "predict/tuning.h"
 
 /* This machine's CPU device, with the memory that is available now. */
 zf_capacity zf_local_capacity(void);
@@ -32,18 +22,6 @@ bool zf_gpu_capacity(const zf_job *job, const zf_gpu *gpu, zf_capacity *capacity
  * would help. */
 bool zf_fit_strategy(const zf_job *job, zf_open_choices open, const zf_capacity *capacity,
                      zf_strategy *strategy, zf_error *error);
-
-typedef enum {
-    ZF_KEEP_ALL,
-    ZF_KEEP_BEST,   /* the zf engine's search may end at the first that is good enough */
-    ZF_KEEP_FASTEST /* it goes by time alone, and may drop what is slower than an earlier one */
-} zf_keeping;
-
-/* Keeps the candidates that fit, best first, for a caller that tries one list on many capacities.
- * The zf engine's first for each offload mode and stage is tuned to the capacity. If none fits,
- * `count` becomes 0 and items[0] is the one that comes nearest. */
-void zf_keep_fitting(const zf_workload *work, zf_open_choices open, const zf_capacity *capacity,
-                     zf_keeping keeping, zf_candidates *candidates);
 
 /* Fails with ZF_NO_FIT, saying which memory `nearest` is short of and by how much. Given what was
  * `open`, it also searches for a remedy, which takes longer than the search that failed. */

@@ -349,7 +349,7 @@ static double own_replica_seconds(const stage_work *stage, double step_seconds) 
     double passes = stage->passes, window = backward_fraction * step_seconds;
     double gradients = replica_seconds(stage, zf_storage_bytes(ZF_AS_FP32));
     double weights = replica_seconds(stage, stage->element_bytes);
-    double hot = strategy->offload == ZF_OFFLOAD_ZENFLOW ? stage->job->zenflow.topk_ratio : 0;
+    double hot = strategy->offload == ZF_OFFLOAD_ZENFLOW ? zf_topk_ratio(stage->job, strategy) : 0;
     if (strategy->zero_stage == 0)
         return exposed_seconds(2 * gradients, window);
     if (strategy->zero_stage == 3)
@@ -423,7 +423,7 @@ static double owned_parameters(const stage_work *stage) {
 /* The fraction of the parameters that the device updates itself. */
 static double device_fraction(const zf_job *job, const zf_strategy *strategy) {
     if (strategy->offload == ZF_OFFLOAD_ZENFLOW)
-        return job->zenflow.topk_ratio;
+        return zf_topk_ratio(job, strategy);
     if (strategy->offload == ZF_OFFLOAD_OPTIMIZER && strategy->zero_stage == 3)
         return 1 - job->stack.options.deepspeed.offload_ratio;
     return strategy->offload == ZF_OFFLOAD_NONE;

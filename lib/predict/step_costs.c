@@ -109,6 +109,15 @@ static void add_head_and_embedding(zf_frame frame, const zf_partition *partition
     }
 }
 
+/* The logits and their gradient once more, counted as one slice. */
+static void add_head_recomputation(zf_frame frame, double tokens) {
+    frame.layer = frame.graph->blocks;
+    frame.tokens = zf_head_chunk((int64_t)fmin(ceil(tokens), INT32_MAX), frame.room.tokens);
+    ((tally *)frame.sink)->times = tokens / (double)frame.tokens;
+    zf_emit_forward(&frame);
+    zf_emit_loss(&frame, 1);
+}
+
 /* How many layers have this one's subgraph; or 0, unless it is the first of them. */
 static double count_if_first(const zf_graph *graph, int64_t layer) {
     const zf_subgraph *kind = zf_graph_layer(graph, layer)->subgraph;
@@ -152,7 +161,16 @@ zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
             add_backward(frame, zf_emit_backward, times / costs.micro_batches, costs.micro_batches);
     }
     add_head_and_embedding(frame, &layout->partition, costs.tokens);
+    sink.sum = &costs.head_recomputation;
+    if (!zf_graph_head(graph)->is_tied)
+        add_head_recomputation(frame, costs.tokens);
     return costs;
+}
+
+static void add_costs(zf_kernel_costs *sum, double times, const zf_kernel_costs *more) {
+    zf_add_cost(&sum->gemms, times, more->gemms);
+    zf_add_cost(&sum->attention, times, more->attention);
+    zf_add_cost(&sum->others, times, more->others);
 }
 
 zf_kernel_costs zf_model_costs(const zf_job *job, const zf_strategy *strategy,
@@ -160,9 +178,8 @@ zf_kernel_costs zf_model_costs(const zf_job *job, const zf_strategy *strategy,
     int64_t layers = job->model.shape.layers;
     double fraction = (double)zf_recomputed_layers(strategy, layers) / (double)layers;
     zf_kernel_costs sum = costs->forward_backward;
-    zf_add_cost(&sum.gemms, fraction, costs->recomputation.gemms);
-    zf_add_cost(&sum.attention, fraction, costs->recomputation.attention);
-    zf_add_cost(&sum.others, fraction, costs->recomputation.others);
+    add_costs(&sum, fraction, &costs->recomputation);
+    add_costs(&sum, strategy->recompute_head, &costs->head_recomputation);
     return sum;
 }
 
@@ -175,7 +192,7 @@ zf_cost zf_update_cost(const zf_job *job, const zf_layout *layout, const zf_stra
     int64_t shards = strategy->zero_stage > 0 ? strategy->dp : 1;
     int64_t size = zf_divide_up(partition->total.parameters / partition->piece_count, shards);
     int64_t hot = strategy->offload == ZF_OFFLOAD_ZENFLOW
-                      ? zf_ceil_product(job->zenflow.topk_ratio, size)
+                      ? zf_ceil_product(zf_topk_ratio(job, strategy), size)
                       : (strategy->offload == ZF_OFFLOAD_NONE) * size;
     const zf_op split = {ZF_OP_split_columns, .as.split_columns = {.type = type,
                                                                    .columns = size,

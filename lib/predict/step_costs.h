@@ -15,6 +15,7 @@ typedef struct {
     double tokens, micro_batches;
     zf_kernel_costs forward_backward;
     zf_kernel_costs recomputation; /* what recomputing every block would add */
+    zf_kernel_costs head_recomputation;
 } zf_step_costs;
 
 /* Here and below, `layout` is any of the job's: only its graph and its pieces are read. */

@@ -166,6 +166,7 @@ static bool next_head_chunk(const zf_executor *executor, zf_frame *frame) {
     frame->target_rows = device_field(executor, ZF_TARGET_ROWS) + first;
     frame->targets = targets + first;
     frame->results = (float *)at[ZF_TOKEN_RESULTS] + 2 * first;
+    frame->logsumexp = at[ZF_LOGSUMEXP] ? (float *)at[ZF_LOGSUMEXP] + first : NULL;
     frame->accumulates |= first > 0;
     return frame->tokens > 0;
 }
@@ -265,10 +266,11 @@ static void download_results(const zf_executor *executor) {
 
 /* Backward */
 
-/* The head's units go together, since one GEMM writes all its slices. */
+/* Unless the head is recomputed its units go together, since one GEMM writes all its slices. */
 zf_range zf_next_backward(const zf_executor *executor) {
     int64_t end = executor->units_left, first = zf_max(end - 1, 0);
-    while (first > 0 && layer_of(executor, first - 1) == executor->graph->blocks)
+    while (!executor->setup.layout->recomputes_head && first > 0 &&
+           layer_of(executor, first - 1) == executor->graph->blocks)
         first--;
     return (zf_range){first, end - first};
 }
@@ -280,13 +282,28 @@ static void clear_gradient(const zf_executor *executor, int64_t index) {
 }
 
 /* The head's input has no gradient where a token has no target. */
-static void head_backward(const zf_executor *executor) {
+static void backward_through_head(const zf_executor *executor) {
     if (executor->pass->tokens.count > 0)
         ZF_LAUNCH(executor->setup.transfers->device, zero,
                   .to = executor->setup.memory->at[ZF_RESIDUAL_GRADIENT],
                   .bytes = input_bytes(executor));
     for (zf_frame chunk = {0}; next_head_chunk(executor, &chunk);)
         zf_emit_head(&chunk, executor->token_scale);
+}
+
+/* A recomputed head's slice reads only its own columns of the table, so those that came before it
+ * may have new weights by now. */
+static void head_backward(const zf_executor *executor, int64_t first_unit) {
+    const zf_layout *layout = executor->setup.layout;
+    const zf_unit *unit = &layout->partition.units[first_unit];
+    const zf_piece *slice = unit->pieces;
+    if (executor->units_left == layout->partition.unit_count)
+        backward_through_head(executor);
+    if (!layout->recomputes_head || slice->tensor != zf_graph_head(executor->graph))
+        return;
+    for (zf_frame chunk = {0}; next_head_chunk(executor, &chunk);)
+        zf_emit_head_slice(&chunk, executor->token_scale, slice->first_column, slice->size.columns,
+                           unit_gradient(executor, unit));
 }
 
 static void block_backward(zf_executor *executor, int64_t layer) {
@@ -319,7 +336,7 @@ void zf_backward_units(zf_executor *executor, zf_range units) {
         for (int64_t i = 0; i < units.count; i++)
             clear_gradient(executor, units.first + i);
     if (layer == executor->graph->blocks)
-        head_backward(executor);
+        head_backward(executor, units.first);
     else if (layer != EMBEDDING)
         block_backward(executor, layer);
     else

@@ -111,7 +111,8 @@ static bool fit_as_before(const zf_resources *self, zf_job job, zf_open_choices 
     return zf_fit_strategy(&job, open, capacity, strategy, &ignored);
 }
 
-/* The offload mode changes what is computed, so it is chosen here only if a plan had chosen it. */
+/* The offload mode, the state's format and topk_ratio change what is computed, so they are chosen
+ * here only if a plan had chosen them. */
 bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
     zf_capacity capacity;
     if (!measure(self, &capacity, error))
@@ -124,7 +125,7 @@ bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
         return plan_again(self, job, &capacity, why, error);
     }
     zf_open_choices open = job->open;
-    open.offload = false;
+    open.offload = open.optimizer_state = open.topk_ratio = false;
     zf_strategy strategy;
     if (fit_as_before(self, *job, open, &capacity, &strategy) ||
         zf_fit_strategy(job, open, &capacity, &strategy, error)) {

@@ -146,7 +146,7 @@ static void activate(trial *self, zf_dtype type, const int64_t *a) {
 
 enum { NO_GRADIENT, APART, IN_PLACE };
 
-/* tokens, vocabulary, stride, where the gradient goes, the logits' scale */
+/* tokens, vocabulary, stride, where the gradient goes, the logits' scale, a slice's first */
 static void cross_entropy(trial *self, zf_dtype type, const int64_t *a) {
     int64_t tokens = a[0], vocab = a[1], count = tokens * a[2];
     float *logits = trial_array_of(self, "logits", ZF_FP32, count, (float)a[4], SCRATCH);
@@ -157,6 +157,12 @@ static void cross_entropy(trial *self, zf_dtype type, const int64_t *a) {
     int64_t bytes = zf_dtype_bytes(type), row_bytes = op.stride * (int64_t)sizeof *logits;
     op.d_logits = a[3] == IN_PLACE ? logits : d_logits;
     op.d_stride = a[3] == IN_PLACE ? row_bytes / bytes : 0;
+    op.logsumexp = OUTPUT("logsumexp", ZF_FP32, tokens, ROUNDED);
+    if (a[5] > 0) {
+        op.is_slice = true;
+        op.first = a[5];
+        op.targets = trial_indices(self, tokens, 0, 2 * a[5] + vocab, false);
+    }
     trial_run(self, &(zf_op){ZF_OP_cross_entropy, .as.cross_entropy = op});
     if (a[3] == IN_PLACE) /* to where it is compared in its own type */
         RUN(self, move_columns, tokens, vocab * bytes, logits, .to = d_logits,
@@ -325,6 +331,8 @@ const operator_case operator_cases[] = {
     CASE(cross_entropy, 4, 17003, 17024, APART, 3), CASE(cross_entropy, 4, 9000, 9000, IN_PLACE, 3),
     CASE(cross_entropy, 4, 4101, 4160, IN_PLACE, 3), CASE(cross_entropy, 40, 43, 64, IN_PLACE, 3),
     CASE(cross_entropy, 3, 151665, 151680, APART, 3),
+    CASE(cross_entropy, 40, 43, 64, IN_PLACE, 1, 9), CASE(cross_entropy, 9, 613, 613, APART, 1, 70),
+    CASE(cross_entropy, 6, 4101, 9024, IN_PLACE, 1, 1001),
     SPOILT(-INFINITY, cross_entropy, 9, 613, 613, APART, 3),
     SPOILT(INFINITY, cross_entropy, 9, 613, 613, NO_GRADIENT, 3),
     SPOILT(NAN, cross_entropy, 9, 613, 613, APART, 3),

@@ -328,11 +328,17 @@ static void plain_cross_entropy(const zf_cross_entropy_op *op) {
         int64_t target = op->targets[t];
         EACH (i, op->vocab)
             sum += exp(logits[i]), greatest = fmax(greatest, logits[i]);
-        op->results[2 * t] = target < 0 ? 0 : (float)(log(sum) - logits[target]);
-        op->results[2 * t + 1] = target >= 0 && logits[target] == greatest ? 1 : 0;
+        if (op->is_slice) {
+            sum = exp((double)op->logsumexp[t]);
+        } else {
+            op->results[2 * t] = target < 0 ? 0 : (float)(log(sum) - logits[target]);
+            op->results[2 * t + 1] = target >= 0 && logits[target] == greatest ? 1 : 0;
+            if (op->logsumexp && target >= 0)
+                op->logsumexp[t] = (float)log(sum);
+        }
         EACH (i, op->vocab)
             put(op->d_logits, op->type, t * stride_of(op->d_stride, op->stride) + i,
-                target < 0 ? 0 : op->scale * (exp(logits[i]) / sum - (i == target)));
+                target < 0 ? 0 : op->scale * (exp(logits[i]) / sum - (op->first + i == target)));
         free(logits);
     }
 }

@@ -45,6 +45,15 @@ def test_recomputed_micro_batches_of_unequal_length_add_up(name, tmp_path):
     assert_gradients_agree(job, tmp_path)
 
 
+@pytest.mark.parametrize("passes", [1, 3])
+@pytest.mark.parametrize("name", ["llama2", "mistral"])
+def test_a_head_that_is_finished_in_slices_gets_the_same_gradient(name, passes, tmp_path):
+    model = save_model(name, tmp_path / "model")
+    keys = {"recompute_head": True, "passes": passes}
+    job = one_batch(name, model, LONG + SHORT[:2], micro_batch=1, keys=keys)
+    assert_gradients_agree(job, tmp_path)
+
+
 @pytest.mark.parametrize("lengths", [[2], [256, 256], [256, 255, 2], [171] * 6], ids=str)
 def test_a_batch_may_end_anywhere_in_a_chunk_of_the_loss(lengths, tmp_path):
     model = save_model("gpt2", tmp_path / "model")

@@ -106,7 +106,8 @@ static void the_search_succeeds_exactly_when_some_strategy_fits(void **state) {
 static void passes_are_the_fewest_that_fit(void **state) {
     (void)state;
     zf_job job = job_with("{\"offload\": \"zenflow\", \"recompute\": \"full\", "
-                          "\"micro_batch\": 1, \"grad_accum\": 10}");
+                          "\"recompute_head\": false, \"topk_ratio\": 0.05, "
+                          "\"optimizer_state\": \"fp32\", \"micro_batch\": 1, \"grad_accum\": 10}");
     /* Ten micro-batches in six to nine passes are still held two at a time. */
     static const int64_t fewest[] = {1, 2, 3, 4, 5, 5, 5, 5, 5, 10};
     for (zf_strategy room = job.strategy; room.passes <= 10; room.passes++) {
@@ -190,11 +191,13 @@ static void expect_refusal(const char *keys, int64_t device_gib, int64_t host_gi
 
 static void a_refusal_names_the_memory_and_a_change_that_fits(void **state) {
     (void)state;
-    expect_refusal("{\"offload\": \"zenflow\", \"recompute\": \"none\", \"micro_batch\": 8}", 24,
+    expect_refusal("{\"offload\": \"optimizer\", \"recompute\": \"none\", \"micro_batch\": 8}", 20,
                    200, "the job does not fit box: device memory is short by",
                    "it would fit with micro_batch 1, grad_accum 8");
-    expect_refusal("{\"offload\": \"zenflow\"}", 24, 96, "box: host memory is short by",
-                   "it would fit with offload optimizer");
+    expect_refusal("{\"offload\": \"zenflow\", \"topk_ratio\": 0.2}", 24, 200,
+                   "box: device memory is short by", "it would fit with topk_ratio 0.0");
+    expect_refusal("{\"offload\": \"zenflow\", \"optimizer_state\": \"fp32\"}", 24, 96,
+                   "box: host memory is short by", "it would fit with o");
     expect_refusal("{\"seq_len\": 65536}", 17, 90, "box: device memory is short by",
                    "it would fit with seq_len");
     expect_refusal("{}", 1, 8, "1.00 GiB available) and host memory is short by",

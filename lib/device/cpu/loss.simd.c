@@ -42,6 +42,8 @@ static void score_token(const zf_cross_entropy_op *op, int64_t token) {
     double sum = exponentiate(logits, n, greatest);
     results[0] = (float)(shortfall + log(sum));
     results[1] = shortfall == 0 ? 1 : 0;
+    if (op->logsumexp)
+        op->logsumexp[token] = (float)(greatest + log(sum));
     if (d_logits) {
         logits[target] = (float)(logits[target] - sum);
         view_copy(view_of(d_logits, op->type, n), view_of(logits, ZF_FP32, n), 1, n,
@@ -49,10 +51,21 @@ static void score_token(const zf_cross_entropy_op *op, int64_t token) {
     }
 }
 
+static void differentiate_slice(const zf_cross_entropy_op *op, int64_t token) {
+    int64_t n = op->vocab, target = op->targets[token] - op->first;
+    float *logits = op->logits + token * op->stride;
+    void *d_logits = zf_element(op->d_logits, op->type, token * ZF_OR(op->d_stride, op->stride));
+    exponentiate(logits, n, op->logsumexp[token]);
+    if (target >= 0 && target < n)
+        logits[target] -= 1;
+    view_copy(view_of(d_logits, op->type, n), view_of(logits, ZF_FP32, n), 1, n, op->scale);
+}
+
 static void score_tokens(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
+    const zf_cross_entropy_op *op = arguments;
     for (int64_t token = begin; token < end; token++)
-        score_token(arguments, token);
+        (op->is_slice ? differentiate_slice : score_token)(op, token);
 }
 
 ZF_CPU_KERNEL(cross_entropy) {
