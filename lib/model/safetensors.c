@@ -177,17 +177,24 @@ json_t *zf_safetensors_dimensions(const zf_param *tensor) {
                               : json_pack("[II]", columns, length);
 }
 
-void zf_safetensors_write_header(FILE *stream, const zf_params *tensors, zf_dtype type) {
-    json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
-    for (int64_t i = 0; i < tensors->count; i++) {
-        const zf_param *tensor = &tensors->items[i];
-        json_int_t start = tensor->offset * zf_dtype_bytes(type);
-        json_int_t end = start + tensor->columns * tensor->length * zf_dtype_bytes(type);
-        json_object_set_new(header, tensor->name,
-                            json_pack("{s:s, s:o, s:[II]}", "dtype", type_names[type], "shape",
-                                      zf_safetensors_dimensions(tensor), "data_offsets", start,
-                                      end));
-    }
+zf_stored_type zf_stored_type_of(zf_dtype type) {
+    return (zf_stored_type){type_names[type], zf_dtype_bytes(type)};
+}
+
+json_t *zf_safetensors_new_header(void) {
+    return json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
+}
+
+int64_t zf_safetensors_add(json_t *header, const char *name, zf_stored_type type,
+                           json_t *dimensions, int64_t start) {
+    int64_t end = start + count_elements(dimensions) * type.bytes;
+    json_object_set_new(header, name,
+                        json_pack("{s:s, s:o, s:[II]}", "dtype", type.name, "shape", dimensions,
+                                  "data_offsets", (json_int_t)start, (json_int_t)end));
+    return end;
+}
+
+void zf_safetensors_print_header(FILE *stream, const json_t *header) {
     char *text = json_dumps(header, JSON_COMPACT);
     ZF_REQUIRE(text);
     /* Spaces pad the header, so that a reader that maps the file finds the data aligned. */
@@ -195,5 +202,15 @@ void zf_safetensors_write_header(FILE *stream, const zf_params *tensors, zf_dtyp
     fwrite(&length, sizeof length, 1, stream);
     fprintf(stream, "%-*s", (int)length, text);
     free(text);
+}
+
+void zf_safetensors_write_header(FILE *stream, const zf_params *tensors, zf_dtype type) {
+    json_t *header = zf_safetensors_new_header();
+    for (const zf_param *tensor = tensors->items; tensor < tensors->items + tensors->count;
+         tensor++)
+        zf_safetensors_add(header, tensor->name, zf_stored_type_of(type),
+                           zf_safetensors_dimensions(tensor),
+                           tensor->offset * zf_dtype_bytes(type));
+    zf_safetensors_print_header(stream, header);
     json_decref(header);
 }

@@ -38,4 +38,19 @@ json_t *zf_safetensors_dimensions(const zf_param *tensor);
 /* Writes all that precedes the data of these tensors. */
 void zf_safetensors_write_header(FILE *stream, const zf_params *tensors, zf_dtype type);
 
+/* An element's type, as a header names it. */
+typedef struct {
+    const char *name;
+    int64_t bytes;
+} zf_stored_type;
+
+zf_stored_type zf_stored_type_of(zf_dtype type);
+
+/* The same header in steps, for tensors of any type. Adding one takes over `dimensions`, and gives
+ * the byte of the data at which the tensor ends. */
+json_t *zf_safetensors_new_header(void);
+int64_t zf_safetensors_add(json_t *header, const char *name, zf_stored_type type,
+                           json_t *dimensions, int64_t start);
+void zf_safetensors_print_header(FILE *stream, const json_t *header);
+
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "optim/column_state.h"
 #include "optim/device_adam.h"
 
 /* Counters. Only ZenFlow has any for its units. */
@@ -85,22 +86,52 @@ bool zf_snapshot_read_counters(zf_snapshot *snapshot, json_t *counters, int64_t 
 /* The values of ZF_SIDES_ARRAY, which are stored. */
 typedef enum { COLD = 0, HOT = 1, ARRIVING = 2, LEAVING = 3, SIDE_COUNT } side;
 
-enum { CHUNK_ELEMENTS = 1 << 16, NO_PLANE = -1 };
+bool zf_side_is_hot(float value) {
+    return value == (float)HOT || value == (float)LEAVING;
+}
+
+enum { CHUNK_BYTES = 1 << 19, NO_PLANE = -1 };
 
 zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
     bool zenflow = job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
+    bool compact = false; /* until the state store has that format */
+    bool accumulates = zenflow && job->zenflow.update_interval != 1;
+    bool overlaps = zenflow && job->zenflow.overlap, hot = zenflow && compact;
+    const zf_stored_type fp32 = zf_stored_type_of(ZF_FP32), u8 = {"U8", 1}, i8 = {"I8", 1};
+    const zf_stored_type weights = zf_stored_type_of(job->precision), state = compact ? u8 : fp32;
+    // clang-format off
     const zf_array arrays[] = {
-        {ZF_SIDES_ARRAY, "sides", ZF_FP32, true, zenflow},
-        {ZF_MASTER_ARRAY, "master", ZF_FP32, false, true},
-        {ZF_FIRST_MOMENTS_ARRAY, "first_moments", ZF_FP32, false, true},
-        {ZF_SECOND_MOMENTS_ARRAY, "second_moments", ZF_FP32, false, true},
-        {ZF_ACCUMULATOR_ARRAY, "accumulator", ZF_FP32, false,
-         zenflow && job->zenflow.update_interval != 1},
-        {ZF_GRADIENT_ARRAY, "gradient", job->precision, false, zenflow && job->zenflow.overlap},
-        {ZF_WINDOW_NORMS_ARRAY, "energy", ZF_FP32, true, zenflow},
-        {ZF_SCORES_ARRAY, "scores", ZF_FP32, true, zenflow},
+        [ZF_SIDES_ARRAY] = {"sides", zenflow, fp32, .width = 1},
+        [ZF_MASTER_ARRAY] = {"master", true, compact ? weights : fp32, .plane = ZF_MASTER_PLANE},
+        [ZF_REMAINDERS_ARRAY] = {"remainders", compact, i8},
+        [ZF_FIRST_MOMENTS_ARRAY] = {"first_moments", true, state, .plane = ZF_FIRST_MOMENTS_PLANE},
+        [ZF_SECOND_MOMENTS_ARRAY] = {"second_moments", true, state,
+                                     .plane = ZF_SECOND_MOMENTS_PLANE},
+        [ZF_HEADERS_ARRAY] = {"headers", zenflow || compact, fp32,
+                              .width = sizeof(zf_column_header) / sizeof(float)},
+        [ZF_HOT_MASTER_ARRAY] = {"hot_master", hot, fp32, .only_hot = true, ZF_MASTER_PLANE},
+        [ZF_HOT_FIRST_MOMENTS_ARRAY] = {"hot_first_moments", hot, fp32, .only_hot = true,
+                                        ZF_FIRST_MOMENTS_PLANE},
+        [ZF_HOT_SECOND_MOMENTS_ARRAY] = {"hot_second_moments", hot, fp32, .only_hot = true,
+                                         ZF_SECOND_MOMENTS_PLANE},
+        [ZF_ACCUMULATOR_SCALES_ARRAY] = {"accumulator_scales", accumulates && compact, fp32,
+                                         .width = 1},
+        [ZF_ACCUMULATOR_ARRAY] = {"accumulator", accumulates, state},
+        [ZF_GRADIENT_SCALES_ARRAY] = {"gradient_scales", overlaps && compact, fp32, .width = 1},
+        [ZF_GRADIENT_ARRAY] = {"gradient", overlaps, compact ? u8 : weights},
+        [ZF_WINDOW_NORMS_ARRAY] = {"energy", zenflow, fp32, .width = 1},
+        [ZF_SCORES_ARRAY] = {"scores", zenflow, fp32, .width = 1},
     };
-    return arrays[id];
+    // clang-format on
+    zf_array array = arrays[id];
+    array.id = id;
+    return array;
+}
+
+bool zf_snapshot_has_hot(const zf_snapshot *snapshot) {
+    const zf_job *job = snapshot->job;
+    return job->strategy.offload != ZF_OFFLOAD_ZENFLOW ||
+           snapshot->updates > job->zenflow.warm_up_rounds;
 }
 
 /* One piece of one array, on its way. */
@@ -118,24 +149,28 @@ static int rank_of(const transfer *self) {
     return zf_group_rank(self->sharding->group);
 }
 
-/* Writes rank 0's values, or reads values for every rank. */
-static bool move(const transfer *self, void *values, int64_t count, zf_error *error) {
+static int64_t bytes_in(const transfer *self, int64_t rows) {
+    return rows * zf_array_row_bytes(self->array, self->piece->tensor);
+}
+
+static void *row_in(const transfer *self, void *array, int64_t index) {
+    return (char *)array + bytes_in(self, index);
+}
+
+/* Writes rank 0's rows, or reads rows for every rank. */
+static bool move(const transfer *self, void *values, int64_t rows, zf_error *error) {
     zf_group *group = self->sharding->group;
-    int64_t bytes = count * zf_dtype_bytes(self->array.type);
+    int64_t bytes = bytes_in(self, rows);
     if (rank_of(self) == 0 &&
-        !self->stream.move(self->stream.file, self->piece->tensor, values, bytes, error))
+        !self->stream.move(self->stream.file, self->piece, values, bytes, error))
         return false;
     if (self->way == ZF_IMPORT)
         zf_group_broadcast(group, values, bytes, 0);
     return zf_group_check(group, error);
 }
 
-/* Until ZenFlow has applied a step of its own, the host's state is the true one. */
 static int64_t hot_columns_of(const transfer *self) {
-    const zf_job *job = self->snapshot->job;
-    bool has_hot = job->strategy.offload != ZF_OFFLOAD_ZENFLOW ||
-                   self->snapshot->updates > job->zenflow.warm_up_rounds;
-    return has_hot ? self->piece->size.hot_columns : 0;
+    return zf_snapshot_has_hot(self->snapshot) ? self->piece->size.hot_columns : 0;
 }
 
 static void describe_sides(const transfer *self, float *sides) {
@@ -211,14 +246,6 @@ static homes homes_by_shard(const transfer *self, int plane) {
     return at;
 }
 
-static void *column_in(const transfer *self, void *array, int64_t index) {
-    return zf_element(array, self->array.type, index * self->piece->length);
-}
-
-static int64_t bytes_in(const transfer *self, int64_t columns) {
-    return columns * self->piece->length * zf_dtype_bytes(self->array.type);
-}
-
 static void copy_rows(const transfer *self, zf_plane plane, zf_range chunk, void *values) {
     zf_range own = self->own->columns;
     int64_t first = zf_max(own.first, chunk.first);
@@ -226,7 +253,7 @@ static void copy_rows(const transfer *self, zf_plane plane, zf_range chunk, void
                      zf_min(own.first + own.count, chunk.first + chunk.count) - first};
     if (rows.count > 0)
         zf_copy_rows(self->snapshot->store, self->way == ZF_EXPORT ? ZF_READ : ZF_WRITE, self->own,
-                     plane, rows, column_in(self, values, first - chunk.first));
+                     plane, rows, row_in(self, values, first - chunk.first));
 }
 
 /* Between a chunk's values and what this rank has of them. */
@@ -236,7 +263,7 @@ static void copy_chunk(const transfer *self, homes at, zf_range chunk, void *val
     else if (self->way == ZF_EXPORT)
         memset(values, 0, (size_t)bytes_in(self, chunk.count));
     for (int64_t i = 0; i < chunk.count; i++) {
-        void *address = at.columns[chunk.first + i].address, *column = column_in(self, values, i);
+        void *address = at.columns[chunk.first + i].address, *column = row_in(self, values, i);
         if (address)
             memcpy(self->way == ZF_EXPORT ? column : address,
                    self->way == ZF_EXPORT ? address : column, (size_t)bytes_in(self, 1));
@@ -251,16 +278,15 @@ static void collect_chunk(const transfer *self, const home *columns, int64_t cou
         while (end < count && columns[end].rank == rank)
             end++;
         if (rank != 0 && rank_of(self) == 0)
-            zf_group_receive(group, rank, column_in(self, values, first),
-                             bytes_in(self, end - first));
+            zf_group_receive(group, rank, row_in(self, values, first), bytes_in(self, end - first));
         else if (rank != 0 && rank_of(self) == rank)
-            zf_group_send(group, 0, column_in(self, values, first), bytes_in(self, end - first));
+            zf_group_send(group, 0, row_in(self, values, first), bytes_in(self, end - first));
     }
 }
 
 /* An import also leaves all of the piece in `whole`, unless that is NULL. */
 static bool move_columns(const transfer *self, homes at, void *whole, zf_error *error) {
-    int64_t columns = self->piece->size.columns, most = 1 + CHUNK_ELEMENTS / self->piece->length;
+    int64_t columns = self->piece->size.columns, most = 1 + CHUNK_BYTES / bytes_in(self, 1);
     char *values = ZF_NEW(char, bytes_in(self, zf_min(most, columns)));
     bool moved = true;
     for (int64_t first = 0; moved && first < columns; first += most) {
@@ -272,11 +298,11 @@ static bool move_columns(const transfer *self, homes at, void *whole, zf_error *
             if (moved)
                 collect_chunk(self, at.columns + first, chunk.count, values);
         }
-        moved = moved && move(self, values, chunk.count * self->piece->length, error);
+        moved = moved && move(self, values, chunk.count, error);
         if (moved && self->way == ZF_IMPORT)
             copy_chunk(self, at, chunk, values);
         if (moved && whole)
-            memcpy(column_in(self, whole, first), values, (size_t)bytes_in(self, chunk.count));
+            memcpy(row_in(self, whole, first), values, (size_t)bytes_in(self, chunk.count));
     }
     free(values);
     free(at.columns);
@@ -290,7 +316,7 @@ static homes homes_of_plane(const transfer *self, zf_plane plane, float *own_slo
     for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
         at.columns[self->own->host.order[slot]] = (home){
             (int)(slot / each),
-            slot / each == self->sharding->index ? column_in(self, own_slots, slot % each) : NULL};
+            slot / each == self->sharding->index ? row_in(self, own_slots, slot % each) : NULL};
     return at;
 }
 
@@ -321,7 +347,7 @@ static bool move_plane(const transfer *self, zf_plane plane, zf_error *error) {
     if (has_slots && !is_on_device)
         slots = zf_hot_plane(self->own, plane);
     else if (!slots)
-        slots = column_in(self, staging, self->own->slots.first);
+        slots = row_in(self, staging, self->own->slots.first);
     if (is_on_device && self->way == ZF_EXPORT)
         copy_slots(self, plane, slots);
     if (!move_columns(self, homes_of_plane(self, plane, slots), brings_weights ? staging : NULL,
@@ -342,7 +368,7 @@ static bool move_cold(const transfer *self, void *packed, bool is_in_use, zf_err
     homes at = homes_by_shard(self, NO_PLANE);
     for (int64_t i = 0; packed && is_in_use && i < own->cold; i++)
         at.columns[own->columns.first + own->host.own_order[own->hot + i]].address =
-            zf_element(packed, self->array.type, own->cold_offset + i * own->length);
+            row_in(self, (char *)packed + own->cold_offset * self->array.type.bytes, i);
     return move_columns(self, at, NULL, error);
 }
 
@@ -363,8 +389,10 @@ static bool move_piece(const transfer *self, zf_error *error) {
         return move(self, zf_floats_at(self->sharding, ZF_WINDOW_NORMS, first), columns, error);
     case ZF_SCORES_ARRAY:
         return move(self, zf_floats_at(self->sharding, ZF_SCORES, first), columns, error);
+    case ZF_HEADERS_ARRAY: /* zeros, until the state store has them */
+        return move_columns(self, homes_by_shard(self, NO_PLANE), NULL, error);
     default:
-        return move_plane(self, (zf_plane)(self->array.id - ZF_MASTER_ARRAY), error);
+        return move_plane(self, self->array.plane, error);
     }
 }
 

@@ -272,7 +272,7 @@ bool zf_checkpoints_restore(zf_checkpoints *self, zf_engine *engine, zf_digest w
         (zf_scaler_read(self->manifest, &engine->scaler, error) &&
          zf_zenflow_restore(engine->optimizer, json_object_get(self->manifest, "optimizer"),
                             self->step, error) &&
-         zf_arrays_read(snapshot, path, self->console, error)) ||
+         zf_arrays_read(snapshot, path, self->manifest, self->console, error)) ||
         zf_fail_in(error, "cannot resume %s", path);
     free(path);
     if (restored)
@@ -341,7 +341,7 @@ static bool barrier(const zf_checkpoints *self, zf_error *error) {
 
 static bool write_files(zf_checkpoints *self, zf_engine *engine, zf_progress progress,
                         const char *temporary, zf_error *error) {
-    json_t *manifest = zf_document_new("checkpoint"), *files = json_object();
+    json_t *manifest = zf_manifest_new(), *files = json_object();
     zf_set_integer(manifest, "step", progress.tally.steps);
     json_object_set(manifest, "run", self->identity);
     json_object_set_new(manifest, "progress", zf_progress_describe(progress));

@@ -103,8 +103,8 @@ scribble() {
     not_resumed 'offload was "zenflow", and is now "none"' --offload none
     rm saved/model.safetensors
     not_resumed "it is past the job's 7 steps" --steps 7
-    sed -i 's,zf.checkpoint/1,zf.checkpoint/2,' saved/checkpoints/step-10/manifest.json
-    not_resumed "found zf.checkpoint/2"
+    sed -i 's,zf.checkpoint/2,zf.checkpoint/3,' saved/checkpoints/step-10/manifest.json
+    not_resumed "found zf.checkpoint/3"
 }
 
 @test "the files may move, and a change of course is noted" {

@@ -7,45 +7,46 @@
 #include "base/digest.h"
 #include "base/json.h"
 #include "base/path.h"
-#include "model/build.h"
-#include "model/safetensors.h"
+#include "train/checkpoint/array_file.h"
 #include "train/checkpoint/bulk_io.h"
+#include "train/checkpoint/manifest.h"
 
 enum { MOST_ENTRY_BYTES = 256 /* of a tensor in a header */ };
 
-/* The model's tensors as the array's file has them: [columns, length], or [columns]. */
-static zf_params tensors_of(const zf_shape *shape, zf_array array) {
-    zf_params tensors = zf_shape_params(shape);
-    int64_t offset = 0;
-    for (zf_param *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
-        tensor->transposed = false;
-        tensor->kind = array.per_column ? ZF_GAIN : ZF_MATRIX;
-        if (array.per_column) {
-            tensor->length = tensor->columns;
-            tensor->columns = 1;
-        }
-        tensor->offset = offset;
-        offset += tensor->columns * tensor->length;
-    }
-    return tensors;
+static int64_t rows_of(const zf_piece *piece, zf_array array, bool has_hot) {
+    return !array.only_hot ? piece->size.columns : has_hot ? piece->size.hot_columns : 0;
+}
+
+/* The rows of the tensor that a piece starts. */
+static int64_t rows_from(const zf_snapshot *snapshot, const zf_piece *first, zf_array array) {
+    const zf_partition *partition = &snapshot->sharding->layout->partition;
+    const zf_piece *end = partition->pieces + partition->piece_count;
+    int64_t rows = 0;
+    for (const zf_piece *piece = first; piece < end && piece->tensor == first->tensor; piece++)
+        rows += rows_of(piece, array, zf_snapshot_has_hot(snapshot));
+    return rows;
 }
 
 int64_t zf_arrays_bytes(const zf_job *job) {
+    zf_layout layout = zf_layout_begin(job, &job->strategy);
+    const zf_piece *end = layout.partition.pieces + layout.partition.piece_count;
     int64_t bytes = 0;
     for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
         zf_array array = zf_snapshot_array(job, id);
-        zf_params tensors = tensors_of(&job->model.shape, array);
-        for (int64_t i = 0; array.is_needed && i < tensors.count; i++)
-            bytes += MOST_ENTRY_BYTES + tensors.items[i].columns * tensors.items[i].length *
-                                            zf_dtype_bytes(array.type);
-        free(tensors.items);
+        for (const zf_piece *piece = layout.partition.pieces; array.is_needed && piece < end;
+             piece++)
+            bytes += MOST_ENTRY_BYTES +
+                     rows_of(piece, array, true) * zf_array_row_bytes(array, piece->tensor);
     }
+    zf_layout_free(&layout);
     return bytes;
 }
 
-static char *path_of(const char *folder, zf_array array) {
-    return zf_format("%s/%s.safetensors", folder, array.name);
+bool zf_arrays_include(const json_t *manifest, zf_array array) {
+    return array.is_needed && (array.id != ZF_HEADERS_ARRAY || zf_manifest_version(manifest) > 1);
 }
+
+/* Writing */
 
 typedef struct {
     zf_bulk_writer *file;
@@ -54,43 +55,61 @@ typedef struct {
     zf_error *fault;
 } writer;
 
-static bool append(void *file, const zf_param *tensor, void *values, int64_t bytes,
-                   zf_error *error) {
-    (void)tensor, (void)error;
-    writer *self = file;
+static void append(writer *self, const void *values, int64_t bytes) {
     if (self->fault->status != ZF_OK)
-        return true;
+        return;
     zf_digest_add(self->digester, values, bytes);
     zf_bulk_write(self->file, values, bytes, self->fault);
+}
+
+static bool append_rows(void *file, const zf_piece *piece, void *values, int64_t bytes,
+                        zf_error *error) {
+    (void)piece, (void)error;
+    append(file, values, bytes);
     return true;
 }
 
-static void begin_file(writer *self, const zf_shape *shape, zf_array array, const char *path) {
-    char *header;
+/* It has the trained tensors, each as [rows, width], or as [rows] where a row is one number. */
+static json_t *make_header(const zf_snapshot *snapshot, zf_array array, int64_t *data_bytes) {
+    const zf_partition *partition = &snapshot->sharding->layout->partition;
+    json_t *header = zf_safetensors_new_header();
+    for (int64_t i = 0; i < partition->piece_count; i++) {
+        const zf_piece *piece = &partition->pieces[i];
+        if (piece->first_column > 0)
+            continue;
+        json_t *dimensions = json_pack("[I]", (json_int_t)rows_from(snapshot, piece, array));
+        if (array.width != 1)
+            json_array_append_new(dimensions, json_integer(zf_array_width(array, piece->tensor)));
+        *data_bytes =
+            zf_safetensors_add(header, piece->tensor->name, array.type, dimensions, *data_bytes);
+    }
+    return header;
+}
+
+static void begin_file(writer *self, const zf_snapshot *snapshot, zf_array array,
+                       const char *path) {
+    char *text;
     size_t size;
-    FILE *stream = open_memstream(&header, &size);
+    FILE *stream = open_memstream(&text, &size);
     ZF_REQUIRE(stream);
-    zf_params tensors = tensors_of(shape, array);
-    zf_safetensors_write_header(stream, &tensors, array.type);
+    json_t *header = make_header(snapshot, array, &self->bytes);
+    zf_safetensors_print_header(stream, header);
     fclose(stream);
-    self->bytes = (int64_t)size;
-    for (int64_t i = 0; i < tensors.count; i++)
-        self->bytes +=
-            tensors.items[i].columns * tensors.items[i].length * zf_dtype_bytes(array.type);
+    self->bytes += (int64_t)size;
     if (self->fault->status == ZF_OK)
         self->file = zf_bulk_writer_open(path, self->bytes, self->fault);
-    append(self, NULL, header, (int64_t)size, NULL);
-    free(tensors.items);
-    free(header);
+    append(self, text, (int64_t)size);
+    json_decref(header);
+    free(text);
 }
 
 static bool write_array(zf_engine *engine, const zf_snapshot *snapshot, zf_array array,
                         const char *path, json_t *files, zf_error *fault, zf_error *error) {
     writer self = {.digester = zf_digest_start(), .fault = fault};
-    begin_file(&self, engine->shape, array, path);
-    bool exported =
-        zf_snapshot_move(snapshot, ZF_EXPORT, array, (zf_array_stream){append, &self}, error) &&
-        zf_engine_check(engine, error);
+    begin_file(&self, snapshot, array, path);
+    bool exported = zf_snapshot_move(snapshot, ZF_EXPORT, array,
+                                     (zf_array_stream){append_rows, &self}, error) &&
+                    zf_engine_check(engine, error);
     if (exported && fault->status == ZF_OK)
         zf_bulk_writer_commit(self.file, fault);
     zf_bulk_writer_close(self.file);
@@ -106,13 +125,25 @@ bool zf_arrays_write(zf_engine *engine, const zf_snapshot *snapshot, const char 
     for (zf_array_id id = 0; exported && id < ZF_ARRAY_COUNT; id++) {
         zf_console_progress(console, (double)id / ZF_ARRAY_COUNT, "saving a checkpoint");
         zf_array array = zf_snapshot_array(snapshot->job, id);
-        char *path = path_of(folder, array);
+        char *path = zf_array_path(folder, array);
         exported = !array.is_needed ||
                    write_array(engine, snapshot, array, path, files, disk_fault, error);
         free(path);
     }
     return exported;
 }
+
+bool zf_arrays_serve(const zf_snapshot *snapshot, zf_error *error) {
+    for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
+        zf_array array = zf_snapshot_array(snapshot->job, id);
+        if (array.is_needed &&
+            !zf_snapshot_move(snapshot, ZF_EXPORT, array, (zf_array_stream){0}, error))
+            return false;
+    }
+    return true;
+}
+
+/* Reading */
 
 static bool check_digest(zf_bulk_reader *file, const char *saved, zf_error *error) {
     zf_digester *digester = zf_digest_start();
@@ -160,70 +191,40 @@ bool zf_arrays_verify(const char *folder, json_t *files, zf_console *console, zf
 }
 
 typedef struct {
-    zf_safetensors file;
-    zf_bulk_reader *data;
+    const zf_snapshot *snapshot;
     zf_array array;
-    const zf_param *tensor;
-    int64_t next_byte;
+    zf_array_file *file;
+    const zf_param *tensor; /* that is being read */
 } reader;
 
-static bool seek_tensor(reader *self, const zf_param *tensor, zf_error *error) {
-    int64_t count = tensor->columns * (self->array.per_column ? 1 : tensor->length);
-    for (int64_t i = 0; i < self->file.count; i++) {
-        const zf_stored_tensor *stored = &self->file.tensors[i];
-        if (strcmp(stored->name, tensor->name) == 0 && stored->is_float &&
-            stored->type == self->array.type &&
-            stored->end - stored->start == count * zf_dtype_bytes(stored->type)) {
-            self->tensor = tensor;
-            self->next_byte = stored->start;
-            return true;
-        }
-    }
-    return zf_refuse(error, "%s: expected %s, with %" PRId64 " numbers in %s", self->file.path,
-                     tensor->name, count, zf_dtype_name(self->array.type));
-}
-
-static bool fetch(void *file, const zf_param *tensor, void *values, int64_t bytes,
-                  zf_error *error) {
+static bool fetch_rows(void *file, const zf_piece *piece, void *values, int64_t bytes,
+                       zf_error *error) {
     reader *self = file;
-    if (tensor != self->tensor && !seek_tensor(self, tensor, error))
-        return false;
-    self->next_byte += bytes;
-    return zf_bulk_read(self->data, self->next_byte - bytes, values, bytes, error) ||
-           zf_fail_in(error, "%s", self->file.path);
+    bool is_there = piece->tensor == self->tensor ||
+                    zf_array_file_seek(self->file, piece->tensor,
+                                       rows_from(self->snapshot, piece, self->array), 0, error);
+    self->tensor = piece->tensor;
+    return is_there && zf_array_file_read(self->file, values, bytes, error);
 }
 
 static bool read_array(const zf_snapshot *snapshot, zf_array array, const char *folder,
-                       zf_error *error) {
-    char *path = path_of(folder, array);
-    reader self = {.file.descriptor = -1, .array = array};
+                       const json_t *manifest, zf_error *error) {
+    reader self = {snapshot, .array = array};
     bool read =
         (zf_group_rank(snapshot->sharding->group) > 0 ||
-         (zf_safetensors_open(&self.file, path, error) &&
-          ((self.data = zf_bulk_reader_open(path, error)) || zf_fail_in(error, "%s", path)))) &&
-        zf_snapshot_move(snapshot, ZF_IMPORT, array, (zf_array_stream){fetch, &self}, error);
-    zf_bulk_reader_close(self.data);
-    zf_safetensors_close(&self.file);
-    free(path);
+         (self.file = zf_array_file_open(folder, manifest, array, error))) &&
+        zf_snapshot_move(snapshot, ZF_IMPORT, array, (zf_array_stream){fetch_rows, &self}, error);
+    zf_array_file_close(self.file);
     return read;
 }
 
-bool zf_arrays_serve(const zf_snapshot *snapshot, zf_error *error) {
-    for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
-        zf_array array = zf_snapshot_array(snapshot->job, id);
-        if (array.is_needed &&
-            !zf_snapshot_move(snapshot, ZF_EXPORT, array, (zf_array_stream){0}, error))
-            return false;
-    }
-    return true;
-}
-
-bool zf_arrays_read(const zf_snapshot *snapshot, const char *folder, zf_console *console,
-                    zf_error *error) {
+bool zf_arrays_read(const zf_snapshot *snapshot, const char *folder, const json_t *manifest,
+                    zf_console *console, zf_error *error) {
     for (zf_array_id id = 0; id < ZF_ARRAY_COUNT; id++) {
         zf_console_progress(console, (double)id / ZF_ARRAY_COUNT, "loading %s", basename(folder));
         zf_array array = zf_snapshot_array(snapshot->job, id);
-        if (array.is_needed && !read_array(snapshot, array, folder, error))
+        if (zf_arrays_include(manifest, array) &&
+            !read_array(snapshot, array, folder, manifest, error))
             return false;
     }
     zf_console_clear(console);

@@ -1,4 +1,4 @@
-/* A snapshot's arrays as files: NAME.safetensors, with a tensor for each of the model's. */
+/* A snapshot's arrays as files: NAME.safetensors, with a tensor for each that is trained. */
 #ifndef ZF_TRAIN_CHECKPOINT_ARRAYS_H
 #define ZF_TRAIN_CHECKPOINT_ARRAYS_H
 
@@ -6,6 +6,9 @@
 
 /* The room that a job's files take, or a little more. */
 int64_t zf_arrays_bytes(const zf_job *job);
+
+/* Whether a checkpoint has the array. Version 1 has no headers, which stands for zeros. */
+bool zf_arrays_include(const json_t *manifest, zf_array array);
 
 /* Adds each file's size and checksum to `files`, under its name. Once `disk_fault` is set, here or
  * by the caller, nothing more is written, but the export goes on to its end: that keeps the engine
@@ -20,7 +23,7 @@ bool zf_arrays_serve(const zf_snapshot *snapshot, zf_error *error);
 bool zf_arrays_verify(const char *folder, json_t *files, zf_console *console, zf_error *error);
 
 /* On every rank, though only rank 0 opens the files. */
-bool zf_arrays_read(const zf_snapshot *snapshot, const char *folder, zf_console *console,
-                    zf_error *error);
+bool zf_arrays_read(const zf_snapshot *snapshot, const char *folder, const json_t *manifest,
+                    zf_console *console, zf_error *error);
 
 #endif

@@ -13,6 +13,21 @@
 
 #define FILE_NAME "manifest.json"
 #define KEY "manifest_xxh128"
+#define KIND "zf.checkpoint/"
+
+static const char *const schemas[] = {KIND "1", KIND "2"};
+
+json_t *zf_manifest_new(void) {
+    return json_pack("{s:s}", "schema", schemas[ZF_COUNT(schemas) - 1]);
+}
+
+int64_t zf_manifest_version(const json_t *manifest) {
+    const char *schema = zf_string_at(manifest, "schema");
+    int64_t version = schema ? ZF_COUNT(schemas) : 0;
+    while (version > 0 && strcmp(schema, schemas[version - 1]) != 0)
+        version--;
+    return version;
+}
 
 /* The checksum is of the file's text, with this where the checksum stands. It comes last. */
 static const zf_digest blank = {"00000000000000000000000000000000"};
@@ -60,10 +75,12 @@ static bool is_sealed(const json_t *manifest, zf_bytes text) {
 }
 
 static bool check(const json_t *manifest, zf_bytes text, bool *is_later, zf_error *error) {
-    if (!zf_document_check(manifest, "checkpoint", error)) {
+    if (zf_manifest_version(manifest) == 0) {
         const char *schema = zf_string_at(manifest, "schema");
-        *is_later = schema && zf_starts_with(schema, "zf.checkpoint/");
-        return false;
+        *is_later = schema && zf_starts_with(schema, KIND);
+        return *is_later ? zf_refuse(error, "found %s, and this version reads up to %s; upgrade zf",
+                                     schema, schemas[ZF_COUNT(schemas) - 1])
+                         : zf_refuse(error, "it is not the manifest of a checkpoint");
     }
     return is_sealed(manifest, text) ||
            zf_refuse(error, "its checksum is not the one that was saved");
