@@ -72,7 +72,7 @@ static void note_doubts(const zf_verdict *verdict, zf_console *console) {
     if (isinf(verdict->best.start_seconds))
         zf_console_note(console, "%s: the planned GPUs are in use, and nothing that is free fits",
                         verdict->name);
-    zf_note_precision(plan, console);
+    zf_note_changes(plan, console);
 }
 
 static bool present(const zf_arguments *arguments, const zf_shortlist *shortlist,

@@ -74,6 +74,8 @@ static bool predict(const zf_arguments *arguments, zf_console *console, zf_error
     bool done = zf_answer_fit(zf_option_text(arguments, "fits"),
                               zf_option_integer(arguments, "fits-host", INT64_MAX), console, &job,
                               &candidates, error);
+    if (done)
+        zf_note_concessions(&job, &candidates.items[0].strategy, console);
     if (done && zf_wants_table(arguments))
         zf_prediction_print(stdout, &job, &candidates);
     else if (done)

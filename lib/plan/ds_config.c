@@ -123,9 +123,9 @@ static void write_optimizer(const zf_job *job, json_t *config) {
 }
 
 /* Every key is written, since a block's defaults are not those of ZenFlow turned on without one. */
-static void write_zenflow(const zf_job *job, json_t *block) {
+static void write_zenflow(const zf_job *job, const zf_strategy *strategy, json_t *block) {
     json_t *resolved = zf_job_describe(job);
-    json_object_set(block, "topk_ratio", json_object_get(resolved, "topk_ratio"));
+    put(block, "topk_ratio", json_real(zf_topk_ratio(job, strategy)));
     json_object_set(block, "update_interval", json_object_get(resolved, "update_interval"));
     json_object_update(block, json_object_get(resolved, "zenflow"));
     json_decref(resolved);
@@ -156,7 +156,7 @@ static void write_zero(const zf_job *job, const zf_strategy *strategy, json_t *z
     write_destination(job, zero, "offload_param", strategy->offload_parameters,
                       strategy->offload_to_nvme && job->engine != ZF_ENGINE_ZF);
     if (strategy->offload == ZF_OFFLOAD_ZENFLOW)
-        write_zenflow(job, block_at(zero, "zenflow"));
+        write_zenflow(job, strategy, block_at(zero, "zenflow"));
     else
         json_object_del(zero, "zenflow");
     const char *key;

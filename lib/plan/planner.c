@@ -82,6 +82,19 @@ double zf_plan_seconds(const zf_plan *plan) {
                                             : plan->speed.total_seconds;
 }
 
+/* The state is written whole when it is loaded, in each warm-up round, and then once a window. */
+zf_drive_use zf_plan_drive_use(const zf_plan *plan) {
+    const zf_job *job = plan->work ? plan->work->job : plan->job;
+    const zf_strategy *strategy = &plan->candidate.strategy;
+    int64_t held = zf_multiply(plan->candidate.drive_bytes, plan->gpus);
+    double window = zf_window_steps(job, strategy);
+    double steps = job->steps ? (double)job->steps
+                              : round(plan->speed.total_seconds / plan->speed.step_seconds);
+    double exact = fmin((double)job->zenflow.warm_up_rounds, steps);
+    return (zf_drive_use){held, (double)held / window,
+                          (double)held * (1 + exact + (steps - exact) / window)};
+}
+
 bool zf_plan_on_cpu(const zf_job *job, int64_t host_bytes, zf_plan *plan, zf_error *error) {
     int64_t rank_bytes = host_bytes / job->strategy.dp;
     const zf_capacity capacity = {"this machine", rank_bytes, rank_bytes, .is_cpu = true};

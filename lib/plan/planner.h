@@ -95,6 +95,15 @@ bool zf_plan_on_cpu(const zf_job *job, int64_t host_bytes, zf_plan *plan, zf_err
  * one of unknown speed as INFINITY. */
 double zf_plan_seconds(const zf_plan *plan);
 
+/* What all its ranks keep on drives, and write there. The last is NAN for a run of unknown length.
+ */
+typedef struct {
+    int64_t held_bytes;
+    double step_bytes, run_bytes;
+} zf_drive_use;
+
+zf_drive_use zf_plan_drive_use(const zf_plan *plan);
+
 /* Whether it would also fit on a card of this kind. */
 bool zf_plan_fits(const zf_plan *plan, const zf_gpu *gpu);
 

@@ -204,6 +204,10 @@ static json_t *describe_estimate(double value) {
     return zf_json_number(round_to(value, DOCUMENT_DIGITS));
 }
 
+static json_t *describe_bytes(double bytes) {
+    return bytes < 0x1p62 ? json_integer(llround(bytes)) : json_null();
+}
+
 static json_t *describe_step(const zf_speed *speed) {
     json_t *parts = json_object();
     for (zf_time_use use = 0; use < ZF_TIME_COUNT; use++)
@@ -230,6 +234,12 @@ static json_t *describe_plan(const zf_plan *plan) {
                    describe_estimate(zf_plan_cost(plan)), "start_seconds",
                    zf_json_number(round(plan->start_seconds)), "placement",
                    plan->placement ? json_incref(plan->placement) : json_array());
+    zf_drive_use drive = zf_plan_drive_use(plan);
+    if (drive.held_bytes > 0)
+        zf_set_members(described, "{s:{s:I, s:o, s:o}}", "drive", "held_bytes",
+                       (json_int_t)drive.held_bytes, "written_bytes_per_step",
+                       describe_bytes(drive.step_bytes), "written_bytes",
+                       describe_bytes(drive.run_bytes));
     return described;
 }
 
@@ -276,6 +286,7 @@ static void print_remarks(FILE *stream, const zf_plan *plan) {
     fputs(ZF_REMARK, stream);
     if (plan->is_adapted)
         fprintf(stream, "  in %s", zf_dtype_name(plan->job->precision));
+    zf_print_concessions(stream, plan->job, &plan->candidate.strategy);
     if (plan->nodes > 1)
         fprintf(stream, "  on %d nodes", (int)plan->nodes);
     for (int64_t i = 0; i < plan->batch_count; i++)
@@ -309,6 +320,17 @@ static void print_placement(FILE *stream, const json_t *placement) {
     }
 }
 
+/* A drive wears out by what is written to it. */
+static void print_drive_use(FILE *stream, zf_drive_use drive) {
+    if (drive.held_bytes == 0)
+        return;
+    fprintf(stream, "drive: holds %s; written %s a step", zf_show_bytes(drive.held_bytes).text,
+            zf_show_bytes(llround(drive.step_bytes)).text);
+    if (drive.run_bytes < 0x1p62)
+        fprintf(stream, ", %s in all", zf_show_bytes(llround(drive.run_bytes)).text);
+    fputc('\n', stream);
+}
+
 void zf_shortlist_print(FILE *destination, const zf_shortlist *shortlist) {
     zf_page page;
     FILE *stream = zf_page_open(&page, destination);
@@ -336,10 +358,10 @@ void zf_shortlist_print(FILE *destination, const zf_shortlist *shortlist) {
     fputs("\n* the plan", stream);
     print_placement(stream, best->placement);
     fputs(isnan(best->speed.step_seconds) ? "\n" : "   ~ modelled, not measured\n", stream);
-    bool has_legend = false;
+    print_drive_use(stream, zf_plan_drive_use(best));
+    zf_legend legend = {0};
     for (int64_t i = 0; i < shortlist->accepted; i++)
-        zf_print_offload_legend(stream, &shortlist->verdicts[i].best.candidate.strategy,
-                                &has_legend);
+        zf_print_legend(stream, &shortlist->verdicts[i].best.candidate.strategy, &legend);
     if (shortlist->accepted < shortlist->count)
         fputs("\nRejected:\n", stream);
     zf_shortlist_print_rejections(stream, shortlist, "  ");

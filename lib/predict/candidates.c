@@ -182,14 +182,18 @@ static zf_strategy with_offload(const zf_job *job, zf_open_choices open, const o
     return strategy;
 }
 
+bool zf_compacts_to_fit(const zf_job *job, const zf_strategy *strategy) {
+    return strategy->offload == ZF_OFFLOAD_OPTIMIZER &&
+           strategy->optimizer_state != job->strategy.optimizer_state;
+}
+
 bool zf_is_last_resort(const zf_job *job, const zf_strategy *strategy) {
     const zf_strategy *asked = &job->strategy;
     return job->engine == ZF_ENGINE_ZF &&
            (strategy->offload_parameters > asked->offload_parameters ||
             strategy->offload_activations > asked->offload_activations ||
             strategy->offload_to_nvme > asked->offload_to_nvme ||
-            (strategy->offload == ZF_OFFLOAD_OPTIMIZER &&
-             strategy->optimizer_state != asked->optimizer_state));
+            zf_compacts_to_fit(job, strategy));
 }
 
 /* The list */

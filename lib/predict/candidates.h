@@ -30,9 +30,11 @@ bool zf_differ_only_in_batch(const zf_strategy *a, const zf_strategy *b);
 /* `open` without the choices that would add GPUs to the fewest that the job allows. */
 zf_open_choices zf_without_more_gpus(const zf_job *job, zf_open_choices open);
 
+/* Whether plain offload's state is compact, though the job did not ask for that. */
+bool zf_compacts_to_fit(const zf_job *job, const zf_strategy *strategy);
+
 /* Whether it sends more than gradients away from the zf engine's device, puts the optimizer's state
- * on a drive, or makes plain offload's compact, though the job did not ask for that. It is taken
- * only where nothing else fits. */
+ * on a drive, or does that, unasked. It is taken only where nothing else fits. */
 bool zf_is_last_resort(const zf_job *job, const zf_strategy *strategy);
 
 #endif

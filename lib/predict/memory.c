@@ -61,8 +61,12 @@ zf_candidate zf_resize_candidate(const zf_job *job, const zf_strategy *strategy,
     zf_error overflow;
     zf_layout_size(layout, job, strategy, &overflow);
     int64_t bytes = layout->device_bytes;
-    return (zf_candidate){*strategy, on_cpu, bytes, with_runtime(bytes, on_cpu),
-                          .host_bytes = layout->host_bytes};
+    return (zf_candidate){*strategy,
+                          on_cpu,
+                          bytes,
+                          with_runtime(bytes, on_cpu),
+                          .host_bytes = layout->host_bytes,
+                          .drive_bytes = layout->drive_bytes};
 }
 
 /* The zf engine allocates its layout once and keeps it, so the phases are all alike and nothing
@@ -117,6 +121,7 @@ bool zf_estimate_memory(const zf_job *job, const zf_strategy *strategy, bool on_
     candidate->allocated_bytes = estimate.stages[estimate.worst_stage].allocated_bytes;
     candidate->device_bytes = estimate.stages[estimate.worst_stage].total_bytes;
     candidate->host_bytes = estimate.host.total_bytes;
+    candidate->drive_bytes = estimate.host.drive_bytes;
     candidate->margin = estimate.trust.margin;
     return true;
 }
@@ -151,8 +156,11 @@ json_t *zf_candidate_describe(const zf_job *job, const zf_candidate *candidate) 
     add_bytes(host, "drive_bytes", estimate.host.drive_bytes);
     json_t *trust = json_pack("{s:s, s:f, s:s}", "level", estimate.trust.level, "margin",
                               estimate.trust.margin, "reason", estimate.trust.reason);
-    return json_pack("{s:I, s:o, s:o, s:o, s:o}", "gpus",
-                     (json_int_t)zf_strategy_gpus(&candidate->strategy), "strategy",
-                     zf_strategy_describe(job->engine, &candidate->strategy), "device",
-                     describe_device(&estimate, device_parts), "host", host, "trust", trust);
+    json_t *described = json_pack(
+        "{s:I, s:o, s:o, s:o, s:o}", "gpus", (json_int_t)zf_strategy_gpus(&candidate->strategy),
+        "strategy", zf_strategy_describe(job->engine, &candidate->strategy), "device",
+        describe_device(&estimate, device_parts), "host", host, "trust", trust);
+    if (candidate->strategy.lowered_topk_ratio > 0)
+        zf_set_members(described, "{s:f}", "topk_ratio_lowered_from", job->zenflow.topk_ratio);
+    return described;
 }

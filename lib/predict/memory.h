@@ -10,7 +10,7 @@ typedef struct {
     bool on_cpu;
     int64_t allocated_bytes; /* live tensors at the peak */
     int64_t device_bytes;    /* with the allocator's slack and the runtime */
-    int64_t host_bytes;
+    int64_t host_bytes, drive_bytes;
     double margin; /* the fraction of `device_bytes` by which an estimate may well be off */
 } zf_candidate;
 

@@ -50,6 +50,22 @@ char *zf_show_keys(json_t *keys) {
     return text;
 }
 
+void zf_note_concessions(const zf_job *job, const zf_strategy *strategy, zf_console *console) {
+    if (strategy->lowered_topk_ratio > 0)
+        zf_console_note(console, "topk_ratio is lowered from %g to %g, to fit; set it to keep it",
+                        job->zenflow.topk_ratio, strategy->lowered_topk_ratio);
+    if (zf_compacts_to_fit(job, strategy))
+        zf_console_note(console, "optimizer_state is compact, to fit the host; set it to fp32 for "
+                                 "exact AdamW");
+}
+
+void zf_print_concessions(FILE *stream, const zf_job *job, const zf_strategy *strategy) {
+    if (strategy->lowered_topk_ratio > 0)
+        fprintf(stream, "  topk_ratio %g", strategy->lowered_topk_ratio);
+    if (zf_compacts_to_fit(job, strategy))
+        fputs("  compact", stream);
+}
+
 static bool has_model_parallelism(const zf_job *job) {
     const zf_strategy *own = &job->strategy;
     return zf_usual_choices(job->engine).tp || own->tp * own->pp * own->cp * own->ep > 1;
@@ -82,24 +98,30 @@ void zf_candidate_print_row(FILE *stream, const zf_job *job, const zf_candidate 
              strategy->offload_activations ? "a" : "", strategy->offload_to_nvme ? "n" : "");
     snprintf(offload, sizeof offload, "%s%s%s", zf_offload_mode_name(strategy->offload),
              *letters ? "+" : "", letters);
-    char layers[48];
+    char layers[48], recomputed[56];
     snprintf(layers, sizeof layers, "%" PRId64 " of %" PRId64, strategy->recompute_layers,
              job->model.shape.layers);
-    fprintf(stream, SETTINGS, offload, batch,
-            strategy->recompute_layers ? layers : zf_recompute_name(strategy->recompute));
+    snprintf(recomputed, sizeof recomputed, "%s%s",
+             strategy->recompute_layers ? layers : zf_recompute_name(strategy->recompute),
+             strategy->recompute_head ? "+h" : "");
+    fprintf(stream, SETTINGS, offload, batch, recomputed);
     if (job->engine == ZF_ENGINE_ZF)
         fprintf(stream, ZF_MINOR_COLUMN "%6" PRId64, strategy->passes);
     fprintf(stream, SIZES, zf_show_bytes(candidate->device_bytes).text,
             zf_show_bytes(candidate->host_bytes).text);
 }
 
-void zf_print_offload_legend(FILE *stream, const zf_strategy *strategy, bool *was_printed) {
-    if (*was_printed || !(strategy->offload_parameters || strategy->offload_activations ||
-                          strategy->offload_to_nvme))
-        return;
-    fputs("offload: +p parameters and +a activations on the host, +n optimizer state on nvme\n",
-          stream);
-    *was_printed = true;
+void zf_print_legend(FILE *stream, const zf_strategy *strategy, zf_legend *printed) {
+    if (!printed->offload && (strategy->offload_parameters || strategy->offload_activations ||
+                              strategy->offload_to_nvme)) {
+        fputs("offload: +p parameters and +a activations on the host, +n optimizer state on nvme\n",
+              stream);
+        printed->offload = true;
+    }
+    if (!printed->head && strategy->recompute_head) {
+        fputs("recompute: +h the head too\n", stream);
+        printed->head = true;
+    }
 }
 
 /* A run of bars under one heading, which only the first shows. */
@@ -220,14 +242,16 @@ void zf_prediction_print(FILE *destination, const zf_job *job, const zf_candidat
         if (!is_shown(candidates, i))
             continue;
         zf_candidate_print_row(stream, job, &candidates->items[i]);
+        fputs(ZF_REMARK, stream);
+        zf_print_concessions(stream, job, &candidates->items[i].strategy);
         fputc('\n', stream);
         hidden--;
     }
     if (hidden > 0)
         fprintf(stream, "and %" PRId64 " more between these, which --json lists\n", hidden);
-    bool has_legend = false;
+    zf_legend legend = {0};
     for (int64_t i = 0; i < candidates->count; i++)
-        zf_print_offload_legend(stream, &candidates->items[i].strategy, &has_legend);
+        zf_print_legend(stream, &candidates->items[i].strategy, &legend);
     fprintf(stream, "\n%s holds:\n", candidates->count > 1 ? "The first" : "It");
     print_memory(&page.terminal, job, &candidates->items[0]);
     zf_page_close(&page);

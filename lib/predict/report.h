@@ -29,7 +29,16 @@ json_t *zf_relevant_keys(const zf_job *job, const zf_strategy *strategy);
 /* "offload none, micro_batch 4", which the caller frees. */
 char *zf_show_keys(json_t *keys);
 
-/* Explains the letters in a row's offload column, once for a table. */
-void zf_print_offload_legend(FILE *stream, const zf_strategy *strategy, bool *was_printed);
+/* Both say where a strategy changes the job's numbers to fit: in notes, and at the end of a row. */
+void zf_note_concessions(const zf_job *job, const zf_strategy *strategy, zf_console *console);
+void zf_print_concessions(FILE *stream, const zf_job *job, const zf_strategy *strategy);
+
+/* What a table has explained so far. It starts as {0}. */
+typedef struct {
+    bool offload, head;
+} zf_legend;
+
+/* Explains the letters in a row, each once for a table. */
+void zf_print_legend(FILE *stream, const zf_strategy *strategy, zf_legend *printed);
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "device/cuda.h"
 #include "dist/affinity.h"
@@ -54,7 +55,8 @@ static bool measure(const zf_resources *self, zf_capacity *capacity, zf_error *e
 }
 
 /* The job as its planner saw it, but with the plan's global batch. */
-static zf_job before_plan(const zf_job *job, const zf_plan_origin *plan) {
+static zf_job before_plan(const zf_resources *self, const zf_job *job) {
+    const zf_plan_origin *plan = self->plan;
     zf_open_choices chose = plan->chose;
     zf_job open = *job;
     zf_strategy *strategy = &open.strategy;
@@ -65,6 +67,12 @@ static zf_job before_plan(const zf_job *job, const zf_plan_origin *plan) {
         strategy->offload_parameters = strategy->offload_to_nvme = false;
         strategy->offload_activations = plan->offloads_activations;
     }
+    open.open.optimizer_state &= self->earlier.optimizer_state == ZF_AUTO_STATE;
+    if (open.open.optimizer_state)
+        strategy->optimizer_state = ZF_AUTO_STATE;
+    open.open.topk_ratio &= self->earlier_topk_ratio == 0;
+    if (open.open.topk_ratio)
+        open.zenflow.topk_ratio = plan->topk_ratio;
     if (chose.micro_batch) {
         strategy->micro_batch = job->global_batch;
         strategy->grad_accum = 1;
@@ -74,8 +82,7 @@ static zf_job before_plan(const zf_job *job, const zf_plan_origin *plan) {
 
 static bool plan_again(zf_resources *self, zf_job *job, const zf_capacity *capacity,
                        const char *why, zf_error *error) {
-    zf_job open = before_plan(job, self->plan);
-    open.open.optimizer_state &= self->earlier.optimizer_state == ZF_AUTO_STATE;
+    zf_job open = before_plan(self, job);
     zf_strategy found;
     if (!zf_fit_strategy(&open, open.open, capacity, &found, error))
         return false;
@@ -87,6 +94,9 @@ static bool plan_again(zf_resources *self, zf_job *job, const zf_capacity *capac
     found.zero_stage = zf_workable_stage(&found);
     job->strategy = found;
     job->open = open.open;
+    job->zenflow = open.zenflow;
+    if (open.open.topk_ratio)
+        json_object_del(job->origins, "topk_ratio");
     self->plan = NULL;
     return true;
 }
@@ -111,12 +121,24 @@ static bool fit_as_before(const zf_resources *self, zf_job job, zf_open_choices 
     return zf_fit_strategy(&job, open, capacity, strategy, &ignored);
 }
 
+/* Another plan may have another topk_ratio, but the saved hot columns go with the run's own. */
+static void keep_topk_ratio(const zf_resources *self, zf_job *job) {
+    bool is_open = self->plan ? self->plan->chose.topk_ratio : job->open.topk_ratio;
+    if (!is_open || self->earlier_topk_ratio == 0 ||
+        self->earlier_topk_ratio == zf_topk_ratio(job, &job->strategy))
+        return;
+    job->zenflow.topk_ratio = self->earlier_topk_ratio;
+    job->strategy.lowered_topk_ratio = 0;
+    zf_set_text(job->origins, "topk_ratio", "the run that is resumed");
+}
+
 /* The offload mode, the state's format and topk_ratio change what is computed, so they are chosen
  * here only if a plan had chosen them. */
 bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
     zf_capacity capacity;
     if (!measure(self, &capacity, error))
         return false;
+    keep_topk_ratio(self, job);
     char why[512];
     const char *meant = self->plan ? self->plan->device : NULL;
     const char *found = self->gpu ? self->gpu->card : "cpu";

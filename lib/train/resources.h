@@ -23,6 +23,7 @@ typedef struct {
     const char *device;        /* that it was made for: "cpu" or a card; NULL if it does not say */
     zf_open_choices chose;     /* the settings that are open without the plan */
     bool offloads_activations; /* the job offloads them even without the plan */
+    double topk_ratio;         /* the job's, which the plan may have lowered */
 } zf_plan_origin;
 
 typedef struct {
@@ -40,6 +41,7 @@ typedef struct {
     const zf_plan_origin *plan; /* NULL once the job has been fitted anew */
     zf_console *console;
     zf_strategy earlier; /* the micro_batch, passes and state format of a resumed run; or zeros */
+    double earlier_topk_ratio; /* likewise */
 } zf_resources;
 
 /* Opens a device that the job fits, and settles the job's strategy for it. With ZF_ANY_DEVICE it is

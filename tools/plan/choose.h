@@ -34,8 +34,8 @@ bool zf_source_plan(zf_source *source, zf_planner *planner, zf_shortlist *shortl
  * error only if the length is needed. */
 bool zf_find_length(zf_planner *planner, bool is_needed, zf_console *console, zf_error *error);
 
-/* Says so if a plan is not in the job's own precision. */
-void zf_note_precision(const zf_plan *plan, zf_console *console);
+/* Says where a plan changes the job's numbers to fit: its precision, topk_ratio or state. */
+void zf_note_changes(const zf_plan *plan, zf_console *console);
 
 /* Writes the ds.json of a plan to a new file. */
 bool zf_write_config(const char *path, const zf_plan *plan, zf_console *console, zf_error *error);

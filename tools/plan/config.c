@@ -3,11 +3,13 @@
 
 #include "choose.h"
 #include "plan/ds_config.h"
+#include "predict/report.h"
 
-void zf_note_precision(const zf_plan *plan, zf_console *console) {
+void zf_note_changes(const zf_plan *plan, zf_console *console) {
     if (plan->is_adapted)
         zf_console_note(console, "%s has no bf16, so the plan is in %s", plan->gpu->name,
                         zf_dtype_name(plan->job->precision));
+    zf_note_concessions(plan->job, &plan->candidate.strategy, console);
 }
 
 bool zf_write_config(const char *path, const zf_plan *plan, zf_console *console, zf_error *error) {

@@ -76,7 +76,7 @@ bool zf_launcher_preflight(zf_launcher *self, bool with_weights, zf_error *error
 }
 
 void zf_launcher_announce(const zf_launcher *self, const zf_plan *plan) {
-    zf_note_precision(plan, self->console);
+    zf_note_changes(plan, self->console);
     if (!self->arguments->command)
         return;
     json_t *keys = zf_relevant_keys(plan->job, &plan->candidate.strategy);

@@ -135,8 +135,9 @@ static bool trace_plan(zf_job_sources sources, zf_train_request *asked, zf_error
     if (!zf_job_resolve(&sources, NULL, &unplanned, error))
         return false;
     const char *card = zf_string_at(choice, "gpu");
-    asked->origin = (zf_plan_origin){zf_flag_at(choice, "mixed") ? NULL : card, unplanned.open,
-                                     unplanned.strategy.offload_activations};
+    asked->origin =
+        (zf_plan_origin){zf_flag_at(choice, "mixed") ? NULL : card, unplanned.open,
+                         unplanned.strategy.offload_activations, unplanned.zenflow.topk_ratio};
     zf_job_free(&unplanned);
     return true;
 }
