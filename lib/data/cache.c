@@ -267,10 +267,11 @@ static json_t *describe_options(const zf_data_files *files, const zf_read_option
         (int)options->completion_form, "keys", digest_of_value(options->keys));
 }
 
-/* A template that comes through a pipe cannot be read for its digest too. */
+/* A template that comes through a pipe cannot be read for its digest too. Prompts are read once,
+ * and come with their tokenizer. */
 static bool is_cacheable(const zf_data_files *files, const zf_read_options *options) {
     const char *template = zf_string_at(options->keys, "template");
-    return zf_data_files_bytes(files) >= LEAST_CACHED_BYTES &&
+    return !options->wants_prompts && zf_data_files_bytes(files) >= LEAST_CACHED_BYTES &&
            !(template && template[0] == '/' && zf_path_is_stream(template));
 }
 

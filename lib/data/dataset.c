@@ -171,6 +171,7 @@ void zf_dataset_free(zf_dataset *dataset) {
     zf_blob_release(dataset->blob);
     zf_blob_release(dataset->own_index);
     json_decref(dataset->about);
+    zf_tokenizer_free(dataset->tokenizer);
     free(dataset);
 }
 
@@ -188,12 +189,20 @@ zf_record zf_dataset_record(const zf_dataset *dataset, int64_t number) {
     ZF_REQUIRE(number >= 0 && number < dataset->count);
     zf_index_entry entry = dataset->index[number];
     int64_t labels_at = entry.ids_at + (entry.has_labels ? entry.length : 0);
-    ZF_REQUIRE(entry.ids_at >= 0 && entry.length > 0 &&
+    ZF_REQUIRE(entry.ids_at >= 0 && entry.length >= 0 &&
                labels_at + entry.length <= dataset->id_count);
     const int32_t *ids = dataset->token_ids;
     const json_t *order = json_object_get(dataset->about, "class_order");
     json_int_t class_index = json_integer_value(json_array_get(order, (size_t)entry.class_seen));
     return (zf_record){ids + entry.ids_at, ids + labels_at, entry.length, (int32_t)class_index};
+}
+
+const json_t *zf_dataset_stop_ids(const zf_dataset *dataset) {
+    return json_object_get(dataset->about, "stop_ids");
+}
+
+const zf_tokenizer *zf_dataset_tokenizer(const zf_dataset *dataset) {
+    return dataset->tokenizer;
 }
 
 void zf_dataset_unload(const zf_dataset *dataset, int64_t first, int64_t next) {

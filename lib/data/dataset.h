@@ -3,6 +3,7 @@
 #define ZF_DATA_DATASET_H
 
 #include "data/files/sources.h"
+#include "data/tokenizer.h"
 #include "model/objective.h"
 
 typedef struct zf_dataset zf_dataset;
@@ -22,12 +23,26 @@ typedef struct {
     const char *date; /* for a chat template that prints it, as "2026-01-31"; NULL for any */
     zf_completion_form completion_form; /* the training data's, for evaluation data */
     bool is_held_out;                   /* which matters where one file has several splits */
+
+    /* The model is to give the labels or the answers, so a record needs none, and any that it has
+     * are left out. The dataset then has exactly one record for each of the files', in their order:
+     * an empty one for any that is dropped. A prompt that fills `seq_len` is an error. */
+    bool wants_prompts;
 } zf_read_options;
 
 /* Reads and tokenizes whole files, with the fetched model's tokenizer where they need one. Notes
  * what was cut or dropped. To be left with no record is an error. */
 zf_dataset *zf_dataset_read_files(const zf_data_files *files, const zf_read_options *options,
                                   zf_console *console, zf_error *error);
+
+/* The same for one prompt, which messages call `name`. The options must want prompts. */
+zf_dataset *zf_dataset_of_prompt(const char *text, const char *name, const zf_read_options *options,
+                                 zf_error *error);
+
+/* Of a language model's prompts: the ids at which it ends an answer, as an array; and the tokenizer
+ * that made them, which is NULL if they came as ids and the model has none that zf reads. */
+const json_t *zf_dataset_stop_ids(const zf_dataset *dataset);
+const zf_tokenizer *zf_dataset_tokenizer(const zf_dataset *dataset);
 
 /* Moves the last `fraction` of the records, at least one, into a dataset of their own: of each
  * class if there are classes, and never just a part of a conversation. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/path.h"
+#include "base/text.h"
 #include "data/cache.h"
 #include "data/files/format.h"
 #include "data/formats/formats.h"
@@ -14,6 +15,7 @@ typedef struct {
     const zf_data_files *files;
     const zf_read_options *options;
     zf_console *console;
+    const char *prompt;  /* to read in place of any files; or NULL */
     bool is_second_pass; /* which knows that prompts and completions are chats */
     bool needs_second_pass;
 } request;
@@ -28,6 +30,8 @@ static bool check_not_empty(const zf_reader *reader, zf_error *error) {
     if (reader->dataset->count > 0)
         return true;
     int64_t dropped = zf_summary_dropped(summary);
+    if (reader->options->wants_prompts)
+        return zf_refuse(error, "found no text for the model to answer");
     if (dropped == 0)
         return zf_refuse(error, "nothing to train on: %s no records",
                          summary->file ? "the files hold" : "the file holds");
@@ -53,9 +57,12 @@ static zf_file_type choose_type(zf_reader *reader, const zf_file_format *named, 
     char *usual = zf_usual_names(options->classify, &reader->columns);
     zf_file_type seen = zf_format_by_content(text, usual);
     free(usual);
-    if (options->classify || json_object_size(json_object_get(options->keys, "columns")) > 0 ||
+    bool needs_labels = options->classify && !(options->wants_prompts && seen == ZF_PLAIN_TEXT);
+    if (needs_labels || json_object_size(json_object_get(options->keys, "columns")) > 0 ||
         json_object_get(options->keys, "header"))
         return seen == ZF_PLAIN_TEXT ? ZF_TSV : seen;
+    if (options->wants_prompts)
+        return named ? ZF_PLAIN_TEXT : seen;
     if (named && seen != ZF_PLAIN_TEXT)
         zf_summary_note_file(
             &reader->summary,
@@ -74,7 +81,10 @@ static bool read_text(zf_reader *reader, zf_text_stream *stream, const zf_file_f
     zf_file_type type = choose_type(reader, named, stream->text);
     if (type == ZF_TSV || type == ZF_CSV)
         return zf_read_csv_records(reader, stream, type == ZF_TSV ? '\t' : ',', error);
-    return (type == ZF_JSON ? zf_read_json_records : zf_read_plain_text)(reader, stream, error);
+    if (type == ZF_JSON)
+        return zf_read_json_records(reader, stream, error);
+    return (reader->options->wants_prompts ? zf_read_lines : zf_read_plain_text)(reader, stream,
+                                                                                 error);
 }
 
 static bool read_file(zf_reader *reader, zf_unpacker *bytes, const char *path, zf_error *error) {
@@ -95,10 +105,17 @@ static bool read_file(zf_reader *reader, zf_unpacker *bytes, const char *path, z
     return read;
 }
 
+static bool finish(zf_reader *reader, zf_error *error) {
+    if (reader->options->wants_prompts)
+        return zf_finish_prompts(reader, error);
+    return !reader->options->classify ||
+           zf_classes_finish(&reader->classes, &reader->summary, reader->dataset, error);
+}
+
 static bool read_files(zf_reader *reader, const zf_data_files *files, zf_error *error) {
     size_t count = json_array_size(files->paths);
-    reader->progress.current = 1 / (double)count;
     for (size_t i = 0; i < count; i++) {
+        reader->progress.current = 1 / (double)count;
         const char *path = zf_data_file(files, i);
         zf_reader_begin_file(reader, zf_path_shown(path), count > 1);
         reader->progress.before = (double)i / (double)count;
@@ -108,16 +125,16 @@ static bool read_files(zf_reader *reader, const zf_data_files *files, zf_error *
         if (!read)
             return zf_fail_in(error, "%s", reader->name);
     }
-    if (!check_not_empty(reader, error) ||
-        (reader->options->classify &&
-         !zf_classes_finish(&reader->classes, &reader->summary, reader->dataset, error)))
+    if (!check_not_empty(reader, error) || !finish(reader, error))
         return zf_fail_in(error, "%s", files->name);
     zf_set_integer(reader->dataset->about, "completion_form", reader->completion_form);
     return true;
 }
 
 static bool read_and_sum_up(zf_reader *reader, request *asked, zf_error *error) {
-    bool read = read_files(reader, asked->files, error);
+    bool read = (!asked->prompt || zf_read_line(reader, zf_span_of(asked->prompt), error) ||
+                 zf_fail_in(error, "%s", asked->files->name)) &&
+                read_files(reader, asked->files, error);
     asked->needs_second_pass = !read && reader->must_start_over && !asked->is_second_pass &&
                                zf_data_files_bytes(asked->files) >= 0;
     zf_console_clear(reader->console);
@@ -188,5 +205,14 @@ zf_dataset *zf_dataset_read_files(const zf_data_files *files, const zf_read_opti
         return NULL;
     return_freed_memory();
     print_notes(&asked, json_object_get(dataset->about, "notes"));
+    return dataset;
+}
+
+zf_dataset *zf_dataset_of_prompt(const char *text, const char *name, const zf_read_options *options,
+                                 zf_error *error) {
+    zf_data_files none = {zf_copy_text(name), json_array()};
+    request asked = {&none, options, .prompt = text};
+    zf_dataset *dataset = zf_cache_read(&none, options, (zf_filler){fill, &asked}, NULL, error);
+    zf_data_files_free(&none);
     return dataset;
 }

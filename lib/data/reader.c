@@ -128,6 +128,16 @@ static void add_stops(zf_ids *stops, const json_t *config) {
     zf_ids_add(stops, zf_part_id(ends));
 }
 
+static bool find_stops(const zf_reader *reader, zf_ids *stops, zf_error *error) {
+    json_t *generation = json_object();
+    bool read = zf_folder_overlay(reader->model->folder, ZF_GENERATION_FILE, generation, error);
+    zf_ids_add(stops, (int32_t)reader->end_of_text);
+    add_stops(stops, reader->model->config);
+    add_stops(stops, generation);
+    json_decref(generation);
+    return read;
+}
+
 static bool open_files(zf_reader *reader, zf_error *error) {
     const zf_model *model = reader->model;
     reader->tokenizer = open_adding(model, new_tokens(reader->options->keys), error);
@@ -135,14 +145,7 @@ static bool open_files(zf_reader *reader, zf_error *error) {
         return false;
     reader->end_of_text = find_end_of_text(reader);
     zf_set_integer(reader->dataset->about, "end_of_text", reader->end_of_text);
-    json_t *generation = json_object();
-    bool read = zf_folder_overlay(model->folder, ZF_GENERATION_FILE, generation, error);
-    zf_ids *stops = zf_tokenizer_stops(reader->tokenizer);
-    zf_ids_add(stops, (int32_t)reader->end_of_text);
-    add_stops(stops, model->config);
-    add_stops(stops, generation);
-    json_decref(generation);
-    return read;
+    return find_stops(reader, zf_tokenizer_stops(reader->tokenizer), error);
 }
 
 static bool refuse_missing(const char *folder, zf_error *error) {
@@ -197,7 +200,62 @@ bool zf_add_chunks(zf_reader *reader, const int32_t *ids, int64_t count, zf_erro
     return true;
 }
 
+/* Gives each record that was dropped since the last call an empty one in its place. */
+static bool keep_places(zf_reader *reader, zf_error *error) {
+    const int32_t none = 0;
+    for (; reader->empty_records < zf_summary_dropped(&reader->summary); reader->empty_records++)
+        if (!zf_dataset_append(reader->dataset, &none, NULL, 0, 0, error))
+            return false;
+    return true;
+}
+
+/* A text to classify is cut as it was in training. A cut prompt would lose its question's end. */
+bool zf_add_prompt(zf_reader *reader, zf_error *error) {
+    int64_t count = reader->ids.count, most = reader->seq_len;
+    if (count == 0)
+        return zf_reader_drop(reader, ZF_DROPPED_EMPTY_TEXT, NULL);
+    if (!reader->options->classify && count >= most)
+        return zf_refuse(error,
+                         "the prompt has %" PRId64 " tokens, and %s %" PRId64
+                         " for a prompt and its answer together; shorten the prompt",
+                         count,
+                         most == reader->model->shape.max_positions ? "the model's limit is"
+                                                                    : "seq_len is",
+                         most);
+    if (count > most)
+        zf_summary_count(&reader->summary, ZF_CUT_TO_FIT, NULL);
+    return zf_reader_check_ids(reader, &reader->ids, error) && keep_places(reader, error) &&
+           zf_dataset_append(reader->dataset, reader->ids.items, NULL, zf_min(count, most), 0,
+                             error);
+}
+
+/* Prompts that came as ids need no tokenizer, so one that cannot be had only costs the texts. */
+static bool hand_over_tokenizer(zf_reader *reader, zf_error *error) {
+    zf_error obstacle;
+    if (!zf_reader_open_tokenizer(reader, &obstacle))
+        zf_summary_note(&reader->summary, "the answers have ids and no text: %s", obstacle.message);
+    reader->dataset->tokenizer = reader->tokenizer;
+    reader->tokenizer = NULL;
+    zf_ids stops = {0};
+    json_t *ids = json_array();
+    bool found = find_stops(reader, &stops, error);
+    for (int64_t i = 0; i < stops.count; i++)
+        json_array_append_new(ids, json_integer(stops.items[i]));
+    ZF_FOR_EACH_MEMBER (text, id, json_object_get(reader->dataset->about, "stops"))
+        json_array_append(ids, id);
+    json_object_set_new(reader->dataset->about, "stop_ids", ids);
+    free(stops.items);
+    return found;
+}
+
+bool zf_finish_prompts(zf_reader *reader, zf_error *error) {
+    return keep_places(reader, error) &&
+           (reader->options->classify || hand_over_tokenizer(reader, error));
+}
+
 bool zf_add_record(zf_reader *reader, zf_data_issue issue, zf_error *error) {
+    if (reader->options->wants_prompts)
+        return zf_add_prompt(reader, error);
     const int32_t *labels = reader->labels.count > 0 ? reader->labels.items : NULL;
     int64_t length = zf_min(reader->ids.count, reader->seq_len), targets = 0;
     for (int64_t i = 1; i < length; i++)
@@ -213,6 +271,8 @@ bool zf_add_record(zf_reader *reader, zf_data_issue issue, zf_error *error) {
 }
 
 bool zf_add_labelled(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
+    if (reader->options->wants_prompts)
+        return zf_add_prompt(reader, error);
     int64_t length = zf_min(reader->ids.count, reader->seq_len);
     int32_t seen;
     if (!zf_classes_count(&reader->classes, fields->values[ZF_ROLE_LABEL], &reader->summary, length,

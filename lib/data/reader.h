@@ -33,6 +33,7 @@ typedef struct {
         bool has_bad_answer, has_other_label;
     } in_file;
     int64_t records_before; /* in the dataset, when the file's current record was begun */
+    int64_t empty_records;  /* among prompts, in the places of those that were dropped */
     zf_classes classes;
     zf_template *template; /* NULL for the plain prompt */
     bool has_sought_template;
@@ -82,6 +83,11 @@ bool zf_add_chunks(zf_reader *reader, const int32_t *ids, int64_t count, zf_erro
 
 /* Adds the reader's `ids`, cut to seq_len, in the class that the record's label names. */
 bool zf_add_labelled(zf_reader *reader, const zf_record_fields *fields, zf_error *error);
+
+/* Where the options want prompts: adds the reader's `ids` as one, as zf_add_record and
+ * zf_add_labelled then do. After the last, the dataset gets what it needs to be answered. */
+bool zf_add_prompt(zf_reader *reader, zf_error *error);
+bool zf_finish_prompts(zf_reader *reader, zf_error *error);
 
 /* Counts the current record as dropped for `field`, or NULL. Returns true: that is no error. */
 static inline bool zf_reader_drop(zf_reader *reader, zf_data_issue reason, const char *field) {

@@ -21,7 +21,8 @@ struct zf_dataset {
      * or null for one whose records are dropped), "date" and "notes" (the summary's lines, without
      * the file's name). */
     json_t *about;
-    bool is_of_bytes; /* its text was read without a tokenizer */
+    bool is_of_bytes;        /* its text was read without a tokenizer */
+    zf_tokenizer *tokenizer; /* kept with prompts, to decode their answers; or NULL */
 
     struct zf_dataset_builder *builder; /* NULL once sealed; the fields below are set then */
     zf_blob *blob;

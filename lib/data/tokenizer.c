@@ -150,6 +150,7 @@ struct zf_tokenizer {
     json_t *settings;
     json_t *special_ids; /* by the settings' names */
     json_t *named_tokens, *added;
+    json_t *vocabulary, *decoder; /* as the file has them, for data/decoder.h */
     zf_ids stops;
 };
 
@@ -203,6 +204,18 @@ static bool read_chat_pipeline(zf_tokenizer *tokenizer, json_t *file, const char
     return read_pipeline(&tokenizer->for_chats, file, error);
 }
 
+/* A folder with only a vocabulary and merges names no decoder. It then undoes the pre-tokenizer. */
+static void keep_for_decoding(zf_tokenizer *tokenizer, const json_t *file, bool is_byte_level) {
+    json_t *decoder = json_object_get(file, "decoder");
+    tokenizer->vocabulary = json_incref(json_object_get(json_object_get(file, "model"), "vocab"));
+    if (json_is_object(decoder))
+        tokenizer->decoder = json_incref(decoder);
+    else
+        tokenizer->decoder =
+            json_pack("{s:s, s:s}", "type", is_byte_level ? "ByteLevel" : "Metaspace",
+                      "replacement", ZF_SPACE_MARK);
+}
+
 static bool read_stages(zf_tokenizer *tokenizer, json_t *file, const char *model_type,
                         zf_error *error) {
     const json_t *model = json_object_get(file, "model");
@@ -216,6 +229,7 @@ static bool read_stages(zf_tokenizer *tokenizer, json_t *file, const char *model
     tokenizer->named_tokens = zf_class_named_tokens(tokenizer->settings, model_type);
     follow_setting(tokenizer, "add_bos_token", "bos_token", &tokenizer->post_processor.before);
     follow_setting(tokenizer, "add_eos_token", "eos_token", &tokenizer->post_processor.after);
+    keep_for_decoding(tokenizer, file, tokenizer->for_text.pre_tokenizer.is_byte_level);
     tokenizer->bpe = zf_bpe_read(model, tokenizer->for_text.pre_tokenizer.is_byte_level, error);
     return tokenizer->bpe;
 }
@@ -237,7 +251,11 @@ zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type,
 }
 
 zf_tokenizer *zf_tokenizer_of_bytes(void) {
-    return ZF_NEW(zf_tokenizer, 1);
+    zf_tokenizer *tokenizer = ZF_NEW(zf_tokenizer, 1);
+    json_t *file = zf_tokenizer_file_of_bytes();
+    keep_for_decoding(tokenizer, file, true);
+    json_decref(file);
+    return tokenizer;
 }
 
 static bool encode(zf_tokenizer *tokenizer, text_pipeline *pipeline, zf_span text, zf_tokens tokens,
@@ -294,6 +312,14 @@ json_t *zf_tokenizer_added(const zf_tokenizer *tokenizer) {
     return tokenizer->added;
 }
 
+const json_t *zf_tokenizer_vocabulary(const zf_tokenizer *tokenizer) {
+    return tokenizer->vocabulary;
+}
+
+const json_t *zf_tokenizer_decoder(const zf_tokenizer *tokenizer) {
+    return tokenizer->decoder;
+}
+
 const char *zf_tokenizer_added_text(const zf_tokenizer *tokenizer, int32_t id) {
     ZF_FOR_EACH_ITEM (item, tokenizer->added)
         if (zf_part_id(json_object_get(item, "id")) == id)
@@ -333,6 +359,8 @@ void zf_tokenizer_free(zf_tokenizer *tokenizer) {
     json_decref(tokenizer->settings);
     json_decref(tokenizer->named_tokens);
     json_decref(tokenizer->added);
+    json_decref(tokenizer->vocabulary);
+    json_decref(tokenizer->decoder);
     free(tokenizer->stops.items);
     free(tokenizer);
 }

@@ -53,6 +53,10 @@ int32_t zf_tokenizer_special_id(const zf_tokenizer *tokenizer, const char *name)
 /* The added tokens, as tokenizer.json lists them. NULL for plain bytes. */
 json_t *zf_tokenizer_added(const zf_tokenizer *tokenizer);
 
+/* Its "vocab" and its "decoder", from which data/decoder.h goes the other way. */
+const json_t *zf_tokenizer_vocabulary(const zf_tokenizer *tokenizer);
+const json_t *zf_tokenizer_decoder(const zf_tokenizer *tokenizer);
+
 /* The text of the added token with this id, or NULL. */
 const char *zf_tokenizer_added_text(const zf_tokenizer *tokenizer, int32_t id);
 

@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "data/decoder.h"
 #include "data/jinja.h"
 #include "data/parquet.h"
 #include "data/tokenizer.h"
@@ -67,6 +68,25 @@ static bool read_weights(zf_error *error) {
     return read_tensors(&model, error);
 }
 
+/* Whatever the ids, the text is UTF-8. The first hundreds are those of single bytes. */
+static bool decode(const zf_tokenizer *tokenizer, const zf_ids *ids, zf_error *error) {
+    zf_decoder *decoder = zf_decoder_open(tokenizer, error);
+    if (!decoder)
+        return false;
+    zf_decoding decoding = {0};
+    for (int64_t i = 0; i < 2 * ids->count; i++)
+        zf_decode_token(decoder, &decoding,
+                        i < ids->count ? ids->items[i] : (int32_t)(i * i % 300));
+    zf_decode_end(decoder, &decoding);
+    zf_span text = zf_span_held(&decoding.text);
+    json_t *checked = json_stringn(text.data, (size_t)text.size);
+    ZF_REQUIRE(checked);
+    json_decref(checked);
+    zf_decoding_free(&decoding);
+    zf_decoder_free(decoder);
+    return true;
+}
+
 static bool encode(zf_tokenizer *tokenizer, zf_error *error) {
     zf_bytes text = {0};
     zf_ids ids = {0}, chat = {0}, ends = {0};
@@ -76,6 +96,7 @@ static bool encode(zf_tokenizer *tokenizer, zf_error *error) {
     ZF_REQUIRE(!encoded || chat.count == ends.count);
     for (int64_t i = 0; encoded && i < ends.count; i++)
         ZF_REQUIRE(chat.items[i] >= 0 && ends.items[i] >= 0 && ends.items[i] <= text.size);
+    encoded = encoded && decode(tokenizer, &ids, error);
     free(text.data);
     free(ids.items);
     free(chat.items);
@@ -115,15 +136,20 @@ static bool read_dataset(const char *path, zf_error *error) {
         return false;
     const char *task = json_string_value(json_object_get(job.stated, "task"));
     const zf_model model = {.folder = ".", .shape.vocab = VOCAB};
-    const zf_read_options reading = {.model = &model,
-                                     .seq_len = SEQ_LEN,
-                                     .keys = job.reading_keys,
-                                     .classify = task && strcmp(task, "classify") == 0,
-                                     .date = "2026-01-31"};
+    zf_read_options reading = {.model = &model,
+                               .seq_len = SEQ_LEN,
+                               .keys = job.reading_keys,
+                               .classify = task && strcmp(task, "classify") == 0,
+                               .date = "2026-01-31"};
     zf_dataset *dataset = dataset_of(path, &reading, fuzz_console, error);
     if (dataset)
         check_records(dataset);
     zf_dataset_free(dataset);
+    reading.wants_prompts = true;
+    zf_dataset *prompts = dataset_of(path, &reading, fuzz_console, &(zf_error){0});
+    for (int64_t i = 0; prompts && i < zf_dataset_records(prompts); i++)
+        ZF_REQUIRE(zf_dataset_record(prompts, i).length <= SEQ_LEN);
+    zf_dataset_free(prompts);
     zf_job_free(&job);
     return dataset != NULL;
 }

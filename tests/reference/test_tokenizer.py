@@ -15,6 +15,7 @@ from tokenizers import (
     AddedToken,
     Regex,
     Tokenizer,
+    decoders,
     models,
     normalizers,
     pre_tokenizers,
@@ -90,7 +91,7 @@ def run_probe(name, *arguments, stdin=None):
         check=False,
     )
     assert result.returncode == 0, result.stderr
-    return [json.loads(line) for line in result.stdout.splitlines()]
+    return [json.loads(line) for line in result.stdout.split("\n")[:-1]]
 
 
 def tokenize(folder, texts, model_type=""):
@@ -288,3 +289,47 @@ def test_plain_text_is_one_document_in_consecutive_chunks(vocabulary):
     chunks = [ids[start : start + 128] for start in range(0, len(ids) - 1, 128)]
     found = run_probe("records", folder, 32000, 128, text)
     assert found == [{"input_ids": chunk, "labels": chunk} for chunk in chunks]
+
+
+def decode(folder, lists):
+    return run_probe("decode", folder, stdin=json.dumps(lists))
+
+
+def assert_same_texts(pair):
+    """The ids of real texts, cut anywhere; the shortest tokens, which hold the halves of
+    characters; and any ids, with some that the vocabulary lacks."""
+    folder, reference = pair
+    draw, size = random.Random(3), reference.get_vocab_size()
+    texts = awkward_texts()[:300] + random_texts()[:100]
+    whole = [encoding.ids for encoding in reference.encode_batch_fast(texts)]
+    lists = [
+        *whole,
+        *(ids[draw.randrange(4) : -draw.randrange(1, 4)] for ids in whole),
+        *(draw.choices(range(300), k=8) for _ in range(2000)),
+        *(draw.choices(range(size + size // 50), k=20) for _ in range(300)),
+        *([added, added] for added in reference.get_added_tokens_decoder()),
+    ]
+    found = ["".join(pieces) for pieces in decode(folder, lists)]
+    assert found == reference.decode_batch(lists, skip_special_tokens=False)
+
+
+@pytest.mark.parametrize("name", vocabularies.NAMES)
+def test_any_ids_are_decoded_as_the_reference_does(name, vocabulary):
+    assert_same_texts(vocabulary(name))
+
+
+@pytest.mark.parametrize("scheme", ["always", "never"])
+def test_a_metaspace_decoder_is_followed(scheme, vocabulary, tmp_path):
+    tokenizer = Tokenizer.from_str(vocabulary("mistral")[1].to_str())
+    tokenizer.decoder = decoders.Metaspace(prepend_scheme=scheme)
+    assert_same_texts(saved(tokenizer, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "pieces"),
+    [("gpt2", ["a", "", "", "\U0001f99c", "b", ""]), ("llama2", ["a", *[""] * 4, "\U0001f99cb", ""])],
+)
+def test_a_split_character_waits_for_its_last_byte(name, pieces, vocabulary):
+    folder, reference = vocabulary(name)
+    ids = reference.encode("a\U0001f99cb", add_special_tokens=False).ids
+    assert decode(folder, [ids]) == [pieces]

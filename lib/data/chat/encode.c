@@ -163,7 +163,16 @@ static bool append_turn(zf_reader *reader, const char *prompt, const char *conte
     return encoded;
 }
 
+/* Ends a record with the text that the model is to go on from. */
+static bool add_open_turn(zf_reader *reader, const char *prompt, zf_error *error) {
+    if (reader->ids.count == 0)
+        prompt = begin_record(reader, prompt);
+    return zf_append_spanned(reader, prompt, &(zf_ids){0}, error) && zf_add_prompt(reader, error);
+}
+
 bool zf_add_raw(zf_reader *reader, const char *prompt, const char *completion, zf_error *error) {
+    if (reader->options->wants_prompts)
+        return add_open_turn(reader, prompt, error);
     return append_turn(reader, prompt, completion, &(zf_chat_answer){.is_trained = true}, error) &&
            zf_add_answered(reader, ZF_DROPPED_LONG_PROMPT, error);
 }
@@ -221,6 +230,12 @@ static bool add_plain(zf_reader *reader, const zf_conversation *conversation, zf
         free(prompt);
         prompt = zf_copy_text("\n\n");
     }
+    if (reader->options->wants_prompts) {
+        zf_append(&prompt, "", ANSWER_HEADING);
+        appended = appended && add_open_turn(reader, prompt, error);
+        free(prompt);
+        return appended;
+    }
     free(prompt);
     if (drops_reasoning)
         zf_summary_count(&reader->summary, ZF_REASONING_LEFT_OUT, NULL);
@@ -231,6 +246,12 @@ static bool add_plain(zf_reader *reader, const zf_conversation *conversation, zf
 
 /* With a chat template */
 
+static void note_plain(zf_reader *reader) {
+    zf_summary_note(&reader->summary, "%susing the plain instruction prompt",
+                    zf_template_name(reader->options->keys) ? ""
+                                                            : "the model has no chat template; ");
+}
+
 bool zf_reader_open_template(zf_reader *reader, zf_error *error) {
     if (reader->has_sought_template)
         return true;
@@ -240,11 +261,10 @@ bool zf_reader_open_template(zf_reader *reader, zf_error *error) {
         !zf_template_open(name, reader->model->folder, reader->options->date, reader->tokenizer,
                           (int32_t)reader->end_of_text, &reader->template, error))
         return false;
-    if (!reader->template) {
-        zf_summary_note(&reader->summary, "%susing the plain instruction prompt",
-                        name ? "" : "the model has no chat template; ");
+    if (!reader->template && !reader->options->wants_prompts) /* a prompt may then be raw text */
+        note_plain(reader);
+    if (!reader->template)
         return true;
-    }
     zf_summary_note(&reader->summary, "using %s", zf_template_title(reader->template));
     const char *date = zf_template_date(reader->template);
     if (date) {
@@ -470,7 +490,50 @@ static bool add_templated(zf_reader *reader, zf_conversation *conversation, zf_e
     return added;
 }
 
+/* As apply_chat_template writes it with add_generation_prompt. */
+static bool add_templated_prompt(zf_reader *reader, zf_conversation *conversation,
+                                 zf_error *error) {
+    bool has_tools = json_object_get(conversation->variables, "tools");
+    const zf_chat_style *style =
+        zf_template_style(reader->template, conversation->has_calls, has_tools, error);
+    if (!style)
+        return false;
+    if (conversation->has_calls && !style->takes_calls)
+        return zf_refuse(error, ZF_NO_PLACE_FOR_CALLS);
+    if (conversation->has_calls && !style->takes_parallel_calls)
+        zf_conversation_separate_calls(conversation);
+    remember_stop(reader, style->stop.text);
+    zf_chat chat = zf_chat_open(style, conversation);
+    json_t *rendered = zf_chat_render(style, chat.messages, json_array_size(chat.messages), NULL,
+                                      conversation->variables, true, error);
+    zf_chat_close(&chat);
+    if (!rendered)
+        return refuse(&(record_builder){.reader = reader}, error);
+    char *text = zf_format("%s%s", json_string_value(rendered), style->header);
+    bool added =
+        zf_append_spanned(reader, text, &(zf_ids){0}, error) && zf_add_prompt(reader, error);
+    free(text);
+    json_decref(rendered);
+    return added;
+}
+
+/* The chat without its last answer. */
+static bool add_as_prompt(zf_reader *reader, zf_conversation *conversation, zf_error *error) {
+    json_t *messages = conversation->messages;
+    size_t count = json_array_size(messages);
+    while (count > 0 && zf_message_is_from(json_array_get(messages, count - 1), "assistant"))
+        json_array_remove(messages, --count);
+    if (count == 0 || conversation->empty_question)
+        return zf_reader_drop(reader, ZF_DROPPED_EMPTY_TEXT, conversation->empty_question);
+    if (reader->template)
+        return add_templated_prompt(reader, conversation, error);
+    note_plain(reader);
+    return add_plain(reader, conversation, error);
+}
+
 bool zf_add_conversation(zf_reader *reader, zf_conversation *conversation, zf_error *error) {
+    if (reader->options->wants_prompts)
+        return add_as_prompt(reader, conversation, error);
     bool has_answer = false;
     for (size_t i = 0; i < json_array_size(conversation->messages); i++)
         has_answer |= conversation->answers[i].is_trained;

@@ -142,7 +142,8 @@ static bool names_each_row(column_stats column) {
 
 /* Fills those of a binding's text and label columns that are -1, where a column fits. If several
  * do, it fails with the options that would settle it. */
-static bool guess_columns(const table_preview *table, zf_binding *binding, zf_error *error) {
+static bool guess_columns(const table_preview *table, bool needs_label, zf_binding *binding,
+                          zf_error *error) {
     int64_t *text = &binding->columns[ZF_ROLE_TEXT], *label = &binding->columns[ZF_ROLE_LABEL];
     if (*text < 0) {
         candidates texts = find_candidates(table, binding, ZF_ROLE_TEXT);
@@ -156,7 +157,7 @@ static bool guess_columns(const table_preview *table, zf_binding *binding, zf_er
                             ? (candidates){{1}, 1}
                             : find_candidates(table, binding, ZF_ROLE_LABEL);
     if (labels.count > 1)
-        return ask_for_label(table, *text, &labels, error);
+        return !needs_label || ask_for_label(table, *text, &labels, error);
     if (labels.count == 1)
         *label = labels.columns[0];
     else if (table->width == 2 && !zf_binding_uses(binding, 1 - *text) &&
@@ -169,10 +170,12 @@ static bool guess_columns(const table_preview *table, zf_binding *binding, zf_er
 static row_guess guess_first_row(const json_t *rows, const zf_binding *binding) {
     int64_t column = binding->columns[ZF_ROLE_LABEL];
     const char *label = cell(rows, 0, column);
+    bool has_sentence = is_sentence(cell(rows, 0, binding->columns[ZF_ROLE_TEXT]));
+    if (column < 0)
+        return has_sentence ? ROW_IS_DATA : ROW_IS_EITHER;
     double number;
     if (zf_label_number(label, &number) || column_holds(rows, 1, column, label))
         return ROW_IS_DATA;
-    bool has_sentence = is_sentence(cell(rows, 0, binding->columns[ZF_ROLE_TEXT]));
     column_stats labels = stats_of(rows, 1, column);
     if (labels.numbers == labels.cells)
         return has_sentence ? ROW_IS_EITHER : ROW_IS_HEADER;
@@ -226,9 +229,10 @@ static bool bind_by_content(zf_reader *reader, const json_t *names, const table_
     for (int64_t i = 0; classify && i < ZF_COUNT(GUESSED); i++)
         if (binding->columns[GUESSED[i]] < 0 && !zf_bind_usual(names, GUESSED[i], binding, error))
             return false;
-    if (classify && !guess_columns(preview, binding, error))
+    bool needs_label = classify && !reader->options->wants_prompts;
+    if (classify && !guess_columns(preview, needs_label, binding, error))
         return false;
-    if (!classify && json_array_size(names) == 1 && !zf_binding_uses(binding, 0))
+    if (!needs_label && json_array_size(names) == 1 && !zf_binding_uses(binding, 0))
         binding->columns[ZF_ROLE_TEXT] = 0;
     for (int64_t i = 0; i < ZF_COUNT(GUESSED); i++)
         choose(reader, GUESSED[i], binding->columns[GUESSED[i]]);
@@ -243,7 +247,7 @@ static bool refuse_unsure(int64_t line, const json_t *row, zf_error *error) {
 }
 
 static bool refuse_at(int64_t line, const json_t *row, const zf_reader *reader, zf_error *error) {
-    zf_refuse_names(row, reader->options->classify, error);
+    zf_refuse_names(row, reader->options, error);
     return zf_refuse(error, "line %" PRId64 ": %s. If that line is a title, remove it", line,
                      error->message);
 }

@@ -1,11 +1,12 @@
 /* Running text. It is tokenized a piece at a time, so a file of any size takes little memory, and
- * cut into records of seq_len tokens. */
+ * cut into records of seq_len tokens; or, for a model to answer, into lines. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/bounds.h"
 #include "base/integers.h"
 #include "data/formats/formats.h"
+#include "data/records/records.h"
 #include "data/tokenizer/pieces.h"
 
 enum { PIECE_BYTES = 1 << 18 };
@@ -54,5 +55,33 @@ bool zf_read_plain_text(zf_reader *reader, zf_text_stream *stream, zf_error *err
     } while (!stream->is_whole);
     if (reader->dataset->count == records_before)
         zf_summary_count(&reader->summary, ZF_DROPPED_NO_TARGET, NULL);
+    return true;
+}
+
+bool zf_read_line(zf_reader *reader, zf_span line, zf_error *error) {
+    json_t *names = json_pack("[s]", "text");
+    json_t *values = json_pack("[s%]", line.data, (size_t)line.size);
+    bool read =
+        zf_reader_expect(reader, names, error) && zf_read_record(reader, values, false, error);
+    json_decref(names);
+    json_decref(values);
+    return read;
+}
+
+bool zf_read_lines(zf_reader *reader, zf_text_stream *stream, zf_error *error) {
+    while (stream->size > 0 || !stream->is_whole) {
+        zf_span text = zf_span_at(stream->text, stream->size);
+        int64_t end = zf_span_find(text, 0, zf_span_of("\n"));
+        if (end == text.size && !stream->is_whole) {
+            if (!zf_check_size("a line", end, ZF_LONGEST_RECORD, error) ||
+                !zf_text_fill(stream, PIECE_BYTES + 2 * end, error))
+                return false;
+            continue;
+        }
+        zf_reader_reach(reader, stream, stream->line);
+        if (!zf_read_line(reader, zf_span_part(text, 0, end), error))
+            return zf_reader_blame(reader, error);
+        zf_text_skip(stream, zf_min(end + 1, text.size));
+    }
     return true;
 }

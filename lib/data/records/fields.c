@@ -139,7 +139,7 @@ static bool choose_column(const char *key, const json_t *value, zf_chosen_column
 }
 
 bool zf_choose_columns(const zf_read_options *options, zf_chosen_columns *chosen, zf_error *error) {
-    *chosen = (zf_chosen_columns){.storage = json_array()};
+    *chosen = (zf_chosen_columns){.wants_prompts = options->wants_prompts, .storage = json_array()};
     json_t *columns = json_object_get(options->keys, "columns");
     ZF_FOR_EACH_MEMBER (key, member, columns)
         if (!choose_column(key, member, chosen, error))
@@ -241,12 +241,13 @@ static bool bind_chosen(const json_t *names, const zf_chosen_columns *chosen, zf
 }
 
 static bool bind_roles(const json_t *names, const char *const usual[],
-                       const zf_chosen_columns *chosen, zf_binding *binding) {
+                       const zf_chosen_columns *chosen, bool needs_answer, zf_binding *binding) {
     bool has_all = true;
     for (int role = 0; role < ZF_ROLES; role++) {
         if (usual[role] && binding->columns[role] < 0 && !chosen->is_none[role])
             binding->columns[role] = find_usual(names, usual[role], binding);
-        has_all &= !usual[role] || binding->columns[role] >= 0;
+        has_all &= !usual[role] || binding->columns[role] >= 0 ||
+                   (!needs_answer && zf_is_left_to_model(chosen, role));
     }
     return has_all;
 }
@@ -289,7 +290,7 @@ static bool check_role_is_clear(const json_t *names, zf_record_role role, const 
 static bool check_roles_are_clear(const json_t *names, const zf_chosen_columns *chosen,
                                   const zf_binding *binding, zf_error *error) {
     for (int role = ZF_ROLE_MESSAGES; role < ZF_ROLES; role++)
-        if (!chosen->of[role] &&
+        if (!chosen->of[role] && !zf_is_left_to_model(chosen, role) &&
             !check_role_is_clear(names, role, usual_names(binding->kind, role), binding, error))
             return false;
     return true;
@@ -319,13 +320,15 @@ bool zf_bind(const json_t *names, bool classify, const zf_chosen_columns *chosen
     binding->kind = NULL;
     if (!bind_chosen(names, chosen, binding, error))
         return false;
-    for (int64_t i = 0; i < ZF_COUNT(KINDS); i++) {
+    /* Kinds without their answers come second, so that a training file is read as in training. */
+    for (int64_t i = 0; i < (chosen->wants_prompts ? 2 : 1) * ZF_COUNT(KINDS); i++) {
+        const zf_record_kind *kind = &KINDS[i % ZF_COUNT(KINDS)];
         zf_binding tried = *binding;
-        if (suits(&KINDS[i], classify, chosen) &&
-            bind_roles(names, KINDS[i].required, chosen, &tried)) {
-            bind_roles(names, KINDS[i].optional, chosen, &tried);
+        if (suits(kind, classify, chosen) &&
+            bind_roles(names, kind->required, chosen, i < ZF_COUNT(KINDS), &tried)) {
+            bind_roles(names, kind->optional, chosen, false, &tried);
             *binding = tried;
-            binding->kind = &KINDS[i];
+            binding->kind = kind;
             return check_distinct(names, chosen, binding, error) &&
                    check_roles_are_clear(names, chosen, binding, error);
         }
@@ -333,7 +336,13 @@ bool zf_bind(const json_t *names, bool classify, const zf_chosen_columns *chosen
     return true;
 }
 
-bool zf_refuse_names(const json_t *names, bool classify, zf_error *error) {
+bool zf_refuse_names(const json_t *names, const zf_read_options *options, zf_error *error) {
+    bool classify = options->classify;
+    if (options->wants_prompts)
+        return zf_refuse(error,
+                         "cannot tell which of the fields %s the model is to answer; name it, or "
+                         "number it from 1: --column %s=NAME",
+                         zf_show_names(names).text, classify ? "text" : "prompt");
     return zf_refuse(error,
                      "cannot tell what to train on from the fields %s; name them, or number them "
                      "from 1: %s",

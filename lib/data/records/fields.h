@@ -69,10 +69,17 @@ typedef struct {
 typedef struct {
     const char *of[ZF_ROLES];
     bool is_none[ZF_ROLES]; /* no column is to have the role, whatever its name */
+    bool wants_prompts;     /* as in zf_read_options */
     json_t *storage;        /* the caller's to release */
 } zf_chosen_columns;
 
 bool zf_choose_columns(const zf_read_options *options, zf_chosen_columns *chosen, zf_error *error);
+
+/* Whether the role is one that the model is to fill, so that no record needs it. */
+static inline bool zf_is_left_to_model(const zf_chosen_columns *chosen, zf_record_role role) {
+    return chosen->wants_prompts &&
+           (role == ZF_ROLE_LABEL || role == ZF_ROLE_OUTPUT || role == ZF_ROLE_COMPLETION);
+}
 
 const char *zf_record_role_name(zf_record_role role);
 
@@ -110,7 +117,7 @@ typedef struct {
 zf_name_list zf_show_names(const json_t *names);
 
 /* Says what `names` lack, and how to name columns. Returns false. */
-bool zf_refuse_names(const json_t *names, bool classify, zf_error *error);
+bool zf_refuse_names(const json_t *names, const zf_read_options *options, zf_error *error);
 
 static inline const char *zf_column_name(const json_t *names, int64_t column) {
     return zf_string_in(names, (size_t)column);

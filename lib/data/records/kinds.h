@@ -11,5 +11,6 @@ typedef bool zf_record_reader(zf_reader *reader, const zf_record_fields *fields,
 zf_record_reader zf_read_token_record, zf_read_labelled_tokens; /* tokens.c */
 zf_record_reader zf_read_text_record, zf_read_labelled_text;    /* texts.c */
 zf_record_reader zf_read_sft_record, zf_read_segments;          /* sft.c */
+zf_record_reader zf_read_text_as_prompt;                        /* likewise */
 
 #endif

@@ -71,6 +71,10 @@ static bool has_question(const zf_binding *binding) {
     return false;
 }
 
+static bool needs(const zf_reader *reader, zf_record_role role) {
+    return reader->binding.kind->required[role] && !zf_is_left_to_model(&reader->columns, role);
+}
+
 /* The required role whose field the previous record had and this one lacks, or ZF_ROLES. A record
  * that keeps some of those fields is an incomplete one, not one of another kind. */
 static zf_record_role find_lost(const zf_reader *reader, const json_t *names,
@@ -79,7 +83,7 @@ static zf_record_role find_lost(const zf_reader *reader, const json_t *names,
     zf_record_role lost = ZF_ROLES;
     bool keeps_some = false;
     for (int role = 0; before->kind && role < ZF_ROLES; role++) {
-        if (!before->kind->required[role])
+        if (!needs(reader, role))
             continue;
         if (has_name(names, zf_column_name(reader->names, before->columns[role])))
             keeps_some = true;
@@ -175,7 +179,7 @@ static bool check_kind(const zf_reader *reader, const json_t *names, const zf_bi
     const zf_chosen_columns *chosen = &reader->columns;
     int64_t text = found->columns[ZF_ROLE_TEXT];
     if (!found->kind)
-        return zf_refuse_names(names, reader->options->classify, error);
+        return zf_refuse_names(names, reader->options, error);
     if (reader->options->classify || chosen->of[ZF_ROLE_TEXT])
         return true;
     if (text >= 0)
@@ -242,7 +246,7 @@ static zf_record_fields gather(const zf_reader *reader, const json_t *values, bo
 /* The first role that the record needs and has no value for, or ZF_ROLES. */
 static zf_record_role find_lacking(const zf_reader *reader, const zf_record_fields *fields) {
     int role = 0;
-    while (role < ZF_ROLES && (!reader->binding.kind->required[role] || fields->values[role]))
+    while (role < ZF_ROLES && (!needs(reader, role) || fields->values[role]))
         role++;
     return role;
 }
@@ -309,7 +313,7 @@ static bool judge(zf_reader *reader, const zf_record_fields *fields, bool *is_ba
                   zf_error *error) {
     const json_t *label = fields->values[ZF_ROLE_LABEL];
     const char *name = fields->names[ZF_ROLE_LABEL];
-    if (!label || reader->options->classify)
+    if (!label || reader->options->classify || reader->options->wants_prompts)
         return true;
     verdict found = verdict_of(label);
     *is_bad = found == BAD_ANSWER;
@@ -327,18 +331,33 @@ static bool judge(zf_reader *reader, const zf_record_fields *fields, bool *is_ba
     return true;
 }
 
+/* A prompt is read as a record with an answer, which chat/encode.c leaves out at the end. */
+static void stand_in_for_answer(const zf_reader *reader, zf_record_fields *fields) {
+    for (int role = 0; role < ZF_ROLES; role++) {
+        if (!is_text(role) || !reader->binding.kind->required[role] || needs(reader, role) ||
+            !is_empty(fields->values[role]))
+            continue;
+        fields->names[role] = zf_record_role_name(role);
+        zf_set_field(fields, role, json_string(ZF_PROBE_ANSWER));
+    }
+}
+
 static bool read_fields(zf_reader *reader, zf_record_fields *fields, zf_error *error) {
     zf_record_role lacking = find_lacking(reader, fields);
     bool is_bad = false;
     if (lacking < ZF_ROLES)
         return drop_lacking(reader, lacking);
+    stand_in_for_answer(reader, fields);
     if (!spell_numbers(fields, error) || !judge(reader, fields, &is_bad, error))
         return false;
     if (is_bad)
         return zf_reader_drop(reader, ZF_DROPPED_DISPREFERRED, fields->names[ZF_ROLE_LABEL]);
     reader->ids.count = reader->labels.count = 0;
     reader->records_before = reader->dataset->count;
-    return READERS[reader->binding.kind->type](reader, fields, error);
+    zf_record_type type = reader->binding.kind->type;
+    if (type == ZF_TEXT_RECORD && reader->options->wants_prompts)
+        return zf_read_text_as_prompt(reader, fields, error);
+    return READERS[type](reader, fields, error);
 }
 
 bool zf_read_record(zf_reader *reader, const json_t *values, bool is_row, zf_error *error) {

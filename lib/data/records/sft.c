@@ -92,7 +92,8 @@ static bool settle_on_chats(zf_reader *reader, const char *cause, zf_error *erro
 
 static bool read_chat(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
     const char *messages = fields->names[ZF_ROLE_MESSAGES];
-    return settle_on_chats(reader, messages ? messages : fields->names[ZF_ROLE_PROMPT], error) &&
+    return (reader->options->wants_prompts ||
+            settle_on_chats(reader, messages ? messages : fields->names[ZF_ROLE_PROMPT], error)) &&
            read_conversation(reader, fields, compose_chat, error);
 }
 
@@ -116,10 +117,28 @@ static bool settle_form(zf_reader *reader, const zf_record_fields *fields, zf_er
     return true;
 }
 
-static bool read_completion(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
-    if (!settle_form(reader, fields, error))
+/* A prompt to answer is a user's message if the model has a template, unless raw text is asked for.
+ * Prompts need not agree with each other. */
+static bool find_form(zf_reader *reader, const zf_record_fields *fields, bool *is_chat,
+                      zf_error *error) {
+    const zf_read_options *options = reader->options;
+    *is_chat = false;
+    if (options->wants_prompts && options->completion_form == ZF_FORM_RAW)
+        return true;
+    if (options->wants_prompts ? !zf_reader_open_template(reader, error)
+                               : !settle_form(reader, fields, error))
         return false;
-    if (reader->completion_form == ZF_FORM_CHAT)
+    *is_chat = options->wants_prompts
+                   ? reader->template || named_template(reader) || fields->values[ZF_ROLE_SYSTEM]
+                   : reader->completion_form == ZF_FORM_CHAT;
+    return true;
+}
+
+static bool read_completion(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
+    bool is_chat;
+    if (!find_form(reader, fields, &is_chat, error))
+        return false;
+    if (is_chat)
         return read_instruction(reader, fields, error);
     if (!expect_texts(fields, ZF_ROLE_PROMPT, ZF_ROLE_COMPLETION, error))
         return false;
@@ -128,6 +147,14 @@ static bool read_completion(zf_reader *reader, const zf_record_fields *fields, z
         return zf_reader_drop(reader, ZF_DROPPED_EMPTY_ANSWER, fields->names[ZF_ROLE_COMPLETION]);
     return zf_reader_open_tokenizer(reader, error) &&
            zf_add_raw(reader, json_string_value(fields->values[ZF_ROLE_PROMPT]), completion, error);
+}
+
+bool zf_read_text_as_prompt(zf_reader *reader, const zf_record_fields *text, zf_error *error) {
+    zf_record_fields fields = {.made = text->made};
+    fields.names[ZF_ROLE_PROMPT] = fields.names[ZF_ROLE_COMPLETION] = text->names[ZF_ROLE_TEXT];
+    fields.values[ZF_ROLE_PROMPT] = text->values[ZF_ROLE_TEXT];
+    zf_set_field(&fields, ZF_ROLE_COMPLETION, json_string(ZF_PROBE_ANSWER));
+    return read_completion(reader, &fields, error);
 }
 
 static bool append_segment(zf_reader *reader, const json_t *segment, zf_error *error) {
