@@ -83,26 +83,21 @@ static zf_span key_of(const int32_t *id) {
     return zf_span_at((const char *)id, sizeof *id);
 }
 
-static void add_spelling(zf_decoder *decoder, const json_t *id, zf_span spelling) {
-    zf_span_table_put(&decoder->places, key_of(&(int32_t){zf_part_id(id)}), decoder->count);
-    ZF_APPEND(decoder->spellings, decoder->count, decoder->capacity, spelling);
-}
-
-static void list_spellings(zf_decoder *decoder, const zf_tokenizer *tokenizer) {
-    const json_t *vocab = zf_tokenizer_vocabulary(tokenizer);
-    ZF_FOR_EACH_MEMBER (token, id, vocab)
-        add_spelling(decoder, id, zf_span_of(token));
-    ZF_FOR_EACH_ITEM (added, zf_tokenizer_added(tokenizer))
-        add_spelling(decoder, json_object_get(added, "id"),
-                     zf_part_span(json_object_get(added, "content")));
+static void add_spellings(zf_decoder *decoder, const json_t *ids) {
+    ZF_FOR_EACH_MEMBER (token, id, ids) {
+        zf_span_table_put(&decoder->places, key_of(&(int32_t){zf_part_id(id)}), decoder->count);
+        ZF_APPEND(decoder->spellings, decoder->count, decoder->capacity, zf_span_of(token));
+    }
 }
 
 zf_decoder *zf_decoder_open(const zf_tokenizer *tokenizer, zf_error *error) {
     const zf_part_kind kind = {"decoder", "decoders", TYPES, ZF_COUNT(TYPES)};
     zf_decoder *decoder = ZF_NEW(zf_decoder, 1);
     decoder->letters = zf_alphabet_make();
-    list_spellings(decoder, tokenizer);
-    if (zf_part_read(&kind, zf_tokenizer_decoder(tokenizer), decoder, error))
+    zf_spellings spellings = zf_tokenizer_spellings(tokenizer);
+    add_spellings(decoder, spellings.vocabulary);
+    add_spellings(decoder, spellings.added);
+    if (zf_part_read(&kind, spellings.decoder, decoder, error))
         return decoder;
     zf_decoder_free(decoder);
     return NULL;
@@ -193,6 +188,8 @@ static void release_run(const zf_decoder *decoder, zf_decoding *decoding) {
 
 /* An added token may have characters outside the alphabet, and then stands for itself. */
 static void decode_bytes(const zf_decoder *decoder, zf_decoding *decoding, zf_span token) {
+    if (token.size == 0)
+        return;
     zf_span_buffer bytes = {0};
     bool is_spelt = zf_alphabet_read(&decoder->letters, token, &bytes);
     zf_span_append(&decoding->held, is_spelt ? zf_span_held(&bytes) : token);

@@ -150,7 +150,7 @@ struct zf_tokenizer {
     json_t *settings;
     json_t *special_ids; /* by the settings' names */
     json_t *named_tokens, *added;
-    json_t *vocabulary, *decoder; /* as the file has them, for data/decoder.h */
+    json_t *vocabulary, *added_spellings, *decoder; /* for data/decoder.h */
     zf_ids stops;
 };
 
@@ -204,6 +204,20 @@ static bool read_chat_pipeline(zf_tokenizer *tokenizer, json_t *file, const char
     return read_pipeline(&tokenizer->for_chats, file, error);
 }
 
+/* An added token that is sought in normalized text is decoded in that form too. */
+static bool spell_added(zf_tokenizer *tokenizer, zf_error *error) {
+    tokenizer->added_spellings = json_object();
+    ZF_FOR_EACH_ITEM (token, tokenizer->added) {
+        zf_span text = zf_part_span(json_object_get(token, "content"));
+        if (zf_flag_at(token, "normalized") &&
+            !zf_normalize(&tokenizer->for_text.normalizer, &text, error))
+            return false;
+        json_object_setn(tokenizer->added_spellings, text.data, (size_t)text.size,
+                         json_object_get(token, "id"));
+    }
+    return true;
+}
+
 /* A folder with only a vocabulary and merges names no decoder. It then undoes the pre-tokenizer. */
 static void keep_for_decoding(zf_tokenizer *tokenizer, const json_t *file, bool is_byte_level) {
     json_t *decoder = json_object_get(file, "decoder");
@@ -231,7 +245,7 @@ static bool read_stages(zf_tokenizer *tokenizer, json_t *file, const char *model
     follow_setting(tokenizer, "add_eos_token", "eos_token", &tokenizer->post_processor.after);
     keep_for_decoding(tokenizer, file, tokenizer->for_text.pre_tokenizer.is_byte_level);
     tokenizer->bpe = zf_bpe_read(model, tokenizer->for_text.pre_tokenizer.is_byte_level, error);
-    return tokenizer->bpe;
+    return tokenizer->bpe && spell_added(tokenizer, error);
 }
 
 zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type,
@@ -312,12 +326,8 @@ json_t *zf_tokenizer_added(const zf_tokenizer *tokenizer) {
     return tokenizer->added;
 }
 
-const json_t *zf_tokenizer_vocabulary(const zf_tokenizer *tokenizer) {
-    return tokenizer->vocabulary;
-}
-
-const json_t *zf_tokenizer_decoder(const zf_tokenizer *tokenizer) {
-    return tokenizer->decoder;
+zf_spellings zf_tokenizer_spellings(const zf_tokenizer *tokenizer) {
+    return (zf_spellings){tokenizer->vocabulary, tokenizer->added_spellings, tokenizer->decoder};
 }
 
 const char *zf_tokenizer_added_text(const zf_tokenizer *tokenizer, int32_t id) {
@@ -360,6 +370,7 @@ void zf_tokenizer_free(zf_tokenizer *tokenizer) {
     json_decref(tokenizer->named_tokens);
     json_decref(tokenizer->added);
     json_decref(tokenizer->vocabulary);
+    json_decref(tokenizer->added_spellings);
     json_decref(tokenizer->decoder);
     free(tokenizer->stops.items);
     free(tokenizer);

@@ -53,9 +53,13 @@ int32_t zf_tokenizer_special_id(const zf_tokenizer *tokenizer, const char *name)
 /* The added tokens, as tokenizer.json lists them. NULL for plain bytes. */
 json_t *zf_tokenizer_added(const zf_tokenizer *tokenizer);
 
-/* Its "vocab" and its "decoder", from which data/decoder.h goes the other way. */
-const json_t *zf_tokenizer_vocabulary(const zf_tokenizer *tokenizer);
-const json_t *zf_tokenizer_decoder(const zf_tokenizer *tokenizer);
+/* What data/decoder.h needs to go the other way. */
+typedef struct {
+    const json_t *vocabulary, *added; /* each token's id, by its spelling; the second may be NULL */
+    const json_t *decoder;            /* as in tokenizer.json */
+} zf_spellings;
+
+zf_spellings zf_tokenizer_spellings(const zf_tokenizer *tokenizer);
 
 /* The text of the added token with this id, or NULL. */
 const char *zf_tokenizer_added_text(const zf_tokenizer *tokenizer, int32_t id);
