@@ -11,9 +11,9 @@ recorded_run() {
     local timeline='timeline: {forward: [[0, 1]], backward: [[1, 2]], host_update_wait: [[1.5, 2]],
         host_update: [[1, 2]], download: [[0.5, 0.51]]}'
     start "{\"name\": \"$MARKUP\", \"<i>\": [\"<u>\"], \"offload\": \"optimizer\"}"
-    step 1 2 0 0.5 0 "loss: 4, d2h_bytes: 1024, $timeline"
+    step 1 2 0 0.5 0 "loss: 4, lr: 4e-5, d2h_bytes: 1024, $timeline"
     checkpoint 1
-    step 2 2 0 0.5 0 "loss: 3, d2h_bytes: 1024, $timeline"
+    step 2 2 0 0.5 0 "loss: 3, lr: 1e-5, d2h_bytes: 1024, $timeline"
     echo "{\"event\": \"error\", \"message\": \"$MARKUP\"}"
 }
 
@@ -59,9 +59,9 @@ END
 
 @test "the page holds its charts, fetches nothing, and keeps the events' text as text" {
     recorded_run | zf-bench stalls --html page.html
-    for chart in Timeline Loss "Traffic of a step" "Time of a step, by cause"; do
-        grep -q "aria-label=\"$chart\"" page.html
-    done
+    diff <(grep -oP 'aria-label="\K[^"]*' page.html) \
+        <(printf '%s\n' Loss "Learning rate" Timeline "Time of a step, by cause" "Traffic of a step")
+    grep -F 'class="rate" d="M0.5 0.00L1.5 75.00"' page.html
     # The losses 4 and 3 are the top and the bottom of their plot.
     grep -F 'class="training" d="M0.5 0.00L1.5 100.00"' page.html
     grep -F '<h1>&#60;/title&#62;&#60;script&#62;alert(&#34;é&#34;)&#60;/script&#62; &#38; ' page.html

@@ -70,6 +70,8 @@ static bool read_step(const json_t *event, int64_t usual_step, zf_step_sums *ste
     double number = (double)usual_step;
     *step = (zf_step_sums){.steps = 1, .dropped_steps = zf_flag_at(event, "dropped")};
     step->losses = read_loss(event, &step->loss);
+    if (is_amount(json_object_get(event, "lr")))
+        step->learning_rate = zf_number_at(event, "lr");
     if (!read_amount(event, "step", OPTIONAL, &number, error))
         return false;
     step->first_step = step->last_step = (int64_t)number;

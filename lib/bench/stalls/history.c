@@ -87,6 +87,7 @@ void zf_step_sums_add(zf_step_sums *sum, const zf_step_sums *later) {
     for (int cause = 0; cause < ZF_CAUSE_COUNT; cause++)
         sum->cause_seconds[cause] += later->cause_seconds[cause];
     sum->loss += later->loss;
+    sum->learning_rate += later->learning_rate;
     sum->d2h_bytes += later->d2h_bytes;
     sum->h2d_bytes += later->h2d_bytes;
     sum->reselection_bytes += later->reselection_bytes;

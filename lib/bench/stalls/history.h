@@ -56,6 +56,7 @@ typedef struct {
     int64_t steps, dropped_steps, checkpoints, losses;
     double seconds, stall_seconds, cause_seconds[ZF_CAUSE_COUNT];
     double loss; /* of the `losses` steps that had a finite one */
+    double learning_rate;
     double d2h_bytes, h2d_bytes, reselection_bytes;
     double major_faults, paging_seconds;
     bool was_evaluated;

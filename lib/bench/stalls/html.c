@@ -162,6 +162,10 @@ static double held_out_loss(const zf_step_sums *sums) {
     return sums->was_evaluated ? sums->held_out_loss : NAN;
 }
 
+static double learning_rate(const zf_step_sums *sums) {
+    return mean_of(sums, sums->learning_rate);
+}
+
 static double download_bytes(const zf_step_sums *sums) {
     return mean_of(sums, sums->d2h_bytes);
 }
@@ -227,6 +231,18 @@ static void chart_loss(FILE *page, const zf_history *history) {
     fprintf(page,
             "<p class=\"legend\"><span><i class=\"swatch training\"></i>training</span> %s</p>\n",
             has_held_out ? "<span><i class=\"swatch held-out\"></i>held out</span>" : "");
+}
+
+static void chart_learning_rate(FILE *page, const zf_history *history) {
+    plot self = {.page = page, .history = history, .show = show_number};
+    make_room(&self, learning_rate);
+    if (self.high == 0) {
+        fputs("<p>The events hold no learning rate above 0.</p>\n", page);
+        return;
+    }
+    open_plot(&self, "Learning rate", 1);
+    write_line(&self, "rate", learning_rate);
+    close_plot(&self);
 }
 
 static void chart_traffic(FILE *page, const zf_history *history) {
@@ -344,7 +360,7 @@ static const char STYLE[] =
     ".legend{font-size:13px}.legend span{display:inline-block;margin-right:.75rem}\n"
     ".swatch{display:inline-block;width:.75em;height:.75em;margin-right:.4em;background:var(--c);"
     "print-color-adjust:exact}\n"
-    ".training{--c:#4a86c8}.held-out{--c:#f28a24}\n";
+    ".training{--c:#4a86c8}.held-out{--c:#f28a24}.rate{--c:var(--faint)}\n";
 
 /* All text that came from the events goes through here. */
 static void write_text(FILE *page, const char *text) {
@@ -416,19 +432,13 @@ static void write_timelines(FILE *page, const zf_history *history) {
     }
 }
 
-static void write_history(FILE *page, const zf_history *history) {
-    static const struct {
-        const char *heading;
-        void (*draw)(FILE *, const zf_history *);
-    } charts[] = {
-        {"Time of a step", chart_time}, {"Loss", chart_loss}, {"Traffic of a step", chart_traffic}};
-    for (int64_t i = 0; i < ZF_COUNT(charts); i++) {
-        write_element(page, "h2", charts[i].heading);
-        if (history->doublings > 0)
-            fprintf(page, "<p class=\"note\">Means over %" PRId64 " steps</p>\n",
-                    INT64_C(1) << history->doublings);
-        charts[i].draw(page, history);
-    }
+static void write_chart(FILE *page, const zf_history *history, const char *heading,
+                        void (*draw)(FILE *, const zf_history *)) {
+    write_element(page, "h2", heading);
+    if (history->doublings > 0)
+        fprintf(page, "<p class=\"note\">Means over %" PRId64 " steps</p>\n",
+                INT64_C(1) << history->doublings);
+    draw(page, history);
 }
 
 static void write_settings(FILE *page, json_t *settings, bool with_objects) {
@@ -460,10 +470,13 @@ void zf_html_report(FILE *page, const zf_run_log *run) {
     write_element(page, "p", headline);
     free(headline);
     if (run->total.seconds > 0) {
+        write_chart(page, &run->history, "Loss", chart_loss);
+        write_chart(page, &run->history, "Learning rate", chart_learning_rate);
         write_times(page, &run->total);
         write_advice(page, run);
         write_timelines(page, &run->history);
-        write_history(page, &run->history);
+        write_chart(page, &run->history, "Time of a step", chart_time);
+        write_chart(page, &run->history, "Traffic of a step", chart_traffic);
     }
     if (run->start)
         write_run(page, run->start);
