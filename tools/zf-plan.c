@@ -14,6 +14,7 @@
 // clang-format off
 static const zf_option options[] = {
     {"gpu", ZF_OPTION_TEXTS, "NAME", .help = "consider only this card; may be repeated"},
+    {"max-gpus", ZF_OPTION_INTEGER, "N", "take at most N GPUs", 1, 1e9},
     {"local", ZF_OPTION_FLAG, .help = "plan for this machine's GPUs, or else its CPU"},
     {"cluster", ZF_OPTION_TEXT, "FILE", .help = "plan for the nodes in this file"},
     {"slurm", ZF_OPTION_FLAG, .help = "plan for the Slurm cluster as it is now"},
@@ -100,6 +101,7 @@ static bool plan_job(zf_source *source, const zf_job *job, zf_shortlist *shortli
     zf_planner planner;
     if (!zf_planner_start(&planner, job, error))
         return false;
+    planner.most_gpus = zf_option_integer(source->arguments, "max-gpus", 0);
     bool needs_length = zf_needs_length(&shortlist->preferences);
     planner.wants_speed = shortlist->preferences.goal != ZF_GOAL_FEWEST || needs_length;
     bool done =

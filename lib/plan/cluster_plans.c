@@ -168,6 +168,18 @@ bool zf_cluster_plans_of(zf_planner *planner, const zf_cluster *cluster, zf_clus
     return done && (found->count > 0 || refuse(cluster, found, error));
 }
 
+void zf_cluster_plans_drop_last_resorts(zf_cluster_plans *found) {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < found->count; i++) {
+        if (zf_is_last_resort(found->plans[i].job, &found->plans[i].candidate.strategy))
+            continue;
+        found->options[kept] = found->options[i];
+        found->plans[kept++] = found->plans[i];
+    }
+    if (kept > 0)
+        found->count = kept;
+}
+
 void zf_cluster_plans_free(zf_cluster_plans *found) {
     free(found->options);
     free(found->plans);

@@ -19,6 +19,10 @@ typedef struct {
 bool zf_cluster_plans_of(zf_planner *planner, const zf_cluster *cluster, zf_cluster_plans *found,
                          zf_error *error);
 
+/* Drops the plans that need a last resort, unless all do. No owner would choose one of those only
+ * because its GPUs are free. */
+void zf_cluster_plans_drop_last_resorts(zf_cluster_plans *found);
+
 void zf_cluster_plans_free(zf_cluster_plans *found);
 
 /* Places each of the job's plans on `types`, and rejects the types that have none. A GPU costs an

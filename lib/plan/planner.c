@@ -95,6 +95,14 @@ zf_drive_use zf_plan_drive_use(const zf_plan *plan) {
                           (double)held * (1 + exact + (steps - exact) / window)};
 }
 
+int64_t zf_plan_mode(const zf_plan *plan) {
+    const zf_strategy *strategy = &plan->candidate.strategy;
+    bool selects = strategy->offload == ZF_OFFLOAD_ZENFLOW;
+    int64_t hot_parts = selects ? llround(1e9 * zf_topk_ratio(plan->job, strategy)) : 0;
+    return hot_parts << 8 | (int64_t)strategy->offload << 2 |
+           (int64_t)zf_compacts_to_fit(plan->job, strategy) << 1 | plan->is_adapted;
+}
+
 bool zf_plan_on_cpu(const zf_job *job, int64_t host_bytes, zf_plan *plan, zf_error *error) {
     int64_t rank_bytes = host_bytes / job->strategy.dp;
     const zf_capacity capacity = {"this machine", rank_bytes, rank_bytes, .is_cpu = true};
@@ -220,7 +228,8 @@ static void try_split(search *self, const zf_candidate *first, int64_t count, in
 
 static void try_count(search *self, const zf_candidate *first, int64_t count) {
     int64_t gpus = gpus_of(first);
-    if (gpus > 1 && self->hardware->node.gpu->is_slice)
+    int64_t most = self->planner->most_gpus;
+    if ((gpus > 1 && self->hardware->node.gpu->is_slice) || (most > 0 && gpus > most))
         return;
     for (int64_t each = zf_min(gpus, self->hardware->node.gpus); each > 0; each--) {
         if (gpus % each != 0 || gpus / each > self->hardware->nodes)
@@ -244,10 +253,14 @@ static bool settle_for_nearest(search *self, bool explains, zf_error *error) {
     const miss *nearest = &self->nearest;
     if (nearest->nodes == 0 && self->hardware->node.gpu->is_slice)
         return zf_fail(error, ZF_NO_FIT, "is a MIG slice, and the job needs several whole GPUs");
+    int64_t fewest = gpus_of(&self->variant->candidates.items[0]), most = self->planner->most_gpus;
+    if (nearest->nodes == 0 && most > 0 && fewest > most)
+        return zf_fail(error, ZF_NO_FIT, "the job needs %" PRId64 " GPUs, more than --max-gpus",
+                       fewest);
     if (nearest->nodes == 0)
         return zf_fail(error, ZF_NO_FIT,
                        "too few: the job needs %" PRId64 " GPUs, as many from each of its nodes",
-                       gpus_of(&self->variant->candidates.items[0]));
+                       fewest);
     if (!self->planner->allows_tight || !may_yet_fit(nearest)) {
         int64_t sharers = gpus_of(&nearest->candidate) / nearest->nodes;
         zf_report_shortage(job, &nearest->candidate, &nearest->capacity,

@@ -72,6 +72,7 @@ typedef struct {
     bool seeks_remedy;    /* a refusal also says what would help, which is slow to find */
     bool spreads;         /* a number of GPUs is tried on more nodes than it needs, too */
     bool mixes_in_a_node; /* a job may take heterogeneous cards of one node */
+    int64_t most_gpus;    /* of a plan; 0 for no limit */
 } zf_planner;
 
 /* `job` must outlive the planner, and the planner its plans. Close it if this succeeds. */
@@ -103,6 +104,9 @@ typedef struct {
 } zf_drive_use;
 
 zf_drive_use zf_plan_drive_use(const zf_plan *plan);
+
+/* A checkpoint of one plan of a job can be resumed under another only if this is the same. */
+int64_t zf_plan_mode(const zf_plan *plan);
 
 /* Whether it would also fit on a card of this kind. */
 bool zf_plan_fits(const zf_plan *plan, const zf_gpu *gpu);

@@ -195,3 +195,11 @@ setup() {
     zf-plan --local substituted.json | jq -e '.plan.strategy.offload == "optimizer"'
     refused 2 "standard input: found [1], expected keys" zf-predict zf-demo --config - <<<'[1]'
 }
+
+@test "--max-gpus limits a plan, and says when the job needs more" {
+    zf-predict llama-2-7b --set steps=1000 >large.json
+    zf-plan --gpu h100 --goal fastest large.json | jq -e '.plan.gpus > 2'
+    zf-plan --gpu h100 --goal fastest --max-gpus 2 large.json | jq -e '.plan.gpus == 2'
+    zf-predict llama-2-7b --set gpus=4 >four.json
+    refused 3 "needs 4 GPUs, more than --max-gpus" zf-plan --gpu h100 --max-gpus 2 four.json
+}

@@ -34,7 +34,10 @@ bool zf_launcher_read_job(zf_launcher *self, zf_error *error) {
             return zf_refuse(error,
                              "--%s is for zf-train; give the command after -- its own option",
                              trainers[i]);
-    return zf_planner_start(&self->planner, &self->job, error);
+    if (!zf_planner_start(&self->planner, &self->job, error))
+        return false;
+    self->planner.most_gpus = zf_option_integer(self->arguments, "max-gpus", 0);
+    return true;
 }
 
 bool zf_launcher_types(const zf_launcher *self, const zf_cluster *cluster, zf_set *types,

@@ -12,6 +12,7 @@
     {"resume", ZF_OPTION_FLAG, NULL, "go on with the run in the job's output folder", 0, 0},    \
     {"keep-checkpoints", ZF_OPTION_INTEGER, "N", "for zf-train (default 3)", 0, 1e15},          \
     {"gpu", ZF_OPTION_TEXTS, "NAME", "take only this card; may be repeated", 0, 0},             \
+    {"max-gpus", ZF_OPTION_INTEGER, "N", "take at most N GPUs", 1, 1e9},                        \
     {"catalog", ZF_OPTION_TEXT, "FILE", "cards to add or correct (default $ZF_CATALOG)", 0, 0}
 // clang-format on
 
