@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "layout/host_state.h"
 
 void *zf_elements_at(const zf_sharding *sharding, zf_buffer_id id, int64_t index) {
     void *buffer = sharding->memory->at[id];
@@ -124,10 +125,13 @@ zf_sharding *zf_sharding_new(const zf_layout *layout, const zf_memory *memory, z
                               .bucket_done = device->new_event(device)};
     sharding->end = sharding->units + partition->unit_count;
     zf_piece_shard *next = sharding->pieces;
-    for (int64_t i = 0; i < partition->unit_count; i++) {
+    for (int64_t i = 0, migrating = 0; i < partition->unit_count; i++) {
         const zf_unit *whole = &partition->units[i];
         zf_unit_shard *unit = &sharding->units[i];
         *unit = (zf_unit_shard){.whole = whole, .index = i, .pieces = next, .sharding = sharding};
+        if (i > 0 && zf_cohort_of(layout, i) > zf_cohort_of(layout, i - 1))
+            migrating += zf_migrating_room(layout, zf_cohort_of(layout, i - 1));
+        unit->migrating_start = migrating;
         for (int64_t p = 0; p < whole->piece_count; p++)
             *next++ = shard_of(unit, &whole->pieces[p]);
         unit->end = next;

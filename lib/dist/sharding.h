@@ -59,7 +59,8 @@ struct zf_unit_shard {
     zf_piece_shard *pieces, *end;
     const zf_sharding *sharding;
     bool has_hot, has_cold;            /* on any rank */
-    int64_t cold_start, cold_elements; /* in ZF_STAGING and ZF_ACCUMULATOR */
+    int64_t cold_start, cold_elements; /* in an fp32 state's ZF_STAGING and ZF_ACCUMULATOR */
+    int64_t migrating_start;           /* in ZF_MIGRATING_STATE */
     zf_event *downloaded; /* follows the latest download of its gradient or its state */
 };
 
@@ -88,6 +89,11 @@ void zf_sharding_free(zf_sharding *sharding);
 
 static inline zf_piece_shard *zf_shard_of(const zf_sharding *sharding, const zf_piece *piece) {
     return &sharding->pieces[piece - sharding->layout->partition.pieces];
+}
+
+/* The number of this rank's first column of a piece among all of the model's. */
+static inline int64_t zf_first_place(const zf_piece_shard *own) {
+    return own->piece->start.columns + own->columns.first;
 }
 
 /* Makes all columns count as cold, whatever the partition says, or undoes that. */

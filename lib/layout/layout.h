@@ -25,6 +25,7 @@ typedef enum {
     ZF_ORDER,            /* int32; for each piece its hot columns by slot, then its cold ones */
     ZF_MIGRATING_SLOTS,  /* int32; for each piece the slots that are getting another column */
     ZF_NORMS,            /* fp32; each column's squared gradient norm */
+    ZF_SCALES,           /* fp32; of each column of a gradient in bytes */
 
     /* On the device, with several ranks. */
     ZF_BUCKET,           /* bytes; one unit's side of a collective, [ranks][a rank's shard] */
@@ -44,24 +45,30 @@ typedef enum {
     ZF_ROPE_TABLE,        /* fp32 [seq_len][head_size]: cosines, then sines */
 
     /* On the host. */
-    ZF_MASTER,            /* fp32, by column; a hot column's entry is stale */
-    ZF_MOMENTS,           /* fp32, likewise; all first moments, then all second */
-    ZF_STRIPES,           /* in place of those two, what passes to and from a drive */
-    ZF_DRIVE_CHECKSUMS,   /* uint32, for each block of the file there */
-    ZF_ACCUMULATOR,       /* fp32; the cold columns' gradients, summed over their window */
-    ZF_STAGING,           /* cold gradients, then new weights; also a piece being loaded or saved */
-    ZF_SECOND_STAGING,    /* takes turns with it in holding streamed weights */
-    ZF_MIGRATING_STATE,   /* fp32; of the columns that are turning hot or cold */
-    ZF_OFFLOADED_MOMENTS, /* ZF_HOT_MOMENTS, when they wait on the host */
-    ZF_OFFLOADED_INPUTS,  /* each block's but the last's, from its forward to its backward */
-    ZF_PARTIAL_GRADIENT,  /* fp32, between passes; a shard of it may be on the device instead */
-    ZF_WINDOW_NORMS,      /* fp32; each column's clipped squared norms, summed over its window */
-    ZF_SCORES,            /* fp32; their mean, smoothed over windows */
+    ZF_MASTER,             /* the planes, by column; a hot column's entry is stale */
+    ZF_REMAINDERS,         /* likewise */
+    ZF_MOMENTS,            /* likewise; all first moments, then all second */
+    ZF_COLUMN_HEADERS,     /* each column's scales and look-ahead */
+    ZF_SPARE_WEIGHTS,      /* see runtime/host_weights.h */
+    ZF_STRIPES,            /* in place of the planes, what passes to and from a drive */
+    ZF_DRIVE_CHECKSUMS,    /* uint32, for each block of the file there */
+    ZF_ACCUMULATOR,        /* fp32; the cold columns' gradients, summed over their window */
+    ZF_STAGING,            /* cold gradients, and more; also a piece being loaded or saved */
+    ZF_SECOND_STAGING,     /* takes turns with it in holding streamed weights */
+    ZF_TURNS_HOT,          /* bool, for each column */
+    ZF_MIGRATING_STATE,    /* fp32; of the columns that are turning hot or cold */
+    ZF_OFFLOADED_MOMENTS,  /* ZF_HOT_MOMENTS, when they wait on the host */
+    ZF_OFFLOADED_INPUTS,   /* each block's but the last's, from its forward to its backward */
+    ZF_PARTIAL_GRADIENT,   /* fp32, between passes; a shard of it may be on the device instead */
+    ZF_WINDOW_NORMS,       /* fp32; each column's clipped squared norms, summed over its window */
+    ZF_SCORES,             /* fp32; their mean, smoothed over windows */
     ZF_MIGRATING_PARTNERS, /* int32; for each migrating slot, its new column's index in ZF_ORDER */
-    ZF_HOST_ORDER,         /* the host's copies of six device buffers */
+    ZF_ACCUMULATED_SCALES, /* fp32; of the accumulator's columns, where those are bytes */
+    ZF_HOST_ORDER,         /* the host's copies of seven device buffers */
     ZF_HOST_MIGRATING_SLOTS,
     ZF_HOST_OWN_ORDER,
     ZF_HOST_NORMS,
+    ZF_HOST_SCALES,
     ZF_HOST_TOKENS, /* these two for a whole step */
     ZF_HOST_TOKEN_RESULTS,
     ZF_HOST_CLASS_LOGITS, /* fp32; a classifier's, for each record of an evaluation's batch */
@@ -80,12 +87,15 @@ typedef struct {
     int64_t bytes; /* 0 if this run does not need it */
 } zf_buffer;
 
-/* A column's optimizer state is three planes of fp32. */
+/* A column's optimizer state is three planes. Compact state stores the master weights as two: their
+ * 16 bits, and remainders. */
 typedef enum {
     ZF_MASTER_PLANE,
     ZF_FIRST_MOMENTS_PLANE,
     ZF_SECOND_MOMENTS_PLANE,
-    ZF_PLANES
+    ZF_PLANES,
+    ZF_REMAINDER_PLANE = ZF_PLANES,
+    ZF_STORED_PLANES
 } zf_plane;
 
 /* Where the weights stay between their uses. */
@@ -115,7 +125,15 @@ typedef struct {
     int64_t device_bytes;
     int64_t host_bytes; /* the pinned ones included */
     int64_t pinned_bytes;
-    int64_t drive_bytes, stripe_plane_bytes; /* see layout/stripes.h; 0 without a drive */
+    int64_t drive_bytes, stripe_elements, stripe_bytes; /* see layout/stripes.h; 0 without one */
+
+    /* The host's state: see layout/host_state.h. */
+    bool is_compact;
+    int64_t plane_bytes[ZF_STORED_PLANES], staged_bytes; /* of an element */
+    bool warms_up, accumulates;     /* some steps have only cold columns; some windows, several */
+    bool stashes_bytes;             /* between passes a gradient waits in ZF_STAGING, in e4m3 */
+    bool keeps_weights, has_spares; /* see runtime/host_weights.h */
+    int64_t cohort_units;
 } zf_layout;
 
 /* Lays out `job` run with `strategy`. Fails only if a size passes 2^63 bytes. */

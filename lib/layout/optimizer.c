@@ -38,19 +38,11 @@ static void lay_out_state(zf_layout *layout, const zf_job *job, const zf_strateg
     DEVICE(HOT_MASTER, "optimizer", weights_are_master ? 0 : shard.hot_parameters, WORD);
     DEVICE(HOT_MOMENTS, "optimizer", offloaded ? 0 : 2 * shard.hot_parameters, WORD);
     PINNED(OFFLOADED_MOMENTS, "optimizer", offloaded ? 2 * shard.hot_parameters : 0, WORD);
-    if (is_on_host && strategy->offload_to_nvme) {
-        zf_lay_out_stripes(layout);
-    } else if (is_on_host) {
-        HOST(MASTER, "optimizer", shard.parameters, WORD);
-        HOST(MOMENTS, "optimizer", 2 * shard.parameters, WORD);
-    }
 }
 
-static void lay_out_columns(zf_layout *layout, const zf_job *job, zf_offload_mode mode) {
+static void lay_out_columns(zf_layout *layout, zf_offload_mode mode) {
     zf_extent total = layout->partition.total, shard = layout->partition.shard;
     zf_extent selected = mode == ZF_OFFLOAD_ZENFLOW ? total : (zf_extent){0};
-    zf_extent selected_shard = mode == ZF_OFFLOAD_ZENFLOW ? shard : (zf_extent){0};
-    bool accumulates = job->zenflow.update_interval != 1;
 
     DEVICE(ORDER, "columns", total.columns, WORD);
     DEVICE(NORMS, "columns", shard.columns, WORD);
@@ -61,31 +53,21 @@ static void lay_out_columns(zf_layout *layout, const zf_job *job, zf_offload_mod
     HOST(MIGRATING_PARTNERS, "columns", selected.hot_columns, WORD);
     HOST(WINDOW_NORMS, "columns", selected.columns, WORD);
     HOST(SCORES, "columns", selected.columns, WORD);
-    HOST(ACCUMULATOR, "gradients", accumulates ? selected_shard.cold_parameters : 0, WORD);
-    PINNED(MIGRATING_STATE, "transfers", layout->device_planes * selected_shard.hot_parameters,
-           WORD);
-}
-
-/* The least that the staging buffer needs to load a piece in fp32, and the RoPE table. */
-static int64_t loading_bytes(const zf_layout *layout) {
-    int64_t bytes = layout->buffers[ZF_ROPE_TABLE].bytes;
-    for (int64_t i = 0; i < layout->partition.piece_count; i++)
-        bytes = zf_max(bytes, layout->partition.pieces[i].size.parameters * WORD);
-    return bytes;
 }
 
 static void lay_out_transfers(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
     bool zenflow = strategy->offload == ZF_OFFLOAD_ZENFLOW;
-    bool warms_up = zenflow && job->zenflow.warm_up_rounds > 0;
+    bool sends_all = layout->warms_up || layout->keeps_weights || layout->stashes_bytes;
+    bool uploads_weights = layout->weight_placement != ZF_STREAMED_WEIGHTS;
     int64_t hot_words = layout->device_planes == 1 ? 2 : 3; /* both moments, or all three */
-    int64_t staging_bytes = 0, bounce_bytes = 0;
+    int64_t bounce_bytes = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
         zf_extent size = partition->units[i].shard;
-        int64_t sent = warms_up ? size.parameters : size.cold_parameters;
-        int64_t sent_bytes = sent * zf_dtype_bytes(job->precision);
+        int64_t sent = sends_all ? size.parameters : size.cold_parameters;
+        int64_t sent_bytes =
+            sent * (uploads_weights ? zf_dtype_bytes(job->precision) : layout->staged_bytes);
         int64_t state_bytes = zenflow ? size.hot_parameters * hot_words * WORD : 0;
-        staging_bytes += sent_bytes;
         bounce_bytes = zf_max(bounce_bytes, zf_max(sent_bytes, state_bytes));
     }
     layout->bounce_bytes = zf_round_up(bounce_bytes, 256);
@@ -93,7 +75,6 @@ static void lay_out_transfers(zf_layout *layout, const zf_job *job, const zf_str
     layout->bounce_count = layout->weight_placement == ZF_STREAMED_WEIGHTS ? 2 : 3;
 
     DEVICE(BOUNCE_BUFFERS, "transfers", layout->bounce_count, layout->bounce_bytes);
-    PINNED(STAGING, "transfers", zf_max(staging_bytes, loading_bytes(layout)), 1);
 }
 
 /* On the device, a gradient that is not reduced between passes just stays in ZF_GRADIENT. */
@@ -105,6 +86,10 @@ static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strat
     bool reduces = partition->shard_count > 1 && strategy->zero_stage >= 2;
     layout->reduces_each_pass = reduces;
     layout->keeps_gradients = on_device && !reduces;
+    layout->stashes_bytes =
+        layout->is_compact && !on_device && (reduces || partition->shard_count == 1);
+    if (layout->stashes_bytes)
+        return;
     int64_t stashed = 0, restored = 0;
     for (int64_t i = 0; !layout->keeps_gradients && i < partition->piece_count; i++) {
         const zf_piece *piece = &partition->pieces[i];
@@ -148,10 +133,12 @@ static void lay_out_head(zf_layout *layout, const zf_strategy *strategy) {
 }
 
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
+    zf_choose_host_formats(layout, job, strategy);
     lay_out_partial_gradient(layout, strategy);
     lay_out_head(layout, strategy);
     lay_out_state(layout, job, strategy);
-    lay_out_columns(layout, job, strategy->offload);
+    lay_out_columns(layout, strategy->offload);
     lay_out_transfers(layout, job, strategy);
     lay_out_ranks(layout, job, strategy);
+    zf_lay_out_host_state(layout, strategy);
 }

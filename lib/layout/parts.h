@@ -38,7 +38,9 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
 void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 
-/* Part of the last, where master weights and moments are on a drive. */
+/* Parts of the last: its first, and its last, and that one's where the state is on a drive. */
+void zf_choose_host_formats(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
+void zf_lay_out_host_state(zf_layout *layout, const zf_strategy *strategy);
 void zf_lay_out_stripes(zf_layout *layout);
 
 #endif

@@ -1,7 +1,7 @@
 /* How master weights and moments lie in a file. A rank has a row for each column of its shard.
- * A piece's rows are cut into stripes. A stripe holds its master weights, first moments and second
- * moments one after another, each padded to whole blocks: so an update reads and writes a stripe in
- * one call each, and no two stripes have a block in common. */
+ * A piece's rows are cut into stripes. A stripe holds its planes one after another, each padded to
+ * whole blocks: so an update reads and writes a stripe in one call each, and no two stripes have a
+ * block in common. Weights that the host keeps are left out. */
 #ifndef ZF_LAYOUT_STRIPES_H
 #define ZF_LAYOUT_STRIPES_H
 
@@ -14,8 +14,8 @@ enum {
 
 typedef struct {
     zf_range rows;
-    int64_t offset;      /* in bytes, from the piece's first stripe */
-    int64_t plane_bytes; /* with the padding */
+    int64_t offset;                       /* in bytes, from the piece's first stripe */
+    int64_t starts[ZF_STORED_PLANES + 1]; /* of its planes, from there; the last is its size */
 } zf_stripe;
 
 /* The stripe that holds a row. */

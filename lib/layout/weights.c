@@ -45,12 +45,13 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
     bool is_sharded = layout->weight_placement == ZF_SHARDED_WEIGHTS;
     bool gathers = layout->weight_placement != ZF_RESIDENT_WEIGHTS && partition->shard_count > 1;
     bool zenflow = strategy->offload == ZF_OFFLOAD_ZENFLOW;
-    bool warms_up = zenflow && job->zenflow.warm_up_rounds > 0;
+    bool is_compact = zf_is_compact(strategy);
+    bool sends_all = is_compact || (zenflow && job->zenflow.warm_up_rounds > 0);
     int64_t number = zf_dtype_bytes(job->precision), in_use = 0, fetched = 0, gathered = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
         const zf_unit *unit = &partition->units[i];
         in_use = zf_max(in_use, zf_weights_offset(layout, unit->pieces) + unit->size.parameters);
-        fetched = zf_max(fetched, warms_up ? unit->shard.parameters : unit->shard.cold_parameters);
+        fetched = zf_max(fetched, sends_all ? unit->shard.parameters : unit->shard.cold_parameters);
         gathered = zf_max(gathered, partition->shard_count * zf_gathered_parameters(layout, unit));
     }
     if (layout->weight_placement != ZF_RESIDENT_WEIGHTS)
@@ -60,6 +61,6 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
     DEVICE(WEIGHT_SHARD, "weights", is_sharded ? partition->shard.parameters : 0, number);
     DEVICE(UPLOADED_WEIGHTS, "transfers", is_streamed ? fetched : 0, number);
     DEVICE(GATHERED_WEIGHTS, "collectives", gathers ? gathered : 0, number);
-    PINNED(SECOND_STAGING, "weights", is_streamed && zenflow ? partition->shard.cold_parameters : 0,
-           number);
+    PINNED(SECOND_STAGING, "weights",
+           is_streamed && zenflow && !is_compact ? partition->shard.cold_parameters : 0, number);
 }

@@ -23,6 +23,11 @@ static zf_columns own_gradient(const zf_piece_shard *own) {
     return reduced ? (zf_columns){.address = reduced} : local_gradient(own, 0);
 }
 
+/* NULL unless the state is compact. */
+static float *scales_of(const zf_piece_shard *own) {
+    return zf_floats_at(own->sharding, ZF_SCALES, own->piece->shard_start.columns);
+}
+
 /* Columns are packed in their natural order, so that no sum depends on the selection. In stage 0
  * they are all-reduced in place. */
 void zf_start_reduce(const zf_unit_shard *unit) {
@@ -117,7 +122,7 @@ static void *hot_gradient(const zf_piece_shard *own) {
     return zf_elements_at(own->sharding, ZF_BUCKET, all_slots + own->column_offset);
 }
 
-static void split(const zf_unit_shard *unit, bool keeps_hot, void *cold) {
+static void split(const zf_unit_shard *unit, bool keeps_hot, char *cold, uint64_t dither_key) {
     const zf_sharding *sharding = unit->sharding;
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_columns from = own_gradient(own);
@@ -128,7 +133,10 @@ static void split(const zf_unit_shard *unit, bool keeps_hot, void *cold) {
                       .order = own->device.own_order,
                       .norms = zf_floats_at(sharding, ZF_NORMS, own->piece->shard_start.columns),
                       .hot = keeps_hot ? hot_gradient(own) : NULL,
-                      .cold = cold ? zf_element(cold, sharding->type, own->cold_offset) : NULL);
+                      .cold =
+                          cold ? cold + own->cold_offset * sharding->layout->staged_bytes : NULL,
+                      .cold_scales = cold ? scales_of(own) : NULL, .dither_key = dither_key,
+                      .first_place = zf_first_place(own));
     }
 }
 
@@ -151,10 +159,10 @@ static void send_to_slots(const zf_unit_shard *unit) {
         sharding, (zf_collective){ZF_REDUCE_SCATTER, slots, bucket, count, .type = sharding->type});
 }
 
-void zf_split_gradient(const zf_unit_shard *unit, void *staging) {
-    int64_t cold_bytes = unit->cold_elements * zf_dtype_bytes(unit->sharding->type);
-    split(unit, unit->has_hot,
-          cold_bytes > 0 ? zf_bounce_acquire(unit->sharding->transfers) : NULL);
+void zf_split_gradient(const zf_unit_shard *unit, void *staging, uint64_t dither_key) {
+    int64_t cold_bytes = unit->cold_elements * unit->sharding->layout->staged_bytes;
+    split(unit, unit->has_hot, cold_bytes > 0 ? zf_bounce_acquire(unit->sharding->transfers) : NULL,
+          dither_key);
     if (cold_bytes > 0)
         zf_bounce_download(unit->sharding->transfers, staging, cold_bytes, unit->downloaded);
     if (zf_slots_are_remote(unit))
@@ -200,7 +208,7 @@ static void download_norms(const zf_sharding *sharding, const zf_unit *span) {
 }
 
 void zf_measure_unit(const zf_unit_shard *unit) {
-    split(unit, false, NULL);
+    split(unit, false, NULL, 0);
     download_norms(unit->sharding, unit->whole);
     zf_stalls_blame(&unit->sharding->transfers->stalls, ZF_STALL_BOOKKEEPING);
     unit->sharding->transfers->traffic.reselection_bytes +=
@@ -210,6 +218,9 @@ void zf_measure_unit(const zf_unit_shard *unit) {
 double zf_gradient_norm(const zf_sharding *sharding) {
     const zf_partition *partition = &sharding->layout->partition;
     const float *norms = sharding->memory->at[ZF_HOST_NORMS];
+    if (sharding->layout->is_compact)
+        zf_download(sharding->transfers, sharding->memory->at[ZF_HOST_SCALES],
+                    sharding->memory->at[ZF_SCALES], partition->shard.columns * FLOAT_BYTES);
     download_norms(
         sharding, &(zf_unit){partition->pieces, partition->piece_count, .shard = partition->shard});
     double sum = 0;

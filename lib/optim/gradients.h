@@ -16,11 +16,13 @@ void zf_stash_gradient(const zf_unit_shard *unit);
 void zf_restore_gradient(const zf_unit_shard *unit);
 
 /* Rounds a finished gradient and takes its columns' squared norms. The hot columns go to their
- * slots in ZF_HOT_GRADIENT, and the cold ones to `staging` on the host. */
-void zf_split_gradient(const zf_unit_shard *unit, void *staging);
+ * slots in ZF_HOT_GRADIENT, and the cold ones to `staging` on the host: with compact state as
+ * bytes, which `dither_key` rounds. */
+void zf_split_gradient(const zf_unit_shard *unit, void *staging, uint64_t dither_key);
 
 /* Both wait for the compute stream, and leave all ranks' squared norms in ZF_HOST_NORMS: those of
- * one unit before it is split, or of all after that. The second returns the gradient's norm. */
+ * one unit before it is split, or of all after that. The second also brings those bytes' scales to
+ * ZF_HOST_SCALES, and returns the gradient's norm. */
 void zf_measure_unit(const zf_unit_shard *unit);
 double zf_gradient_norm(const zf_sharding *sharding);
 

@@ -27,9 +27,7 @@ static int64_t packed_bytes(const zf_unit_shard *unit) {
 }
 
 static float *packed_on_host(const zf_unit_shard *unit) {
-    return zf_floats_at(unit->sharding, ZF_MIGRATING_STATE,
-                        unit->sharding->layout->device_planes *
-                            unit->whole->shard_start.hot_parameters);
+    return zf_floats_at(unit->sharding, ZF_MIGRATING_STATE, unit->migrating_start);
 }
 
 static void upload_slots(const zf_unit_shard *unit) {

@@ -6,7 +6,8 @@
 #include "optim/selection.h"
 #include "optim/state_store.h"
 
-/* Sends the state of the columns that turn cold to ZF_MIGRATING_STATE. */
+/* Sends the state of the columns that turn cold to ZF_MIGRATING_STATE. The unit has its cohort's
+ * part of that from here until the third call's upload has happened. */
 void zf_migrate_out(const zf_unit_shard *unit);
 
 /* Stores that state, unless the slots `were_empty`, and puts that of the columns that turn hot in

@@ -6,7 +6,6 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "optim/column_state.h"
 #include "optim/device_adam.h"
 
 /* Counters. Only ZenFlow has any for its units. */
@@ -94,7 +93,7 @@ enum { CHUNK_BYTES = 1 << 19, NO_PLANE = -1 };
 
 zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
     bool zenflow = job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
-    bool compact = false; /* until the state store has that format */
+    bool compact = zf_is_compact(&job->strategy);
     bool accumulates = zenflow && job->zenflow.update_interval != 1;
     bool overlaps = zenflow && job->zenflow.overlap, hot = zenflow && compact;
     const zf_stored_type fp32 = zf_stored_type_of(ZF_FP32), u8 = {"U8", 1}, i8 = {"I8", 1};
@@ -103,7 +102,7 @@ zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
     const zf_array arrays[] = {
         [ZF_SIDES_ARRAY] = {"sides", zenflow, fp32, .width = 1},
         [ZF_MASTER_ARRAY] = {"master", true, compact ? weights : fp32, .plane = ZF_MASTER_PLANE},
-        [ZF_REMAINDERS_ARRAY] = {"remainders", compact, i8},
+        [ZF_REMAINDERS_ARRAY] = {"remainders", compact, i8, .plane = ZF_REMAINDER_PLANE},
         [ZF_FIRST_MOMENTS_ARRAY] = {"first_moments", true, state, .plane = ZF_FIRST_MOMENTS_PLANE},
         [ZF_SECOND_MOMENTS_ARRAY] = {"second_moments", true, state,
                                      .plane = ZF_SECOND_MOMENTS_PLANE},
@@ -227,23 +226,30 @@ static bool move_sides(const transfer *self, zf_error *error) {
     return moved;
 }
 
-/* The rank that has a column's true values, and where this one has them on its host, or NULL. */
+/* The rank that has a row's true values, and where this one has them on its host, or NULL. */
 typedef struct {
     int rank;
     void *address;
 } home;
 
-/* A column with no address is in its rank's rows of the plane, or with no plane is all zeros. */
+/* A row with no address is in its rank's part of the plane, or with no plane is all zeros. */
 typedef struct {
-    home *columns;
+    home *rows;
+    int64_t count;
     int plane;
 } homes;
 
 static homes homes_by_shard(const transfer *self, int plane) {
-    homes at = {ZF_NEW(home, self->piece->size.columns), plane};
-    for (int64_t column = 0; column < self->piece->size.columns; column++)
-        at.columns[column].rank = (int)(column / self->piece->shard.columns);
+    homes at = {ZF_NEW(home, self->piece->size.columns), self->piece->size.columns, plane};
+    for (int64_t column = 0; column < at.count; column++)
+        at.rows[column].rank = (int)(column / self->piece->shard.columns);
     return at;
+}
+
+static home home_of_slot(const transfer *self, int64_t slot, void *own_slots) {
+    int64_t each = self->piece->shard.hot_columns, rank = slot / each;
+    return (home){(int)rank,
+                  rank == self->sharding->index ? row_in(self, own_slots, slot % each) : NULL};
 }
 
 static void copy_rows(const transfer *self, zf_plane plane, zf_range chunk, void *values) {
@@ -252,8 +258,8 @@ static void copy_rows(const transfer *self, zf_plane plane, zf_range chunk, void
     zf_range rows = {first - own.first,
                      zf_min(own.first + own.count, chunk.first + chunk.count) - first};
     if (rows.count > 0)
-        zf_copy_rows(self->snapshot->store, self->way == ZF_EXPORT ? ZF_READ : ZF_WRITE, self->own,
-                     plane, rows, row_in(self, values, first - chunk.first));
+        zf_copy_stored_rows(self->snapshot->store, self->way == ZF_EXPORT ? ZF_READ : ZF_WRITE,
+                            self->own, plane, rows, row_in(self, values, first - chunk.first));
 }
 
 /* Between a chunk's values and what this rank has of them. */
@@ -263,7 +269,7 @@ static void copy_chunk(const transfer *self, homes at, zf_range chunk, void *val
     else if (self->way == ZF_EXPORT)
         memset(values, 0, (size_t)bytes_in(self, chunk.count));
     for (int64_t i = 0; i < chunk.count; i++) {
-        void *address = at.columns[chunk.first + i].address, *column = row_in(self, values, i);
+        void *address = at.rows[chunk.first + i].address, *column = row_in(self, values, i);
         if (address)
             memcpy(self->way == ZF_EXPORT ? column : address,
                    self->way == ZF_EXPORT ? address : column, (size_t)bytes_in(self, 1));
@@ -284,19 +290,19 @@ static void collect_chunk(const transfer *self, const home *columns, int64_t cou
     }
 }
 
-/* An import also leaves all of the piece in `whole`, unless that is NULL. */
-static bool move_columns(const transfer *self, homes at, void *whole, zf_error *error) {
-    int64_t columns = self->piece->size.columns, most = 1 + CHUNK_BYTES / bytes_in(self, 1);
-    char *values = ZF_NEW(char, bytes_in(self, zf_min(most, columns)));
+/* An import also leaves all of the piece in `whole`, unless that is NULL. This frees `at`. */
+static bool move_rows(const transfer *self, homes at, void *whole, zf_error *error) {
+    int64_t most = 1 + CHUNK_BYTES / bytes_in(self, 1);
+    char *values = ZF_NEW(char, bytes_in(self, zf_min(most, at.count)));
     bool moved = true;
-    for (int64_t first = 0; moved && first < columns; first += most) {
-        zf_range chunk = {first, zf_min(most, columns - first)};
+    for (int64_t first = 0; moved && first < at.count; first += most) {
+        zf_range chunk = {first, zf_min(most, at.count - first)};
         if (self->way == ZF_EXPORT) {
             copy_chunk(self, at, chunk, values);
             /* A failed drive must be noticed before another rank saves what came from it. */
             moved = zf_state_store_check(self->snapshot->store, error);
             if (moved)
-                collect_chunk(self, at.columns + first, chunk.count, values);
+                collect_chunk(self, at.rows + first, chunk.count, values);
         }
         moved = moved && move(self, values, chunk.count, error);
         if (moved && self->way == ZF_IMPORT)
@@ -305,94 +311,168 @@ static bool move_columns(const transfer *self, homes at, void *whole, zf_error *
             memcpy(row_in(self, whole, first), values, (size_t)bytes_in(self, chunk.count));
     }
     free(values);
-    free(at.columns);
+    free(at.rows);
     return moved;
 }
 
-static homes homes_of_plane(const transfer *self, zf_plane plane, float *own_slots) {
-    bool is_on_host = self->snapshot->job->strategy.offload != ZF_OFFLOAD_NONE;
-    int64_t each = self->piece->shard.hot_columns;
-    homes at = homes_by_shard(self, is_on_host ? (int)plane : NO_PLANE);
-    for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
-        at.columns[self->own->host.order[slot]] = (home){
-            (int)(slot / each),
-            slot / each == self->sharding->index ? row_in(self, own_slots, slot % each) : NULL};
-    return at;
+static bool has_device_slots(const transfer *self) {
+    return hot_columns_of(self) > 0 && self->own->slots.count > 0 &&
+           self->array.plane < self->sharding->layout->device_planes;
 }
 
-/* This rank's slots of a plane that is on the device. */
-static void copy_slots(const transfer *self, zf_plane plane, float *host) {
+/* Where the host has this rank's slots of the plane. Those of the device pass through
+ * ZF_MIGRATING_STATE. With no offload there is none, and each goes where its column does in
+ * ZF_STAGING. */
+static void *slots_on_host(const transfer *self) {
+    const zf_sharding *sharding = self->sharding;
+    if (self->array.plane >= sharding->layout->device_planes)
+        return zf_hot_plane(self->own, self->array.plane);
+    void *borrowed = sharding->memory->at[ZF_MIGRATING_STATE];
+    return borrowed ? borrowed
+                    : row_in(self, sharding->memory->at[ZF_STAGING], self->own->slots.first);
+}
+
+/* Between there and the device, if this transfer goes that way. */
+static void copy_slots(const transfer *self, zf_snapshot_way way) {
+    if (way != self->way || !has_device_slots(self))
+        return;
     zf_transfers *transfers = self->sharding->transfers;
-    float *device = zf_hot_plane(self->own, plane);
-    int64_t bytes = bytes_in(self, self->own->slots.count);
-    if (device && self->way == ZF_IMPORT)
+    void *device = zf_hot_plane(self->own, self->array.plane), *host = slots_on_host(self);
+    int64_t bytes = self->own->slots.count * self->piece->length * (int64_t)sizeof(float);
+    if (device && way == ZF_IMPORT)
         zf_upload(transfers, device, host, bytes);
     else if (device)
         zf_download(transfers, host, device, bytes);
-    else if (self->way == ZF_EXPORT) /* the weights are their own master */
+    else if (way == ZF_EXPORT) /* the weights are their own master */
         zf_weight_store_save(self->snapshot->weights, self->piece, host);
     transfers->device->drain(transfers->device, ZF_COMPUTE_STREAM);
 }
 
-/* The slots go through ZF_MIGRATING_STATE; with no offload there is none, and each goes where its
- * column does in ZF_STAGING. Imported master weights are also rounded there and loaded, which is
- * why the staged gradients come later. */
-static bool move_plane(const transfer *self, zf_plane plane, zf_error *error) {
-    const zf_sharding *sharding = self->sharding;
-    bool has_slots = hot_columns_of(self) > 0 && self->own->slots.count > 0;
-    bool is_on_device = has_slots && plane < sharding->layout->device_planes;
-    bool brings_weights = plane == ZF_MASTER_PLANE && self->way == ZF_IMPORT;
-    float *staging = sharding->memory->at[ZF_STAGING];
-    float *slots = sharding->memory->at[ZF_MIGRATING_STATE];
-    if (has_slots && !is_on_device)
-        slots = zf_hot_plane(self->own, plane);
-    else if (!slots)
-        slots = row_in(self, staging, self->own->slots.first);
-    if (is_on_device && self->way == ZF_EXPORT)
-        copy_slots(self, plane, slots);
-    if (!move_columns(self, homes_of_plane(self, plane, slots), brings_weights ? staging : NULL,
-                      error))
+/* Cold columns are in the state store, and hot ones in their slots. */
+static homes homes_of_plane(const transfer *self) {
+    bool is_on_host = self->snapshot->job->strategy.offload != ZF_OFFLOAD_NONE;
+    homes at = homes_by_shard(self, is_on_host ? (int)self->array.plane : NO_PLANE);
+    for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
+        at.rows[self->own->host.order[slot]] = home_of_slot(self, slot, slots_on_host(self));
+    return at;
+}
+
+/* Imported master weights are also rounded in ZF_STAGING and loaded from there, which is why the
+ * gradients come later. */
+static bool move_fp32_plane(const transfer *self, zf_error *error) {
+    bool brings_weights = self->array.plane == ZF_MASTER_PLANE && self->way == ZF_IMPORT;
+    float *staging = self->sharding->memory->at[ZF_STAGING];
+    copy_slots(self, ZF_EXPORT);
+    if (!move_rows(self, homes_of_plane(self), brings_weights ? staging : NULL, error))
         return false;
-    if (is_on_device && self->way == ZF_IMPORT)
-        copy_slots(self, plane, slots);
+    copy_slots(self, ZF_IMPORT);
     if (brings_weights) {
-        zf_from_floats(staging, sharding->type, staging, self->piece->size.parameters);
+        zf_from_floats(staging, self->sharding->type, staging, self->piece->size.parameters);
         zf_weight_store_load(self->snapshot->weights, self->piece, staging);
     }
     return true;
 }
 
-/* A unit's packed cold columns. What is left over from a closed window is saved as zeros. */
-static bool move_cold(const transfer *self, void *packed, bool is_in_use, zf_error *error) {
+/* A compact master's 16 bits are the device's weights. A hot column's are its slot's, rounded. */
+static bool move_compact_weights(const transfer *self, zf_error *error) {
+    void *staging = self->sharding->memory->at[ZF_STAGING];
+    if (self->way == ZF_IMPORT) {
+        if (!move_rows(self, homes_by_shard(self, ZF_MASTER_PLANE), staging, error))
+            return false;
+        zf_weight_store_load(self->snapshot->weights, self->piece, staging);
+        return true;
+    }
+    copy_slots(self, ZF_EXPORT);
+    if (has_device_slots(self))
+        zf_from_floats(slots_on_host(self), self->sharding->type, slots_on_host(self),
+                       self->own->slots.count * self->piece->length);
+    return move_rows(self, homes_of_plane(self), NULL, error);
+}
+
+/* What the store has for a hot column is stale, and is saved as zeros. */
+static bool move_compact_bytes(const transfer *self, zf_error *error) {
+    homes at = homes_by_shard(self, (int)self->array.plane);
+    char *zeros = ZF_NEW(char, bytes_in(self, 1));
+    for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
+        at.rows[self->own->host.order[slot]].address = zeros;
+    bool moved = move_rows(self, at, NULL, error);
+    free(zeros);
+    return moved;
+}
+
+/* The slots, in the order of their columns. */
+static bool move_hot_plane(const transfer *self, zf_error *error) {
+    homes at = {ZF_NEW(home, hot_columns_of(self)), 0, NO_PLANE};
+    int64_t *slot_after = ZF_NEW(int64_t, self->piece->size.columns); /* 0 for a cold column */
+    for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
+        slot_after[self->own->host.order[slot]] = slot + 1;
+    for (int64_t column = 0; column < self->piece->size.columns; column++)
+        if (slot_after[column] > 0)
+            at.rows[at.count++] = home_of_slot(self, slot_after[column] - 1, slots_on_host(self));
+    free(slot_after);
+    copy_slots(self, ZF_EXPORT);
+    if (!move_rows(self, at, NULL, error))
+        return false;
+    copy_slots(self, ZF_IMPORT);
+    return true;
+}
+
+static bool move_headers(const transfer *self, zf_error *error) {
     const zf_piece_shard *own = self->own;
     homes at = homes_by_shard(self, NO_PLANE);
-    for (int64_t i = 0; packed && is_in_use && i < own->cold; i++)
-        at.columns[own->columns.first + own->host.own_order[own->hot + i]].address =
-            row_in(self, (char *)packed + own->cold_offset * self->array.type.bytes, i);
-    return move_columns(self, at, NULL, error);
+    for (int64_t row = 0; row < own->columns.count; row++)
+        at.rows[own->columns.first + row].address = zf_column_headers(own) + row;
+    for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
+        at.rows[own->host.order[slot]].address = NULL;
+    return move_rows(self, at, NULL, error);
+}
+
+/* The values or the scales of packed cold columns. What is left over from a closed window is saved
+ * as zeros, and so are the bytes of a column whose scale is 0. */
+static bool move_gradient(const transfer *self, zf_cold_gradient gradient, bool is_in_use,
+                          zf_error *error) {
+    const zf_piece_shard *own = self->own;
+    bool is_scales = self->array.width == 1;
+    homes at = homes_by_shard(self, NO_PLANE);
+    for (int64_t i = 0; gradient.values && is_in_use && i < own->cold; i++)
+        if (is_scales || !gradient.scales || gradient.scales[i] != 0)
+            at.rows[own->columns.first + own->host.own_order[own->hot + i]].address =
+                row_in(self, is_scales ? gradient.scales : gradient.values, i);
+    return move_rows(self, at, NULL, error);
+}
+
+static bool move_plane(const transfer *self, zf_error *error) {
+    if (self->array.only_hot)
+        return move_hot_plane(self, error);
+    if (!self->sharding->layout->is_compact)
+        return move_fp32_plane(self, error);
+    return self->array.plane == ZF_MASTER_PLANE ? move_compact_weights(self, error)
+                                                : move_compact_bytes(self, error);
 }
 
 static bool move_piece(const transfer *self, zf_error *error) {
-    const zf_unit_shard *unit = self->own->unit;
-    const zf_unit_progress *progress = &self->snapshot->progress[unit->index];
+    const zf_state_store *store = self->snapshot->store;
+    const zf_unit_progress *progress = &self->snapshot->progress[self->own->unit->index];
     int64_t first = self->piece->start.columns, columns = self->piece->size.columns;
     switch (self->array.id) {
     case ZF_SIDES_ARRAY:
         return move_sides(self, error);
+    case ZF_HEADERS_ARRAY:
+        return move_headers(self, error);
+    case ZF_ACCUMULATOR_SCALES_ARRAY:
     case ZF_ACCUMULATOR_ARRAY:
-        return move_cold(self, zf_floats_at(self->sharding, ZF_ACCUMULATOR, unit->cold_start),
-                         progress->window.steps > progress->has_gradient, error);
+        return move_gradient(self, zf_accumulated_gradient(store, self->own),
+                             progress->window.steps > progress->has_gradient, error);
+    case ZF_GRADIENT_SCALES_ARRAY:
     case ZF_GRADIENT_ARRAY:
-        return move_cold(self, zf_weight_store_staging(self->snapshot->weights, unit),
-                         progress->has_gradient, error);
+        return move_gradient(self, zf_staged_gradient(store, self->own), progress->has_gradient,
+                             error);
     case ZF_WINDOW_NORMS_ARRAY:
         return move(self, zf_floats_at(self->sharding, ZF_WINDOW_NORMS, first), columns, error);
     case ZF_SCORES_ARRAY:
         return move(self, zf_floats_at(self->sharding, ZF_SCORES, first), columns, error);
-    case ZF_HEADERS_ARRAY: /* zeros, until the state store has them */
-        return move_columns(self, homes_by_shard(self, NO_PLANE), NULL, error);
     default:
-        return move_plane(self, self->array.plane, error);
+        return move_plane(self, error);
     }
 }
 

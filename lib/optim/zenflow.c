@@ -54,6 +54,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/dither.h"
 #include "base/memory.h"
 #include "optim/device_adam.h"
 #include "optim/gradients.h"
@@ -69,6 +70,7 @@ typedef enum {
     EXACT,           /* AdamW for all: another mode, or a warm-up round */
     FIRST_SELECTION, /* ZenFlow's first step, which starts with empty slots */
     SELECTED,
+    ENDING, /* no step: the run is over, and its windows are being closed */
 } step_regime;
 
 enum { FORWARD, BACKWARD, PASS_END, MARKS };
@@ -126,18 +128,14 @@ static void open_window(zf_unit_progress *progress) {
 
 static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
     const zf_unit_progress *progress = &self->progress[unit->index];
-    zf_host_task task = {.has_staged = progress->has_gradient,
-                         .has_accumulated = progress->window.steps > progress->has_gradient,
-                         .clip = progress->clip,
-                         .ends_window = progress->ends_window,
-                         .steps = progress->window.steps};
-    if (task.ends_window) {
-        zf_adamw adamw = zf_job_adamw(self->job, self->updates);
-        task.adam = zf_window_constants(&adamw, progress->window, self->updates);
-    }
+    bool looks_ahead =
+        self->job->zenflow.looks_ahead && self->regime != EXACT && self->regime != ENDING;
+    zf_host_task task = progress->window.steps > 0
+                            ? zf_window_task(self->job, progress, self->updates, looks_ahead)
+                            : zf_last_task(self->job, self->updates);
     const char *name = task.ends_window ? "host_update" : "host_accumulate";
     zf_open_span *span = zf_span_on_host(&self->stalls->timeline, name, self->pool);
-    zf_state_store_submit(self->store, unit, task, zf_weight_store_staging(self->weights, unit));
+    zf_state_store_submit(self->store, unit, task);
     if (self->sharding->count == 1)
         zf_migrate_on_host(self->store, unit, false);
     zf_span_end(&self->stalls->timeline, span);
@@ -150,40 +148,47 @@ static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
 static void start_ready_tasks(zf_zenflow_state *self) {
     for (; self->next_task >= 0; self->next_task--) {
         const zf_unit_shard *unit = &self->sharding->units[self->next_task];
-        if (self->tasks[unit->index].is_started || !is_due(&self->progress[unit->index]))
+        const zf_unit_progress *progress = &self->progress[unit->index];
+        if (self->tasks[unit->index].is_started || !is_due(progress))
             continue;
-        if (!self->device->has_happened(self->device, unit->downloaded))
+        if (!self->device->has_happened(self->device, unit->downloaded) ||
+            (progress->ends_window && !zf_state_store_has_room(self->store, unit)))
             return;
         start_task(self, unit);
     }
 }
 
-/* Has the host write a unit's streamed weights again, from its master weights. */
+/* Has the host write a unit's streamed weights again, from its fp32 master weights. Compact ones
+ * are the streamed weights already. */
 static void round_streamed_weights(zf_zenflow_state *self, const zf_unit_shard *unit) {
-    if (self->sharding->layout->weight_placement != ZF_STREAMED_WEIGHTS || !unit->has_cold)
+    const zf_layout *layout = self->sharding->layout;
+    if (layout->weight_placement != ZF_STREAMED_WEIGHTS || layout->is_compact || !unit->has_cold)
         return;
-    zf_state_store_submit(self->store, unit,
-                          (zf_host_task){.ends_window = true, .only_rounds = true},
-                          zf_weight_store_streamed(self->weights, unit));
+    zf_state_store_submit_rounding(self->store, unit,
+                                   zf_weight_store_streamed(self->weights, unit));
     zf_weight_store_commit_streamed(self->weights, unit, zf_pool_ticket(self->pool, ZF_HOST_LANE));
 }
 
-/* Waits for the unit's task, if it has one. At a window's end, commits the new cold weights, and
- * then lets the new selection take effect. */
-static void receive_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
-    zf_unit_progress *progress = &self->progress[unit->index];
-    host_task *task = &self->tasks[unit->index];
-    if (!is_due(progress))
+/* Waits for the unit's task, if it has one. */
+static void await_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    if (!is_due(&self->progress[unit->index]))
         return;
     zf_stalls_start(self->stalls);
-    if (!task->is_started) {
+    if (!self->tasks[unit->index].is_started) {
         self->device->await(self->device, unit->downloaded);
         zf_stalls_blame(self->stalls, ZF_STALL_DOWNLOAD);
         start_task(self, unit);
     }
     start_ready_tasks(self);
-    zf_state_store_await(self->store, task->done);
-    task->is_started = progress->has_gradient = false;
+    zf_state_store_await(self->store, self->tasks[unit->index].done);
+}
+
+/* The same, and at a window's end commits the new cold weights, and then lets the new selection
+ * take effect. */
+static void receive_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    zf_unit_progress *progress = &self->progress[unit->index];
+    await_task(self, unit);
+    self->tasks[unit->index].is_started = progress->has_gradient = false;
     if (!progress->ends_window)
         return;
 
@@ -208,6 +213,8 @@ static void receive_all_tasks(zf_zenflow_state *self) {
  * their state. The host's copy is the true one until a step is applied, so this can be repeated. */
 static void fill_slots(zf_zenflow_state *self, const zf_unit_shard *unit) {
     zf_stalls_start(self->stalls);
+    self->device->drain(self->device,
+                        ZF_COMPUTE_STREAM); /* a neighbour's state, going the same way */
     zf_select_first(unit);
     zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
     zf_migrate_on_host(self->store, unit, true);
@@ -227,7 +234,8 @@ static void take_gradient(zf_zenflow_state *self, const zf_unit_shard *unit) {
         fill_slots(self, unit);
         self->progress[unit->index].selected_step = self->updates + 1;
     }
-    zf_split_gradient(unit, zf_weight_store_staging(self->weights, unit));
+    zf_split_gradient(unit, zf_state_store_staging(self->store, unit),
+                      zf_dither_key(self->job->seed, self->updates + 1, 0));
 }
 
 static void finish_reduce(zf_zenflow_state *self) {
@@ -432,8 +440,8 @@ static void settle(zf_zenflow_state *self) {
     zf_pool_await(self->pool, zf_pool_ticket(self->pool, ZF_HOST_LANE));
 }
 
-/* Streamed weights lie in the staging buffers as [cold][length]. So they are lost when a buffer is
- * put to another use, and when the warm-up ends and fewer columns are cold. */
+/* With fp32 state, streamed weights lie in the staging buffers as [cold][length]. So they are lost
+ * when a buffer is put to another use, and when the warm-up ends and fewer columns are cold. */
 void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
     if (!self->weights_are_stale || self->sharding->layout->weight_placement != ZF_STREAMED_WEIGHTS)
         return;
@@ -449,11 +457,15 @@ void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
 }
 
 void zf_zenflow_close_windows(zf_zenflow_state *self) {
-    receive_all_tasks(self);
-    for (int64_t i = 0; i < self->unit_count; i++)
-        self->progress[i].ends_window =
-            self->sharding->units[i].has_cold && self->progress[i].window.steps > 0;
-    receive_all_tasks(self);
+    if (self->regime == SELECTED) {
+        receive_all_tasks(self);
+        self->device->drain(self->device, ZF_UPLOAD_STREAM); /* of what is now written again */
+        self->regime = ENDING;
+        for (int64_t i = 0; i < self->unit_count; i++)
+            self->progress[i].ends_window = self->sharding->units[i].has_cold;
+        receive_all_tasks(self);
+        choose_regime(self);
+    }
     settle(self);
 }
 
@@ -462,8 +474,7 @@ void zf_zenflow_load(zf_zenflow_state *self, const zf_piece *piece, float *value
     float *own_values = values + own->columns.first * own->length;
     float *hot_master = zf_hot_plane(own, ZF_MASTER_PLANE); /* the slots' master weights */
     if (self->job->strategy.offload != ZF_OFFLOAD_NONE) {
-        zf_copy_rows(self->store, ZF_WRITE, own, ZF_MASTER_PLANE, (zf_range){0, own->columns.count},
-                     own_values);
+        zf_state_store_load(self->store, own, own_values);
     } else if (hot_master && own->columns.count > 0) {
         zf_upload(self->sharding->transfers, hot_master, own_values,
                   own->columns.count * own->length * (int64_t)sizeof *values);
@@ -517,7 +528,8 @@ zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
                                   zf_weight_store *weights, zf_executor *executor, zf_pool *pool,
                                   int64_t steps_per_epoch, zf_error *error) {
     zf_device *device = sharding->device;
-    zf_state_store *store = zf_state_store_open(sharding, pool, job->nvme_path, error);
+    ZF_REQUIRE(!sharding->layout->stashes_bytes);
+    zf_state_store *store = zf_state_store_open(sharding, weights, pool, job->nvme_path, error);
     if (!store)
         return NULL;
     int64_t units = sharding->end - sharding->units;

@@ -6,8 +6,9 @@
  *
  * Each stage works on another unit and has one buffer, which the compute stream empties at once.
  *
- * Streamed weights need no copy of their own: the cold columns stay in the staging buffer where
- * they were committed. Where there are two such buffers, they change roles at each commit. */
+ * Streamed weights need no copy of their own. With compact state they are the master's 16 bits (see
+ * host_weights.h). Otherwise the cold columns stay in the staging buffer where they were committed,
+ * and where there are two such buffers, they change roles at each commit. */
 #include "runtime/weights.h"
 
 #include <stdlib.h>
@@ -23,6 +24,7 @@ struct zf_weight_store {
     const zf_sharding *sharding;
     zf_weight_placement placement;
     zf_pool *pool;
+    zf_host_weights *on_host; /* NULL unless the state is compact */
     streamed_unit *units;
     const int64_t *coming; /* what is left of the prefetch order */
     int64_t coming_count;
@@ -38,12 +40,16 @@ zf_weight_store *zf_weight_store_new(const zf_sharding *sharding, zf_pool *pool)
                                .units = ZF_NEW(streamed_unit, sharding->end - sharding->units),
                                .uploaded = device->new_event(device),
                                .gathered = device->new_event(device)};
+    if (sharding->layout->is_compact)
+        store->on_host = zf_host_weights_new(sharding);
     return store;
 }
 
 void zf_weight_store_free(zf_weight_store *store) {
-    if (store)
-        free(store->units);
+    if (!store)
+        return;
+    zf_host_weights_free(store->on_host);
+    free(store->units);
     free(store);
 }
 
@@ -106,12 +112,26 @@ void *zf_weight_store_streamed(const zf_weight_store *store, const zf_unit_shard
     return staging_of(unit, has_two_buffers(store) && !store->units[unit->index].stages_in_second);
 }
 
-/* From this rank's cold columns of a unit, packed as they are staged, to its columns of a piece. */
-static void scatter_cold(const zf_piece_shard *own, zf_columns to, void *packed) {
+zf_host_weights *zf_weight_store_on_host(const zf_weight_store *store) {
+    return store->on_host;
+}
+
+/* Weights that the host keeps are uploaded as they lie, with the few hot columns' stale ones among
+ * them. Others are packed. */
+static int64_t uploaded_bytes(const zf_unit_shard *unit) {
+    bool is_whole = unit->sharding->layout->keeps_weights;
+    return (is_whole ? unit->whole->shard.parameters : unit->cold_elements) *
+           zf_dtype_bytes(unit->sharding->type);
+}
+
+/* From such an upload of a unit to this rank's columns of a piece. */
+static void scatter_cold(const zf_piece_shard *own, zf_columns to, void *uploaded) {
+    zf_dtype type = own->sharding->type;
     to.index = own->device.own_order + own->hot;
-    zf_move_columns(
-        own, own->sharding->type, own->cold, to,
-        (zf_columns){.address = zf_element(packed, own->sharding->type, own->cold_offset)});
+    zf_columns from = {.address = zf_element(uploaded, type, own->cold_offset)};
+    if (own->sharding->layout->keeps_weights)
+        from = (zf_columns){zf_element(uploaded, type, own->column_offset), .index = to.index};
+    zf_move_columns(own, type, own->cold, to, from);
 }
 
 /* Prefetch and acquire */
@@ -129,8 +149,9 @@ static void start_upload(zf_weight_store *store, const zf_unit_shard *unit) {
                                                           : ZF_STALL_HOST_UPDATE);
     }
     zf_start_upload(sharding->transfers, sharding->memory->at[ZF_UPLOADED_WEIGHTS],
-                    zf_weight_store_streamed(store, unit),
-                    unit->cold_elements * zf_dtype_bytes(sharding->type), store->uploaded);
+                    store->on_host ? zf_committed_weights(store->on_host, unit)
+                                   : zf_weight_store_streamed(store, unit),
+                    uploaded_bytes(unit), store->uploaded);
 }
 
 /* Puts this rank's streamed weights where they are read, or with several ranks, gathered from. */
@@ -278,19 +299,24 @@ static void all_gather_columns(zf_weight_store *store, const zf_unit_shard *unit
                         zf_weight_store_locate(store, own->piece), zf_bucket_columns(own, type));
 }
 
+static void upload_cold(zf_weight_store *store, const zf_unit_shard *unit) {
+    zf_transfers *transfers = store->sharding->transfers;
+    const void *host = store->on_host ? zf_latest_weights(store->on_host, unit)
+                                      : zf_weight_store_staging(store, unit);
+    void *uploaded = zf_bounce_upload(transfers, host, uploaded_bytes(unit), NULL);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
+        scatter_cold(own, own_columns(store, own), uploaded);
+    zf_bounce_release(transfers);
+}
+
 void zf_weight_store_commit_cold(zf_weight_store *store, const zf_unit_shard *unit) {
     const zf_sharding *sharding = store->sharding;
-    if (store->placement == ZF_STREAMED_WEIGHTS) {
+    if (store->placement == ZF_STREAMED_WEIGHTS)
         store->units[unit->index].stages_in_second ^= has_two_buffers(store);
-        return;
-    }
-    if (unit->cold_elements > 0) {
-        void *packed = zf_bounce_upload(sharding->transfers, zf_weight_store_staging(store, unit),
-                                        unit->cold_elements * zf_dtype_bytes(sharding->type), NULL);
-        for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-            scatter_cold(own, own_columns(store, own), packed);
-        zf_bounce_release(sharding->transfers);
-    }
+    else if (unit->cold_elements > 0)
+        upload_cold(store, unit);
+    if (store->on_host)
+        zf_commit_host_weights(store->on_host, unit);
     if (store->placement == ZF_RESIDENT_WEIGHTS && sharding->count > 1)
         all_gather_columns(store, unit);
 }

@@ -5,7 +5,7 @@
 #ifndef ZF_RUNTIME_WEIGHTS_H
 #define ZF_RUNTIME_WEIGHTS_H
 
-#include "dist/sharding.h"
+#include "runtime/host_weights.h"
 
 typedef struct zf_weight_store zf_weight_store;
 
@@ -28,14 +28,18 @@ void zf_weight_store_acquire(zf_weight_store *store);
 zf_columns zf_weight_store_hot_target(const zf_weight_store *store, const zf_piece_shard *own);
 void zf_weight_store_commit_hot(zf_weight_store *store, const zf_unit_shard *unit);
 
-/* To change cold columns, write this rank's to the unit's pinned staging buffer, [cold][length] for
- * each piece, and commit. The caller may use that buffer for other things too. But streamed weights
- * have no other home unless there is a ZF_SECOND_STAGING and some columns may be hot. */
-void *zf_weight_store_staging(const zf_weight_store *store, const zf_unit_shard *unit);
+/* To change cold columns, write this rank's to pinned memory, and commit. With compact state they
+ * go to the unit's latest weights on the host, which are otherwise NULL. */
+zf_host_weights *zf_weight_store_on_host(const zf_weight_store *store);
 void zf_weight_store_commit_cold(zf_weight_store *store, const zf_unit_shard *unit);
 
-/* Streamed weights that were overwritten, or whose order has changed, must be written again where
- * they lie. The store waits for `written` before it reads them. */
+/* With fp32 state they go to the unit's staging buffer, [cold][length] for each piece. The caller
+ * may use that buffer for other things too. But streamed weights have no other home unless there is
+ * a ZF_SECOND_STAGING and some columns may be hot. */
+void *zf_weight_store_staging(const zf_weight_store *store, const zf_unit_shard *unit);
+
+/* If those were overwritten, or their order has changed, they must be written again where they lie.
+ * The store waits for `written` before it reads them. */
 void *zf_weight_store_streamed(const zf_weight_store *store, const zf_unit_shard *unit);
 void zf_weight_store_commit_streamed(zf_weight_store *store, const zf_unit_shard *unit,
                                      zf_ticket written);
