@@ -1,5 +1,6 @@
 /* The device's side of offload: measuring, moving and updating columns. A column's elements are
  * neighbours in memory, so to the threads it is a row. */
+#include "base/compact.h"
 #include "rows.cuh"
 
 template <typename T> ROW_KERNEL split_columns(Rows<T> columns, zf_split_columns_op op) {
@@ -80,11 +81,25 @@ cudaError_t zf_cuda_round_columns(cudaStream_t stream, const zf_round_columns_op
     });
 }
 
-template <typename T> ROW_KERNEL update_columns(Rows<T> columns, zf_adamw_op op) {
+/* A bf16 is the upper half of a float, and `dither` decides on the lower. */
+template <typename Moment, int N>
+DEVICE void store_moments(Moment *row, Place<N> at, Pack<N> x, zf_dither dither) {
+    if constexpr (sizeof(Moment) < sizeof(float))
+        for (int i = 0; i < N; i++)
+            x.at[i] = zf_float_of(
+                (zf_bits_of(x.at[i]) + (zf_dither_at(dither, at.first + i) >> 16)) & 0xffff0000U);
+    store(row, at, x);
+}
+
+template <typename T, typename Moment> ROW_KERNEL update_columns(Rows<T> columns, zf_adamw_op op) {
     const zf_adam_constants &adam = op.adam;
     int64_t slot = columns.index(), start = slot * op.length;
     const T *gradient = elements<T>(op.gradient, start);
-    float *first = op.first_moments + start, *second = op.second_moments + start;
+    Moment *first = elements<Moment>(op.first_moments, start);
+    Moment *second = elements<Moment>(op.second_moments, start);
+    int64_t place = sizeof(Moment) < sizeof(float) ? op.first_place + op.places[slot] : 0;
+    zf_dither for_m = zf_dither_of(op.dither_key, ZF_DITHER_FIRST_MOMENTS, place);
+    zf_dither for_v = zf_dither_of(op.dither_key, ZF_DITHER_SECOND_MOMENTS, place);
     float *master = op.master + slot * ZF_OR(op.master_stride, op.length);
     int64_t column = op.order ? op.order[slot] : slot;
     T *weights = elements<T>(op.weights, column * ZF_OR(op.weight_stride, op.length));
@@ -95,8 +110,8 @@ template <typename T> ROW_KERNEL update_columns(Rows<T> columns, zf_adamw_op op)
         v = adam.beta2 * v + adam.gain2 * (g * g);
         auto root = map(v * adam.correction2, [](float x) { return sqrtf(x); });
         w = adam.keep * w - adam.step * m / (root + adam.epsilon);
-        store(first, at, m);
-        store(second, at, v);
+        store_moments(first, at, m, for_m);
+        store_moments(second, at, v, for_v);
         store(master, at, w);
         store(weights, at, w);
     });
@@ -108,6 +123,9 @@ cudaError_t zf_cuda_adamw(cudaStream_t stream, const zf_adamw_op *op) {
         auto columns = rows_of<T>(op->columns, op->length, op->length, op->weight_stride,
                                   op->master_stride, op->gradient, op->master, op->first_moments,
                                   op->second_moments, op->weights);
-        return launch(stream, columns, update_columns<T>, *op);
+        if constexpr (sizeof(T) < sizeof(float))
+            if (op->moments_type == ZF_BF16)
+                return launch(stream, columns, update_columns<T, __nv_bfloat16>, *op);
+        return launch(stream, columns, update_columns<T, float>, *op);
     });
 }

@@ -225,7 +225,8 @@ COST_OF(round_columns) {
 
 /* The gradient comes in, the weights go out, and three planes of state do both. */
 COST_OF(adamw) {
-    return traffic(area(op->columns, op->length) * 2 * (size_of(op->type) + 3 * WORD));
+    double state_bytes = WORD + 2 * size_of(op->moments_type);
+    return traffic(area(op->columns, op->length) * 2 * (size_of(op->type) + state_bytes));
 }
 
 #define COST_CASE(name)                                                                            \

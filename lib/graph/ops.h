@@ -258,9 +258,17 @@ typedef struct {
     float clip;
     const void *gradient;
     const int32_t *order;
-    float *master, *first_moments, *second_moments;
+    float *master;
+    void *first_moments, *second_moments;
     void *weights;
     int64_t weight_stride, master_stride; /* fp32 weights may be their own master */
+
+    /* fp32, or with a 16-bit `type` bf16. That is rounded stochastically, after the weights have
+     * moved. For base/dither.h, slot i is then the column at `first_place` + places[i]. */
+    zf_dtype moments_type;
+    uint64_t dither_key;
+    int64_t first_place;
+    const int32_t *places;
 } zf_adamw_op;
 
 // clang-format off

@@ -20,7 +20,7 @@ typedef enum {
     ZF_GRADIENT,         /* fp32, of the units being worked on: see zf_gradient_offset */
     ZF_HOT_GRADIENT,     /* by slot */
     ZF_HOT_MASTER,       /* fp32, by slot; absent where ZF_WEIGHTS would equal it */
-    ZF_HOT_MOMENTS,      /* fp32; for each unit its first moments, then its second */
+    ZF_HOT_MOMENTS,      /* `moments_type`; for each unit its first moments, then its second */
     ZF_BOUNCE_BUFFERS,   /* bytes on their way to or from the host */
     ZF_ORDER,            /* int32; for each piece its hot columns by slot, then its cold ones */
     ZF_MIGRATING_SLOTS,  /* int32; for each piece the slots that are getting another column */
@@ -116,6 +116,7 @@ typedef struct {
     int64_t device_inputs;            /* layer i's input is number i modulo this */
     int64_t bounce_count, bounce_bytes;
     int64_t device_planes;   /* of master, first and second moments, how many the device holds */
+    zf_dtype moments_type;   /* of the hot columns */
     int64_t tied_parameters; /* of a tied embedding, whose gradient never leaves early */
     int64_t embedding_parameters, block_parameters, head_parameters;
     bool reduces_each_pass; /* over the ranks, so that each keeps a shard of the partial gradient */

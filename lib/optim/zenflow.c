@@ -281,7 +281,8 @@ static void update_hot_columns(zf_zenflow_state *self, float clip, double learni
         zf_window_constants(&adamw, (zf_window){1, learning_rate}, self->updates);
     for (int64_t i = self->unit_count - 1; i >= 0; i--)
         if (self->sharding->units[i].has_hot)
-            zf_device_adam(self->weights, &self->sharding->units[i], clip, adam);
+            zf_device_adam(self->weights, &self->sharding->units[i], clip, adam,
+                           zf_dither_key(self->job->seed, self->updates, 0));
 }
 
 /* Adds the step's norms to the window's. At its end they give each column a score, by which the

@@ -221,7 +221,8 @@ static void shard(trial *self, zf_dtype type, const int64_t *a) {
     trial_run(self, &(zf_op){ZF_OP_move_columns, .as.move_columns = op});
 }
 
-/* hot columns, length, whether they have no order, the strides of the weights and the master */
+/* hot columns, length, whether they have no order, the strides of the weights and the master, and
+ * for moments in bf16 their first place */
 static void adamw(trial *self, zf_dtype type, const int64_t *a) {
     int64_t all = a[0] + 2, count = a[0] * a[1], stride = ZF_OR(a[3], a[1]);
     zf_adamw_op op = {type,
@@ -234,8 +235,16 @@ static void adamw(trial *self, zf_dtype type, const int64_t *a) {
     op.gradient = INPUT(type, count);
     op.order = a[2] ? NULL : FAR_INDICES(a[0], all, true);
     op.master = OUTPUT("master", ZF_FP32, a[0] * ZF_OR(a[4], a[1]), ROUNDED);
-    op.first_moments = OUTPUT("first_moments", ZF_FP32, count, ROUNDED);
-    op.second_moments = trial_array_of(self, "second_moments", ZF_FP32, count, -1, ROUNDED);
+    agreement moments_agree = ROUNDED;
+    if (a[5] && type != ZF_FP32) { /* exact arithmetic, so that every rounding must agree */
+        op.moments_type = ZF_BF16, op.dither_key = 77, op.first_place = a[5];
+        op.places = trial_indices(self, a[0], 0, 1000, true);
+        op.adam.beta1 = op.adam.beta2 = 0.75F + 0x1p-12F, op.adam.gain1 = op.adam.gain2 = 0;
+        moments_agree = EXACT;
+    }
+    op.first_moments = OUTPUT("first_moments", op.moments_type, count, moments_agree);
+    op.second_moments =
+        trial_array_of(self, "second_moments", op.moments_type, count, -1, moments_agree);
     op.weights = from_afar(OUTPUT("weights", type, all * stride, ROUNDED), type, a[2] ? 0 : stride);
     trial_run(self, &(zf_op){ZF_OP_adamw, .as.adamw = op});
 }
@@ -352,6 +361,7 @@ const operator_case operator_cases[] = {
     CASE(adamw, 1, 1), CASE(adamw, 301, 21), CASE(adamw, 5, 24, 1),
     CASE(adamw, 13, 256), CASE(adamw, 3, 9000), CASE(adamw, 13, 32, 0, 35),
     CASE(adamw, 13, 32, 1, 80, 80), CASE(adamw, 13, 32, 1, 0, 35),
+    CASE(adamw, 301, 21, 0, 0, 0, 5), CASE(adamw, 3, 9000, 1, 0, 0, 1), CASE(adamw, 13, 32, 0, 35, 0, 9),
 };
 // clang-format on
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/dither.h"
 #include "base/memory.h"
 #include "trial.h"
 
@@ -390,6 +391,15 @@ static void plain_round_columns(const zf_round_columns_op *op) {
                 op->from[column * op->length + i]);
 }
 
+/* In bf16 a moment goes away from zero with the chance of its fraction of the gap. */
+static double moment(const zf_adamw_op *op, zf_dither_use use, int64_t slot, int64_t i, double x) {
+    if (op->moments_type == ZF_FP32 || x == 0)
+        return x;
+    zf_dither dither = zf_dither_of(op->dither_key, use, op->first_place + op->places[slot]);
+    double gap = ldexp(1, ilogb(x) - 7), chance = ldexp(zf_dither_at(dither, i) >> 16, -16);
+    return copysign(floor(fabs(x) / gap + chance) * gap, x);
+}
+
 static void plain_adamw(const zf_adamw_op *op) {
     zf_adam_constants adam = op->adam;
     EACH (slot, op->columns)
@@ -397,12 +407,15 @@ static void plain_adamw(const zf_adamw_op *op) {
             int64_t at = slot * op->length + i;
             float *master = op->master + slot * stride_of(op->master_stride, op->length) + i;
             double g = op->clip * get(op->gradient, op->type, at);
-            double m = (double)adam.beta1 * op->first_moments[at] + adam.gain1 * g;
-            double v = (double)adam.beta2 * op->second_moments[at] + adam.gain2 * g * g;
+            double m = adam.beta1 * get(op->first_moments, op->moments_type, at) + adam.gain1 * g;
+            double v =
+                adam.beta2 * get(op->second_moments, op->moments_type, at) + adam.gain2 * g * g;
             double w = (double)adam.keep * *master -
                        adam.step * m / (sqrt(v * adam.correction2) + adam.epsilon);
-            op->first_moments[at] = (float)m;
-            op->second_moments[at] = (float)v;
+            put(op->first_moments, op->moments_type, at,
+                moment(op, ZF_DITHER_FIRST_MOMENTS, slot, i, m));
+            put(op->second_moments, op->moments_type, at,
+                moment(op, ZF_DITHER_SECOND_MOMENTS, slot, i, v));
             *master = (float)w;
             put(op->weights, op->type,
                 (op->order ? op->order[slot] : slot) * stride_of(op->weight_stride, op->length) + i,

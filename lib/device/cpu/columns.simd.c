@@ -1,5 +1,4 @@
-/* The device's side of offload: clearing, measuring and updating columns. */
-#include "device/cpu/adam.h"
+/* The device's side of offload: clearing and rounding columns. */
 #include "device/cpu/kernels.h"
 #include "device/cpu/streaming.h"
 
@@ -68,25 +67,4 @@ static void round_columns(const void *arguments, int64_t begin, int64_t end, flo
 
 ZF_CPU_KERNEL(round_columns) {
     return (zf_work){round_columns, op->columns, 2 * zf_grain(op->length)};
-}
-
-static void update_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
-    (void)scratch;
-    const zf_adamw_op op = *(const zf_adamw_op *)arguments;
-    int64_t n = op.length;
-    for (int64_t slot = begin; slot < end; slot++) {
-        int64_t at = slot * n, target = op.order ? op.order[slot] : slot;
-        adam_column column = {op.master + slot * ZF_OR(op.master_stride, n), op.first_moments + at,
-                              op.second_moments + at, n};
-        const void *gradient = zf_element(op.gradient, op.type, at);
-        void *weights = zf_element(op.weights, op.type, target * ZF_OR(op.weight_stride, n));
-        for (int64_t i = 0; i < n; i += LANES) {
-            vec g = vec_load(gradient, op.type, i, n) * op.clip;
-            vec_store(weights, op.type, i, n, adam_update(&op.adam, column, i, g, g * g));
-        }
-    }
-}
-
-ZF_CPU_KERNEL(adamw) {
-    return (zf_work){update_columns, op->columns, zf_grain(op->length)};
 }
