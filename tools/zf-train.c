@@ -56,6 +56,7 @@ static const zf_option options[] = {
     {"no-shuffle", ZF_OPTION_FLAG, NULL, "take the records in file order", 0, 0},
     {"precision", ZF_OPTION_TEXT, "bf16|fp16|fp32", "of weights and gradients (default bf16)", 0, 0},
     {"offload", ZF_OPTION_TEXT, "MODE", "none, optimizer or zenflow; add ,parameters ,activations ,nvme", 0, 0},
+    {"optimizer-state", ZF_OPTION_TEXT, "compact|fp32", "on the host (default: compact for ZenFlow)", 0, 0},
     {"nvme-path", ZF_OPTION_TEXT, "DIR", "with nvme, a folder for the optimizer's state", 0, 0},
     {"recompute", ZF_OPTION_FLAG, NULL, "recompute activations to save memory", 0, 0},
     {"device", ZF_OPTION_CHOICE, "cpu|cuda", "by default a GPU, if there is one", 0, 0},

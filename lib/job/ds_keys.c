@@ -30,7 +30,7 @@ typedef struct {
 #define ONLY_OFF(advice) ONLY("false|{}", advice)
 
 #define WHOLE_LAYERS "zf splits the batch, not the layers; remove the key"
-#define FP32_STATE "zf keeps master weights and moments in fp32; remove the key"
+#define FP32_STATE "the job's optimizer_state sets that format; remove the key"
 
 /* The keys that no row of ZF_JOB_KEYS takes as they are. A block's row is followed by its keys. */
 static const ds_key KEYS[] = {
