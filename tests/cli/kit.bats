@@ -9,7 +9,8 @@ setup_file() {
     [[ -z ${ZF_NO_STANDIN_BECAUSE:-} ]] || return 0
     local standin kit=$BATS_FILE_TMPDIR/kit
     standin=$(dirname "$(type -P operators)")
-    "$ROOT/tests/kit/pack" "$kit" "$standin"/{zf-train,zf-bench,collectives,operators} "$(type -P zf-predict)"
+    "$ROOT/tests/kit/pack" "$kit" "$standin"/{zf-train,zf-bench,collectives,operators} \
+        "$(type -P zf-predict)" "$(type -P zf-plan)"
     cp "$standin"/lib*.so.* "$kit/lib"
 }
 
@@ -54,6 +55,7 @@ statuses() {
         and (.parity.runs | length == 13 and all(.agrees))
         and (.layer | .agrees and .repeats and .epilogues)
         and .residence.agrees
+        and all(.["desktop zenflow", "desktop optimizer"]; .within_limits and .tokens == 16)
         and all(.ranks, .sdpa, .torch, .memcheck, .racecheck; .status == "not available")
         and ([.["train 4 none", "train 16 none", "train ragged none"] | [.job.seq_len, .tokens]]
             == [[4, 64], [16, 64], [4, 124]])
@@ -61,23 +63,33 @@ statuses() {
         and (.["train 4 zenflow"] | .step_seconds > 0 and (.memory | all(.measured > 0)
             and (.device_allocated_bytes | .predicted == .measured))))' zf-gpu-report.json
     grep "ran on stand-ins" summary
+    grep "^desktop tiny zenflow .* GiB of host, .*x plain offload" summary
     refused 2 "overwrites nothing" kit/run
 }
 
-@test "the limits add up to under 8 minutes, with a minute's smoke test and the timings first" {
+@test "the limits add up to under 10 minutes, with a minute's smoke test and the timings first" {
     kit/run --list >list
-    [[ $(sed -n 2p list) == "60 smoke" && $(tail -n 1 list) == "465 "* ]]
-    [[ $(cut -d ' ' -f 2 list | head -n 11 | xargs) == \
-        "machine smoke attention sdpa train train train torch train kernels operators" ]]
-    [[ $(ZF_KIT_SHAPES='one two' kit/run --list | tail -n 1) == "465 "* ]]
-    [[ $(kit/run --list '*check') == $'193 memcheck\n465 racecheck' ]]
-    [[ $(kit/run --list --variant -DA --tiles | tail -n 1) == "465 variant $(($(grep -c ^- kit/tiles.txt) + 1))" ]]
+    [[ $(sed -n 2p list) == "60 smoke" && $(tail -n 1 list) == "585 "* ]]
+    [[ $(cut -d ' ' -f 2 list | head -n 13 | xargs) == \
+        "machine smoke attention sdpa train train train torch train desktop desktop kernels operators" ]]
+    [[ $(ZF_KIT_SHAPES='one two' kit/run --list | tail -n 1) == "585 "* ]]
+    [[ $(kit/run --list '*check') == $'243 memcheck\n585 racecheck' ]]
+    [[ $(kit/run --list --variant -DA --tiles | tail -n 1) == "585 variant $(($(grep -c ^- kit/tiles.txt) + 1))" ]]
     refused 2 "no part is named" kit/run parrity
 }
 
 @test "the modes that offload more are timed when a pattern names them" {
     kit/run 'train*4 zenflow*' 'train*optimizer'
     jq -e '.parts | map(.link_bytes) | length == 3 and .[0] < .[1] and .[0] < .[2]' zf-gpu-report.json
+}
+
+@test "a full fine-tune fails its part if either peak is over the desktop's memory" {
+    ln -s ../kit/launch few/zf-train
+    for peak in gpu_used_bytes=25757220865 resident_peak_bytes=68719476737; do
+        replace zf-train "$PWD/few/zf-train \"\$@\" | jq -c 'if .event == \"end\" then .$peak else . end'"
+        run -1 kit/run --report "$peak.json" 'desktop*optimizer'
+        [[ $output == *"a peak is over the desktop's memory"* ]]
+    done
 }
 
 @test "a report without a timing has not passed" {
@@ -235,5 +247,12 @@ statuses() {
         zf-predict kit/shapes/qwen2.5-1.5b.json --set "seq_len=$length" --set "global_batch=$records" \
             --set "offload=$mode" >prediction
         jq -e 'any(.candidates[]; .device.total_bytes < 78e9 and .host.total_bytes < 120e9)' prediction
+    done
+}
+
+@test "the desktop's shape has a plan for its card and host, in both modes" {
+    for mode in zenflow optimizer; do
+        zf-predict kit/shapes/llama-3.1-8b.json --set seq_len=2048 --set global_batch=4 --set gpus=1 \
+            --set "offload=$mode" | zf-plan --gpu 'RTX 4090' --host-memory 64GiB --goal fastest
     done
 }

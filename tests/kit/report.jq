@@ -36,6 +36,15 @@ def step_ratios($stand_ins):
            ratio: ($peer.step_seconds | over($seconds))}
         | if $mode == "none" then judged(step_target; ($stand_ins | not) and $peer.compiled) else . end];
 
+# ZenFlow's speed over plain offload's, within the same card and host.
+def desktop_ratios:
+    [parts("desktop") | select(.step_seconds)] as $runs
+    | [$runs[] | words as [$_, $shape, $mode] | .step_seconds as $seconds
+        | {$shape, $mode, $seconds, tokens_per_second: (.tokens / $seconds),
+           card_bytes: .memory.device_total_bytes.measured, host_bytes: .memory.host_bytes.measured,
+           ratio: ([$runs[] | select($mode == "zenflow" and words[1:] == [$shape, "optimizer"])][0]
+               .step_seconds | over($seconds))}];
+
 # Each variant's speed over that of the kit as it was packed.
 def variant_ratios:
     def geometric_mean: map(select(.) | log) | if length > 0 then add / length | exp else null end;
@@ -51,18 +60,18 @@ def variant_ratios:
                | map({(.[0][0].name): (map(select(.[0].use != "batched") | .[0].seconds as $after
                    | .[1].seconds | over($after)) | geometric_mean)}) | add)}];
 
-def is_timing: words[0] | IN("attention", "kernels", "train", "variant");
+def is_timing: words[0] | IN("attention", "desktop", "kernels", "train", "variant");
 
 # Whole steps are the point. If any were asked for, timings of kernels alone do not do.
 def has_timing:
-    (if any(words[0] == "train") then [parts("train")] else map(select(is_timing)) end)
+    ([parts("train", "desktop")] as $steps | if $steps == [] then map(select(is_timing)) else $steps end)
     | any(.status == "passed");
 
 def findings($stand_ins):
     (any(.status == "passed") and all(.status | IN("passed", "does not fit", "not available"))) as $sound
     | {passed: ($sound and has_timing), $sound, timed: has_timing,
        ratios: {attention: attention_ratios($stand_ins), steps: step_ratios($stand_ins),
-                variants: variant_ratios},
+                desktop: desktop_ratios, variants: variant_ratios},
        parts: .};
 
 def summary:
@@ -76,6 +85,10 @@ def summary:
           else "" end),
     (.ratios.steps[] | "step \(.shape) \(.workload | pad(7))\(.mode | pad(8))\(.tokens_per_second | round) tokens/s"
         + if .ratio then ", \(.ratio | rounded)x PyTorch\(verdict)" else "" end),
+    (.ratios.desktop[] | "desktop \(.shape) \(.mode | pad(10))\(.tokens_per_second | round) tokens/s"
+        + ", \(.card_bytes | over(pow(2; 30)) | rounded) GiB of card"
+        + ", \(.host_bytes | over(pow(2; 30)) | rounded) GiB of host"
+        + if .ratio then ", \(.ratio | rounded)x plain offload" else "" end),
     (.ratios.variants[] | "\(.name), over the packed kernels' speed: \(.flags)",
         (.attention | group_by(.heads)[] | "  \(.[0].heads | pad(10))"
             + (map("\(.workload): \(.forward | rounded) forward, \(.backward | rounded) backward") | join("; "))),

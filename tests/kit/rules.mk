@@ -1,7 +1,8 @@
 # `make gpu-kit` packs what a machine with a GPU needs to try the CUDA device, and `make test-kit`
 # runs all of such a kit on the stand-ins, with PyTorch on the CPU. See zf-cuda(7).
 
-KIT_PROGRAMS := $(addprefix $(BUILD)/,bin/zf-train bin/zf-predict bin/zf-bench operators collectives)
+KIT_PROGRAMS := $(addprefix $(BUILD)/,bin/zf-train bin/zf-predict bin/zf-plan bin/zf-bench \
+	operators collectives)
 
 # What the kit links its programs from again, once it has rebuilt some kernels.
 KIT_OBJECTS := $(addprefix $(BUILD)/kit-objects/,zf-train.o zf-bench.o operators.o libzf.a)
@@ -34,7 +35,7 @@ test-kit:
 	$(if $(ZF_NO_STANDIN_BECAUSE),$(error There are no stand-ins: $(ZF_NO_STANDIN_BECAUSE)))
 	$(call PREPARE,,all standins)
 	@rm -rf $(BUILD)/standin-kit
-	@tests/kit/pack $(BUILD)/standin-kit $(BUILD)/bin/zf-predict \
+	@tests/kit/pack $(BUILD)/standin-kit $(BUILD)/bin/zf-predict $(BUILD)/bin/zf-plan \
 		$(addprefix $(STANDIN)/,zf-train zf-bench operators collectives)
 	@cp $(STANDIN)/lib*.so.* $(BUILD)/nvml/lib*.so.* $(BUILD)/standin-kit/lib
 	@NVML_GPUS=$$(yes L4,23034,0,8.9,4,16 | head -n 2) CUDA_VISIBLE_DEVICES=0,1 \

@@ -100,20 +100,10 @@ predict() {
     ((${#settings[@]} == 0)) || zf-predict --config ds.json "${settings[@]}"
 }
 
-# part_train SHAPE WORKLOAD MODE: every step has the same records, which PyTorch gets too.
-part_train() {
-    local shape all status untimed=2 timed=4
-    # ZenFlow's first steps make its first selection. The rest are two whole windows.
-    [[ $3 != zenflow* ]] || untimed=4 timed=8
-    shape=$(jq -c . "$(shape_file "$1")") || return 1
-    all=$(lengths "$2" $STEP_GROUPS)
-    records "$all | .[]" "$(jq .vocab_size <<<"$shape")"
-    configure "$3" "{model: $shape, precision: \"$(half_precision)\", seq_len: ($all | max),
-        global_batch: ($all | length), shuffle: false, steps: $((untimed + timed)), lr: 1e-5}"
-    train --device cuda >events
-    status=$?
+# sum_up UNTIMED_STEPS: the run's times and memory, beside the prediction.
+sum_up() {
     predict >prediction
-    jq -s --slurpfile prediction prediction --argjson untimed $untimed '
+    jq -s --slurpfile prediction prediction --argjson untimed "$1" '
         def mean(f): if length > 0 then map(f) | add / length else null end;
         map(select(.event == "step")) as $steps | $prediction[0].candidates[0] as $predicted
         | select(length > 0)
@@ -127,9 +117,51 @@ part_train() {
             device_total_bytes: [$predicted.device.total_bytes, .[-1].gpu_used_bytes],
             host_bytes: [$predicted.host.total_bytes, .[-1].resident_peak_bytes]}
             | map_values({predicted: .[0], measured: .[1]})}' events
+}
+
+# part_train SHAPE WORKLOAD MODE: every step has the same records, which PyTorch gets too.
+part_train() {
+    local shape all status untimed=2 timed=4
+    # ZenFlow's first steps make its first selection. The rest are two whole windows.
+    [[ $3 != zenflow* ]] || untimed=4 timed=8
+    shape=$(jq -c . "$(shape_file "$1")") || return 1
+    all=$(lengths "$2" $STEP_GROUPS)
+    records "$all | .[]" "$(jq .vocab_size <<<"$shape")"
+    configure "$3" "{model: $shape, precision: \"$(half_precision)\", seq_len: ($all | max),
+        global_batch: ($all | length), shuffle: false, steps: $((untimed + timed)), lr: 1e-5}"
+    train --device cuda >events
+    status=$?
+    sum_up $untimed
     ((status != NO_FIT)) || return "$NO_FIT"
     ((status == 0)) && check_path "$(jq -r 'select(.event == "start").attention' events)" \
         "$(jq '.head_dim // .hidden_size / .num_attention_heads' <<<"$shape")" || return 1
+}
+
+# part_desktop SHAPE MODE: a full fine-tune as zf-plan would run it on an RTX 4090 in a host of 64
+# GiB. Whatever machine this is, both peaks must stay within that one's memory.
+part_desktop() {
+    local shape job status untimed=1 timed=3 card_bytes=$((24564 << 20)) host_bytes=$((64 << 30))
+    # One warm-up round, as it has buffers of its own, then the first selection and two windows.
+    [[ $2 != zenflow ]] || untimed=4 timed=8
+    shape=$(jq -c . "$(shape_file "$1")") || return 1
+    records "range(4) | $SEQ_LEN" "$(jq .vocab_size <<<"$shape")"
+    job="{model: $shape, precision: \"$(half_precision)\", seq_len: $SEQ_LEN, global_batch: 4,
+        shuffle: false, steps: $((untimed + timed)), lr: 1e-5}"
+    jq -n "$job + {offload: \"$2\", gpus: 1}" >job.json
+    zf-predict job.json |
+        zf-plan --gpu 'RTX 4090' --host-memory 64GiB --goal fastest >plan || return 1
+    configure "$2" "$job + $(jq -c .plan.strategy plan)"
+    sed -i 's/"full_warm_up_rounds": 0/"full_warm_up_rounds": 1/' ds.json
+    train --device cuda >events
+    status=$?
+    sum_up $untimed | jq --slurpfile plan plan --argjson card $card_bytes --argjson host $host_bytes '
+        . + ($plan[0].plan | {strategy, modelled_step_seconds: .step.total_seconds})
+        | .memory.device_total_bytes.limit = $card | .memory.host_bytes.limit = $host
+        | .within_limits = all(.memory[] | select(.limit); .measured > 0 and .measured <= .limit)' |
+        tee summary
+    ((status != NO_FIT)) || return "$NO_FIT"
+    ((status == 0)) || return 1
+    jq -e .within_limits summary >/dev/null || ! echo "a peak is over the desktop's memory" >&2
 }
 
 # Makes a kit of each line of ../variants, side by side. One that fails is told by its own part.
