@@ -390,12 +390,18 @@ static void time_replica_collectives(const stage_work *stage, double micro_secon
 /* An update made of separate tensor operations reads and writes its state this much more. */
 static const double unfused_accesses = 3.5;
 
-/* Bytes that the host reads and writes for a parameter: zf's state in its one pass of AdamW, the
- * accumulator between windows, and the scaling, update and cast of other stacks. Gradients and new
- * weights add to the first two. */
-static const double own_state_bytes = 24, accumulator_bytes = 8, other_update_bytes = 36;
+/* Bytes that the host reads and writes for a parameter in the scaling, update and cast of other
+ * stacks. */
+static const double other_update_bytes = 36;
 
-static const double nvme_bytes_per_second = 6e9, nvme_state_bytes = 24;
+/* The host pass on compact state does more arithmetic for each byte than that on fp32, and gets
+ * this much of its rate. */
+static const double compact_efficiency = 0.5;
+
+static const double nvme_bytes_per_second = 6e9;
+
+/* Of master weights and moments. */
+static const double fp32_state_bytes = 12, compact_state_bytes = 5;
 
 /* An update reads the gradient twice, once for its norm, and rewrites the weights and the state. */
 static double device_update_bytes(const zf_stack *stack) {
@@ -429,6 +435,29 @@ static double device_fraction(const zf_job *job, const zf_strategy *strategy) {
     return strategy->offload == ZF_OFFLOAD_NONE;
 }
 
+/* What a parameter that the host updates costs, in bytes. */
+typedef struct {
+    double gradient;    /* on the link, in each step */
+    double host, drive; /* read and written, in each window */
+} offload_bytes;
+
+/* A step within a window reads the gradient, and reads and writes the accumulator. The last updates
+ * the state instead. A window's first compact gradient just becomes the accumulator, and the
+ * state's 16 bits are the new weights; if those wait on the host, they stay off the drive. */
+static offload_bytes offload_bytes_of(const stage_work *stage, double steps) {
+    double number = stage->element_bytes;
+    if (zf_is_compact(stage->strategy)) {
+        double accumulating = steps > 1 ? 3 * (steps - 2) + 1 : 0;
+        double off_drive = stage->strategy->offload_parameters ? number : 0;
+        return (offload_bytes){1, (accumulating + 1 + 2 * compact_state_bytes) / compact_efficiency,
+                               2 * (compact_state_bytes - off_drive)};
+    }
+    double update =
+        stage->job->engine == ZF_ENGINE_ZF ? 2 * (fp32_state_bytes + number) : other_update_bytes;
+    return (offload_bytes){number, update + (steps - 1) * (number + 2 * sizeof(float)),
+                           2 * fp32_state_bytes};
+}
+
 /* Gradients go down during backward. The host's update and the upload follow it, unless ZenFlow
  * overlaps them with the next steps. A node's GPUs share its host. */
 static void time_host_update(const stage_work *stage, double parameters, double micro_seconds,
@@ -439,15 +468,13 @@ static void time_host_update(const stage_work *stage, double parameters, double 
     bool is_own = job->engine == ZF_ENGINE_ZF;
     double steps = zf_window_steps(job, strategy), micro_batches = stage->micro_batches;
     double on_node = parameters * (double)zf_min(zf_strategy_gpus(strategy), node->gpus);
-    double update = is_own ? own_state_bytes + 2 * stage->element_bytes : other_update_bytes;
-    double bytes = (update + (steps - 1) * (accumulator_bytes + stage->element_bytes)) / steps;
-    double host = on_node * bytes / node->host_bytes_per_second;
-    double drive =
-        strategy->offload_to_nvme ? on_node * nvme_state_bytes / nvme_bytes_per_second : 0;
+    offload_bytes bytes = offload_bytes_of(stage, steps);
+    double host = on_node * bytes.host / steps / node->host_bytes_per_second;
+    double drive = strategy->offload_to_nvme ? on_node * bytes.drive / nvme_bytes_per_second : 0;
     if (is_own) /* it reads and writes beside the update, and only as a window ends */
         drive = fmax(0, drive / steps - host);
-    double copy = parameters * stage->element_bytes / node->pcie_bytes_per_second;
-    double upload = strategy->offload_parameters ? 0 : copy / steps;
+    double link = parameters / node->pcie_bytes_per_second, copy = link * bytes.gradient;
+    double upload = strategy->offload_parameters ? 0 : link * stage->element_bytes / steps;
     if (is_own && !node->gpu->is_cpu) /* one unit's weights go up while the next is updated */
         upload = fmax(0, upload - host - drive);
     double download = is_own ? exposed_seconds(copy, micro_batches * micro_seconds)
@@ -491,14 +518,16 @@ static double streamed_bytes(const stage_work *stage) {
             (strategy->offload_activations ? saved : 0));
 }
 
-/* A partial gradient on the host leaves and comes back between two passes, in fp32, while the
- * kernels wait. On the device it stays where it is. */
+/* A partial gradient on the host leaves and comes back between two passes, while the kernels
+ * wait. That takes fp32, unless it waits in a shard of compact state. On the device it stays. */
 static double partial_gradient_bytes(const stage_work *stage) {
     const zf_strategy *strategy = stage->strategy;
     double parameters =
         strategy->zero_stage >= 2 ? owned_parameters(stage) : stage_parameters(stage);
     double trips = strategy->partial_gradient == ZF_PARTIAL_ON_HOST ? stage->passes - 1 : 0;
-    return trips * 2 * parameters * zf_storage_bytes(ZF_AS_FP32);
+    bool is_whole = strategy->dp > 1 && strategy->zero_stage == 1;
+    return trips * 2 * parameters *
+           (zf_is_compact(strategy) && !is_whole ? 1 : zf_storage_bytes(ZF_AS_FP32));
 }
 
 static void time_update(const stage_work *stage, double micro_seconds,

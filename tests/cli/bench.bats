@@ -108,6 +108,13 @@ advice() {
     [[ -z $(advice null 1 1 0 0 0 'dropped: true, loss_scale: 65536') ]]
 }
 
+@test "compact state is advised only to a run in 16 bits that does not have it" {
+    local job='{"offload": "zenflow", "precision":'
+    [[ $(advice "$job \"bf16\"}" 1 1 0 0.5 0) == "Start the run with optimizer_state compact"* ]]
+    [[ $(advice "$job \"bf16\", \"optimizer_state\": \"compact\"}" 1 1 0 0.5 0) != *compact* ]]
+    [[ $(advice "$job \"fp32\"}" 1 1 0 0.5 0) != *compact* ]]
+}
+
 @test "more threads are advised only where there are cores for them" {
     local host='{"event": "start", "device": "cuda", "cores": 8, "threads":'
     { echo "$host 3}" && waiting host_update 0.5; } | zf-bench stalls >few.json

@@ -80,6 +80,20 @@ static void a_long_step_hides_zenflows_host_but_not_plain_offloads(void **state)
                 1);
 }
 
+static void compact_state_takes_less_of_the_link_and_the_drive(void **state) {
+    (void)state;
+#define SPEED_WITH(keys, format) speed_of(LLAMA keys "\noptimizer_state: " format, "4090")
+#define RATIO(keys, use)                                                                           \
+    (SPEED_WITH(keys, "compact").parts[use] / SPEED_WITH(keys, "fp32").parts[use])
+    assert_near(RATIO("offload: zenflow\ngrad_accum: 64", ZF_TIME_PCIE), 1.0 / 2, 1e-9);
+    assert_true(RATIO("offload: zenflow\ngrad_accum: 64\npasses: 64", ZF_TIME_PCIE) < 0.26);
+    zf_speed drive = SPEED_WITH("offload: nvme", "compact"),
+             wide = SPEED_WITH("offload: nvme", "fp32");
+    assert_near((drive.parts[ZF_TIME_DRIVE] + drive.parts[ZF_TIME_HOST]) /
+                    (wide.parts[ZF_TIME_DRIVE] + wide.parts[ZF_TIME_HOST]),
+                5.0 / 12, 1e-9);
+}
+
 static void a_nodes_gpus_share_its_host(void **state) {
     (void)state;
     double alone =
@@ -137,6 +151,7 @@ int main(void) {
         cmocka_unit_test(a_ring_is_as_slow_as_its_slowest_link),
         cmocka_unit_test(overlap_hides_part_of_a_collective),
         cmocka_unit_test(a_long_step_hides_zenflows_host_but_not_plain_offloads),
+        cmocka_unit_test(compact_state_takes_less_of_the_link_and_the_drive),
         cmocka_unit_test(a_nodes_gpus_share_its_host),
         cmocka_unit_test(a_mean_step_has_the_micro_batches_and_passes_that_the_trainer_packs),
     };

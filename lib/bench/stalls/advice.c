@@ -34,6 +34,14 @@ static zf_strategy offload_of(const zf_run_log *run) {
     return strategy;
 }
 
+/* A log that does not name the format is of fp32 state. */
+static bool could_be_compact(const zf_run_log *run) {
+    const json_t *precision = zf_logged_setting(run, "precision");
+    const json_t *format = zf_logged_setting(run, "optimizer_state");
+    return offload_of(run).offload != ZF_OFFLOAD_NONE && precision &&
+           zf_value_is(precision, "bf16|fp16") && !(format && zf_value_is(format, "compact"));
+}
+
 static double offload_seconds(const zf_step_sums *sums) {
     const double *causes = sums->cause_seconds;
     return causes[ZF_STALL_DOWNLOAD] + causes[ZF_STALL_HOST_UPDATE] + causes[ZF_STALL_UPLOAD] +
@@ -68,6 +76,9 @@ static void advise_on_offload(const zf_run_log *run, json_t *advice) {
                     "full_warm_up_rounds, at some cost in accuracy, or judge a longer run.");
     if (is_steady_zenflow && json_is_false(zf_logged_zenflow(run, "overlap_step")))
         say(advice, "Set overlap_step to true, so that the host updates during the next step.");
+    if ((host_is_slow || link_is_slow) && could_be_compact(run))
+        say(advice, "Start the run with optimizer_state compact: that halves the gradients on the "
+                    "link, and the host reads and writes a third as much.");
     if (link_is_slow && passes > 1)
         say(advice,
             "Each extra pass sends the gradient to the host and back: %slower seq_len or the "
@@ -100,7 +111,7 @@ static void advise_on_offload(const zf_run_log *run, json_t *advice) {
             "some cost in accuracy.",
             interval > 0 ? fmin(2 * interval, LONGEST_INTERVAL) : LONGEST_INTERVAL);
     if (link_is_slow && passes <= 1 && zf_value_is(zf_logged_setting(run, "precision"), "fp32"))
-        say(advice, "Train in bf16, which halves the traffic on the link.");
+        say(advice, "Train in bf16, which at least halves the traffic on the link.");
     if (!batch_loads_link)
         say(advice, "Raise the global batch: the host's work and the traffic are the same for a "
                     "step of any size, while it fits in one pass.");
@@ -140,7 +151,8 @@ static void advise(const zf_run_log *run, wait_kind kind, json_t *advice) {
     else if (kind == DISK && offload_of(run).offload_to_nvme)
         say(advice,
             "The device waits for state that is on disk: offload to the cpu if zf-predict says "
-            "that the host has room. If not, use a faster nvme_path or raise the global batch.");
+            "that the host has room. If not, %suse a faster nvme_path or raise the global batch.",
+            could_be_compact(run) ? "start the run with optimizer_state compact, " : "");
     else if (kind == PAGING)
         say(advice,
             "The system is paging the run's memory, which took %s: end other programs, or "
