@@ -1,10 +1,13 @@
 /* A card's copies cost the host's cores nothing, so a modelled one writes no gradients. The staging
- * buffer holds what it held before: at first what is put there here, and after an update the new
- * weights. Both are drawn from one distribution, so one set of column norms fits either. */
+ * buffer holds what it held before: at first what is put there here, and later the new weights or,
+ * if it is compact, a window's sum. All are drawn from one distribution, so one set of column norms
+ * and scales fits any of them. */
 #include "bench/rehearsal.h"
 
+#include <math.h>
 #include <string.h>
 
+#include "base/compact.h"
 #include "base/random.h"
 #include "predict/speed.h"
 
@@ -23,10 +26,26 @@ zf_modelled_gpu zf_rehearsal_gpu(const zf_job *job, const zf_gpu *gpu) {
                              .link_bytes_per_second = zf_usual_node(gpu).pcie_bytes_per_second};
 }
 
-static void fill(void *to, zf_dtype type, int64_t count, const void *sample) {
+static void fill(void *to, int64_t count, const void *sample, int64_t number_bytes) {
     for (int64_t at = 0; at < count; at += SAMPLE_NUMBERS)
-        memcpy(zf_element(to, type, at), sample,
-               (size_t)(zf_min(SAMPLE_NUMBERS, count - at) * zf_dtype_bytes(type)));
+        memcpy((char *)to + at * number_bytes, sample,
+               (size_t)(zf_min(SAMPLE_NUMBERS, count - at) * number_bytes));
+}
+
+/* Gives the sample the format in which gradients cross the link, in place. */
+static void encode_sample(const zf_engine *engine, float *sample) {
+    if (!engine->layout.is_compact) {
+        zf_from_floats(sample, engine->type, sample, SAMPLE_NUMBERS);
+        return;
+    }
+    float largest = 0, *scales = engine->memory.at[ZF_HOST_SCALES];
+    for (int64_t i = 0; i < SAMPLE_NUMBERS; i++)
+        largest = fmaxf(largest, fabsf(sample[i]));
+    float scale = zf_scale_for(largest);
+    for (int64_t i = 0; i < SAMPLE_NUMBERS; i++)
+        ((uint8_t *)sample)[i] = zf_to_e4m3(sample[i] / scale, ZF_NEAREST);
+    for (int64_t column = 0; column < engine->layout.partition.total.columns; column++)
+        scales[column] = scale;
 }
 
 /* Spreads the future hot columns evenly, so that the cold ones have gaps as real ones do. */
@@ -50,10 +69,10 @@ void zf_rehearsal_stage(zf_engine *engine) {
         write_norms(piece, norms + piece->start.columns);
         if (engine->job->strategy.offload == ZF_OFFLOAD_NONE)
             continue;
-        fill(staging, ZF_FP32, piece->size.parameters, sample);
+        fill(staging, piece->size.parameters, sample, sizeof *sample);
         zf_zenflow_load(engine->optimizer, piece, staging);
     }
-    zf_from_floats(sample, engine->type, sample, SAMPLE_NUMBERS);
-    fill(staging, engine->type,
-         engine->layout.buffers[ZF_STAGING].bytes / zf_dtype_bytes(engine->type), sample);
+    encode_sample(engine, sample);
+    int64_t number_bytes = engine->layout.staged_bytes;
+    fill(staging, engine->layout.buffers[ZF_STAGING].bytes / number_bytes, sample, number_bytes);
 }

@@ -458,6 +458,13 @@ static offload_bytes offload_bytes_of(const stage_work *stage, double steps) {
                            2 * fp32_state_bytes};
 }
 
+/* Whether a partial gradient waits in the compact staging buffer. The host must then have done with
+ * that by the end of the first pass. */
+static bool stashes_bytes(const zf_strategy *strategy) {
+    return zf_is_compact(strategy) && strategy->partial_gradient == ZF_PARTIAL_ON_HOST &&
+           (strategy->dp == 1 || strategy->zero_stage >= 2);
+}
+
 /* Gradients go down during backward. The host's update and the upload follow it, unless ZenFlow
  * overlaps them with the next steps. A node's GPUs share its host. */
 static void time_host_update(const stage_work *stage, double parameters, double micro_seconds,
@@ -482,7 +489,8 @@ static void time_host_update(const stage_work *stage, double parameters, double 
     parts[ZF_TIME_PCIE] += download;
     bool overlaps =
         strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.overlap && !node->gpu->is_cpu;
-    double shown = overlaps ? fmax(0, 1 - sum_of_parts(parts) / (host + drive + upload)) : 1;
+    double hiding = sum_of_parts(parts) / (stashes_bytes(strategy) ? stage->passes : 1);
+    double shown = overlaps ? fmax(0, 1 - hiding / (host + drive + upload)) : 1;
     parts[ZF_TIME_PCIE] += shown * upload;
     parts[ZF_TIME_HOST] += shown * host;
     parts[ZF_TIME_DRIVE] += shown * drive;
@@ -519,15 +527,13 @@ static double streamed_bytes(const stage_work *stage) {
 }
 
 /* A partial gradient on the host leaves and comes back between two passes, while the kernels
- * wait. That takes fp32, unless it waits in a shard of compact state. On the device it stays. */
+ * wait. That takes fp32 or a byte. On the device it stays. */
 static double partial_gradient_bytes(const stage_work *stage) {
     const zf_strategy *strategy = stage->strategy;
     double parameters =
         strategy->zero_stage >= 2 ? owned_parameters(stage) : stage_parameters(stage);
     double trips = strategy->partial_gradient == ZF_PARTIAL_ON_HOST ? stage->passes - 1 : 0;
-    bool is_whole = strategy->dp > 1 && strategy->zero_stage == 1;
-    return trips * 2 * parameters *
-           (zf_is_compact(strategy) && !is_whole ? 1 : zf_storage_bytes(ZF_AS_FP32));
+    return trips * 2 * parameters * (stashes_bytes(strategy) ? 1 : zf_storage_bytes(ZF_AS_FP32));
 }
 
 static void time_update(const stage_work *stage, double micro_seconds,
