@@ -1,5 +1,7 @@
 #include "device/transfers.h"
 
+#include "base/integers.h"
+
 zf_transfers zf_transfers_open(zf_device *device, void *buffers, int64_t count,
                                int64_t bytes_each) {
     ZF_REQUIRE(count <= ZF_MOST_BOUNCE_BUFFERS);
@@ -20,9 +22,16 @@ static void *held_buffer(const zf_transfers *transfers) {
     return transfers->buffers + transfers->held * transfers->buffer_bytes;
 }
 
-static const zf_event *take_next_buffer(zf_transfers *transfers) {
-    transfers->held = (transfers->held + 1) % transfers->buffer_count;
-    return transfers->emptied[transfers->held];
+static void take_buffers(zf_transfers *transfers, int64_t count) {
+    ZF_REQUIRE(count <= transfers->buffer_count);
+    bool wraps = transfers->held_end + count > transfers->buffer_count;
+    transfers->held = wraps ? 0 : transfers->held_end;
+    transfers->held_end = transfers->held + count;
+}
+
+static void give_up_buffers(zf_transfers *transfers, zf_stream after) {
+    for (int64_t i = transfers->held; i < transfers->held_end; i++)
+        transfers->device->record(transfers->device, after, transfers->emptied[i]);
 }
 
 void zf_stall_until(zf_transfers *transfers, const zf_event *event, zf_stall_cause cause) {
@@ -32,7 +41,8 @@ void zf_stall_until(zf_transfers *transfers, const zf_event *event, zf_stall_cau
 }
 
 void *zf_bounce_acquire(zf_transfers *transfers) {
-    zf_stall_until(transfers, take_next_buffer(transfers), ZF_STALL_DOWNLOAD);
+    take_buffers(transfers, 1);
+    zf_stall_until(transfers, transfers->emptied[transfers->held], ZF_STALL_DOWNLOAD);
     return held_buffer(transfers);
 }
 
@@ -46,8 +56,9 @@ static void upload(zf_transfers *transfers, void *to, const void *host, int64_t 
 void *zf_bounce_upload(zf_transfers *transfers, const void *host, int64_t bytes,
                        const zf_event *written) {
     zf_device *device = transfers->device;
-    ZF_REQUIRE(bytes <= transfers->buffer_bytes);
-    device->wait(device, ZF_UPLOAD_STREAM, take_next_buffer(transfers));
+    take_buffers(transfers, zf_max(zf_divide_up(bytes, transfers->buffer_bytes), 1));
+    for (int64_t i = transfers->held; i < transfers->held_end; i++)
+        device->wait(device, ZF_UPLOAD_STREAM, transfers->emptied[i]);
     if (written)
         device->wait(device, ZF_UPLOAD_STREAM, written);
     upload(transfers, held_buffer(transfers), host, bytes);
@@ -81,15 +92,13 @@ void zf_start_download(zf_transfers *transfers, void *host, const void *from, in
 }
 
 void zf_bounce_download(zf_transfers *transfers, void *host, int64_t bytes, zf_event *done) {
-    ZF_REQUIRE(bytes <= transfers->buffer_bytes);
-    zf_start_download(transfers, host, held_buffer(transfers), bytes,
-                      transfers->emptied[transfers->held]);
-    transfers->device->record(transfers->device, ZF_DOWNLOAD_STREAM, done);
+    ZF_REQUIRE(bytes <= (transfers->held_end - transfers->held) * transfers->buffer_bytes);
+    zf_start_download(transfers, host, held_buffer(transfers), bytes, done);
+    give_up_buffers(transfers, ZF_DOWNLOAD_STREAM);
 }
 
 void zf_bounce_release(zf_transfers *transfers) {
-    transfers->device->record(transfers->device, ZF_COMPUTE_STREAM,
-                              transfers->emptied[transfers->held]);
+    give_up_buffers(transfers, ZF_COMPUTE_STREAM);
 }
 
 void zf_upload(zf_transfers *transfers, void *to, const void *host, int64_t bytes) {

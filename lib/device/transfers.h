@@ -2,7 +2,8 @@
  *
  * Bulk data goes through a small ring of bounce buffers on the device, and is copied on a stream of
  * its own, beside the compute stream. The compute stream holds one buffer at a time: it takes one
- * with acquire or upload, and gives it up with download or release. */
+ * with acquire or upload, and gives it up with download or release. An upload that is too large for
+ * one takes neighbours too, so one-byte gradients do not need buffers of their weights' size. */
 #ifndef ZF_DEVICE_TRANSFERS_H
 #define ZF_DEVICE_TRANSFERS_H
 
@@ -23,7 +24,8 @@ typedef struct {
     zf_traffic traffic;
 
     char *buffers; /* [buffer_count][buffer_bytes] */
-    int64_t buffer_count, buffer_bytes, held;
+    int64_t buffer_count, buffer_bytes;
+    int64_t held, held_end; /* the buffers that were taken last */
     zf_event *emptied[ZF_MOST_BOUNCE_BUFFERS];
     zf_event *filled;
 } zf_transfers;

@@ -19,7 +19,7 @@ static zf_extent largest_in(const zf_layout *layout, int64_t cohort) {
 }
 
 int64_t zf_migrating_room(const zf_layout *layout, int64_t cohort) {
-    return layout->device_planes * largest_in(layout, cohort).hot_parameters;
+    return zf_slot_words(layout) * largest_in(layout, cohort).hot_parameters;
 }
 
 int64_t zf_spare_room(const zf_layout *layout, int64_t cohort) {

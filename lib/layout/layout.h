@@ -56,7 +56,7 @@ typedef enum {
     ZF_STAGING,            /* cold gradients, and more; also a piece being loaded or saved */
     ZF_SECOND_STAGING,     /* takes turns with it in holding streamed weights */
     ZF_TURNS_HOT,          /* bool, for each column */
-    ZF_MIGRATING_STATE,    /* fp32; of the columns that are turning hot or cold */
+    ZF_MIGRATING_STATE,    /* as in the slots; of the columns that are turning hot or cold */
     ZF_OFFLOADED_MOMENTS,  /* ZF_HOT_MOMENTS, when they wait on the host */
     ZF_OFFLOADED_INPUTS,   /* each block's but the last's, from its forward to its backward */
     ZF_PARTIAL_GRADIENT,   /* fp32, between passes; a shard of it may be on the device instead */
@@ -167,6 +167,15 @@ int64_t zf_gathered_parameters(const zf_layout *layout, const zf_unit *unit);
  * on together unless it `recomputes_head`, and a tied head's stay until the step ends. All other
  * units take turns, unless the layout `keeps_gradients`. */
 int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit);
+
+static inline zf_dtype zf_hot_moments_type(const zf_strategy *strategy) {
+    return zf_is_compact(strategy) ? ZF_BF16 : ZF_FP32;
+}
+
+/* The device's state for one hot parameter, in words of 4 bytes. */
+static inline int64_t zf_slot_words(const zf_layout *layout) {
+    return 1 + (layout->device_planes - 1) * zf_dtype_bytes(layout->moments_type) / 4;
+}
 
 /* Whether `recompute_head` can save anything. A tied head's gradient has to stay all the same. */
 static inline bool zf_can_recompute_head(const zf_layout *layout) {

@@ -32,12 +32,13 @@ static void lay_out_state(zf_layout *layout, const zf_job *job, const zf_strateg
                               partition->shard_count == 1 &&
                               layout->weight_placement == ZF_RESIDENT_WEIGHTS;
     bool offloaded = layout->device_planes == 1;
+    int64_t moment = zf_dtype_bytes(layout->moments_type);
 
     DEVICE(GRADIENT, "gradients", gradient, WORD);
     DEVICE(HOT_GRADIENT, "gradients", shard.hot_parameters, number);
     DEVICE(HOT_MASTER, "optimizer", weights_are_master ? 0 : shard.hot_parameters, WORD);
-    DEVICE(HOT_MOMENTS, "optimizer", offloaded ? 0 : 2 * shard.hot_parameters, WORD);
-    PINNED(OFFLOADED_MOMENTS, "optimizer", offloaded ? 2 * shard.hot_parameters : 0, WORD);
+    DEVICE(HOT_MOMENTS, "optimizer", offloaded ? 0 : 2 * shard.hot_parameters, moment);
+    PINNED(OFFLOADED_MOMENTS, "optimizer", offloaded ? 2 * shard.hot_parameters : 0, moment);
 }
 
 static void lay_out_columns(zf_layout *layout, zf_offload_mode mode) {
@@ -60,19 +61,21 @@ static void lay_out_transfers(zf_layout *layout, const zf_job *job, const zf_str
     bool zenflow = strategy->offload == ZF_OFFLOAD_ZENFLOW;
     bool sends_all = layout->warms_up || layout->keeps_weights || layout->stashes_bytes;
     bool uploads_weights = layout->weight_placement != ZF_STREAMED_WEIGHTS;
-    int64_t hot_words = layout->device_planes == 1 ? 2 : 3; /* both moments, or all three */
-    int64_t bounce_bytes = 0;
+    int64_t columns = 0, state = 0; /* the most parameters, and hot ones, that cross at once */
     for (int64_t i = 0; i < partition->unit_count; i++) {
         zf_extent size = partition->units[i].shard;
-        int64_t sent = sends_all ? size.parameters : size.cold_parameters;
-        int64_t sent_bytes =
-            sent * (uploads_weights ? zf_dtype_bytes(job->precision) : layout->staged_bytes);
-        int64_t state_bytes = zenflow ? size.hot_parameters * hot_words * WORD : 0;
-        bounce_bytes = zf_max(bounce_bytes, zf_max(sent_bytes, state_bytes));
+        columns = zf_max(columns, sends_all ? size.parameters : size.cold_parameters);
+        state = zf_max(state, zenflow ? size.hot_parameters : 0);
     }
-    layout->bounce_bytes = zf_round_up(bounce_bytes, 256);
-    /* One filling, one in use and one draining. Streamed weights are uploaded without one. */
-    layout->bounce_count = layout->weight_placement == ZF_STREAMED_WEIGHTS ? 2 : 3;
+    int64_t offloaded_bytes = 2 * zf_dtype_bytes(layout->moments_type);
+    int64_t down = zf_max(columns * layout->staged_bytes,
+                          state * zf_max(zf_slot_words(layout) * WORD, offloaded_bytes));
+    int64_t up = uploads_weights ? columns * zf_dtype_bytes(job->precision) : 0;
+    /* A unit's weights come while the gradient of the unit before leaves. They take two buffers,
+     * where that makes the ring smaller. Streamed weights are uploaded without one. */
+    layout->bounce_count = 2 * up > 3 * down ? 3 : 2;
+    layout->bounce_bytes =
+        zf_round_up(zf_max(down, zf_divide_up(up, layout->bounce_count - 1)), 256);
 
     DEVICE(BOUNCE_BUFFERS, "transfers", layout->bounce_count, layout->bounce_bytes);
 }
@@ -134,6 +137,7 @@ static void lay_out_head(zf_layout *layout, const zf_strategy *strategy) {
 
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     zf_choose_host_formats(layout, job, strategy);
+    layout->moments_type = zf_hot_moments_type(strategy);
     lay_out_partial_gradient(layout, strategy);
     lay_out_head(layout, strategy);
     lay_out_state(layout, job, strategy);

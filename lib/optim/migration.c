@@ -20,13 +20,13 @@ static zf_range own_swaps(const zf_piece_shard *own) {
 }
 
 static int64_t packed_bytes(const zf_unit_shard *unit) {
-    int64_t floats = 0;
+    int64_t count = 0;
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++)
-        floats += own_swaps(own).count * own->length;
-    return floats * unit->sharding->layout->device_planes * (int64_t)sizeof(float);
+        count += own_swaps(own).count * own->length;
+    return count * zf_slot_words(unit->sharding->layout) * (int64_t)sizeof(float);
 }
 
-static float *packed_on_host(const zf_unit_shard *unit) {
+static void *packed_on_host(const zf_unit_shard *unit) {
     return zf_floats_at(unit->sharding, ZF_MIGRATING_STATE, unit->migrating_start);
 }
 
@@ -35,7 +35,7 @@ static void upload_slots(const zf_unit_shard *unit) {
                       (zf_range){unit->whole->start.hot_columns, unit->whole->size.hot_columns});
 }
 
-static void move_state(const zf_unit_shard *unit, float *packed, bool packs) {
+static void move_state(const zf_unit_shard *unit, void *packed, bool packs) {
     const int32_t *all_slots = unit->sharding->memory->at[ZF_MIGRATING_SLOTS];
     unit->sharding->transfers->traffic.reselection_bytes += packed_bytes(unit);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
@@ -46,9 +46,9 @@ static void move_state(const zf_unit_shard *unit, float *packed, bool packs) {
                                 .index = all_slots + own->piece->start.hot_columns + moved.first,
                                 .shards = {own->piece->shard.hot_columns, 0}};
             zf_columns dense = {.address = packed};
-            zf_move_columns(own, ZF_FP32, moved.count, packs ? dense : slots,
-                            packs ? slots : dense);
-            packed += moved.count * own->length;
+            zf_dtype type = zf_hot_plane_type(unit->sharding->layout, plane);
+            zf_move_columns(own, type, moved.count, packs ? dense : slots, packs ? slots : dense);
+            packed = zf_element(packed, type, moved.count * own->length);
         }
     }
 }
@@ -69,8 +69,8 @@ typedef struct {
     zf_plane plane;
     bool were_empty, is_packed;
     int64_t first_own_swap;
-    float *hot;     /* [own swaps][length] if it is packed, or else [own slots][length] */
-    float *passing; /* [length], for a column of another rank's slot */
+    void *hot; /* [own swaps][length] if it is packed, or else [own slots][length] */
+    zf_dtype type;
 } plane_swaps;
 
 /* A column's state goes from the rank that has it to the one that needs it, if this is either. */
@@ -92,12 +92,15 @@ static void swap_state(const void *arguments, int64_t begin, int64_t end, float 
     const zf_piece_shard *own = self->own;
     int64_t rank = own->sharding->index;
     int64_t columns = own->piece->shard.columns, slots = own->piece->shard.hot_columns;
+    float *values = ZF_NEW(float, own->length);
     for (int64_t swap = begin; swap < end; swap++) {
         int64_t slot = own->swaps.slots[swap], slot_rank = slot / slots;
         int64_t leaving = own->host.order[slot];
         int64_t arriving = own->host.order[own->swaps.partners[swap]];
         int64_t row = self->is_packed ? swap - self->first_own_swap : slot % slots;
-        float *values = slot_rank == rank ? self->hot + row * own->length : self->passing;
+        void *hot = slot_rank == rank ? zf_element(self->hot, self->type, row * own->length) : NULL;
+        if (hot && !self->were_empty)
+            zf_to_floats(values, hot, self->type, own->length);
         if (!self->were_empty)
             relay(self, slot_rank, leaving / columns, values);
         if (!self->were_empty && leaving / columns == rank)
@@ -107,24 +110,25 @@ static void swap_state(const void *arguments, int64_t begin, int64_t end, float 
             zf_copy_rows(self->store, ZF_READ, own, self->plane, (zf_range){arriving % columns, 1},
                          values);
         relay(self, arriving / columns, slot_rank, values);
+        if (hot)
+            zf_from_floats(hot, self->type, values, own->length);
     }
+    free(values);
 }
 
 /* All ranks go through the swaps in one order, so none waits for another that waits for it. */
 static void swap_with_peers(plane_swaps self) {
     zf_transfers *transfers = self.own->sharding->transfers;
-    self.passing = ZF_NEW(float, self.own->length);
     zf_stalls_start(&transfers->stalls);
     transfers->device->drain(transfers->device, ZF_COLLECTIVE_STREAM);
     swap_state(&self, 0, self.own->swaps.count, NULL);
     zf_stalls_blame(&transfers->stalls, self.own->sharding->layout->drive_bytes > 0
                                             ? ZF_STALL_SWAPPING
                                             : ZF_STALL_COLLECTIVES);
-    free(self.passing);
 }
 
 void zf_migrate_on_host(zf_state_store *store, const zf_unit_shard *unit, bool were_empty) {
-    float *packed = packed_on_host(unit);
+    void *packed = packed_on_host(unit);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_range moved = own_swaps(own);
         for (zf_plane plane = 0; own->swaps.count > 0 && plane < ZF_PLANES; plane++) {
@@ -135,14 +139,15 @@ void zf_migrate_on_host(zf_state_store *store, const zf_unit_shard *unit, bool w
                                .were_empty = were_empty,
                                .is_packed = is_packed,
                                .first_own_swap = moved.first,
-                               .hot = is_packed ? packed : zf_hot_plane(own, plane)};
+                               .hot = is_packed ? packed : zf_hot_plane(own, plane),
+                               .type = zf_hot_plane_type(unit->sharding->layout, plane)};
             if (unit->sharding->count > 1)
                 swap_with_peers(one);
             else
                 zf_state_store_submit_copies(
                     store, (zf_work){swap_state, own->swaps.count, zf_grain(own->length)}, &one,
                     sizeof one);
-            packed += is_packed ? moved.count * own->length : 0;
+            packed = zf_element(packed, one.type, is_packed ? moved.count * own->length : 0);
         }
     }
 }
@@ -153,7 +158,7 @@ bool zf_migrate_in(const zf_unit_shard *unit, bool were_empty) {
     if (were_empty) /* so zf_migrate_out has not done this */
         upload_slots(unit);
     if (bytes > 0) {
-        float *packed = zf_bounce_upload(transfers, packed_on_host(unit), bytes, NULL);
+        void *packed = zf_bounce_upload(transfers, packed_on_host(unit), bytes, NULL);
         move_state(unit, packed, false);
         zf_bounce_release(transfers);
     }

@@ -98,6 +98,7 @@ zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
     bool overlaps = zenflow && job->zenflow.overlap, hot = zenflow && compact;
     const zf_stored_type fp32 = zf_stored_type_of(ZF_FP32), u8 = {"U8", 1}, i8 = {"I8", 1};
     const zf_stored_type weights = zf_stored_type_of(job->precision), state = compact ? u8 : fp32;
+    const zf_stored_type moments = zf_stored_type_of(zf_hot_moments_type(&job->strategy));
     // clang-format off
     const zf_array arrays[] = {
         [ZF_SIDES_ARRAY] = {"sides", zenflow, fp32, .width = 1},
@@ -109,9 +110,9 @@ zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
         [ZF_HEADERS_ARRAY] = {"headers", zenflow || compact, fp32,
                               .width = sizeof(zf_column_header) / sizeof(float)},
         [ZF_HOT_MASTER_ARRAY] = {"hot_master", hot, fp32, .only_hot = true, ZF_MASTER_PLANE},
-        [ZF_HOT_FIRST_MOMENTS_ARRAY] = {"hot_first_moments", hot, fp32, .only_hot = true,
+        [ZF_HOT_FIRST_MOMENTS_ARRAY] = {"hot_first_moments", hot, moments, .only_hot = true,
                                         ZF_FIRST_MOMENTS_PLANE},
-        [ZF_HOT_SECOND_MOMENTS_ARRAY] = {"hot_second_moments", hot, fp32, .only_hot = true,
+        [ZF_HOT_SECOND_MOMENTS_ARRAY] = {"hot_second_moments", hot, moments, .only_hot = true,
                                          ZF_SECOND_MOMENTS_PLANE},
         [ZF_ACCUMULATOR_SCALES_ARRAY] = {"accumulator_scales", accumulates && compact, fp32,
                                          .width = 1},
@@ -338,7 +339,8 @@ static void copy_slots(const transfer *self, zf_snapshot_way way) {
         return;
     zf_transfers *transfers = self->sharding->transfers;
     void *device = zf_hot_plane(self->own, self->array.plane), *host = slots_on_host(self);
-    int64_t bytes = self->own->slots.count * self->piece->length * (int64_t)sizeof(float);
+    int64_t bytes = self->own->slots.count * self->piece->length *
+                    zf_dtype_bytes(zf_hot_plane_type(self->sharding->layout, self->array.plane));
     if (device && way == ZF_IMPORT)
         zf_upload(transfers, device, host, bytes);
     else if (device)
