@@ -49,4 +49,30 @@ typedef struct {
 typedef zf_work zf_host_adam_kernel(const zf_host_adam_op *op);
 zf_host_adam_kernel ZF_SIMD_ALL(zf_host_adam);
 
+/* The rest is for the kernels. zf_host_adam hands compact state to this one. */
+zf_host_adam_kernel ZF_SIMD_ALL(zf_compact_adam);
+
+/* An element's sum of squared gradients is not kept. It is taken as ratio G^2 + spread, for its
+ * summed gradient G, so that the column's total is the squared norm that the device measured. */
+typedef struct {
+    float ratio, spread;
+} zf_square_estimate;
+
+/* `sum` is the column's sum of G^2. */
+static inline zf_square_estimate zf_estimate_squares(const zf_host_adam_op *op, int64_t column,
+                                                     double sum) {
+    const float largest_ratio = 16; /* keeps a window whose gradients cancel from overshooting */
+    if (op->task.steps == 1)
+        return (zf_square_estimate){1, 0};
+    double total = op->squared_norms[column];
+    if (total < largest_ratio * sum)
+        return (zf_square_estimate){(float)(total / sum), 0};
+    return (zf_square_estimate){largest_ratio,
+                                (float)((total - largest_ratio * sum) / (double)op->length)};
+}
+
+static inline float zf_new_look_ahead(const zf_host_adam_op *op, int64_t column) {
+    return !op->headers || (op->turns_hot && op->turns_hot[column]) ? 0 : op->task.look_ahead;
+}
+
 #endif

@@ -1,4 +1,6 @@
-/* Accumulating and updating are both bound by memory, so they follow the advice of streaming.h. A
+/* The host's Adam kernel on fp32 state.
+ *
+ * Accumulating and updating are both bound by memory, so they follow the advice of streaming.h. A
  * grain of columns is cut into tracks, which are gone through side by side. */
 #include "optim/host_adam.h"
 
@@ -8,9 +10,6 @@
 
 enum { UPDATING_TRACKS = 2, AHEAD_ELEMENTS = 256 };
 enum { ACCUMULATING_AHEAD_ELEMENTS = 1024 }; /* in all tracks together */
-
-/* Keeps a window whose gradients cancel from overshooting. */
-static const float largest_ratio = 16;
 
 /* The lanes at `i` of the `n` elements from element `first` of the cold columns. */
 VEC_INLINE vec window_gradient(const zf_host_adam_op *op, int64_t first, int64_t i, int64_t n) {
@@ -58,29 +57,14 @@ VEC_INLINE void accumulate_columns(const zf_host_adam_op *op, int64_t begin, int
     finish_puts();
 }
 
-/* An element's sum of squared gradients is not kept. It is taken as ratio G^2 + spread, for its
- * summed gradient G, so that the column's total is the squared norm that the device measured. */
-typedef struct {
-    float ratio, spread;
-} square_estimate;
-
-/* `squares` holds the column's G^2, added up by lane. */
-VEC_INLINE square_estimate estimate_squares(const zf_host_adam_op *op, int64_t position,
-                                            vec squares) {
-    if (op->task.steps == 1)
-        return (square_estimate){1, 0};
-    float sum = vec_sum(squares), total = op->squared_norms[op->column_of[position]];
-    if (total < largest_ratio * sum)
-        return (square_estimate){total / sum, 0};
-    return (square_estimate){largest_ratio, (total - largest_ratio * sum) / (float)op->length};
-}
-
 /* While a column is updated, the next one's squares are added up. That brings its gradient into the
  * cache, and leaves no stretch in which the other streams stand still. */
 typedef struct {
     int64_t first, next_first; /* where the two columns start in the gradient */
     int64_t at, gap;           /* where the column's state starts, and from its end to the next's */
-    square_estimate estimate;
+    zf_square_estimate estimate;
+    zf_column_header old;
+    float step; /* the window's, and the new look-ahead */
     vec next_squares;
 } track;
 
@@ -103,28 +87,53 @@ VEC_INLINE track start_track(const zf_host_adam_op *op, int64_t position) {
 VEC_INLINE track enter_column(const zf_host_adam_op *op, int64_t position, bool is_last,
                               vec squares) {
     int64_t n = op->length, next = is_last ? position : position + 1;
-    int64_t at = (op->column_of[position] - op->first_column) * n;
-    return (track){.first = position * n,
-                   .next_first = op->task.steps > 1 ? next * n : position * n,
-                   .at = at,
-                   .gap = (op->column_of[next] - op->column_of[position] - 1) * n,
-                   .estimate = estimate_squares(op, position, squares)};
+    int64_t column = op->column_of[position];
+    track on = {.first = position * n,
+                .next_first = op->task.steps > 1 ? next * n : position * n,
+                .at = (column - op->first_column) * n,
+                .gap = (op->column_of[next] - column - 1) * n,
+                .estimate = zf_estimate_squares(op, column, vec_sum(squares)),
+                .step = op->task.adam.step + zf_new_look_ahead(op, column)};
+    if (op->headers) {
+        on.old = op->headers[column];
+        op->headers[column] = (zf_column_header){.look_ahead = zf_new_look_ahead(op, column),
+                                                 .correction2 = op->task.adam.correction2};
+    }
+    return on;
+}
+
+VEC_INLINE adam_column state_at(const zf_host_adam_op *op, int64_t at, int64_t n) {
+    return (adam_column){(float *)op->state.master + at, (float *)op->state.first_moments + at,
+                         (float *)op->state.second_moments + at, n};
+}
+
+/* Makes the first lanes of the master the true weights. */
+VEC_INLINE void put_back(adam_column state, zf_column_header header, float epsilon) {
+    int64_t n = state.length;
+    vec root = vec_sqrt(vec_load(state.second_moments, ZF_FP32, 0, n) * header.correction2);
+    vec u = vec_load(state.first_moments, ZF_FP32, 0, n) / (root + epsilon);
+    vec_store(state.master, ZF_FP32, 0, n,
+              adam_fuse(vec_splat(header.look_ahead), u, vec_load(state.master, ZF_FP32, 0, n)));
 }
 
 /* Updates the lanes at `i`, of which only the first `n` may lie in the column. */
 VEC_INLINE void update_lanes(const zf_host_adam_op *op, track *on, int64_t i, int64_t n) {
     int64_t at = on->at + i;
     int64_t ahead_bytes = 4 * (AHEAD_ELEMENTS + (i + AHEAD_ELEMENTS < op->length ? 0 : on->gap));
-    adam_column state = {(float *)op->state.master + at, (float *)op->state.first_moments + at,
-                         (float *)op->state.second_moments + at, n};
+    adam_column state = state_at(op, at, n);
     fetch_ahead(state.master, ahead_bytes);
     fetch_ahead(state.first_moments, ahead_bytes);
     fetch_ahead(state.second_moments, ahead_bytes);
     add_squares(op, on, i, n);
     vec g = window_gradient(op, on->first + i, 0, n);
     vec q = adam_fuse(vec_splat(on->estimate.ratio), g * g, vec_splat(on->estimate.spread));
-    vec_store(zf_element(op->weights, op->type, on->first + i), op->type, 0, n,
-              adam_update(&op->task.adam, state, 0, g, q));
+    zf_adam_constants adam = op->task.adam;
+    adam.step = on->step;
+    if (on->old.look_ahead != 0)
+        put_back(state, on->old, adam.epsilon);
+    vec w = adam_update(&adam, state, 0, g, q);
+    if (op->weights)
+        vec_store(zf_element(op->weights, op->type, on->first + i), op->type, 0, n, w);
 }
 
 /* Takes `tracks` runs of `each` cold columns from `begin`. */
@@ -173,15 +182,22 @@ static void round_master(const void *arguments, int64_t begin, int64_t end, floa
     (void)scratch;
     const zf_host_adam_op op = *(const zf_host_adam_op *)arguments;
     int64_t n = op.length;
-    for (int64_t position = begin; position < end; position++)
-        for (int64_t i = 0; i < n; i += LANES)
-            vec_store(
-                zf_element(op.weights, op.type, position * n), op.type, i, n,
-                vec_load((float *)op.state.master + (op.column_of[position] - op.first_column) * n,
-                         ZF_FP32, i, n));
+    for (int64_t position = begin; position < end; position++) {
+        int64_t column = op.column_of[position], at = (column - op.first_column) * n;
+        if (op.task.drops_look_ahead && op.headers && op.headers[column].look_ahead != 0) {
+            for (int64_t i = 0; i < n; i += LANES)
+                put_back(state_at(&op, at + i, n - i), op.headers[column], op.task.adam.epsilon);
+            op.headers[column].look_ahead = 0;
+        }
+        for (int64_t i = 0; op.weights && i < n; i += LANES)
+            vec_store(zf_element(op.weights, op.type, position * n), op.type, i, n,
+                      vec_load((float *)op.state.master + at, ZF_FP32, i, n));
+    }
 }
 
 zf_work ZF_SIMD(zf_host_adam)(const zf_host_adam_op *op) {
+    if (op->is_compact)
+        return ZF_SIMD(zf_compact_adam)(op);
     return (zf_work){op->task.only_rounds ? round_master : run, op->columns,
                      UPDATING_TRACKS * 2 * zf_grain(op->length)};
 }

@@ -92,6 +92,10 @@ def test_the_rule_holds_without_clipping_and_with_other_betas(tmp_path):
     follow_the_rule(zenflow_job("llama2", tmp_path, clip=0.0, betas=(0.6, 0.8)), tmp_path)
 
 
+def test_the_rule_holds_without_the_look_ahead(tmp_path):
+    follow_the_rule(zenflow_job("llama2", tmp_path, keys={"look_ahead": False}), tmp_path)
+
+
 @with_and_without_overlap
 def test_evaluations_see_the_device_weights_and_the_last_sees_closed_windows(overlap, tmp_path):
     job = zenflow_job("gpt2", tmp_path, {"overlap_step": overlap}, eval_every=3)
@@ -173,7 +177,18 @@ class MomentsResetAtReselection(ZenFlow):
 
 class OpenWindowsDropped(ZenFlow):
     def finish(self, t):
+        self.drop_look_ahead()
         self.publish()
+
+
+class NoLookAhead(ZenFlow):
+    def look_ahead(self, N):
+        return 0
+
+
+class LookAheadLeftIn(ZenFlow):
+    def drop_look_ahead(self):
+        pass
 
 
 @pytest.fixture(scope="module")

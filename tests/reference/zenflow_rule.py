@@ -20,6 +20,7 @@ class Columns:
         self.parameter, self.view = parameter, view
         self.master = view(parameter.detach()).double()
         self.m, self.v, self.G = (torch.zeros_like(self.master) for _ in range(3))
+        self.ahead = torch.zeros_like(self.master)  # what the device's weights are ahead by
         self.Q = torch.zeros(len(self.master), dtype=torch.float64)
         self.hot = torch.ones(len(self.master), dtype=torch.bool)
         self.score = None
@@ -31,7 +32,7 @@ class Columns:
         return self.gradient().square().sum(1)
 
     def publish(self):
-        self.view(self.parameter.data).copy_(self.master)
+        self.view(self.parameter.data).copy_(self.master + self.ahead)
 
 
 @dataclass
@@ -96,7 +97,7 @@ class ZenFlow:
         for unit in self.units:
             self.accumulate(unit, clip)
             if self.window_is_over(unit, t, S):
-                self.close_window(unit, t)
+                self.close_window(unit, t, self.look_ahead(unit.N))
                 if self.is_due_for_selection(unit, t):
                     unit.selected_at = t
                     reselected += sum(self.reselect(matrix) for matrix in unit.matrices)
@@ -107,14 +108,19 @@ class ZenFlow:
     def finish(self, t):
         for unit in self.units:
             if unit.N:
-                self.close_window(unit, t)
+                self.close_window(unit, t, 0)
+        self.drop_look_ahead()
         self.publish()
+
+    def drop_look_ahead(self):
+        for matrix in self.matrices:
+            matrix.ahead.zero_()
 
     def publish(self):
         for columns in self.everything:
             columns.publish()
 
-    def update(self, columns, which, G, q, N, t):
+    def update(self, columns, which, G, q, N, t, c=0):
         """One update that stands for N steps. With N = 1 and q = G^2 it is AdamW."""
         (b1, b2), L = self.job.betas, N * self.job.lr
         m = columns.m[which] = b1**N * columns.m[which] + (1 - b1**N) * G / N
@@ -122,6 +128,7 @@ class ZenFlow:
         direction = (m / (1 - b1**t)) / ((v / (1 - b2**t)).sqrt() + self.job.eps)
         columns.master[which] *= 1 - L * self.job.weight_decay
         columns.master[which] -= L * direction
+        columns.ahead[which] = -c * direction
 
     # Windows
 
@@ -151,12 +158,19 @@ class ZenFlow:
         r = 1 if N == 1 else torch.where(self.most_r * squares > Q, Q / squares, self.most_r)
         return r * G.square() + (Q - r * squares).clamp(min=0) / G.shape[1]
 
-    def close_window(self, unit, t):
+    def look_ahead(self, N):
+        """The learning rate times the steps by which cold weights are old, on average."""
+        if not self.job.keys.get("look_ahead", True):
+            return 0
+        S = N if self.settings["update_interval"] == "auto" else self.settings["update_interval"]
+        return self.job.lr * (S + (1 if self.settings.get("overlap_step", False) else -1)) / 2
+
+    def close_window(self, unit, t, c):
         for matrix in unit.matrices:
             cold = ~matrix.hot
             G = matrix.G[cold]
             q = self.summed_squares(G, matrix.Q[cold, None], unit.N)
-            self.update(matrix, cold, G, q, unit.N, t)
+            self.update(matrix, cold, G, q, unit.N, t, c)
 
             latest = matrix.Q / unit.N
             past = latest if matrix.score is None else matrix.score
@@ -190,6 +204,7 @@ class ZenFlow:
         return 0 < self.settings["select_interval"] * steps <= t - unit.selected_at
 
     def reselect(self, matrix):
-        """Returns how many columns became hot. They keep their weights and moments."""
+        """Returns how many columns became hot. They keep their true weights and moments."""
         was_hot, matrix.hot = matrix.hot, self.best(matrix.score)
+        matrix.ahead[matrix.hot] = 0
         return int((matrix.hot & ~was_hot).sum())

@@ -130,6 +130,38 @@ static void check_cuts(zf_isa isa, zf_host_task task, zf_dtype type, int64_t len
     }
 }
 
+/* Beside a pass with no look-ahead, one whose master is ahead before and after. */
+static void check_look_ahead(zf_isa isa, zf_host_task task, zf_dtype type, int64_t length) {
+    arrays plain, ahead;
+    zf_column_header headers[COLUMNS];
+    zf_host_adam_op pass = pass_over(&plain, task, type, length);
+    run(&pass, isa, COLD);
+    pass = pass_over(&ahead, task, type, length);
+    pass.headers = headers;
+    pass.turns_hot = (const bool[COLUMNS]){[1] = true};
+    pass.task.look_ahead = 0.04F;
+    for (int64_t column = 0; column < COLUMNS; column++)
+        headers[column] =
+            (zf_column_header){.look_ahead = column % 2 ? 0.02F : 0, .correction2 = 4};
+    for (int64_t slot = 0; slot < COLD; slot++)
+        for (int64_t column = column_of[slot], i = column * length; i < (column + 1) * length; i++)
+            ahead.master[i] -= headers[column].look_ahead * ahead.first[i] /
+                               (2 * sqrtf(ahead.second[i]) + adam.epsilon);
+    run(&pass, isa, COLD);
+    for (int64_t slot = 0; task.ends_window && slot < COLD; slot++)
+        for (int64_t column = column_of[slot], i = column * length; i < (column + 1) * length;
+             i++) {
+            double u = plain.first[i] / (sqrt(plain.second[i] * 1.5) + adam.epsilon);
+            assert_true(fabs(plain.master[i] - (column == 1 ? 0 : 0.04 * u) - ahead.master[i]) <
+                        2e-6);
+        }
+    pass.task = (zf_host_task){
+        .ends_window = true, .only_rounds = true, .drops_look_ahead = true, .adam = adam};
+    run(&pass, isa, COLD);
+    run(&pass, isa, COLD); /* finds none left */
+    assert_close(ahead.master, plain.master);
+}
+
 static void for_every_case(void (*check)(zf_isa, zf_host_task, zf_dtype, int64_t)) {
     for (zf_isa isa = ZF_BASELINE; isa <= zf_best_isa(); isa++)
         for (int64_t task = 0; task < ZF_COUNT(tasks); task++)
@@ -148,10 +180,16 @@ static void the_bits_do_not_depend_on_how_the_columns_are_cut(void **state) {
     for_every_case(check_cuts);
 }
 
+static void the_look_ahead_moves_the_master_and_not_the_true_weights(void **state) {
+    (void)state;
+    for_every_case(check_look_ahead);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_pass_follows_the_rule_and_touches_nothing_else),
         cmocka_unit_test(the_bits_do_not_depend_on_how_the_columns_are_cut),
+        cmocka_unit_test(the_look_ahead_moves_the_master_and_not_the_true_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
