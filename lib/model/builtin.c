@@ -72,6 +72,12 @@ static const struct {
     {"qwen3-8b", "Qwen/Qwen3-8B",
      "{family: qwen3, layers: 36, kv_heads: 8, ffn: 12288, max_positions: 40960, "
      "rope_theta: 1e6}"},
+    {"qwen3-14b", "Qwen/Qwen3-14B",
+     "{family: qwen3, layers: 40, hidden: 5120, heads: 40, kv_heads: 8, ffn: 17408, "
+     "max_positions: 40960, rope_theta: 1e6}"},
+    {"qwen3-32b", "Qwen/Qwen3-32B",
+     "{family: qwen3, layers: 64, hidden: 5120, heads: 64, kv_heads: 8, ffn: 25600, "
+     "max_positions: 40960, rope_theta: 1e6}"},
     {"bert-110m", NULL, "{family: bert, max_positions: 512}"},
     {"bert-335m", NULL,
      "{family: bert, layers: 24, hidden: 1024, heads: 16, ffn: 4096, max_positions: 512}"},

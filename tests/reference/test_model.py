@@ -156,6 +156,7 @@ def test_built_in_shapes_match_the_published_configs():
     files = published()
     names = ["smollm2-135m", "llama-2-7b", "llama-3-8b", "llama-3.1-70b", "llama-3.2-1b"]
     names += ["llama-3.2-3b", "mistral-7b", "qwen2.5-0.5b", "qwen2.5-7b", "qwen3-0.6b", "qwen3-8b"]
+    names += ["qwen3-14b", "qwen3-32b"]
     pairs = {"gpt2-124m": "gpt2", "gpt2-774m": "gpt2-large", "gpt2-1.5b": "gpt2-xl"}
     for name, file in (pairs | {name: name for name in names}).items():
         unlike = {"config": None, "folder": None}
