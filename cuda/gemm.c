@@ -197,8 +197,8 @@ bool zf_cuda_gemm(const zf_cuda_queue *queue, const zf_gemm_op *op) {
         .size = {[ZF_M] = op->m, [ZF_N] = op->n, [ZF_K] = op->k, [ZF_BATCH] = 1},
         .a = op->transpose_a ? (zf_operand){op->a, op->type, ZF_K, ZF_M, zf_a_stride(op), 0}
                              : (zf_operand){op->a, op->type, ZF_M, ZF_K, zf_a_stride(op), 0},
-        .b = op->transpose_b ? (zf_operand){op->b, op->type, ZF_N, ZF_K, op->k, 0}
-                             : (zf_operand){op->b, op->type, ZF_K, ZF_N, op->n, 0},
+        .b = op->transpose_b ? (zf_operand){op->b, op->type, ZF_N, ZF_K, zf_b_stride(op), 0}
+                             : (zf_operand){op->b, op->type, ZF_K, ZF_N, zf_b_stride(op), 0},
         .c = {op->c, op->c_type, ZF_M, ZF_N, zf_c_stride(op), 0},
         .scale = ZF_OR(op->scale, 1),
         .accumulate = op->bias || op->addend,

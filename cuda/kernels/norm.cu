@@ -81,7 +81,7 @@ static __global__ __launch_bounds__(MOST_SUMMING_THREADS) void sum_strips(zf_sum
     int64_t end = at.first < op.width ? op.rows * (band + 1) / bands : 0;
     Pack<N> sum = 0;
     for (int64_t row = op.rows * band / bands + threadIdx.y; row < end; row += blockDim.y)
-        sum = sum + load(elements<T>(op.d_out, row * op.width), at);
+        sum = sum + load(elements<T>(op.d_out, row * ZF_OR(op.stride, op.width)), at);
     sum = sum_down(sum) * ZF_OR(op.scale, 1);
     float *sums = op.sums + band * op.width;
     if (at.first < op.width && threadIdx.y == 0)
@@ -104,7 +104,7 @@ cudaError_t sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch s
     zf_sum_rows_op first = *op;
     first.accumulate = false;
     first.sums = static_cast<float *>(scratch.memory);
-    zf_sum_rows_op second = {ZF_FP32, bands, op->width, first.sums, op->accumulate, op->sums, 1};
+    zf_sum_rows_op second = {ZF_FP32, bands, op->width, first.sums, op->accumulate, op->sums, 1, 0};
     cudaError_t status = launch(stream, Grid{strips * bands, across, down}, sum_strips<T, N>, first,
                                 unsigned(bands));
     return status == cudaSuccess ? zf_cuda_sum_rows(stream, &second, {}) : status;
@@ -113,7 +113,7 @@ cudaError_t sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch s
 cudaError_t zf_cuda_sum_rows(cudaStream_t stream, const zf_sum_rows_op *op, zf_scratch scratch) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
-        bool is_wide = aligned<T>(op->width, op->d_out, op->sums);
+        bool is_wide = aligned<T>(op->width, op->stride, op->d_out, op->sums);
         return is_wide ? sum_rows<T, WIDE<T>>(stream, op, scratch)
                        : sum_rows<T, 1>(stream, op, scratch);
     });
@@ -229,7 +229,7 @@ cudaError_t zf_cuda_norm_backward(cudaStream_t stream, const zf_norm_backward_op
         float *first = static_cast<float *>(scratch.memory);
         NormSums bands = {first, backward->d_bias ? first + count * op->width : nullptr};
         auto add_bands = [&](const float *from, float *to) {
-            zf_sum_rows_op sum = {ZF_FP32, count, op->width, from, backward->accumulate, to, 1};
+            zf_sum_rows_op sum = {ZF_FP32, count, op->width, from, backward->accumulate, to, 1, 0};
             return to ? zf_cuda_sum_rows(stream, &sum, {}) : cudaSuccess;
         };
         cudaError_t status = launch(stream, Grid{count, across, down}, differentiate_band<T>,

@@ -12,7 +12,7 @@
 
 struct zf_builder {
     zf_graph graph;
-    int64_t layer_count, layer_capacity, param_capacity, subgraph_capacity;
+    int64_t layer_count, layer_capacity, param_capacity;
     double deviation;
 
     /* The layer that is being built. */
@@ -22,7 +22,8 @@ struct zf_builder {
 
 zf_builder *zf_builder_new(zf_dtype type, int64_t hidden, double deviation) {
     zf_builder *builder = ZF_NEW(zf_builder, 1);
-    builder->graph = (zf_graph){.type = type, .hidden = hidden};
+    builder->graph = (zf_graph){.type = type, .hidden = hidden, .lowest_trained = -1};
+    builder->draft.has_backward = true;
     builder->deviation = deviation;
     return builder;
 }
@@ -34,27 +35,32 @@ static zf_layer *current_layer(zf_builder *builder) {
 }
 
 /* Equal nodes name equal activations, so those need no comparing. */
-static bool have_same_nodes(const zf_subgraph *a, const zf_subgraph *b) {
-    return a->node_count == b->node_count && memcmp((const char *)a->nodes, (const char *)b->nodes,
-                                                    (size_t)a->node_count * sizeof *a->nodes) == 0;
+static bool are_alike(const zf_subgraph *a, const zf_subgraph *b) {
+    return a->has_backward == b->has_backward && a->node_count == b->node_count &&
+           memcmp((const char *)a->nodes, (const char *)b->nodes,
+                  (size_t)a->node_count * sizeof *a->nodes) == 0;
 }
 
 /* The planner builds thousands of graphs, so storage is planned once for each kind of block. */
+const zf_subgraph *zf_graph_add_subgraph(zf_graph *graph, const zf_subgraph *draft) {
+    for (int64_t i = 0; i < graph->subgraph_count; i++)
+        if (are_alike(graph->subgraphs[i], draft))
+            return graph->subgraphs[i];
+    zf_subgraph *subgraph = ZF_NEW(zf_subgraph, 1);
+    *subgraph = *draft;
+    zf_plan_storage(subgraph, graph->type);
+    int64_t capacity = graph->subgraph_count;
+    graph->subgraphs =
+        zf_grow(graph->subgraphs, &capacity, graph->subgraph_count + 1, sizeof(zf_subgraph *));
+    return graph->subgraphs[graph->subgraph_count++] = subgraph;
+}
+
 static void end_layer(zf_builder *builder) {
     zf_graph *graph = &builder->graph;
     zf_layer *layer = current_layer(builder);
     layer->param_count = graph->params.count - layer->first_param;
-    for (int64_t i = 0; i < graph->subgraph_count; i++)
-        if (have_same_nodes(graph->subgraphs[i], &builder->draft))
-            layer->subgraph = graph->subgraphs[i];
-    if (layer->subgraph)
-        return;
-    zf_subgraph *subgraph = ZF_NEW(zf_subgraph, 1);
-    *subgraph = builder->draft;
-    zf_plan_storage(subgraph, graph->type);
-    graph->subgraphs = zf_grow(graph->subgraphs, &builder->subgraph_capacity,
-                               graph->subgraph_count + 1, sizeof(zf_subgraph *));
-    layer->subgraph = graph->subgraphs[graph->subgraph_count++] = subgraph;
+    layer->trained_offset = graph->params.items[layer->first_param].offset;
+    layer->subgraph = zf_graph_add_subgraph(graph, &builder->draft);
 }
 
 static zf_value new_value(zf_builder *builder, int64_t width) {
@@ -202,6 +208,7 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
     node->weight = in_layer(builder, first);
     node->bias = settings.has_bias ? node->weight + 1 : ZF_NO_PARAM;
     node->in[ZF_ADDEND] = settings.addend;
+    node->as.linear.needs_input = true;
     node->scale = settings.scale != 0 ? settings.scale : 1;
     for (int64_t i = 0; i < ZF_COUNT(settings.modules) && settings.modules[i].name; i++) {
         const char *name = settings.modules[i].name;
@@ -214,6 +221,7 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
         if (settings.has_bias)
             add_param(builder, name, ZF_BIAS, 1, length);
         width += length;
+        node->as.linear.modules++;
     }
     ZF_REQUIRE(!settings.addend.activation ||
                (settings.addend.width == width && width == builder->graph.hidden));

@@ -20,6 +20,9 @@ zf_builder *zf_builder_new(zf_dtype type, int64_t hidden, double deviation);
 /* Frees the builder. */
 zf_graph zf_builder_finish(zf_builder *builder);
 
+/* For a rewrite: the graph's subgraph that has the draft's nodes, which is added if it is new. */
+const zf_subgraph *zf_graph_add_subgraph(zf_graph *graph, const zf_subgraph *draft);
+
 /* Begin the next layer: the embedding, then each block, then the head. Its modules' names start
  * with `prefix`, and in a block go on with its number: "model.layers" gives "model.layers.7.".
  * They return the layer's input, [hidden]. A block ends by adding to the residual stream.

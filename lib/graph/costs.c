@@ -190,7 +190,8 @@ COST_OF(norm) {
 
 /* A card writes each gradient's sums for bands of rows, and another launch adds those up. */
 COST_OF(norm_backward) {
-    int arrays = 3 + op->adds_to_d_in + (op->norm.out != NULL), sums = op->d_bias ? 2 : 1;
+    int arrays = 3 + op->adds_to_d_in + (op->norm.out != NULL),
+        sums = (op->d_weight != NULL) + (op->d_bias != NULL);
     zf_cost cost = elementwise(arrays, area(op->norm.rows, op->norm.width), op->norm.type);
     int64_t bands = zf_min(op->norm.rows / 8, 512);
     zf_add_cost(&cost, on_card * sums, elementwise(2, area(bands, op->norm.width), ZF_FP32));

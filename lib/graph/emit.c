@@ -44,8 +44,9 @@ static void *gradient_at(const zf_frame *frame, zf_value value) {
 static zf_param_address param_at(const zf_frame *frame, int64_t index) {
     if (index == ZF_NO_PARAM)
         return (zf_param_address){0};
+    bool is_frozen = zf_layer_param(frame->graph, frame->layer, index)->is_frozen;
     if (!frame->params)
-        return (zf_param_address){dry_memory, (void *)dry_memory};
+        return (zf_param_address){dry_memory, is_frozen ? NULL : (void *)dry_memory};
     return frame->params[zf_graph_layer(frame->graph, frame->layer)->first_param + index];
 }
 
@@ -113,38 +114,68 @@ static int64_t norm_workspace(const zf_graph *graph, const zf_graph_node *node, 
 
 /* Linear: out [T][n] = in [T][k] x W [k][n] */
 
-static void linear_forward(const zf_frame *frame, const zf_graph_node *node) {
-    zf_dtype type = frame->graph->type;
-    EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->out.width,
-         .k = node->in[0].width, .a = value_at(frame, node->in[0]),
-         .b = param_at(frame, node->weight).weights, .bias = param_at(frame, node->bias).weights,
-         .scale = (float)node->scale, .addend = value_at(frame, node->in[ZF_ADDEND]),
-         .c = value_at(frame, node->out));
+/* The modules that one GEMM computes: all of a node's, unless it is split. */
+typedef struct {
+    int64_t module, modules;
+    zf_value out;
+    zf_param_address weight, bias;
+} linear_part;
+
+/* Moves `part`, which starts as {0}, on. */
+static bool next_part(const zf_frame *frame, const zf_graph_node *node, linear_part *part) {
+    int64_t module = part->module + part->modules, skipped = module * zf_params_a_module(node);
+    if (module == node->as.linear.modules)
+        return false;
+    bool is_split = node->as.linear.is_split;
+    int64_t length = zf_layer_param(frame->graph, frame->layer, node->weight + skipped)->length;
+    *part = (linear_part){
+        module, is_split ? 1 : node->as.linear.modules,
+        .out = {node->out.activation, part->out.first + part->out.width,
+                is_split ? length : node->out.width},
+        .weight = param_at(frame, node->weight + skipped),
+        .bias = param_at(frame, node->bias == ZF_NO_PARAM ? ZF_NO_PARAM : node->bias + skipped)};
+    return true;
 }
 
-/* d_in [T][k] = d_out [T][n] x W' */
+static void linear_forward(const zf_frame *frame, const zf_graph_node *node) {
+    zf_dtype type = frame->graph->type;
+    zf_value addend = node->in[ZF_ADDEND];
+    for (linear_part part = {0}; next_part(frame, node, &part); addend.first += part.out.width)
+        EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = part.out.width,
+             .k = node->in[0].width, .a = value_at(frame, node->in[0]), .b = part.weight.weights,
+             .bias = part.bias.weights, .scale = (float)node->scale,
+             .addend = value_at(frame, addend), .c = value_at(frame, part.out),
+             .c_stride = node->out.width);
+}
+
+/* d_in [T][k] = d_out [T][n] x W', and the bias's gradient is the sum of d_out's rows. */
 static void linear_backward(const zf_frame *frame, const zf_graph_node *node) {
     zf_dtype type = frame->graph->type;
     void *d_in = gradient_at(frame, node->in[0]);
-    EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->in[0].width,
-         .k = node->out.width, .a = gradient_at(frame, node->out),
-         .b = param_at(frame, node->weight).weights, .transpose_b = true,
-         .scale = (float)node->scale, .addend = accumulates(frame, node) ? d_in : NULL, .c = d_in);
+    for (linear_part part = {0}; next_part(frame, node, &part);) {
+        const void *d_out = gradient_at(frame, part.out);
+        if (part.bias.gradient)
+            EMIT(frame, sum_rows, .type = type, .rows = frame->tokens, .width = part.out.width,
+                 .stride = node->out.width, .d_out = d_out, .scale = (float)node->scale,
+                 .accumulate = frame->accumulates, .sums = part.bias.gradient);
+        EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->in[0].width,
+             .k = part.out.width, .a = d_out, .a_stride = node->out.width, .b = part.weight.weights,
+             .transpose_b = true, .scale = (float)node->scale,
+             .addend = accumulates(frame, node) || part.module > 0 ? d_in : NULL, .c = d_in);
+    }
 }
 
-/* dW [k][n] = in' x d_out, and the bias's gradient is the sum of d_out's rows. */
+/* dW [k][n] = in' x d_out */
 static void linear_weight_gradient(const zf_frame *frame, const zf_graph_node *node) {
-    zf_dtype type = frame->graph->type;
-    const void *d_out = gradient_at(frame, node->out);
-    float *d_weight = param_at(frame, node->weight).gradient;
-    EMIT(frame, gemm, .type = type, .c_type = ZF_FP32, .m = node->in[0].width, .n = node->out.width,
-         .k = frame->tokens, .a = value_at(frame, node->in[0]), .transpose_a = true, .b = d_out,
-         .scale = (float)node->scale, .addend = frame->accumulates ? d_weight : NULL,
-         .c = d_weight);
-    if (node->bias != ZF_NO_PARAM)
-        EMIT(frame, sum_rows, .type = type, .rows = frame->tokens, .width = node->out.width,
-             .d_out = d_out, .scale = (float)node->scale, .accumulate = frame->accumulates,
-             .sums = param_at(frame, node->bias).gradient);
+    for (linear_part part = {0}; next_part(frame, node, &part);) {
+        float *d_weight = part.weight.gradient;
+        if (d_weight)
+            EMIT(frame, gemm, .type = frame->graph->type, .c_type = ZF_FP32, .m = node->in[0].width,
+                 .n = part.out.width, .k = frame->tokens, .a = value_at(frame, node->in[0]),
+                 .transpose_a = true, .b = gradient_at(frame, part.out),
+                 .b_stride = node->out.width, .scale = (float)node->scale,
+                 .addend = frame->accumulates ? d_weight : NULL, .c = d_weight);
+    }
 }
 
 /* Attention */
@@ -349,7 +380,7 @@ static void head_backward(const zf_frame *frame, const zf_graph_node *node) {
     const zf_graph *graph = frame->graph;
     zf_param_address table = param_at(frame, node->weight);
     int64_t vocab = zf_graph_head(graph)->columns, hidden = node->in[0].width;
-    if (!frame->logsumexp)
+    if (table.gradient && !frame->logsumexp)
         emit_table_gradient(frame, node, vocab, table.gradient);
     EMIT(frame, gemm, .type = graph->type, .c_type = graph->type, .m = frame->tokens, .n = hidden,
          .k = vocab, .a = frame->workspace, .a_stride = d_logit_stride(graph), .b = table.weights,
@@ -394,7 +425,7 @@ void zf_emit_recomputation(const zf_frame *frame) {
 
 void zf_emit_backward(const zf_frame *frame) {
     const zf_subgraph *subgraph = subgraph_of(frame);
-    for (int64_t i = subgraph->node_count - 1; i >= 0; i--) {
+    for (int64_t i = subgraph->node_count - 1; subgraph->has_backward && i >= 0; i--) {
         const zf_graph_node *node = &subgraph->nodes[i];
         bool lacks_input = activation_of(frame, node->in[0])->is_recomputed;
         if (rules[node->kind].weight_gradient && !lacks_input)

@@ -28,7 +28,7 @@ typedef struct {
 /* A parameter's addresses on the device. */
 typedef struct {
     const void *weights;
-    float *gradient;
+    float *gradient; /* NULL if it is frozen */
 } zf_param_address;
 
 /* An area's memory: it has `rows` rows of each array, and the tokens at hand start at `first`. */

@@ -27,10 +27,12 @@ typedef struct {
     int64_t columns, length;
     int64_t offset; /* the number of elements listed before it */
 
-    /* Its place among the device's weights, and their gradients. Matrices that share a GEMM are
-     * interleaved there, as one [columns][stride]; any other is at `offset`, and dense. */
+    /* Its place among the device's trained weights, and their gradients. Matrices that share a GEMM
+     * are interleaved there, as one array [columns][stride], and their biases form another. A
+     * frozen parameter's offset counts from the start of such an array: see layout/frozen.h. */
     int64_t device_offset, stride;
 
+    bool is_frozen;   /* it has no gradient and no optimizer state, and is in no unit */
     bool transposed;  /* files hold it as [length][columns] */
     bool is_selected; /* ZenFlow chooses among its columns; otherwise all are hot */
     bool is_tied;     /* it is both the token embedding and the head */
@@ -108,6 +110,7 @@ typedef struct {
     zf_value in[ZF_MOST_INPUTS], out;
     zf_value logsumexp;   /* attention's second result, which only its backward reads */
     int64_t weight, bias; /* counted from the layer's first parameter, or ZF_NO_PARAM */
+    int64_t frozen;       /* a bit for each of its parameters, from `weight` on */
     double scale;
     union {
         struct {
@@ -118,6 +121,11 @@ typedef struct {
             double epsilon;
         } norm;
         struct {
+            int64_t modules;     /* whose parameters follow each other: a weight, and any bias */
+            int64_t is_split;    /* each has a GEMM of its own */
+            int64_t needs_input; /* in backward, for a parameter's gradient */
+        } linear;
+        struct {
             int64_t head_size, window, has_rope;
         } attention;
         struct {
@@ -126,6 +134,10 @@ typedef struct {
     } as;
 } zf_graph_node;
 
+static inline int64_t zf_params_a_module(const zf_graph_node *linear) {
+    return linear->bias == ZF_NO_PARAM ? 1 : 2;
+}
+
 enum { ZF_MOST_LAYER_NODES = 32, ZF_MOST_ACTIVATIONS = 40 };
 
 /* The nodes of one kind of layer, in the order in which forward runs them. */
@@ -133,6 +145,7 @@ typedef struct {
     zf_graph_node nodes[ZF_MOST_LAYER_NODES];
     zf_activation activations[ZF_MOST_ACTIVATIONS];
     int64_t node_count, activation_count;
+    bool has_backward; /* false below the lowest layer that is trained; then nothing is saved */
 
     /* Whether a later node reads a node's input too, so that backward adds to its gradient. */
     bool accumulates[ZF_MOST_LAYER_NODES];
@@ -146,6 +159,7 @@ typedef struct {
 typedef struct {
     const zf_subgraph *subgraph; /* blocks that are alike share one */
     int64_t first_param, param_count;
+    int64_t trained_offset; /* the number of trained elements in the layers before it */
 } zf_layer;
 
 typedef struct {
@@ -154,6 +168,8 @@ typedef struct {
     zf_params params;
     zf_layer *layers;
     int64_t blocks;
+    bool has_frozen;
+    int64_t lowest_trained; /* the layer where backward ends; past the head if all is frozen */
     zf_subgraph **subgraphs;
     int64_t subgraph_count;
 } zf_graph;
@@ -168,10 +184,20 @@ static inline const zf_param *zf_layer_param(const zf_graph *graph, int64_t laye
     return &graph->params.items[zf_graph_layer(graph, layer)->first_param + index];
 }
 
+/* Of the first block, as its family built it. */
+static inline int64_t zf_block_parameters(const zf_graph *graph) {
+    return zf_layer_param(graph, 1, 0)->offset - zf_layer_param(graph, 0, 0)->offset;
+}
+
 /* The table that gives the logits. If it is tied, it belongs to the embedding's layer. */
 static inline const zf_param *zf_graph_head(const zf_graph *graph) {
     const zf_subgraph *head = zf_graph_layer(graph, graph->blocks)->subgraph;
     return zf_layer_param(graph, graph->blocks, head->nodes[head->node_count - 1].weight);
+}
+
+/* Whether the head's backward writes the parameter's gradient as that of its table. */
+static inline bool zf_is_head_table(const zf_graph *graph, const zf_param *param) {
+    return param->is_tied || (param->kind == ZF_TABLE && param->layer == graph->blocks);
 }
 
 void zf_graph_free(zf_graph *graph);

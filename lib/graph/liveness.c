@@ -44,6 +44,11 @@ static bool share_input(zf_subgraph *subgraph, const zf_graph_node *node, const 
     return is_shared;
 }
 
+/* The head's backward follows its forward at once. */
+static bool backward_reads_input(const zf_graph_node *node) {
+    return node->kind == ZF_NODE_LINEAR ? node->as.linear.needs_input : node->kind != ZF_NODE_HEAD;
+}
+
 static void note_reader(zf_subgraph *subgraph, uses *all, int64_t index, int input) {
     const zf_graph_node *node = &subgraph->nodes[index];
     uses *use = &all[node->in[input].activation];
@@ -55,7 +60,7 @@ static void note_reader(zf_subgraph *subgraph, uses *all, int64_t index, int inp
         use->unread_width -= node->in[input].width;
     use->last_node = index;
     use->readers++;
-    use->is_needed_in_backward |= node->kind != ZF_NODE_HEAD; /* whose backward follows at once */
+    use->is_needed_in_backward |= backward_reads_input(node);
     use->gradient_is_in_place = is_in_place;
 }
 
@@ -72,7 +77,8 @@ static void list_uses(zf_subgraph *subgraph, uses *all) {
                    .is_needed_in_backward = node->kind == ZF_NODE_ATTENTION,
                    .gradient_is_the_streams =
                        node->in[ZF_ADDEND].activation || node->kind == ZF_NODE_EMBED};
-        all[node->logsumexp.activation] = (uses){.first_node = i, .is_needed_in_backward = true};
+        all[node->logsumexp.activation] =
+            (uses){.first_node = i, .last_node = i, .is_needed_in_backward = true};
     }
 }
 
@@ -85,7 +91,7 @@ static void choose_recomputed(zf_subgraph *subgraph, uses *all) {
         bool is_cheap = writer->kind == ZF_NODE_ACTIVATE ||
                         (writer->kind == ZF_NODE_NORM && !reader->in[ZF_ADDEND].activation);
         if (!is_cheap || reader->kind != ZF_NODE_LINEAR || reader->in[0].activation != between ||
-            all[between].readers > 1)
+            all[between].readers > 1 || !reader->as.linear.needs_input)
             continue;
         subgraph->activations[between].is_recomputed = true;
         uses *source = &all[writer->in[0].activation];
@@ -113,7 +119,8 @@ static void place(zf_subgraph *subgraph, uses *all, int64_t index, zf_dtype type
     uses *use = &all[index];
     int64_t bytes = activation->width * zf_dtype_bytes(type);
     ZF_REQUIRE(use->unread_width == 0); /* or nothing would write that part's gradient */
-    bool is_saved = use->is_needed_in_backward && !activation->is_recomputed;
+    bool is_saved =
+        subgraph->has_backward && use->is_needed_in_backward && !activation->is_recomputed;
     bool has_own_gradient =
         use->readers > 0 && !use->gradient_is_in_place && !use->gradient_is_the_streams;
     if (!is_saved || has_own_gradient)
@@ -127,8 +134,16 @@ static void place(zf_subgraph *subgraph, uses *all, int64_t index, zf_dtype type
         activation->gradient = activation->place;
 }
 
+/* A rewrite's draft is a copy of a subgraph that has been planned. */
+static void forget_storage(zf_subgraph *subgraph) {
+    subgraph->saved_bytes = subgraph->scratch_bytes = subgraph->saving_nodes = 0;
+    for (int64_t i = 0; i < subgraph->activation_count; i++)
+        subgraph->activations[i] = (zf_activation){.width = subgraph->activations[i].width};
+}
+
 void zf_plan_storage(zf_subgraph *subgraph, zf_dtype type) {
     uses all[ZF_MOST_ACTIVATIONS] = {0};
+    forget_storage(subgraph);
     list_uses(subgraph, all);
     choose_recomputed(subgraph, all);
 

@@ -28,13 +28,17 @@ typedef struct {
     const void *bias;              /* or NULL */
     const void *addend;            /* of c_type; NULL, or `c` itself to accumulate */
     void *c;
-    int64_t a_stride, c_stride; /* as stored; the addend has c's */
+    int64_t a_stride, b_stride, c_stride; /* as stored; the addend has c's */
     float scale;
     int64_t threads; /* that share it; the CPU device fills this in */
 } zf_gemm_op;
 
 static inline int64_t zf_a_stride(const zf_gemm_op *op) {
     return ZF_OR(op->a_stride, op->transpose_a ? op->m : op->k);
+}
+
+static inline int64_t zf_b_stride(const zf_gemm_op *op) {
+    return ZF_OR(op->b_stride, op->transpose_b ? op->k : op->n);
 }
 
 static inline int64_t zf_c_stride(const zf_gemm_op *op) {
@@ -88,7 +92,7 @@ typedef struct {
     const void *d_out;
     bool adds_to_d_in, accumulate; /* the second adds to d_weight and d_bias */
     void *d_in;                    /* strided as `in` is */
-    float *d_weight, *d_bias;      /* [width]; the second may be NULL */
+    float *d_weight, *d_bias;      /* [width]; either may be NULL */
     float *statistics;             /* scratch: [rows][2] */
 } zf_norm_backward_op;
 
@@ -100,6 +104,7 @@ typedef struct {
     bool accumulate; /* add to sums */
     float *sums;
     float scale;
+    int64_t stride; /* of d_out */
 } zf_sum_rows_op;
 
 /* Rotates element j of each head with element j + head_size / 2, in place. */

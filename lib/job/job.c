@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "job/ds.h"
 #include "job/sources.h"
+#include "job/tuning.h"
 #include "model/objective.h"
 
 static bool has(const zf_settings *settings, const char *key) {
@@ -347,16 +348,16 @@ static bool resolve(zf_settings *settings, zf_job *job, zf_error *error) {
     job->stated = zf_settings_settle(settings);
     store_keys(settings, job);
     find_open_choices(settings, job);
-    bool resolved = (job->engine != ZF_ENGINE_ZF || check_support(settings, error)) &&
-                    fill_schedule(settings, job, error) && zf_ds_check_job(settings, job, error) &&
-                    fill_rank_batches(settings, job, error) && fill_batch(settings, job, error) &&
-                    check_gpus(settings, job, error) && check_passes(settings, job, error) &&
-                    fill_offload(settings, job, error) && check_zenflow(settings, job, error) &&
-                    open_model(settings, job, error) && fill_seq_len(settings, job, error) &&
-                    check_mean_seq_len(settings, job, error) &&
-                    fill_recomputed_layers(settings, job, error) &&
-                    zf_stack_resolve(settings, &job->model.shape, &job->stack, error) &&
-                    check_parallelism(settings, job, error);
+    bool resolved =
+        (job->engine != ZF_ENGINE_ZF || check_support(settings, error)) &&
+        fill_schedule(settings, job, error) && zf_ds_check_job(settings, job, error) &&
+        fill_rank_batches(settings, job, error) && fill_batch(settings, job, error) &&
+        check_gpus(settings, job, error) && check_passes(settings, job, error) &&
+        fill_offload(settings, job, error) && check_zenflow(settings, job, error) &&
+        open_model(settings, job, error) && fill_seq_len(settings, job, error) &&
+        check_mean_seq_len(settings, job, error) && fill_recomputed_layers(settings, job, error) &&
+        zf_stack_resolve(settings, &job->model.shape, &job->stack, error) &&
+        zf_resolve_tuning(settings, job, error) && check_parallelism(settings, job, error);
     zf_storage compute = job->stack.recipe.compute;
     job->precision = compute == ZF_AS_FP32 ? ZF_FP32 : compute == ZF_AS_FP16 ? ZF_FP16 : ZF_BF16;
     return resolved && fill_optimizer_state(settings, job, error);

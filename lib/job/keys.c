@@ -88,12 +88,22 @@ static json_t *read_template(const json_t *value, const char *folder, zf_error *
 }
 
 /* Text is split at its commas. The items of a list are taken as they are. */
-static json_t *read_tokens(const json_t *value, const char *folder, zf_error *error) {
+static json_t *read_words(const json_t *value, const char *example, zf_error *error) {
     json_t *split = json_is_string(value) ? zf_split_words(json_string_value(value)) : NULL;
-    json_t *tokens = read_list((zf_job_key){.rule = ZF_TEXT}, split ? split : value, folder,
-                               "[\"<think>\", \"</think>\"]", error);
+    json_t *words =
+        read_list((zf_job_key){.rule = ZF_TEXT}, split ? split : value, NULL, example, error);
     json_decref(split);
-    return tokens;
+    return words;
+}
+
+static json_t *read_tokens(const json_t *value, const char *folder, zf_error *error) {
+    (void)folder;
+    return read_words(value, "[\"<think>\", \"</think>\"]", error);
+}
+
+static json_t *read_patterns(const json_t *value, const char *folder, zf_error *error) {
+    (void)folder;
+    return read_words(value, "[embed_tokens, layers.0]", error);
 }
 
 /* An integer is steps, and a real is a fraction of the run. */
@@ -262,6 +272,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
      ONLY("false", "pytorch", "zf has no graph to compile; remove the key")},
     {"lora", ZF_KEY_BINDS, ONLY("false", "pytorch",
      "zf trains every weight; remove the key, and use offload: zenflow to save memory")},
+    {"freeze", ZF_KEY_INDIRECT, AT(freeze), .read = read_patterns},
     {"options", ZF_KEY_FREE, .rule = ZF_MAPPING},
     {"overrides", ZF_KEY_FREE, .rule = {.kind = ZF_RULE_ANY}},
 

@@ -9,7 +9,8 @@ enum {
 
 /* Its size decides how a GPU splits its sums, so it depends on the model's shape alone. */
 static int64_t library_bytes(const zf_layout *layout) {
-    int64_t parameters = zf_max(layout->embedding_parameters, layout->block_parameters);
+    int64_t embedding = zf_layer_param(&layout->graph, 0, 0)->offset;
+    int64_t parameters = zf_max(embedding, zf_block_parameters(&layout->graph));
     return zf_min(zf_max(parameters, LEAST_LIBRARY_BYTES), MOST_LIBRARY_BYTES);
 }
 
@@ -52,11 +53,13 @@ void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strat
     PINNED(HOST_CLASS_LOGITS, "tokens", classified, zf_logit_stride(&layout->graph) * WORD);
 
     int64_t input_bytes = zf_multiply(pass, shape->hidden * zf_dtype_bytes(job->precision));
-    layout->device_inputs = strategy->offload_activations ? 2 : shape->layers + 1;
+    int64_t kept_inputs = zf_max(shape->layers + 1 - zf_max(layout->graph.lowest_trained, 0), 2);
+    bool has_backward = layout->graph.lowest_trained <= shape->layers;
+    layout->device_inputs = strategy->offload_activations ? 2 : kept_inputs;
     layout->recomputed_layers = zf_recomputed_layers(strategy, shape->layers);
     DEVICE(LAYER_INPUTS, "activations", layout->device_inputs, input_bytes);
-    PINNED(OFFLOADED_INPUTS, "activations", shape->layers + 1 - layout->device_inputs, input_bytes);
-    DEVICE(RESIDUAL_GRADIENT, "activations", 1, input_bytes);
+    PINNED(OFFLOADED_INPUTS, "activations", kept_inputs - layout->device_inputs, input_bytes);
+    DEVICE(RESIDUAL_GRADIENT, "activations", has_backward, input_bytes);
     DEVICE(SAVED_ACTIVATIONS, "activations", all_saved_bytes(layout), 1);
 
     bool rotary = shape->positions == ZF_ROTARY_POSITIONS;

@@ -14,16 +14,27 @@ void zf_layout_partition(zf_layout *layout, const zf_job *job, const zf_strategy
 /* A prediction does not read the data, so it cannot know the number of classes. It is exact all the
  * same, because the buffers have room for a multiple of 64. */
 zf_layout zf_layout_begin(const zf_job *job, const zf_strategy *strategy) {
-    zf_shape roomy = job->model.shape;
-    roomy.labels = zf_round_up(roomy.labels, 64);
-    zf_layout layout = {.graph = zf_shape_graph(&roomy, job->precision)};
+    zf_model roomy = job->model;
+    roomy.shape.labels = zf_round_up(roomy.shape.labels, 64);
+    zf_layout layout = {.graph = zf_model_graph(&roomy, job->precision)};
     zf_layout_partition(&layout, job, strategy);
     return layout;
 }
 
+static void measure_head(zf_layout *layout) {
+    const zf_graph *graph = &layout->graph;
+    for (int64_t layer = -1; layer <= graph->blocks; layer += graph->blocks + 1)
+        for (int64_t i = 0; i < zf_graph_layer(graph, layer)->param_count; i++) {
+            const zf_param *param = zf_layer_param(graph, layer, i);
+            if (param->is_frozen || !zf_is_head_table(graph, param))
+                continue;
+            layout->head_parameters = param->columns * param->length;
+            layout->tied_parameters = param->is_tied ? layout->head_parameters : 0;
+        }
+}
+
 bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *strategy,
                     zf_error *error) {
-    const zf_param *head = zf_graph_head(&layout->graph);
     bool offloads_moments = strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.offload_moments;
     int64_t room = zf_multiply(strategy->micro_batch, job->seq_len);
     int64_t pass = zf_multiply(room, zf_divide_up(strategy->grad_accum, strategy->passes));
@@ -35,10 +46,10 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
         .pass_tokens = pass,
         .step_tokens = zf_multiply(room, strategy->grad_accum),
         .device_planes = offloads_moments ? 1 : 3,
-        .tied_parameters = head->is_tied ? head->columns * head->length : 0,
-        .head_parameters = head->columns * head->length,
     };
+    measure_head(layout);
     zf_lay_out_weights(layout, job, strategy);
+    zf_lay_out_frozen(layout);
     zf_lay_out_activations(layout, job, strategy);
     zf_lay_out_optimizer(layout, job, strategy);
     return zf_add(layout->device_bytes, layout->host_bytes) < INT64_MAX ||
@@ -54,7 +65,7 @@ bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *l
     }
     if (zf_objective_of(&job->model.shape)->has_classes) { /* the real ones, in that room */
         zf_layout_free(layout);
-        layout->graph = zf_shape_graph(&job->model.shape, job->precision);
+        layout->graph = zf_model_graph(&job->model, job->precision);
         zf_layout_partition(layout, job, strategy);
     }
     return true;

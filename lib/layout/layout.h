@@ -17,6 +17,8 @@ typedef enum {
     ZF_WEIGHT_SHARD,     /* this rank's columns, in stage 3 */
     ZF_UPLOADED_WEIGHTS, /* this rank's cold columns of the unit that was prefetched last */
     ZF_GATHERED_WEIGHTS, /* the next unit's, [ranks][zf_gathered_parameters] */
+    ZF_FROZEN_WEIGHTS,   /* bytes; all, or two layers': see layout/frozen.h */
+    ZF_FROZEN_SHARD,     /* bytes; this rank's part of all. Streamed ones are on the host instead */
     ZF_GRADIENT,         /* fp32, of the units being worked on: see zf_gradient_offset */
     ZF_HOT_GRADIENT,     /* by slot */
     ZF_HOT_MASTER,       /* fp32, by slot; absent where ZF_WEIGHTS would equal it */
@@ -55,6 +57,7 @@ typedef enum {
     ZF_ACCUMULATOR,        /* fp32; the cold columns' gradients, summed over their window */
     ZF_STAGING,            /* cold gradients, and more; also a piece being loaded or saved */
     ZF_SECOND_STAGING,     /* takes turns with it in holding streamed weights */
+    ZF_FROZEN_STAGING,     /* fp32; frozen weights being loaded or saved */
     ZF_TURNS_HOT,          /* bool, for each column */
     ZF_MIGRATING_STATE,    /* as in the slots; of the columns that are turning hot or cold */
     ZF_OFFLOADED_MOMENTS,  /* ZF_HOT_MOMENTS, when they wait on the host */
@@ -118,7 +121,7 @@ typedef struct {
     int64_t device_planes;   /* of master, first and second moments, how many the device holds */
     zf_dtype moments_type;   /* of the hot columns */
     int64_t tied_parameters; /* of a tied embedding, whose gradient never leaves early */
-    int64_t embedding_parameters, block_parameters, head_parameters;
+    int64_t head_parameters; /* of the head's table; like those, 0 if it is frozen */
     bool reduces_each_pass; /* over the ranks, so that each keeps a shard of the partial gradient */
     bool keeps_gradients; /* every unit has a place of its own in ZF_GRADIENT, from pass to pass */
     int64_t tied_partial; /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
@@ -179,7 +182,9 @@ static inline int64_t zf_slot_words(const zf_layout *layout) {
 
 /* Whether `recompute_head` can save anything. A tied head's gradient has to stay all the same. */
 static inline bool zf_can_recompute_head(const zf_layout *layout) {
-    return layout->tied_parameters == 0 && layout->head_parameters > layout->block_parameters;
+    const zf_param *head = zf_graph_head(&layout->graph);
+    return !head->is_tied && !head->is_frozen &&
+           layout->head_parameters > zf_block_parameters(&layout->graph);
 }
 
 /* The addresses of an allocated layout, NULL for an absent buffer. */

@@ -6,7 +6,7 @@ int64_t zf_gradient_offset(const zf_layout *layout, const zf_unit *unit) {
     bool is_in_head = first->tensor->layer == layout->graph.blocks;
     if (layout->recomputes_head)
         return 0;
-    if (first->tensor == zf_graph_head(&layout->graph))
+    if (zf_is_head_table(&layout->graph, first->tensor))
         return first->first_column * first->length;
     if (is_in_head || !layout->keeps_gradients)
         return is_in_head ? layout->head_parameters : layout->tied_parameters;

@@ -28,13 +28,13 @@ zf_range zf_shard_range(int64_t count, int64_t shard_size, int64_t index) {
 
 static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, double hot_ratio,
                             bool hot_rest) {
-    int64_t block = zf_layer_param(graph, 1, 0)->offset - zf_layer_param(graph, 0, 0)->offset;
+    int64_t block = zf_block_parameters(graph);
     int64_t capacity = 0;
     for (int64_t i = 0; i < graph->params.count; i++) {
         const zf_param *tensor = &graph->params.items[i];
         /* A block's own tensors stay whole. */
         int64_t slice = zf_max(block / tensor->length, zf_divide_up(tensor->columns, MOST_SLICES));
-        for (int64_t first = 0; first < tensor->columns; first += slice) {
+        for (int64_t first = 0; !tensor->is_frozen && first < tensor->columns; first += slice) {
             int64_t columns = zf_min(slice, tensor->columns - first);
             int64_t hot =
                 tensor->is_selected ? zf_ceil_product(hot_ratio, columns) : hot_rest * columns;

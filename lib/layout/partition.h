@@ -1,4 +1,4 @@
-/* How the parameters are divided into units, each unit's columns into hot and cold, and the
+/* How the trained parameters are divided into units, each unit's columns into hot and cold, and the
  * optimizer's state among the ranks that own it. */
 #ifndef ZF_LAYOUT_PARTITION_H
 #define ZF_LAYOUT_PARTITION_H
@@ -26,7 +26,7 @@ typedef struct {
     zf_extent start, size, shard_start, shard;
 } zf_piece;
 
-/* Where a piece starts among the model's elements, in the order that the device has them in. */
+/* Where a piece starts among the trained elements, in the order that the device has them in. */
 static inline int64_t zf_device_start(const zf_piece *piece) {
     return piece->tensor->device_offset + piece->first_column * piece->tensor->stride;
 }

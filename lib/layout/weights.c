@@ -4,14 +4,13 @@
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     const zf_param *tensor = piece->tensor;
     int64_t start = zf_device_start(piece);
-    if (layout->weight_placement == ZF_RESIDENT_WEIGHTS || start < layout->embedding_parameters)
+    if (layout->weight_placement == ZF_RESIDENT_WEIGHTS || tensor->layer < 0)
         return start;
     /* An untied head's table is first in its layer, and the final norm goes behind either kind. */
-    const zf_param *first = zf_layer_param(&layout->graph, tensor->layer, 0);
     bool is_final_norm = tensor->layer == layout->graph.blocks && tensor->kind != ZF_TABLE;
-    if (is_final_norm && first->kind == ZF_TABLE)
-        first++;
-    int64_t within = start - first->offset;
+    int64_t within = start - zf_graph_layer(&layout->graph, tensor->layer)->trained_offset;
+    if (is_final_norm)
+        within -= layout->head_parameters - layout->tied_parameters;
     int64_t least = is_final_norm ? layout->head_parameters + ZF_ALIGNMENT : 0;
     return zf_aligned_like(start - within, least) + within;
 }
@@ -29,18 +28,9 @@ static zf_weight_placement placement_of(const zf_strategy *strategy) {
     return strategy->zero_stage == 3 && strategy->dp > 1 ? ZF_SHARDED_WEIGHTS : ZF_RESIDENT_WEIGHTS;
 }
 
-static void measure_blocks(zf_layout *layout) {
-    const zf_unit *first = layout->partition.units;
-    while (first->pieces[0].tensor->layer < 0)
-        first++;
-    layout->embedding_parameters = first->start.parameters;
-    layout->block_parameters = first->size.parameters;
-}
-
 void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
     layout->weight_placement = placement_of(strategy);
-    measure_blocks(layout);
     bool is_streamed = layout->weight_placement == ZF_STREAMED_WEIGHTS;
     bool is_sharded = layout->weight_placement == ZF_SHARDED_WEIGHTS;
     bool gathers = layout->weight_placement != ZF_RESIDENT_WEIGHTS && partition->shard_count > 1;

@@ -1,5 +1,7 @@
 #include "model/build.h"
 
+#include <stdlib.h>
+
 #include "model/family.h"
 #include "model/objective.h"
 
@@ -16,6 +18,37 @@ zf_params zf_shape_params(const zf_shape *shape) {
     graph.params.items = NULL;
     zf_graph_free(&graph);
     return params;
+}
+
+zf_graph zf_model_graph(const zf_model *model, zf_dtype type) {
+    zf_graph graph = zf_shape_graph(&model->shape, type);
+    zf_tune_graph(&graph, &model->tuning);
+    return graph;
+}
+
+zf_params zf_trained_params(const zf_model *model) {
+    zf_graph graph = zf_model_graph(model, ZF_FP32);
+    zf_params trained = {graph.params.items, 0};
+    for (int64_t i = 0, offset = 0; i < graph.params.count; i++) {
+        zf_param param = graph.params.items[i];
+        if (param.is_frozen)
+            continue;
+        param.offset = offset;
+        offset += param.columns * param.length;
+        trained.items[trained.count++] = param;
+    }
+    graph.params.items = NULL;
+    zf_graph_free(&graph);
+    return trained;
+}
+
+int64_t zf_trained_parameters(const zf_model *model) {
+    zf_params trained = zf_trained_params(model);
+    int64_t count = 0;
+    for (int64_t i = 0; i < trained.count; i++)
+        count += trained.items[i].columns * trained.items[i].length;
+    free(trained.items);
+    return count;
 }
 
 zf_norm_settings zf_shape_norm(const zf_shape *shape, int64_t width) {

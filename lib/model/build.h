@@ -3,12 +3,18 @@
 #define ZF_MODEL_BUILD_H
 
 #include "graph/builder.h"
-#include "model/shape.h"
+#include "model/model.h"
 
 zf_graph zf_shape_graph(const zf_shape *shape, zf_dtype type);
 
 /* Only the graph's parameters, for reading and writing files. */
 zf_params zf_shape_params(const zf_shape *shape);
+
+/* The same for a model as it is tuned. The second gives only the trained parameters, with offsets
+ * that count those alone. */
+zf_graph zf_model_graph(const zf_model *model, zf_dtype type);
+zf_params zf_trained_params(const zf_model *model);
+int64_t zf_trained_parameters(const zf_model *model);
 
 /* The rest is for builders. */
 

@@ -244,6 +244,7 @@ void zf_model_grow(zf_model *model, int64_t tokens) {
 }
 
 void zf_model_free(zf_model *model) {
+    json_decref(model->tuning.freeze);
     json_decref(model->config);
     json_decref(model->reference);
     json_decref(model->classes);

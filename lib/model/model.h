@@ -6,10 +6,12 @@
 
 #include "base/console.h"
 #include "base/dtype.h"
+#include "graph/tuning.h"
 #include "model/shape.h"
 
 typedef struct {
     zf_shape shape;
+    zf_tuning tuning;
     json_t *config;           /* config.json as found, or one made from the short form */
     json_t *reference;        /* names the same model from any working directory */
     char *folder;             /* holds config.json and the rest; NULL for a bare shape */

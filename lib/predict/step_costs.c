@@ -101,7 +101,8 @@ static void add_head_and_embedding(zf_frame frame, const zf_partition *partition
     ((tally *)frame.sink)->times = 1;
     int64_t stream_bytes = all * frame.graph->hidden * zf_dtype_bytes(frame.graph->type);
     add_op(frame.sink, &(zf_op){ZF_OP_zero, .as.zero.bytes = stream_bytes});
-    for (const zf_piece *slice = partition->pieces; slice->tensor->layer < 0; slice++) {
+    for (const zf_piece *slice = partition->pieces;
+         slice < partition->pieces + partition->piece_count && slice->tensor->layer < 0; slice++) {
         int64_t bytes = slice->size.parameters * (int64_t)sizeof(float);
         if (!slice->tensor->is_tied)
             add_op(frame.sink, &(zf_op){ZF_OP_zero, .as.zero.bytes = bytes});
@@ -188,6 +189,8 @@ zf_kernel_costs zf_model_costs(const zf_job *job, const zf_strategy *strategy,
 zf_cost zf_update_cost(const zf_job *job, const zf_layout *layout, const zf_strategy *strategy,
                        const zf_kernel_rates *rates) {
     const zf_partition *partition = &layout->partition;
+    if (partition->piece_count == 0)
+        return (zf_cost){0};
     zf_dtype type = job->precision;
     int64_t shards = strategy->zero_stage > 0 ? strategy->dp : 1;
     int64_t size = zf_divide_up(partition->total.parameters / partition->piece_count, shards);

@@ -14,17 +14,18 @@ struct zf_executor {
     /* The units whose weights a pass reads, in order: forward's, and then backward's. */
     int64_t *prefetch_order;
     int64_t forward_length, order_length;
-    int64_t embedding_units, head_units; /* how many of forward's belong to those layers */
-    zf_event *input_copied;              /* follows the one block input that may be on its way */
+    int64_t *units_read;    /* [layer + 1]: how many of them a layer takes at a time */
+    zf_event *input_copied; /* follows the one block input that may be on its way */
 
     zf_batch batch;
 
     /* The pass under way. */
     const zf_batch_part *pass;
     bool is_first_pass, has_backward;
-    float token_scale;  /* from a token's loss to its part of the scaled mean */
-    int64_t next_layer; /* of forward */
-    int64_t units_left; /* for backward */
+    float token_scale;      /* from a token's loss to its part of the scaled mean */
+    int64_t next_layer;     /* of forward */
+    int64_t backward_layer; /* the next, unless that is the embedding */
+    int64_t units_left;     /* for backward */
 };
 
 static int64_t layer_of(const zf_executor *executor, int64_t unit) {
@@ -40,14 +41,18 @@ static float *unit_gradient(const zf_executor *executor, const zf_unit *unit) {
 
 static void find_addresses(zf_executor *executor) {
     const zf_partition *partition = &executor->setup.layout->partition;
-    zf_param_address *address = executor->addresses =
-        ZF_NEW(zf_param_address, executor->graph->params.count);
+    const zf_params *params = &executor->graph->params;
+    executor->addresses = ZF_NEW(zf_param_address, params->count);
+    for (int64_t i = 0; i < params->count; i++)
+        if (params->items[i].is_frozen)
+            executor->addresses[i].weights =
+                zf_frozen_locate(executor->setup.frozen, &params->items[i]);
     for (const zf_unit *unit = partition->units; unit < partition->units + partition->unit_count;
          unit++)
         for (const zf_piece *piece = unit->pieces; piece < unit->pieces + unit->piece_count;
              piece++)
             if (piece->first_column == 0)
-                *address++ = (zf_param_address){
+                executor->addresses[piece->tensor - params->items] = (zf_param_address){
                     zf_weight_store_locate(executor->setup.weights, piece).address,
                     unit_gradient(executor, unit) +
                         (piece->tensor->device_offset - unit->start.parameters)};
@@ -56,19 +61,20 @@ static void find_addresses(zf_executor *executor) {
 /* The head reads a tied embedding again. The embedding's backward reads no weights. */
 static void plan_prefetches(zf_executor *executor) {
     const zf_partition *partition = &executor->setup.layout->partition;
-    int64_t *order = executor->prefetch_order = ZF_NEW(int64_t, 2 * partition->unit_count);
     int64_t length = 0, head = executor->graph->blocks;
-    for (; layer_of(executor, length) < head; length++) {
+    int64_t *order = executor->prefetch_order = ZF_NEW(int64_t, 2 * partition->unit_count);
+    int64_t *counts = executor->units_read = ZF_NEW(int64_t, head + 2);
+    for (; length < partition->unit_count && layer_of(executor, length) < head; length++) {
         order[length] = length;
-        executor->embedding_units += layer_of(executor, length) == EMBEDDING;
+        counts[layer_of(executor, length) + 1]++;
     }
     int64_t below_head = length;
     for (int64_t unit = 0; unit < partition->unit_count; unit++)
         if (unit >= below_head || partition->units[unit].pieces[0].tensor->is_tied)
             order[length++] = unit;
-    executor->head_units = length - below_head;
+    counts[head + 1] = length - below_head;
     executor->forward_length = length;
-    for (int64_t unit = below_head - 1; unit >= executor->embedding_units; unit--)
+    for (int64_t unit = below_head - 1; unit >= counts[EMBEDDING + 1]; unit--)
         order[length++] = unit;
     executor->order_length = length;
 }
@@ -89,6 +95,7 @@ void zf_executor_free(zf_executor *executor) {
     zf_batch_free(&executor->batch);
     free(executor->addresses);
     free(executor->prefetch_order);
+    free(executor->units_read);
     free(executor);
 }
 
@@ -179,9 +186,17 @@ static zf_frame micro_batch_frame(const zf_executor *executor, int64_t layer, in
 /* Offloaded inputs. The device then has two slots for layers' inputs, so a block writes its output
  * over the input of the block before. The last block's input is never overwritten, and stays. */
 
+static int64_t lowest_block(const zf_executor *executor) {
+    return zf_max(executor->graph->lowest_trained, 0);
+}
+
+static void *offloaded_input(const zf_executor *executor, int64_t layer) {
+    return layer_input(executor, ZF_OFFLOADED_INPUTS, layer - lowest_block(executor));
+}
+
 static bool input_is_offloaded(const zf_executor *executor, int64_t layer) {
     return executor->setup.job->strategy.offload_activations && executor->has_backward &&
-           layer >= 0 && layer < executor->graph->blocks - 1;
+           layer >= lowest_block(executor) && layer < executor->graph->blocks - 1;
 }
 
 static int64_t input_bytes(const zf_executor *executor) {
@@ -194,7 +209,7 @@ static void offload_input(zf_executor *executor, int64_t layer) {
     if (input_is_offloaded(executor, layer - 1))
         zf_stall_until(transfers, executor->input_copied, ZF_STALL_DOWNLOAD);
     if (input_is_offloaded(executor, layer))
-        zf_start_download(transfers, layer_input(executor, ZF_OFFLOADED_INPUTS, layer),
+        zf_start_download(transfers, offloaded_input(executor, layer),
                           device_input(executor, layer), input_bytes(executor),
                           executor->input_copied);
 }
@@ -206,8 +221,8 @@ static void fetch_input(zf_executor *executor, int64_t layer) {
         zf_stall_until(transfers, executor->input_copied, ZF_STALL_UPLOAD);
     if (input_is_offloaded(executor, layer - 1))
         zf_start_upload(transfers, device_input(executor, layer - 1),
-                        layer_input(executor, ZF_OFFLOADED_INPUTS, layer - 1),
-                        input_bytes(executor), executor->input_copied);
+                        offloaded_input(executor, layer - 1), input_bytes(executor),
+                        executor->input_copied);
 }
 
 /* Forward */
@@ -218,6 +233,7 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
     executor->is_first_pass = pass == 0;
     executor->has_backward = has_backward;
     executor->next_layer = EMBEDDING;
+    executor->backward_layer = executor->graph->blocks;
     executor->units_left = setup->layout->partition.unit_count;
 
     const int32_t *fields = setup->memory->at[ZF_HOST_TOKENS];
@@ -236,18 +252,18 @@ void zf_begin_pass(zf_executor *executor, int64_t pass, double loss_scale) {
     executor->token_scale = (float)loss_scale / (float)executor->batch.all_targets;
 }
 
-static void acquire_weights(zf_executor *executor, int64_t units) {
-    for (int64_t i = 0; i < units; i++)
+/* `next` is the layer that follows in this pass, or the same if none does. */
+static void acquire_weights(zf_executor *executor, int64_t layer, int64_t next) {
+    for (int64_t i = 0; i < executor->units_read[layer + 1]; i++)
         zf_weight_store_acquire(executor->setup.weights);
+    zf_frozen_acquire(executor->setup.frozen, layer, next);
 }
 
 bool zf_forward_layer(zf_executor *executor) {
     int64_t layer = executor->next_layer++;
     bool is_head = layer == executor->graph->blocks;
     offload_input(executor, layer);
-    acquire_weights(executor, layer == EMBEDDING ? executor->embedding_units
-                              : is_head          ? executor->head_units
-                                                 : 1);
+    acquire_weights(executor, layer, is_head ? layer : layer + 1);
     if (is_head)
         return false;
     for (int64_t i = 0; i < executor->pass->micro_batches.count; i++) {
@@ -293,12 +309,10 @@ static void backward_through_head(const zf_executor *executor) {
 
 /* A recomputed head's slice reads only its own columns of the table, so those that came before it
  * may have new weights by now. */
-static void head_backward(const zf_executor *executor, int64_t first_unit) {
+static void head_slice_backward(const zf_executor *executor, int64_t first_unit) {
     const zf_layout *layout = executor->setup.layout;
     const zf_unit *unit = &layout->partition.units[first_unit];
     const zf_piece *slice = unit->pieces;
-    if (executor->units_left == layout->partition.unit_count)
-        backward_through_head(executor);
     if (!layout->recomputes_head || slice->tensor != zf_graph_head(executor->graph))
         return;
     for (zf_frame chunk = {0}; next_head_chunk(executor, &chunk);)
@@ -308,7 +322,7 @@ static void head_backward(const zf_executor *executor, int64_t first_unit) {
 
 static void block_backward(zf_executor *executor, int64_t layer) {
     fetch_input(executor, layer);
-    acquire_weights(executor, 1);
+    acquire_weights(executor, layer, zf_max(layer - 1, lowest_block(executor)));
     for (int64_t i = 0; i < executor->pass->micro_batches.count; i++) {
         zf_frame frame = micro_batch_frame(executor, layer, i);
         if (layer < executor->setup.layout->recomputed_layers)
@@ -335,11 +349,14 @@ void zf_backward_units(zf_executor *executor, zf_range units) {
     if (executor->is_first_pass && executor->pass->targets.count == 0)
         for (int64_t i = 0; i < units.count; i++)
             clear_gradient(executor, units.first + i);
+    for (; executor->backward_layer >= zf_max(layer, 0); executor->backward_layer--)
+        if (executor->backward_layer == executor->graph->blocks)
+            backward_through_head(executor);
+        else
+            block_backward(executor, executor->backward_layer);
     if (layer == executor->graph->blocks)
-        head_backward(executor, units.first);
-    else if (layer != EMBEDDING)
-        block_backward(executor, layer);
-    else
+        head_slice_backward(executor, units.first);
+    if (layer == EMBEDDING)
         embedding_backward(executor, units.first);
     executor->units_left = units.first;
     if (executor->units_left == 0)

@@ -15,6 +15,7 @@
 #include "device/transfers.h"
 #include "dist/group.h"
 #include "runtime/batch.h"
+#include "runtime/frozen.h"
 #include "runtime/weights.h"
 
 /* All of it must outlive the executor. */
@@ -24,6 +25,7 @@ typedef struct {
     const zf_memory *memory;
     zf_transfers *transfers;
     zf_weight_store *weights;
+    zf_frozen_store *frozen;
     zf_group *group; /* NULL for one rank */
     bool fuses_attention;
 } zf_executor_setup;
@@ -48,7 +50,8 @@ bool zf_forward_layer(zf_executor *executor);
 zf_range zf_next_backward(const zf_executor *executor);
 
 /* Writes their gradients in ZF_GRADIENT, in the first pass; in a later one, adds to what is there.
- * The head begins a tied embedding's gradient, which must stay in place until the step ends. */
+ * The head begins a tied embedding's gradient, which must stay in place until the step ends.
+ * Frozen layers have no units, and run just before the next that has. */
 void zf_backward_units(zf_executor *executor, zf_range units);
 
 /* Sums over the tokens that have a target, which can be added up over batches. A record to

@@ -108,14 +108,18 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
     engine->sharding = zf_sharding_new(&engine->layout, &engine->memory, engine->type,
                                        &engine->transfers, engine->group, engine->collectives);
     engine->weights = zf_weight_store_new(engine->sharding, engine->pool);
+    engine->frozen = zf_frozen_store_new(engine->sharding);
     engine->executor =
         zf_executor_new(&(zf_executor_setup){.job = engine->job,
                                              .layout = &engine->layout,
                                              .memory = &engine->memory,
                                              .transfers = &engine->transfers,
                                              .weights = engine->weights,
+                                             .frozen = engine->frozen,
                                              .group = engine->group,
                                              .fuses_attention = engine->fuses_attention});
+    if (engine->layout.partition.unit_count == 0)
+        return true;
     engine->optimizer =
         zf_zenflow_open(engine->job, engine->sharding, engine->weights, engine->executor,
                         engine->pool, settings.steps_per_epoch, error);
@@ -149,6 +153,7 @@ void zf_engine_close(zf_engine *engine) {
         engine->device->close(engine->device);
     zf_pool_stop(engine->pool);
     zf_weight_store_free(engine->weights);
+    zf_frozen_store_free(engine->frozen);
     zf_sharding_free(engine->sharding);
     zf_stalls_free(&engine->transfers.stalls);
     zf_layout_free(&engine->layout);

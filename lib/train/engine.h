@@ -23,8 +23,9 @@ typedef struct {
     zf_transfers transfers;
     zf_sharding *sharding;
     zf_weight_store *weights;
+    zf_frozen_store *frozen;
     zf_executor *executor;
-    zf_zenflow_state *optimizer;
+    zf_zenflow_state *optimizer; /* NULL if every parameter is frozen */
     zf_scaler scaler;
 } zf_engine;
 

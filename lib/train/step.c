@@ -13,7 +13,8 @@ void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t coun
     const zf_batch *batch = zf_executor_load(engine->executor, records, count);
     zf_timeline *timeline = &engine->transfers.stalls.timeline;
     zf_timeline_enter_phase(timeline, "evaluation");
-    zf_zenflow_refresh_weights(engine->optimizer);
+    if (engine->optimizer)
+        zf_zenflow_refresh_weights(engine->optimizer);
     zf_executor_evaluate(engine->executor);
     zf_stalls_collect(&engine->transfers.stalls, (double[ZF_STALL_CAUSES]){0}); /* no step's */
     zf_timeline_enter_phase(timeline, NULL);

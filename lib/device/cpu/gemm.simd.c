@@ -47,7 +47,7 @@ static tiling tile(const zf_gemm_op *op) {
 static void multiply_tile(const zf_gemm_op *op, tiling tiles, int64_t index, float *scratch) {
     int64_t row = index / tiles.across * tiles.height, column = index % tiles.across * tiles.width;
     view a = view_of(op->a, op->type, zf_a_stride(op));
-    view b = view_of(op->b, op->type, op->transpose_b ? op->k : op->n);
+    view b = view_of(op->b, op->type, zf_b_stride(op));
     matrices part = {
         .m = zf_min(tiles.height, op->m - row),
         .n = zf_min(tiles.width, op->n - column),

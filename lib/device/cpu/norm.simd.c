@@ -51,6 +51,11 @@ ZF_CPU_KERNEL(norm) {
     return (zf_work){normalise_rows, op->rows, zf_grain(op->width)};
 }
 
+/* Unless the norm is frozen, a second kernel reads `d_out`, and so only that can write `out`. */
+static bool has_sums(const zf_norm_backward_op *backward) {
+    return backward->d_weight || backward->d_bias;
+}
+
 static void differentiate_row(const zf_norm_backward_op *backward, int64_t row) {
     const zf_norm_op op = backward->norm;
     int64_t n = op.width;
@@ -67,10 +72,13 @@ static void differentiate_row(const zf_norm_backward_op *backward, int64_t row) 
         projection += d * normalised(vec_load(in, op.type, i, n), statistics);
     }
     float mean = op.centred ? vec_sum(sum) / (float)n : 0, along = vec_sum(projection) / (float)n;
+    bool writes_out = op.out && !has_sums(backward);
     for (int64_t i = 0; i < n; i += LANES) {
+        vec x = normalised(vec_load(in, op.type, i, n), statistics);
         vec d = vec_load(d_out, op.type, i, n) * vec_load(op.weight, op.type, i, n);
-        d = (d - mean - along * normalised(vec_load(in, op.type, i, n), statistics)) *
-            statistics.inverse_deviation;
+        d = (d - mean - along * x) * statistics.inverse_deviation;
+        if (writes_out)
+            store_output(&op, row, i, x);
         vec_store(d_in, op.type, i, n,
                   backward->adds_to_d_in ? d + vec_load(d_in, op.type, i, n) : d);
     }
@@ -108,7 +116,8 @@ static void sum_norm_columns(const void *arguments, int64_t begin, int64_t end, 
             fetch_ahead(d_out, ahead);
             vec x = normalised(vec_load(in, op.type, i, end), statistics);
             vec d = vec_load(d_out, op.type, i, end);
-            vec_add_to(backward.d_weight, i, end, d * x);
+            if (backward.d_weight)
+                vec_add_to(backward.d_weight, i, end, d * x);
             if (backward.d_bias)
                 vec_add_to(backward.d_bias, i, end, d);
             if (op.out)
@@ -118,17 +127,19 @@ static void sum_norm_columns(const void *arguments, int64_t begin, int64_t end, 
 }
 
 zf_work ZF_SIMD(zf_cpu_norm_sums)(const zf_op *op) {
-    return (zf_work){sum_norm_columns, op->as.norm_backward.norm.width, SUMMED_COLUMNS};
+    const zf_norm_backward_op *backward = &op->as.norm_backward;
+    return (zf_work){sum_norm_columns, has_sums(backward) * backward->norm.width, SUMMED_COLUMNS};
 }
 
 static void sum_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_sum_rows_op op = *(const zf_sum_rows_op *)arguments;
+    int64_t stride = ZF_OR(op.stride, op.width);
     start_sums(op.sums, op.accumulate, begin, end);
     for (int64_t row = 0; row < op.rows; row++) {
-        const void *d_out = zf_element(op.d_out, op.type, row * op.width);
+        const void *d_out = zf_element(op.d_out, op.type, row * stride);
         for (int64_t i = begin; i < end; i += LANES) {
-            fetch_ahead(d_out, (ROWS_AHEAD * op.width + i) * zf_dtype_bytes(op.type));
+            fetch_ahead(d_out, (ROWS_AHEAD * stride + i) * zf_dtype_bytes(op.type));
             vec_add_to(op.sums, i, end, vec_load(d_out, op.type, i, end) * ZF_OR(op.scale, 1));
         }
     }

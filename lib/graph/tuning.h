@@ -1,0 +1,22 @@
+/* What is trained of a model, as one rewrite of its graph. */
+#ifndef ZF_GRAPH_TUNING_H
+#define ZF_GRAPH_TUNING_H
+
+#include <jansson.h>
+
+#include "graph/graph.h"
+
+/* With {0}, every parameter is trained. */
+typedef struct {
+    json_t *freeze;   /* an array of patterns of the tensors that are not; or NULL */
+    bool freezes_all; /* for running a model without training it */
+} zf_tuning;
+
+/* Whether a shell pattern matches some of a name's parts, which dots divide. So "layers.1" matches
+ * "model.layers.1.mlp.up_proj.weight", and nothing in layer 10. */
+bool zf_names_part(const char *pattern, const char *name);
+
+/* Takes a graph as a family built it. */
+void zf_tune_graph(zf_graph *graph, const zf_tuning *tuning);
+
+#endif
