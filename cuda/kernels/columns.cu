@@ -1,34 +1,7 @@
-/* The device's side of offload: measuring, moving and updating columns. A column's elements are
+/* The device's side of offload: moving and updating columns. A column's elements are
  * neighbours in memory, so to the threads it is a row. */
 #include "base/compact.h"
 #include "rows.cuh"
-
-template <typename T> ROW_KERNEL split_columns(Rows<T> columns, zf_split_columns_op op) {
-    int64_t position = columns.index(), column = op.order[position];
-    const float *gradient = op.gradient + column * ZF_OR(op.gradient_stride, op.length);
-    T *to = position < op.hot_columns
-                ? elements<T>(op.hot, position * op.length)
-                : elements<T>(op.cold, (position - op.hot_columns) * op.length);
-    float squares = 0;
-    columns.for_each([&](auto at) {
-        auto g = rounded<T>(load(gradient, at));
-        squares += sum_of(g * g);
-        if (to)
-            store(to, at, g);
-    });
-    squares = row_sum(squares);
-    if (columns.is_leader())
-        op.norms[column] = squares;
-}
-
-cudaError_t zf_cuda_split_columns(cudaStream_t stream, const zf_split_columns_op *op) {
-    return with_type(op->type, [&](auto element) {
-        using T = decltype(element);
-        auto columns = rows_of<T>(op->columns, op->length, op->length, op->gradient_stride,
-                                  op->gradient, op->hot, op->cold);
-        return launch(stream, columns, split_columns<T>, *op);
-    });
-}
 
 template <typename Word>
 DEVICE Word *column_of(const void *array, int64_t column, int64_t stride_bytes,
