@@ -28,6 +28,12 @@ catches_up() {
         [[ -z $(find "$1" -name '*.partial') ]]
 }
 
+# from_checkpoint CHECKPOINT NAME [FLAG]...: resumes a copy of it in a new folder.
+from_checkpoint() {
+    rm -rf "$2" && mkdir -p "$2/checkpoints" && cp -r "$1" "$2/checkpoints"
+    train "$2" --resume "${@:3}" && jq -se 'first.resumed_step > 0' "$2.jsonl"
+}
+
 course() {
     jq -c 'select(.event | IN("step", "eval")) | [.event, .step, .loss]' "$1/events.jsonl"
 }
@@ -59,6 +65,37 @@ last_step() {
 @test "so does fp16, on either side of a dropped step" {
     exact 'del(.bf16) | .fp16 = {enabled: true, initial_scale_power: 21, loss_scale_window: 2}' 1 5 6
     steps whole '.dropped' | jq -e '.[0] and (.[4] | not) and .[5] and (.[6:] | any(not))'
+}
+
+@test "so does compact state, in a window, in a warm-up round, in fp16 and with plain offload" {
+    local compact='.bf16.enabled = true | .zf.optimizer_state = "compact"'
+    exact "$compact" 1 5 6
+    steps whole 'select(.step | IN(5, 6)).reselected_columns' | jq -e 'all(. > 0)'
+    [[ -e whole/checkpoints/step-5/remainders.safetensors ]]
+    exact "$compact | zenflow += {offload: true, full_warm_up_rounds: 2} | .zf.model = \$gpt2" 2 6
+    exact "$compact | del(.bf16) | .fp16 = {enabled: true, initial_scale_power: 21, loss_scale_window: 2}" 6
+    exact "$compact | del(zenflow)" 5
+}
+
+@test "compact state has the same files wherever it waits, and goes on anywhere else" {
+    configure '.bf16.enabled = true | .zf += {optimizer_state: "compact", nvme_path: "drive", steps: 8}'
+    train whole --save-every 5
+    for offload in zenflow,nvme zenflow,parameters zenflow,parameters,nvme; do
+        from_checkpoint whole/checkpoints/step-5 moved --offload $offload
+        cmp {whole,moved}/model.safetensors
+        diff -r -x manifest.json {whole,moved}/checkpoints/step-8
+    done
+}
+
+# A run that has only its open windows left to close makes no sum over the ranks.
+@test "compact state comes back whole on another number of ranks" {
+    configure '.bf16.enabled = true | .zf += {optimizer_state: "compact", steps: 5, global_batch: 6}
+        | del(.zf.grad_accum, .zf.micro_batch)'
+    train whole --gpus 2
+    for ranks in 1 3; do
+        from_checkpoint whole/checkpoints/step-5 moved --gpus $ranks
+        cmp {whole,moved}/model.safetensors
+    done
 }
 
 @test "so does a classifier" {

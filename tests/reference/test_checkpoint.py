@@ -2,12 +2,14 @@
 
 import shutil
 
+import pytest
 import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from checkpoint_reader import Checkpoint
 from locations import BIN
-from runs import Job, json_lines_from, write_config
+from runs import Job, assert_tensors_agree, json_lines_from, write_config
 from small_models import draw_records, save_model
 
 
@@ -26,6 +28,52 @@ def test_the_master_weights_are_the_models_by_column(tmp_path):
     for name, weights in model.items():
         by_column = weights.T if name.endswith("proj.weight") else torch.atleast_2d(weights)
         assert torch.equal(master[name], by_column), name
+
+
+def zenflow_checkpoint(parent, steps, precision="bf16", **keys):
+    """Of a run in which a third of the units end a window in each step."""
+    model = parent / "model"
+    if not model.exists():
+        save_model("qwen3", model)
+    folder = parent / "-".join(map(str, [steps, *keys.values()]))
+    folder.mkdir()
+    zenflow = {"topk_ratio": 0.25, "update_interval": 3, "overlap_step": True}
+    job = Job(model, draw_records("qwen3", [9] * 4), batch=2, steps=steps, zenflow=zenflow)
+    job.keys = keys
+    job.config = {precision: {"enabled": True}}
+    if precision == "fp16":
+        job.config["fp16"]["loss_scale"] = 128
+    json_lines_from(BIN / "zf-train", "--config", write_config(job, folder))
+    return Checkpoint(folder / f"output/checkpoints/step-{steps}")
+
+
+def joined(tensors):
+    return {"all": torch.cat([tensor.flatten() for tensor in tensors.values()])}
+
+
+# Step 1's update reaches the cold weights only after step 2's backward. So up to step 2, neither
+# the format nor the look-ahead changes them in a gradient.
+
+
+def test_taking_the_look_ahead_out_gives_the_weights_of_a_run_without_one(tmp_path):
+    ahead = zenflow_checkpoint(tmp_path, 2, optimizer_state="fp32", look_ahead=True)
+    plain = zenflow_checkpoint(tmp_path, 2, optimizer_state="fp32", look_ahead=False)
+    expected = plain.numbers("master")
+    assert_tensors_agree(ahead.true_weights(), expected, 1e-6)
+    with pytest.raises(AssertionError):
+        assert_tensors_agree(ahead.numbers("master"), expected, 1e-3)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_compact_state_reads_as_fp32_state_within_its_rounding(tmp_path, precision):
+    compact = zenflow_checkpoint(tmp_path, 2, precision, optimizer_state="compact")
+    wide = zenflow_checkpoint(tmp_path, 2, precision, optimizer_state="fp32")
+    # Three bits of mantissa err by under 3% on average, and a second moment squares that.
+    for array in ["gradient", "accumulator", "first_moments", "second_moments"]:
+        found, expected = joined(compact.numbers(array)), joined(wide.numbers(array))
+        assert_tensors_agree(found, expected, 0.1 if array == "second_moments" else 0.05)
+    # Without their remainders, bf16 weights would be off by 2e-3 and fp16 weights by 2e-4.
+    assert_tensors_agree(joined(compact.true_weights()), joined(wide.true_weights()), 1e-4)
 
 
 def test_tensorboard_shows_a_step_that_was_taken_again_once(tmp_path):
