@@ -20,14 +20,17 @@ def train(folder, *flags, **config):
     json_lines_from(BIN / "zf-train", "--config", write_config(job, folder), *flags)
 
 
+def by_column(name, weights):
+    return weights.T if name.endswith("proj.weight") else torch.atleast_2d(weights)
+
+
 def test_the_master_weights_are_the_models_by_column(tmp_path):
     train(tmp_path, "--save-every", 4)
     model = load_file(tmp_path / "output/model.safetensors")
     master = load_file(tmp_path / "output/checkpoints/step-4/master.safetensors")
     assert master.keys() == model.keys()
     for name, weights in model.items():
-        by_column = weights.T if name.endswith("proj.weight") else torch.atleast_2d(weights)
-        assert torch.equal(master[name], by_column), name
+        assert torch.equal(master[name], by_column(name, weights)), name
 
 
 def zenflow_checkpoint(parent, steps, precision="bf16", **keys):
@@ -39,7 +42,7 @@ def zenflow_checkpoint(parent, steps, precision="bf16", **keys):
     folder.mkdir()
     zenflow = {"topk_ratio": 0.25, "update_interval": 3, "overlap_step": True}
     job = Job(model, draw_records("qwen3", [9] * 4), batch=2, steps=steps, zenflow=zenflow)
-    job.keys = keys
+    job.keys, job.lr = keys, 1e-4
     job.config = {precision: {"enabled": True}}
     if precision == "fp16":
         job.config["fp16"]["loss_scale"] = 128
@@ -61,7 +64,7 @@ def test_taking_the_look_ahead_out_gives_the_weights_of_a_run_without_one(tmp_pa
     expected = plain.numbers("master")
     assert_tensors_agree(ahead.true_weights(), expected, 1e-6)
     with pytest.raises(AssertionError):
-        assert_tensors_agree(ahead.numbers("master"), expected, 1e-3)
+        assert_tensors_agree(ahead.numbers("master"), expected, 1e-4)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -72,8 +75,13 @@ def test_compact_state_reads_as_fp32_state_within_its_rounding(tmp_path, precisi
     for array in ["gradient", "accumulator", "first_moments", "second_moments"]:
         found, expected = joined(compact.numbers(array)), joined(wide.numbers(array))
         assert_tensors_agree(found, expected, 0.1 if array == "second_moments" else 0.05)
-    # Without their remainders, bf16 weights would be off by 2e-3 and fp16 weights by 2e-4.
-    assert_tensors_agree(joined(compact.true_weights()), joined(wide.true_weights()), 1e-4)
+    # A step of 1e-4 is less than the last place of most weights, so this takes their remainders.
+    start = load_file(tmp_path / "model/model.safetensors")
+    moves = [
+        {name: weights[name] - by_column(name, start[name]) for name in start}
+        for weights in (compact.true_weights(), wide.true_weights())
+    ]
+    assert_tensors_agree(*map(joined, moves), 0.05)
 
 
 def test_tensorboard_shows_a_step_that_was_taken_again_once(tmp_path):
