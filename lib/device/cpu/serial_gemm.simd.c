@@ -128,14 +128,13 @@ UNWATCHED __attribute__((noinline)) static void multiply_patch(const patch *of, 
         multiply_columns(of, false, columns);
 }
 
-/* A `from` whose stride is 0 goes into every row. */
-VEC_INLINE void add_rows(zf_dtype type, view to, bool keep, view from, float scale, int64_t rows,
+/* Both are fp32. */
+VEC_INLINE void add_rows(view to, bool keep, view from, float scale, int64_t rows,
                          int64_t columns) {
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < columns; i += LANES)
             put_sum(view_row(to, row), keep, i, columns,
-                    vec_load(zf_element(from.first, type, row * from.stride), type, i, columns),
-                    scale);
+                    vec_load(view_row(from, row), ZF_FP32, i, columns), scale);
 }
 
 /* One block of terms for one panel's columns. */
@@ -170,44 +169,60 @@ static void sum_patch(sweep *at, view sums, bool keep, int64_t row, int64_t rows
     float scale = part.scale;
     part.sums = whole, part.stride = PATCH_COLUMNS, part.keep = false, part.scale = 1;
     multiply_patch(&part, at->paired, at->columns);
-    add_rows(ZF_FP32, sums, keep, view_of(whole, ZF_FP32, PATCH_COLUMNS), scale, rows, at->columns);
-}
-
-static void add_to_sums(view sums, view from, float scale, int64_t rows, int64_t columns) {
-    FOR_TYPE(from.type, add_rows, sums, true, from, scale, rows, columns);
+    add_rows(sums, keep, view_of(whole, ZF_FP32, PATCH_COLUMNS), scale, rows, at->columns);
 }
 
 static bool is_in_place(const sweep *at) {
     return at->whole->addend.first == at->sums.first;
 }
 
-/* After the last block. */
-static void finish(const sweep *at, int64_t row, int64_t rows) {
-    const matrices *of = at->whole;
-    view sums = view_from(at->sums, row, at->column);
-    if (of->addend.first && !is_in_place(at))
-        add_to_sums(sums, view_from(of->addend, row, at->column), 1, rows, at->columns);
-    if (of->bias.first)
-        add_to_sums(sums, view_from(of->bias, 0, at->column), ZF_OR(of->scale, 1), rows,
-                    at->columns);
-    if (of->c.type != ZF_FP32)
-        view_copy(view_from(of->c, row, at->column), sums, rows, at->columns, 1);
+/* After the last block: adds the addend and the bias, and rounds to c's type. */
+VEC_INLINE void finish_as(zf_dtype type, const sweep *at, view sums, int64_t first, int64_t rows) {
+    const matrices of = *at->whole;
+    bool adds = of.addend.first && !is_in_place(at);
+    if (type == ZF_FP32 && !adds && !of.bias.first)
+        return;
+    int64_t column = at->column, n = column + at->columns;
+    vec scale = vec_splat(ZF_OR(of.scale, 1));
+    for (int64_t row = first; row < first + rows; row++) {
+        const float *from = (const float *)sums.first + (row - first) * sums.stride;
+        const void *addend =
+            adds ? zf_element(of.addend.first, type, row * of.addend.stride) : NULL;
+        void *to = zf_element(of.c.first, type, row * of.c.stride);
+        for (int64_t i = column; i < n; i += LANES) {
+            vec sum = vec_load(from, ZF_FP32, i - column, n - column);
+            if (adds)
+                sum += vec_load(addend, type, i, n);
+            if (of.bias.first)
+                sum = adam_fuse(vec_load(of.bias.first, of.bias.type, i, n), scale, sum);
+            vec_store(to, type, i, n, sum);
+        }
+    }
+}
+
+static void finish(const sweep *at, view sums, int64_t row, int64_t rows) {
+    FOR_TYPE(at->whole->c.type, finish_as, at, sums, row, rows);
 }
 
 static void sweep_rows(sweep *at) {
     const matrices *of = at->whole;
     bool in_place = is_in_place(at);
+    /* With one block, as in an adapter's GEMM, sums that are rounded need not outlive their patch.
+     */
+    bool is_brief = at->is_first && at->is_last && of->c.type != ZF_FP32;
+    float brief[PATCH_ROWS * PATCH_COLUMNS];
     int64_t top = of->shortcut == TRIANGULAR_C ? at->column / PATCH_ROWS * PATCH_ROWS : 0;
     for (int64_t row = top; row < of->m; row += PATCH_ROWS) {
         int64_t rows = zf_min(PATCH_ROWS, of->m - row), column = at->column;
-        view sums = view_from(at->sums, row, column);
+        view sums =
+            is_brief ? view_of(brief, ZF_FP32, PATCH_COLUMNS) : view_from(at->sums, row, column);
         if (at->is_last && of->addend.first && !in_place) /* it arrives during the arithmetic */
             for (wanted rest = want(view_from(of->addend, row, column), rows, at->columns);
                  rest.rows > 0;)
                 fetch_line(&rest);
         sum_patch(at, sums, !at->is_first || in_place, row, rows);
         if (at->is_last)
-            finish(at, row, rows);
+            finish(at, sums, row, rows);
     }
 }
 
@@ -220,10 +235,10 @@ __attribute__((noinline)) static void sweep_few_rows(sweep *at, strip b) {
         few_rows part = {at->a, of->m, at->b, zf_round_up(at->columns, LANES)};
         memset(part.sums, 0, (size_t)(part.rows * part.stride) * sizeof(float));
         add_few_rows(part, strip_part(b, at->column, width, 0, b.depth), at->paired);
-        add_rows(ZF_FP32, view_from(at->sums, 0, at->column), !at->is_first || is_in_place(at),
+        add_rows(view_from(at->sums, 0, at->column), !at->is_first || is_in_place(at),
                  view_of(part.sums, ZF_FP32, part.stride), ZF_OR(of->scale, 1), of->m, at->columns);
         if (at->is_last)
-            finish(at, 0, of->m);
+            finish(at, view_from(at->sums, 0, at->column), 0, of->m);
     }
 }
 
@@ -283,9 +298,9 @@ static void add_block(const matrices *of, view sums, int64_t term, int64_t depth
 
 void ZF_SIMD(zf_cpu_multiply)(const matrices *of, float *scratch) {
     float *spare = scratch + GEMM_FLOATS(zf_round_up(of->m, LANES));
-    view sums = of->c.type == ZF_FP32 ? of->c : view_of(spare, ZF_FP32, of->n);
     int64_t terms = is_paired(of) ? 2 : 1; /* in a word */
     int64_t depth = part_size(of->k, zf_divide_up(of->k, terms * GEMM_DEPTH), terms * LINE_FLOATS);
+    view sums = of->c.type == ZF_FP32 ? of->c : view_of(spare, ZF_FP32, of->n);
     for (int64_t term = 0; term < of->k; term += depth)
         add_block(of, sums, term, depth, scratch);
 }
