@@ -28,6 +28,7 @@ cudaError_t zf_cuda_cross_entropy(cudaStream_t, const zf_cross_entropy_op *);
 cudaError_t zf_cuda_split_columns(cudaStream_t, const zf_split_columns_op *);
 cudaError_t zf_cuda_move_columns(cudaStream_t, const zf_move_columns_op *);
 cudaError_t zf_cuda_round_columns(cudaStream_t, const zf_round_columns_op *);
+cudaError_t zf_cuda_dequantize(cudaStream_t, const zf_dequantize_op *);
 cudaError_t zf_cuda_adamw(cudaStream_t, const zf_adamw_op *);
 
 /* The scratch must hold the gradients of the weight and the bias. With room for some hundred of

@@ -220,6 +220,11 @@ COST_OF(move_columns) {
     return traffic(2 * area(op->columns, op->column_bytes));
 }
 
+COST_OF(dequantize) {
+    return traffic((double)zf_nf4_bytes(op->from.columns, op->from.length) +
+                   area(op->from.columns, op->from.length) * size_of(op->type));
+}
+
 COST_OF(round_columns) {
     return traffic(area(op->columns, op->length) * (WORD + size_of(op->type)));
 }

@@ -199,6 +199,13 @@ static void move(trial *self, zf_dtype type, const int64_t *a) {
     trial_run(self, &(zf_op){ZF_OP_move_columns, .as.move_columns = op});
 }
 
+/* columns, length, stride. The bytes of any floats will do for the codes. */
+static void dequantize(trial *self, zf_dtype type, const int64_t *a) {
+    void *from = INPUT(ZF_FP32, zf_divide_up(zf_nf4_bytes(a[0], a[1]), sizeof(float)));
+    RUN(self, dequantize, type, {a[0], a[1], from},
+        OUTPUT("to", type, a[0] * ZF_OR(a[2], a[1]), EXACT), a[2]);
+}
+
 /* columns, length, whether they are scattered, stride */
 static void rounding(trial *self, zf_dtype type, const int64_t *a) {
     int64_t all = a[0] + 3, stride = ZF_OR(a[3], a[1]);
@@ -354,6 +361,10 @@ const operator_case operator_cases[] = {
     CASE(move, 1, 1, false), CASE(move, 301, 21, false), CASE(move, 13, 256, true),
     CASE(move, 3, 9000, false), CASE(move, 13, 32, true, 80, 35), CASE(move, 13, 32, false, 35, 0),
 
+    CASE(dequantize, 128, 40, 56),
+    CASE(dequantize, 64, 19),
+    CASE(dequantize, 24, 16),
+    CASE(dequantize, 7, 37, 39),
     CASE(rounding, 1, 1, true), CASE(rounding, 301, 21, true), CASE(rounding, 13, 256, false),
     CASE(rounding, 13, 32, true, 80), CASE(rounding, 13, 32, false, 35),
 

@@ -381,6 +381,20 @@ static void plain_move_columns(const zf_move_columns_op *op) {
     }
 }
 
+static void plain_dequantize(const zf_dequantize_op *op) {
+    static const double levels[] = ZF_NF4_LEVELS;
+    int64_t columns = op->from.columns, length = op->from.length;
+    const float *scales = op->from.bytes;
+    const uint8_t *codes = (const uint8_t *)(scales + (columns * length + 63) / 64);
+    EACH (column, columns)
+        EACH (i, length) {
+            int both = codes[column * ((length + 1) / 2) + i / 2];
+            int64_t block = columns % 64 ? (i * columns + column) / 64 : column / 64 * length + i;
+            put(op->to, op->type, column * stride_of(op->to_stride, length) + i,
+                levels[i % 2 ? both / 16 : both % 16] * scales[block]);
+        }
+}
+
 static void plain_round_columns(const zf_round_columns_op *op) {
     EACH (column, op->columns)
         EACH (i, op->length)

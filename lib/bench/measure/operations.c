@@ -378,6 +378,13 @@ static void time_move_columns(bench *it) {
                           .to = room(it, matrix_size(it))));
 }
 
+static void time_dequantize(bench *it) {
+    int64_t columns = it->shape->hidden, length = it->shape->ffn;
+    float *from = floats(it, zf_divide_up(zf_nf4_bytes(columns, length), sizeof *from));
+    add_matrix_row(it, OP(dequantize, .type = it->type, .from = {columns, length, from},
+                          .to = room(it, matrix_size(it))));
+}
+
 static void time_round_columns(bench *it) {
     add_matrix_row(it, OP(round_columns, .type = it->type, .columns = it->shape->hidden,
                           .length = it->shape->ffn, .from = floats(it, matrix_size(it)),
