@@ -249,7 +249,7 @@ VEC_INLINE vec_bits to_e5m3(vec x, vec_dither *dither) {
 VEC_INLINE vec e5m3_root(vec_bits codes) {
 #if defined(__AVX512F__)
     const vec_bits first = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    vec_bits table = (vec_bits)vec_sqrt(from_e5m3(first)) - (first << 19);
+    vec_bits table = (vec_bits)_mm512_sqrt_ps((__m512)from_e5m3(first)) - (first << 19);
     return (vec)((vec_bits)_mm512_permutexvar_epi32((__m512i)codes, (__m512i)table) +
                  (codes << 19));
 #else
