@@ -10,19 +10,36 @@
 #include "bench/measure/sweep.h"
 #include "bench/measure/timing.h"
 
-enum { LEAST_BYTES = 1 << 30, CACHES = 12, WINDOW_STEPS = 4, MIX_UNIT_BYTES = 2 };
+enum { LEAST_BYTES = 1 << 30, CACHES = 12, WINDOW_STEPS = 4 };
 
-/* The bytes of a parameter's state that a pass uses, apart from the staging buffer's. */
-static const struct {
+/* The bytes of a parameter's state that a pass uses, apart from the staging buffer's in fp32. The
+ * first gradient of a compact window arrives in the accumulator, so only its scales are touched. */
+typedef struct {
     const char *name;
     zf_mix state_bytes;
-    int64_t times_a_window;
-} PASSES[ZF_PASS_KINDS] = {
-    [ZF_EXACT_PASS] = {"exact", {.rewritten = 12}, 0},
-    [ZF_OPENING_PASS] = {"open", {.written = 4}, 1},
-    [ZF_ADDING_PASS] = {"add", {.rewritten = 4}, WINDOW_STEPS - 2},
-    [ZF_CLOSING_PASS] = {"close", {.read = 4, .rewritten = 12}, 1},
+} pass_row;
+
+static const pass_row FP32_PASSES[ZF_PASS_KINDS + 1] = {
+    [ZF_EXACT_PASS] = {"exact", {.rewritten = 12}},
+    [ZF_OPENING_PASS] = {"open", {.written = 4}},
+    [ZF_ADDING_PASS] = {"add", {.rewritten = 4}},
+    [ZF_CLOSING_PASS] = {"close", {.read = 4, .rewritten = 12}},
+    [ZF_PASS_KINDS] = {"zenflow", {0}},
 };
+
+static const pass_row COMPACT_PASSES[ZF_PASS_KINDS + 1] = {
+    [ZF_EXACT_PASS] = {"compact_exact", {.read = 1, .rewritten = 5}},
+    [ZF_ADDING_PASS] = {"compact_add", {.read = 1, .rewritten = 1}},
+    [ZF_CLOSING_PASS] = {"compact_close", {.read = 2, .rewritten = 5}},
+    [ZF_PASS_KINDS] = {"compact_zenflow", {0}},
+};
+
+static const int64_t TIMES_A_WINDOW[ZF_PASS_KINDS] = {
+    [ZF_OPENING_PASS] = 1, [ZF_ADDING_PASS] = WINDOW_STEPS - 2, [ZF_CLOSING_PASS] = 1};
+
+static const pass_row *passes_of(const zf_optimizer_state *state) {
+    return state->arrays.is_compact ? COMPACT_PASSES : FP32_PASSES;
+}
 
 static const zf_sweep_manner MANNERS[] = {
     {1, 0, false, false},   {1, 2048, false, false}, {1, 0, true, false},
@@ -74,14 +91,20 @@ static void choose_manner(subject *it) {
     it->sweep.manner = best;
 }
 
-/* The sweep has an array for every two bytes of a parameter, and covers as much memory as the pass,
- * so that the caches help both alike. It keeps to the floats. */
+/* The sweep has an array for every so many bytes of a parameter. */
+static int64_t mix_unit_bytes(const zf_optimizer_state *state) {
+    return state->arrays.is_compact ? 1 : 2;
+}
+
+/* It covers as much memory as the pass, so that the caches help both alike. It keeps to the state's
+ * own arrays, before the staging buffer. */
 static zf_sweep sweep_like(const zf_optimizer_state *state, zf_pass_kind kind, bool ends_window) {
-    zf_mix bytes = PASSES[kind].state_bytes;
-    *(ends_window ? &bytes.rewritten : &bytes.read) += zf_dtype_bytes(state->arrays.type);
+    zf_mix bytes = passes_of(state)[kind].state_bytes;
+    if (!state->arrays.is_compact)
+        *(ends_window ? &bytes.rewritten : &bytes.read) += zf_dtype_bytes(state->arrays.type);
     int64_t covered = zf_state_parameters(state) * (bytes.read + bytes.rewritten + bytes.written);
-    return (zf_sweep){.mix = {bytes.read / MIX_UNIT_BYTES, bytes.rewritten / MIX_UNIT_BYTES,
-                              bytes.written / MIX_UNIT_BYTES},
+    int64_t unit = mix_unit_bytes(state);
+    return (zf_sweep){.mix = {bytes.read / unit, bytes.rewritten / unit, bytes.written / unit},
                       .memory = state->memory,
                       .bytes =
                           zf_min(covered, (char *)state->arrays.staging - (char *)state->memory)};
@@ -95,13 +118,17 @@ typedef struct {
 static cost time_pass(const zf_fixture *fixture, zf_pool *pool, const zf_optimizer_state *state,
                       zf_pass_kind kind) {
     subject it = {pool, fixture->isa, zf_optimizer_pass(state, kind), .sweep = {.bytes = 0}};
+    if (!passes_of(state)[kind].name) {
+        double seconds = zf_time_trial((zf_timed_trial){.run = run_pass, .context = &it}, 0);
+        return (cost){.seconds = seconds / (double)zf_state_parameters(state)};
+    }
     it.sweep = sweep_like(state, kind, it.pass.task.ends_window);
     choose_manner(&it);
     zf_timed_trial trials[] = {{.run = run_pass, .context = &it},
                                {.run = run_sweep, .context = &it}};
     zf_time_trials(trials, ZF_COUNT(trials), fixture->request.seconds);
     zf_mix mix = it.sweep.mix;
-    double bytes = (double)(MIX_UNIT_BYTES * (mix.read + 2 * mix.rewritten + mix.written));
+    double bytes = (double)(mix_unit_bytes(state) * (mix.read + 2 * mix.rewritten + mix.written));
     return (cost){bytes, trials[0].seconds / (double)zf_state_parameters(state),
                   bytes / sweep_rate(&it, trials[1].seconds)};
 }
@@ -122,17 +149,19 @@ static void time_passes(const zf_fixture *fixture, zf_pool *pool, int64_t thread
                      "the host optimizer's new weights are wrong");
         return;
     }
+    const pass_row *passes = passes_of(state);
     cost mean = {0};
     for (zf_pass_kind kind = 0; kind <= ZF_CLOSING_PASS; kind++) {
         zf_console_progress(fixture->console, (double)kind / ZF_PASS_KINDS,
-                            "host: %s, %" PRId64 " threads", PASSES[kind].name, threads);
+                            "host: %s, %" PRId64 " threads", passes[ZF_PASS_KINDS].name, threads);
         cost each = time_pass(fixture, pool, state, kind);
-        double weight = (double)PASSES[kind].times_a_window / WINDOW_STEPS;
+        double weight = (double)TIMES_A_WINDOW[kind] / WINDOW_STEPS;
         mean = (cost){mean.bytes + weight * each.bytes, mean.seconds + weight * each.seconds,
                       mean.sweep_seconds + weight * each.sweep_seconds};
-        add_row(rows, threads, PASSES[kind].name, each);
+        if (passes[kind].name)
+            add_row(rows, threads, passes[kind].name, each);
     }
-    add_row(rows, threads, "zenflow", mean);
+    add_row(rows, threads, passes[ZF_PASS_KINDS].name, mean);
 }
 
 /* Powers of two and then all cores, unless one count was asked for. */
@@ -166,6 +195,10 @@ json_t *zf_measure_host(zf_fixture *fixture, zf_error *error) {
                 zf_show_bytes(zf_min(cache_bytes, state.bytes)).text,
                 zf_show_bytes(state.bytes).text);
     bool done = time_thread_counts(fixture, &state, rows, error);
+    if (done && type != ZF_FP32) {
+        zf_choose_state_format(&state, true);
+        done = time_thread_counts(fixture, &state, rows, error);
+    }
     zf_optimizer_state_close(&state);
     return zf_json_keep_if(done, document);
 }
@@ -187,6 +220,7 @@ void zf_print_host(FILE *stream, const json_t *document) {
             zf_text_at(document, "precision"), zf_text_at(document, "isa"));
     zf_print_rows(stream, json_object_get(document, "passes"), columns, ZF_COUNT(columns));
     fprintf(stream,
-            "  exact is plain offload's step; zenflow is the mean of open, add, add, close\n");
+            "  exact is plain offload's step; zenflow is the mean of open, add, add, close.\n"
+            "  On compact state, which holds more parameters, opening takes next to no time\n");
     zf_print_warnings(stream, document);
 }

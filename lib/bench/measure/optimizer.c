@@ -3,16 +3,18 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/compact.h"
 #include "base/integers.h"
 #include "bench/measure/fixture.h"
 #include "optim/window.h"
 
 /* The width of a small model. Longer columns are no slower. */
-enum { LENGTH = 1024, PLANES = 4, WINDOW_STEPS = 3, PATTERNS = 7 };
+enum { LENGTH = 1024, WINDOW_STEPS = 3, PATTERNS = 7 };
 
 static const zf_adamw adamw = {.beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .weight_decay = 0.01};
 static const double rate = 1e-3, clip = 0.5;
 static const int64_t step = 100;
+static const double mean_age = 2.5; /* of ZenFlow's usual window, for the look-ahead */
 
 /* Columns repeat after a few, so that they can be filled and checked by copying and comparing. */
 static float number_at(int64_t column, int64_t i) {
@@ -35,13 +37,41 @@ static void fill(void *array, zf_dtype type, int64_t columns) {
                (size_t)(LENGTH * zf_dtype_bytes(type)));
 }
 
+static zf_column_state column_state(const zf_host_adam_op *arrays, int64_t column) {
+    zf_state_rows all = arrays->state;
+    int64_t at = column * LENGTH, moment_bytes = arrays->is_compact ? 1 : 4;
+    return (zf_column_state){
+        arrays->type,
+        LENGTH,
+        {column_at(all.master, arrays->is_compact ? arrays->type : ZF_FP32, column),
+         all.remainders ? all.remainders + at : NULL, (char *)all.first_moments + at * moment_bytes,
+         (char *)all.second_moments + at * moment_bytes},
+        &arrays->headers[column]};
+}
+
+static void stage_bytes(const zf_host_adam_op *arrays) {
+    uint8_t *bytes = arrays->staging;
+    for (int64_t i = 0; i < zf_min(arrays->columns, PATTERNS) * LENGTH; i++)
+        bytes[i] = zf_to_e4m3(number_at(i / LENGTH, i % LENGTH), ZF_NEAREST);
+    for (int64_t column = PATTERNS; column < arrays->columns; column++)
+        memcpy(bytes + column * LENGTH, bytes + column % PATTERNS * LENGTH, LENGTH);
+}
+
+/* A compact window's first gradient arrives in the accumulator. */
 static void reset(const zf_host_adam_op *arrays) {
-    size_t plane_bytes = (size_t)arrays->columns * LENGTH * sizeof(float);
-    fill(arrays->staging, arrays->type, arrays->columns);
-    fill(arrays->state.master, ZF_FP32, arrays->columns);
+    size_t plane_bytes = (size_t)arrays->columns * LENGTH * (arrays->is_compact ? 1 : 4);
+    fill(arrays->state.master, arrays->is_compact ? arrays->type : ZF_FP32, arrays->columns);
     memset(arrays->state.first_moments, 0, plane_bytes);
     memset(arrays->state.second_moments, 0, plane_bytes);
-    memset(arrays->accumulator, 0, plane_bytes);
+    memset(arrays->headers, 0, (size_t)arrays->columns * sizeof *arrays->headers);
+    if (arrays->is_compact) {
+        memset(arrays->state.remainders, 0, plane_bytes);
+        stage_bytes(arrays);
+        memcpy(arrays->accumulator, arrays->staging, plane_bytes);
+    } else {
+        fill(arrays->staging, arrays->type, arrays->columns);
+        memset(arrays->accumulator, 0, plane_bytes);
+    }
 }
 
 /* What the device would measure of a window of equal gradients. */
@@ -52,35 +82,58 @@ static float squared_norm_of(int64_t column) {
     return (float)(WINDOW_STEPS * sum);
 }
 
-bool zf_optimizer_state_open(zf_optimizer_state *state, const zf_host *host, zf_dtype type,
-                             int64_t bytes, zf_error *error) {
-    int64_t column_bytes = LENGTH * (PLANES * 4 + zf_dtype_bytes(type)) + 8;
-    int64_t columns = zf_min(zf_max(bytes / column_bytes, 1), INT32_MAX), plane = columns * LENGTH;
-    *state = (zf_optimizer_state){.host = host, .bytes = columns * column_bytes};
-    if (!zf_check_room(host, state->bytes, error))
-        return false;
-    float *floats = state->memory = zf_host_allocate(host, state->bytes);
-    if (!floats)
-        return zf_lacks_room(state->bytes, "host", error);
-    float *squared_norms = column_at(floats + PLANES * plane, type, columns);
-    int32_t *order = (int32_t *)(squared_norms + columns);
+/* A header, a squared norm, two scales and an index come with the elements. */
+static int64_t column_bytes(zf_dtype type, bool is_compact) {
+    return LENGTH * (zf_dtype_bytes(type) + (is_compact ? 5 : 16)) +
+           (int64_t)sizeof(zf_column_header) + 16;
+}
+
+static void *take(char **unused, int64_t bytes) {
+    *unused += bytes;
+    return *unused - bytes;
+}
+
+void zf_choose_state_format(zf_optimizer_state *state, bool is_compact) {
+    zf_host_adam_op *it = &state->arrays;
+    zf_dtype type = it->type;
+    int64_t columns = zf_min(state->bytes / column_bytes(type, is_compact), INT32_MAX);
+    int64_t count = columns * LENGTH, plane_bytes = count * (is_compact ? 1 : 4);
+    char *unused = state->memory;
+    *it = (zf_host_adam_op){
+        .type = type, .is_compact = is_compact, .columns = columns, .length = LENGTH};
+    it->state.master = take(&unused, count * (is_compact ? 2 : 4));
+    it->state.remainders = is_compact ? take(&unused, count) : NULL;
+    it->state.first_moments = take(&unused, plane_bytes);
+    it->state.second_moments = take(&unused, plane_bytes);
+    it->accumulator = take(&unused, plane_bytes);
+    it->staging = take(&unused, count * (is_compact ? 1 : zf_dtype_bytes(type)));
+    it->weights = is_compact ? NULL : it->staging;
+    it->headers = take(&unused, columns * (int64_t)sizeof *it->headers);
+    it->accumulated_scales = take(&unused, columns * 4);
+    float *scales = take(&unused, columns * 4), *squared_norms = take(&unused, columns * 4);
+    int32_t *order = take(&unused, columns * 4);
     for (int64_t column = 0; column < columns; column++) {
         order[column] = (int32_t)column;
+        scales[column] = it->accumulated_scales[column] = 1;
         squared_norms[column] =
             column < PATTERNS ? squared_norm_of(column) : squared_norms[column % PATTERNS];
     }
-    state->arrays = (zf_host_adam_op){.type = type,
-                                      .columns = columns,
-                                      .length = LENGTH,
-                                      .column_of = order,
-                                      .squared_norms = squared_norms,
-                                      .state.master = floats,
-                                      .state.first_moments = floats + plane,
-                                      .state.second_moments = floats + 2 * plane,
-                                      .accumulator = floats + 3 * plane,
-                                      .staging = floats + PLANES * plane};
-    state->arrays.weights = state->arrays.staging;
-    reset(&state->arrays);
+    it->column_of = order;
+    it->staged_scales = scales;
+    it->squared_norms = squared_norms;
+    reset(it);
+}
+
+bool zf_optimizer_state_open(zf_optimizer_state *state, const zf_host *host, zf_dtype type,
+                             int64_t bytes, zf_error *error) {
+    int64_t each = column_bytes(type, false), columns = zf_min(zf_max(bytes / each, 1), INT32_MAX);
+    *state = (zf_optimizer_state){.host = host, .bytes = columns * each, .arrays.type = type};
+    if (!zf_check_room(host, state->bytes, error))
+        return false;
+    state->memory = zf_host_allocate(host, state->bytes);
+    if (!state->memory)
+        return zf_lacks_room(state->bytes, "host", error);
+    zf_choose_state_format(state, false);
     return true;
 }
 
@@ -102,6 +155,11 @@ zf_host_adam_op zf_optimizer_pass(const zf_optimizer_state *state, zf_pass_kind 
         .ends_window = kind == ZF_EXACT_PASS || kind == ZF_CLOSING_PASS,
         .steps = steps,
         .adam = zf_window_constants(&adamw, (zf_window){steps, rate * (double)steps}, step)};
+    pass.task.dither_key = zf_dither_key(0, step, kind);
+    if (kind == ZF_CLOSING_PASS)
+        pass.task.look_ahead = (float)(pass.task.adam.step * mean_age / WINDOW_STEPS);
+    if (kind == ZF_OPENING_PASS && pass.is_compact)
+        pass.staging = pass.accumulator;
     return pass;
 }
 
@@ -121,23 +179,39 @@ static double expected_weight(double number, double steps) {
            all_rates * m / (sqrt(v) + adamw.epsilon);
 }
 
+/* Compact state rounds the gradient and both moments, each by up to an eighth, but evenly. */
+static bool follows_rule(const zf_host_adam_op *arrays, int64_t column, double steps) {
+    float weights[LENGTH];
+    double found_moves = 0, moves = 0;
+    zf_decode_plane(column_state(arrays, column), ZF_MASTER_PLANE, (float)adamw.epsilon, weights);
+    for (int64_t i = 0; i < LENGTH; i++) {
+        double start = number_at(column, i), move = expected_weight(start, steps) - start;
+        if (!(fabs(weights[i] - start - move) < (arrays->is_compact ? 0.4 * fabs(move) : 0) + 1e-6))
+            return false;
+        found_moves += fabs(weights[i] - start);
+        moves += fabs(move);
+    }
+    return fabs(found_moves / moves - 1) < 0.03;
+}
+
+/* Each compact column has random numbers of its own, so no two are alike. All must have been
+ * visited, and a sample is held to the rule. */
 static bool has_weights(const zf_host_adam_op *arrays, double steps) {
-    float rounded[LENGTH];
-    size_t staged_bytes = (size_t)(LENGTH * zf_dtype_bytes(arrays->type));
+    enum { SAMPLED_EVERY = 101 };
     for (int64_t column = 0; column < arrays->columns; column++) {
-        const float *master = column_at(arrays->state.master, ZF_FP32, column);
-        const void *like = column_at(arrays->staging, arrays->type, column % PATTERNS);
-        if (column < PATTERNS) {
-            for (int64_t i = 0; i < LENGTH; i++)
-                if (!(fabs(master[i] - expected_weight(number_at(column, i), steps)) < 1e-6))
-                    return false;
-            zf_from_floats(rounded, arrays->type, master, LENGTH);
-            like = rounded;
-        }
-        if (memcmp(column_at(arrays->staging, arrays->type, column), like, staged_bytes) != 0 ||
-            memcmp((const void *)master,
-                   column_at(arrays->state.master, ZF_FP32, column % PATTERNS),
-                   sizeof rounded) != 0)
+        zf_column_state own = column_state(arrays, column);
+        zf_column_state like = column_state(arrays, column % PATTERNS);
+        bool is_sampled = column < PATTERNS || column % SAMPLED_EVERY == 0;
+        if (own.header->correction2 != arrays->task.adam.correction2 ||
+            (is_sampled && !follows_rule(arrays, column, steps)))
+            return false;
+        if (arrays->is_compact)
+            continue;
+        float rounded[LENGTH];
+        zf_from_floats(rounded, arrays->type, own.rows.master, LENGTH);
+        if (memcmp(own.rows.master, like.rows.master, sizeof rounded) != 0 ||
+            memcmp(column_at(arrays->weights, arrays->type, column), (const void *)rounded,
+                   (size_t)(LENGTH * zf_dtype_bytes(arrays->type))) != 0)
             return false;
     }
     return true;

@@ -15,9 +15,13 @@ typedef struct {
     zf_host_adam_op arrays; /* with no task */
 } zf_optimizer_state;
 
-/* As many parameters as fit in `bytes`, and at least one column. The error is ZF_NO_FIT. */
+/* As many parameters as fit in `bytes`, and at least one column, in fp32 state. The error is
+ * ZF_NO_FIT. */
 bool zf_optimizer_state_open(zf_optimizer_state *state, const zf_host *host, zf_dtype type,
                              int64_t bytes, zf_error *error);
+
+/* Lays the same memory out anew, in either format, with as many parameters as then fit. */
+void zf_choose_state_format(zf_optimizer_state *state, bool is_compact);
 void zf_optimizer_state_close(zf_optimizer_state *state);
 
 static inline int64_t zf_state_parameters(const zf_optimizer_state *state) {
@@ -27,8 +31,8 @@ static inline int64_t zf_state_parameters(const zf_optimizer_state *state) {
 /* A pass that may be made any number of times, in any order with the others. */
 zf_host_adam_op zf_optimizer_pass(const zf_optimizer_state *state, zf_pass_kind kind);
 
-/* Makes a whole window and an exact step from new numbers, and compares every column's weights with
- * what the update rule gives in double precision. */
+/* Makes a whole window and an exact step from new numbers, and compares the weights with what the
+ * update rule gives in double precision. */
 bool zf_optimizer_is_right(const zf_optimizer_state *state, zf_pool *pool, zf_isa isa);
 
 void zf_run_pass(zf_pool *pool, zf_isa isa, const zf_host_adam_op *pass, int64_t times);
