@@ -30,6 +30,8 @@ static bool dispatch(const zf_cuda_queue *queue, const zf_op *op) {
         ONE_KERNEL(split_columns);
         ONE_KERNEL(move_columns);
         ONE_KERNEL(round_columns);
+        ONE_KERNEL(encode_columns);
+        ONE_KERNEL(decode_columns);
         ONE_KERNEL(dequantize);
         ONE_KERNEL(adamw);
     case ZF_OP_gemm:

@@ -26,6 +26,8 @@ cudaError_t zf_cuda_sum_rows(cudaStream_t, const zf_sum_rows_op *, zf_scratch);
 cudaError_t zf_cuda_activate(cudaStream_t, const zf_activate_op *);
 cudaError_t zf_cuda_cross_entropy(cudaStream_t, const zf_cross_entropy_op *);
 cudaError_t zf_cuda_split_columns(cudaStream_t, const zf_split_columns_op *);
+cudaError_t zf_cuda_encode_columns(cudaStream_t, const zf_encode_columns_op *);
+cudaError_t zf_cuda_decode_columns(cudaStream_t, const zf_decode_columns_op *);
 cudaError_t zf_cuda_move_columns(cudaStream_t, const zf_move_columns_op *);
 cudaError_t zf_cuda_round_columns(cudaStream_t, const zf_round_columns_op *);
 cudaError_t zf_cuda_dequantize(cudaStream_t, const zf_dequantize_op *);

@@ -22,6 +22,14 @@ DEVICE void store_e4m3(uint8_t *row, Place<N> place, Pack<N> x, float inverse, z
     *reinterpret_cast<Bytes<N> *>(row + place.first) = bytes;
 }
 
+template <int N> DEVICE Pack<N> load_e4m3(const uint8_t *row, Place<N> place) {
+    Bytes<N> bytes = *reinterpret_cast<const Bytes<N> *>(row + place.first);
+    Pack<N> x;
+    for (int i = 0; i < N; i++)
+        x.at[i] = zf_from_e4m3(bytes.at[i]);
+    return x;
+}
+
 /* Each thread reads again what it has just measured, which the caches still hold. */
 template <typename T>
 DEVICE void encode_column(Rows<T> columns, const float *from, float scale, zf_dither dither,
@@ -71,4 +79,33 @@ cudaError_t zf_cuda_split_columns(cudaStream_t stream, const zf_split_columns_op
                        op->hot, int64_t(op->cold_scales ? cold : cold / sizeof(T)));
         return launch(stream, columns, split_columns<T>, *op);
     });
+}
+
+ROW_KERNEL encode_columns(Rows<float> columns, zf_encode_columns_op op) {
+    int64_t column = columns.index();
+    const float *from = op.values + column * ZF_OR(op.stride, op.length);
+    float largest = 0;
+    columns.for_each([&](auto at) { largest = largest_size(largest, load(from, at)); });
+    encode_column(columns, from, zf_scale_for(row_max(largest)),
+                  zf_dither_of(op.dither_key, ZF_DITHER_GRADIENT, op.first_place + column),
+                  op.bytes + column * op.length, op.scales + column);
+}
+
+cudaError_t zf_cuda_encode_columns(cudaStream_t stream, const zf_encode_columns_op *op) {
+    auto columns =
+        rows_of<float>(op->columns, op->length, op->length, op->stride, op->values, op->bytes);
+    return launch(stream, columns, encode_columns, *op);
+}
+
+ROW_KERNEL decode_columns(Rows<float> columns, zf_decode_columns_op op) {
+    int64_t column = columns.index();
+    const uint8_t *from = op.bytes + column * op.length;
+    float *to = op.values + column * ZF_OR(op.stride, op.length), scale = op.scales[column];
+    columns.for_each([&](auto at) { store(to, at, load_e4m3(from, at) * scale); });
+}
+
+cudaError_t zf_cuda_decode_columns(cudaStream_t stream, const zf_decode_columns_op *op) {
+    auto columns =
+        rows_of<float>(op->columns, op->length, op->length, op->stride, op->values, op->bytes);
+    return launch(stream, columns, decode_columns, *op);
 }

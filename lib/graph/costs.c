@@ -210,10 +210,20 @@ COST_OF(cross_entropy) {
     return traffic(area(op->tokens, op->vocab) * (WORD + gradient_bytes));
 }
 
+/* A column that is put into bytes is read twice, but the second time from a cache. */
 COST_OF(split_columns) {
-    int64_t kept = (op->hot ? op->hot_columns : 0) + (op->cold ? op->columns - op->hot_columns : 0);
-    return traffic(area(op->columns, op->length) * WORD +
-                   area(kept, op->length) * size_of(op->type));
+    double hot = op->hot ? area(op->hot_columns, op->length) : 0;
+    double cold = op->cold ? area(op->columns - op->hot_columns, op->length) : 0;
+    return traffic(area(op->columns, op->length) * WORD + hot * size_of(op->type) +
+                   cold * (op->cold_scales ? 1 : size_of(op->type)));
+}
+
+COST_OF(encode_columns) {
+    return traffic(area(op->columns, op->length) * (WORD + 1));
+}
+
+COST_OF(decode_columns) {
+    return encode_columns_cost(op, on_card);
 }
 
 COST_OF(move_columns) {

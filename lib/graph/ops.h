@@ -207,7 +207,7 @@ typedef struct {
  * column order[i] goes to hot[i], or from `hot_columns` on to cold[i - hot_columns].
  *
  * With `cold_scales`, the cold columns are then rounded stochastically to e4m3 bytes (see
- * base/compact.h). The bytes of a column that is not finite mean nothing, and its scale is NaN. */
+ * base/compact.h). A column that is not finite gets zeros, and the scale NaN. */
 typedef struct {
     zf_dtype type;
     int64_t columns, hot_columns, length;
@@ -220,6 +220,18 @@ typedef struct {
     uint64_t dither_key;
     int64_t first_place; /* of column 0, for zf_dither_of */
 } zf_split_columns_op;
+
+/* Rounds columns stochastically to e4m3 bytes, each with a scale, as split_columns does cold ones.
+ * Decoding gives their values back, and NaN for all of a column that was not finite. */
+typedef struct {
+    int64_t columns, length;
+    float *values;
+    int64_t stride;
+    uint8_t *bytes;      /* [columns][length] */
+    float *scales;       /* [columns] */
+    uint64_t dither_key; /* only for encoding, like the next */
+    int64_t first_place;
+} zf_encode_columns_op, zf_decode_columns_op;
 
 /* An array whose columns come in shards, one for each rank. With {0} it is dense. */
 typedef struct {
@@ -281,7 +293,7 @@ typedef struct {
 #define ZF_OPS(X)                                                                                \
     X(zero) X(gemm) X(embed) X(embed_backward) X(norm) X(norm_backward) X(sum_rows) X(rope)      \
     X(attention) X(attention_backward) X(activate) X(cross_entropy) X(split_columns)             \
-    X(move_columns) X(round_columns) X(dequantize) X(adamw)
+    X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)
 // clang-format on
 
 #define ZF_OP_KIND(name) ZF_OP_##name,

@@ -29,7 +29,8 @@ QUICK=(--time 0 --size 128KiB)
     zf-bench host "${QUICK[@]}" --threads 3 >bf16.json
     zf-bench host "${QUICK[@]}" --threads 1 --precision fp32 >fp32.json
     bytes='.passes | map({(.pass): .bytes_per_parameter}) | add'
-    jq -e "$bytes == {exact: 28, open: 6, add: 10, close: 32, zenflow: 14.5}" bf16.json
+    jq -e "$bytes == {exact: 28, open: 6, add: 10, close: 32, zenflow: 14.5,
+        compact_exact: 11, compact_add: 3, compact_close: 12, compact_zenflow: 4.5}" bf16.json
     jq -e "$bytes == {exact: 32, open: 8, add: 12, close: 36, zenflow: 17}" fp32.json
     jq -e 'def near(x): . / x - 1 | fabs < 1e-9;
         all(.passes[]; .threads == 3 and (.bytes_per_second / .memory_bytes_per_second / .memory_fraction | near(1)))

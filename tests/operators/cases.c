@@ -169,7 +169,10 @@ static void cross_entropy(trial *self, zf_dtype type, const int64_t *a) {
             .from_stride_bytes = row_bytes, .to_stride_bytes = op.stride * bytes);
 }
 
-/* columns, hot columns, length, whether to measure only, stride */
+/* Bytes are compared two at a time, as the bits of 16-bit numbers. */
+#define BYTES(name, count) OUTPUT(name, ZF_BF16, ((count) + 1) / 2, EXACT)
+
+/* columns, hot columns, length, whether to measure only, stride, whether cold ones become bytes */
 static void split(trial *self, zf_dtype type, const int64_t *a) {
     int64_t columns = a[0], hot = a[1], length = a[2], cold = columns - hot;
     int64_t stride = ZF_OR(a[4], length);
@@ -183,8 +186,27 @@ static void split(trial *self, zf_dtype type, const int64_t *a) {
     op.order = FAR_INDICES(columns, columns, true);
     op.norms = from_afar(OUTPUT("norms", ZF_FP32, columns, ROUNDED), ZF_FP32, 1);
     op.hot = hot > 0 && !a[3] ? OUTPUT("hot", type, hot * length, EXACT) : NULL;
-    op.cold = cold > 0 && !a[3] ? OUTPUT("cold", type, cold * length, EXACT) : NULL;
+    if (a[5]) {
+        op.cold = BYTES("cold", cold * length);
+        op.cold_scales = OUTPUT("scales", ZF_FP32, cold, EXACT);
+        op.dither_key = 0x9d2c5680a5b3c1e7U;
+        op.first_place = 1000;
+    } else if (cold > 0 && !a[3]) {
+        op.cold = OUTPUT("cold", type, cold * length, EXACT);
+    }
     trial_run(self, &(zf_op){ZF_OP_split_columns, .as.split_columns = op});
+}
+
+/* columns, length, stride, the numbers' size as a power of two. They go into bytes and back. */
+static void encode(trial *self, zf_dtype type, const int64_t *a) {
+    int64_t count = a[0] * ZF_OR(a[2], a[1]);
+    zf_encode_columns_op op = {a[0], a[1], .stride = a[2], .dither_key = type, .first_place = FAR};
+    op.values = trial_array_of(self, "an input", ZF_FP32, count, ldexpf(1, (int)a[3]), EXACT);
+    op.bytes = BYTES("bytes", a[0] * a[1]);
+    op.scales = OUTPUT("scales", ZF_FP32, a[0], EXACT);
+    trial_run(self, &(zf_op){ZF_OP_encode_columns, .as.encode_columns = op});
+    op.values = OUTPUT("decoded", ZF_FP32, count, EXACT);
+    trial_run(self, &(zf_op){ZF_OP_decode_columns, .as.decode_columns = op});
 }
 
 /* columns moved, length, whether to gather rather than scatter, the two strides */
@@ -357,6 +379,13 @@ const operator_case operator_cases[] = {
     CASE(split, 19, 19, 256, false), CASE(split, 7, 2, 9000, false), CASE(split, 7, 2, 1027, true),
     CASE(split, 19, 3, 32, false, 80), CASE(split, 19, 3, 32, false, 37),
     SPOILT(65520, split, 19, 3, 256, false), SPOILT(NAN, split, 19, 3, 256, false),
+    CASE(split, 1, 0, 1, false, 0, true), CASE(split, 301, 16, 21, false, 0, true),
+    CASE(split, 7, 2, 4104, false, 0, true), CASE(split, 19, 3, 40, false, 80, true),
+    SPOILT(65520, split, 19, 0, 256, false, 0, true), SPOILT(NAN, split, 19, 0, 256, false, 0, true),
+    CASE(encode, 1, 1), CASE(encode, 301, 21, 37), CASE(encode, 7, 4100), CASE(encode, 9, 64, 80),
+    CASE(encode, 9, 40, 0, -100), CASE(encode, 9, 40, 0, -140), CASE(encode, 9, 40, 0, -200),
+    CASE(encode, 9, 40, 0, 100), SPOILT(1e5, encode, 3, 256), SPOILT(NAN, encode, 3, 256),
+    SPOILT(-INFINITY, encode, 3, 256),
 
     CASE(move, 1, 1, false), CASE(move, 301, 21, false), CASE(move, 13, 256, true),
     CASE(move, 3, 9000, false), CASE(move, 13, 32, true, 80, 35), CASE(move, 13, 32, false, 35, 0),

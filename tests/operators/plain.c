@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../support/formats.h"
 #include "base/dither.h"
 #include "base/memory.h"
 #include "trial.h"
@@ -344,21 +345,59 @@ static void plain_cross_entropy(const zf_cross_entropy_op *op) {
     }
 }
 
+/* Returns the scale. */
+static float encode_column(uint8_t *bytes, const double *values, int64_t length, uint64_t key,
+                           int64_t place) {
+    double largest = 0;
+    EACH (i, length)
+        largest = fmax(largest, isnan(values[i]) ? INFINITY : fabs(values[i]));
+    double scale = plain_scale(largest);
+    zf_dither dither = zf_dither_of(key, ZF_DITHER_GRADIENT, place);
+    EACH (i, length)
+        bytes[i] = scale > 0 ? plain_to_e4m3(values[i] / scale, zf_dither_at(dither, i)) : 0;
+    return (float)scale;
+}
+
 static void plain_split_columns(const zf_split_columns_op *op) {
+    double *g = ZF_NEW(double, op->length);
     EACH (position, op->columns) {
         double squares = 0;
-        bool is_hot = position < op->hot_columns;
+        int64_t column = op->order[position], cold = position - op->hot_columns;
         EACH (i, op->length) {
             float rounded;
             put(&rounded, op->type, 0,
-                op->gradient[op->order[position] * stride_of(op->gradient_stride, op->length) + i]);
-            double g = get(&rounded, op->type, 0);
-            put(is_hot ? op->hot : op->cold, op->type,
-                (is_hot ? position : position - op->hot_columns) * op->length + i, g);
-            squares += g * g;
+                op->gradient[column * stride_of(op->gradient_stride, op->length) + i]);
+            g[i] = get(&rounded, op->type, 0);
+            if (cold < 0)
+                put(op->hot, op->type, position * op->length + i, g[i]);
+            else if (!op->cold_scales)
+                put(op->cold, op->type, cold * op->length + i, g[i]);
+            squares += g[i] * g[i];
         }
-        op->norms[op->order[position]] = (float)squares;
+        op->norms[column] = (float)squares;
+        if (cold >= 0 && op->cold && op->cold_scales)
+            op->cold_scales[cold] =
+                encode_column((uint8_t *)op->cold + cold * op->length, g, op->length,
+                              op->dither_key, op->first_place + column);
     }
+    free(g);
+}
+
+static void plain_encode_columns(const zf_encode_columns_op *op) {
+    EACH (column, op->columns) {
+        double *values = doubles_of(op->values + column * stride_of(op->stride, op->length),
+                                    ZF_FP32, op->length);
+        op->scales[column] = encode_column(op->bytes + column * op->length, values, op->length,
+                                           op->dither_key, op->first_place + column);
+        free(values);
+    }
+}
+
+static void plain_decode_columns(const zf_decode_columns_op *op) {
+    EACH (column, op->columns)
+        EACH (i, op->length)
+            op->values[column * stride_of(op->stride, op->length) + i] =
+                (float)(plain_from_e4m3(op->bytes[column * op->length + i]) * op->scales[column]);
 }
 
 static char *find_column(const void *array, int64_t column, int64_t bytes,

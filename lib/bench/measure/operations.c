@@ -371,6 +371,22 @@ static void time_split_columns(bench *it) {
                           .cold = hot < columns ? room(it, (columns - hot) * length) : NULL));
 }
 
+static zf_encode_columns_op columns_and_bytes(bench *it) {
+    return (zf_encode_columns_op){.columns = it->shape->hidden,
+                                  .length = it->shape->ffn,
+                                  .values = floats(it, matrix_size(it)),
+                                  .bytes = elements(it, zf_divide_up(matrix_size(it), 2)),
+                                  .scales = floats(it, it->shape->hidden)};
+}
+
+static void time_encode_columns(bench *it) {
+    add_matrix_row(it, &(zf_op){ZF_OP_encode_columns, .as.encode_columns = columns_and_bytes(it)});
+}
+
+static void time_decode_columns(bench *it) {
+    add_matrix_row(it, &(zf_op){ZF_OP_decode_columns, .as.decode_columns = columns_and_bytes(it)});
+}
+
 static void time_move_columns(bench *it) {
     add_matrix_row(it, OP(move_columns, .columns = it->shape->hidden,
                           .column_bytes = it->shape->ffn * zf_dtype_bytes(it->type),

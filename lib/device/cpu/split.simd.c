@@ -76,3 +76,42 @@ static void split_columns(const void *arguments, int64_t begin, int64_t end, flo
 ZF_CPU_KERNEL(split_columns) {
     return (zf_work){split_columns, op->columns, 4 * zf_grain(op->length)};
 }
+
+static void encode_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const zf_encode_columns_op op = *(const zf_encode_columns_op *)arguments;
+    int64_t n = op.length, stride = ZF_OR(op.stride, n);
+    for (int64_t column = begin; column < end; column++) {
+        const float *from = op.values + column * stride;
+        const float *next = column + 1 < end ? from + stride : from;
+        op.scales[column] =
+            encode_column(ZF_FP32, op.bytes + column * n, from, n,
+                          measure_column(ZF_FP32, NULL, from, next, n, false).largest,
+                          zf_dither_of(op.dither_key, ZF_DITHER_GRADIENT, op.first_place + column));
+    }
+}
+
+ZF_CPU_KERNEL(encode_columns) {
+    return (zf_work){encode_columns, op->columns, 4 * zf_grain(op->length)};
+}
+
+VEC_INLINE void decode_block(float *to, const uint8_t *from, float scale, int64_t i,
+                             int64_t count) {
+    block x = load_e4m3(from + i, count);
+    EACH_PART(p)
+    x.part[p] *= scale;
+    memcpy(to + i, &x, (size_t)count * sizeof *to);
+}
+
+static void decode_columns(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const zf_decode_columns_op op = *(const zf_decode_columns_op *)arguments;
+    int64_t n = op.length, stride = ZF_OR(op.stride, n);
+    for (int64_t column = begin; column < end; column++)
+        FOR_BLOCKS(n, decode_block, op.values + column * stride, op.bytes + column * n,
+                   op.scales[column]);
+}
+
+ZF_CPU_KERNEL(decode_columns) {
+    return (zf_work){decode_columns, op->columns, 4 * zf_grain(op->length)};
+}
