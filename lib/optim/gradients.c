@@ -50,7 +50,9 @@ void zf_start_reduce(const zf_unit_shard *unit) {
 
 /* A tied embedding's gradient has a place of its own, since the head adds to it too. */
 bool zf_is_stashed(const zf_unit_shard *unit) {
-    return unit->sharding->memory->at[ZF_PARTIAL_GRADIENT] && !unit->whole->pieces->tensor->is_tied;
+    const zf_sharding *sharding = unit->sharding;
+    return (sharding->layout->stashes_bytes || sharding->memory->at[ZF_PARTIAL_GRADIENT]) &&
+           !unit->whole->pieces->tensor->is_tied;
 }
 
 static float *partial_gradient(const zf_unit_shard *unit) {
@@ -81,11 +83,15 @@ void zf_stash_gradient(const zf_unit_shard *unit) {
     zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_DOWNLOAD);
 }
 
-/* The rank that has a column starts from the sum so far and the others from zeros, so that the next
- * reduce holds it once. */
-static void restore_own_columns(const zf_unit_shard *unit) {
+/* Among several ranks, the one that has a column starts from the sum so far and the others from
+ * zeros, so that the next reduce holds it once. */
+static void clear_gradient(const zf_unit_shard *unit) {
     ZF_LAUNCH(unit->sharding->device, zero, .to = unit_gradient(unit),
               .bytes = unit->whole->size.parameters * FLOAT_BYTES);
+}
+
+static void restore_own_columns(const zf_unit_shard *unit) {
+    clear_gradient(unit);
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_columns to = local_gradient(own, own->columns.first);
         float *from = partial_gradient(unit) + own->column_offset;
@@ -98,8 +104,6 @@ static void restore_own_columns(const zf_unit_shard *unit) {
 
 void zf_restore_gradient(const zf_unit_shard *unit) {
     const zf_sharding *sharding = unit->sharding;
-    if (!zf_is_stashed(unit))
-        return;
     zf_stalls_start(&sharding->transfers->stalls);
     if (sharding->layout->reduces_each_pass)
         restore_own_columns(unit);
@@ -108,6 +112,38 @@ void zf_restore_gradient(const zf_unit_shard *unit) {
                   unit->whole->size.parameters * FLOAT_BYTES);
     if (!stash_is_on_device(unit))
         zf_stalls_blame(&sharding->transfers->stalls, ZF_STALL_UPLOAD);
+}
+
+/* Hot columns go too, and all in their natural order, since the selection may change before the
+ * last pass. The scales stay on the device. */
+void zf_stash_bytes(const zf_unit_shard *unit, void *staging, uint64_t dither_key) {
+    zf_transfers *transfers = unit->sharding->transfers;
+    uint8_t *bytes = zf_bounce_acquire(transfers);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_columns from = own_gradient(own);
+        if (own->columns.count > 0)
+            ZF_LAUNCH(transfers->device, encode_columns, .columns = own->columns.count,
+                      .length = own->length, .values = from.address, .stride = from.stride,
+                      .bytes = bytes + own->column_offset, .scales = scales_of(own),
+                      .dither_key = dither_key, .first_place = zf_first_place(own));
+    }
+    zf_bounce_download(transfers, staging, unit->whole->shard.parameters, unit->downloaded);
+}
+
+void zf_restore_bytes(const zf_unit_shard *unit, const void *staging) {
+    zf_transfers *transfers = unit->sharding->transfers;
+    if (unit->sharding->count > 1)
+        clear_gradient(unit);
+    uint8_t *bytes =
+        zf_bounce_upload(transfers, staging, unit->whole->shard.parameters, unit->downloaded);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        zf_columns to = local_gradient(own, own->columns.first);
+        if (own->columns.count > 0)
+            ZF_LAUNCH(transfers->device, decode_columns, .columns = own->columns.count,
+                      .length = own->length, .values = to.address, .stride = to.stride,
+                      .bytes = bytes + own->column_offset, .scales = scales_of(own));
+    }
+    zf_bounce_release(transfers);
 }
 
 /* Hot and cold */

@@ -9,11 +9,16 @@
 void zf_start_reduce(const zf_unit_shard *unit);
 
 /* Whether the unit's gradient must make room between the passes of a step. If so it is stashed
- * after one, reduced first if the layout `reduces_each_pass`, and restored for the next to add to.
- * Restoring another unit does nothing. */
+ * after one, reduced first if the layout `reduces_each_pass`, and restored for the next to add to. */
 bool zf_is_stashed(const zf_unit_shard *unit);
+
+/* In fp32, in ZF_PARTIAL_GRADIENT. */
 void zf_stash_gradient(const zf_unit_shard *unit);
 void zf_restore_gradient(const zf_unit_shard *unit);
+
+/* Where the layout `stashes_bytes`: rounded by `dither_key`, in the unit's idle staging buffer. */
+void zf_stash_bytes(const zf_unit_shard *unit, void *staging, uint64_t dither_key);
+void zf_restore_bytes(const zf_unit_shard *unit, const void *staging);
 
 /* Rounds a finished gradient and takes its columns' squared norms. The hot columns go to their
  * slots in ZF_HOT_GRADIENT, and the cold ones to `staging` on the host: with compact state as

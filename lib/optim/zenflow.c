@@ -1,6 +1,6 @@
 /* The ZenFlow step.
  *
- * Offload keeps AdamW's state (the fp32 master weights and both moments) on the host, which makes
+ * Offload keeps AdamW's state (the master weights and both moments) on the host, which makes
  * the device wait for the host in every step. But most of a gradient's norm lies in a few columns
  * (input channels) of each matrix, so ZenFlow divides the columns:
  *
@@ -19,18 +19,28 @@
  *
  * For N = 1 that is AdamW.
  *
+ * Until the next window's update arrives, the device computes with cold weights that are on average
+ * d steps old: (S + 1) / 2 for windows of S steps, or (S - 1) / 2 without `overlap_step`. Most of
+ * what those steps will do is in the momentum already, so the host looks ahead. With u for the
+ * quotient in the last line, it stores and sends not w but
+ *
+ *     w - c u,   where c = d L / N
+ *
+ * and the next update first puts c u back. Each column has its own c. It is 0 in exact steps, for a
+ * column that is turning hot or has just turned cold, and once the run has ended.
+ *
  * All this is done unit by unit. A unit is a block, or a slice of the embedding or head, and its
  * pieces are its matrices and vectors. Units end their windows in turn, which spreads the host's
- * work. Each has a pinned staging buffer, where its cold gradient arrives and from which its new
- * weights leave, to be committed: put in place of the old. Here are two steps for a unit u whose
- * window ends at step t:
+ * work. Each has a pinned staging buffer, where its cold gradient arrives. Its new weights go back
+ * to be committed: put in place of the old. Here are two steps for a unit whose window ends at step
+ * t:
  *
  *            |--------------- step t ---------------|--------------- step t + 1 ---------------|
- *   device    forward  backward u  split ... hot Adam forward  backward u   commit   split ...
+ *   device    forward  backward    split ... hot Adam forward  backward     commit   split ...
  *                                    |                                        ^        |
  *   copies                           | cold gradient              new weights |        |
  *                                    v                                        |        v
- *   host                          staging ........... host Adam for u ---> staging  staging
+ *   host                          staging ................. host Adam ---> weights  staging
  *
  * So the host works on step t while the device runs step t + 1, and step t + 2 is the first to use
  * the new cold weights. Without `overlap_step`, step t waits for them. Within a window the host
@@ -43,8 +53,13 @@
  * The other modes are this code too. With no offload every column is hot. In plain offload, and in
  * ZenFlow's warm-up rounds, every column is cold, a window is one step, and nothing is delayed.
  * With several ranks, each keeps a shard of the state, and all decide from the whole gradient.
- * With `offload_param` the weights are streamed: the cold ones stay in a staging buffer, and are
- * uploaded for each use.
+ * With `offload_param` the weights are streamed: the cold ones stay on the host, and are uploaded
+ * for each use.
+ *
+ * The host's state has two formats, which the state store hides. In fp32, new weights are written
+ * over the staged gradient, and leave from there. Compact state (base/compact.h) has one byte for
+ * each gradient and moment, and three for a master weight, of which two are the 16-bit weight. So
+ * those are uploaded from where they lie. Its rounding is random, by the seed and the step.
  *
  * One thread runs this file. Except where it says that it waits, it only queues work: on the
  * device's streams, and on the pool's host lane, a queue for the CPU's threads in which a ticket
@@ -95,7 +110,8 @@ struct zf_zenflow_state {
     bool weights_are_stale;     /* if they are streamed: see zf_zenflow_refresh_weights */
 
     const zf_unit_shard *reducing; /* the unit whose gradient is being summed over the ranks */
-    bool reducing_is_finished;     /* ... and whether that is the last pass's */
+    int64_t reducing_pass;         /* ... and the pass that made it */
+    int64_t last_pass;             /* of the step that is under way */
 
     zf_event *marks[MARKS]; /* NULL unless the job asks for a breakdown of its time */
     zf_snapshot snapshot;
@@ -238,21 +254,51 @@ static void take_gradient(zf_zenflow_state *self, const zf_unit_shard *unit) {
                       zf_dither_key(self->job->seed, self->updates + 1, 0));
 }
 
+/* Between passes a gradient must make room for the next unit's. With compact state it waits in the
+ * staging buffer, in bytes, once the last step's task has read that. The task's new weights are not
+ * committed yet, since all passes must use the same. */
+static void stash_gradient(zf_zenflow_state *self, const zf_unit_shard *unit, int64_t pass) {
+    if (!self->sharding->layout->stashes_bytes) {
+        zf_stash_gradient(unit);
+        return;
+    }
+    await_task(self, unit);
+    zf_stash_bytes(unit, zf_state_store_staging(self->store, unit),
+                   zf_dither_key(self->job->seed, self->updates + 1, pass + 1));
+}
+
+/* The last pass finishes a gradient, and earlier ones stash it for the next. */
+static void take_or_stash(zf_zenflow_state *self, const zf_unit_shard *unit, int64_t pass) {
+    if (pass == self->last_pass)
+        take_gradient(self, unit);
+    else
+        stash_gradient(self, unit, pass);
+}
+
 static void finish_reduce(zf_zenflow_state *self) {
     if (!self->reducing)
         return;
     zf_await_bucket(self->sharding);
-    if (self->reducing_is_finished)
-        take_gradient(self, self->reducing);
-    else
-        zf_stash_gradient(self->reducing);
+    take_or_stash(self, self->reducing, self->reducing_pass);
     self->reducing = NULL;
 }
 
-/* The last pass finishes a gradient, and earlier ones stash it for the next, unless it has
- * a place of its own on the device, as a tied embedding's does. Among several ranks it is first
- * summed over them, while the next unit's backward runs. */
-static void after_backward(zf_zenflow_state *self, const zf_unit_shard *unit, bool is_last_pass) {
+static void restore_gradient(zf_zenflow_state *self, const zf_unit_shard *unit) {
+    if (!zf_is_stashed(unit))
+        return;
+    if (self->reducing == unit) /* no other unit is trained, so none has pushed it on */
+        finish_reduce(self);
+    if (self->sharding->layout->stashes_bytes)
+        zf_restore_bytes(unit, zf_state_store_staging(self->store, unit));
+    else
+        zf_restore_gradient(unit);
+}
+
+/* A gradient that has a place of its own on the device, as a tied embedding's does, stays there
+ * between passes. Among several ranks one is first summed over them, while the next unit's backward
+ * runs. */
+static void after_backward(zf_zenflow_state *self, const zf_unit_shard *unit, int64_t pass) {
+    bool is_last_pass = pass == self->last_pass;
     if (!is_last_pass && !zf_is_stashed(unit))
         return;
     bool has_peers = zf_group_ranks(self->sharding->group) > 1;
@@ -260,11 +306,9 @@ static void after_backward(zf_zenflow_state *self, const zf_unit_shard *unit, bo
         finish_reduce(self);
         zf_start_reduce(unit);
         self->reducing = unit;
-        self->reducing_is_finished = is_last_pass;
-    } else if (is_last_pass) {
-        take_gradient(self, unit);
+        self->reducing_pass = pass;
     } else {
-        zf_stash_gradient(unit);
+        take_or_stash(self, unit, pass);
     }
 }
 
@@ -362,15 +406,15 @@ static void forward(zf_zenflow_state *self, int64_t pass, double loss_scale) {
 }
 
 /* From the last unit to the first, so the device holds only a few units' gradients. */
-static void backward(zf_zenflow_state *self, bool is_first_pass, bool is_last_pass) {
+static void backward(zf_zenflow_state *self, int64_t pass) {
     enter_phase(self, BACKWARD);
     for (zf_range next; (next = zf_next_backward(self->executor)).count > 0;) {
         const zf_unit_shard *units = &self->sharding->units[next.first];
-        for (int64_t i = next.count - 1; !is_first_pass && i >= 0; i--)
-            zf_restore_gradient(&units[i]);
+        for (int64_t i = next.count - 1; pass > 0 && i >= 0; i--)
+            restore_gradient(self, &units[i]);
         zf_backward_units(self->executor, next);
         for (int64_t i = next.count - 1; i >= 0; i--) {
-            after_backward(self, &units[i], is_last_pass);
+            after_backward(self, &units[i], pass);
             start_ready_tasks(self);
         }
     }
@@ -408,9 +452,10 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
                              .loss_scale = sharding->type == ZF_FP16 ? loss_scale : 0};
 
     /* A pass takes as many micro-batches as have room for their activations: usually all. */
-    for (int64_t pass = 0; pass < batch->pass_count; pass++) {
+    self->last_pass = batch->pass_count - 1;
+    for (int64_t pass = 0; pass <= self->last_pass; pass++) {
         forward(self, pass, loss_scale);
-        backward(self, pass == 0, pass == batch->pass_count - 1);
+        backward(self, pass);
         time_pass(self, &result);
     }
     zf_timeline_enter_phase(timeline, "update");
@@ -457,6 +502,7 @@ void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
     }
 }
 
+/* A unit whose window is empty gets a task too, which only takes the look-ahead out. */
 void zf_zenflow_close_windows(zf_zenflow_state *self) {
     if (self->regime == SELECTED) {
         receive_all_tasks(self);
@@ -529,7 +575,6 @@ zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
                                   zf_weight_store *weights, zf_executor *executor, zf_pool *pool,
                                   int64_t steps_per_epoch, zf_error *error) {
     zf_device *device = sharding->device;
-    ZF_REQUIRE(!sharding->layout->stashes_bytes);
     zf_state_store *store = zf_state_store_open(sharding, weights, pool, job->nvme_path, error);
     if (!store)
         return NULL;

@@ -42,7 +42,8 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
 /* Call it before anything but a step or a save reads the weights. */
 void zf_zenflow_refresh_weights(zf_zenflow_state *self);
 
-/* Ends the run: closes every open window, so that the weights hold all that was learnt. */
+/* Ends the run: closes every open window and takes the look-ahead out, so that the weights hold
+ * just what was learnt. */
 void zf_zenflow_close_windows(zf_zenflow_state *self);
 
 /* Both take every piece in order, through pinned memory that may be ZF_STAGING, while no window is
