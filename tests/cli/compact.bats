@@ -1,0 +1,91 @@
+#!/usr/bin/env bats
+# Compact optimizer state, wherever it waits, and the look-ahead at the end of a run.
+# shellcheck disable=SC2016 # jq has variables of its own
+
+load helpers
+load training
+
+WEIGHTS='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
+DRIVE='.zero_optimization.offload_optimizer = {device: "nvme", nvme_path: "drive"}'
+PASSES='.zf += {micro_batch: 1, grad_accum: 4, passes: 4, partial_gradient: "host"}'
+FP16='del(.bf16) | .fp16 = {enabled: true, initial_scale_power: 19, hysteresis: 1, loss_scale_window: 1}'
+
+# job FILTER...: compact ZenFlow in bf16, with columns that migrate. The last loss is held out.
+job() {
+    head -n 4 records.jsonl >held-out.jsonl
+    local IFS='|'
+    configure '.bf16.enabled = true | .zf += {optimizer_state: "compact", eval_data: "held-out.jsonl"}
+        | '"${*:-.}"
+}
+
+# run_job NAME FILTER...
+run_job() {
+    rm -rf "$1"
+    job "${@:2}"
+    train "$1" --keep-checkpoints 0
+}
+
+# fall NAME: of the held-out loss.
+fall() {
+    jq -s 'map(select(.event == "eval").loss) | first - last' "$1.jsonl"
+}
+
+@test "compact state learns what fp32 state does, in every mode" {
+    for mode in . 'del(zenflow)' 'zenflow += {overlap_step: false, full_warm_up_rounds: 2}' "$PASSES" \
+        "$FP16 | $PASSES | .zf.model = \$gpt2" "$PASSES | .zf.dp = 2"; do
+        echo "$mode"
+        run_job exact "$mode" '.zf.optimizer_state = "fp32"'
+        run_job compact "$mode"
+        run ! same_bits exact compact
+        jq -ne "$(fall exact) > 0.05 and ($(fall compact) / $(fall exact) - 1 | debug | fabs < 0.02)"
+        [[ $(steps exact .dropped) == "$(steps compact .dropped)" ]]
+    done
+}
+
+@test "it gives the same bits with its weights on the host or on a drive, under any timing" {
+    local seed=0
+    for mode in 'zenflow.full_warm_up_rounds = 2' 'del(zenflow)' "$FP16 | $PASSES" \
+        'zenflow += {update_interval: "auto", select_strategy: "auto"} | .zf.model = $gpt2' \
+        'zenflow.overlap_step = false | .zf.dp = 2'; do
+        run_job resident "$mode"
+        for place in "$WEIGHTS" "$DRIVE" "$WEIGHTS | $DRIVE"; do
+            echo "$mode | $place"
+            ZF_JITTER=$((++seed)) run_job placed "$mode" "$place"
+            same_bits resident placed
+            peaks_were_predicted placed
+        done
+    done
+}
+
+@test "a cold gradient crosses the link in one byte, and so does a partial one" {
+    local wide='.zf.model += {family: "llama", hidden: 256, ffn: 256, layers: 1} | .zf.steps = 3'
+    for passes in . "$PASSES"; do
+        run_job run "$wide" "$passes" 'zenflow.select_interval = 100'
+        # Each column adds a norm and a scale, 8 bytes in 256.
+        steps run "select(.step > 1) | .d2h_bytes / $(jq -s first.parameters run.jsonl) - (.passes - 1)" |
+            jq -e 'debug | all(. > 0.8 and . < 0.84)'
+    done
+}
+
+@test "partial gradients on the host take it no memory beyond the staging buffer's" {
+    job "$PASSES" 'zenflow.topk_ratio = 0' '.zf.model.layers = 20'
+    zf-predict --config ds.json | jq .candidates[0].host.parts >several
+    job "$PASSES" 'zenflow.topk_ratio = 0' '.zf.model.layers = 20' '.zf.passes = 1'
+    zf-predict --config ds.json | jq -e --slurpfile several several '.candidates[0].host.parts as $one
+        | $several[0] | [., $one] | debug | map(.gradients + .transfers) | first / last < 1.02'
+}
+
+# The third step is the first to compute with new cold weights, so before it only the last
+# evaluation could see a look-ahead. Left in, it would double the first step's fall.
+@test "the look-ahead changes the steps, and is gone from the model that a run ends with" {
+    for format in '.bf16.enabled = false | .zf.optimizer_state = "fp32"' . "$DRIVE"; do
+        for count in 2 3; do
+            local each="zenflow += {update_interval: 1, select_interval: 1} | .zf.steps = $count"
+            run_job "ahead-$count" "$format" "$each"
+            run_job "behind-$count" "$format" "$each" '.zf.look_ahead = false'
+        done
+        jq -ne "$(fall ahead-2) / $(fall behind-2) - 1 | debug | fabs < 0.02"
+        jq -ne "$(steps ahead-3 .loss) as \$ahead | $(steps behind-3 .loss) as \$behind
+            | \$ahead[:2] == \$behind[:2] and \$ahead[2] != \$behind[2]"
+    done
+}
