@@ -63,15 +63,16 @@ int main(int count, char **words) {
     zf_unit_progress progress = {.has_gradient = true, .clip = clip};
     for (int64_t step = 1; step <= steps; step++) {
         ZF_REQUIRE(fread(values, sizeof *values, (size_t)size, stdin) == (size_t)size);
-        zf_op split = {ZF_OP_split_columns,
-                       .as.split_columns = {op.type, columns, 0, length, values, order, norms,
-                                            .cold = op.staging, .cold_scales = scales,
-                                            .dither_key = zf_dither_key((uint64_t)job.seed, step, 0),
-                                            .first_place = FIRST_PLACE}};
+        zf_op split = {
+            ZF_OP_split_columns,
+            .as.split_columns = {op.type, columns, 0, length, values, order, norms,
+                                 .cold = op.staging, .cold_scales = scales,
+                                 .dither_key = zf_dither_key((uint64_t)job.seed, step, 0),
+                                 .first_place = FIRST_PLACE}};
         run(ZF_SIMD_FOR(zf_best_isa(), zf_cpu_work)(&split), &split.as);
         for (int64_t column = 0; column < columns; column++)
-            window_norms[column] =
-                (progress.window.steps > 0 ? window_norms[column] : 0) + clip * clip * norms[column];
+            window_norms[column] = (progress.window.steps > 0 ? window_norms[column] : 0) +
+                                   clip * clip * norms[column];
         progress.window.steps++;
         progress.window.rate_sum += strtod(words[6], NULL);
         progress.ends_window = progress.window.steps == interval;

@@ -9,7 +9,8 @@ import torch
 
 GRADIENT, ACCUMULATOR, FIRST_MOMENTS, SECOND_MOMENTS, MASTER = USES = range(5)
 
-E4M3 = np.array([m * 2.0**-17 for m in range(8)] + [(8 + m) * 2.0**e for e in range(-17, -2) for m in range(8)])
+SUBNORMALS = [m * 2.0**-17 for m in range(8)]
+E4M3 = np.array(SUBNORMALS + [(8 + m) * 2.0**e for e in range(-17, -2) for m in range(8)])
 E5M3 = np.array([(8 + m) * 2.0**e for e in range(-34, -2) for m in range(8)])
 
 
