@@ -14,6 +14,7 @@
 #include "train/inputs.h"
 #include "train/request.h"
 #include "train/run.h"
+#include "train/subcommands.h"
 
 enum { SAVE_SECONDS = 30 * 60, KEPT_CHECKPOINTS = 3 };
 #define MOST 1e15
@@ -35,6 +36,8 @@ static const zf_option options[] = {
     {"add-tokens", ZF_OPTION_TEXTS, "A,B", "new special tokens; repeatable", 0, 0},
     {"eval-fraction", ZF_OPTION_REAL, "X", "or hold out this share of the data", 0, 1},
     {"eval-every", ZF_OPTION_INTEGER, "N", "evaluate every N steps as well", 1, MOST},
+    {"keep", ZF_OPTION_TEXT, "last|best", "the model to save; best is by held-out loss (default last)", 0, 0},
+    {"patience", ZF_OPTION_INTEGER, "N", "end after N evaluations with no lower loss", 1, MOST},
     {"task", ZF_OPTION_TEXT, "lm|classify", "what the model is to learn (default lm)", 0, 0},
     {"output", ZF_OPTION_TEXT, "DIR", "a new or empty folder (default ./zf-out)", 0, 0},
     {"no-save", ZF_OPTION_FLAG, NULL, "write no output folder: for timing a job", 0, 0},
@@ -68,6 +71,11 @@ static const zf_option options[] = {
 };
 // clang-format on
 
+static const zf_subcommand *const subcommands[] = {
+    &zf_eval_subcommand,
+    &zf_predict_subcommand,
+};
+
 static const zf_command command = {
     .program = "zf-train",
     .synopsis = "[OPTION]... [JOB]",
@@ -79,6 +87,8 @@ static const zf_command command = {
     .options = options,
     .option_count = ZF_COUNT(options),
     .most_operands = 1,
+    .subcommands = subcommands,
+    .subcommand_count = ZF_COUNT(subcommands),
 };
 
 /* The run has begun, and any thread may be anywhere, so it ends as if it had been killed. */
@@ -143,7 +153,6 @@ static bool wants_table(const zf_train_request *asked) {
 static bool train(zf_group *group, void *context, zf_console *console, zf_error *error) {
     zf_train_request *asked = context;
     const zf_arguments *arguments = asked->arguments;
-    const char *jitter = getenv("ZF_JITTER");
     zf_run_settings settings = {
         .resources = {.device = zf_device_named(zf_option_text(arguments, "device")),
                       .threads = zf_option_integer(arguments, "threads", 0),
@@ -152,7 +161,7 @@ static bool train(zf_group *group, void *context, zf_console *console, zf_error 
         .checkpoints = chosen_policy(arguments, &asked->job),
         .check_only = zf_option_given(arguments, "check"),
         .discards_model = zf_option_given(arguments, "no-save"),
-        .jitter_seed = jitter ? strtoull(jitter, NULL, 10) : 0,
+        .jitter_seed = zf_jitter_seed(),
         .as_table = wants_table(asked),
     };
     if (asked->may_get_plan && zf_group_rank(group) == 0) /* not before the ranks are forked */

@@ -18,6 +18,7 @@ typedef struct {
     int64_t seq_len;
     bool classify;
     const json_t *classes;     /* the training data's, for evaluation data; NULL finds them */
+    bool takes_class_numbers;  /* if those are all words, a label may also be a place among them */
     const json_t *label_names; /* likewise, or NULL */
     const json_t *keys;        /* an object of the job keys that say how to read a file, or NULL */
     const char *date; /* for a chat template that prints it, as "2026-01-31"; NULL for any */

@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "job/ds.h"
+#include "job/inference.h"
 #include "job/sources.h"
 #include "job/tuning.h"
 #include "model/objective.h"
@@ -273,9 +274,10 @@ static bool open_model(const zf_settings *settings, zf_job *job, zf_error *error
     json_object_set(job->stated, "model", job->model.reference);
     if (job->engine != ZF_ENGINE_ZF)
         return true;
+    const char *task = json_string_value(zf_settings_value(settings, "task"));
     if (zf_shape_check_trainable(&job->model.shape, error))
-        return zf_model_set_task(&job->model,
-                                 json_string_value(zf_settings_value(settings, "task")), error);
+        return zf_model_set_task(
+            &job->model, !task && job->inference ? zf_saved_task(&job->model) : task, error);
     if (model->place)
         zf_error_prefix(error, "%s", model->place);
     return point_to("pytorch", error);
@@ -360,7 +362,8 @@ static bool resolve(zf_settings *settings, zf_job *job, zf_error *error) {
         zf_resolve_tuning(settings, job, error) && check_parallelism(settings, job, error);
     zf_storage compute = job->stack.recipe.compute;
     job->precision = compute == ZF_AS_FP32 ? ZF_FP32 : compute == ZF_AS_FP16 ? ZF_FP16 : ZF_BF16;
-    return resolved && fill_optimizer_state(settings, job, error);
+    return resolved && (!job->inference || zf_settle_inference(job, error)) &&
+           fill_optimizer_state(settings, job, error);
 }
 
 /* Where each value came from. */

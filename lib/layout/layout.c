@@ -50,6 +50,7 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
     measure_head(layout);
     zf_lay_out_weights(layout, job, strategy);
     zf_lay_out_frozen(layout);
+    zf_lay_out_inference(layout, job);
     zf_lay_out_activations(layout, job, strategy);
     zf_lay_out_optimizer(layout, job, strategy);
     return zf_add(layout->device_bytes, layout->host_bytes) < INT64_MAX ||

@@ -46,6 +46,10 @@ typedef enum {
     ZF_LIBRARY_WORKSPACE, /* bytes, for the device's matrix library */
     ZF_ROPE_TABLE,        /* fp32 [seq_len][head_size]: cosines, then sines */
 
+    /* On the device, for sampling: see runtime/decoding.h. */
+    ZF_KV_CACHE,     /* [blocks][cache_rows][keys, then values] */
+    ZF_CACHE_TABLES, /* int32; each slot's rows, [global_batch][seq_len], and then a step's slots */
+
     /* On the host. */
     ZF_MASTER,             /* the planes, by column; a hot column's entry is stale */
     ZF_REMAINDERS,         /* likewise */
@@ -58,6 +62,7 @@ typedef enum {
     ZF_STAGING,            /* cold gradients, and more; also a piece being loaded or saved */
     ZF_SECOND_STAGING,     /* takes turns with it in holding streamed weights */
     ZF_FROZEN_STAGING,     /* fp32; frozen weights being loaded or saved */
+    ZF_EVALUATED_PIECE,    /* of a best model being saved, while ZF_STAGING is in use */
     ZF_TURNS_HOT,          /* bool, for each column */
     ZF_MIGRATING_STATE,    /* as in the slots; of the columns that are turning hot or cold */
     ZF_OFFLOADED_MOMENTS,  /* ZF_HOT_MOMENTS, when they wait on the host */
@@ -75,13 +80,23 @@ typedef enum {
     ZF_HOST_TOKENS, /* these two for a whole step */
     ZF_HOST_TOKEN_RESULTS,
     ZF_HOST_CLASS_LOGITS, /* fp32; a classifier's, for each record of an evaluation's batch */
-    ZF_HOST_NORM_SHARDS,  /* fp32; every rank's ZF_NORMS */
+    ZF_HOST_CACHE_TABLES,
+    ZF_HOST_NEXT_LOGITS, /* fp32; for each sequence of a step of sampling */
+    ZF_HOST_NORM_SHARDS, /* fp32; every rank's ZF_NORMS */
 
     ZF_BUFFER_COUNT
 } zf_buffer_id;
 
-/* The first two have an entry for each token, and the others for each token that has a target. */
-typedef enum { ZF_IDS, ZF_POSITIONS, ZF_TARGETS, ZF_TARGET_ROWS, ZF_TOKEN_FIELDS } zf_token_field;
+/* The first two have an entry for each token, and the others for each token that has a target.
+ * Sampling has no targets, and lists each token's row in the KV cache there. */
+typedef enum {
+    ZF_IDS,
+    ZF_POSITIONS,
+    ZF_TARGETS,
+    ZF_CACHE_ROWS = ZF_TARGETS,
+    ZF_TARGET_ROWS,
+    ZF_TOKEN_FIELDS
+} zf_token_field;
 
 typedef struct {
     const char *name;
@@ -113,10 +128,11 @@ typedef struct {
     zf_partition partition;
     zf_weight_placement weight_placement;
     zf_room micro_batch, head_chunk;
-    int64_t pass_tokens, step_tokens; /* the most that each can hold */
-    int64_t recomputed_layers;        /* the first so many blocks save only their input */
-    bool recomputes_head;             /* its gradient is then finished a slice at a time */
-    int64_t device_inputs;            /* layer i's input is number i modulo this */
+    int64_t pass_tokens, step_tokens;      /* the most that each can hold */
+    int64_t cache_rows, cache_layer_bytes; /* of the KV cache */
+    int64_t recomputed_layers;             /* the first so many blocks save only their input */
+    bool recomputes_head;                  /* its gradient is then finished a slice at a time */
+    int64_t device_inputs;                 /* layer i's input is number i modulo this */
     int64_t bounce_count, bounce_bytes;
     int64_t device_planes;   /* of master, first and second moments, how many the device holds */
     zf_dtype moments_type;   /* of the hot columns */

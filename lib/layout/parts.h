@@ -36,6 +36,7 @@ static inline int64_t zf_aligned_like(int64_t usual, int64_t least) {
 /* They are called in this order, and each may read what those before it laid out. */
 void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 void zf_lay_out_frozen(zf_layout *layout);
+void zf_lay_out_inference(zf_layout *layout, const zf_job *job);
 void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 

@@ -188,6 +188,10 @@ const zf_objective zf_objectives[ZF_HEAD_KINDS] = {
                             .save = save_classifier},
 };
 
+const char *zf_saved_task(const zf_model *model) {
+    return zf_objectives[is_saved_classifier(model) ? ZF_CLASSIFIER_HEAD : ZF_LANGUAGE_HEAD].task;
+}
+
 bool zf_model_set_task(zf_model *model, const char *task, zf_error *error) {
     zf_shape *shape = &model->shape;
     for (zf_head_kind head = 0; task && head < ZF_HEAD_KINDS; head++)

@@ -54,6 +54,9 @@ static inline int64_t zf_shape_head_columns(const zf_shape *shape) {
 /* Gives a model that zf can train the head for a job's `task`. NULL leaves it as it is. */
 bool zf_model_set_task(zf_model *model, const char *task, zf_error *error);
 
+/* The task that a model's files were saved for. */
+const char *zf_saved_task(const zf_model *model);
+
 /* The saved head's classes, if the data's are some of them or are in another order: the data is
  * then to be numbered by these. Otherwise NULL. */
 const json_t *zf_classifier_renumbering(const zf_model *model, const json_t *classes);

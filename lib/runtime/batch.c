@@ -63,6 +63,7 @@ static zf_batch divide(const zf_job *job, const zf_layout *layout, const zf_reco
     const zf_objective *objective = zf_objective_of(&job->model.shape);
     zf_batch batch = {.records = ZF_NEW(zf_record, count),
                       .lengths = ZF_NEW(int32_t, count),
+                      .places = ZF_NEW(int64_t, count),
                       .micro_batches = ZF_NEW(zf_batch_part, count),
                       .passes = ZF_NEW(zf_batch_part, job->strategy.passes)};
     assignment *order = assign(records, count, layout->micro_batch.tokens);
@@ -77,6 +78,7 @@ static zf_batch divide(const zf_job *job, const zf_layout *layout, const zf_reco
         join(micro, part);
         join(&batch.whole, part);
         batch.records[r] = *record;
+        batch.places[r] = record - records;
         batch.lengths[r] = (int32_t)record->length;
     }
     free(order);
@@ -140,6 +142,7 @@ zf_batch zf_batch_pack(const zf_job *job, const zf_layout *layout, const zf_reco
 void zf_batch_free(zf_batch *batch) {
     free(batch->records);
     free(batch->lengths);
+    free(batch->places);
     free(batch->micro_batches);
     free(batch->passes);
     *batch = (zf_batch){0};

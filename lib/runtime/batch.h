@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     zf_record *records; /* in the order in which they are packed */
     int32_t *lengths;   /* theirs */
+    int64_t *places;    /* and where each was among the rank's records of the step */
     zf_batch_part whole, *micro_batches, *passes;
 
     /* The most that any rank has. All run that many passes, so this one's last may be empty. */

@@ -273,6 +273,17 @@ bool zf_forward_layer(zf_executor *executor) {
     return true;
 }
 
+zf_frame zf_executor_enter(zf_executor *executor, int64_t layer) {
+    static const zf_batch_part no_tokens;
+    executor->pass = &no_tokens;
+    acquire_weights(executor, layer, zf_min(layer + 1, executor->graph->blocks));
+    return frame_of(executor, layer, &no_tokens);
+}
+
+const zf_executor_setup *zf_executor_setup_of(const zf_executor *executor) {
+    return &executor->setup;
+}
+
 static void download_results(const zf_executor *executor) {
     void *const *at = executor->setup.memory->at;
     zf_range targets = executor->pass->targets;

@@ -70,4 +70,9 @@ void zf_executor_evaluate(zf_executor *executor);
 /* After that, a classifier's logits for one of the batch's records; otherwise NULL. */
 float *zf_class_logits(const zf_executor *executor, int64_t record);
 
+/* For a forward pass of other tokens than a batch's, through a frozen model: acquires a layer's
+ * weights, and returns its frame with no tokens yet. Layers are entered in order. */
+zf_frame zf_executor_enter(zf_executor *executor, int64_t layer);
+const zf_executor_setup *zf_executor_setup_of(const zf_executor *executor);
+
 #endif

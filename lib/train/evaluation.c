@@ -14,27 +14,33 @@ static void sum_over_ranks(const zf_engine *engine, zf_class_count *counts) {
     }
 }
 
-bool zf_evaluate(zf_engine *engine, const zf_dataset *held_out, zf_events *events,
-                 zf_evaluation *result, zf_error *error) {
-    const zf_shape *shape = engine->shape;
+bool zf_score_records(zf_engine *engine, const zf_dataset *data, zf_console *console,
+                      zf_class_count *counts, zf_evaluation *result, zf_error *error) {
     zf_score score = {0};
-    zf_class_count *counts = ZF_NEW(zf_class_count, shape->labels); /* stay 0 without classes */
     zf_record *records = ZF_NEW(zf_record, engine->job->global_batch);
-    zf_sampler *sampler = zf_sampler_new(held_out, engine->job->global_batch, false, 0);
+    zf_sampler *sampler = zf_sampler_new(data, engine->job->global_batch, false, 0);
     int64_t batches = zf_sampler_steps_per_epoch(sampler), done = 0;
     while (done < batches && !zf_stop_signal(engine->group) && zf_engine_check(engine, error)) {
-        zf_console_progress(events->console, (double)done / (double)batches, "evaluating");
+        zf_console_progress(console, (double)done / (double)batches, "evaluating");
         int64_t count = zf_sampler_batch(sampler, ++done, records);
         zf_evaluate_batch(engine, records, count, &score, counts);
     }
     sum_over_ranks(engine, counts);
-    bool is_sound = zf_engine_check(engine, error);
     *result = (zf_evaluation){score, .is_cut_short = done < batches};
-    zf_metrics metrics = zf_metrics_of(counts, shape->labels);
-    if (is_sound && done == batches)
-        zf_report_evaluation(events, score, zf_objective_of(shape)->has_classes ? &metrics : NULL);
     zf_sampler_free(sampler);
     free(records);
+    return zf_engine_check(engine, error);
+}
+
+bool zf_evaluate(zf_engine *engine, const zf_dataset *held_out, zf_events *events,
+                 zf_evaluation *result, zf_error *error) {
+    const zf_shape *shape = engine->shape;
+    zf_class_count *counts = ZF_NEW(zf_class_count, shape->labels); /* stay 0 without classes */
+    bool is_sound = zf_score_records(engine, held_out, events->console, counts, result, error);
+    zf_metrics metrics = zf_metrics_of(counts, shape->labels);
+    if (is_sound && !result->is_cut_short)
+        zf_report_evaluation(events, result->score,
+                             zf_objective_of(shape)->has_classes ? &metrics : NULL);
     free(counts);
     return is_sound;
 }

@@ -9,7 +9,12 @@ typedef struct {
     bool is_cut_short; /* the run was asked to stop, and nothing is reported */
 } zf_evaluation;
 
-/* Reports the result. */
+/* Every rank calls it. `counts` has room for each of a classifier's classes, and starts as zeros.
+ */
+bool zf_score_records(zf_engine *engine, const zf_dataset *data, zf_console *console,
+                      zf_class_count *counts, zf_evaluation *result, zf_error *error);
+
+/* The same for a run, which reports the result. */
 bool zf_evaluate(zf_engine *engine, const zf_dataset *held_out, zf_events *events,
                  zf_evaluation *result, zf_error *error);
 

@@ -93,7 +93,7 @@ static bool load_slices(zf_engine *engine, zf_weights *weights, zf_digester *dig
         show_progress(engine, &at, console, "loading");
         if (!zf_engine_check(engine, error) || !read_slice(engine, weights, &at, error))
             return false;
-        if (engine->job->model.pretrained && !at.tensor->is_new)
+        if (digester && engine->job->model.pretrained && !at.tensor->is_new)
             zf_digest_add(digester, at.values,
                           at.columns.count * at.tensor->length * (int64_t)sizeof(float));
         if (at.piece)
@@ -107,18 +107,24 @@ static bool load_slices(zf_engine *engine, zf_weights *weights, zf_digester *dig
 bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf_console *console,
                    zf_error *error) {
     zf_weights_set_precision(weights, engine->type);
-    zf_digester *digester = zf_digest_start();
+    zf_digester *digester = digest ? zf_digest_start() : NULL;
     bool loaded = load_slices(engine, weights, digester, console, error);
-    *digest = zf_digest_finish(digester);
+    if (digest)
+        *digest = zf_digest_finish(digester);
     zf_console_clear(console);
     return loaded && zf_engine_check(engine, error);
 }
 
-static void fetch_slice(zf_engine *engine, const slice *at) {
-    if (at->piece)
+/* A best model is saved in the middle of the run, as the device has just evaluated it. */
+static void fetch_slice(zf_engine *engine, slice *at) {
+    if (at->piece && engine->job->keep == ZF_BEST_MODEL) {
+        at->values = engine->memory.at[ZF_EVALUATED_PIECE];
+        zf_weight_store_save(engine->weights, at->piece, at->values);
+    } else if (at->piece) {
         zf_zenflow_save(engine->optimizer, at->piece, at->values);
-    else
+    } else {
         zf_frozen_save(engine->frozen, at->tensor, at->columns);
+    }
 }
 
 bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {

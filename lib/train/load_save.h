@@ -1,5 +1,5 @@
 /* Loads the model from its files and saves it, a piece at a time through the staging
- * buffer. No window may be open. */
+ * buffer. No window may be open, unless the job keeps its best model. */
 #ifndef ZF_TRAIN_LOAD_SAVE_H
 #define ZF_TRAIN_LOAD_SAVE_H
 
@@ -7,7 +7,8 @@
 #include "model/weights.h"
 #include "train/engine.h"
 
-/* `digest` covers the weights that came from files. The rest follow from the seed. */
+/* `digest`, which may be NULL, covers the weights that came from files. The rest follow from the
+ * seed. */
 bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf_console *console,
                    zf_error *error);
 

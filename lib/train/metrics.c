@@ -2,12 +2,17 @@
 
 #include <math.h>
 
+int64_t zf_likeliest_class(const float *logits, int64_t classes) {
+    int64_t likeliest = 0;
+    for (int64_t i = 1; i < classes; i++)
+        if (logits[i] > logits[likeliest])
+            likeliest = i;
+    return likeliest;
+}
+
 void zf_metrics_count(zf_class_count *counts, int64_t classes, int64_t actual,
                       const float *logits) {
-    int64_t predicted = 0;
-    for (int64_t i = 1; i < classes; i++)
-        if (logits[i] > logits[predicted])
-            predicted = i;
+    int64_t predicted = zf_likeliest_class(logits, classes);
     counts[actual].actual++;
     counts[predicted].predicted++;
     counts[actual].correct += actual == predicted;
@@ -19,6 +24,12 @@ static double ratio(double part, double whole) {
 
 static double f1_of(zf_class_count count) {
     return ratio(2 * (double)count.correct, (double)(count.actual + count.predicted));
+}
+
+zf_class_metrics zf_class_metrics_of(zf_class_count count) {
+    return (zf_class_metrics){.precision = ratio((double)count.correct, (double)count.predicted),
+                              .recall = ratio((double)count.correct, (double)count.actual),
+                              .f1 = f1_of(count)};
 }
 
 zf_metrics zf_metrics_of(const zf_class_count *counts, int64_t classes) {

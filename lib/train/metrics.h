@@ -10,7 +10,10 @@ typedef struct {
     int64_t actual, predicted, correct;
 } zf_class_count;
 
-/* Counts a record, whose predicted class is the first with the greatest logit. */
+/* The first with the greatest logit. */
+int64_t zf_likeliest_class(const float *logits, int64_t classes);
+
+/* Counts a record as predicted to have that class. */
 void zf_metrics_count(zf_class_count *counts, int64_t classes, int64_t actual, const float *logits);
 
 /* As in scikit-learn, a measure whose denominator is 0 is 0. */
@@ -21,5 +24,11 @@ typedef struct {
 } zf_metrics;
 
 zf_metrics zf_metrics_of(const zf_class_count *counts, int64_t classes);
+
+typedef struct {
+    double precision, recall, f1;
+} zf_class_metrics;
+
+zf_class_metrics zf_class_metrics_of(zf_class_count count);
 
 #endif

@@ -10,6 +10,7 @@
 #include "dist/collectives.h"
 #include "machine/machine.h"
 #include "predict/fit.h"
+#include "predict/inference.h"
 #include "predict/report.h"
 
 enum {
@@ -138,6 +139,8 @@ bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
     zf_capacity capacity;
     if (!measure(self, &capacity, error))
         return false;
+    if (job->inference)
+        return zf_fit_inference(job, &capacity, error);
     keep_topk_ratio(self, job);
     char why[512];
     const char *meant = self->plan ? self->plan->device : NULL;

@@ -1,12 +1,15 @@
 #include "train/run.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "dist/signals.h"
 #include "model/folder.h"
 #include "model/save.h"
+#include "train/best.h"
 #include "train/checkpoint/identity.h"
 #include "train/checkpoint/run_file.h"
 #include "train/cross_check.h"
@@ -31,12 +34,33 @@ typedef struct {
     zf_checkpoints *checkpoints; /* NULL if there is no such folder */
     zf_progress progress;      /* its tally is that of the start; the events count on from there */
     double step_ended_seconds; /* by the clock; 0 after an evaluation or a checkpoint */
+    zf_standing saved_best;    /* of the model in OUTPUT/best */
+    double last_loss;          /* of the latest evaluation */
 } run;
+
+static bool keeps_best(const run *self) {
+    return self->job->keep == ZF_BEST_MODEL && self->checkpoints;
+}
+
+/* Whether the evaluations decide anything. */
+static bool watches_loss(const zf_job *job) {
+    return job->keep == ZF_BEST_MODEL || job->patience > 0;
+}
+
+static bool is_out_of_patience(const run *self) {
+    return self->job->patience > 0 && self->progress.standing.since_best >= self->job->patience;
+}
 
 static bool check_request(const run *self, zf_error *error) {
     const zf_job *job = self->job;
-    if (job->eval_every > 0 && !job->eval_sources && job->eval_fraction == 0)
-        return zf_refuse(error, "--eval-every needs --eval-data or --eval-fraction");
+    if (job->inference)
+        return zf_refuse(error, "inference: the key only tells zf-predict what to size; remove it, "
+                                "or use zf-train eval, predict or sample");
+    if ((job->eval_every > 0 || watches_loss(job)) && !job->eval_sources && job->eval_fraction == 0)
+        return zf_refuse(error, "%s needs --eval-data or --eval-fraction",
+                         job->eval_every > 0 ? "--eval-every"
+                         : job->patience > 0 ? "--patience"
+                                             : "--keep best");
     return zf_check_engine(job, error);
 }
 
@@ -94,6 +118,47 @@ static bool check_warmup(const run *self, zf_error *error) {
            zf_job_check_warmup(self->job, self->inputs.steps, error);
 }
 
+/* With only the first evaluation and the last there would be next to nothing to choose among. */
+static void settle_evaluations(run *self) {
+    enum { FEWEST_EVALUATIONS = 10 };
+    zf_job *job = self->job;
+    if (!watches_loss(job) || job->eval_every > 0)
+        return;
+    job->eval_every = zf_min(zf_sampler_steps_per_epoch(self->inputs.sampler),
+                             zf_divide_up(self->inputs.steps, FEWEST_EVALUATIONS));
+    zf_set_text(job->origins, "eval_every", "the run's length");
+    zf_console_note(self->console, "evaluating every %" PRId64 " step%s; --eval-every changes that",
+                    job->eval_every, zf_plural(job->eval_every));
+}
+
+static bool check_comparable(const run *self, zf_digest held_out, zf_error *error) {
+    const char *output = self->output.name;
+    return !self->saved_best.has_best ||
+           strcmp(self->saved_best.held_out.text, held_out.text) == 0 ||
+           zf_refuse(error,
+                     "cannot resume %s: its best model was chosen on other held-out records; give "
+                     "those, or move %s/" ZF_BEST_FOLDER " away to choose anew",
+                     output, output);
+}
+
+/* A resumed run goes on from the losses that it had, if they were on the same records. */
+static bool open_standing(run *self, zf_error *error) {
+    zf_standing *standing = &self->progress.standing;
+    zf_digest held_out =
+        self->inputs.held_out ? zf_digest_of_data(self->inputs.held_out) : (zf_digest){""};
+    if (strcmp(standing->held_out.text, held_out.text) != 0)
+        *standing = (zf_standing){.held_out = held_out};
+    settle_evaluations(self);
+    bool looks = keeps_best(self) && self->writes && self->settings->checkpoints.resumes;
+    if (!agree(self,
+               !looks || (zf_best_find(&self->output, &self->saved_best, error) &&
+                          check_comparable(self, held_out, error)),
+               error))
+        return false;
+    zf_group_broadcast(self->group, &self->saved_best, sizeof self->saved_best, 0);
+    return true;
+}
+
 /* The machine is fitted before anything large is fetched, and again beside the data. */
 static bool prepare(run *self, zf_error *error) {
     return zf_check_same_request(self->job, self->settings, error) &&
@@ -107,7 +172,8 @@ static bool prepare(run *self, zf_error *error) {
                                              self->console, error),
                           error) &&
            (self->settings->discards_model || open_checkpoints(self, error)) &&
-           zf_group_agree(self->group, check_warmup(self, error), error);
+           zf_group_agree(self->group, check_warmup(self, error), error) &&
+           open_standing(self, error);
 }
 
 /* Whether a finished run that is resumed has nothing to do. With a checkpoint, it takes any steps
@@ -133,7 +199,7 @@ static bool start_output(run *self, int64_t *lost_events, zf_error *error) {
     const char *folder = zf_output_folder(output);
     return self->events.copy && zf_checkpoints_begin(self->checkpoints, error) &&
            zf_rewind_events(output->lock, self->events.run.steps, lost_events, error) &&
-           zf_output_make_temporary(output, error) &&
+           zf_best_recover(output, error) && zf_output_make_temporary(output, error) &&
            describe_model(self, output->temporary, error) &&
            (zf_folder_has(folder, ZF_WEIGHTS_FILE) || describe_model(self, folder, error));
 }
@@ -198,11 +264,36 @@ static void report_start(run *self) {
                                      .records = zf_dataset_records(self->inputs.data)});
 }
 
+/* The weights that have just been evaluated become OUTPUT/best. */
+static bool save_best(run *self, double loss, zf_error *error) {
+    zf_standing record = {true, self->events.run.steps, loss, 0, self->progress.standing.held_out};
+    char *folder = self->writes ? zf_best_begin(&self->output, error) : NULL;
+    bool saved =
+        agree(self, !self->writes || (folder && describe_model(self, folder, error)), error) &&
+        zf_save_model(self->engine, folder, self->console, error) &&
+        agree(self, !self->writes || zf_best_commit(&self->output, &record, error), error);
+    if (saved)
+        self->saved_best = record;
+    else if (self->writes)
+        zf_best_discard(&self->output);
+    free(folder);
+    return saved;
+}
+
 static bool evaluate(run *self, zf_evaluation *result, zf_error *error) {
     *result = (zf_evaluation){0};
     self->step_ended_seconds = 0;
-    return !self->inputs.held_out ||
-           zf_evaluate(self->engine, self->inputs.held_out, &self->events, result, error);
+    if (!self->inputs.held_out)
+        return true;
+    if (!zf_evaluate(self->engine, self->inputs.held_out, &self->events, result, error))
+        return false;
+    if (result->is_cut_short)
+        return true;
+    double loss = self->last_loss = zf_mean_loss(result->score);
+    zf_standing_add(&self->progress.standing, self->events.run.steps, loss);
+    const zf_standing *saved = &self->saved_best;
+    bool is_best = isfinite(loss) && (!saved->has_best || loss < saved->best_loss);
+    return !keeps_best(self) || !is_best || save_best(self, loss, error);
 }
 
 static zf_progress progress_of(const run *self) {
@@ -298,10 +389,17 @@ static bool save_or_stop(run *self, int64_t step, zf_error *error) {
             (!zf_stop_signal(self->group) || stop(self, error)));
 }
 
+static bool evaluates_after(const run *self, int64_t step) {
+    return self->job->eval_every > 0 && step % self->job->eval_every == 0;
+}
+
 static bool pause_after(run *self, int64_t step, zf_error *error) {
-    int64_t every = self->job->eval_every;
-    return (every == 0 || step % every != 0 || evaluate_or_stop(self, error)) &&
-           save_or_stop(self, step, error);
+    return (!evaluates_after(self, step) || evaluate_or_stop(self, error)) &&
+           (is_out_of_patience(self) || save_or_stop(self, step, error));
+}
+
+static bool ended_early(const run *self) {
+    return self->events.run.steps < self->inputs.steps;
 }
 
 static bool take_steps(run *self, zf_error *error) {
@@ -309,9 +407,17 @@ static bool take_steps(run *self, zf_error *error) {
     bool evaluates_first = done == 0 || (self->progress.owes_evaluation && done < last);
     if (evaluates_first && !evaluate_or_stop(self, error))
         return false;
-    for (int64_t step = done + 1; step <= last; step++)
+    for (int64_t step = done + 1; step <= last && !is_out_of_patience(self); step++)
         if (!take_step(self, step, error) || (step < last && !pause_after(self, step, error)))
             return false;
+    if (ended_early(self))
+        zf_console_note(self->console,
+                        "ending after step %" PRId64 " of %" PRId64 ": the held-out loss has not "
+                        "fallen in %" PRId64 " evaluation%s (--patience)",
+                        self->events.run.steps, last, self->progress.standing.since_best,
+                        zf_plural(self->progress.standing.since_best));
+    else /* the last checkpoint is that of a longer run, which would evaluate here */
+        self->progress.owes_evaluation = watches_loss(self->job) && evaluates_after(self, last);
     return true;
 }
 
@@ -332,10 +438,18 @@ static bool end_training(run *self, zf_error *lost, zf_error *error) {
     return zf_check_dropped_steps(self->engine, progress_of(self), error);
 }
 
+static bool write_weights(run *self, zf_error *error) {
+    if (!keeps_best(self))
+        return zf_save_model(self->engine, self->output.temporary, self->console, error);
+    if (!self->saved_best.has_best)
+        return zf_fail(error, ZF_FAILED, "no held-out loss was finite, so there is no best model");
+    return !self->writes || zf_best_take(&self->output, ZF_WEIGHTS_FILE, error);
+}
+
 static bool save_model(run *self, zf_error *error) {
     return !self->checkpoints || self->progress.is_finished ||
            (zf_checkpoints_expect_model(self->checkpoints, self->events.run, error) &&
-            zf_save_model(self->engine, self->output.temporary, self->console, error) &&
+            write_weights(self, error) &&
             (!self->writes || zf_output_publish(&self->output, error)));
 }
 
@@ -351,15 +465,17 @@ static bool evaluate_last(run *self, zf_error *error) {
     if (result.is_cut_short)
         return stop(self, error);
     return zf_check_last_losses(self->engine, self->inputs.sampler, progress_of(self),
-                                result.score.loss, self->checkpoints != NULL, error);
+                                result.score.loss, self->checkpoints && !keeps_best(self), error);
 }
 
 /* A first model is saved before the last evaluation, which may be long. One that replaces another
- * must pass that first. */
+ * must pass that first, and the best is known only then. A run that is out of patience has just had
+ * an evaluation, and needs another only to describe its last model. */
 static bool save_and_evaluate(run *self, const zf_error *lost, zf_error *error) {
-    bool replaces = self->progress.has_model;
-    return (!replaces || evaluate_last(self, error)) && save_model(self, error) &&
-           agree(self, check_kept(lost, error), error) && (replaces || evaluate_last(self, error));
+    bool waits = self->progress.has_model || keeps_best(self);
+    bool has_best = keeps_best(self) && ended_early(self) && self->saved_best.has_best;
+    return (!waits || has_best || evaluate_last(self, error)) && save_model(self, error) &&
+           agree(self, check_kept(lost, error), error) && (waits || evaluate_last(self, error));
 }
 
 static bool train_and_save(run *self, zf_error *error) {
@@ -370,10 +486,41 @@ static bool train_and_save(run *self, zf_error *error) {
                  error);
 }
 
+static void note_best(const run *self, const zf_standing *best) {
+    if (keeps_best(self))
+        zf_console_note(self->console,
+                        "the model is that of step %" PRId64 ", whose held-out loss of %.4f was "
+                        "the lowest%s",
+                        best->best_step, best->best_loss,
+                        best->best_step == 0 ? ": no evaluation found that training helped" : "");
+    else if (zf_is_clearly_worse(self->last_loss, best))
+        zf_console_note(self->console,
+                        "the held-out loss ended at %.4f, and was %.4f at step %" PRId64 "; %s",
+                        self->last_loss, best->best_loss, best->best_step,
+                        best->best_step == 0 ? "try a lower --lr, fewer steps, or --keep best"
+                                             : "--keep best would have saved that model");
+}
+
 static void report_end(run *self) {
+    const zf_standing *best = keeps_best(self) ? &self->saved_best : &self->progress.standing;
     char *output = self->checkpoints ? zf_output_name(&self->output) : NULL;
-    zf_report_end(&self->events, self->engine, output);
+    json_t *facts = json_object();
+    if (best->has_best) {
+        note_best(self, best);
+        zf_set_members(facts, "{s:I, s:f}", "best_step", (json_int_t)best->best_step, "best_loss",
+                       best->best_loss);
+    }
+    if (ended_early(self))
+        json_object_set_new(facts, "out_of_patience", json_true());
+    zf_report_end(&self->events, self->engine, output, facts);
     free(output);
+}
+
+static void point_to_best(const run *self, zf_error *error) {
+    if (self->saved_best.has_best)
+        zf_error_set(error, error->status,
+                     "%s. The best model so far, of step %" PRId64 ", is in %s/" ZF_BEST_FOLDER,
+                     error->message, self->saved_best.best_step, self->output.name);
 }
 
 static bool execute(run *self, zf_error *error) {
@@ -389,6 +536,7 @@ static bool execute(run *self, zf_error *error) {
         return true;
     }
     zf_held_folder_explain(self->output.held, error);
+    point_to_best(self, error);
     if (error->status != ZF_STOPPED)
         zf_report_error(&self->events, error);
     return false;

@@ -8,8 +8,7 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
     return result;
 }
 
-void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,
-                       zf_class_count *classes) {
+static const zf_batch *run_forward(zf_engine *engine, const zf_record *records, int64_t count) {
     const zf_batch *batch = zf_executor_load(engine->executor, records, count);
     zf_timeline *timeline = &engine->transfers.stalls.timeline;
     zf_timeline_enter_phase(timeline, "evaluation");
@@ -18,6 +17,19 @@ void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t coun
     zf_executor_evaluate(engine->executor);
     zf_stalls_collect(&engine->transfers.stalls, (double[ZF_STALL_CAUSES]){0}); /* no step's */
     zf_timeline_enter_phase(timeline, NULL);
+    return batch;
+}
+
+void zf_classify_batch(zf_engine *engine, const zf_record *records, int64_t count,
+                       const float **logits) {
+    const zf_batch *batch = run_forward(engine, records, count);
+    for (int64_t r = 0; r < count; r++)
+        logits[batch->places[r]] = zf_class_logits(engine->executor, r);
+}
+
+void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,
+                       zf_class_count *classes) {
+    const zf_batch *batch = run_forward(engine, records, count);
     zf_add_score(engine->executor, score);
     if (!classes || !zf_objective_of(engine->shape)->has_classes)
         return;

@@ -16,4 +16,9 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
 void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,
                        zf_class_count *classes);
 
+/* On one rank: points `logits` at a classifier's for each record. They last until the next batch.
+ */
+void zf_classify_batch(zf_engine *engine, const zf_record *records, int64_t count,
+                       const float **logits);
+
 #endif

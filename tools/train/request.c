@@ -57,13 +57,7 @@ static bool add_columns(const zf_arguments *arguments, json_t *flags, zf_error *
     return true;
 }
 
-bool zf_train_request_start(zf_train_request *asked, const zf_arguments *arguments,
-                            zf_error *error) {
-    json_t *flags = json_object();
-    *asked = (zf_train_request){.arguments = arguments,
-                                .job_path = zf_string_in(arguments->operands, 0),
-                                .flags = flags,
-                                .is_launched = zf_launched_ranks() > 0};
+bool zf_read_job_flags(const zf_arguments *arguments, json_t *flags, zf_error *error) {
     add_namesakes(arguments, flags);
     if (zf_option_given(arguments, "no-shuffle"))
         json_object_set_new(flags, "shuffle", json_false());
@@ -71,6 +65,19 @@ bool zf_train_request_start(zf_train_request *asked, const zf_arguments *argumen
         json_object_set_new(flags, "add_tokens", listed_tokens(arguments));
     return (!zf_option_given(arguments, "column") || add_columns(arguments, flags, error)) &&
            zf_job_set_flags(flags, json_object_get(arguments->options, "set"), error);
+}
+
+uint64_t zf_jitter_seed(void) {
+    return strtoull(zf_getenv("ZF_JITTER", "0"), NULL, 10);
+}
+
+bool zf_train_request_start(zf_train_request *asked, const zf_arguments *arguments,
+                            zf_error *error) {
+    *asked = (zf_train_request){.arguments = arguments,
+                                .job_path = zf_string_in(arguments->operands, 0),
+                                .flags = json_object(),
+                                .is_launched = zf_launched_ranks() > 0};
+    return zf_read_job_flags(arguments, asked->flags, error);
 }
 
 void zf_train_request_free(zf_train_request *asked) {

@@ -16,6 +16,12 @@ typedef struct {
     zf_plan_origin origin;
 } zf_train_request;
 
+/* Adds the job keys that the options give to `flags`. */
+bool zf_read_job_flags(const zf_arguments *arguments, json_t *flags, zf_error *error);
+
+/* What the environment asks for: see zf_pool_start. */
+uint64_t zf_jitter_seed(void);
+
 /* Reads the command line and no file. The request is to be freed after a failure too. */
 bool zf_train_request_start(zf_train_request *asked, const zf_arguments *arguments,
                             zf_error *error);

@@ -166,12 +166,26 @@ static const json_t *add_class(zf_classes *classes, const char *name) {
     return index;
 }
 
+static void add_class_numbers(zf_classes *classes) {
+    double number;
+    for (int64_t i = 0; i < classes->count; i++)
+        if (zf_label_number(classes->items[i].name, &number))
+            return;
+    for (int64_t i = 0; i < classes->count; i++) {
+        char *place = zf_format("%" PRId64, i);
+        zf_set_integer(classes->indices, place, i);
+        free(place);
+    }
+}
+
 zf_classes zf_classes_begin(const zf_read_options *options) {
     zf_classes classes = {.indices = json_object(), .options = options};
     json_t *given = given_classes(options);
     ZF_FOR_EACH_TEXT (name, given)
         add_class(&classes, name);
     json_decref(given);
+    if (options->takes_class_numbers)
+        add_class_numbers(&classes);
     return classes;
 }
 

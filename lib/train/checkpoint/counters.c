@@ -8,13 +8,34 @@
 /* Beyond any run, and so far below INT64_MAX that counting can go on. */
 #define MOST_COUNT 1e18
 
+json_t *zf_standing_describe(const zf_standing *standing) {
+    return json_pack("{s:I, s:f, s:I, s:s}", "step", (json_int_t)standing->best_step, "loss",
+                     standing->best_loss, "evaluations_since", (json_int_t)standing->since_best,
+                     "held_out_xxh128", standing->held_out.text);
+}
+
+bool zf_standing_read(const json_t *saved, zf_standing *standing, zf_error *error) {
+    static const zf_member keys[] = {
+        {"step", ZF_MEMBER_INTEGER, offsetof(zf_standing, best_step), 0, MOST_COUNT, true},
+        {"loss", ZF_MEMBER_REAL, offsetof(zf_standing, best_loss), -DBL_MAX, DBL_MAX, true},
+        {"evaluations_since", ZF_MEMBER_INTEGER, offsetof(zf_standing, since_best), 0, MOST_COUNT,
+         true},
+    };
+    standing->has_best = true;
+    snprintf(standing->held_out.text, sizeof standing->held_out.text, "%s",
+             zf_text_at(saved, "held_out_xxh128"));
+    return zf_members_read(saved, keys, ZF_COUNT(keys), standing, error);
+}
+
 json_t *zf_progress_describe(zf_progress progress) {
     zf_tally tally = progress.tally;
-    return json_pack("{s:I, s:I, s:I, s:I, s:f, s:f, s:b}", "dropped_steps",
+    json_t *best = progress.standing.has_best ? zf_standing_describe(&progress.standing) : NULL;
+    return json_pack("{s:I, s:I, s:I, s:I, s:f, s:f, s:b, s:o*}", "dropped_steps",
                      (json_int_t)tally.dropped_steps, "last_applied_step",
                      (json_int_t)progress.last_applied_step, "records", (json_int_t)tally.records,
                      "tokens", (json_int_t)tally.tokens, "seconds", tally.seconds, "stall_seconds",
-                     tally.stall_seconds, "owes_evaluation", progress.owes_evaluation);
+                     tally.stall_seconds, "owes_evaluation", progress.owes_evaluation, "best",
+                     best);
 }
 
 json_t *zf_scaler_describe(const zf_scaler *scaler) {
@@ -40,6 +61,9 @@ bool zf_progress_read(const json_t *manifest, zf_progress *progress, zf_error *e
         {"stall_seconds", ZF_MEMBER_REAL, offsetof(zf_progress, tally.stall_seconds), -MOST_COUNT,
          MOST_COUNT, false},
     };
+    const json_t *best = json_object_get(saved, "best");
+    if (best && !zf_standing_read(best, &progress->standing, error))
+        return zf_fail_in(error, "progress.best");
     return zf_members_read(saved, keys, ZF_COUNT(keys), progress, error) ||
            zf_fail_in(error, "progress");
 }

@@ -63,10 +63,6 @@ static ZF_PRINTF(2) void print_line(zf_events *events, const char *format, ...) 
         abandon(events, &events->stream, "the table");
 }
 
-static double mean_loss(zf_score score) {
-    return score.loss / (double)score.targets;
-}
-
 static double speed_of(zf_tally tally) {
     return (double)tally.tokens / tally.seconds;
 }
@@ -134,7 +130,7 @@ static json_t *describe_step(int64_t step, const zf_step_result *result, double 
     const zf_update *update = &result->update;
     json_t *event = json_pack(
         "{s:s, s:I, s:o, s:f, s:o, s:I, s:f, s:f, s:I, s:I, s:I}", "event", "step", "step",
-        (json_int_t)step, "loss", zf_json_number(mean_loss(result->score)), "lr", learning_rate,
+        (json_int_t)step, "loss", zf_json_number(zf_mean_loss(result->score)), "lr", learning_rate,
         "grad_norm", zf_json_number(update->gradient_norm), "tokens", (json_int_t)result->tokens,
         "seconds", spent.seconds, "stall_seconds", spent.stall_seconds, "d2h_bytes",
         (json_int_t)result->traffic.d2h_bytes, "h2d_bytes", (json_int_t)result->traffic.h2d_bytes,
@@ -172,7 +168,7 @@ static void print_row(zf_events *events) {
         print_line(events, "%8s %9s %10s %7s", "step", "loss", "tokens/s", "stall");
     events->has_heading = true;
     print_line(events, "%8" PRId64 " %9.4f %10.0f %6.1f%%", events->run.steps,
-               mean_loss(events->row.score), speed_of(events->row), stall_percent(events->row));
+               zf_mean_loss(events->row.score), speed_of(events->row), stall_percent(events->row));
     events->row = (zf_tally){0};
 }
 
@@ -184,7 +180,7 @@ static void note_step(zf_events *events, const zf_step_result *result, double le
                  1000 * result->forward_seconds, 1000 * result->backward_seconds,
                  1000 * update_seconds(result, seconds));
     zf_console_note(events->console, "step %" PRId64 ": loss %.4f, lr %.3g, %" PRId64 " dropped%s",
-                    events->run.steps, mean_loss(result->score), learning_rate,
+                    events->run.steps, zf_mean_loss(result->score), learning_rate,
                     events->run.dropped_steps, times);
 }
 
@@ -222,25 +218,30 @@ void zf_report_step(zf_events *events, const zf_step_result *result, double lear
         print_row(events);
     zf_console_progress(events->console, (double)step / (double)events->steps,
                         "%" PRId64 "/%" PRId64 "  loss %.4f  %.0f tokens/s  stall %.0f%%  %s left",
-                        step, events->steps, mean_loss(result->score), speed_of(events->run),
+                        step, events->steps, zf_mean_loss(result->score), speed_of(events->run),
                         stall_percent(events->run),
                         zf_show_seconds(events->run.seconds / (double)step * (double)left).text);
 }
 
-void zf_report_evaluation(zf_events *events, zf_score score, const zf_metrics *metrics) {
-    double accuracy = metrics ? metrics->accuracy : score.correct / (double)score.targets;
-    json_t *event =
-        json_pack("{s:s, s:I, s:o, s:f}", "event", "eval", "step", (json_int_t)events->run.steps,
-                  "loss", zf_json_number(mean_loss(score)), "accuracy", accuracy);
-    char more[64] = "";
-    if (metrics) {
+json_t *zf_evaluation_event(int64_t step, zf_score score, const zf_metrics *metrics) {
+    json_t *event = json_pack("{s:s, s:I, s:o, s:f}", "event", "eval", "step", (json_int_t)step,
+                              "loss", zf_json_number(zf_mean_loss(score)), "accuracy",
+                              metrics ? metrics->accuracy : score.correct / (double)score.targets);
+    if (metrics)
         zf_set_members(event, "{s:f, s:f}", "f1", metrics->f1, "matthews_correlation",
                        metrics->matthews_correlation);
+    return event;
+}
+
+void zf_report_evaluation(zf_events *events, zf_score score, const zf_metrics *metrics) {
+    json_t *event = zf_evaluation_event(events->run.steps, score, metrics);
+    double accuracy = zf_number_at(event, "accuracy");
+    char more[64] = "";
+    if (metrics)
         snprintf(more, sizeof more, ", F1 %.1f%%, Matthews correlation %.3f", 100 * metrics->f1,
                  metrics->matthews_correlation);
-    }
     emit(events, event);
-    print_line(events, "%8s %9.4f   accuracy %.1f%%%s", "held out", mean_loss(score),
+    print_line(events, "%8s %9.4f   accuracy %.1f%%%s", "held out", zf_mean_loss(score),
                100 * accuracy, more);
 }
 
@@ -257,13 +258,14 @@ void zf_report_stop(zf_events *events, const char *signal_name, const char *chec
                            json_string(checkpoint)));
 }
 
-void zf_report_end(zf_events *events, const zf_engine *engine, const char *output) {
+void zf_report_end(zf_events *events, const zf_engine *engine, const char *output, json_t *facts) {
     json_t *event = json_pack("{s:s, s:I, s:o, s:I, s:I, s:o?}", "event", "end", "steps",
                               (json_int_t)events->run.steps, "tokens_per_second",
                               zf_json_number(speed_of(events->run)), "device_peak_bytes",
                               (json_int_t)engine->device_bytes, "host_peak_bytes",
                               (json_int_t)engine->host_bytes, "output", json_string(output));
     zf_set_integer(event, "dropped_steps", events->run.dropped_steps);
+    json_object_update_new(event, facts);
     struct rusage usage;
     if (getrusage(RUSAGE_SELF, &usage) == 0)
         zf_set_integer(event, "resident_peak_bytes", usage.ru_maxrss * 1024);

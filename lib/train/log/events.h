@@ -13,6 +13,10 @@ typedef struct {
     zf_score score;
 } zf_tally;
 
+static inline double zf_mean_loss(zf_score score) {
+    return score.loss / (double)score.targets;
+}
+
 static inline int64_t zf_applied_steps(zf_tally tally) {
     return tally.steps - tally.dropped_steps;
 }
@@ -50,7 +54,11 @@ void zf_report_error(zf_events *events, const zf_error *error);
 
 /* `checkpoint` and `output` are NULL if the run has none. */
 void zf_report_stop(zf_events *events, const char *signal_name, const char *checkpoint);
-void zf_report_end(zf_events *events, const zf_engine *engine, const char *output);
+void zf_report_end(zf_events *events, const zf_engine *engine, const char *output,
+                   json_t *facts); /* more members for the event, which it takes over */
+
+/* What zf_report_evaluation emits. */
+json_t *zf_evaluation_event(int64_t step, zf_score score, const zf_metrics *metrics);
 
 /* Closes the copy and the monitors. False if any event was lost, other than to a reader that had
  * gone. */
