@@ -74,6 +74,7 @@ static const zf_option options[] = {
 static const zf_subcommand *const subcommands[] = {
     &zf_eval_subcommand,
     &zf_predict_subcommand,
+    &zf_sample_subcommand,
 };
 
 static const zf_command command = {

@@ -169,6 +169,15 @@ COST_OF(attention_backward) {
     return cost;
 }
 
+/* The heads of a group find their keys and values in the card's cache. */
+COST_OF(cached_attention) {
+    double q = area(op->tokens, op->heads * op->head_size);
+    double kv = area(op->keys, op->kv_heads * op->head_size);
+    zf_cost cost = elementwise(2, q + kv, op->type);
+    cost.flops = 4 * area(op->keys, op->heads * op->head_size);
+    return cost;
+}
+
 /* Kernels that are bound by memory */
 
 COST_OF(zero) {

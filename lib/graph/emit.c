@@ -253,6 +253,37 @@ static void rotate(const zf_frame *frame, const zf_graph_node *node, zf_value va
          .positions = frame->positions, .values = value_at(frame, value));
 }
 
+/* Puts every token's `value` in its row of the cache, after `before` elements. */
+static void cache_value(const zf_frame *frame, zf_value value, int64_t before, int64_t row_width) {
+    zf_dtype type = frame->graph->type;
+    int64_t size = zf_dtype_bytes(type);
+    EMIT(frame, move_columns, .columns = frame->tokens, .column_bytes = value.width * size,
+         .from = value_at(frame, value), .from_stride_bytes = stride_of(frame, value) * size,
+         .to = zf_element(frame->cache.entries, type, before), .to_index = frame->cache.rows,
+         .to_stride_bytes = row_width * size);
+}
+
+static void attend_to_cache(const zf_frame *frame, const zf_graph_node *node) {
+    zf_value q = node->in[0], k = node->in[1], v = node->in[2];
+    if (k.activation == v.activation && k.first + k.width == v.first) {
+        cache_value(frame, (zf_value){k.activation, k.first, 2 * k.width}, 0, 2 * k.width);
+    } else {
+        cache_value(frame, k, 0, 2 * k.width);
+        cache_value(frame, v, k.width, 2 * k.width);
+    }
+    const zf_cache_view *cache = &frame->cache;
+    record_run single = {.first_token = frame->tokens - cache->tokens};
+    int64_t head_size = node->as.attention.head_size, seq_len = frame->room.seq_len;
+    if (cache->tokens > 0)
+        EMIT(frame, cached_attention, .type = frame->graph->type, .tokens = cache->tokens,
+             .heads = q.width / head_size, .kv_heads = k.width / head_size, .head_size = head_size,
+             .window = ZF_OR(node->as.attention.window, seq_len), .keys = cache->keys,
+             .slots = cache->slots, .positions = frame->positions + single.first_token,
+             .table = cache->table, .table_stride = seq_len, .cache = cache->entries,
+             .q = run_at(frame, single, q, false), .q_stride = stride_of(frame, q),
+             .out = run_at(frame, single, node->out, false), .scale = (float)node->scale);
+}
+
 static void attention_forward(const zf_frame *frame, const zf_graph_node *node) {
     zf_value q = node->in[0], k = node->in[1];
     if (node->as.attention.has_rope && q.activation == k.activation &&
@@ -265,6 +296,8 @@ static void attention_forward(const zf_frame *frame, const zf_graph_node *node) 
     for (record_run run = {0}; next_run(frame, &run);)
         frame->emit(frame->sink,
                     &(zf_op){ZF_OP_attention, .as.attention = attention_op(frame, node, run)});
+    if (frame->cache.entries)
+        attend_to_cache(frame, node);
 }
 
 static void attention_backward(const zf_frame *frame, const zf_graph_node *node) {

@@ -42,6 +42,16 @@ static inline int64_t zf_aligned_rows(int64_t tokens) {
     return zf_round_up(tokens, 8);
 }
 
+/* One block's part of the KV cache, in a step of sampling. The frame's records are then new
+ * prompts, and after their tokens come single ones, each the latest of a sequence in the cache. */
+typedef struct {
+    void *entries;        /* NULL without a cache */
+    const int32_t *rows;  /* for each of the frame's tokens, the one that it is put in */
+    int64_t tokens, keys; /* the single tokens, and all of their sequences' */
+    const int32_t *slots,
+        *table; /* as in zf_cached_attention_op; a slot's table has seq_len rows */
+} zf_cache_view;
+
 /* One layer's work on one micro-batch, or the head's on one chunk of a pass's targets. */
 typedef struct {
     void (*emit)(void *sink, const zf_op *);
@@ -57,6 +67,7 @@ typedef struct {
     int64_t tokens, records;
     const int32_t *lengths;         /* [records], on the host */
     const int32_t *ids, *positions; /* [tokens] */
+    zf_cache_view cache;
 
     /* For the head: each token's row in the layer's input, and the column to predict. */
     const int32_t *target_rows, *targets;

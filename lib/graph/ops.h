@@ -170,6 +170,23 @@ static inline zf_rope_op zf_rope_backward(const zf_attention_backward_op *op, bo
     return rope;
 }
 
+/* Attention for one token of each of some sequences, whose keys and values, its own included, are
+ * in a cache. Those of position p of the sequence in slot s are in row table[s][p]. */
+typedef struct {
+    zf_dtype type;
+    int64_t tokens, heads, kv_heads, head_size;
+    int64_t window; /* a token sees this many, itself included; required */
+    int64_t keys;   /* that all the tokens see together; only the operation's cost depends on it */
+    const int32_t *slots, *positions; /* [tokens] */
+    const int32_t *table;
+    int64_t table_stride; /* required */
+    const void *cache;    /* [rows][keys, then values][kv_heads][head_size] */
+    const void *q;
+    int64_t q_stride; /* required, as is the scale */
+    void *out;
+    float scale;
+} zf_cached_attention_op;
+
 /* out = f(in) * factor. For the backward pass `out` comes in holding its own gradient, and `in` and
  * `factor` are overwritten with theirs. `out` is written then too, for the next layer's weight
  * gradient, so that it need not be saved or recomputed. */
@@ -293,7 +310,8 @@ typedef struct {
 #define ZF_OPS(X)                                                                                \
     X(zero) X(gemm) X(embed) X(embed_backward) X(norm) X(norm_backward) X(sum_rows) X(rope)      \
     X(attention) X(attention_backward) X(activate) X(cross_entropy) X(split_columns)             \
-    X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)
+    X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)  \
+    X(cached_attention)
 // clang-format on
 
 #define ZF_OP_KIND(name) ZF_OP_##name,

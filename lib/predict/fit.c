@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/units.h"
 #include "machine/limits.h"
+#include "predict/inference.h"
 #include "predict/report.h"
 
 zf_capacity zf_local_capacity(void) {
@@ -300,6 +301,10 @@ static bool is_hopeless(const zf_job *job, const zf_capacity *capacity) {
 /* A clause such as "it would fit with recompute full", which the caller frees. The advice has been
  * tried, with `open` still to be chosen. */
 static char *find_remedy(const zf_job *job, zf_open_choices open, const zf_capacity *capacity) {
+    if (job->inference)
+        return zf_copy_text(job->global_batch > 1
+                                ? "try a smaller global_batch"
+                                : "try precision bf16, quantize nf4 or a lower seq_len");
     zf_capacity room = *capacity;
     if (job->engine == ZF_ENGINE_ZF) { /* more ranks are a remedy to name, and bring no more host */
         open = zf_without_more_gpus(job, open);
@@ -376,6 +381,8 @@ bool zf_answer_fit(const char *device, int64_t host_bytes, zf_console *console, 
     bool done = zf_catalog_open(NULL, &catalog, error) &&
                 (!device || read_device(device, &catalog, console, job, &capacity, error));
     capacity.host_bytes = host_bytes;
+    if (done && job->inference)
+        zf_shrink_inference(job, &capacity);
     zf_open_choices open = device ? zf_without_more_gpus(job, job->open) : job->open;
     if (done && !fit_candidates(job, open, &capacity, ZF_KEEP_ALL, candidates, error))
         done = error->status == ZF_NO_FIT &&

@@ -2,37 +2,31 @@
 
 #include "job/inference.h"
 
-static bool fits(const zf_candidate *candidate, const zf_capacity *capacity) {
-    int64_t shared = capacity->is_cpu || capacity->is_unified ? candidate->device_bytes : 0;
-    return candidate->device_bytes <= capacity->device_bytes &&
-           zf_add(candidate->host_bytes, shared) <= capacity->host_bytes;
+static bool fits(const zf_job *job, const zf_capacity *capacity) {
+    zf_candidate needs;
+    if (!zf_estimate_memory(job, &job->strategy, capacity->is_cpu, &needs, &(zf_error){0}))
+        return false;
+    int64_t shared = capacity->is_cpu || capacity->is_unified ? needs.device_bytes : 0;
+    return needs.device_bytes <= capacity->device_bytes &&
+           zf_add(needs.host_bytes, shared) <= capacity->host_bytes;
 }
 
-bool zf_fit_inference(zf_job *job, const zf_capacity *capacity, zf_error *error) {
-    zf_strategy *strategy = &job->strategy;
-    int64_t most = job->global_batch;
-    int64_t least = json_object_get(job->stated, "global_batch") ? most : 1;
-    bool may_stream =
-        !capacity->is_cpu && !capacity->is_unified && !json_object_get(job->stated, "offload");
-    for (int64_t records = most;;) {
-        zf_candidate tried;
+static bool halve_until_it_fits(zf_job *job, int64_t records, const zf_capacity *capacity) {
+    for (;; records /= 2) {
         zf_set_inference_batch(job, records);
-        if (!zf_estimate_memory(job, strategy, capacity->is_cpu, &tried, error))
-            return false;
-        if (fits(&tried, capacity))
+        if (fits(job, capacity))
             return true;
-        if (records > least) {
-            records /= 2;
-        } else if (may_stream && !strategy->offload_parameters) {
-            strategy->offload_parameters = true;
-            strategy->zero_stage = zf_workable_stage(strategy);
-            records = most;
-        } else {
-            zf_report_shortage(job, &tried, capacity, NULL, error);
-            return zf_fail(error, ZF_NO_FIT, "the model does not fit %s: %s; try %s",
-                           capacity->name, error->message,
-                           records > 1 ? "a smaller --global-batch"
-                                       : "--precision bf16, --quantize nf4 or a lower --seq-len");
-        }
+        if (records == 1 || json_object_get(job->stated, "global_batch"))
+            return false;
     }
+}
+
+void zf_shrink_inference(zf_job *job, const zf_capacity *capacity) {
+    int64_t records = job->global_batch;
+    if (halve_until_it_fits(job, records, capacity) || capacity->is_cpu || capacity->is_unified ||
+        json_object_get(job->stated, "offload"))
+        return;
+    job->strategy.offload_parameters = true;
+    job->strategy.zero_stage = zf_workable_stage(&job->strategy);
+    halve_until_it_fits(job, records, capacity);
 }

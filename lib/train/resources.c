@@ -140,7 +140,7 @@ bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
     if (!measure(self, &capacity, error))
         return false;
     if (job->inference)
-        return zf_fit_inference(job, &capacity, error);
+        zf_shrink_inference(job, &capacity);
     keep_topk_ratio(self, job);
     char why[512];
     const char *meant = self->plan ? self->plan->device : NULL;

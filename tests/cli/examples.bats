@@ -26,7 +26,8 @@ stand_in() {
 # shellcheck disable=SC2016 # for the stand-ins
 make_stand_ins() {
     mkdir bin
-    stand_in zf-train 'kept=() mode=(--steps 2 --seq-len 96 --threads 1)
+    stand_in zf-train '[[ ! $1 =~ ^(eval|predict|sample)$ ]] || exec "$real" "$@" --threads 1
+        kept=() mode=(--steps 2 --seq-len 96 --threads 1)
         for (( ; $#; )); do
             case $1 in
             hf://*) mode=(--help) && kept+=("$1") ;;
@@ -69,12 +70,16 @@ make_files() {
     printf '%s\n' gpu,gpus,price_per_hour,host_memory H100,8,24,2TiB >prices.csv
     echo 'nodes: [{name: here, gpu: H100, gpus: 2}]' >node.yaml
     echo '{"id": "a", "arrival_seconds": 0, "job": {"model": "llama-2-7b"}}' >trace.jsonl
+    ln -s "$BATS_FILE_TMPDIR/finished" keeper
+    ln -s "$BATS_FILE_TMPDIR/classifier" sentiment
 }
 
 # A finished run, whose model also stands for those on the hub, and so has a token to stop at.
 make_model() {
     zf-train zf-demo --add-tokens '<|im_end|>' --data "$ROOT/examples/lighthouse.txt" --steps 2 \
         --seq-len 16 --output finished >/dev/null
+    zf-train zf-demo --task classify --data "$ROOT/tests/cases/intent.csv" --steps 1 --seq-len 16 \
+        --keep-checkpoints 0 --output classifier >/dev/null
     # Its times are made even, for the examples that set limits on them.
     jq -c 'if .event == "step" then .seconds = 1000 else . end' finished/events.jsonl >events
     mv events finished/events.jsonl

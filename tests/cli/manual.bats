@@ -8,6 +8,7 @@ MAN=$ROOT/man
 page_of() {
     local page=${1// /-}.1
     [[ $page != zf-plan-status.1 && $page != zf-plan-submit.1 ]] || page=zf-plan-run.1
+    [[ $page != zf-train-predict.1 && $page != zf-train-sample.1 ]] || page=zf-train-eval.1
     [[ -e $MAN/$page ]] || page=${1% *}.1
     echo "$page"
 }

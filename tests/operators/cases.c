@@ -130,6 +130,23 @@ static void fused_attention(trial *self, zf_dtype type, const int64_t *a) {
     try_attention(self, type, a, true);
 }
 
+/* tokens, the least and the most keys, heads, kv heads, head size, window, a factor for the scores
+ */
+static void cached_attention(trial *self, zf_dtype type, const int64_t *a) {
+    int64_t tokens = a[0], q = a[3] * a[5], row = 2 * a[4] * a[5], rows = a[2] + 7;
+    zf_cached_attention_op op = {type, tokens, a[3], a[4], a[5], .window = a[6]};
+    op.cache = from_afar(INPUT(type, rows * row), type, row);
+    op.slots = trial_indices(self, tokens, 0, tokens + 2, true);
+    op.positions = trial_indices(self, tokens, a[1] - 1, a[2], false);
+    op.table_stride = a[2] + 1;
+    op.table = FAR_INDICES((tokens + 2) * op.table_stride, rows, false);
+    op.q_stride = q + row;
+    op.q = INPUT(type, tokens * op.q_stride);
+    op.out = OUTPUT("out", type, tokens * q, ROUNDED);
+    op.scale = (float)a[7] / sqrtf((float)a[5]);
+    trial_run(self, &(zf_op){ZF_OP_cached_attention, .as.cached_attention = op});
+}
+
 enum { GELU = 1, GATED = 2, BACKWARD = 4, ONE_ROW = 8 /* holds the input and the factor */ };
 
 /* rows, width, flags, the inputs' scale */
@@ -356,6 +373,10 @@ const operator_case operator_cases[] = {
     CASE(fused_attention, 3, 200, 2, 1, 128, 200, 1, UNEQUAL | ROPE),
     CASE(fused_attention, 1, 150, 1, 1, 128, 1, 1, SIDE_BY_SIDE),
     CASE(fused_attention, 2, 130, 2, 1, 256, 70, 1, UNEQUAL | ROPE),
+
+    CASE(cached_attention, 1, 1, 1, 1, 1, 1, 1, 1), CASE(cached_attention, 5, 1, 40, 6, 2, 8, 40, 1),
+    CASE(cached_attention, 2, 513, 600, 2, 1, 64, 600, 3), CASE(cached_attention, 3, 5, 70, 3, 3, 5, 17, 1),
+    CASE(cached_attention, 1, 300, 300, 11, 1, 24, 256, 1), CASE(cached_attention, 1, 9, 9, 2, 2, 264, 9, 1),
 
     CASE(activate, 1, 1, GELU, 1), CASE(activate, 3, 1667, GELU, 3),
     CASE(activate, 1, 5001, GELU | BACKWARD, 3), CASE(activate, 5, 8000, GATED, 3),

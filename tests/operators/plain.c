@@ -306,6 +306,33 @@ static double activation(bool gelu, double x) {
                 : x / (1 + exp(-x));
 }
 
+static void attend_to_cache(const zf_cached_attention_op *op, int64_t token, int64_t head) {
+    int64_t size = op->head_size, kv = op->kv_heads * size, position = op->positions[token];
+    double *q =
+        doubles_of(zf_element(op->q, op->type, token * op->q_stride + head * size), op->type, size);
+    double *sums = ZF_NEW(double, size), total = 0;
+    for (int64_t key = position; key >= 0 && key > position - op->window; key--) {
+        int64_t row = op->table[op->slots[token] * op->table_stride + key];
+        int64_t at = row * 2 * kv + head / (op->heads / op->kv_heads) * size;
+        double score = 0;
+        EACH (i, size)
+            score += q[i] * get(op->cache, op->type, at + i);
+        double weight = exp(score * op->scale);
+        total += weight;
+        EACH (i, size)
+            sums[i] += weight * get(op->cache, op->type, at + kv + i);
+    }
+    EACH (i, size)
+        put(op->out, op->type, (token * op->heads + head) * size + i, sums[i] / total);
+    free(q), free(sums);
+}
+
+static void plain_cached_attention(const zf_cached_attention_op *op) {
+    EACH (token, op->tokens)
+        EACH (head, op->heads)
+            attend_to_cache(op, token, head);
+}
+
 static void plain_activate(const zf_activate_op *op) {
     const double step = 1e-5;
     EACH (row, op->rows)

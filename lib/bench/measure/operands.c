@@ -52,12 +52,14 @@ void *zf_operand_used_up(zf_operands *operands, zf_dtype type, int64_t count) {
                take_input(operands, type, count);
 }
 
-int32_t *zf_operand_indices(zf_operands *operands, int64_t count, int64_t limit) {
+int32_t *zf_operand_indices_from(zf_operands *operands, int64_t count, int64_t least,
+                                 int64_t limit) {
+    int64_t range = limit - least;
     int32_t *indices = take_input(operands, ZF_FP32, count), *staged = operands->staging;
     for (int64_t at = 0; indices && at < count; at += STAGED_ELEMENTS) {
         int64_t part = zf_min(STAGED_ELEMENTS, count - at);
         for (int64_t i = 0; i < part; i++)
-            staged[i] = (int32_t)((at + i) % limit * scatter % limit);
+            staged[i] = (int32_t)(least + (at + i) % range * scatter % range);
         zf_upload_now(operands->buffers.fixture->device, indices + at, staged,
                       part * (int64_t)sizeof *staged);
     }

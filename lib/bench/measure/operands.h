@@ -23,8 +23,13 @@ void *zf_operand_random(zf_operands *operands, zf_dtype type, int64_t count);
  * launch. There may be two, of one type and count. */
 void *zf_operand_used_up(zf_operands *operands, zf_dtype type, int64_t count);
 
-/* Scattered over 0 to `limit` - 1. Up to `limit` of them are all different. */
-int32_t *zf_operand_indices(zf_operands *operands, int64_t count, int64_t limit);
+/* Scattered over `least` to `limit` - 1, and all different until that range is used up. */
+int32_t *zf_operand_indices_from(zf_operands *operands, int64_t count, int64_t least,
+                                 int64_t limit);
+
+static inline int32_t *zf_operand_indices(zf_operands *operands, int64_t count, int64_t limit) {
+    return zf_operand_indices_from(operands, count, 0, limit);
+}
 
 /* Times the operation for about so long, and frees its operands so that the next can be made. */
 bool zf_time_op(zf_operands *operands, const zf_op *op, double seconds, double *seconds_each,

@@ -237,6 +237,23 @@ static void time_attention_backward(bench *it) {
     time_each_attention(it, true);
 }
 
+/* A step of sampling: the last token of each sequence, with all of them as long as the longest. */
+static void time_cached_attention(bench *it) {
+    const zf_shape *shape = it->shape;
+    int64_t count = it->batch->sequences, length = longest(it->batch), rows = count * length;
+    int64_t q = shape->heads * shape->head_size, kv = shape->kv_heads * shape->head_size;
+    add_row(it,
+            OP(cached_attention, .type = it->type, .tokens = count, .heads = shape->heads,
+               .kv_heads = shape->kv_heads, .head_size = shape->head_size, .window = length,
+               .keys = rows, .slots = indices(it, count, count),
+               .positions = zf_operand_indices_from(&it->operands, count, length - 1, length),
+               .table = indices(it, rows, rows), .table_stride = length,
+               .cache = elements(it, rows * 2 * kv), .q = elements(it, count * q), .q_stride = q,
+               .out = room(it, count * q), .scale = 1 / sqrtf((float)shape->head_size)),
+            NULL, N "x" N " " N "/" N "x" N, count, length, shape->heads, shape->kv_heads,
+            shape->head_size);
+}
+
 /* The rest of a pass */
 
 static void time_embed(bench *it) {
