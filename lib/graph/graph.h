@@ -33,6 +33,7 @@ typedef struct {
     int64_t device_offset, stride;
 
     bool is_frozen;   /* it has no gradient and no optimizer state, and is in no unit */
+    bool is_nf4;      /* frozen, and kept in four bits: see graph/nf4.h */
     bool transposed;  /* files hold it as [length][columns] */
     bool is_selected; /* ZenFlow chooses among its columns; otherwise all are hot */
     bool is_tied;     /* it is both the token embedding and the head */

@@ -32,6 +32,7 @@ static void freeze(zf_graph *graph, const zf_tuning *tuning) {
     for (int64_t i = graph->params.count - 1; i >= 0; i--) {
         zf_param *param = &graph->params.items[i];
         param->is_frozen = tuning->freezes_all || is_named(tuning->freeze, param->name);
+        param->is_nf4 = tuning->quantizes && param->is_frozen && param->kind == ZF_MATRIX;
         graph->has_frozen |= param->is_frozen;
         if (param->is_frozen)
             param->device_offset = 0;

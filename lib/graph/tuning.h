@@ -9,6 +9,7 @@
 /* With {0}, every parameter is trained. */
 typedef struct {
     json_t *freeze;   /* an array of patterns of the tensors that are not; or NULL */
+    bool quantizes;   /* the blocks' frozen matrices are kept in NF4 */
     bool freezes_all; /* for running a model without training it */
 } zf_tuning;
 

@@ -53,7 +53,8 @@ typedef struct {
     char *name; /* or NULL */
     zf_model model;
     bool from_scratch; /* random weights were asked for */
-    json_t *freeze;    /* an array of patterns, or NULL. The model's `tuning` has what follows */
+    enum { ZF_UNQUANTIZED, ZF_NF4 } quantize;
+    json_t *freeze; /* an array of patterns, or NULL. The model's `tuning` has what follows */
 
     /* Arrays of one string or more, or NULL. Each string is an hf:// address, or the absolute path
      * of a file or a folder, or an absolute pattern. */

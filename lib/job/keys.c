@@ -273,6 +273,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
     {"lora", ZF_KEY_BINDS, ONLY("false", "pytorch",
      "zf trains every weight; remove the key, and use offload: zenflow to save memory")},
     {"freeze", ZF_KEY_INDIRECT, AT(freeze), .read = read_patterns},
+    {"quantize", ZF_KEY_INDIRECT, ZF_WORD("none|nf4"), AT(quantize), "none"},
     {"options", ZF_KEY_FREE, .rule = ZF_MAPPING},
     {"overrides", ZF_KEY_FREE, .rule = {.kind = ZF_RULE_ANY}},
 
@@ -324,6 +325,7 @@ const char *zf_job_key_nearest(const char *name) {
         {"chat_template", "template"},
         {"model_revision", "revision"},
         {"special_tokens|additional_special_tokens", "add_tokens"},
+        {"load_in_4bit|quantization|quantization_bit", "quantize"},
         {"deepspeed", "config"},
         {"world_size|num_gpus", "gpus"},
         {"data_parallel_size", "dp"},

@@ -227,6 +227,7 @@ static const zf_subkey OPTIONS[] = {
     {"liger", ZF_SWITCH, AT(liger), .kinds = OTHERS},
     {"loss_in_fp32", ZF_SWITCH, AT(loss_in_fp32), .kinds = OTHERS},
     {"optimizer_in_backward", ZF_SWITCH, AT(optimizer_in_backward), .kinds = OTHERS},
+    {"upcast_frozen", ZF_SWITCH, AT(upcast_frozen), .kinds = OTHERS},
     {0},
 };
 

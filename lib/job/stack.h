@@ -141,6 +141,7 @@ typedef struct {
     bool liger;          /* fused norms, RoPE and gated activations */
     bool loss_in_fp32;   /* transformers widens the logits before the plain loss */
     bool optimizer_in_backward;
+    bool upcast_frozen; /* the embeddings, norms and head are frozen, and kept in fp32 */
 } zf_stack_options;
 
 typedef struct {

@@ -25,11 +25,28 @@ static bool check_freeze(const zf_model *model, zf_error *error) {
     return is_well;
 }
 
+/* Other engines hold NF4 as bitsandbytes does, after PEFT has prepared the model for it. */
+static bool resolve_quantize(const zf_settings *settings, zf_job *job, zf_error *error) {
+    if (job->quantize != ZF_NF4)
+        return true;
+    if (!job->freeze && job->stack.lora.rank == 0 && job->inference == ZF_NO_INFERENCE)
+        return zf_refuse(error, "%s: only frozen weights can be quantized; add lora",
+                         zf_settings_find(settings, "quantize")->place);
+    job->model.tuning.quantizes = job->engine == ZF_ENGINE_ZF;
+    if (job->engine != ZF_ENGINE_ZF) {
+        job->stack.recipe.weights = ZF_AS_INT4;
+        job->stack.options.upcast_frozen = true;
+    }
+    return true;
+}
+
 bool zf_resolve_tuning(const zf_settings *settings, zf_job *job, zf_error *error) {
     const zf_job_setting *freeze = zf_settings_find(settings, "freeze");
     if (freeze && job->engine != ZF_ENGINE_ZF)
         return zf_refuse(error, "%s: only the zf engine freezes tensors by name; remove the key",
                          freeze->place);
+    if (!resolve_quantize(settings, job, error))
+        return false;
     zf_tuning *tuning = &job->model.tuning;
     tuning->freezes_all = job->inference != ZF_NO_INFERENCE;
     if (!freeze || tuning->freezes_all)

@@ -3,7 +3,10 @@
  * A layer's frozen parameters form its image, which moves as a whole. Resident images follow each
  * other in ZF_FROZEN_WEIGHTS. Otherwise that buffer has two places, which even and odd layers take
  * in turn, and each rank keeps an equal run of every image's bytes in ZF_FROZEN_SHARD. A tied
- * embedding is always resident, since the first layer and the last both read it. */
+ * embedding is always resident, since the first layer and the last both read it.
+ *
+ * An image holds its NF4 matrices packed. They are expanded, a layer's at a time, at the buffer's
+ * end. */
 #ifndef ZF_LAYOUT_FROZEN_H
 #define ZF_LAYOUT_FROZEN_H
 
@@ -18,8 +21,9 @@ typedef struct {
 } zf_frozen_image;
 
 typedef struct {
-    zf_frozen_image *images; /* [layer + 1] */
-    int64_t *offsets_bytes;  /* [the graph's parameters]: a frozen one's in ZF_FROZEN_WEIGHTS */
+    zf_frozen_image *images;    /* [layer + 1] */
+    int64_t *offsets_bytes;     /* [the graph's parameters]: a frozen one's in ZF_FROZEN_WEIGHTS */
+    int64_t *nf4_offsets_bytes; /* likewise, of the packed form, where it has one */
     int64_t weights_bytes, shard_bytes; /* of those two buffers */
 } zf_frozen_map;
 

@@ -11,6 +11,7 @@
 
 #include "base/memory.h"
 #include "layout/frozen.h"
+#include "runtime/quantize.h"
 
 enum { NO_LAYER = -2 };
 
@@ -25,15 +26,20 @@ struct zf_frozen_store {
     const zf_graph *graph;
     bool is_streamed;
     zf_frozen_map map;
+    zf_pool *pool;
     place places[2];
+    int64_t expanded_layer;
 };
 
-zf_frozen_store *zf_frozen_store_new(const zf_sharding *sharding) {
+zf_frozen_store *zf_frozen_store_new(const zf_sharding *sharding, zf_pool *pool) {
     const zf_layout *layout = sharding->layout;
     zf_frozen_store *store = ZF_NEW(zf_frozen_store, 1);
-    *store =
-        (zf_frozen_store){sharding, &layout->graph, layout->weight_placement == ZF_STREAMED_WEIGHTS,
-                          .map = zf_map_frozen(layout)};
+    *store = (zf_frozen_store){sharding,
+                               &layout->graph,
+                               layout->weight_placement == ZF_STREAMED_WEIGHTS,
+                               .map = zf_map_frozen(layout),
+                               .pool = pool,
+                               .expanded_layer = NO_LAYER};
     for (int i = 0; i < 2; i++)
         store->places[i] = (place){NO_LAYER, false, sharding->device->new_event(sharding->device)};
     return store;
@@ -54,6 +60,12 @@ static char *bytes_at(const zf_frozen_store *store, zf_buffer_id id, int64_t off
 void *zf_frozen_locate(const zf_frozen_store *store, const zf_param *param) {
     return bytes_at(store, ZF_FROZEN_WEIGHTS,
                     store->map.offsets_bytes[param - store->graph->params.items]);
+}
+
+static zf_nf4_matrix nf4_of(const zf_frozen_store *store, const zf_param *param) {
+    int64_t offset = store->map.nf4_offsets_bytes[param - store->graph->params.items];
+    return (zf_nf4_matrix){param->columns, param->length,
+                           bytes_at(store, ZF_FROZEN_WEIGHTS, offset)};
 }
 
 static place *place_of(zf_frozen_store *store, int64_t layer) {
@@ -97,6 +109,17 @@ static void start_fetch(zf_frozen_store *store, int64_t layer) {
         to->arrived);
 }
 
+static void expand(zf_frozen_store *store, int64_t layer) {
+    for (int64_t i = 0; i < zf_graph_layer(store->graph, layer)->param_count; i++) {
+        const zf_param *param = zf_layer_param(store->graph, layer, i);
+        if (!param->is_nf4)
+            continue;
+        ZF_LAUNCH(store->sharding->device, dequantize, store->sharding->type, nf4_of(store, param),
+                  zf_frozen_locate(store, param), param->stride);
+        store->expanded_layer = layer;
+    }
+}
+
 void zf_frozen_acquire(zf_frozen_store *store, int64_t layer, int64_t next) {
     place *own = place_of(store, layer);
     start_fetch(store, layer);
@@ -105,6 +128,8 @@ void zf_frozen_acquire(zf_frozen_store *store, int64_t layer, int64_t next) {
                        store->sharding->count > 1 ? ZF_STALL_COLLECTIVES : ZF_STALL_UPLOAD);
     own->is_on_its_way = false;
     start_fetch(store, next);
+    if (store->expanded_layer != layer)
+        expand(store, layer);
 }
 
 /* Load and save */
@@ -162,11 +187,26 @@ static void keep_shard(zf_frozen_store *store, int64_t layer) {
     place_of(store, layer)->layer = layer;
 }
 
+/* The whole matrix is in ZF_FROZEN_STAGING, and its NF4 form is made behind it. */
+static void upload_nf4(const zf_frozen_store *store, const zf_param *param, float *values) {
+    zf_quantize_op op = {values,
+                         {param->columns, param->length, values + param->columns * param->length}};
+    zf_pool_submit(store->pool, ZF_HOST_LANE, ZF_SIMD_FOR(zf_best_isa(), zf_quantize)(&op), &op,
+                   sizeof op);
+    zf_pool_await(store->pool, zf_pool_ticket(store->pool, ZF_HOST_LANE));
+    zf_upload(store->sharding->transfers, nf4_of(store, param).bytes, op.to.bytes,
+              zf_nf4_bytes(param->columns, param->length));
+}
+
 void zf_frozen_load(zf_frozen_store *store, const zf_param *param, zf_range columns) {
     zf_device *device = store->sharding->device;
     float *values = store->sharding->memory->at[ZF_FROZEN_STAGING];
-    zf_from_floats(values, store->sharding->type, values, columns.count * param->length);
-    copy_columns(store, param, columns, true);
+    if (param->is_nf4) {
+        upload_nf4(store, param, values);
+    } else {
+        zf_from_floats(values, store->sharding->type, values, columns.count * param->length);
+        copy_columns(store, param, columns, true);
+    }
     if (ends_image(store, param, columns))
         keep_shard(store, param->layer);
     device->drain(device, ZF_COMPUTE_STREAM);

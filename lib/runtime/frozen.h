@@ -9,14 +9,16 @@
 
 typedef struct zf_frozen_store zf_frozen_store;
 
-zf_frozen_store *zf_frozen_store_new(const zf_sharding *sharding);
+zf_frozen_store *zf_frozen_store_new(const zf_sharding *sharding, zf_pool *pool);
 void zf_frozen_store_free(zf_frozen_store *store);
 
-/* Where a frozen parameter is on the device while its layer is acquired. This never changes. */
+/* Where a frozen parameter is on the device while its layer is acquired, in the training precision.
+ * This never changes. */
 void *zf_frozen_locate(const zf_frozen_store *store, const zf_param *param);
 
 /* Gives the compute stream a layer's weights, and starts to fetch those of `next`: a neighbour, or
- * the same layer for none. That releases the layers which were in their places. */
+ * the same layer for none. That releases the layers which were in their places. NF4 matrices are
+ * expanded now, once for all of the layer's GEMMs. */
 void zf_frozen_acquire(zf_frozen_store *store, int64_t layer, int64_t next);
 
 /* Both take every frozen parameter in order, in runs of up to zf_frozen_slice columns, through

@@ -108,7 +108,7 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
     engine->sharding = zf_sharding_new(&engine->layout, &engine->memory, engine->type,
                                        &engine->transfers, engine->group, engine->collectives);
     engine->weights = zf_weight_store_new(engine->sharding, engine->pool);
-    engine->frozen = zf_frozen_store_new(engine->sharding);
+    engine->frozen = zf_frozen_store_new(engine->sharding, engine->pool);
     engine->executor =
         zf_executor_new(&(zf_executor_setup){.job = engine->job,
                                              .layout = &engine->layout,

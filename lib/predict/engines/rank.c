@@ -201,7 +201,10 @@ static double bytes_with_scales(zf_storage storage) {
 /* Only the blocks' matrices are ever stored in fewer than 16 bits. */
 static double weight_bytes(const zf_run *run, const zf_param_counts *counts, zf_storage storage) {
     double each = bytes_with_scales(storage);
-    double others = (counts->weights - counts->matrices) * (each < 2 ? run->stream_bytes : each);
+    double rest = run->frozen && run->stack->options.upcast_frozen ? 4
+                  : each < 2                                       ? run->stream_bytes
+                                                                   : each;
+    double others = (counts->weights - counts->matrices) * rest;
     double adapters = run->frozen ? counts->trained * run->adapter_bytes : 0;
     return counts->matrices * each + others + adapters;
 }

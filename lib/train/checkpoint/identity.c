@@ -25,6 +25,7 @@ json_t *zf_identity_of(const zf_job *job, const zf_inputs *inputs) {
         json_object_set_new(identity, "from_scratch", json_true());
     json_object_set(identity, "add_tokens", json_object_get(job->reading_keys, "add_tokens"));
     json_object_set(identity, "freeze", job->model.tuning.freeze);
+    zf_set_text(identity, "quantize", job->quantize == ZF_NF4 ? "nf4" : NULL);
     json_object_set_new(identity, "data", describe_data(inputs->data));
     if (zf_dataset_date(inputs->data))
         zf_set_text(identity, "date", zf_dataset_date(inputs->data));
@@ -69,6 +70,7 @@ bool zf_identity_match(json_t *saved, json_t *identity, zf_error *error) {
         !match_key("add_tokens", saved, identity, error))
         return zf_fail_in(error, "it is of another model");
     if (!match_key("freeze", saved, identity, error) ||
+        !match_key("quantize", saved, identity, error) ||
         !match_settings(ZF_KEY_BINDS, saved, identity, error))
         return zf_fail_in(error, "it has other settings");
     return match("classes", zf_identity_classes(saved), zf_identity_classes(identity), error) ||
