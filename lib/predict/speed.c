@@ -32,9 +32,11 @@ static void add_layer(zf_workload *work, const zf_layer_shape *layer) {
 }
 
 /* Adapters are so small a fraction that taking every matrix as square is near enough. */
-static double trained_fraction(const zf_job *job) {
+static double trained_fraction(const zf_job *job, const zf_layout *layout) {
     const zf_lora *lora = &job->stack.lora;
     const zf_shape *shape = &job->model.shape;
+    if (layout->graph.has_frozen)
+        return (double)layout->partition.total.parameters / (double)zf_shape_parameters(shape);
     double each = 2 * (double)lora->rank * (double)shape->hidden;
     double adapters = (double)shape->layers * __builtin_popcount((unsigned)lora->targets) * each;
     return lora->rank ? fmin(1, adapters / (double)zf_shape_parameters(shape)) : 1;
@@ -51,7 +53,6 @@ zf_workload zf_workload_of(const zf_job *job) {
         .dense_parameters = (double)(blocks.total - blocks.parts[ZF_IN_EXPERTS]),
         .expert_parameters = (double)blocks.parts[ZF_IN_EXPERTS],
         .end_parameters = (double)(zf_shape_parameters(shape) - blocks.total),
-        .trained_fraction = trained_fraction(job),
         .modules = (double)(shape->layers * zf_shape_modules(shape, shape->layers - 1).count),
     };
     for (int64_t i = 0; i < shape->layers; i++) {
@@ -60,6 +61,7 @@ zf_workload zf_workload_of(const zf_job *job) {
     }
     if (job->engine == ZF_ENGINE_ZF)
         work.layout = zf_layout_begin(job, &job->strategy);
+    work.trained_fraction = trained_fraction(job, &work.layout);
     return work;
 }
 
@@ -82,6 +84,7 @@ typedef struct {
     bool has_head;
     double dense_parameters, expert_parameters; /* that it computes with, ZeRO's shards gathered */
     double element_bytes;                       /* of an activation */
+    double frozen_fetched_bytes;                /* as in zf_step_costs */
     double repeated_gemms, repeated_attention, repeated_rest; /* fractions of forward, run again */
 } stage_work;
 
@@ -347,13 +350,15 @@ static bool overlaps_gradients(const zf_job *job, const zf_strategy *strategy) {
 static double own_replica_seconds(const stage_work *stage, double step_seconds) {
     const zf_strategy *strategy = stage->strategy;
     double passes = stage->passes, window = backward_fraction * step_seconds;
-    double gradients = replica_seconds(stage, zf_storage_bytes(ZF_AS_FP32));
-    double weights = replica_seconds(stage, stage->element_bytes);
+    double trained = stage->work->trained_fraction;
+    double gradients = replica_seconds(stage, trained * zf_storage_bytes(ZF_AS_FP32));
+    double weights = replica_seconds(stage, trained * stage->element_bytes);
+    double frozen = replica_seconds(stage, stage->frozen_fetched_bytes / stage_parameters(stage));
     double hot = strategy->offload == ZF_OFFLOAD_ZENFLOW ? zf_topk_ratio(stage->job, strategy) : 0;
     if (strategy->zero_stage == 0)
         return exposed_seconds(2 * gradients, window);
     if (strategy->zero_stage == 3)
-        return exposed_seconds(passes * (gradients + 2 * weights), step_seconds) +
+        return exposed_seconds(passes * (gradients + 2 * weights + frozen), step_seconds) +
                2 * hot * weights;
     return exposed_seconds((strategy->zero_stage == 2 ? passes : 1) * gradients, window) +
            weights * (1 / zf_window_steps(stage->job, strategy) + 2 * hot);
@@ -504,8 +509,11 @@ static double own_streamed_bytes(const stage_work *stage) {
     bool uploads = strategy->offload_parameters && strategy->offload != ZF_OFFLOAD_NONE;
     double weights = owned_parameters(stage) * stage->passes / stage->micro_batches;
     double inputs = stage->tokens * (double)(shape->layers * shape->hidden);
-    return 2 * stage->element_bytes *
-           ((uploads ? weights : 0) + (strategy->offload_activations ? inputs : 0));
+    double shards = strategy->zero_stage > 0 ? (double)strategy->dp : 1;
+    double frozen = stage->frozen_fetched_bytes / shards * stage->passes / stage->micro_batches;
+    return (strategy->offload_parameters ? frozen : 0) +
+           2 * stage->element_bytes *
+               ((uploads ? weights : 0) + (strategy->offload_activations ? inputs : 0));
 }
 
 /* What each micro-batch moves: weights for both passes, and saved activations out and back. */
@@ -530,8 +538,9 @@ static double streamed_bytes(const stage_work *stage) {
  * wait. That takes fp32 or a byte. On the device it stays. */
 static double partial_gradient_bytes(const stage_work *stage) {
     const zf_strategy *strategy = stage->strategy;
-    double parameters =
-        strategy->zero_stage >= 2 ? owned_parameters(stage) : stage_parameters(stage);
+    double parameters = strategy->zero_stage >= 2
+                            ? owned_parameters(stage)
+                            : stage->work->trained_fraction * stage_parameters(stage);
     double trips = strategy->partial_gradient == ZF_PARTIAL_ON_HOST ? stage->passes - 1 : 0;
     return trips * 2 * parameters * (stashes_bytes(strategy) ? 1 : zf_storage_bytes(ZF_AS_FP32));
 }
@@ -586,6 +595,7 @@ static stage_work time_stage(const zf_workload *work, const zf_strategy *strateg
         .expert_parameters = fraction * work->expert_parameters /
                              (double)(zf_expert_tp(job, strategy) * strategy->ep),
         .element_bytes = zf_storage_bytes(job->stack.recipe.compute),
+        .frozen_fetched_bytes = costs->frozen_fetched_bytes,
         .repeated_gemms = REPEATED[strategy->recompute].gemms,
         .repeated_attention = REPEATED[strategy->recompute].attention,
         .repeated_rest = REPEATED[strategy->recompute].rest,

@@ -131,6 +131,27 @@ static double count_if_first(const zf_graph *graph, int64_t layer) {
     return count;
 }
 
+/* A pass acquires a layer's frozen weights for forward, and a block's again if backward gets there.
+ */
+static void add_frozen(const zf_graph *graph, const zf_kernel_rates *rates, zf_step_costs *costs) {
+    for (int64_t i = 0; graph->has_frozen && i < graph->params.count; i++) {
+        const zf_param *param = &graph->params.items[i];
+        if (!param->is_frozen || param->is_tied)
+            continue;
+        bool returns =
+            param->layer >= zf_max(graph->lowest_trained, 0) && param->layer < graph->blocks;
+        int64_t bytes = param->columns * param->length * zf_dtype_bytes(graph->type);
+        if (param->is_nf4) {
+            zf_op op = {ZF_OP_dequantize,
+                        .as.dequantize = {.type = graph->type,
+                                          .from = {param->columns, param->length, NULL}}};
+            zf_add_cost(&costs->expansion, 1 + returns, zf_cost_of(&op, rates));
+            bytes = zf_nf4_bytes(param->columns, param->length);
+        }
+        costs->frozen_fetched_bytes += (double)bytes * (1 + returns);
+    }
+}
+
 zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
                                const zf_strategy *strategy, const zf_kernel_rates *rates) {
     const zf_graph *graph = &layout->graph;
@@ -165,6 +186,7 @@ zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
     sink.sum = &costs.head_recomputation;
     if (!zf_graph_head(graph)->is_tied)
         add_head_recomputation(frame, costs.tokens);
+    add_frozen(graph, rates, &costs);
     return costs;
 }
 
@@ -181,6 +203,8 @@ zf_kernel_costs zf_model_costs(const zf_job *job, const zf_strategy *strategy,
     zf_kernel_costs sum = costs->forward_backward;
     add_costs(&sum, fraction, &costs->recomputation);
     add_costs(&sum, strategy->recompute_head, &costs->head_recomputation);
+    if (job->quantize == ZF_NF4)
+        zf_add_cost(&sum.others, zf_mean_passes(job, strategy), costs->expansion);
     return sum;
 }
 
