@@ -58,8 +58,11 @@ typedef struct {
     bool grad_accum, zero_stage, dp, tp, pp, cp, ep, sequence_parallel;
 } zf_open_choices;
 
-/* With no offload the host has no state. */
+/* Only ZenFlow is compact unless told, since plain offload stands for exact AdamW. With no offload
+ * the host has no state. */
 static inline bool zf_is_compact(const zf_strategy *strategy) {
+    if (strategy->optimizer_state == ZF_AUTO_STATE)
+        return strategy->offload == ZF_OFFLOAD_ZENFLOW;
     return strategy->offload != ZF_OFFLOAD_NONE && strategy->optimizer_state == ZF_COMPACT_STATE;
 }
 

@@ -101,7 +101,8 @@ setup() {
 }
 
 @test "Llama-2-7B fits one RTX 4090 with a host of 128 GiB, and one of 32 GiB is the reason if not" {
-    local job=(llama-2-7b --set seq_len=512 --set global_batch=4 --set topk_ratio=0.05)
+    local job=(llama-2-7b --set seq_len=512 --set global_batch=4 --set topk_ratio=0.05
+        --set dp=1)
     for offload in "" offload=zenflow; do
         zf-predict "${job[@]}" ${offload:+--set "$offload"} >job.json
         zf-plan --gpu 'RTX 4090' --host-memory 128GiB job.json | jq -e '.plan | .gpus == 1

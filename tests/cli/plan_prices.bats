@@ -6,7 +6,7 @@ load helpers
 
 setup() {
     enter_scratch
-    zf-predict llama-2-7b --set steps=100 --set dp=1 >7b.json
+    zf-predict llama-2-7b --set steps=100 --set dp=1 --set optimizer_state=fp32 >7b.json
     cat >prices.csv <<'END'
 gpu,gpus,price_per_hour,host_memory
 RTX 4090,1,0.40,64GiB

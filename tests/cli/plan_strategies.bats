@@ -38,6 +38,7 @@ strategy_on() {
         strategy_on $card qwen2.5-1.5b "${chat[@]}" | jq -e '.recompute == "none" and .partial_gradient == "device"'
     done
     strategy_on h200 qwen2.5-1.5b "${chat[@]}" | jq -e ".recompute == \"none\" and $room == 65536"
+    chat+=(--set optimizer_state=fp32) # whose partial gradient is slow to reach the host
     strategy_on h100 llama-3.1-8b "${chat[@]}" --set partial_gradient=host | jq -e "$room == 65536"
     strategy_on 4090 llama-3.1-8b "${chat[@]}" | jq -e "$room == 65536"
 }
@@ -55,7 +56,7 @@ strategy_on() {
 }
 
 @test "a drive is offered only to a job that names one, and its time is charged" {
-    local on_a_small_host=(zf-plan --gpu 4090 --host-memory 64GiB)
+    local on_a_small_host=(zf-plan --gpu 4090 --host-memory 32GiB)
     zf-predict llama-2-7b --set dp=1 >job.json
     refused 3 "it would fit with nvme_path" "${on_a_small_host[@]}" job.json
     zf-predict llama-2-7b --set dp=1 --set nvme_path=/fast >job.json

@@ -62,7 +62,8 @@ none 1 none 1" ]]
 }
 
 @test "--fits and --fits-host hold to the byte" {
-    local fixed=(llama-2-7b --set offload=zenflow --set micro_batch=8 --set recompute=full)
+    local fixed=(llama-2-7b --set offload=zenflow --set micro_batch=8 --set recompute=full
+        --set topk_ratio=0.05)
     device=$(zf-predict "${fixed[@]}" | jq '.candidates[0].device.total_bytes')
     host=$(zf-predict "${fixed[@]}" | jq '.candidates[0].host.total_bytes')
     zf-predict "${fixed[@]}" --fits "$device" --fits-host "$host"
@@ -75,9 +76,10 @@ none 1 none 1" ]]
     jq -e '.candidates | first.strategy.offload == "zenflow"
         and all(.device.total_bytes <= 24564 * 1048576)' card.json
     zf-predict llama-2-7b --fits 4090 | cmp - card.json
-    # A card's rates choose among micro-batches and passes, and a size has none.
-    zf-predict llama-2-7b --set micro_batch=2 --set passes=1 --fits 4090 >card.json
-    zf-predict llama-2-7b --set micro_batch=2 --set passes=1 --fits 24564MiB | cmp - card.json
+    # A card's rates choose among micro-batches, passes and recomputation, and a size has none.
+    local fixed=(llama-2-7b --set micro_batch=2 --set passes=1 --set recompute=full)
+    zf-predict "${fixed[@]}" --fits 4090 >card.json
+    zf-predict "${fixed[@]}" --fits 24564MiB | cmp - card.json
     refused 3 "Tesla V100-SXM2-32GB: has no bf16" zf-predict llama-2-7b --fits v100-32gb \
         --set precision=bf16
 }
@@ -112,7 +114,7 @@ none 1 none 1" ]]
     refused 3 "it would fit with offload [zenflow, parameters]" \
         zf-predict llama-2-13b --set offload=zenflow --fits 24GiB
     refused 3 "it would fit with offload [zenflow, nvme], nvme_path FOLDER" \
-        zf-predict llama-2-7b --set offload=zenflow --fits 24GiB --fits-host 64GiB
+        zf-predict llama-2-7b --set offload=zenflow --fits 24GiB --fits-host 32GiB
     refused 3 "use a smaller model" zf-predict llama-2-7b --fits 1GiB
 }
 

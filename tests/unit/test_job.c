@@ -228,6 +228,7 @@ static void partial_gradients_are_open_unless_a_source_or_a_plan_settles_them(vo
 static void compact_state_needs_offload_16_bits_and_the_zf_engine(void **state) {
     (void)state;
     GIVES("optimizer_state: compact", .job = "offload: optimizer\noptimizer_state: compact");
+    GIVES("optimizer_state: compact", .job = "offload: zenflow");
     GIVES("optimizer_state: fp32", .job = "offload: optimizer");
     GIVES("optimizer_state: fp32", .job = "offload: zenflow\nprecision: fp32");
     GIVES("optimizer_state: fp32", .job = "offload: none\noptimizer_state: compact");

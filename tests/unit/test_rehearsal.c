@@ -170,7 +170,7 @@ static void the_host_works_on_normal_numbers_over_whole_windows(void **state) {
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         char job[128], config[256];
-        snprintf(job, sizeof job, "model: zf-demo\n%s", cases[i].job);
+        snprintf(job, sizeof job, "model: zf-demo\noptimizer_state: fp32\n%s", cases[i].job);
         snprintf(config, sizeof config,
                  "zero_optimization: {stage: 2, offload_optimizer: {device: 'cpu'}, zenflow: {%s}}",
                  cases[i].zenflow);
