@@ -105,26 +105,6 @@ VEC_INLINE vec move_along(direction way, vec w, vec m, vec_bits second_codes) {
     return adam_fuse(vec_splat(way.factor), m / (e5m3_root(second_codes) + way.offset), w);
 }
 
-typedef uint8_t vec_bytes __attribute__((vector_size(2 * BLOCK)));
-
-/* Codes order as their magnitudes do. */
-VEC_INLINE uint8_t largest_code(const uint8_t *codes, int64_t length, uint8_t mask) {
-    vec_bytes most = {0}, some;
-    int64_t i = 0;
-    for (; i + 2 * BLOCK <= length; i += 2 * BLOCK) {
-        memcpy(&some, codes + i, sizeof some);
-        some &= mask;
-        for (size_t lane = 0; lane < sizeof some; lane++)
-            most[lane] = most[lane] > some[lane] ? most[lane] : some[lane];
-    }
-    uint8_t largest = 0;
-    for (size_t lane = 0; lane < sizeof most; lane++)
-        largest = largest > most[lane] ? largest : most[lane];
-    for (; i < length; i++)
-        largest = largest > (codes[i] & mask) ? largest : codes[i] & mask;
-    return largest;
-}
-
 typedef struct {
     vec sums[2], largest;
 } squares;

@@ -94,9 +94,8 @@ VEC_INLINE block_words join_parts(vec_halves first, vec_halves second) {
 #elif defined(__AVX2__)
     return (block_words)_mm256_set_m128i((__m128i)second, (__m128i)first);
 #else
-    block_words words;
-    memcpy(&words, (vec_halves[]){first, second}, sizeof words);
-    return words;
+    typedef uint64_t two_parts __attribute__((vector_size(sizeof(block_words))));
+    return (block_words)(two_parts){(uint64_t)first, (uint64_t)second};
 #endif
 }
 
@@ -132,17 +131,15 @@ VEC_INLINE vec_bits widen_bytes(const void *from, int64_t count, int part, bool 
 #endif
 }
 
-/* For numbers that are not NaN. Compilers turn these loops into one instruction. */
-
-VEC_INLINE vec_mask mask_max(vec_mask a, vec_mask b) {
-    for (int lane = 0; lane < LANES; lane++)
-        a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
-    return a;
-}
-
 /* Floats that are not negative order as their bits do, with NaN above all. */
 VEC_INLINE vec larger_size(vec a, vec b) {
-    return (vec)mask_max((vec_mask)a, (vec_mask)b);
+#if defined(__AVX512F__)
+    return (vec)_mm512_max_epi32((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+    return (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
+#else
+    return vec_select((vec_mask)a > (vec_mask)b, a, b);
+#endif
 }
 
 VEC_INLINE vec vec_size(vec x) {
@@ -232,6 +229,37 @@ VEC_INLINE block store_e4m3(uint8_t *to, int64_t count, block x, block_dither *d
     return from_small_fp16(half);
 }
 
+typedef uint8_t vec_bytes __attribute__((vector_size(2 * BLOCK)));
+
+VEC_INLINE vec_bytes larger_bytes(vec_bytes a, vec_bytes b) {
+#if defined(__AVX512F__)
+    return (vec_bytes)_mm512_max_epu8((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+    return (vec_bytes)_mm256_max_epu8((__m256i)a, (__m256i)b);
+#else
+    vec_bytes is_a = (vec_bytes)(a > b);
+    return (a & is_a) | (b & ~is_a);
+#endif
+}
+
+/* Codes of both formats order as their magnitudes do. `mask` takes a sign away. */
+VEC_INLINE uint8_t largest_code(const uint8_t *codes, int64_t length, uint8_t mask) {
+    vec_bytes most = {0}, some;
+    int64_t i = 0;
+    for (; i + 2 * BLOCK <= length; i += 2 * BLOCK) {
+        memcpy(&some, codes + i, sizeof some);
+        most = larger_bytes(most, some & mask);
+    }
+    if (i < length) {
+        some = (vec_bytes){0};
+        memcpy(&some, codes + i, (size_t)(length - i));
+        most = larger_bytes(most, some & mask);
+    }
+    most = larger_bytes(most, (vec_bytes)((vec_bits)most >> 16));
+    most = larger_bytes(most, (vec_bytes)((vec_bits)most >> 8));
+    return (uint8_t)zf_bits_of(largest_size((vec)((vec_bits)most & 255)));
+}
+
 /* e5m3, whose codes take a lane each */
 
 VEC_INLINE vec from_e5m3(vec_bits codes) {
@@ -252,6 +280,8 @@ VEC_INLINE vec e5m3_root(vec_bits codes) {
     vec_bits table = (vec_bits)_mm512_sqrt_ps((__m512)from_e5m3(first)) - (first << 19);
     return (vec)((vec_bits)_mm512_permutexvar_epi32((__m512i)codes, (__m512i)table) +
                  (codes << 19));
+#elif defined(__AVX2__)
+    return (vec)_mm256_sqrt_ps((__m256)from_e5m3(codes));
 #else
     return vec_sqrt(from_e5m3(codes));
 #endif
