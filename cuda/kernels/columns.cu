@@ -40,7 +40,7 @@ cudaError_t zf_cuda_move_columns(cudaStream_t stream, const zf_move_columns_op *
 
 template <typename T> ROW_KERNEL round_columns(Rows<T> columns, zf_round_columns_op op) {
     int64_t i = columns.index();
-    const float *from = op.from + i * op.length;
+    const float *from = op.from + (op.from_index ? op.from_index[i] : i) * op.length;
     T *to = elements<T>(op.to, (op.to_index ? op.to_index[i] : i) * ZF_OR(op.to_stride, op.length));
     columns.for_each([&](auto at) { store(to, at, load(from, at)); });
 }

@@ -266,7 +266,8 @@ typedef struct {
     int64_t from_stride_bytes, to_stride_bytes; /* within a shard */
 } zf_move_columns_op;
 
-/* Rounds column i of `from` into column to_index[i] of `to`. A NULL index stands for i. */
+/* Rounds from[from_index[i]] into to[to_index[i]], a column at a time. A NULL index stands for i.
+ */
 typedef struct {
     zf_dtype type;
     int64_t columns, length;
@@ -274,6 +275,7 @@ typedef struct {
     const int32_t *to_index;
     void *to;
     int64_t to_stride;
+    const int32_t *from_index;
 } zf_round_columns_op;
 
 /* The constants of an AdamW update, from a gradient g and its square q:

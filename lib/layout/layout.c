@@ -48,6 +48,7 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
         .device_planes = offloads_moments ? 1 : 3,
     };
     measure_head(layout);
+    zf_lay_out_embedding(layout, job, strategy);
     zf_lay_out_weights(layout, job, strategy);
     zf_lay_out_frozen(layout);
     zf_lay_out_inference(layout, job);

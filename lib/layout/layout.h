@@ -50,6 +50,17 @@ typedef enum {
     ZF_KV_CACHE,     /* [blocks][cache_rows][keys, then values] */
     ZF_CACHE_TABLES, /* int32; each slot's rows, [global_batch][seq_len], and then a step's slots */
 
+    /* For an untied embedding with compact state. All but two are int32. */
+    ZF_TOUCHED_TOKENS, /* bool, on the host: whether the step has that token */
+    ZF_TOUCHED_ORDER,  /* for each slice, this rank's hot columns and its touched cold ones */
+    ZF_ROW_OF_TOKEN,   /* on the host: its row in a pass's table */
+    ZF_ROW_NUMBERS,    /* [T]: the same, for each of the pass's tokens */
+    ZF_ROW_SLOTS,      /* [T]: the slots of that table's hot rows */
+    ZF_HOST_ROWS,      /* the cold rows of all passes' tables */
+    ZF_HOST_TOUCHED_ORDER,
+    ZF_HOST_ROW_NUMBERS,
+    ZF_HOST_ROW_SLOTS,
+
     /* On the host. */
     ZF_MASTER,             /* the planes, by column; a hot column's entry is stale */
     ZF_REMAINDERS,         /* likewise */
@@ -138,6 +149,9 @@ typedef struct {
     zf_dtype moments_type;   /* of the hot columns */
     int64_t tied_parameters; /* of a tied embedding, whose gradient never leaves early */
     int64_t head_parameters; /* of the head's table; like those, 0 if it is frozen */
+    const zf_param
+        *sparse_table;      /* an embedding whose gradient is sent for the step's tokens only */
+    bool looks_up_rows;     /* and of which the device gets only their rows */
     bool reduces_each_pass; /* over the ranks, so that each keeps a shard of the partial gradient */
     bool keeps_gradients; /* every unit has a place of its own in ZF_GRADIENT, from pass to pass */
     int64_t tied_partial; /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
@@ -174,7 +188,12 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
  * and again when the others are done. */
 int64_t zf_saved_offset(const zf_layout *layout, int64_t layer);
 
-/* Where a piece starts in ZF_WEIGHTS. Unless they are resident, these take turns there: the
+/* Such a piece has no place in ZF_WEIGHTS. */
+static inline bool zf_is_looked_up(const zf_layout *layout, const zf_piece *piece) {
+    return layout->looks_up_rows && piece->tensor == layout->sparse_table;
+}
+
+/* Where any other starts in ZF_WEIGHTS. Unless they are resident, these take turns there: the
  * embeddings, each block, and the head with the final norm. */
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece);
 

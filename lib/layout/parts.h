@@ -34,6 +34,7 @@ static inline int64_t zf_aligned_like(int64_t usual, int64_t least) {
 #define PINNED(id, part, ...) zf_need(layout, ZF_##id, #id, part, ZF_ON_HOST_PINNED, __VA_ARGS__)
 
 /* They are called in this order, and each may read what those before it laid out. */
+void zf_lay_out_embedding(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy *strategy);
 void zf_lay_out_frozen(zf_layout *layout);
 void zf_lay_out_inference(zf_layout *layout, const zf_job *job);

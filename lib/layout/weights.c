@@ -1,11 +1,18 @@
 /* The weights in the training precision, which the passes read. */
 #include "layout/parts.h"
 
+/* What a looked-up table leaves free at the start, in steps that keep the rest aligned. */
+static int64_t absent_parameters(const zf_layout *layout) {
+    const zf_param *table = layout->sparse_table;
+    int64_t count = layout->looks_up_rows ? table->columns * table->length : 0;
+    return count - count % ZF_ALIGNMENT;
+}
+
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     const zf_param *tensor = piece->tensor;
     int64_t start = zf_device_start(piece);
     if (layout->weight_placement == ZF_RESIDENT_WEIGHTS || tensor->layer < 0)
-        return start;
+        return start - absent_parameters(layout);
     /* An untied head's table is first in its layer, and the final norm goes behind either kind. */
     bool is_final_norm = tensor->layer == layout->graph.blocks && tensor->kind != ZF_TABLE;
     int64_t within = start - zf_graph_layer(&layout->graph, tensor->layer)->trained_offset;
@@ -40,6 +47,8 @@ void zf_lay_out_weights(zf_layout *layout, const zf_job *job, const zf_strategy 
     int64_t number = zf_dtype_bytes(job->precision), in_use = 0, fetched = 0, gathered = 0;
     for (int64_t i = 0; i < partition->unit_count; i++) {
         const zf_unit *unit = &partition->units[i];
+        if (zf_is_looked_up(layout, unit->pieces))
+            continue;
         in_use = zf_max(in_use, zf_weights_offset(layout, unit->pieces) + unit->size.parameters);
         fetched = zf_max(fetched, sends_all ? unit->shard.parameters : unit->shard.cold_parameters);
         gathered = zf_max(gathered, partition->shard_count * zf_gathered_parameters(layout, unit));

@@ -158,16 +158,21 @@ static void *hot_gradient(const zf_piece_shard *own) {
     return zf_elements_at(own->sharding, ZF_BUCKET, all_slots + own->column_offset);
 }
 
-static void split(const zf_unit_shard *unit, bool keeps_hot, char *cold, uint64_t dither_key) {
+static void split(const zf_unit_shard *unit, zf_split_list list, bool keeps_hot, char *cold,
+                  uint64_t dither_key) {
     const zf_sharding *sharding = unit->sharding;
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_columns from = own_gradient(own);
-        if (own->columns.count > 0)
-            ZF_LAUNCH(sharding->device, split_columns, .type = sharding->type,
-                      .columns = own->columns.count, .hot_columns = own->hot, .length = own->length,
-                      .gradient = from.address, .gradient_stride = from.stride,
-                      .order = own->device.own_order,
-                      .norms = zf_floats_at(sharding, ZF_NORMS, own->piece->shard_start.columns),
+        float *norms = zf_floats_at(sharding, ZF_NORMS, own->piece->shard_start.columns);
+        int64_t columns = list.order ? own->hot + list.cold : own->columns.count;
+        if (columns < own->columns.count)
+            ZF_LAUNCH(sharding->device, zero, .to = norms,
+                      .bytes = own->columns.count * FLOAT_BYTES);
+        if (columns > 0)
+            ZF_LAUNCH(sharding->device, split_columns, .type = sharding->type, .columns = columns,
+                      .hot_columns = own->hot, .length = own->length, .gradient = from.address,
+                      .gradient_stride = from.stride,
+                      .order = list.order ? list.order : own->device.own_order, .norms = norms,
                       .hot = keeps_hot ? hot_gradient(own) : NULL,
                       .cold =
                           cold ? cold + own->cold_offset * sharding->layout->staged_bytes : NULL,
@@ -195,10 +200,12 @@ static void send_to_slots(const zf_unit_shard *unit) {
         sharding, (zf_collective){ZF_REDUCE_SCATTER, slots, bucket, count, .type = sharding->type});
 }
 
-void zf_split_gradient(const zf_unit_shard *unit, void *staging, uint64_t dither_key) {
-    int64_t cold_bytes = unit->cold_elements * unit->sharding->layout->staged_bytes;
-    split(unit, unit->has_hot, cold_bytes > 0 ? zf_bounce_acquire(unit->sharding->transfers) : NULL,
-          dither_key);
+void zf_split_gradient(const zf_unit_shard *unit, zf_split_list list, void *staging,
+                       uint64_t dither_key) {
+    int64_t cold = list.order ? list.cold * unit->pieces->length : unit->cold_elements;
+    int64_t cold_bytes = cold * unit->sharding->layout->staged_bytes;
+    split(unit, list, unit->has_hot,
+          cold_bytes > 0 ? zf_bounce_acquire(unit->sharding->transfers) : NULL, dither_key);
     if (cold_bytes > 0)
         zf_bounce_download(unit->sharding->transfers, staging, cold_bytes, unit->downloaded);
     if (zf_slots_are_remote(unit))
@@ -244,7 +251,7 @@ static void download_norms(const zf_sharding *sharding, const zf_unit *span) {
 }
 
 void zf_measure_unit(const zf_unit_shard *unit) {
-    split(unit, false, NULL, 0);
+    split(unit, (zf_split_list){0}, false, NULL, 0);
     download_norms(unit->sharding, unit->whole);
     zf_stalls_blame(&unit->sharding->transfers->stalls, ZF_STALL_BOOKKEEPING);
     unit->sharding->transfers->traffic.reselection_bytes +=

@@ -21,10 +21,18 @@ void zf_restore_gradient(const zf_unit_shard *unit);
 void zf_stash_bytes(const zf_unit_shard *unit, void *staging, uint64_t dither_key);
 void zf_restore_bytes(const zf_unit_shard *unit, const void *staging);
 
+/* For a unit of one piece: on the device, a list of its hot columns and `cold` of the others. The
+ * rest of its gradient is zero. {0} stands for all columns. */
+typedef struct {
+    const int32_t *order;
+    int64_t cold;
+} zf_split_list;
+
 /* Rounds a finished gradient and takes its columns' squared norms. The hot columns go to their
  * slots in ZF_HOT_GRADIENT, and the cold ones to `staging` on the host: with compact state as
  * bytes, which `dither_key` rounds. */
-void zf_split_gradient(const zf_unit_shard *unit, void *staging, uint64_t dither_key);
+void zf_split_gradient(const zf_unit_shard *unit, zf_split_list list, void *staging,
+                       uint64_t dither_key);
 
 /* Both wait for the compute stream, and leave all ranks' squared norms in ZF_HOST_NORMS: those of
  * one unit before it is split, or of all after that. The second also brings those bytes' scales to

@@ -74,6 +74,7 @@
 #include "optim/device_adam.h"
 #include "optim/gradients.h"
 #include "optim/migration.h"
+#include "optim/sparse_gradient.h"
 
 /* A unit's host Adam task. What it is to do follows from the unit's progress. */
 typedef struct {
@@ -95,6 +96,7 @@ struct zf_zenflow_state {
     zf_sharding *sharding;
     zf_weight_store *weights;
     zf_state_store *store;
+    zf_sparse_gradient *sparse;
     zf_executor *executor;
     zf_pool *pool;
     zf_device *device;
@@ -151,6 +153,8 @@ static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
                             : zf_last_task(self->job, self->updates);
     const char *name = task.ends_window ? "host_update" : "host_accumulate";
     zf_open_span *span = zf_span_on_host(&self->stalls->timeline, name, self->pool);
+    if (progress->has_gradient)
+        zf_spread_touched(self->sparse, unit);
     zf_state_store_submit(self->store, unit, task);
     if (self->sharding->count == 1)
         zf_migrate_on_host(self->store, unit, false);
@@ -250,7 +254,8 @@ static void take_gradient(zf_zenflow_state *self, const zf_unit_shard *unit) {
         fill_slots(self, unit);
         self->progress[unit->index].selected_step = self->updates + 1;
     }
-    zf_split_gradient(unit, zf_state_store_staging(self->store, unit),
+    zf_split_gradient(unit, zf_list_touched(self->sparse, unit),
+                      zf_state_store_staging(self->store, unit),
                       zf_dither_key(self->job->seed, self->updates + 1, 0));
 }
 
@@ -436,14 +441,16 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
     zf_sharding *sharding = self->sharding;
     zf_timeline *timeline = &self->stalls->timeline;
 
-    /* The host sets to work on the last step's cold gradients. */
     zf_zenflow_refresh_weights(self);
+    zf_stalls_start(self->stalls);
+    const zf_batch *batch = zf_executor_load(self->executor, records, count);
+    zf_note_tokens(self->sparse, records, count);
+    zf_stalls_blame(self->stalls, ZF_STALL_DATA);
+
+    /* The host sets to work on the last step's cold gradients. */
     self->next_task = self->unit_count - 1;
     start_ready_tasks(self);
 
-    zf_stalls_start(self->stalls);
-    const zf_batch *batch = zf_executor_load(self->executor, records, count);
-    zf_stalls_blame(self->stalls, ZF_STALL_DATA);
     sharding->transfers->traffic = (zf_traffic){0};
     zf_step_result result = {.records = count,
                              .tokens = batch->all_tokens,
@@ -489,13 +496,16 @@ static void settle(zf_zenflow_state *self) {
 /* With fp32 state, streamed weights lie in the staging buffers as [cold][length]. So they are lost
  * when a buffer is put to another use, and when the warm-up ends and fewer columns are cold. */
 void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
-    if (!self->weights_are_stale || self->sharding->layout->weight_placement != ZF_STREAMED_WEIGHTS)
+    const zf_layout *layout = self->sharding->layout;
+    bool is_streamed = layout->weight_placement == ZF_STREAMED_WEIGHTS;
+    if (!self->weights_are_stale || !(is_streamed || layout->looks_up_rows))
         return;
     self->weights_are_stale = false;
     self->device->drain(self->device, ZF_DOWNLOAD_STREAM); /* a dropped step's gradients */
     for (const zf_unit_shard *unit = self->sharding->units; unit < self->sharding->end; unit++) {
         /* Hot weights come from the slots. Until there is a gradient, any selection will do. */
-        if (self->regime == FIRST_SELECTION && unit->has_hot)
+        if (self->regime == FIRST_SELECTION && unit->has_hot &&
+            (is_streamed || zf_is_looked_up(layout, unit->whole->pieces)))
             fill_slots(self, unit);
         else
             round_streamed_weights(self, unit);
@@ -545,6 +555,10 @@ void zf_zenflow_save(zf_zenflow_state *self, const zf_piece *piece, void *values
 }
 
 zf_snapshot *zf_zenflow_pause(zf_zenflow_state *self) {
+    self->device->drain(self->device, ZF_DOWNLOAD_STREAM);
+    for (int64_t i = 0; i < self->unit_count; i++)
+        if (self->progress[i].has_gradient)
+            zf_spread_touched(self->sparse, &self->sharding->units[i]);
     settle(self);
     self->snapshot = (zf_snapshot){.job = self->job,
                                    .sharding = self->sharding,
@@ -586,6 +600,7 @@ zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
         .sharding = sharding,
         .weights = weights,
         .store = store,
+        .sparse = zf_sparse_gradient_new(sharding, store),
         .executor = executor,
         .pool = pool,
         .device = device,
@@ -607,6 +622,7 @@ bool zf_zenflow_check(zf_zenflow_state *self, zf_error *error) {
 void zf_zenflow_close(zf_zenflow_state *self) {
     if (!self)
         return;
+    zf_sparse_gradient_free(self->sparse);
     zf_state_store_close(self->store);
     free(self->progress);
     free(self->tasks);

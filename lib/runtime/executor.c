@@ -56,6 +56,8 @@ static void find_addresses(zf_executor *executor) {
                     zf_weight_store_locate(executor->setup.weights, piece).address,
                     unit_gradient(executor, unit) +
                         (piece->tensor->device_offset - unit->start.parameters)};
+    if (executor->setup.layout->looks_up_rows)
+        executor->addresses[0].weights = executor->setup.memory->at[ZF_RESIDUAL_GRADIENT];
 }
 
 /* The head reads a tied embedding again. The embedding's backward reads no weights. */
@@ -104,6 +106,8 @@ const zf_batch *zf_executor_load(zf_executor *executor, const zf_record *records
     zf_batch_free(&executor->batch);
     executor->batch = zf_batch_pack(setup->job, setup->layout, records, count,
                                     zf_group_rank(setup->group), setup->memory->at[ZF_HOST_TOKENS]);
+    if (setup->layout->looks_up_rows)
+        zf_look_up_rows(zf_weight_store_rows(setup->weights), &executor->batch);
     return &executor->batch;
 }
 
@@ -243,6 +247,8 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
                   fields + field * setup->layout->step_tokens + part.first,
                   part.count * (int64_t)sizeof *fields);
     }
+    if (setup->layout->looks_up_rows)
+        zf_upload_rows(zf_weight_store_rows(setup->weights), pass);
     zf_weight_store_prefetch(setup->weights, executor->prefetch_order,
                              has_backward ? executor->order_length : executor->forward_length);
 }
@@ -268,6 +274,9 @@ bool zf_forward_layer(zf_executor *executor) {
         return false;
     for (int64_t i = 0; i < executor->pass->micro_batches.count; i++) {
         zf_frame frame = micro_batch_frame(executor, layer, i);
+        const int32_t *rows = executor->setup.memory->at[ZF_ROW_NUMBERS];
+        if (rows) /* in place of the ids, since the table has only this pass's tokens */
+            frame.ids = rows + (frame.ids - device_field(executor, ZF_IDS));
         zf_emit_forward(&frame);
     }
     return true;

@@ -36,7 +36,8 @@ zf_executor *zf_executor_new(const zf_executor_setup *setup);
 void zf_executor_free(zf_executor *executor);
 
 /* Takes from one record up to the global batch. Every rank is given all, and packs its own. The
- * result lasts until the next call, and so must the records. */
+ * result lasts until the next call, and so must the records. It may read the host's weights, so no
+ * update of those may be under way. */
 const zf_batch *zf_executor_load(zf_executor *executor, const zf_record *records, int64_t count);
 
 /* Backward will give the gradient of `loss_scale` times the batch's mean loss. */

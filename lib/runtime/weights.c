@@ -25,6 +25,7 @@ struct zf_weight_store {
     zf_weight_placement placement;
     zf_pool *pool;
     zf_host_weights *on_host; /* NULL unless the state is compact */
+    zf_embedding_rows *rows;
     streamed_unit *units;
     const int64_t *coming; /* what is left of the prefetch order */
     int64_t coming_count;
@@ -42,12 +43,15 @@ zf_weight_store *zf_weight_store_new(const zf_sharding *sharding, zf_pool *pool)
                                .gathered = device->new_event(device)};
     if (sharding->layout->is_compact)
         store->on_host = zf_host_weights_new(sharding);
+    if (sharding->layout->looks_up_rows)
+        store->rows = zf_embedding_rows_new(sharding, store->on_host);
     return store;
 }
 
 void zf_weight_store_free(zf_weight_store *store) {
     if (!store)
         return;
+    zf_embedding_rows_free(store->rows);
     zf_host_weights_free(store->on_host);
     free(store->units);
     free(store);
@@ -56,6 +60,8 @@ void zf_weight_store_free(zf_weight_store *store) {
 /* Where things are */
 
 zf_columns zf_weight_store_locate(const zf_weight_store *store, const zf_piece *piece) {
+    if (zf_is_looked_up(store->sharding->layout, piece))
+        return (zf_columns){store->sharding->memory->at[ZF_GRADIENT], .stride = piece->length};
     int64_t offset = zf_weights_offset(store->sharding->layout, piece);
     return (zf_columns){zf_elements_at(store->sharding, ZF_WEIGHTS, offset),
                         .stride = piece->tensor->stride};
@@ -116,6 +122,14 @@ zf_host_weights *zf_weight_store_on_host(const zf_weight_store *store) {
     return store->on_host;
 }
 
+zf_embedding_rows *zf_weight_store_rows(const zf_weight_store *store) {
+    return store->rows;
+}
+
+static bool is_looked_up(const zf_unit_shard *unit) {
+    return zf_is_looked_up(unit->sharding->layout, unit->whole->pieces);
+}
+
 /* Weights that the host keeps are uploaded as they lie, with the few hot columns' stale ones among
  * them. Others are packed. */
 static int64_t uploaded_bytes(const zf_unit_shard *unit) {
@@ -138,7 +152,8 @@ static void scatter_cold(const zf_piece_shard *own, zf_columns to, void *uploade
 
 static void start_upload(zf_weight_store *store, const zf_unit_shard *unit) {
     const zf_sharding *sharding = store->sharding;
-    if (!unit || store->placement != ZF_STREAMED_WEIGHTS || unit->cold_elements == 0)
+    if (!unit || store->placement != ZF_STREAMED_WEIGHTS || unit->cold_elements == 0 ||
+        is_looked_up(unit))
         return;
     zf_ticket written = store->units[unit->index].written;
     if (!zf_pool_has_reached(store->pool, written)) {
@@ -154,6 +169,16 @@ static void start_upload(zf_weight_store *store, const zf_unit_shard *unit) {
                     uploaded_bytes(unit), store->uploaded);
 }
 
+static void round_slots(const zf_piece_shard *own, zf_columns to) {
+    const zf_sharding *sharding = own->sharding;
+    if (own->slots.count > 0)
+        ZF_LAUNCH(sharding->device, round_columns, .type = sharding->type,
+                  .columns = own->slots.count, .length = own->length,
+                  .from =
+                      zf_floats_at(sharding, ZF_HOT_MASTER, own->piece->shard_start.hot_parameters),
+                  .to = to.address, .to_index = to.index, .to_stride = to.stride);
+}
+
 /* Puts this rank's streamed weights where they are read, or with several ranks, gathered from. */
 static void finish_upload(zf_weight_store *store, const zf_unit_shard *unit) {
     const zf_sharding *sharding = store->sharding;
@@ -167,12 +192,7 @@ static void finish_upload(zf_weight_store *store, const zf_unit_shard *unit) {
         }
         if (own->cold > 0)
             scatter_cold(own, columns, sharding->memory->at[ZF_UPLOADED_WEIGHTS]);
-        if (own->slots.count > 0)
-            ZF_LAUNCH(sharding->device, round_columns, .type = sharding->type,
-                      .columns = own->slots.count, .length = own->length,
-                      .from = zf_floats_at(sharding, ZF_HOT_MASTER,
-                                           own->piece->shard_start.hot_parameters),
-                      .to = slots.address, .to_index = slots.index, .to_stride = slots.stride);
+        round_slots(own, slots);
     }
 }
 
@@ -238,7 +258,7 @@ void zf_weight_store_acquire(zf_weight_store *store) {
     ZF_REQUIRE(store->coming_count > 0);
     if (store->sharding->count > 1)
         finish_gather(store, unit_ahead(store, 0));
-    else
+    else if (!is_looked_up(unit_ahead(store, 0)))
         finish_upload(store, unit_ahead(store, 0));
     store->coming++;
     store->coming_count--;
@@ -313,7 +333,7 @@ void zf_weight_store_commit_cold(zf_weight_store *store, const zf_unit_shard *un
     const zf_sharding *sharding = store->sharding;
     if (store->placement == ZF_STREAMED_WEIGHTS)
         store->units[unit->index].stages_in_second ^= has_two_buffers(store);
-    else if (unit->cold_elements > 0)
+    else if (unit->cold_elements > 0 && !is_looked_up(unit))
         upload_cold(store, unit);
     if (store->on_host)
         zf_commit_host_weights(store->on_host, unit);
@@ -333,7 +353,7 @@ void zf_weight_store_load(zf_weight_store *store, const zf_piece *piece, const v
     const zf_piece_shard *own = zf_shard_of(store->sharding, piece);
     bool is_sharded = store->placement == ZF_SHARDED_WEIGHTS;
     zf_range kept = is_sharded ? own->columns : (zf_range){0, piece->size.columns};
-    if (store->placement != ZF_STREAMED_WEIGHTS)
+    if (store->placement != ZF_STREAMED_WEIGHTS && !is_looked_up(own->unit))
         zf_upload_columns(
             own, sharding->type, kept.count,
             is_sharded ? own_columns(store, own) : zf_weight_store_locate(store, piece),
@@ -344,7 +364,11 @@ void zf_weight_store_load(zf_weight_store *store, const zf_piece *piece, const v
 void zf_weight_store_save(zf_weight_store *store, const zf_piece *piece, void *values) {
     const zf_sharding *sharding = store->sharding;
     const zf_piece_shard *own = zf_shard_of(store->sharding, piece);
-    if (own == own->unit->pieces) {
+    if (is_looked_up(own->unit)) {
+        zf_upload(sharding->transfers, zf_weight_store_locate(store, piece).address,
+                  zf_committed_weights(store->on_host, own->unit), uploaded_bytes(own->unit));
+        round_slots(own, hot_columns(store, own));
+    } else if (own == own->unit->pieces) {
         zf_weight_store_prefetch(store, &own->unit->index, 1);
         zf_weight_store_acquire(store);
     }

@@ -5,14 +5,15 @@
 #ifndef ZF_RUNTIME_WEIGHTS_H
 #define ZF_RUNTIME_WEIGHTS_H
 
-#include "runtime/host_weights.h"
+#include "runtime/embedding_rows.h"
 
 typedef struct zf_weight_store zf_weight_store;
 
 zf_weight_store *zf_weight_store_new(const zf_sharding *sharding, zf_pool *pool);
 void zf_weight_store_free(zf_weight_store *store);
 
-/* Where a piece is on the device while its unit is acquired. This never changes. */
+/* Where a piece is on the device while its unit is acquired. This never changes. A piece that is
+ * looked up has only ZF_GRADIENT to be loaded, saved or updated in, between backward passes. */
 zf_columns zf_weight_store_locate(const zf_weight_store *store, const zf_piece *piece);
 
 /* Names the units that will be acquired, in order, and starts on the first. The array must last
@@ -22,6 +23,9 @@ void zf_weight_store_prefetch(zf_weight_store *store, const int64_t *units, int6
 /* Gives the compute stream the next of them. This also releases the units that were in its place
  * (see zf_weights_offset): the stream's order ensures that it has finished with them. */
 void zf_weight_store_acquire(zf_weight_store *store);
+
+/* NULL unless the layout `looks_up_rows`. */
+zf_embedding_rows *zf_weight_store_rows(const zf_weight_store *store);
 
 /* To change hot columns, have the compute stream write this rank's slots of each piece to their
  * target, and commit. Streamed weights are rounded from ZF_HOT_MASTER at each use instead. */

@@ -245,14 +245,14 @@ static void dequantize(trial *self, zf_dtype type, const int64_t *a) {
         OUTPUT("to", type, a[0] * ZF_OR(a[2], a[1]), EXACT), a[2]);
 }
 
-/* columns, length, whether they are scattered, stride */
+/* columns, length, whether they are scattered rather than gathered, stride */
 static void rounding(trial *self, zf_dtype type, const int64_t *a) {
     int64_t all = a[0] + 3, stride = ZF_OR(a[3], a[1]);
     const float *from = INPUT(ZF_FP32, a[0] * a[1]);
     const int32_t *index = a[2] ? FAR_INDICES(a[0], all, true) : NULL;
     void *to = OUTPUT("to", type, all * stride, EXACT);
     RUN(self, round_columns, type, a[0], a[1], from, index, a[2] ? from_afar(to, type, stride) : to,
-        a[3]);
+        a[3], a[2] ? NULL : trial_indices(self, a[0], 0, a[0], false));
 }
 
 /* columns, length, the columns of a shard, the gap between shards, whether it is the source that

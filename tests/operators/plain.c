@@ -468,7 +468,7 @@ static void plain_round_columns(const zf_round_columns_op *op) {
                 (op->to_index ? op->to_index[column] : column) *
                         stride_of(op->to_stride, op->length) +
                     i,
-                op->from[column * op->length + i]);
+                op->from[(op->from_index ? op->from_index[column] : column) * op->length + i]);
 }
 
 /* In bf16 a moment goes away from zero with the chance of its fraction of the gap. */

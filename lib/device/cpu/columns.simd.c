@@ -19,8 +19,9 @@ static void round_columns(const void *arguments, int64_t begin, int64_t end, flo
     for (int64_t column = begin; column < end; column++) {
         void *to =
             zf_element(op.to, op.type, (op.to_index ? op.to_index[column] : column) * stride);
+        const float *from = op.from + (op.from_index ? op.from_index[column] : column) * n;
         for (int64_t i = 0; i < n; i += LANES)
-            vec_store(to, op.type, i, n, vec_load(op.from + column * n, ZF_FP32, i, n));
+            vec_store(to, op.type, i, n, vec_load(from, ZF_FP32, i, n));
     }
 }
 
