@@ -3,22 +3,12 @@
 #ifndef ZF_SCHED_QUEUE_H
 #define ZF_SCHED_QUEUE_H
 
-#include "plan/placement.h"
-
-typedef struct {
-    double arrival_seconds;
-    const zf_run_option *options; /* the owner's request first; each fits the idle cluster */
-    int64_t option_count;
-
-    /* The queue fills these when it starts the job. The allocations are the caller's to free. */
-    int64_t option;
-    zf_allocation *allocations;
-} zf_queued_job;
+#include "sched/queued_job.h"
 
 typedef struct zf_policy zf_policy;
 typedef struct zf_queue zf_queue;
 
-/* "zf", "frenzy" or "opportunistic"; NULL for any other name. */
+/* "frenzy", "opportunistic", or "zf", which is `submit --history` on Slurm. NULL for any other. */
 const zf_policy *zf_policy_named(const char *name);
 
 /* The queue takes and releases the GPUs of `cluster`. That and every job must outlive it. */
