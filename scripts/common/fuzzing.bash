@@ -3,7 +3,7 @@
 fuzz_build=$(realpath "${ZF_BUILD:-build}")/fuzz
 
 # shellcheck disable=SC2034 # for the scripts that source this
-FUZZ_NAMES='job hjson safetensors tokenizer records parquet cluster gres events checkpoint jinja model trace'
+FUZZ_NAMES='job hjson safetensors tokenizer records parquet cluster gres events checkpoint compact jinja model trace'
 
 # The sources whose strings make each target's dictionary.
 declare -A FUZZ_WORDS=(
@@ -16,7 +16,8 @@ declare -A FUZZ_WORDS=(
     [cluster]='plan/cluster_file.c plan/prices.c machine/catalog*.c machine/machine_file.c base/units.c base/money.c'
     [gres]='sched/slurm/*.c machine/catalog.c'
     [events]='bench/stalls/*.c'
-    [checkpoint]='train/checkpoint.c train/checkpoint/*.c offload/snapshot*.c'
+    [checkpoint]='train/checkpoint.c train/checkpoint/*.c optim/snapshot.c'
+    [compact]='train/checkpoint.c train/checkpoint/*.c optim/snapshot.c'
     [jinja]='data/jinja/*.c'
     [model]='model/*.c'
     [trace]='sched/trace.c job/keys.c'
@@ -33,10 +34,14 @@ words_of() {
 seeds() {
     local made=$fuzz_build/seeds/$1
     mkdir -p "$made"
-    if [[ $1 == checkpoint ]]; then
-        local saved=tests/fixtures/checkpoint-1/saved/checkpoints/step-4
+    if [[ $1 == checkpoint || $1 == compact ]]; then
+        local saved version=1 arrays=(sides) array
+        [[ $1 == checkpoint ]] || version=2 arrays+=(headers gradient_scales hot_master)
+        saved=tests/fixtures/checkpoint-$version/saved/checkpoints/step-4
         jq --compact-output . "$saved/manifest.json" >"$made/manifest"
-        (cd "$saved" && tail -v -c +1 sides.safetensors >"$made/sides")
+        for array in "${arrays[@]}"; do
+            (cd "$saved" && tail -v -c +1 "$array.safetensors" >"$made/$array")
+        done
     else
         cp tests/fuzz/seeds/"$1"/* "$made"
     fi

@@ -160,11 +160,29 @@ scribble() {
     steps saved .lr | jq -e 'max < 0.001'
 }
 
-# Never write this fixture again: users hold checkpoints like it. Its losses are those of the run
-# that saved it, perhaps on another instruction set.
-@test "a checkpoint of the first format resumes" {
-    cp -r "$ROOT"/tests/fixtures/checkpoint-1/* .
+# goes_on_as_before FIXTURE: never write one again, since users hold checkpoints like it. Its losses
+# are those of the run that saved it, perhaps on another instruction set.
+goes_on_as_before() {
+    cp -r "$ROOT/tests/fixtures/$1"/* .
     train saved --resume
     jq -ne --argjson found "$(steps saved .loss)" --slurpfile expected losses.json \
         '[$found, $expected[0]] | transpose | length == 6 and all(.[0] / .[1] - 1 | fabs < 1e-5)'
+}
+
+@test "a checkpoint of the first format resumes" {
+    goes_on_as_before checkpoint-1
+}
+
+@test "so does one of the second, with compact state in the middle of its windows" {
+    goes_on_as_before checkpoint-2
+}
+
+@test "a run keeps its state's format and its rule, unless the job names others, which is refused" {
+    sed -i 's/"enabled": false/"enabled": true/' ds.json
+    train saved --steps 4 --optimizer-state fp32 --set look_ahead=false
+    not_resumed 'optimizer_state was "fp32", and is now "compact"' --optimizer-state compact
+    not_resumed "look_ahead was false" --set look_ahead=true
+    train saved --resume
+    train whole --optimizer-state fp32 --set look_ahead=false
+    cmp {saved,whole}/model.safetensors
 }

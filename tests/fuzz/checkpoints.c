@@ -1,5 +1,6 @@
-/* Resumes the job of tests/fixtures/checkpoint-1 from an input's files, and takes two steps. The
- * checksums are made right first: they find damage, and anyone can forge them. */
+/* Resumes the job of a fixture from an input's files and takes two steps, and reads the weights as
+ * an export does. The checksums are made right first: they find damage, and anyone can forge them.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,28 +9,35 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "fuzz.h"
+#include "model/build.h"
 #include "train/checkpoint.h"
 #include "train/checkpoint/manifest.h"
+#include "train/checkpoint/run_file.h"
+#include "train/checkpoint/weights.h"
 #include "train/load_save.h"
 #include "train/resources.h"
 #include "train/step.h"
 
-#define FIXTURE "tests/fixtures/checkpoint-1/"
 #define SAVED "saved/checkpoints/step-4"
 
+static const char *fixture;
+static json_t *usual_manifest;
 static zf_job job;
 static zf_resources resources;
 static zf_inputs inputs;
 
+static char *fixture_path(const char *name, const char *folder) {
+    char *relative = zf_format("tests/fixtures/%s/%s/%s", fixture, folder, name);
+    char *path = fuzz_source_path(relative);
+    free(relative);
+    return path;
+}
+
 /* The input's file, or else the fixture's. */
 static zf_bytes given_or_usual(const char *name, const char *usual_folder) {
-    if (zf_path_exists(name))
-        return fuzz_file(name);
-    char *relative = zf_format(FIXTURE "%s/%s", usual_folder, name);
-    char *path = fuzz_source_path(relative);
-    zf_bytes bytes = fuzz_file(path);
+    char *path = fixture_path(name, usual_folder);
+    zf_bytes bytes = fuzz_file(zf_path_exists(name) ? name : path);
     free(path);
-    free(relative);
     return bytes;
 }
 
@@ -44,15 +52,20 @@ static void open_job(void) {
     const zf_job_sources sources = {.config_path = "ds.json", .flags = flags};
     const zf_resources_request request = {ZF_CPU_DEVICE, .threads = 1};
     zf_error error;
-    ZF_REQUIRE(zf_make_folders(SAVED, &error) && zf_job_resolve(&sources, NULL, &job, &error) &&
-               zf_resources_open(&resources, request, &job, NULL, &error) &&
+    char *saved = fixture_path("", SAVED);
+    usual_manifest = zf_manifest_read(saved, &(bool){false}, &error);
+    free(saved);
+    ZF_REQUIRE(usual_manifest && zf_make_folders(SAVED, &error) &&
+               zf_job_resolve(&sources, NULL, &job, &error));
+    zf_keep_earlier_defaults(zf_run_complete(json_object_get(usual_manifest, "run")), &job);
+    ZF_REQUIRE(zf_resources_open(&resources, request, &job, NULL, &error) &&
                zf_inputs_open(&job, NULL, &inputs, &error) &&
                zf_inputs_open_weights(&job, NULL, &inputs, &error));
     json_decref(flags);
 }
 
-static void place_array(const char *array, json_t *files) {
-    char *name = zf_format("%s.safetensors", array), *path = zf_format(SAVED "/%s", name);
+static void place_array(const char *name, json_t *files) {
+    char *path = zf_format(SAVED "/%s", name);
     zf_bytes bytes = given_or_usual(name, SAVED);
     fuzz_write(path, bytes.data, bytes.size);
     zf_digester *digester = zf_digest_start();
@@ -62,16 +75,13 @@ static void place_array(const char *array, json_t *files) {
     json_object_set_new(entry, "size_bytes", json_integer(bytes.size));
     free(bytes.data);
     free(path);
-    free(name);
 }
 
 static void place_files(void) {
-    const char *const arrays[] = {"master",   "first_moments", "second_moments", "accumulator",
-                                  "gradient", "energy",        "scores",         "sides"};
     zf_bytes text = given_or_usual("manifest.json", SAVED);
     json_t *manifest = json_loadb(text.data, (size_t)text.size, JSON_ALLOW_NUL, NULL);
-    for (int64_t i = 0; i < ZF_COUNT(arrays); i++)
-        place_array(arrays[i], json_object_get(manifest, "files"));
+    ZF_FOR_EACH_MEMBER (name, entry, json_object_get(usual_manifest, "files"))
+        place_array(name, json_object_get(manifest, "files"));
     zf_error error;
     if (json_is_object(manifest))
         ZF_REQUIRE(zf_manifest_write(SAVED, manifest, &error));
@@ -92,10 +102,21 @@ static bool take_steps(zf_engine *engine, zf_progress progress, zf_error *error)
     return zf_engine_check(engine, error);
 }
 
+static bool read_weights(zf_error *error) {
+    zf_checkpoint_weights *weights = zf_checkpoint_weights_open(SAVED, fuzz_console, error);
+    zf_params tensors = zf_shape_params(&job.model.shape);
+    bool read = weights != NULL;
+    for (const zf_param *at = tensors.items; read && at < tensors.items + tensors.count; at++) {
+        float *values = ZF_NEW(float, at->columns * at->length);
+        read = zf_checkpoint_weights_read(weights, at, 0, at->columns, values, error);
+        free(values);
+    }
+    free(tensors.items);
+    zf_checkpoint_weights_close(weights);
+    return read;
+}
+
 static bool resume(zf_error *error) {
-    if (!inputs.data)
-        open_job();
-    place_files();
     zf_progress progress = {0};
     const zf_output output = {.name = job.output};
     zf_checkpoints *checkpoints =
@@ -112,7 +133,28 @@ static bool resume(zf_error *error) {
     return resumed;
 }
 
+static bool try_fixture(const char *name, zf_error *error) {
+    fixture = name;
+    if (!inputs.data)
+        open_job();
+    place_files();
+    bool read = read_weights(error);
+    return resume(error) && read;
+}
+
+static bool try_version_1(zf_error *error) {
+    return try_fixture("checkpoint-1", error);
+}
+
+static bool try_version_2(zf_error *error) {
+    return try_fixture("checkpoint-2", error);
+}
+
 const fuzz_target checkpoint_targets[] = {
-    {"checkpoint", {"manifest.json", "sides.safetensors", "scores.safetensors"}, resume},
+    {"checkpoint", {"manifest.json", "sides.safetensors", "scores.safetensors"}, try_version_1},
+    {"compact",
+     {"manifest.json", "sides.safetensors", "headers.safetensors", "gradient_scales.safetensors",
+      "hot_master.safetensors"},
+     try_version_2},
     {0},
 };
