@@ -66,11 +66,9 @@ static void start(ring *self, int64_t offset) {
     buffer *idle = await(self, offset);
     idle->offset = offset;
     idle->bytes = zf_min(CHUNK_BYTES, self->bytes - offset);
-    idle->cause = 0;
-    int refusal = pthread_create(&idle->thread, NULL, transfer, idle);
-    idle->is_running = refusal == 0;
-    if (refusal != 0)
-        idle->cause = refusal;
+    idle->is_running = pthread_create(&idle->thread, NULL, transfer, idle) == 0;
+    if (!idle->is_running)
+        transfer(idle);
 }
 
 /* The result is 0, or the errno of a transfer that failed. */
