@@ -66,6 +66,13 @@ static inline bool zf_is_compact(const zf_strategy *strategy) {
     return strategy->offload != ZF_OFFLOAD_NONE && strategy->optimizer_state == ZF_COMPACT_STATE;
 }
 
+/* Whether a partial gradient waits between passes in the compact staging buffer, which is a rank's
+ * shard. The host must then have done with that buffer by the end of the first pass. */
+static inline bool zf_stashes_bytes(const zf_strategy *strategy) {
+    return zf_is_compact(strategy) && strategy->partial_gradient == ZF_PARTIAL_ON_HOST &&
+           (strategy->dp == 1 || strategy->zero_stage != 1);
+}
+
 /* "compact" or "fp32". */
 static inline const char *zf_state_format_name(const zf_strategy *strategy) {
     return zf_is_compact(strategy) ? "compact" : "fp32";

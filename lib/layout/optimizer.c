@@ -89,8 +89,7 @@ static void lay_out_partial_gradient(zf_layout *layout, const zf_strategy *strat
     bool reduces = partition->shard_count > 1 && strategy->zero_stage >= 2;
     layout->reduces_each_pass = reduces;
     layout->keeps_gradients = on_device && !reduces;
-    layout->stashes_bytes =
-        layout->is_compact && !on_device && (reduces || partition->shard_count == 1);
+    layout->stashes_bytes = zf_stashes_bytes(strategy);
     if (layout->stashes_bytes)
         return;
     int64_t stashed = 0, restored = 0;

@@ -400,8 +400,8 @@ static const double unfused_accesses = 3.5;
 static const double other_update_bytes = 36;
 
 /* The host pass on compact state does more arithmetic for each byte than that on fp32, and gets
- * this much of its rate. */
-static const double compact_efficiency = 0.5;
+ * this much of its rate: between what `zf-bench host` finds with AVX2 and with AVX-512. */
+static const double compact_efficiency = 0.8;
 
 static const double nvme_bytes_per_second = 6e9;
 
@@ -463,13 +463,6 @@ static offload_bytes offload_bytes_of(const stage_work *stage, double steps) {
                            2 * fp32_state_bytes};
 }
 
-/* Whether a partial gradient waits in the compact staging buffer. The host must then have done with
- * that by the end of the first pass. */
-static bool stashes_bytes(const zf_strategy *strategy) {
-    return zf_is_compact(strategy) && strategy->partial_gradient == ZF_PARTIAL_ON_HOST &&
-           (strategy->dp == 1 || strategy->zero_stage >= 2);
-}
-
 /* Gradients go down during backward. The host's update and the upload follow it, unless ZenFlow
  * overlaps them with the next steps. A node's GPUs share its host. */
 static void time_host_update(const stage_work *stage, double parameters, double micro_seconds,
@@ -494,7 +487,7 @@ static void time_host_update(const stage_work *stage, double parameters, double 
     parts[ZF_TIME_PCIE] += download;
     bool overlaps =
         strategy->offload == ZF_OFFLOAD_ZENFLOW && job->zenflow.overlap && !node->gpu->is_cpu;
-    double hiding = sum_of_parts(parts) / (stashes_bytes(strategy) ? stage->passes : 1);
+    double hiding = sum_of_parts(parts) / (zf_stashes_bytes(strategy) ? stage->passes : 1);
     double shown = overlaps ? fmax(0, 1 - hiding / (host + drive + upload)) : 1;
     parts[ZF_TIME_PCIE] += shown * upload;
     parts[ZF_TIME_HOST] += shown * host;
@@ -542,7 +535,7 @@ static double partial_gradient_bytes(const stage_work *stage) {
                             ? owned_parameters(stage)
                             : stage->work->trained_fraction * stage_parameters(stage);
     double trips = strategy->partial_gradient == ZF_PARTIAL_ON_HOST ? stage->passes - 1 : 0;
-    return trips * 2 * parameters * (stashes_bytes(strategy) ? 1 : zf_storage_bytes(ZF_AS_FP32));
+    return trips * 2 * parameters * (zf_stashes_bytes(strategy) ? 1 : zf_storage_bytes(ZF_AS_FP32));
 }
 
 static void time_update(const stage_work *stage, double micro_seconds,
