@@ -144,7 +144,10 @@ ends_by_checksum() {
     refused 2 "nvme_path is missing" zf-train --config ds.json --offload zenflow,nvme --check
 }
 
-@test "with ZenFlow in bf16 the host holds under 7 bytes a parameter" {
+@test "with ZenFlow in bf16 the host holds under 2.8 bytes a parameter, or 7 with fp32 state" {
     zf-predict llama-2-7b --set offload=zenflow,nvme | jq -e '.parameters as $n | .candidates[0].host
-        | .total_bytes < 7 * $n and .drive_bytes >= 12 * $n and .drive_bytes < 12.1 * $n'
+        | .total_bytes < 2.8 * $n and .drive_bytes >= 5 * $n and .drive_bytes < 5.05 * $n'
+    zf-predict llama-2-7b --set offload=zenflow,nvme --set optimizer_state=fp32 |
+        jq -e '.parameters as $n | .candidates[0].host
+            | .total_bytes < 7 * $n and .drive_bytes >= 12 * $n and .drive_bytes < 12.1 * $n'
 }

@@ -87,10 +87,10 @@ changes_nothing() {
     steps run .stalls.upload_seconds | jq -e 'all(. > 0)'
 }
 
-@test "a partial gradient on the device gives the host's bits, and stays off the link" {
+@test "with fp32 state, a partial gradient on the device gives the host's bits, and stays off the link" {
     local host='.zf += {micro_batch: 1, grad_accum: 4, passes: 4, partial_gradient: "host", steps: 4}'
-    for mode in . '.zf.model = $gpt2 | .bf16.enabled = true' '.zf.dp = 2 | .zero_optimization.stage = 1' \
-        '.zf.dp = 2 | .zero_optimization.stage = 3'; do
+    for mode in . '.zf += {model: $gpt2, optimizer_state: "fp32"} | .bf16.enabled = true' \
+        '.zf.dp = 2 | .zero_optimization.stage = 1' '.zf.dp = 2 | .zero_optimization.stage = 3'; do
         configure "$host | $mode" && buffer=$(part host gradients)
         changes_nothing '.zf.partial_gradient = "device"' "$host | $mode"
         buffer=$((buffer - $(part host gradients)))

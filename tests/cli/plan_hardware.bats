@@ -11,7 +11,7 @@ RTX4090='NVIDIA GeForce RTX 4090,24564,400,8.9,4,16'
 setup() {
     enter_scratch
     zf-predict gpt2-124m --set steps=100 --set dp=1 >small.json
-    zf-predict llama-2-7b --set steps=100 --set dp=1 >7b.json
+    zf-predict llama-2-7b --set steps=100 --set dp=1 --set optimizer_state=fp32 >7b.json
 }
 
 # gpus LINE...: what the stand-in for the driver's library reports; see tests/nvml/nvml.c.

@@ -56,10 +56,11 @@ strategy_on() {
 }
 
 @test "a drive is offered only to a job that names one, and its time is charged" {
-    local on_a_small_host=(zf-plan --gpu 4090 --host-memory 32GiB)
-    zf-predict llama-2-7b --set dp=1 >job.json
+    local on_a_small_host=(zf-plan --gpu 4090 --host-memory 64GiB)
+    local job=(llama-2-7b --set dp=1 --set optimizer_state=fp32)
+    zf-predict "${job[@]}" >job.json
     refused 3 "it would fit with nvme_path" "${on_a_small_host[@]}" job.json
-    zf-predict llama-2-7b --set dp=1 --set nvme_path=/fast >job.json
+    zf-predict "${job[@]}" --set nvme_path=/fast >job.json
     "${on_a_small_host[@]}" job.json --write-config written.json | jq -e '.plan
         | .strategy.offload == ["zenflow", "nvme"] and .step.parts.drive > 0 and .host.drive_bytes > 0'
     jq -e '.zero_optimization.offload_optimizer == {device: "nvme", nvme_path: "/fast"}' written.json

@@ -100,9 +100,12 @@ MODES=('del(.zero_optimization)' 'del(zenflow)' . '.bf16.enabled = true | .zf.mo
     configure '.zf.model += {hidden: 160, ffn: 320, vocab: 2000} | .zf.steps = 8 | .bf16.enabled = true
         | zenflow += {topk_ratio: 0.05, update_interval: 4, select_interval: 4}'
     train plain --offload optimizer
-    train zenflow
+    train zenflow --optimizer-state fp32
+    train compact
     traffic='select(.step > 4) | .d2h_bytes + .h2d_bytes - .reselection_bytes'
     jq -ne "($(steps zenflow "$traffic") | add) / ($(steps plain "$traffic") | add) | . > 0.59 and . < 0.61"
+    # Columns this short add 8 bytes in 160 for their norms and scales.
+    jq -ne "($(steps compact "$traffic") | add) / ($(steps plain "$traffic") | add) | . > 0.36 and . < 0.375"
     steps zenflow 'select(.step > 1) | .reselection_bytes' | jq -e 'add > 0'
     steps plain '.stall_seconds' | jq -e 'all(. > 0)'
 }
