@@ -35,6 +35,11 @@ int64_t zf_saved_model_bytes(const zf_job *job) {
     return zf_shape_parameters(&job->model.shape) * zf_dtype_bytes(job->precision);
 }
 
+/* A best model is written while the one before it is still there. */
+static int64_t output_bytes(const zf_job *job) {
+    return (job->keep == ZF_BEST_MODEL ? 2 : 1) * zf_saved_model_bytes(job);
+}
+
 /* Of one rank's file. */
 static int64_t drive_bytes(const zf_job *job) {
     zf_layout layout;
@@ -79,7 +84,7 @@ bool zf_check_drive(const zf_job *job, int ranks, zf_console *console, zf_error 
 bool zf_check_checkpoint_room(const zf_job *job, zf_error *error) {
     const char *output = job->output;
     char *directory = zf_path_absolute(output, ZF_CHECKPOINTS_FOLDER);
-    int64_t needed = zf_saved_model_bytes(job) + 2 * zf_arrays_bytes(job);
+    int64_t needed = output_bytes(job) + 2 * zf_arrays_bytes(job);
     int64_t room = zf_add(zf_path_free_bytes(output), zf_checkpoint_dir_bytes(directory));
     free(directory);
     if (job->strategy.offload_to_nvme && disk_of(job->nvme_path).device == disk_of(output).device)
@@ -96,7 +101,7 @@ bool zf_check_output(const zf_job *job, bool resumes, zf_output *output, zf_erro
     if (!name)
         return false;
     json_decref(name);
-    int64_t model_bytes = zf_saved_model_bytes(job);
+    int64_t model_bytes = output_bytes(job);
     return resumes ? zf_output_hold(output, model_bytes, error)
                    : zf_output_check(job->output, model_bytes, error);
 }

@@ -1,0 +1,94 @@
+#!/usr/bin/env bats
+# keep: best and patience. The held-out records have the training ones' eight tokens in another
+# order, so their loss falls while the tokens are learnt, and rises while the order is.
+# shellcheck disable=SC2016,SC2154 # jq has variables of its own; `run` sets output and stderr
+
+load helpers
+load training
+
+overfitting() {
+    jq -nc 'range(11) as $r | {input_ids: [range(5 + $r) | (. + $r) % 8]}' >records.jsonl
+    jq -c '.input_ids |= reverse' records.jsonl >held-out.jsonl
+    configure '.zf += {steps: 16, lr: 0.05, eval_data: "held-out.jsonl", eval_every: 2, keep: "best"}
+        | .zf.model.layers = 2 | '"${1:-.}"
+}
+
+last_event() {
+    jq -sce "last | $2" "$1.jsonl"
+}
+
+# kept_the_lowest NAME: its model has the lowest loss that the run saw, and that was in its middle.
+kept_the_lowest() {
+    zf-train eval --model "$1" --data held-out.jsonl >again.json
+    jq -se --slurpfile again again.json '(map(select(.event == "eval")) | min_by(.loss)) as $best
+        | last | .best_step == $best.step and .best_loss == $best.loss
+            and 0 < .best_step and .best_step < .steps
+            and ($again[0].loss / $best.loss - 1 | fabs) < 1e-6' "$1.jsonl"
+}
+
+@test "the best model is the one that was evaluated, and saving it changes no later step" {
+    local streamed='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
+    for mode in 'del(.zero_optimization)' . "$streamed" "$streamed | .bf16.enabled = true"; do
+        echo "$mode"
+        overfitting "$mode"
+        rm -rf best last
+        ZF_JITTER=1 train best --keep-checkpoints 0
+        zf-train --config ds.json --keep last --no-save >last.jsonl
+        [[ $(steps best .loss) == "$(steps last .loss)" ]]
+        kept_the_lowest best
+    done
+    peaks_were_predicted best
+}
+
+@test "two ranks with sharded weights keep the best too" {
+    overfitting '.zero_optimization.stage = 3 | .zf.grad_accum = 1'
+    train best --gpus 2
+    kept_the_lowest best
+}
+
+@test "a run that keeps its last model says when that is clearly worse, and only then" {
+    overfitting
+    run -0 --separate-stderr train last --keep last
+    [[ $stderr == *"at step $(last_event last .best_step); --keep best would have saved"* && ! -e last/best ]]
+    run -0 --separate-stderr train short --keep last --steps 4
+    [[ $stderr != *"--keep best"* ]]
+}
+
+@test "patience ends a run with its best model, wherever it is resumed from" {
+    overfitting '.zf.patience = 2'
+    train whole --save-every 1 --keep-checkpoints 99
+    kept_the_lowest whole
+    last_event whole '.out_of_patience and .steps == .best_step + 4 and .steps < 16'
+    local best
+    best=$(last_event whole .best_step)
+    # As after kill -9: the best model may be newer than the checkpoint, and half moved into place.
+    for step in $((best - 1)) $((best + 3)) $((best + 4)); do
+        rm -rf killed && mkdir -p killed/{checkpoints,best.partial,best}
+        cp -r "whole/checkpoints/step-$step" killed/checkpoints
+        cp -r whole/best killed/best.next
+        train killed --resume --save-every 1 --keep-checkpoints 1
+        cmp {whole,killed}/model.safetensors
+        [[ $(last_event killed '[.steps, .best_loss]') == "$(last_event whole '[.steps, .best_loss]')" ]]
+        [[ $(echo killed/best*) == killed/best ]]
+    done
+    train whole --resume --patience 99
+    last_event whole ".steps == 16 and .best_step == $best and (.out_of_patience | not)"
+}
+
+@test "a later failure leaves the best model, and other held-out records are not compared with it" {
+    overfitting
+    train run --steps 8
+    cp run/model.safetensors kept
+    run -1 train run --resume --lr 1e15 --steps 30
+    [[ $output == *"The best model so far, of step "*"run/best"* ]]
+    cmp kept run/best/model.safetensors && cmp kept run/model.safetensors
+    refused 2 "chosen on other held-out records" zf-train --config ds.json --output run --resume \
+        --steps 30 --eval-data records.jsonl
+}
+
+@test "both need held-out records, and evaluate often enough by themselves" {
+    refused 2 "--keep best needs --eval-data" zf-train --config ds.json --keep best
+    refused 2 "--patience needs --eval-data" zf-train --config ds.json --patience 2
+    zf-train --config ds.json --keep best --eval-data records.jsonl --steps 20 --check | jq -e '.job.eval_every == 2'
+    zf-train --config ds.json --patience 2 --eval-data records.jsonl --steps 90 --check | jq -e '.job.eval_every == 3'
+}
