@@ -85,6 +85,15 @@ setup() {
     zf-train sample --model early --prompt b | jq -e '.text == "Two" and .stopped'
 }
 
+@test "a model with no end token is asked and evaluated in the plain prompt that it was trained on" {
+    echo '{"instruction": "a", "output": "Yes."}' >plain.jsonl
+    zf-train --set "$SHAPE" --data plain.jsonl --eval-data plain.jsonl --steps 40 --lr 1e-2 --threads 1 \
+        --precision fp32 --keep-checkpoints 0 --output plain >run.jsonl
+    zf-train sample --model plain --prompt a --max-tokens 4 | jq -e '.text == "Yes."'
+    zf-train eval --model plain --data plain.jsonl | jq -e --slurpfile run run.jsonl \
+        '.loss / ($run | map(select(.event == "eval")) | last.loss) - 1 | fabs < 1e-4'
+}
+
 @test "prompts of each kind are answered in their order, whatever the batch, and shown safely" {
     { cat chats.jsonl && printf '%s\n' '{"instruction": "c"}' '{"instruction": " "}' '{"prompt": "a"}' '{"text": "c"}'; } >all.jsonl
     for batch in 1 3 64; do

@@ -281,7 +281,7 @@ static void remember_stop(zf_reader *reader, const char *stop) {
     json_t *about = reader->dataset->about;
     if (!json_object_get(about, "stops"))
         json_object_set_new(about, "stops", json_object());
-    if (json_object_get(json_object_get(about, "stops"), stop))
+    if (!*stop || json_object_get(json_object_get(about, "stops"), stop))
         return;
     int32_t id = zf_tokenizer_added_id(reader->tokenizer, stop);
     const char *eos = zf_tokenizer_special(reader->tokenizer, "eos_token");

@@ -316,6 +316,8 @@ static bool learn(prober *self, zf_error *error) {
     const char *bos = zf_text_at(style->variables, "bos_token");
     style->starts_with_bos = *bos && zf_starts_with(whole, bos);
     style->stop = find_stop(self, ending);
+    if (!style->stop.text && style->may_lack_stop)
+        style->stop.text = zf_copy_text("");
     if (!style->stop.text)
         return zf_refuse(error,
                          "it writes nothing that ends an answer, and the model has no eos_token");

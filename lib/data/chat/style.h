@@ -19,6 +19,7 @@ typedef struct {
     zf_jinja *program;
     json_t *variables; /* that every rendering has, such as eos_token */
     struct tm day;
+    bool may_lack_stop;
 
     /* `lead` is what the template puts between the generation prompt and an answer's text; the
      * model is trained to write it. A template with no generation prompt starts the lead with a
@@ -33,8 +34,8 @@ typedef struct {
     zf_call_form call_form;
 } zf_chat_style;
 
-/* Parses a template and tries it out. `style` has its `variables`, which it owns, and its `day`. It
- * is to be freed after a failure too. */
+/* Parses a template and tries it out. `style` has its `variables`, which it owns, and the two
+ * fields after them. It is to be freed after a failure too. */
 bool zf_chat_style_learn(zf_chat_style *style, const char *source, zf_tokenizer *tokenizer,
                          zf_error *error);
 

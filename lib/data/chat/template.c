@@ -223,6 +223,10 @@ static bool learn_styles(zf_template *template, zf_tokenizer *tokenizer, zf_erro
     if (!json_object_get(template->sources, "default"))
         json_object_set(template->sources, "default",
                         json_object_iter_value(json_object_iter(template->sources)));
+    /* A model with no end token is saved with a plain prompt that says so. */
+    char *no_stop = zf_source_with_stop("", "");
+    template->usual.may_lack_stop = zf_starts_with(zf_template_source(template), no_stop);
+    free(no_stop);
     zf_error fault;
     return zf_chat_style_learn(&template->usual, zf_template_source(template), tokenizer, &fault) ||
            zf_refuse(error, "%s: %s; " ZF_NAME_A_TEMPLATE, template->title, fault.message);
