@@ -32,20 +32,21 @@ static void fill(void *to, int64_t count, const void *sample, int64_t number_byt
                (size_t)(zf_min(SAMPLE_NUMBERS, count - at) * number_bytes));
 }
 
-/* Gives the sample the format in which gradients cross the link, in place. */
-static void encode_sample(const zf_engine *engine, float *sample) {
-    if (!engine->layout.is_compact) {
-        zf_from_floats(sample, engine->type, sample, SAMPLE_NUMBERS);
-        return;
-    }
+/* Makes the sample e4m3 in place, and gives every column its scale. Each gets moments too, since
+ * the host skips a column that has none, and after a while few of an embedding's are left so. */
+static void stage_compact(const zf_engine *engine, float *sample) {
     float largest = 0, *scales = engine->memory.at[ZF_HOST_SCALES];
+    zf_column_header *headers = engine->memory.at[ZF_COLUMN_HEADERS];
     for (int64_t i = 0; i < SAMPLE_NUMBERS; i++)
         largest = fmaxf(largest, fabsf(sample[i]));
     float scale = zf_scale_for(largest);
     for (int64_t i = 0; i < SAMPLE_NUMBERS; i++)
         ((uint8_t *)sample)[i] = zf_to_e4m3(sample[i] / scale, ZF_NEAREST);
-    for (int64_t column = 0; column < engine->layout.partition.total.columns; column++)
+    for (int64_t column = 0; column < engine->layout.partition.total.columns; column++) {
         scales[column] = scale;
+        headers[column] = (zf_column_header){.first_scale = scale, .second_scale = scale * scale};
+    }
+    fill(engine->memory.at[ZF_MOMENTS], engine->layout.buffers[ZF_MOMENTS].bytes, sample, 1);
 }
 
 /* Spreads the future hot columns evenly, so that the cold ones have gaps as real ones do. */
@@ -72,7 +73,10 @@ void zf_rehearsal_stage(zf_engine *engine) {
         fill(staging, piece->size.parameters, sample, sizeof *sample);
         zf_zenflow_load(engine->optimizer, piece, staging);
     }
-    encode_sample(engine, sample);
+    if (engine->layout.is_compact)
+        stage_compact(engine, sample);
+    else
+        zf_from_floats(sample, engine->type, sample, SAMPLE_NUMBERS);
     int64_t number_bytes = engine->layout.staged_bytes;
     fill(staging, engine->layout.buffers[ZF_STAGING].bytes / number_bytes, sample, number_bytes);
 }

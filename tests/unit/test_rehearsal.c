@@ -186,6 +186,24 @@ static void the_host_works_on_normal_numbers_over_whole_windows(void **state) {
     }
 }
 
+/* The made-up records reach few of the embedding's columns. */
+static void the_host_updates_every_cold_column_of_compact_state(void **state) {
+    (void)state;
+    rehearsal self;
+    rehearse(&self,
+             (written){.job = "model: {family: llama, layers: 1, hidden: 64, heads: 2, ffn: 64, "
+                              "vocab: 2000, tied: false}\nseq_len: 8\noffload: zenflow"},
+             "4090", 8);
+    const zf_column_header *headers = self.engine->memory.at[ZF_COLUMN_HEADERS];
+    zf_extent total = self.engine->layout.partition.total;
+    int64_t updated = 0;
+    zf_zenflow_close_windows(self.engine->optimizer);
+    for (const zf_column_header *at = headers; at < headers + total.columns; at++)
+        updated += at->correction2 > 0 && isnormal(at->first_scale) && isnormal(at->second_scale);
+    assert_int_equal(updated, zf_cold_columns(total));
+    finish(&self);
+}
+
 static void assert_verdict(const zf_comparison *comparison, const char *words) {
     char *verdict = zf_comparison_verdict(comparison);
     if (!strstr(verdict, words))
@@ -217,6 +235,7 @@ int main(void) {
         cmocka_unit_test(the_card_holds_no_more_than_its_size),
         cmocka_unit_test(a_step_without_offload_takes_as_long_as_zf_plan_says),
         cmocka_unit_test(the_host_works_on_normal_numbers_over_whole_windows),
+        cmocka_unit_test(the_host_updates_every_cold_column_of_compact_state),
         cmocka_unit_test(the_verdict_says_what_it_would_take),
     };
     zf_error error;
