@@ -26,11 +26,15 @@ zf_adam_constants zf_window_constants(const zf_adamw *adamw, zf_window window, i
     };
 }
 
-/* How many steps old a cold column's weights are on the device, on average over the next window. An
- * automatic interval is taken to stay as it was. */
-static double mean_age(const zf_job *job, zf_window window) {
+/* How many steps to look ahead: as many as a cold column's weights are old on the device, on
+ * average over the next window. An automatic interval is taken to stay as it was.
+ *
+ * The momentum supplies beta1^S of that window's update. Where that is under a half, after a long
+ * window or with little momentum, it says less of what is to come, and looking so far does harm. */
+static double steps_ahead(const zf_job *job, zf_window window, double beta1) {
     double interval = (double)ZF_OR(job->zenflow.update_interval, window.steps);
-    return (job->zenflow.overlap ? interval + 1 : interval - 1) / 2;
+    double mean_age = (job->zenflow.overlap ? interval + 1 : interval - 1) / 2;
+    return mean_age * fmin(1, 2 * pow(beta1, interval));
 }
 
 zf_host_task zf_window_task(const zf_job *job, const zf_unit_progress *progress, int64_t step,
@@ -47,7 +51,8 @@ zf_host_task zf_window_task(const zf_job *job, const zf_unit_progress *progress,
     zf_adamw adamw = zf_job_adamw(job, step);
     task.adam = zf_window_constants(&adamw, window, step);
     if (looks_ahead)
-        task.look_ahead = (float)(task.adam.step * mean_age(job, window) / (double)window.steps);
+        task.look_ahead =
+            (float)(task.adam.step * steps_ahead(job, window, adamw.beta1) / (double)window.steps);
     return task;
 }
 

@@ -121,7 +121,7 @@ class CompactColumns:
 
         u = self.m / (1 - self.b1**t) / (np.sqrt(self.v / (1 - self.b2**t)) + self.eps)
         weights = self.true_weights() * (1 - L * self.decay) - L * u
-        self.ahead = -self.age() * self.rate * u
+        self.ahead = -self.age() * min(1, 2 * b1) * self.rate * u
         self.master = round_master(weights + self.ahead, self.dtype, self.random(t, MASTER) / 2**32)
         self.G = self.G_scale = self.Q = 0
 

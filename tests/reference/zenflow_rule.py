@@ -159,11 +159,12 @@ class ZenFlow:
         return r * G.square() + (Q - r * squares).clamp(min=0) / G.shape[1]
 
     def look_ahead(self, N):
-        """The learning rate times the steps by which cold weights are old, on average."""
+        """The learning rate times the steps by which cold weights are old, if momentum lasts so long."""
         if not self.job.keys.get("look_ahead", True):
             return 0
         S = N if self.settings["update_interval"] == "auto" else self.settings["update_interval"]
-        return self.job.lr * (S + (1 if self.settings.get("overlap_step", False) else -1)) / 2
+        age = (S + (1 if self.settings.get("overlap_step", False) else -1)) / 2
+        return self.job.lr * age * min(1, 2 * self.job.betas[0] ** S)
 
     def close_window(self, unit, t, c):
         for matrix in unit.matrices:
