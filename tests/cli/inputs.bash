@@ -439,7 +439,7 @@ grow_slurm_nodes() {
     repeat "$1" 'NodeName=n%d Gres=gpu:l40s:4 GresUsed=gpu:0 CPUTot=16 State=IDLE Partitions=main\n' >>slurm/nodes
 }
 grow_slurm_jobs() {
-    with_slurm && repeat "$1" '%d|4242|RUNNING|1:00|1|gres:gpu:1|N/A|main|n[1-4]|None|(null)\n' >slurm/jobs
+    with_slurm && repeat "$1" '%d|4242|RUNNING|1:00|1:00|0|0|1|1|1|*|gres:gpu:1|N/A|N/A|N/A|main||n[1-4]|None|(null)\n' >slurm/jobs
 }
 grow_gres() { with_slurm && slurm_node long "$(between 'gpu:l40s:4(IDX:' '0)' repeat "$1" 1,)"; }
 grow_hosts() { with_slurm && slurm_job RUNNING 1:00 gpu:1 "$(repeat "$1" 'n%d,')n[1-2000000000][2-1]"; }

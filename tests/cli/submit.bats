@@ -63,7 +63,7 @@ plans() {
         { read -r && kill -$signal $! && cat; } <events >rest.jsonl
         wait $! || status=$?
         ((status == 5))
-        jq -se --arg name SIG$signal 'last.signal == $name' rest.jsonl
+        jq -se 'last.signal == "SIGUSR1"' rest.jsonl
         restarts=1
     done
     refused 2 "not empty" env -u SLURM_RESTART_COUNT sh script
@@ -78,7 +78,7 @@ plans() {
     slurm_node n2 gpu:rtx3090:2
     jq '.job.gpus = 2' small.json | zf-plan submit --slurm --dry-run --keep-checkpoints 7 >script
     grep -x '#SBATCH --ntasks-per-node=1' script
-    grep -E '^exec [^ ]*zf-train .*--keep-checkpoints=7' script
+    grep -E '^exec srun --mpi=none --ntasks=1 .*zf-train .*--keep-checkpoints=7' script
     jq '.job.gpus = 4' small.json | zf-plan submit --slurm --dry-run --keep-checkpoints 0 >script
     grep -x '#SBATCH --ntasks-per-node=2' script
     grep '^exec srun --mpi=.*pmix.*zf-train' script

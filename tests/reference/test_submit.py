@@ -23,12 +23,13 @@ def test_the_model_is_fetched_before_the_job_is_queued(tmp_path):
         source "$ROOT/tests/cli/mock_slurm.bash"
         rm -rf slurm; mock_slurm; slurm_node n1 gpu:rtx3090:1 CPUTot=1
         zf-predict {MODEL} --set data=data.jsonl --set steps=2 | zf-plan submit --slurm"""
+    run = "PATH=$PWD/slurm/bin:$PATH sh slurm/script"
     with MockHub(files) as hub:
         shell(submit + " --dry-run", tmp_path, HF_ENDPOINT=hub.url)
         assert "model.safetensors" not in hub.requested("GET")
         shell(submit, tmp_path, HF_ENDPOINT=hub.url)
         assert "model.safetensors" in hub.requested("GET")
         hub.requests.clear()
-        events = shell("sh slurm/script", tmp_path, HF_ENDPOINT=hub.url).splitlines()
+        events = shell(run, tmp_path, HF_ENDPOINT=hub.url).splitlines()
         assert hub.requests == []
     assert json.loads(events[-1])["event"] == "end"

@@ -14,7 +14,7 @@ setup() {
     enter_scratch
     printf '%s\n' 'v100: v100 sxm2 16gb' 'plain/gpu: l4' >map.yaml
     map=$PWD/map.yaml
-    ids=()
+    ids=() made=()
 }
 
 teardown() {
@@ -22,6 +22,10 @@ teardown() {
     tail -n 40 ./*.log || true
     ((${#ids[@]} == 0)) || scancel "${ids[@]}"
     await is_empty
+    local thing
+    for thing in "${made[@]}"; do
+        scontrol delete "$thing"
+    done
     await all_nodes_are_idle
 }
 
@@ -60,6 +64,12 @@ submit() {
 occupy() {
     id=$(sbatch --parsable --time=30 --output=/dev/null "$@" --wrap 'exec sleep 1800')
     ids+=("$id")
+}
+
+# make_for_test KIND=NAME SETTING...: a partition or a reservation, until the test ends.
+make_for_test() {
+    scontrol create "$@"
+    made+=("$1")
 }
 
 trained() {
@@ -150,6 +160,7 @@ interrupted() {
 @test "a job on two nodes finishes, and so do one that is warned and one that is pre-empted" {
     local gpus=4 name
     echo 'a100: a100 40gb' >map.yaml
+    export SLURM_MEM_PER_CPU=1000 # as a job in which the user submits would leave it
     export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
     interrupted warned scancel --batch --signal=USR1
     interrupted preempted scontrol requeue
@@ -183,7 +194,7 @@ interrupted() {
         zf-plan submit --slurm --gpu t4 -- sh -c "$job" >one.json
     echo 'a100: a100 40gb' >alike.yaml
     zf-predict zf-demo --set engine=pytorch --set dp=4 |
-        zf-plan submit --slurm --gpu-map alike.yaml --gpu a100 -- sh -c "$job" >two.json
+        SBATCH_EXPORT=NONE SLURM_MEM_PER_CPU=1000 zf-plan submit --slurm --gpu-map alike.yaml --gpu a100 -- sh -c "$job" >two.json
     mapfile -t ids < <(jq .job_id one.json two.json)
     completes "${ids[0]}"
     completes "${ids[1]}"
@@ -219,4 +230,121 @@ interrupted() {
     run -3 submit shut --partition closed
     submit short --partition brief
     [[ $(field "$id" Partition) == brief && $(field "$id" TimeLimit) == 10:00 ]]
+}
+
+@test "a job that Slurm would keep pending for ever is withdrawn, and goes elsewhere" {
+    make_for_test PartitionName=owned Nodes=a80 AllowAccounts=others
+    run -3 submit barred --partition owned
+    [[ $output == *"would never start, and is cancelled"* ]]
+    is_empty
+    submit moved --partition owned,brief --gpu a100-80gb --gpu a100-40gb 2>notes
+    grep 'in owned: job .* would never start' notes
+    [[ $(squeue --noheader --Format=Partition:) != *owned* ]]
+    trained moved
+}
+
+@test "a job keeps within its partition's memory and CPUs, or is not queued" {
+    make_for_test PartitionName=lean Nodes=a80 MaxMemPerNode=2000 MaxCPUsPerNode=2
+    make_for_test PartitionName=rationed Nodes=a40 MaxMemPerCPU=500
+    make_for_test PartitionName=starved Nodes=a80 MaxMemPerNode=1
+    submit lean --partition lean -- true
+    jq -e '.cpus == 2 and .host_bytes == 2000 * 1048576' lean.json
+    submit rationed --partition rationed -- true
+    jq -e '.cpus == 6 and .host_bytes == 3000 * 1048576' rationed.json
+    completes "${ids[0]}"
+    completes "${ids[1]}"
+    run -3 submit starved --partition starved
+    [[ $output == *"in partition starved, the job's mem is more than"* ]]
+}
+
+preempt() {
+    occupy --partition=urgent --gres=gpu:a100:2
+}
+
+has_restarted() {
+    [[ $(field "$1" RestartCnt) == 1 ]]
+}
+
+# Slurm itself would do nothing more to the job until its ten minutes of grace were over.
+@test "pre-emption's grace time reaches zf-train on one node, which saves and queues again" {
+    make_for_test PartitionName=spare Nodes=a80 PreemptMode=CANCEL GraceTime=600
+    make_for_test PartitionName=urgent Nodes=a80 PriorityTier=2
+    SBATCH_PARTITION=spare interrupted graced preempt 2>notes
+    grep 'partition spare cancels' notes
+    await has_restarted "$(jq .job_id graced.json)"
+    jq -se 'last | .signal == "SIGTERM" and .step == 1' graced/events.jsonl
+    await is "$id" RUNNING
+}
+
+@test "a partition that cancels pre-empted jobs is not chosen over the default, however idle" {
+    make_for_test PartitionName=spare Nodes=a80 PreemptMode=CANCEL
+    scontrol update PartitionName=main Nodes=a40
+    occupy --gres=gpu:a100:2
+    await is "$id" RUNNING
+    run submit safe -- true
+    scontrol update PartitionName=main Nodes=ALL
+    ids+=("$(jq .job_id safe.json)")
+    jq -e '.partition == "main" and .start_seconds > 1500' safe.json
+}
+
+@test "pending jobs count however they ask for GPUs, unless the job outranks them" {
+    occupy --gres=gpu:rtx3090:2
+    await is "$id" RUNNING
+    occupy --ntasks=2 --nodes=1 --gpus-per-task=rtx3090:1
+    occupy --nodes=1 --sockets-per-node=2 --gpus-per-socket=rtx3090:1
+    submit behind --gpu 3090 -- true
+    jq -e '.start_seconds > 5100 and .start_seconds <= 5400' behind.json
+    make_for_test PartitionName=first Nodes=shared PriorityTier=2
+    submit ahead --gpu 3090 --partition main,first -- true
+    jq -e '.partition == "first" and .start_seconds == 0' ahead.json
+}
+
+@test "a job that would run into maintenance takes other GPUs, as Slurm's own estimate advises" {
+    submit before --gpu a100-80gb --gpu a100-40gb --time 2h --partition main -- true
+    completes "$id"
+    [[ $(field "$id" NodeList) == a80 ]]
+    make_for_test ReservationName=upkeep Nodes=a80 StartTime=now+3600 Duration=600 Users=nobody Flags=MAINT
+    submit after --gpu a100-80gb --gpu a100-40gb --time 2h --partition main -- true
+    completes "$id"
+    [[ $(field "$id" NodeList) == a40 ]]
+    make_for_test ReservationName=all Nodes=ALL StartTime=now+3600 Duration=600 Users=nobody Flags=MAINT
+    submit late --gpu 3090 --time 2h -- true
+    jq -e '.start_seconds > 11 * 3600 - 300 and .start_seconds <= 11 * 3600' late.json
+}
+
+@test "a job runs in the reservation, and on the features, that it names" {
+    make_for_test ReservationName=ours Nodes=plain,mixed StartTime=now Duration=12 Users=root
+    submit reserved --reservation ours -- true
+    submit featured --constraint vram40g -- true
+    completes "${ids[0]}"
+    completes "${ids[1]}"
+    [[ $(field "${ids[0]}" Reservation) == ours && $(field "${ids[0]}" Deadline) == 2* ]]
+    jq -e '.limit_seconds <= 12 * 60' reserved.json
+    [[ $(field "${ids[1]}" NodeList) == a40 && $(field "${ids[1]}" Feature) == vram40g ]]
+    run -3 submit long --reservation ours --time 1h
+    run -2 submit lost --reservation theirs
+}
+
+@test "a job for several nodes is not queued unless srun has its MPI plugin" {
+    local gpus=4
+    echo 'a100: a100 40gb' >map.yaml
+    SLURM_MPI_TYPE=pmix_v1 run -3 submit wide
+    [[ $output == *"srun has no pmix_v1 plugin"* ]]
+    is_empty
+}
+
+@test "with a history, a short job passes a long one that came first" {
+    occupy --gres=gpu:1 --nodelist=plain
+    local blocker=$id steps
+    await is "$blocker" RUNNING
+    for steps in 1000000 1; do
+        zf-predict zf-demo --set "steps=$steps" | zf-plan submit --slurm --gpu-map map.yaml --gpu l4 \
+            --history history -- sh -c "echo $steps >>order" >"$steps.json"
+        ids+=("$(jq .job_id "$steps.json")")
+    done
+    jq -e --argjson nice "$(field "${ids[1]}" Nice)" '.nice == $nice and $nice > 600' 1000000.json
+    jq -e '.start_seconds <= 1800' 1.json
+    scancel "$blocker"
+    completes "${ids[1]}"
+    [[ $(<order) == $'1\n1000000' ]]
 }

@@ -107,6 +107,27 @@ static void a_gpu_is_busy_when_it_or_a_shard_of_it_is_taken(void **state) {
     }
 }
 
+static void a_constraint_is_read_from_the_left_with_its_brackets(void **state) {
+    (void)state;
+    static const struct {
+        const char *constraint;
+        bool is_met;
+    } cases[] = {{"ib", true},
+                 {"i", false},
+                 {"ib&amd", false},
+                 {"ib,intel", true},
+                 {"amd|intel", true},
+                 {"intel|amd&nvme", false},
+                 {"intel|(amd&nvme)", true},
+                 {"[amd|intel]&ib", true},
+                 {"!amd", true},
+                 {"ib&!intel", false},
+                 {"[amd*2&nvme*1]", true},
+                 {"((((((((((ib", false}};
+    for (int64_t i = 0; i < ZF_COUNT(cases); i++)
+        assert_int_equal(zf_slurm_meets("intel,ib", cases[i].constraint), cases[i].is_met);
+}
+
 static void a_node_takes_jobs_unless_one_of_its_states_forbids(void **state) {
     (void)state;
     static const struct {
@@ -125,7 +146,7 @@ static void a_node_takes_jobs_unless_one_of_its_states_forbids(void **state) {
     };
     for (int64_t i = 0; i < ZF_COUNT(cases); i++) {
         zf_slurm_node node = node_of(cases[i].fields);
-        assert_int_equal(node.takes_jobs, cases[i].takes_jobs);
+        assert_int_equal(node.takes_jobs && !node.is_reserved, cases[i].takes_jobs);
         zf_slurm_node_free(&node);
     }
 }
@@ -171,6 +192,7 @@ int main(void) {
         cmocka_unit_test(gres_that_is_cut_off_or_garbled_is_refused),
         cmocka_unit_test(host_lists_and_durations_are_read),
         cmocka_unit_test(a_gpu_is_busy_when_it_or_a_shard_of_it_is_taken),
+        cmocka_unit_test(a_constraint_is_read_from_the_left_with_its_brackets),
         cmocka_unit_test(a_node_takes_jobs_unless_one_of_its_states_forbids),
         cmocka_unit_test(a_card_is_named_by_the_map_its_type_or_its_features_and_never_guessed),
     };

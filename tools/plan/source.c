@@ -82,8 +82,8 @@ static bool open_cluster(zf_source *self, zf_console *console, zf_error *error) 
     if (self->kind == ZF_CLUSTER_FILE)
         return zf_cluster_read(text_of(self, "cluster"), &self->catalog, ZF_CARDS_ONLY, &self->own,
                                error);
-    const zf_site_options request = {&self->catalog, text_of(self, "gpu-map"),
-                                     text_of(self, "partition")};
+    const zf_site_options request = {&self->catalog, .gpu_map = text_of(self, "gpu-map"),
+                                     .partitions = text_of(self, "partition")};
     return zf_site_read(&request, console, &self->site, error);
 }
 

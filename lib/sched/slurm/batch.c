@@ -9,7 +9,6 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "sched/label.h"
-#include "sched/program.h"
 
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"
 #define LOG_NAME(id) "zf-" id ".log"
@@ -89,18 +88,21 @@ static void ask_for_nodes(json_t *options, const zf_site *site, const zf_slurm_r
     free(lookalikes);
 }
 
-/* To finish a step and save, with as much again to spare. */
-static double seconds_to_stop(const zf_plan *plan) {
-    return 2 * (fmax(plan->speed.step_seconds, 0) + zf_saving_seconds(plan));
-}
-
 /* Asks for SIGUSR1 ahead of the time limit. Slurm may send it up to a minute early. */
 static void ask_for_warning(json_t *options, const zf_slurm_request *request) {
     double wanted =
-        fmin(fmax(WARNING_SECONDS, seconds_to_stop(request->plan)), LONGEST_WARNING_SECONDS);
+        fmin(fmax(WARNING_SECONDS, zf_stopping_seconds(request->plan)), LONGEST_WARNING_SECONDS);
     int lead = (int)fmin(wanted, 60 * ceil(request->limit_seconds / 60) / 4);
     zf_set_members(options, "{s:b, s:s, s:o}", "requeue", true, "open-mode", "append", "signal",
                    json_sprintf("B:USR1@%d", lead));
+}
+
+/* Slurm holds a job for ever if its reservation ends while it waits. With this it drops the job. */
+static void ask_for_deadline(json_t *options, const zf_site *site,
+                             const zf_slurm_request *request) {
+    double minutes = ceil((site->reserved_until_seconds + request->limit_seconds) / 60);
+    if (!site->reservation_recurs && minutes < INT32_MAX / 60)
+        json_object_set_new(options, "deadline", json_sprintf("now+%.0fminutes", minutes));
 }
 
 static json_t *list_options(const zf_site *site, const zf_slurm_request *request,
@@ -110,7 +112,12 @@ static json_t *list_options(const zf_site *site, const zf_slurm_request *request
     set_label(options, "partition", request->partition->name);
     set_label(options, "account", job->account);
     set_label(options, "qos", job->qos);
+    set_label(options, "reservation", job->reservation);
+    set_label(options, "constraint", job->constraint);
+    if (job->nice > 0)
+        json_object_set_new(options, "nice", json_sprintf("%" PRId64, job->nice));
     ask_for_nodes(options, site, request, tasks_a_node(request, job));
+    ask_for_deadline(options, site, request);
     set_label(options, "output", slurm_can_log_in(job->folder) ? LOG_NAME("%j") : "/dev/null");
     set_label(options, "comment", job->comment);
     if (job->requeues)
@@ -140,29 +147,50 @@ static void print_setting(FILE *script, const zf_sbatch_job *job) {
     }
 }
 
-/* The trainer runs in the background, since a shell delays traps during a foreground command; and a
- * trap interrupts `wait`, hence the loop. Only Slurm's warning requeues the job: SIGTERM is a
- * cancellation, or else Slurm requeues it itself. srun passes SIGUSR1 on, but on SIGTERM it
- * kills. */
-static void print_requeuing(FILE *script, bool is_srun) {
+/* srun runs in the background, since a shell delays traps during a foreground command; and a trap
+ * interrupts `wait`, hence the loop. srun passes SIGUSR1 on, but on SIGTERM it kills.
+ *
+ * The job requeues itself after Slurm's warning, and after the SIGTERM that opens a pre-emption's
+ * grace time, which only steps get. One that reaches this shell is a cancellation, or else Slurm
+ * requeues the job itself. */
+static void print_requeuing(FILE *script) {
     fprintf(
         script,
-        "trainer=$! warned=\n"
+        "trainer=$! warned= ended=\n"
         "trap 'warned=yes woken=yes; kill -USR1 $trainer' USR1\n"
-        "trap 'warned= woken=yes; kill -%s $trainer' TERM\n"
+        "trap 'ended=yes woken=yes; kill -USR1 $trainer' TERM\n"
         "while woken=; wait $trainer; status=$?; [ $woken ] && [ $status -gt 128 ]; do :; done\n"
-        "[ $status = %d ] && [ $warned ] && scontrol requeue \"$SLURM_JOB_ID\"\n"
+        "is_preempted() {\n"
+        "    SLURM_TIME_FORMAT=%%s scontrol show job \"$SLURM_JOB_ID\" | grep -q ' "
+        "PreemptTime=[0-9]'\n"
+        "}\n"
+        "[ $status = %d ] && { [ $warned ] || is_preempted; } && [ ! $ended ] &&\n"
+        "    scontrol requeue \"$SLURM_JOB_ID\"\n"
         "exit $status\n",
-        is_srun ? "USR1" : "TERM", ZF_STOPPED);
+        ZF_STOPPED);
 }
 
-/* The ranks share out each node's cores by where their cards are, and notice a death themselves.
- * --kill-on-bad-exit would take a stop for a failure, and its SIGKILL would hide the status. */
-static void print_srun_of_ranks(FILE *script, const zf_slurm_request *request) {
+/* srun reads its options from variables too. These are left over from a job in which the user
+ * submitted, and would contradict this one's; and under SBATCH_EXPORT=NONE a step would get nothing
+ * of this script's environment. */
+static void print_setting_for_srun(FILE *script) {
+    fputs("unset SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE SLURM_CPUS_PER_GPU\n"
+          "unset SLURM_GPUS SLURM_GPUS_PER_NODE SLURM_GPUS_PER_SOCKET SLURM_GPUS_PER_TASK\n"
+          "unset SLURM_GRES SLURM_TRES_PER_TASK SLURM_NTASKS_PER_GPU SLURM_CPU_BIND "
+          "SRUN_EXPORT_ENV\n"
+          "export SLURM_EXPORT_ENV=ALL\n",
+          script);
+}
+
+/* The trainer is a step even on one node, where it starts its own ranks. The ranks share out each
+ * node's cores by where their cards are, and notice a death themselves. --kill-on-bad-exit would
+ * take a stop for a failure, and its SIGKILL would hide the status. */
+static void print_srun_of_trainer(FILE *script, const zf_slurm_request *request, int64_t tasks) {
     fprintf(script,
-            " srun --mpi=\"${SLURM_MPI_TYPE:-pmix}\" --cpus-per-task=%" PRId64
+            " srun --mpi=%s --ntasks=%" PRId64 " --cpus-per-task=%" PRId64
             " --cpu-bind=none --input=0 --kill-on-bad-exit=0 --wait=%d --",
-            request->cpus / request->gpus, STRAGGLER_SECONDS);
+            request->plan->nodes > 1 ? "\"${SLURM_MPI_TYPE:-pmix}\"" : "none",
+            tasks * request->plan->nodes, request->cpus / tasks, STRAGGLER_SECONDS);
 }
 
 static void print_command(FILE *script, const zf_slurm_request *request, const zf_sbatch_job *job) {
@@ -170,9 +198,11 @@ static void print_command(FILE *script, const zf_slurm_request *request, const z
     bool spans_nodes = request->plan->nodes > 1;
     if (spans_nodes && !job->is_trainer)
         fputs("export MASTER_ADDR=\"$(hostname)\"\n", script);
+    if (spans_nodes || job->is_trainer)
+        print_setting_for_srun(script);
     fputs("exec", script);
-    if (spans_nodes && job->is_trainer)
-        print_srun_of_ranks(script, request);
+    if (job->is_trainer)
+        print_srun_of_trainer(script, request, tasks_a_node(request, job));
     else if (spans_nodes && strcmp(basename(zf_string_in(words, 0)), "srun") != 0)
         fprintf(script, " srun --cpus-per-task=%" PRId64 " --kill-on-bad-exit=1 --", request->cpus);
     ZF_FOR_EACH_TEXT (word, words) {
@@ -184,7 +214,7 @@ static void print_command(FILE *script, const zf_slurm_request *request, const z
         fputs(" ${SLURM_RESTART_COUNT:+--resume}", script);
     fprintf(script, " <<END%s\n$ZF_PLAN\nEND\n", job->requeues ? " &" : "");
     if (job->requeues)
-        print_requeuing(script, spans_nodes);
+        print_requeuing(script);
 }
 
 zf_sbatch zf_sbatch_write(const zf_site *site, const zf_slurm_request *request,
@@ -205,48 +235,6 @@ void zf_sbatch_free(zf_sbatch *batch) {
     json_decref(batch->options);
     free(batch->script);
     *batch = (zf_sbatch){0};
-}
-
-/* The options are given again as words, which unlike directives win over SBATCH_* variables. */
-static bool call_sbatch(const zf_sbatch *batch, const char *mode, zf_program_output *result,
-                        zf_error *error) {
-    char **words = ZF_NEW(char *, (int64_t)json_object_size(batch->options) + 3), **next = words;
-    *next++ = zf_copy_text("sbatch");
-    *next++ = zf_copy_text(mode);
-    ZF_FOR_EACH_MEMBER (name, value, batch->options)
-        *next++ = json_is_string(value) ? zf_format("--%s=%s", name, json_string_value(value))
-                                        : zf_format("--%s", name);
-    bool answered = zf_program_run((const char *const *)words, batch->script, result, error);
-    while (next > words)
-        free(*--next);
-    free(words);
-    return answered;
-}
-
-bool zf_sbatch_check(const zf_sbatch *batch, zf_error *error) {
-    zf_program_output result;
-    bool accepted = call_sbatch(batch, "--test-only", &result, error);
-    zf_program_output_free(&result);
-    return accepted;
-}
-
-/* A site's wrapper may print a banner before the id. */
-static bool read_id(const char *output, int64_t *id, zf_error *error) {
-    const char *line_end = strrchr(output, '\n');
-    *id = strtoll(line_end ? line_end + 1 : output, NULL, 10);
-    return *id > 0 ||
-           zf_fail(error, ZF_FAILED,
-                   "sbatch gave no job id, but \"%s\"; see squeue before trying again", output);
-}
-
-bool zf_sbatch_submit(const zf_sbatch *batch, zf_console *console, int64_t *id, zf_error *error) {
-    zf_program_output result;
-    bool submitted =
-        call_sbatch(batch, "--parsable", &result, error) && read_id(result.output, id, error);
-    if (submitted && *result.errors)
-        zf_console_note(console, "%s", result.errors);
-    zf_program_output_free(&result);
-    return submitted;
 }
 
 char *zf_sbatch_log(const char *folder, int64_t id) {

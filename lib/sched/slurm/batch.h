@@ -1,5 +1,5 @@
-/* A request as a batch script, and handing that to sbatch. Names, paths and the command's words are
- * quoted, so none is ever interpreted. */
+/* A request as a batch script. Names, paths and the command's words are quoted, so none is ever
+ * interpreted. */
 #ifndef ZF_SCHED_SLURM_BATCH_H
 #define ZF_SCHED_SLURM_BATCH_H
 
@@ -7,10 +7,11 @@
 
 typedef struct {
     const char *name;
-    const char *folder;                  /* the working directory, where the log goes too */
-    const char *account, *qos, *comment; /* any may be NULL */
-    const json_t *words;                 /* the command, an array */
-    const json_t *variables;             /* an object of strings; the command reads ZF_PLAN's */
+    const char *folder; /* the working directory, where the log goes too */
+    const char *account, *qos, *reservation, *constraint, *comment; /* any may be NULL */
+    int64_t nice;
+    const json_t *words;     /* the command, an array */
+    const json_t *variables; /* an object of strings; the command reads ZF_PLAN's */
     bool is_trainer; /* across nodes it runs as an MPI rank for each GPU; it takes --resume */
     bool requeues;   /* on SIGUSR1 it saves and exits with ZF_STOPPED */
 } zf_sbatch_job;
@@ -26,12 +27,6 @@ bool zf_sbatch_check_folder(const char *folder, zf_error *error);
 zf_sbatch zf_sbatch_write(const zf_site *site, const zf_slurm_request *request,
                           const zf_sbatch_job *job);
 void zf_sbatch_free(zf_sbatch *batch);
-
-/* Asks whether Slurm would take it, under its limits on accounts and the like. */
-bool zf_sbatch_check(const zf_sbatch *batch, zf_error *error);
-
-/* What sbatch has to say besides the id is passed on as a note. */
-bool zf_sbatch_submit(const zf_sbatch *batch, zf_console *console, int64_t *id, zf_error *error);
 
 /* The caller frees it. */
 char *zf_sbatch_log(const char *folder, int64_t id);

@@ -9,22 +9,25 @@
 #include "base/yaml.h"
 #include "sched/slurm/syntax.h"
 
-/* States combine, as in IDLE+DRAIN. Older versions mark a silent node with * and upkeep with $. A
- * node that is powered down is not here: Slurm starts it for a job. */
-static const char *const CLOSED_STATES[] = {"DOWN",     "DRAIN",          "FAIL",   "MAINT",
-                                            "RESERVED", "NOT_RESPONDING", "FUTURE", "INVAL",
-                                            "UNKNOWN",  "ERROR"};
+/* States combine, as in IDLE+DRAIN. Older versions mark a silent node with * and upkeep with $. */
+static const char *const CLOSED[] = {"DOWN*",          "DRAIN*",  "FAIL*",
+                                     "NOT_RESPONDING", "FUTURE*", "INVAL*",
+                                     "UNKNOWN*",       "ERROR*",  "*[*]"};
+static const char *const RESERVED[] = {"RESERVED", "MAINT*", "*$"};
 
-static bool takes_jobs(const char *line) {
+static void read_states(const char *line, zf_slurm_node *node) {
     char *states = zf_slurm_field(line, "State");
-    bool takes = !strpbrk(states, "*$");
+    node->takes_jobs = true;
     for (char *rest = states; rest;) {
         const char *state = strsep(&rest, "+");
-        for (int64_t i = 0; i < ZF_COUNT(CLOSED_STATES); i++)
-            takes &= !zf_starts_with(state, CLOSED_STATES[i]);
+        if (zf_starts_with(state, "POWER"))
+            node->is_off = true;
+        else if (zf_slurm_matches(state, CLOSED, ZF_COUNT(CLOSED)))
+            node->takes_jobs = false;
+        node->is_reserved |= zf_slurm_matches(state, RESERVED, ZF_COUNT(RESERVED));
+        node->is_blocked |= strcmp(state, "BLOCKED") == 0;
     }
     free(states);
-    return takes;
 }
 
 zf_set zf_slurm_node_gpus(const zf_slurm_node *node, const char *type) {
@@ -89,7 +92,6 @@ bool zf_slurm_node_read(const char *line, zf_slurm_node *node, zf_error *error) 
         .name = zf_slurm_field(line, "NodeName"),
         .partitions = zf_slurm_field(line, "Partitions"),
         .features = zf_slurm_field(line, "AvailableFeatures"),
-        .takes_jobs = takes_jobs(line),
         .cpus = for_jobs ? for_jobs : zf_slurm_number(line, "CPUTot"),
         .busy_cpus = zf_slurm_number(line, "CPUAlloc"),
         .cpus_a_core = zf_max(1, zf_slurm_number(line, "ThreadsPerCore")),
@@ -97,6 +99,7 @@ bool zf_slurm_node_read(const char *line, zf_slurm_node *node, zf_error *error) 
         .host_bytes = mib > 1 ? mib << 20 : ZF_UNSTATED,
         .busy_host_bytes = zf_slurm_number(line, "AllocMem") << 20,
     };
+    read_states(line, node);
     return read_gpus(line, node, error);
 }
 

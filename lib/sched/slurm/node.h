@@ -15,7 +15,10 @@ enum { ZF_MOST_NODE_TYPES = 8 };
 
 typedef struct {
     char *name, *partitions, *features;
-    bool takes_jobs; /* now, or when its present ones end */
+    bool takes_jobs;  /* now, or when its present ones end */
+    bool is_reserved; /* only those of a reservation, that is */
+    bool is_off;      /* Slurm must boot it first */
+    bool is_blocked;  /* a job on another node has its block to itself */
     int64_t cpus, busy_cpus, cpus_a_core;
     int64_t host_bytes, busy_host_bytes;
     zf_slurm_gpus kinds[ZF_MOST_NODE_TYPES];

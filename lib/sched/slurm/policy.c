@@ -12,7 +12,7 @@ static const double LIMIT_FACTOR = 2, LIMIT_MARGIN_SECONDS = 15 * 60;
 static const double WAIT_WEIGHT = 2.5;
 
 /* Prices move slowly, so once they have settled few submissions need to work on them. */
-enum { SUBMISSIONS_A_ROUND = 4 };
+enum { SUBMISSIONS_A_ROUND = 4, MOST_ROUNDS = 16 };
 
 void zf_demand_remember(zf_demand *demand, zf_arrival job) {
     demand->recent[demand->next] = job;
@@ -20,12 +20,26 @@ void zf_demand_remember(zf_demand *demand, zf_arrival job) {
     demand->count = zf_min(demand->count + 1, ZF_REMEMBERED_JOBS);
 }
 
+/* A lull counts as the submissions that it had time for, or the prices of a busy week would
+ * outlast a quiet one. */
+static int64_t rounds_for_lull(const zf_demand *demand, double now_seconds) {
+    if (demand->count == 0)
+        return 0;
+    const zf_arrival *oldest = &demand->recent[demand->next % demand->count];
+    const zf_arrival *latest = &demand->recent[(demand->next + demand->count - 1) % demand->count];
+    double share =
+        (now_seconds - latest->arrival_seconds) / fmax(now_seconds - oldest->arrival_seconds, 1);
+    return (int64_t)fmax(0, fmin(share * (double)demand->count / SUBMISSIONS_A_ROUND, MOST_ROUNDS));
+}
+
 void zf_demand_add(zf_demand *demand, const zf_cluster *cluster, zf_arrival job) {
+    bool is_due = ++demand->submissions <= ZF_SETTLING_ROUNDS ||
+                  demand->submissions % SUBMISSIONS_A_ROUND == 0;
+    int64_t rounds = zf_max(is_due, rounds_for_lull(demand, job.arrival_seconds));
     zf_demand_remember(demand, job);
-    if (++demand->submissions <= ZF_SETTLING_ROUNDS ||
-        demand->submissions % SUBMISSIONS_A_ROUND == 0)
+    if (rounds > 0)
         zf_shadow_prices_adjust(&demand->prices, cluster, demand->recent, demand->count,
-                                job.arrival_seconds, 1);
+                                job.arrival_seconds, rounds);
 }
 
 double zf_slurm_limit_seconds(double run_seconds) {

@@ -3,51 +3,12 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/memory.h"
-#include "plan/placement.h"
-#include "sched/program.h"
+#include "base/text.h"
+#include "sched/slurm/command.h"
+#include "sched/slurm/policy.h"
 #include "sched/slurm/syntax.h"
-
-/* When a site's GPUs come free, going by the jobs that squeue lists. `sbatch --test-only` cannot
- * say: it charges every queued job of a partition to all of its GPUs, even to idle ones. */
-
-/* Free text comes last. */
-enum {
-    ID,
-    USER,
-    STATE,
-    LEFT,
-    NODES,
-    PER_NODE,
-    PER_JOB,
-    PARTITIONS,
-    HOSTS,
-    REASON,
-    COMMENT,
-    FIELDS
-};
-static const char FORMAT[] = "--Format=JobID:|,UserID:|,State:|,TimeLeft:|,NumNodes:|,"
-                             "tres-per-node:|,tres-per-job:|,Partition:|,NodeList:|,Reason:|,"
-                             "Comment:";
-
-/* Environment variables that would filter squeue's output. */
-static const char *const FILTERS[] = {"SQUEUE_ACCOUNT", "SQUEUE_NAMES", "SQUEUE_PARTITION",
-                                      "SQUEUE_QOS", "SQUEUE_USERS"};
-
-/* Slurm itself seldom looks further down its queue. */
-enum { MOST_PENDING = 1000 };
-
-typedef struct {
-    const char *fields[FIELDS];
-    zf_run_option demand; /* of no GPUs if it names none */
-} queued_job;
-
-typedef struct {
-    zf_set timed;          /* the busy GPUs that a job accounts for */
-    double latest_seconds; /* when the last of the node's jobs ends; 0 with none */
-} node_account;
 
 zf_cluster zf_site_view(const zf_site *site, const zf_slurm_partition *partition) {
     zf_cluster view = site->cluster;
@@ -56,171 +17,173 @@ zf_cluster zf_site_view(const zf_site *site, const zf_slurm_partition *partition
     return view;
 }
 
-static zf_set types_named(const zf_cluster *cluster, const char *name) {
-    zf_set types = 0;
-    for (int64_t i = 0; i < cluster->type_count; i++)
-        if (!*name || strcmp(cluster->types[i].name, name) == 0)
-            types |= zf_set_of(i);
-    return types;
-}
+/* When the GPUs come free. `sbatch --test-only` alone cannot say: it charges every queued job of a
+ * partition to all of its GPUs, even to idle ones. */
 
-static zf_gres gpus_asked(const char *text) {
-    zf_gres_list list;
-    zf_error ignored;
-    bool read = zf_gres_parse(text, &list, &ignored);
-    for (int64_t i = 0; read && i < list.count; i++)
-        if (strcmp(list.items[i].name, "gpu") == 0)
-            return list.items[i];
-    return (zf_gres){0};
-}
-
-static bool read_job(const zf_cluster *cluster, char *line, queued_job *job) {
-    for (int i = 0; i < COMMENT; i++)
-        job->fields[i] = strsep(&line, "|");
-    if (!(job->fields[COMMENT] = line))
-        return false;
-    int64_t nodes = zf_max(1, zf_min(strtoll(job->fields[NODES], NULL, 10), INT32_MAX));
-    zf_gres asked = gpus_asked(job->fields[PER_NODE]);
-    if (asked.count == 0) {
-        asked = gpus_asked(job->fields[PER_JOB]);
-        asked.count = zf_divide_up(asked.count, nodes);
+static void mark_unready(zf_site *site, zf_cluster *cluster) {
+    for (int64_t i = 0; i < cluster->node_count; i++) {
+        zf_cluster_node *node = &cluster->nodes[i];
+        double ready = site->ready_seconds[i];
+        for (zf_set gpus = ready > 0 ? node->gpus : 0; gpus; gpus &= gpus - 1) {
+            int64_t gpu = zf_set_first(gpus);
+            zf_node_mark_busy(node, zf_set_of(gpu), fmax(node->busy_until_seconds[gpu], ready));
+        }
     }
-    job->demand = (zf_run_option){.types = types_named(cluster, asked.type),
-                                  .mixes = true,
-                                  .gpus = zf_min(asked.count, ZF_SET_SIZE + 1) * nodes,
-                                  .nodes = nodes,
-                                  .seconds = zf_slurm_seconds(job->fields[LEFT])};
+}
+
+static zf_cluster_node *nodes_as_running(zf_site *site, zf_job_end end) {
+    zf_cluster cluster = site->cluster;
+    cluster.nodes = zf_copy_nodes(&site->cluster);
+    zf_slurm_jobs_mark_running(&site->jobs, end, &cluster);
+    mark_unready(site, &cluster);
+    return cluster.nodes;
+}
+
+static bool is_ahead(const zf_site *site, const zf_slurm_job *job, double yield_seconds) {
+    return job->awaits_gpus &&
+           strcmp(job->reservation, site->reservation ? site->reservation : "") == 0 &&
+           (job->nice <= 0 || site->nice_a_second == 0 ||
+            (double)job->nice / site->nice_a_second - job->age_seconds <= yield_seconds);
+}
+
+static void add_to_forecast(zf_site *site, const zf_slurm_job *job) {
+    for (int64_t i = 0; i < site->partition_count; i++) {
+        if (!zf_is_listed(site->partitions[i].name, job->partitions, ','))
+            continue;
+        zf_cluster view = zf_site_view(site, &site->partitions[i]);
+        if (zf_forecast_add(&view, &job->demand, 0))
+            return;
+    }
+}
+
+void zf_site_forecast(zf_site *site, double yield_seconds) {
+    memcpy(site->cluster.nodes, site->as_expected,
+           (size_t)site->cluster.node_count * sizeof(zf_cluster_node));
+    int64_t ahead = 0;
+    for (const zf_slurm_job *job = site->jobs.items;
+         job < site->jobs.items + site->jobs.count && ahead < ZF_MOST_PENDING; job++) {
+        if (is_ahead(site, job, yield_seconds)) {
+            add_to_forecast(site, job);
+            ahead++;
+        }
+    }
+}
+
+static void add_up_queue(const zf_slurm_jobs *jobs, zf_slurm_partition *partition) {
+    for (const zf_slurm_job *job = jobs->items; job < jobs->items + jobs->count; job++)
+        if (job->is_pending && zf_is_listed(partition->name, job->partitions, ','))
+            partition->queued_seconds +=
+                job->limit_seconds * fmax((double)job->cpus / (double)partition->cpus,
+                                          (double)job->demand.nodes / (double)partition->nodes);
+}
+
+static bool read_queue(zf_site *site, zf_error *error) {
+    if (!zf_slurm_jobs_read(&site->cluster, &site->jobs, error))
+        return false;
+    site->as_expected = nodes_as_running(site, ZF_AS_EXPECTED);
+    site->at_the_limits = nodes_as_running(site, ZF_AT_THE_LIMIT);
+    for (int64_t i = 0; i < site->partition_count; i++)
+        if (site->partitions[i].is_wanted)
+            add_up_queue(&site->jobs, &site->partitions[i]);
+    zf_site_forecast(site, 0);
     return true;
 }
 
-static void mark_node(zf_cluster *cluster, const zf_gpu_pool *pool, const zf_run_option *demand,
-                      node_account *account) {
-    zf_cluster_node *node = &cluster->nodes[pool->node];
-    zf_set usable = 0;
-    for (int64_t at = pool->node; pool < cluster->pools + cluster->pool_count && pool->node == at;
-         pool++)
-        usable |= demand->types & zf_set_of(pool->type) ? pool->gpus : 0;
-    zf_set held =
-        zf_set_lowest(usable & ~node->free_gpus & ~account->timed, demand->gpus / demand->nodes);
-    zf_node_mark_busy(node, held, demand->seconds);
-    account->timed |= held;
-    account->latest_seconds = fmax(account->latest_seconds, demand->seconds);
-}
-
-static json_t *first_pools_by_node(const zf_cluster *cluster) {
-    json_t *index = json_object();
-    for (int64_t i = cluster->pool_count - 1; i >= 0; i--)
-        zf_set_integer(index, cluster->nodes[cluster->pools[i].node].name, i);
-    return index;
-}
-
-/* A busy GPU that no job accounts for is sure to be free only when the node's last job ends. */
-static void mark_running(zf_cluster *cluster, const queued_job *jobs, int64_t count) {
-    json_t *first_pools = first_pools_by_node(cluster);
-    node_account *accounts = ZF_NEW(node_account, cluster->node_count);
-    for (const queued_job *job = jobs; job < jobs + count; job++) {
-        json_t *hosts = zf_slurm_hosts(job->fields[HOSTS]);
-        ZF_FOR_EACH_TEXT (host, hosts) {
-            const json_t *first = json_object_get(first_pools, host);
-            const zf_gpu_pool *pool = &cluster->pools[json_integer_value(first)];
-            if (first)
-                mark_node(cluster, pool, &job->demand, &accounts[pool->node]);
-        }
-        json_decref(hosts);
-    }
-    for (int64_t i = 0; i < cluster->node_count; i++) {
-        zf_cluster_node *node = &cluster->nodes[i];
-        zf_node_mark_busy(node, node->gpus & ~node->free_gpus & ~accounts[i].timed,
-                          accounts[i].latest_seconds > 0 ? accounts[i].latest_seconds : INFINITY);
-    }
-    free(accounts);
-    json_decref(first_pools);
-}
-
-/* A job that is held, or waits for another or for a limit, takes no GPU that comes free. */
-static bool awaits_gpus(const queued_job *job) {
-    return strcmp(job->fields[STATE], "PENDING") == 0 && job->demand.gpus > 0 &&
-           job->demand.nodes <= ZF_MOST_NODES &&
-           zf_is_one_of(job->fields[REASON], "None|Resources|Priority");
-}
-
-static void mark_pending(zf_site *site, const queued_job *job) {
-    for (int64_t i = 0; i < site->partition_count; i++) {
-        if (!zf_is_listed(site->partitions[i].name, job->fields[PARTITIONS], ','))
-            continue;
-        const zf_cluster view = zf_site_view(site, &site->partitions[i]);
-        zf_placement placement;
-        double start_seconds = zf_place_earliest(&view, &job->demand, 0, &placement);
-        if (isnan(start_seconds))
-            continue;
-        for (int64_t j = 0; j < placement.count; j++)
-            zf_node_mark_busy(&view.nodes[view.pools[placement.allocations[j].pool].node],
-                              placement.allocations[j].gpus, start_seconds + job->demand.seconds);
-        return;
-    }
-}
-
-static void mark_jobs(zf_site *site, const queued_job *jobs, int64_t count) {
-    mark_running(&site->cluster, jobs, count);
-    int64_t pending = 0;
-    for (const queued_job *job = jobs; job < jobs + count; job++) {
-        if (awaits_gpus(job) && pending++ < MOST_PENDING)
-            mark_pending(site, job);
-        if (strtoll(job->fields[USER], NULL, 10) == getuid())
-            zf_set_text(site->comments, job->fields[COMMENT], job->fields[ID]);
-    }
-}
-
-/* Sets the time until which each GPU is busy, which starts as 0, and the site's `comments`. */
-static bool read_squeue(zf_site *site, zf_error *error) {
-    const char *words[] = {
-        "squeue",      "--noheader", "--all", "--array", "--states=PENDING,RUNNING,CONFIGURING",
-        "--sort=-p,i", FORMAT,       NULL};
-    for (int64_t i = 0; i < ZF_COUNT(FILTERS); i++)
-        unsetenv(FILTERS[i]);
-    zf_program_output result;
-    bool read = zf_program_run(words, "", &result, error);
-    queued_job *jobs = NULL;
-    int64_t count = 0, capacity = 0;
-    for (char *rest = result.output; read && rest;) {
-        ZF_GROW(jobs, capacity, count + 1);
-        count += read_job(&site->cluster, strsep(&rest, "\n"), &jobs[count]);
-    }
-    if (read)
-        mark_jobs(site, jobs, count);
-    free(jobs);
-    zf_program_output_free(&result);
-    return read;
-}
-
-/* The partitions and the nodes, from scontrol */
+/* The configuration, the reservation, the partitions and the nodes, from scontrol */
 
 typedef struct {
     zf_site *site;
-    const zf_catalog *catalog;
-    const char *wanted; /* or NULL */
+    zf_site_options options; /* with the defaults of the environment */
     json_t *map;
     json_t *noted; /* the types that a note has named */
     zf_console *console;
-    int64_t partition_capacity, node_capacity;
+    char *config; /* as one line of KEY=VALUE */
+    zf_accounting accounting;
+    json_t *reserved; /* an object with the names of the reservation's nodes; or NULL */
+    double reserved_from_seconds;
+    int64_t partition_capacity, node_capacity, ready_capacity;
 } reader;
 
-static bool field_is(const char *line, const char *key, const char *words) {
+static double seconds_in(const char *line, const char *key, double (*read)(const char *)) {
     char *value = zf_slurm_field(line, key);
-    bool is = zf_is_one_of(value, words);
+    double seconds = read(value);
     free(value);
-    return is;
+    return seconds;
 }
 
+enum { LONGEST_CONFIG = 4096 };
+
+/* Of "Key      = value", for the keys that matter here. */
+static bool add_setting(reader *self, const char *line, zf_error *error) {
+    (void)error;
+    static const char *const KEYS[] = {"AccountingStorageEnforce *", "ClusterName *", "MaxMemPer*",
+                                       "Priority[MW]*", "ResumeTimeout *"};
+    const char *value = strstr(line, "= ");
+    if (value && zf_slurm_matches(line, KEYS, ZF_COUNT(KEYS)) &&
+        strlen(self->config) < LONGEST_CONFIG)
+        zf_append(&self->config, " ", "%.*s=%s", (int)strcspn(line, " "), line, value + 2);
+    return true;
+}
+
+/* Without the database, only Slurm's verdict on the queued job tells of its limits. */
+static void take_config(reader *self) {
+    zf_site *site = self->site;
+    double max_age_seconds = seconds_in(self->config, "PriorityMaxAge", zf_slurm_seconds);
+    double weight = (double)zf_slurm_number(self->config, "PriorityWeightAge");
+    if (weight > 0 && max_age_seconds > 0 && isfinite(max_age_seconds)) {
+        site->max_age_seconds = max_age_seconds;
+        site->nice_a_second = weight / max_age_seconds;
+    }
+    if (!zf_slurm_lists(self->config, "AccountingStorageEnforce", "associations"))
+        return;
+    char *cluster = zf_slurm_field(self->config, "ClusterName");
+    zf_error reason;
+    if (!zf_accounting_read(cluster, self->options.account, self->options.qos, &self->accounting,
+                            &reason)) {
+        zf_console_note(self->console, "the account's limits are unknown: %s", reason.message);
+        zf_accounting_free(&self->accounting);
+    }
+    free(cluster);
+}
+
+static bool add_reservation(reader *self, const char *line, zf_error *error) {
+    (void)error;
+    char *name = zf_slurm_field(line, "ReservationName"), *list = zf_slurm_field(line, "Nodes");
+    if (!self->reserved && strcmp(name, self->options.reservation) == 0) {
+        json_t *hosts = zf_slurm_hosts(list);
+        self->reserved = json_object();
+        ZF_FOR_EACH_TEXT (host, hosts)
+            json_object_set_new(self->reserved, host, json_true());
+        json_decref(hosts);
+        self->reserved_from_seconds = seconds_in(line, "StartTime", zf_slurm_seconds_until);
+        self->site->reserved_until_seconds = seconds_in(line, "EndTime", zf_slurm_seconds_until);
+        static const char *const PERIODS[] = {"HOURLY", "DAILY", "WEEKDAY", "WEEKEND", "WEEKLY"};
+        for (int64_t i = 0; i < ZF_COUNT(PERIODS); i++)
+            self->site->reservation_recurs |= zf_slurm_lists(line, "Flags", PERIODS[i]);
+    }
+    free(name);
+    free(list);
+    return true;
+}
+
+/* One that is named is tried even if it seems barred: Slurm has the last word. */
 static bool add_partition(reader *self, const char *line, zf_error *error) {
     zf_site *site = self->site;
-    ZF_GROW(site->partitions, self->partition_capacity, site->partition_count + 1);
-    char *name = zf_slurm_field(line, "PartitionName"), *limit = zf_slurm_field(line, "MaxTime");
-    bool is_up = field_is(line, "State", "UP");
-    bool is_wanted = self->wanted ? zf_is_listed(name, self->wanted, ',') : is_up;
-    site->partitions[site->partition_count++] = (zf_slurm_partition){
-        name, is_wanted, field_is(line, "Default", "YES"), .most_seconds = zf_slurm_seconds(limit)};
-    free(limit);
+    const char *named = self->options.partitions;
+    char *name = zf_slurm_field(line, "PartitionName");
+    bool is_up = zf_slurm_lists(line, "State", "UP");
+    bool is_wanted = named ? zf_is_listed(name, named, ',')
+                           : is_up && zf_accounting_admits(&self->accounting, line);
+    const zf_slurm_partition partition = {
+        name,
+        is_wanted,
+        .is_named = named && is_wanted,
+        .is_default = zf_slurm_lists(line, "Default", "YES"),
+        .cancels = zf_slurm_lists(line, "PreemptMode", "CANCEL"),
+        .limits = zf_slurm_limits_of(line, self->config, &self->accounting),
+        .nodes = zf_max(1, zf_slurm_number(line, "TotalNodes")),
+        .cpus = zf_max(1, zf_slurm_number(line, "TotalCPUs"))};
+    ZF_APPEND(site->partitions, site->partition_count, self->partition_capacity, partition);
     return is_up || !is_wanted ||
            zf_fail(error, ZF_NO_FIT, "no plan: partition %s is not up; choose another", name);
 }
@@ -233,7 +196,7 @@ static const zf_slurm_partition *find_partition(const zf_site *site, const char 
 }
 
 static bool check_wanted(const reader *self, zf_error *error) {
-    char *names = zf_copy_text(self->wanted);
+    char *names = zf_copy_text(self->options.partitions);
     bool known = true;
     for (char *rest = names; rest && known;) {
         const char *name = strsep(&rest, ",");
@@ -252,6 +215,14 @@ static bool is_wanted(const zf_site *site, const zf_slurm_node *node) {
             zf_is_listed(site->partitions[i].name, node->partitions, ','))
             return true;
     return false;
+}
+
+static bool is_open(const reader *self, const zf_slurm_node *node) {
+    const char *constraint = self->options.constraint;
+    return node->takes_jobs &&
+           (self->reserved ? json_object_get(self->reserved, node->name) != NULL
+                           : !node->is_reserved) &&
+           (!constraint || zf_slurm_meets(node->features, constraint));
 }
 
 static void note_unknown(const reader *self, const zf_slurm_node *node, const char *type,
@@ -274,8 +245,17 @@ static void enter_pool(zf_site *site, const zf_slurm_node *node, const zf_gpu_po
     }
 }
 
-static bool enter_node(zf_site *site, const zf_slurm_node *node, zf_error *error) {
+static double ready_seconds(const reader *self, const zf_slurm_node *node) {
+    double boot_seconds = (double)zf_slurm_number(self->config, "ResumeTimeout");
+    return node->is_blocked ? INFINITY
+                            : fmax(self->reserved_from_seconds, node->is_off ? boot_seconds : 0);
+}
+
+static bool enter_node(reader *self, const zf_slurm_node *node, zf_error *error) {
+    zf_site *site = self->site;
     zf_cluster *cluster = &site->cluster;
+    ZF_GROW(site->ready_seconds, self->ready_capacity, cluster->node_count + 1);
+    site->ready_seconds[cluster->node_count] = ready_seconds(self, node);
     zf_cluster_node *entered = zf_cluster_add_node(cluster, node->name, node->host_bytes,
                                                    zf_max(1, node->cpus / node->cpus_a_core));
     entered->free_host_bytes -= node->busy_host_bytes;
@@ -304,15 +284,15 @@ static bool add_node(reader *self, const char *line, zf_error *error) {
         zf_slurm_node_free(&node);
         return true;
     }
-    bool is_usable = read && node.takes_jobs && is_wanted(site, &node), has_card = false;
+    bool is_usable = read && is_open(self, &node) && is_wanted(site, &node), has_card = false;
     for (zf_slurm_gpus *kind = node.kinds; kind < node.kinds + node.kind_count; kind++) {
-        kind->card = zf_slurm_card(self->catalog, self->map, &node, kind->type, &reason);
+        kind->card = zf_slurm_card(self->options.catalog, self->map, &node, kind->type, &reason);
         has_card |= kind->card != NULL;
         if (is_usable && !kind->card)
             note_unknown(self, &node, kind->type, &reason);
     }
     ZF_APPEND(site->nodes, site->node_count, self->node_capacity, node);
-    return !is_usable || !has_card || enter_node(site, &node, error);
+    return !is_usable || !has_card || enter_node(self, &node, error);
 }
 
 /* Hidden partitions and their nodes are shown only to one who asks for a partition by name. */
@@ -321,7 +301,7 @@ static bool show(reader *self, const char *what, const char *start,
     const char *plain[] = {"scontrol", "-d", "-o", "show", what, NULL};
     const char *all[] = {"scontrol", "-a", "-d", "-o", "show", what, NULL};
     zf_program_output result;
-    bool read = zf_program_run(self->wanted ? all : plain, "", &result, error);
+    bool read = zf_slurm_ask(self->options.partitions ? all : plain, "", &result, error);
     for (char *rest = result.output; read && rest;) {
         const char *line = strsep(&rest, "\n");
         read = !zf_starts_with(line, start) || add(self, line, error);
@@ -336,26 +316,62 @@ static bool check_gpus(const reader *self, zf_error *error) {
     if (json_object_size(self->noted) > 0)
         return zf_fail(error, ZF_NO_FIT,
                        "no plan: none of Slurm's GPUs is known; name them with --gpu-map");
-    return zf_fail(error, ZF_NO_FIT, "no plan: no node of %s has GPUs and takes jobs; see sinfo",
-                   self->wanted ? self->wanted : "Slurm's");
+    const zf_site_options *options = &self->options;
+    return zf_fail(error, ZF_NO_FIT, "no plan: no node of %s has GPUs%s and takes your jobs%s",
+                   options->partitions ? options->partitions : "Slurm's",
+                   options->constraint ? ", meets the constraint" : "",
+                   options->reservation ? " in that reservation" : "; see sinfo");
+}
+
+static bool read_config(reader *self, zf_error *error) {
+    if (!show(self, "config", "", add_setting, error))
+        return false;
+    take_config(self);
+    return true;
+}
+
+static bool read_reservation(reader *self, zf_error *error) {
+    const char *name = self->options.reservation;
+    return !name ||
+           (show(self, "reservations", "ReservationName=", add_reservation, error) &&
+            (self->reserved ||
+             zf_refuse(error, "no reservation is named \"%s\"; see sinfo --reservation", name)));
+}
+
+static zf_site_options with_defaults(zf_site_options options) {
+    const struct {
+        const char **value, *variable;
+    } rows[] = {{&options.partitions, "SBATCH_PARTITION"},
+                {&options.account, "SBATCH_ACCOUNT"},
+                {&options.qos, "SBATCH_QOS"},
+                {&options.reservation, "SBATCH_RESERVATION"},
+                {&options.constraint, "SBATCH_CONSTRAINT"}};
+    for (int64_t i = 0; i < ZF_COUNT(rows); i++)
+        if (!*rows[i].value)
+            *rows[i].value = zf_getenv(rows[i].variable, NULL);
+    return options;
 }
 
 bool zf_site_read(const zf_site_options *options, zf_console *console, zf_site *site,
                   zf_error *error) {
-    *site = (zf_site){.comments = json_object()};
-    reader self = {site, options->catalog, options->partitions, .console = console};
-    if (!self.wanted)
-        self.wanted = zf_getenv("SBATCH_PARTITION", NULL);
-    if (options->gpu_map && !(self.map = zf_gpu_map_read(options->gpu_map, self.catalog, error)))
+    reader self = {site, with_defaults(*options), .console = console};
+    *site = (zf_site){.reservation = self.options.reservation, .reserved_until_seconds = INFINITY};
+    if (options->gpu_map &&
+        !(self.map = zf_gpu_map_read(options->gpu_map, options->catalog, error)))
         return false;
     self.noted = json_object();
+    self.config = zf_copy_text("");
     bool read = (zf_program_check("scontrol", error) ||
                  zf_fail_in(error, "--slurm needs Slurm's commands, as on a login node")) &&
+                read_config(&self, error) && read_reservation(&self, error) &&
                 show(&self, "partitions", "PartitionName=", add_partition, error) &&
                 check_wanted(&self, error) && show(&self, "nodes", "NodeName=", add_node, error) &&
-                check_gpus(&self, error) && read_squeue(site, error);
+                check_gpus(&self, error) && read_queue(site, error);
     json_decref(self.map);
     json_decref(self.noted);
+    json_decref(self.reserved);
+    free(self.config);
+    zf_accounting_free(&self.accounting);
     return read;
 }
 
@@ -363,14 +379,41 @@ void zf_site_free(zf_site *site) {
     for (int64_t i = 0; i < site->partition_count; i++) {
         free(site->partitions[i].name);
         free(site->partitions[i].pools);
+        zf_slurm_limits_free(&site->partitions[i].limits);
     }
     for (int64_t i = 0; i < site->node_count; i++)
         zf_slurm_node_free(&site->nodes[i]);
     free(site->partitions);
     free(site->nodes);
-    json_decref(site->comments);
+    free(site->as_expected);
+    free(site->at_the_limits);
+    free(site->ready_seconds);
+    zf_slurm_jobs_free(&site->jobs);
     zf_cluster_free(&site->cluster);
     *site = (zf_site){0};
+}
+
+const char *zf_site_own_job(const zf_site *site, const char *comment_item) {
+    for (const zf_slurm_job *job = site->jobs.items; job < site->jobs.items + site->jobs.count;
+         job++)
+        if (job->is_own && zf_is_listed(comment_item, job->comment, ','))
+            return job->id;
+    return NULL;
+}
+
+bool zf_site_cards(const zf_site *site, zf_cluster *cards, zf_error *error) {
+    for (const zf_slurm_node *node = site->nodes; node < site->nodes + site->node_count; node++) {
+        if (!node->takes_jobs)
+            continue;
+        zf_cluster_add_node(cards, node->name, ZF_UNSTATED, ZF_UNSTATED);
+        for (const zf_slurm_gpus *kind = node->kinds; kind < node->kinds + node->kind_count; kind++)
+            if (kind->card &&
+                !zf_cluster_add_gpus(cards,
+                                     &(zf_gpu_type){(char *)kind->card->name, .card = *kind->card},
+                                     kind->gpus, error))
+                return false;
+    }
+    return true;
 }
 
 static bool is_lookalike(const zf_slurm_node *node, const zf_gpu_type *type) {

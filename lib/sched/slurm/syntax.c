@@ -1,15 +1,17 @@
 #include "sched/slurm/syntax.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/bounds.h"
 #include "base/integers.h"
 #include "base/units.h"
 
-enum { MOST_HOSTS = 1 << 17 };
+enum { MOST_HOSTS = 1 << 17, DEEPEST_CONSTRAINT = 8 };
 #define DIGITS "0123456789"
 
 /* Takes the first match: free text, such as a drained node's reason, comes last in a line. */
@@ -26,6 +28,51 @@ int64_t zf_slurm_number(const char *line, const char *key) {
     int64_t number = strtoll(text, NULL, 10);
     free(text);
     return zf_max(0, zf_min(number, INT32_MAX));
+}
+
+bool zf_slurm_lists(const char *line, const char *key, const char *item) {
+    char *list = zf_slurm_field(line, key);
+    bool lists = zf_is_listed(item, list, ',');
+    free(list);
+    return lists;
+}
+
+bool zf_slurm_matches(const char *text, const char *const *patterns, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        if (fnmatch(patterns[i], text, 0) == 0)
+            return true;
+    return false;
+}
+
+double zf_slurm_seconds_until(const char *text) {
+    return (double)strtoll(text, NULL, 10) - (double)time(NULL);
+}
+
+/* Reads up to a closing bracket or the end. As in Slurm, & and | bind alike, from the left. */
+static bool meets_terms(const char *features, const char **text, int depth) {
+    bool meets = true;
+    for (char joint = '&';; joint = *(*text)++) {
+        bool is_negated = **text == '!', has;
+        *text += is_negated;
+        if (**text && strchr("([", **text) && depth < DEEPEST_CONSTRAINT) {
+            ++*text;
+            has = meets_terms(features, text, depth + 1);
+        } else {
+            char *name = zf_format("%.*s", (int)strcspn(*text, "&,|)]"), *text);
+            has = zf_is_listed(name, features, ',');
+            *text += strlen(name);
+            free(name);
+        }
+        meets = joint == '|' ? meets || has != is_negated : meets && has != is_negated;
+        if (!**text || !strchr("&,|", **text))
+            break;
+    }
+    *text += **text != '\0';
+    return meets;
+}
+
+bool zf_slurm_meets(const char *features, const char *constraint) {
+    return strchr(constraint, '*') || meets_terms(features, &constraint, 0);
 }
 
 double zf_slurm_seconds(const char *text) {

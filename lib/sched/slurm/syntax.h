@@ -10,6 +10,19 @@
 char *zf_slurm_field(const char *line, const char *key);
 int64_t zf_slurm_number(const char *line, const char *key); /* or 0 */
 
+/* Whether that value is a list with this item, or is the item. */
+bool zf_slurm_lists(const char *line, const char *key, const char *item);
+
+/* Whether a text, such as the reason for which a job waits, matches any of these shell patterns. */
+bool zf_slurm_matches(const char *text, const char *const *patterns, int64_t count);
+
+/* From now to a time that is shown in seconds of the epoch. */
+double zf_slurm_seconds_until(const char *text);
+
+/* Whether a node with these features, as "a,b", can serve a --constraint such as "a&(b|c)". Where
+ * the constraint counts nodes, as "a*2" does, any node can. */
+bool zf_slurm_meets(const char *features, const char *constraint);
+
 /* Of [[DAYS-]HOURS:]MINUTES:SECONDS. Anything else, such as UNLIMITED, is INFINITY. */
 double zf_slurm_seconds(const char *text);
 
