@@ -512,11 +512,10 @@ void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
     }
 }
 
-/* A unit whose window is empty gets a task too, which only takes the look-ahead out. */
+/* The last step's tasks have not started, so each can end its window. A unit with an empty one gets
+ * a task too, which only takes the look-ahead out. */
 void zf_zenflow_close_windows(zf_zenflow_state *self) {
     if (self->regime == SELECTED) {
-        receive_all_tasks(self);
-        self->device->drain(self->device, ZF_UPLOAD_STREAM); /* of what is now written again */
         self->regime = ENDING;
         for (int64_t i = 0; i < self->unit_count; i++)
             self->progress[i].ends_window = self->sharding->units[i].has_cold;

@@ -27,7 +27,7 @@ load cuda
 
 @test "partial gradients outlast dropped steps, empty passes and a resume, on the host or the card" {
     needs_nccl
-    local job='.zf += {passes: 3, steps: 7} | del(.zf.eval_data) | zenflow.offload = true
+    local job='.zf += {passes: 3, steps: 7, optimizer_state: "fp32"} | del(.zf.eval_data) | zenflow.offload = true
         | .zf.model += {family: "llama", layers: 1, bias: true, tied: true}
         | .fp16 = {enabled: true, initial_scale_power: 19, hysteresis: 1}'
     shared_job "$job" '.zf.partial_gradient = "host"'

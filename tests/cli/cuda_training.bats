@@ -169,6 +169,17 @@ matches_cpu_in_every_order() {
     cmp {card,lazy}/model.safetensors
 }
 
+@test "compact state gives the same bits with offloaded weights or a drive, in two passes" {
+    mode="$BF16 | $PASSES"' | .zf += {partial_gradient: "host", steps: 5} | del(.zf.eval_data)
+        | .zf.model.layers = 2 | zenflow.full_warm_up_rounds = 1'
+    job "$mode"
+    on_card card
+    job "$mode" "$WEIGHTS"
+    same_under lazy
+    job "$mode" "$NVME"
+    same_under lazy
+}
+
 @test "offloaded weights outlive a dropped step's gradient, which overwrites them" {
     mode='.fp16 = {enabled: true, initial_scale_power: 20, hysteresis: 1} | .zf.grad_accum = 1 | del(.zf.eval_data)'
     job "$GPT" "$ZERO_OFFLOAD" "$mode"
