@@ -58,12 +58,13 @@ fall() {
 }
 
 @test "a cold gradient crosses the link in one byte, and so does a partial one" {
-    local wide='.zf.model += {family: "llama", hidden: 256, ffn: 256, layers: 1} | .zf.steps = 3'
+    local wide='.zf.model += {family: "llama", hidden: 256, ffn: 256, layers: 1, tied: true} | .zf.steps = 3'
+    local stashed=$((6 * 256 * 256 + 3 * 256)) tied=$((500 * 256))
     for passes in . "$PASSES"; do
         run_job run "$wide" "$passes" 'zenflow.select_interval = 100'
-        # Each column adds a norm and a scale, 8 bytes in 256.
-        steps run "select(.step > 1) | .d2h_bytes / $(jq -s first.parameters run.jsonl) - (.passes - 1)" |
-            jq -e 'debug | all(. > 0.8 and . < 0.84)'
+        # A fifth is hot, and each column adds a norm and a scale: 8 bytes in 256.
+        steps run "select(.step > 1) | (.d2h_bytes - (.passes - 1) * $stashed) / ($stashed + $tied)" |
+            jq -e 'debug | all(. > 0.82 and . < 0.84)'
     done
 }
 
