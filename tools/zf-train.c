@@ -39,6 +39,8 @@ static const zf_option options[] = {
     {"keep", ZF_OPTION_TEXT, "last|best", "the model to save; best is by held-out loss (default last)", 0, 0},
     {"patience", ZF_OPTION_INTEGER, "N", "end after N evaluations with no lower loss", 1, MOST},
     {"task", ZF_OPTION_TEXT, "lm|classify", "what the model is to learn (default lm)", 0, 0},
+    {"lora", ZF_OPTION_FLAG, NULL, "train an adapter; for more, --set 'lora={rank: 16}'", 0, 0},
+    {"freeze", ZF_OPTION_TEXT, "A,B", "patterns of tensors that are not trained", 0, 0},
     {"output", ZF_OPTION_TEXT, "DIR", "a new or empty folder (default ./zf-out)", 0, 0},
     {"no-save", ZF_OPTION_FLAG, NULL, "write no output folder: for timing a job", 0, 0},
     {"resume", ZF_OPTION_FLAG, NULL, "go on from the output's newest checkpoint, if any", 0, 0},
@@ -75,6 +77,7 @@ static const zf_subcommand *const subcommands[] = {
     &zf_eval_subcommand,
     &zf_predict_subcommand,
     &zf_sample_subcommand,
+    &zf_export_subcommand,
 };
 
 static const zf_command command = {

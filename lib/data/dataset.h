@@ -74,9 +74,9 @@ zf_completion_form zf_dataset_completion_form(const zf_dataset *dataset);
 /* Renumbers the classes to the order of `classes`, which must include them all. */
 void zf_dataset_renumber(zf_dataset *dataset, const json_t *classes);
 
-/* How many rows the embedding needs for the job's "add_tokens"; 0 if there are none. The model's
- * tokenizer must have been fetched. */
-bool zf_count_token_ids(const zf_model *model, const json_t *keys, int64_t *count, zf_error *error);
+/* Gives the model the job's "add_tokens": see zf_model_add_tokens. Its tokenizer must have been
+ * fetched. */
+bool zf_add_new_tokens(zf_model *model, const json_t *keys, zf_error *error);
 
 /* Fails if the job's template ends answers with something that is no token: the model could learn
  * to write that, but never to stop. A model's own template is taken as it is. */

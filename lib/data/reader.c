@@ -74,18 +74,17 @@ static zf_tokenizer *open_adding(const zf_model *model, const json_t *tokens, zf
                              zf_text_at(model->config, "model_type"), tokens, error);
 }
 
-bool zf_count_token_ids(const zf_model *model, const json_t *keys, int64_t *count,
-                        zf_error *error) {
-    *count = 0;
+bool zf_add_new_tokens(zf_model *model, const json_t *keys, zf_error *error) {
     if (json_array_size(new_tokens(keys)) == 0)
         return true;
     zf_tokenizer *tokenizer = open_adding(model, new_tokens(keys), error);
     if (!tokenizer)
         return false;
-    for (size_t i = 0; i < json_array_size(new_tokens(keys)); i++) {
-        const char *text = zf_string_in(new_tokens(keys), i);
-        *count = zf_max(*count, zf_tokenizer_added_id(tokenizer, text) + 1);
-    }
+    json_t *ids = json_array();
+    ZF_FOR_EACH_TEXT (text, new_tokens(keys))
+        json_array_append_new(ids, json_integer(zf_tokenizer_added_id(tokenizer, text)));
+    zf_model_add_tokens(model, ids);
+    json_decref(ids);
     zf_tokenizer_free(tokenizer);
     return true;
 }

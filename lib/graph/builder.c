@@ -105,6 +105,7 @@ void zf_graph_free(zf_graph *graph) {
         free(graph->subgraphs[i]);
     free(graph->subgraphs);
     free(graph->layers);
+    free(graph->lora.tokens);
     free(graph->params.items);
     *graph = (zf_graph){0};
 }
@@ -161,7 +162,7 @@ static zf_graph_node *add_node(zf_builder *builder, zf_node_kind kind, zf_value 
     memset(node, 0, sizeof *node);
     node->kind = kind;
     node->in[0] = in;
-    node->weight = node->bias = ZF_NO_PARAM;
+    node->weight = node->bias = node->adapter = ZF_NO_PARAM;
     return node;
 }
 

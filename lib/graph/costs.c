@@ -207,6 +207,10 @@ COST_OF(norm_backward) {
     return cost;
 }
 
+COST_OF(dropout) {
+    return elementwise(2 + op->accumulate, area(op->tokens, op->width), op->type);
+}
+
 COST_OF(activate) {
     int inputs = op->factor ? 2 : 1;
     return elementwise((op->backward ? 2 : 1) * (inputs + 1), area(op->rows, op->width), op->type);

@@ -54,9 +54,45 @@ static bool accumulates(const zf_frame *frame, const zf_graph_node *node) {
     return subgraph_of(frame)->accumulates[node - subgraph_of(frame)->nodes];
 }
 
+/* An adapter's token rows: see graph/lora.h */
+
+/* Some of the rows, whose tokens have consecutive ids. */
+typedef struct {
+    int64_t row, count, id;
+} token_run;
+
+/* Moves `run` on, among the rows before `end`. It starts with no `count`. */
+static bool next_tokens(const zf_graph *graph, int64_t end, token_run *run) {
+    const int64_t *ids = graph->lora.tokens;
+    *run = (token_run){.row = run->row + run->count};
+    while (run->row + run->count < end && ids[run->row + run->count] == ids[run->row] + run->count)
+        run->count++;
+    run->id = run->count > 0 ? ids[run->row] : 0;
+    return run->count > 0;
+}
+
+static int64_t token_rows(const zf_frame *frame, const zf_graph_node *node) {
+    return node->adapter == ZF_NO_PARAM
+               ? 0
+               : zf_layer_param(frame->graph, frame->layer, node->adapter)->columns;
+}
+
+/* Copies them over their tokens' columns of the frozen table. */
+static void place_token_rows(const zf_frame *frame, const zf_graph_node *node) {
+    const zf_graph *graph = frame->graph;
+    const void *rows = param_at(frame, node->adapter).weights;
+    const void *table = param_at(frame, node->weight).weights;
+    for (token_run run = {0}; next_tokens(graph, token_rows(frame, node), &run);)
+        EMIT(frame, move_columns, .columns = run.count,
+             .column_bytes = graph->hidden * zf_dtype_bytes(graph->type),
+             .from = zf_element(rows, graph->type, run.row * graph->hidden),
+             .to = zf_element(table, graph->type, run.id * graph->hidden));
+}
+
 /* Embedding */
 
 static void embed_forward(const zf_frame *frame, const zf_graph_node *node) {
+    place_token_rows(frame, node);
     EMIT(frame, embed, .type = frame->graph->type, .tokens = frame->tokens,
          .width = node->out.width, .table = param_at(frame, node->weight).weights,
          .position_table = param_at(frame, node->as.embed.positions).weights, .ids = frame->ids,
@@ -64,14 +100,24 @@ static void embed_forward(const zf_frame *frame, const zf_graph_node *node) {
          .out = value_at(frame, node->out));
 }
 
-void zf_emit_embedding_backward(const zf_frame *frame, const zf_param *table, int64_t first,
-                                int64_t count, float *gradient) {
+static void embed_backward(const zf_frame *frame, const zf_param *table, int64_t first,
+                           int64_t count, float *gradient) {
     const zf_graph_node *node = &subgraph_of(frame)->nodes[0];
     EMIT(frame, embed_backward, .type = frame->graph->type, .tokens = frame->tokens,
          .width = table->length, .first = first, .count = count, .frozen_id = table->padding_column,
          .d_out = gradient_at(frame, node->out),
          .ids = table->is_by_token ? frame->ids : frame->positions,
          .scale = table->is_by_token ? (float)node->scale : 1, .gradient = gradient);
+}
+
+void zf_emit_embedding_backward(const zf_frame *frame, const zf_param *table, int64_t first,
+                                int64_t count, float *gradient) {
+    if (table->role == ZF_BASE)
+        embed_backward(frame, table, first, count, gradient);
+    else
+        for (token_run run = {.row = first}; next_tokens(frame->graph, first + count, &run);)
+            embed_backward(frame, table - table->distance, run.id, run.count,
+                           gradient ? gradient + (run.row - first) * table->length : NULL);
 }
 
 /* Norm */
@@ -112,6 +158,121 @@ static int64_t norm_workspace(const zf_graph *graph, const zf_graph_node *node, 
     return zf_multiply(room.tokens, node->in[0].width / node->as.norm.width * 2 * FLOAT_BYTES);
 }
 
+/* A linear layer's adapter: see graph/lora.h. For its m modules that have one, a single GEMM gives
+ * reduced [T][m r] = dropout(in) x A', and each then adds reduced [T][r] x B to its part of out. */
+
+static bool has_dropout(const zf_frame *frame) {
+    return frame->record_numbers && frame->graph->lora.dropout > 0;
+}
+
+/* Modules that share a GEMM share their mask. */
+static void emit_dropout(const zf_frame *frame, const zf_graph_node *node, const void *in,
+                         void *out, bool accumulate) {
+    int64_t place = frame->layer * ZF_MOST_LAYER_NODES + (node - subgraph_of(frame)->nodes);
+    EMIT(frame, dropout, .type = frame->graph->type, .tokens = frame->tokens,
+         .width = node->in[0].width, .in = in, .out = out, .accumulate = accumulate,
+         .records = frame->record_numbers, .positions = frame->positions,
+         .key = zf_draw(frame->dropout_key, (uint64_t)place),
+         .rate = (float)frame->graph->lora.dropout);
+}
+
+/* What is dropped out is never saved: backward draws the same mask again. */
+static const void *adapter_input(const zf_frame *frame, const zf_graph_node *node) {
+    if (!has_dropout(frame))
+        return value_at(frame, node->in[0]);
+    emit_dropout(frame, node, value_at(frame, node->in[0]), frame->workspace, false);
+    return frame->workspace;
+}
+
+static int64_t adapter_workspace(const zf_graph *graph, const zf_graph_node *node, zf_room room) {
+    bool drops = zf_is_adapted(node) && graph->lora.dropout > 0;
+    return drops ? zf_multiply(room.tokens, node->in[0].width * zf_dtype_bytes(graph->type)) : 0;
+}
+
+typedef struct {
+    int64_t next_module;
+    zf_value out, reduced;
+    zf_param_address b;
+} adapted_module;
+
+/* Moves `at`, which starts as {0}, on. The B matrices follow the node's A matrices. */
+static bool next_adapted(const zf_frame *frame, const zf_graph_node *node, adapted_module *at) {
+    int64_t rank = frame->graph->lora.rank;
+    while (at->next_module < node->as.linear.modules) {
+        int64_t module = at->next_module++;
+        const zf_param *matrix = zf_layer_param(frame->graph, frame->layer,
+                                                node->weight + module * zf_params_a_module(node));
+        at->out = (zf_value){node->out.activation, at->out.first + at->out.width, matrix->length};
+        if (!(node->as.linear.adapted >> module & 1))
+            continue;
+        zf_value all = node->as.linear.reduced;
+        at->reduced = (zf_value){all.activation, at->reduced.first + at->reduced.width, rank};
+        at->b = param_at(frame, node->adapter + (all.width + at->reduced.first) / rank);
+        return true;
+    }
+    return false;
+}
+
+static void reduce(const zf_frame *frame, const zf_graph_node *node) {
+    zf_dtype type = frame->graph->type;
+    const void *in = adapter_input(frame, node);
+    EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens,
+         .n = node->as.linear.reduced.width, .k = node->in[0].width, .a = in,
+         .b = param_at(frame, node->adapter).weights, .transpose_b = true,
+         .c = value_at(frame, node->as.linear.reduced));
+}
+
+static float adapter_scale(const zf_frame *frame, const zf_graph_node *node) {
+    return (float)(node->scale * frame->graph->lora.scale);
+}
+
+static void adapter_forward(const zf_frame *frame, const zf_graph_node *node) {
+    zf_dtype type = frame->graph->type;
+    reduce(frame, node);
+    for (adapted_module at = {0}; next_adapted(frame, node, &at);)
+        EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = at.out.width,
+             .k = at.reduced.width, .a = value_at(frame, at.reduced),
+             .a_stride = stride_of(frame, at.reduced), .b = at.b.weights,
+             .scale = adapter_scale(frame, node), .addend = value_at(frame, at.out),
+             .c = value_at(frame, at.out), .c_stride = node->out.width);
+}
+
+/* dB [r][n] = reduced' x d_out, and then d_reduced = d_out x B' takes the place of reduced. Last,
+ * d_in += dropout(d_reduced x A). */
+static void adapter_backward(const zf_frame *frame, const zf_graph_node *node) {
+    zf_dtype type = frame->graph->type;
+    zf_value reduced = node->as.linear.reduced;
+    for (adapted_module at = {0}; next_adapted(frame, node, &at);) {
+        EMIT(frame, gemm, .type = type, .c_type = ZF_FP32, .m = at.reduced.width, .n = at.out.width,
+             .k = frame->tokens, .a = value_at(frame, at.reduced), .transpose_a = true,
+             .a_stride = reduced.width, .b = gradient_at(frame, at.out),
+             .b_stride = node->out.width, .scale = adapter_scale(frame, node),
+             .addend = frame->accumulates ? at.b.gradient : NULL, .c = at.b.gradient);
+        EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = at.reduced.width,
+             .k = at.out.width, .a = gradient_at(frame, at.out), .a_stride = node->out.width,
+             .b = at.b.weights, .transpose_b = true, .scale = adapter_scale(frame, node),
+             .c = gradient_at(frame, at.reduced), .c_stride = reduced.width);
+    }
+    void *d_in = gradient_at(frame, node->in[0]);
+    bool drops = has_dropout(frame);
+    EMIT(frame, gemm, .type = type, .c_type = type, .m = frame->tokens, .n = node->in[0].width,
+         .k = reduced.width, .a = gradient_at(frame, reduced),
+         .b = param_at(frame, node->adapter).weights, .addend = drops ? NULL : d_in,
+         .c = drops ? frame->workspace : d_in);
+    if (drops)
+        emit_dropout(frame, node, frame->workspace, d_in, true);
+}
+
+/* dA [m r][k] = d_reduced' x dropout(in) */
+static void adapter_weight_gradient(const zf_frame *frame, const zf_graph_node *node) {
+    float *d_a = param_at(frame, node->adapter).gradient;
+    const void *in = adapter_input(frame, node);
+    EMIT(frame, gemm, .type = frame->graph->type, .c_type = ZF_FP32,
+         .m = node->as.linear.reduced.width, .n = node->in[0].width, .k = frame->tokens,
+         .a = gradient_at(frame, node->as.linear.reduced), .transpose_a = true, .b = in,
+         .addend = frame->accumulates ? d_a : NULL, .c = d_a);
+}
+
 /* Linear: out [T][n] = in [T][k] x W [k][n] */
 
 /* The modules that one GEMM computes: all of a node's, unless it is split. */
@@ -146,6 +307,8 @@ static void linear_forward(const zf_frame *frame, const zf_graph_node *node) {
              .bias = part.bias.weights, .scale = (float)node->scale,
              .addend = value_at(frame, addend), .c = value_at(frame, part.out),
              .c_stride = node->out.width);
+    if (zf_is_adapted(node))
+        adapter_forward(frame, node);
 }
 
 /* d_in [T][k] = d_out [T][n] x W', and the bias's gradient is the sum of d_out's rows. */
@@ -163,6 +326,8 @@ static void linear_backward(const zf_frame *frame, const zf_graph_node *node) {
              .transpose_b = true, .scale = (float)node->scale,
              .addend = accumulates(frame, node) || part.module > 0 ? d_in : NULL, .c = d_in);
     }
+    if (zf_is_adapted(node))
+        adapter_backward(frame, node);
 }
 
 /* dW [k][n] = in' x d_out */
@@ -176,6 +341,8 @@ static void linear_weight_gradient(const zf_frame *frame, const zf_graph_node *n
                  .b_stride = node->out.width, .scale = (float)node->scale,
                  .addend = frame->accumulates ? d_weight : NULL, .c = d_weight);
     }
+    if (zf_is_adapted(node))
+        adapter_weight_gradient(frame, node);
 }
 
 /* Attention */
@@ -374,6 +541,8 @@ static void emit_logits(const zf_frame *frame, const zf_graph_node *node, int64_
 }
 
 static void head_forward(const zf_frame *frame, const zf_graph_node *node) {
+    if (!zf_graph_head(frame->graph)->is_tied)
+        place_token_rows(frame, node);
     emit_logits(frame, node, 0, zf_graph_head(frame->graph)->columns);
 }
 
@@ -398,14 +567,15 @@ void zf_emit_loss(const zf_frame *frame, float scale) {
     frame->emit(frame->sink, &loss);
 }
 
-/* d_table [count][H] = d_logits' x in */
-static void emit_table_gradient(const zf_frame *frame, const zf_graph_node *node, int64_t count,
-                                float *gradient) {
+/* d_table [count][H] = d_logits' x in, from logit `first` of each row on. */
+static void emit_table_gradient(const zf_frame *frame, const zf_graph_node *node, int64_t first,
+                                int64_t count, float *gradient) {
     const zf_graph *graph = frame->graph;
     EMIT(frame, gemm, .type = graph->type, .c_type = ZF_FP32, .m = count, .n = node->in[0].width,
-         .k = frame->tokens, .a = frame->workspace, .a_stride = d_logit_stride(graph),
-         .transpose_a = true, .b = value_at(frame, node->in[0]), .scale = (float)node->scale,
-         .addend = frame->accumulates ? gradient : NULL, .c = gradient);
+         .k = frame->tokens, .a = zf_element(frame->workspace, graph->type, first),
+         .a_stride = d_logit_stride(graph), .transpose_a = true, .b = value_at(frame, node->in[0]),
+         .scale = (float)node->scale, .addend = frame->accumulates ? gradient : NULL,
+         .c = gradient);
 }
 
 /* The table's gradient comes first, since the input's overwrites the input. */
@@ -414,7 +584,10 @@ static void head_backward(const zf_frame *frame, const zf_graph_node *node) {
     zf_param_address table = param_at(frame, node->weight);
     int64_t vocab = zf_graph_head(graph)->columns, hidden = node->in[0].width;
     if (table.gradient && !frame->logsumexp)
-        emit_table_gradient(frame, node, vocab, table.gradient);
+        emit_table_gradient(frame, node, 0, vocab, table.gradient);
+    for (token_run run = {0}; next_tokens(graph, token_rows(frame, node), &run);)
+        emit_table_gradient(frame, node, run.id, run.count,
+                            param_at(frame, node->adapter).gradient + run.row * hidden);
     EMIT(frame, gemm, .type = graph->type, .c_type = graph->type, .m = frame->tokens, .n = hidden,
          .k = vocab, .a = frame->workspace, .a_stride = d_logit_stride(graph), .b = table.weights,
          .scale = (float)node->scale, .c = gradient_at(frame, node->in[0]));
@@ -435,7 +608,7 @@ static const struct {
 } rules[ZF_NODE_KINDS] = {
     [ZF_NODE_EMBED] = {embed_forward},
     [ZF_NODE_NORM] = {norm_forward, norm_backward, NULL, norm_workspace},
-    [ZF_NODE_LINEAR] = {linear_forward, linear_backward, linear_weight_gradient},
+    [ZF_NODE_LINEAR] = {linear_forward, linear_backward, linear_weight_gradient, adapter_workspace},
     [ZF_NODE_ATTENTION] = {attention_forward, attention_backward, NULL, attention_workspace},
     [ZF_NODE_ACTIVATE] = {activate_forward, activate_backward},
     [ZF_NODE_GATHER] = {gather_forward, gather_backward},
@@ -453,7 +626,11 @@ void zf_emit_forward(const zf_frame *frame) {
 }
 
 void zf_emit_recomputation(const zf_frame *frame) {
-    forward(frame, subgraph_of(frame)->saving_nodes);
+    const zf_subgraph *subgraph = subgraph_of(frame);
+    const zf_graph_node *next = &subgraph->nodes[subgraph->saving_nodes];
+    forward(frame, subgraph->saving_nodes);
+    if (subgraph->saving_nodes < subgraph->node_count && zf_is_adapted(next))
+        reduce(frame, next);
 }
 
 void zf_emit_backward(const zf_frame *frame) {
@@ -461,9 +638,9 @@ void zf_emit_backward(const zf_frame *frame) {
     for (int64_t i = subgraph->node_count - 1; subgraph->has_backward && i >= 0; i--) {
         const zf_graph_node *node = &subgraph->nodes[i];
         bool lacks_input = activation_of(frame, node->in[0])->is_recomputed;
+        rules[node->kind].backward(frame, node);
         if (rules[node->kind].weight_gradient && !lacks_input)
             rules[node->kind].weight_gradient(frame, node);
-        rules[node->kind].backward(frame, node);
         if (activation_of(frame, node->out)->is_recomputed) /* the next node has its input now */
             rules[node[1].kind].weight_gradient(frame, &node[1]);
     }
@@ -486,7 +663,7 @@ void zf_emit_head_slice(const zf_frame *frame, float scale, int64_t first, int64
     loss.as.cross_entropy.first = first;
     loss.as.cross_entropy.vocab = count;
     frame->emit(frame->sink, &loss);
-    emit_table_gradient(frame, head, count, gradient);
+    emit_table_gradient(frame, head, 0, count, gradient);
 }
 
 /* Scratch: a layer's arrays, and after them the workspace */
@@ -528,6 +705,7 @@ void zf_frame_enter(zf_frame *frame, int64_t layer, zf_room room, void *scratch)
 zf_frame zf_dry_frame(const zf_graph *graph, int64_t layer, zf_room room) {
     zf_frame frame = {.graph = graph, .layer = layer, .room = room, .workspace = dry_memory};
     frame.ids = frame.positions = frame.target_rows = frame.targets = (void *)dry_memory;
+    frame.record_numbers = frame.ids;
     frame.rope_table = frame.results = (void *)dry_memory;
     for (int area = 0; area < ZF_AREA_COUNT; area++)
         frame.areas[area] = (zf_area_address){dry_memory + area * FLOAT_BYTES, 1, 0};

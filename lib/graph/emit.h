@@ -67,6 +67,10 @@ typedef struct {
     int64_t tokens, records;
     const int32_t *lengths;         /* [records], on the host */
     const int32_t *ids, *positions; /* [tokens] */
+
+    /* For dropout: each token's record, by its number in the step. NULL turns it off. */
+    const int32_t *record_numbers;
+    uint64_t dropout_key;
     zf_cache_view cache;
 
     /* For the head: each token's row in the layer's input, and the column to predict. */

@@ -19,26 +19,34 @@ typedef enum {
     ZF_BIAS,   /* likewise */
 } zf_param_kind;
 
+/* An adapter adds parameters to the base model's: see graph/lora.h. */
+typedef enum { ZF_BASE, ZF_LORA_A, ZF_LORA_B, ZF_TOKEN_ROWS } zf_param_role;
+
+enum { ZF_PARAM_NAME_BYTES = 112 };
+
 /* One of the tensors that transformers saves, held as [columns][length]. */
 typedef struct {
-    char name[96];
+    char name[ZF_PARAM_NAME_BYTES];
     zf_param_kind kind;
-    int64_t layer; /* see zf_graph_layer */
+    zf_param_role role;
+    int64_t distance; /* of an adapter's: the one that it adapts is listed so many before it */
+    int64_t layer;    /* see zf_graph_layer */
     int64_t columns, length;
-    int64_t offset; /* the number of elements listed before it */
+    int64_t offset; /* the number of elements listed before it, the base's counted first */
 
     /* Its place among the device's trained weights, and their gradients. Matrices that share a GEMM
      * are interleaved there, as one array [columns][stride], and their biases form another. A
      * frozen parameter's offset counts from the start of such an array: see layout/frozen.h. */
     int64_t device_offset, stride;
 
-    bool is_frozen;   /* it has no gradient and no optimizer state, and is in no unit */
-    bool is_nf4;      /* frozen, and kept in four bits: see graph/nf4.h */
-    bool transposed;  /* files hold it as [length][columns] */
-    bool is_selected; /* ZenFlow chooses among its columns; otherwise all are hot */
-    bool is_tied;     /* it is both the token embedding and the head */
-    bool is_by_token; /* it has a column for each token, so it grows with the vocabulary */
-    bool is_new;      /* a pretrained model's files do not have it */
+    bool is_frozen;     /* it has no gradient and no optimizer state, and is in no unit */
+    bool is_nf4;        /* frozen, and kept in four bits: see graph/nf4.h */
+    bool is_in_adapter; /* it is saved there: an adapter's own, or one that it replaces */
+    bool transposed;    /* files hold it as [length][columns] */
+    bool is_selected;   /* ZenFlow chooses among its columns; otherwise all are hot */
+    bool is_tied;       /* it is both the token embedding and the head */
+    bool is_by_token;   /* it has a column for each token, so it grows with the vocabulary */
+    bool is_new;        /* a pretrained model's files do not have it */
 
     double deviation;       /* of its initial values, when those are drawn */
     int64_t padding_column; /* starts as zeros, and gets no gradient from the embedding; or -1 */
@@ -111,6 +119,7 @@ typedef struct {
     zf_value in[ZF_MOST_INPUTS], out;
     zf_value logsumexp;   /* attention's second result, which only its backward reads */
     int64_t weight, bias; /* counted from the layer's first parameter, or ZF_NO_PARAM */
+    int64_t adapter;      /* likewise: a linear layer's first A, or a table's token rows */
     int64_t frozen;       /* a bit for each of its parameters, from `weight` on */
     double scale;
     union {
@@ -125,6 +134,8 @@ typedef struct {
             int64_t modules;     /* whose parameters follow each other: a weight, and any bias */
             int64_t is_split;    /* each has a GEMM of its own */
             int64_t needs_input; /* in backward, for a parameter's gradient */
+            int64_t adapted;     /* a bit for each module that has an A and a B */
+            zf_value reduced;    /* in x A' for each of those; its gradient replaces it */
         } linear;
         struct {
             int64_t head_size, window, has_rope;
@@ -137,6 +148,10 @@ typedef struct {
 
 static inline int64_t zf_params_a_module(const zf_graph_node *linear) {
     return linear->bias == ZF_NO_PARAM ? 1 : 2;
+}
+
+static inline bool zf_is_adapted(const zf_graph_node *node) {
+    return node->kind == ZF_NODE_LINEAR && node->as.linear.adapted;
 }
 
 enum { ZF_MOST_LAYER_NODES = 32, ZF_MOST_ACTIVATIONS = 40 };
@@ -152,7 +167,7 @@ typedef struct {
     bool accumulates[ZF_MOST_LAYER_NODES];
 
     int64_t saved_bytes, scratch_bytes; /* for each token */
-    int64_t saving_nodes; /* the first so many write all that is saved: recomputation runs these */
+    int64_t saving_nodes; /* the first so many write what is saved: recomputation runs these */
 } zf_subgraph;
 
 /* The graph */
@@ -170,6 +185,11 @@ typedef struct {
     zf_layer *layers;
     int64_t blocks;
     bool has_frozen;
+    struct {
+        int64_t rank;
+        double scale, dropout;
+        int64_t *tokens; /* the id of each of the token rows */
+    } lora;
     int64_t lowest_trained; /* the layer where backward ends; past the head if all is frozen */
     zf_subgraph **subgraphs;
     int64_t subgraph_count;

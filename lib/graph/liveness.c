@@ -20,6 +20,7 @@ typedef struct {
     int64_t first_node, last_node;      /* across which it is alive */
     int64_t scratch_begin, scratch_end; /* in bytes a token */
     int64_t readers, unread_width;
+    bool is_reduced; /* it is an adapter's, which its node can write without its result */
     bool is_needed_in_backward, gradient_is_in_place, gradient_is_the_streams;
 } uses;
 
@@ -79,6 +80,12 @@ static void list_uses(zf_subgraph *subgraph, uses *all) {
                        node->in[ZF_ADDEND].activation || node->kind == ZF_NODE_EMBED};
         all[node->logsumexp.activation] =
             (uses){.first_node = i, .last_node = i, .is_needed_in_backward = true};
+        if (zf_is_adapted(node))
+            all[node->as.linear.reduced.activation] = (uses){.first_node = i,
+                                                             .last_node = i,
+                                                             .is_reduced = true,
+                                                             .is_needed_in_backward = true,
+                                                             .gradient_is_in_place = true};
     }
 }
 
@@ -128,7 +135,7 @@ static void place(zf_subgraph *subgraph, uses *all, int64_t index, zf_dtype type
     if (is_saved) {
         activation->place = (zf_area_offset){ZF_SAVED, subgraph->saved_bytes};
         subgraph->saved_bytes += bytes;
-        subgraph->saving_nodes = zf_max(subgraph->saving_nodes, use->first_node + 1);
+        subgraph->saving_nodes = zf_max(subgraph->saving_nodes, use->first_node + !use->is_reduced);
     }
     if (use->gradient_is_in_place)
         activation->gradient = activation->place;

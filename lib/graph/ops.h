@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 #include "base/dtype.h"
+#include "graph/dropout.h"
 #include "graph/nf4.h"
 
 /* A stride or a scale, or its default if it is 0. A macro, so that a GPU's kernels can use it. */
@@ -312,7 +313,8 @@ typedef struct {
 #define ZF_OPS(X)                                                                                \
     X(zero) X(gemm) X(embed) X(embed_backward) X(norm) X(norm_backward) X(sum_rows) X(rope)      \
     X(attention) X(attention_backward) X(activate) X(cross_entropy) X(split_columns)             \
-    X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)  \
+    X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)   \
+    X(dropout)  \
     X(cached_attention)
 // clang-format on
 

@@ -1,38 +1,17 @@
 #include "graph/tuning.h"
 
-#include <fnmatch.h>
-#include <stdio.h>
-#include <string.h>
+#include <stddef.h>
 
-#include "base/json.h"
-#include "base/memory.h"
 #include "graph/builder.h"
-
-bool zf_names_part(const char *pattern, const char *name) {
-    char parts[sizeof((zf_param){0}.name)];
-    for (const char *first = name; *first; first += strcspn(first, "."), first += *first == '.')
-        for (const char *end = first; *end;) {
-            end += 1 + strcspn(end + 1, ".");
-            snprintf(parts, sizeof parts, "%.*s", (int)(end - first), first);
-            if (fnmatch(pattern, parts, 0) == 0)
-                return true;
-        }
-    return false;
-}
-
-static bool is_named(const json_t *patterns, const char *name) {
-    ZF_FOR_EACH_TEXT (pattern, patterns)
-        if (zf_names_part(pattern, name))
-            return true;
-    return false;
-}
 
 static void freeze(zf_graph *graph, const zf_tuning *tuning) {
     graph->lowest_trained = graph->blocks + 1;
     for (int64_t i = graph->params.count - 1; i >= 0; i--) {
         zf_param *param = &graph->params.items[i];
-        param->is_frozen = tuning->freezes_all || is_named(tuning->freeze, param->name);
-        param->is_nf4 = tuning->quantizes && param->is_frozen && param->kind == ZF_MATRIX;
+        param->is_frozen |= tuning->freezes_all || zf_any_names_part(tuning->freeze, param->name);
+        param->is_nf4 = tuning->quantizes && param->is_frozen && param->kind == ZF_MATRIX &&
+                        param->role == ZF_BASE;
+        param->is_tied &= param->role == ZF_BASE || !param->is_frozen; /* the head reads the copy */
         graph->has_frozen |= param->is_frozen;
         if (param->is_frozen)
             param->device_offset = 0;
@@ -60,6 +39,14 @@ static void tune_linear(zf_graph_node *node, zf_param *params) {
     }
 }
 
+/* Frozen A matrices form one array, as trained ones do. */
+static void tune_adapter(zf_graph_node *node, zf_param *params) {
+    zf_param *a = &params[node->adapter];
+    node->as.linear.needs_input |= !a->is_frozen;
+    for (int64_t i = 0; a->is_frozen && a[i].role == ZF_LORA_A; i++)
+        a[i].device_offset = i * a->columns * a->length;
+}
+
 static int64_t params_of(const zf_graph_node *node) {
     if (node->kind == ZF_NODE_LINEAR)
         return node->as.linear.modules * zf_params_a_module(node);
@@ -71,11 +58,14 @@ static void tune_layer(zf_graph *graph, int64_t index) {
     zf_param *params = &graph->params.items[layer->first_param];
     zf_subgraph draft = *layer->subgraph;
     draft.has_backward = index >= graph->lowest_trained;
+    zf_adapt_nodes(graph, index, &draft);
     for (zf_graph_node *node = draft.nodes; node < draft.nodes + draft.node_count; node++) {
         for (int64_t i = 0; i < params_of(node); i++)
             node->frozen |= params[node->weight + i].is_frozen << i;
         if (node->kind == ZF_NODE_LINEAR)
             tune_linear(node, params);
+        if (zf_is_adapted(node))
+            tune_adapter(node, params);
     }
     layer->subgraph = zf_graph_add_subgraph(graph, &draft);
 }
@@ -96,8 +86,10 @@ static void number_trained(zf_graph *graph) {
 }
 
 void zf_tune_graph(zf_graph *graph, const zf_tuning *tuning) {
-    if (!tuning->freeze && !tuning->freezes_all)
+    if (!tuning->freeze && !tuning->freezes_all && tuning->lora.rank == 0)
         return;
+    if (tuning->lora.rank > 0)
+        zf_add_adapter_params(graph, &tuning->lora);
     zf_graph untuned = {.subgraphs = graph->subgraphs, .subgraph_count = graph->subgraph_count};
     graph->subgraphs = NULL;
     graph->subgraph_count = 0;

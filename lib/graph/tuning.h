@@ -2,20 +2,15 @@
 #ifndef ZF_GRAPH_TUNING_H
 #define ZF_GRAPH_TUNING_H
 
-#include <jansson.h>
-
-#include "graph/graph.h"
+#include "graph/lora.h"
 
 /* With {0}, every parameter is trained. */
 typedef struct {
+    zf_lora_settings lora;
     json_t *freeze;   /* an array of patterns of the tensors that are not; or NULL */
     bool quantizes;   /* the blocks' frozen matrices are kept in NF4 */
     bool freezes_all; /* for running a model without training it */
 } zf_tuning;
-
-/* Whether a shell pattern matches some of a name's parts, which dots divide. So "layers.1" matches
- * "model.layers.1.mlp.up_proj.weight", and nothing in layer 10. */
-bool zf_names_part(const char *pattern, const char *name);
 
 /* Takes a graph as a family built it. */
 void zf_tune_graph(zf_graph *graph, const zf_tuning *tuning);

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "model/objective.h"
+#include "model/save_adapter.h"
 
 static json_t *read_offload(const json_t *value, const char *folder, zf_error *error) {
     (void)folder, (void)error; /* job.c checks the words, once it knows which value wins */
@@ -270,8 +271,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
           "zf trains with a fused AdamW; use adamw, or remove the key")},
     {"compile", ZF_KEY_FREE, ZF_SWITCH, AT(stack.compile),
      ONLY("false", "pytorch", "zf has no graph to compile; remove the key")},
-    {"lora", ZF_KEY_BINDS, ONLY("false", "pytorch",
-     "zf trains every weight; remove the key, and use offload: zenflow to save memory")},
+    {"lora", ZF_KEY_INDIRECT, .rule = {.kind = ZF_RULE_ANY}},
     {"freeze", ZF_KEY_INDIRECT, AT(freeze), .read = read_patterns},
     {"quantize", ZF_KEY_INDIRECT, ZF_WORD("none|nf4"), AT(quantize), "none"},
     {"options", ZF_KEY_FREE, .rule = ZF_MAPPING},
@@ -371,6 +371,7 @@ static json_t *derived_values(const zf_job *job) {
     zf_set_text(values, "task", zf_objective_of(&job->model.shape)->task);
     zf_set_text(values, "precision", zf_dtype_name(job->precision));
     zf_set_text(values, "optimizer", "adamw");
+    json_object_set_new(values, "lora", zf_lora_describe(&job->model));
     zf_set_text(values, "optimizer_state", zf_state_format_name(&job->strategy));
     json_object_set_new(values, "betas", json_pack("[f, f]", job->adamw.beta1, job->adamw.beta2));
     zf_set_text(values, "schedule", zf_schedule_name(job->schedule.kind));

@@ -293,7 +293,8 @@ static bool read_options(const zf_settings *settings, const zf_job_setting *sett
     return true;
 }
 
-/* `attention`, `loss`, `optimizer` and `lora`, which take the spellings of many libraries. */
+/* `attention`, `loss`, `optimizer` and LoRA's targets, which take the spellings of many libraries.
+ */
 
 static const spelling ATTENTIONS[] = {
     {"flash|sdpa|fused|flex|memory_efficient|xformers|flash_attention_2|flash_attention_3",
@@ -417,7 +418,7 @@ static bool read_optimizer(const json_t *value, zf_stack *stack, zf_error *error
                      zf_json_show(value).text);
 }
 
-static bool read_targets(const json_t *value, zf_lora *lora, zf_error *error) {
+bool zf_read_lora_targets(const json_t *value, zf_lora *lora, zf_error *error) {
     size_t count = json_array_size(value);
     lora->targets = 0;
     for (size_t i = 0; i == 0 || i < count; i++) {
@@ -429,34 +430,7 @@ static bool read_targets(const json_t *value, zf_lora *lora, zf_error *error) {
     return true;
 }
 
-static bool read_lora_key(const char *name, const json_t *given, zf_lora *lora, zf_error *error) {
-    static const zf_subkey KEYS[] = {
-        {"rank|r", ZF_WHOLE(1, 1 << 16), .field = ZF_KEY_FIELD(zf_lora, rank)},
-        {"dropout|lora_dropout", ZF_BELOW_ONE, .field = ZF_KEY_FIELD(zf_lora, dropout)},
-        {.names = "alpha|lora_alpha"}, /* a scale, which takes no memory */
-        {0},
-    };
-    if (zf_is_one_of(name, "targets|target_modules"))
-        return read_targets(given, lora, error);
-    const zf_subkey *row = zf_subkey_find(KEYS, 0, &(zf_suggestion){.word = name});
-    return row ? zf_subkey_set(row, given, lora, error)
-               : zf_refuse(error, "unknown key; lora has rank, targets and dropout");
-}
-
-static bool read_lora(const json_t *value, zf_stack *stack, zf_error *error) {
-    if (!json_is_object(value) && !json_is_boolean(value))
-        return zf_refuse(
-            error, "found %s, expected a mapping such as {rank: 16, targets: [q_proj, v_proj]}",
-            zf_json_show(value).text);
-    if (!json_is_false(value))
-        stack->lora = ZF_USUAL_LORA;
-    ZF_FOR_EACH_MEMBER (name, item, value)
-        if (!json_is_null(item) && !read_lora_key(name, item, &stack->lora, error))
-            return zf_fail_in(error, "%s", name);
-    return true;
-}
-
-/* What those four hold when the job leaves them out. Some options and tasks imply a value. */
+/* What those three hold when the job leaves them out. Some options and tasks imply a value. */
 static void fill_defaults(const zf_settings *settings, const zf_shape *shape, zf_stack *stack) {
     const json_t *backend =
         json_object_get(zf_settings_value(settings, "options"), "attention_backend");
@@ -477,10 +451,8 @@ bool zf_stack_resolve(const zf_settings *settings, const zf_shape *shape, zf_sta
     static const struct {
         const char *key;
         bool (*read)(const json_t *, zf_stack *, zf_error *);
-    } READERS[] = {{"attention", read_attention},
-                   {"loss", read_loss},
-                   {"optimizer", read_optimizer},
-                   {"lora", read_lora}};
+    } READERS[] = {
+        {"attention", read_attention}, {"loss", read_loss}, {"optimizer", read_optimizer}};
     if (!read_recipe(zf_settings_find(settings, "precision"), settings->engine, &stack->recipe,
                      error))
         return false;

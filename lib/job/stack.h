@@ -96,8 +96,11 @@ enum {
 typedef struct {
     int64_t rank; /* 0 trains every weight */
     int targets;
-    double dropout;
+    double alpha, dropout; /* the first is 0 unless it is given */
 } zf_lora;
+
+/* Sets `targets` from a name, or a list of names, in the spellings of many families. */
+bool zf_read_lora_targets(const json_t *value, zf_lora *lora, zf_error *error);
 
 /* What `lora: true` stands for: the defaults of the peft library. */
 #define ZF_USUAL_LORA ((zf_lora){.rank = 8, .targets = ZF_LORA_Q | ZF_LORA_V})

@@ -98,11 +98,12 @@ typedef enum {
     ZF_BUFFER_COUNT
 } zf_buffer_id;
 
-/* The first two have an entry for each token, and the others for each token that has a target.
+/* The first three have an entry for each token, and the others for each token that has a target.
  * Sampling has no targets, and lists each token's row in the KV cache there. */
 typedef enum {
     ZF_IDS,
     ZF_POSITIONS,
+    ZF_RECORD_NUMBERS, /* in the step, for dropout */
     ZF_TARGETS,
     ZF_CACHE_ROWS = ZF_TARGETS,
     ZF_TARGET_ROWS,

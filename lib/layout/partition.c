@@ -32,8 +32,8 @@ static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, doub
     int64_t capacity = 0;
     for (int64_t i = 0; i < graph->params.count; i++) {
         const zf_param *tensor = &graph->params.items[i];
-        /* A block's own tensors stay whole. */
         int64_t slice = zf_max(block / tensor->length, zf_divide_up(tensor->columns, MOST_SLICES));
+        slice = tensor->kind == ZF_TABLE ? slice : tensor->columns;
         for (int64_t first = 0; !tensor->is_frozen && first < tensor->columns; first += slice) {
             int64_t columns = zf_min(slice, tensor->columns - first);
             int64_t hot =

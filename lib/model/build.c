@@ -1,7 +1,5 @@
 #include "model/build.h"
 
-#include <stdlib.h>
-
 #include "model/family.h"
 #include "model/objective.h"
 
@@ -26,28 +24,31 @@ zf_graph zf_model_graph(const zf_model *model, zf_dtype type) {
     return graph;
 }
 
-zf_params zf_trained_params(const zf_model *model) {
+zf_params zf_saved_params(const zf_model *model) {
     zf_graph graph = zf_model_graph(model, ZF_FP32);
-    zf_params trained = {graph.params.items, 0};
+    zf_params saved = {graph.params.items, 0};
     for (int64_t i = 0, offset = 0; i < graph.params.count; i++) {
         zf_param param = graph.params.items[i];
-        if (param.is_frozen)
+        if (!zf_is_saved(model, &param))
             continue;
         param.offset = offset;
         offset += param.columns * param.length;
-        trained.items[trained.count++] = param;
+        saved.items[saved.count++] = param;
     }
     graph.params.items = NULL;
     zf_graph_free(&graph);
-    return trained;
+    return saved;
 }
 
-int64_t zf_trained_parameters(const zf_model *model) {
-    zf_params trained = zf_trained_params(model);
-    int64_t count = 0;
-    for (int64_t i = 0; i < trained.count; i++)
-        count += trained.items[i].columns * trained.items[i].length;
-    free(trained.items);
+zf_tuned_count zf_count_tuned(const zf_model *model) {
+    zf_graph graph = zf_model_graph(model, ZF_FP32);
+    zf_tuned_count count = {0};
+    for (int64_t i = 0; i < graph.params.count; i++) {
+        const zf_param *param = &graph.params.items[i];
+        count.trained += !param->is_frozen * param->columns * param->length;
+        count.saved += zf_is_saved(model, param) * param->columns * param->length;
+    }
+    zf_graph_free(&graph);
     return count;
 }
 

@@ -10,11 +10,22 @@ zf_graph zf_shape_graph(const zf_shape *shape, zf_dtype type);
 /* Only the graph's parameters, for reading and writing files. */
 zf_params zf_shape_params(const zf_shape *shape);
 
-/* The same for a model as it is tuned. The second gives only the trained parameters, with offsets
- * that count those alone. */
+/* The graph of a model as it is tuned. */
 zf_graph zf_model_graph(const zf_model *model, zf_dtype type);
-zf_params zf_trained_params(const zf_model *model);
-int64_t zf_trained_parameters(const zf_model *model);
+
+/* A run saves all of a model, or else its adapter. */
+static inline bool zf_is_saved(const zf_model *model, const zf_param *param) {
+    return model->tuning.lora.rank == 0 || param->is_in_adapter;
+}
+
+/* Those parameters, with offsets that count them alone. */
+zf_params zf_saved_params(const zf_model *model);
+
+typedef struct {
+    int64_t trained, saved; /* elements */
+} zf_tuned_count;
+
+zf_tuned_count zf_count_tuned(const zf_model *model);
 
 /* The rest is for builders. */
 

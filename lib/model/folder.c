@@ -208,14 +208,10 @@ bool zf_folder_refuse_weightless(const char *model, const char *other, zf_error 
                      error->message);
 }
 
-bool zf_folder_check_no_adapter(const char *folder, zf_error *error) {
-    return !has_match(folder, adapter_files) || zf_folder_refuse_adapter(folder, error);
+bool zf_folder_has_adapter(const char *folder) {
+    return has_match(folder, adapter_files);
 }
 
-bool zf_folder_refuse_adapter(const char *model, zf_error *error) {
-    return zf_refuse(
-        error,
-        "%s: found a PEFT adapter, which zf does not load; merge it into its base with "
-        "PEFT's merge_and_unload, save that in a new folder, and name the folder",
-        model);
+bool zf_folder_has_output(const char *folder) {
+    return zf_folder_has(folder, ZF_WEIGHTS_FILE) || zf_folder_has(folder, ZF_ADAPTER_WEIGHTS_FILE);
 }

@@ -14,6 +14,8 @@
 #define ZF_TEMPLATE_FILE "chat_template.jinja"
 #define ZF_TEMPLATES_FOLDER "additional_chat_templates" /* holds NAME.jinja */
 #define ZF_ADAPTER_CONFIG_FILE "adapter_config.json"
+#define ZF_ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
+#define ZF_ADAPTER_NOTES_FILE "zf_adapter.json" /* what PEFT has no place for */
 #define ZF_WEIGHTS_FILE "model.safetensors"
 #define ZF_SHARD_INDEX_FILE "model.safetensors.index.json"
 
@@ -63,8 +65,10 @@ bool zf_folder_check_format(const char *folder, zf_error *error);
 /* Fails for a model with no safetensors. `other` names weights of another format, or is NULL. */
 bool zf_folder_refuse_weightless(const char *model, const char *other, zf_error *error);
 
-/* transformers would apply a PEFT adapter that it finds, so to train without it would be wrong. */
-bool zf_folder_check_no_adapter(const char *folder, zf_error *error);
-bool zf_folder_refuse_adapter(const char *model, zf_error *error);
+/* Whether there is any file of a PEFT adapter, which transformers would apply. */
+bool zf_folder_has_adapter(const char *folder);
+
+/* Whether a run has saved its weights there: a model's, or an adapter's. */
+bool zf_folder_has_output(const char *folder);
 
 #endif

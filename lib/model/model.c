@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "model/adapter.h"
 #include "model/builtin.h"
 #include "model/config.h"
 #include "model/folder.h"
@@ -36,31 +37,77 @@ static bool read_config(const char *path, zf_model *model, zf_error *error) {
 
 static bool read_pretrained_folder(zf_model *model, zf_error *error) {
     model->pretrained = true;
-    if (!zf_folder_has(model->folder, ZF_CONFIG_FILE) &&
-        !zf_folder_check_no_adapter(model->folder, error))
-        return false;
     char *path = zf_path_absolute(model->folder, ZF_CONFIG_FILE);
     bool read = zf_folder_check(model->folder, true, error) && read_config(path, model, error);
     free(path);
     return read;
 }
 
-static bool open_path(const char *path, zf_model *model, zf_error *error) {
+static void leave_hub(zf_model *model) {
+    free(model->hub_name);
+    model->hub_name = NULL;
+}
+
+/* PEFT notes a base's path as it was typed, so that is looked for from the working directory, and
+ * then from the adapter. A folder may also hold both. */
+static bool find_base(const zf_adapter *adapter, zf_console *console, zf_model *model,
+                      zf_error *error) {
+    const char *name = zf_text_at(adapter->config, "base_model_name_or_path");
+    const char *places[][2] = {{adapter->folder, "."}, {NULL, name}, {adapter->folder, name}};
+    for (int64_t i = 0; i < ZF_COUNT(places); i++) {
+        model->folder = zf_path_absolute(places[i][0], places[i][1]);
+        if (*places[i][1] && zf_folder_has(model->folder, ZF_CONFIG_FILE) &&
+            (i > 0 || zf_folder_has_safetensors(model->folder)))
+            return true;
+        free(model->folder);
+        model->folder = NULL;
+    }
+    if (!zf_hub_is_name(name))
+        return zf_refuse(
+            error, "found \"%s\", which is no model folder; say there where the base is now", name);
+    model->hub_name = zf_copy_text(name);
+    model->folder = zf_hub_open(name, zf_string_at(adapter->config, "revision"), console, error);
+    return model->folder != NULL;
+}
+
+/* `model` comes with the adapter's folder, and leaves as its base, with the adapter. */
+static bool open_adapter(zf_console *console, zf_model *model, zf_error *error) {
+    zf_adapter *adapter = model->adapter = zf_adapter_open(model->folder, error);
+    if (!adapter)
+        return false;
+    free(model->folder);
+    leave_hub(model);
+    if (!find_base(adapter, console, model, error))
+        return zf_fail_in(error, "%s/" ZF_ADAPTER_CONFIG_FILE ": base_model_name_or_path",
+                          adapter->folder);
+    if (zf_folder_has_adapter(model->folder) &&
+        !zf_path_is_same_file(model->folder, adapter->folder))
+        return zf_refuse(error,
+                         "%s: its base, %s, is an adapter too; merge that with zf-train export",
+                         adapter->folder, model->folder);
+    if (!read_pretrained_folder(model, error) || !zf_adapter_attach(model, error))
+        return false;
+    ZF_FOR_EACH_ITEM (id, model->tuning.lora.tokens)
+        zf_model_grow(model, json_integer_value(id) + 1);
+    return true;
+}
+
+static bool open_path(const char *path, zf_console *console, zf_model *model, zf_error *error) {
     if (access(path, F_OK) != 0)
         return zf_refuse(error, "%s: %s", path,
                          errno == ENOENT ? "no such file or folder" : strerror(errno));
     if (zf_ends_with(path, ".safetensors"))
         return zf_refuse(error, "%s: name the folder that holds the weights instead", path);
-    if (zf_ends_with(path, "/" ZF_ADAPTER_CONFIG_FILE))
-        return zf_folder_refuse_adapter(path, error);
     model->reference = zf_path_json(path, error);
     if (!model->reference)
         return false;
-    if (zf_path_is_folder(path)) {
-        model->folder = zf_copy_text(path);
+    model->folder = zf_path_is_folder(path) ? zf_copy_text(path) : zf_path_folder(path);
+    bool names_folder = zf_path_is_folder(path) || zf_ends_with(path, "/" ZF_CONFIG_FILE) ||
+                        zf_ends_with(path, "/" ZF_ADAPTER_CONFIG_FILE);
+    if (names_folder && zf_folder_has_adapter(model->folder))
+        return open_adapter(console, model, error);
+    if (zf_path_is_folder(path))
         return read_pretrained_folder(model, error);
-    }
-    model->folder = zf_path_folder(path);
     model->pretrained =
         zf_folder_has_weights(model->folder, zf_ends_with(path, "/" ZF_CONFIG_FILE));
     return zf_folder_check(model->folder, false, error) && read_config(path, model, error);
@@ -87,6 +134,9 @@ static bool open_hub_model(const char *name, const char *path, zf_console *conso
     if (!model->folder)
         return explain_unknown_name(name, path, error);
     model->reference = json_string(name);
+    if (zf_folder_has_adapter(model->folder))
+        return zf_hub_add_adapter(name, model->folder, console, error) &&
+               open_adapter(console, model, error);
     model->hub_name = zf_copy_text(name);
     return read_pretrained_folder(model, error);
 }
@@ -111,7 +161,7 @@ static bool open_name(const char *name, const char *folder, zf_console *console,
         model->pretrained = builtin.hub_name != NULL;
         opened = open_mapping(builtin.mapping, model, error);
     } else if (zf_path_exists(path) || has_file_suffix(name) || !zf_hub_is_name(name)) {
-        opened = open_path(path, model, error);
+        opened = open_path(path, console, model, error);
     } else {
         opened = open_hub_model(name, path, console, model, error);
     }
@@ -141,19 +191,18 @@ static void note_omissions(const zf_model *model, zf_console *console) {
         zf_console_note(console, "quantization_config: the weights are counted unquantized");
 }
 
-static void leave_hub(zf_model *model) {
-    free(model->hub_name);
-    model->hub_name = NULL;
-}
-
 bool zf_model_find(const zf_model_request *request, zf_console *console, zf_model *model,
                    zf_error *error) {
     zf_model opened = {.revision = zf_copy_text(request->revision)};
     bool found = open_reference(request->reference, request->folder, console, &opened, error);
-    if (found && request->revision && !opened.hub_name)
+    if (found && request->revision &&
+        (opened.adapter ? *json_string_value(opened.reference) == '/' : !opened.hub_name))
         found =
             zf_refuse(error, "revision: found \"%s\", but this model does not come from the hub",
                       request->revision);
+    if (found && request->from_scratch && opened.adapter)
+        found =
+            zf_refuse(error, "from_scratch: an adapter needs its base's weights; name the base");
     if (!found) {
         zf_model_free(&opened);
         return false;
@@ -199,17 +248,21 @@ static bool fetch_from_hub(zf_model *model, bool with_weights, zf_console *conso
     }
     if (!model->has_auxiliary_files)
         model->has_auxiliary_files =
-            zf_hub_add_auxiliary_files(name, model->folder, console, error);
-    return model->has_auxiliary_files && (!with_weights || !model->pretrained ||
-                                          zf_hub_add_weights(name, model->folder, console, error));
+            zf_hub_add_auxiliary_files(name, zf_base_folder(model), console, error);
+    return model->has_auxiliary_files &&
+           (!with_weights || !model->pretrained ||
+            zf_hub_add_weights(name, zf_base_folder(model), console, error));
 }
 
 /* Weights of another format are usually refused when they are opened, after the data is read. But
  * reading fails first if there is no tokenizer, and that message would hide the greater fault. */
 static bool check_folder(const zf_model *model, zf_error *error) {
-    return zf_folder_check_no_adapter(model->folder, error) &&
-           (zf_folder_has(model->folder, ZF_TOKENIZER_FILE) ||
-            zf_folder_check_format(model->folder, error));
+    if (!model->adapter && zf_folder_has_adapter(model->folder))
+        return zf_refuse(error, "%s: found a PEFT adapter beside the model; %s", model->folder,
+                         model->hub_name ? "it is cached now, and the same command will use it"
+                                         : "name the folder to use both");
+    return zf_folder_has(model->folder, ZF_TOKENIZER_FILE) ||
+           zf_folder_check_format(zf_base_folder(model), error);
 }
 
 bool zf_model_fetch(zf_model *model, bool with_weights, zf_console *console, zf_error *error) {
@@ -243,7 +296,27 @@ void zf_model_grow(zf_model *model, int64_t tokens) {
     zf_set_integer(model->config, "vocab_size", tokens);
 }
 
+void zf_model_add_tokens(zf_model *model, const json_t *ids) {
+    zf_lora_settings *lora = &model->tuning.lora;
+    json_t *all = json_array(), *unique = json_object();
+    json_array_extend(all, lora->tokens);
+    json_array_extend(all, (json_t *)ids);
+    json_decref(lora->tokens);
+    lora->tokens = lora->rank > 0 ? json_array() : NULL;
+    ZF_FOR_EACH_ITEM (id, all) {
+        json_int_t number = json_integer_value(id);
+        zf_model_grow(model, number + 1);
+        if (number >= 0 && !json_object_getn(unique, (const char *)&number, sizeof number))
+            json_array_append(lora->tokens, id);
+        json_object_setn_nocheck(unique, (const char *)&number, sizeof number, id);
+    }
+    json_decref(unique);
+    json_decref(all);
+}
+
 void zf_model_free(zf_model *model) {
+    zf_adapter_free(model->adapter);
+    zf_lora_free(&model->tuning.lora);
     json_decref(model->tuning.freeze);
     json_decref(model->config);
     json_decref(model->reference);

@@ -9,8 +9,12 @@
 #include "graph/tuning.h"
 #include "model/shape.h"
 
+typedef struct zf_adapter zf_adapter; /* see model/adapter.h */
+
+/* A PEFT adapter's folder gives its base, with `adapter` and `tuning` set. */
 typedef struct {
     zf_shape shape;
+    zf_adapter *adapter; /* or NULL */
     zf_tuning tuning;
     json_t *config;           /* config.json as found, or one made from the short form */
     json_t *reference;        /* names the same model from any working directory */
@@ -51,6 +55,10 @@ void zf_model_go_offline(zf_model *model, zf_console *console);
 
 /* Gives the embedding and the head of a fetched model a row for each of so many tokens. */
 void zf_model_grow(zf_model *model, int64_t tokens);
+
+/* The same for an array of new tokens' ids. An adapter also trains their vectors. Until the
+ * tokenizer is read, negative ids hold their places. */
+void zf_model_add_tokens(zf_model *model, const json_t *ids);
 
 void zf_model_free(zf_model *model);
 

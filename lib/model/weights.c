@@ -12,10 +12,11 @@
 #include "base/path.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "model/adapter.h"
 #include "model/folder.h"
 #include "model/safetensors.h"
 
-enum { CHUNK_ELEMENTS = 1 << 14, MEAN_CHUNK_COLUMNS = 64 };
+enum { CHUNK_ELEMENTS = 1 << 14, MEAN_CHUNK_COLUMNS = 64, FINGERPRINT_ELEMENTS = 4096 };
 
 static const char head_name[] = "lm_head.weight";
 
@@ -33,6 +34,7 @@ struct zf_weights {
     zf_safetensors *files;
     int64_t count;
     json_t *places; /* from a bare name to [file, tensor] */
+    zf_digest fingerprint;
 };
 
 typedef struct {
@@ -107,11 +109,11 @@ static bool add_file(zf_weights *weights, const char *path, zf_error *error) {
 }
 
 static bool add_files(zf_weights *weights, zf_error *error) {
-    json_t *names = zf_folder_weight_files(weights->model->folder, error);
-    weights->files = ZF_NEW(zf_safetensors, zf_json_length(names));
+    json_t *names = zf_folder_weight_files(zf_base_folder(weights->model), error);
+    weights->files = ZF_NEW(zf_safetensors, zf_json_length(names) + 1); /* and an adapter's */
     bool added = names != NULL;
     for (size_t i = 0; added && i < json_array_size(names); i++) {
-        char *path = zf_path_absolute(weights->model->folder, zf_string_in(names, i));
+        char *path = zf_path_absolute(zf_base_folder(weights->model), zf_string_in(names, i));
         added = add_file(weights, path, error);
         free(path);
     }
@@ -119,11 +121,15 @@ static bool add_files(zf_weights *weights, zf_error *error) {
     return added;
 }
 
+static bool refuse_type(location place, zf_error *error) {
+    return zf_refuse(error, "%s: %s is of type %s; the supported types are F32, BF16, F16",
+                     place.file->path, place.stored->name, place.stored->type_name);
+}
+
 static bool check_form(location place, const zf_param *tensor, zf_error *error) {
     const zf_stored_tensor *stored = place.stored;
     if (!stored->is_float)
-        return zf_refuse(error, "%s: %s is of type %s; the supported types are F32, BF16, F16",
-                         place.file->path, stored->name, stored->type_name);
+        return refuse_type(place, error);
     json_t *expected = zf_safetensors_dimensions(tensor);
     bool agree = json_equal(stored->dimensions, expected) ||
                  zf_refuse(error,
@@ -161,7 +167,8 @@ static bool check_tensor(const zf_weights *weights, const zf_param *tensor, zf_e
     location place = find_tensor(weights, tensor);
     if (!place.stored)
         return zf_refuse(error, "%s: the tensor %s is missing; %s",
-                         weights->count == 1 ? weights->files[0].path : weights->model->folder,
+                         weights->count == 1 ? weights->files[0].path
+                                             : zf_base_folder(weights->model),
                          tensor->name,
                          strcmp(tensor->name, head_name) == 0
                              ? "if the head is the embedding, set tie_word_embeddings to true"
@@ -186,14 +193,67 @@ static void note_unused(const zf_weights *weights, zf_console *console) {
     const char *example = NULL;
     int64_t count = 0;
     ZF_FOR_EACH_MEMBER (name, place, others)
-        if (!is_buffer(name) && count++ == 0)
+        if (!is_buffer(name) && !strstr(name, ".lora_") && !strstr(name, ".token_adapter.") &&
+            count++ == 0)
             example = name;
     if (count > 0)
-        zf_console_note(
-            console,
-            "%s: ignoring %" PRId64 " stored tensor%s that the config has no use for: %s%s",
-            weights->model->folder, count, count > 1 ? "s" : "", example, count > 1 ? ", ..." : "");
+        zf_console_note(console,
+                        "%s: ignoring %" PRId64
+                        " stored tensor%s that the config has no use for: %s%s",
+                        zf_base_folder(weights->model), count, count > 1 ? "s" : "", example,
+                        count > 1 ? ", ..." : "");
     json_decref(others);
+}
+
+/* The start of each of the base's tensors below the head, in bf16, so that a copy in another type
+ * has the same. */
+static bool take_fingerprint(zf_weights *weights, zf_error *error) {
+    zf_digester *digester = zf_digest_start();
+    float values[FINGERPRINT_ELEMENTS];
+    bool read = true;
+    for (const zf_param *tensor = weights->params.items;
+         read && tensor->layer < weights->model->shape.layers; tensor++) {
+        location place = find_tensor(weights, tensor);
+        if (!place.stored || !place.stored->is_float) /* which is refused later */
+            continue;
+        int64_t stored =
+            (place.stored->end - place.stored->start) / zf_dtype_bytes(place.stored->type);
+        int64_t count = zf_min(stored, FINGERPRINT_ELEMENTS);
+        read = read_elements(place, 0, count, values, error);
+        zf_from_floats(values, ZF_BF16, values, count);
+        zf_digest_add(digester, values, count * zf_dtype_bytes(ZF_BF16));
+    }
+    weights->fingerprint = zf_digest_finish(digester);
+    return read;
+}
+
+zf_digest zf_weights_fingerprint(const zf_weights *weights) {
+    return weights->fingerprint;
+}
+
+/* Its tensors take the place of any that the base has by the same names. */
+static bool add_adapter(zf_weights *weights, const zf_adapter *adapter, zf_error *error) {
+    const char *base = zf_string_at(adapter->notes, "base_xxh128");
+    if (base && strcmp(base, weights->fingerprint.text) != 0)
+        return zf_refuse(error,
+                         "%s is an adapter for another base: %s has other weights than it was "
+                         "trained on. To use it all the same, remove base_xxh128 from "
+                         "its " ZF_ADAPTER_NOTES_FILE,
+                         adapter->folder, zf_base_folder(weights->model));
+    json_int_t number = weights->count++;
+    zf_safetensors *file = &weights->files[number];
+    char *path = zf_path_absolute(adapter->folder, ZF_ADAPTER_WEIGHTS_FILE);
+    bool opened = zf_safetensors_open(file, path, error);
+    for (json_int_t i = 0; opened && i < file->count; i++) {
+        char *name = zf_adapter_name_in_graph(file->tensors[i].name);
+        json_object_set_new(weights->places, bare_name(weights, name),
+                            json_pack("[II]", number, i));
+        opened =
+            file->tensors[i].is_float || refuse_type((location){file, &file->tensors[i]}, error);
+        free(name);
+    }
+    free(path);
+    return opened;
 }
 
 static bool open_files(zf_weights *weights, zf_console *console, zf_error *error) {
@@ -202,7 +262,9 @@ static bool open_files(zf_weights *weights, zf_console *console, zf_error *error
     weights->params = zf_shape_params(&stored);
     ZF_REQUIRE(weights->params.items);
     weights->places = json_object();
-    bool good = add_files(weights, error);
+    const zf_adapter *adapter = weights->model->adapter;
+    bool good = add_files(weights, error) && take_fingerprint(weights, error) &&
+                (!adapter || add_adapter(weights, adapter, error));
     for (int64_t i = 0; good && i < weights->params.count; i++)
         good = weights->params.items[i].is_new ||
                check_tensor(weights, &weights->params.items[i], error);
@@ -282,8 +344,11 @@ static void draw_column(const zf_weights *weights, const zf_param *tensor, int64
         zf_random_start(weights->seed, (uint64_t)(tensor->offset + column * tensor->length));
     float mean = tensor->kind == ZF_GAIN ? 1 : 0;
     float deviation = column == tensor->padding_column ? 0 : (float)tensor->deviation;
+    float bound = 1 / sqrtf((float)tensor->length); /* of A, which is uniform, as in PEFT */
     for (int64_t i = 0; i < tensor->length; i++)
-        values[i] = mean + deviation * zf_random_normal(&random);
+        values[i] = tensor->role == ZF_LORA_A
+                        ? bound * ((float)(zf_random_next(&random) >> 40) * 0x1p-23F - 1)
+                        : mean + deviation * zf_random_normal(&random);
 }
 
 /* A band of the file's rows is a short stretch of every column. */
@@ -368,10 +433,42 @@ static bool read_columns(const zf_weights *weights, location place, const zf_par
             fill_with_mean(place, stored, length, columns - old, values + old * length, error));
 }
 
+/* A token that the adapter has no row for starts from the base's. */
+static bool read_token_rows(zf_weights *weights, const zf_param *rows, int64_t first_column,
+                            int64_t columns, float *values, zf_error *error) {
+    const zf_model *model = weights->model;
+    const zf_param *table = rows - rows->distance;
+    bool read = true;
+    for (int64_t i = 0; read && i < columns; i++, values += rows->length) {
+        int64_t id = json_integer_value(
+            json_array_get(model->tuning.lora.tokens, (size_t)(first_column + i)));
+        int64_t row = model->adapter ? zf_adapter_token_row(model->adapter, table, id) : -1;
+        location place = row < 0 ? (location){0} : find_tensor(weights, rows);
+        read = row < 0 ? zf_weights_read(weights, table, id, 1, values, error)
+                       : read_elements(place, row * rows->length, rows->length, values, error) &&
+                             check_range(weights, place, values, rows->length, error);
+    }
+    return read;
+}
+
+bool zf_weights_are_stored(const zf_weights *weights, const zf_param *tensor) {
+    return tensor->role == ZF_BASE ? weights->model->pretrained && !tensor->is_new
+                                   : weights->model->adapter != NULL;
+}
+
+zf_dtype zf_weights_stored_type(const zf_weights *weights) {
+    const zf_param *matrix = weights->params.items;
+    while (matrix->kind != ZF_MATRIX)
+        matrix++;
+    return find_tensor(weights, matrix).stored->type;
+}
+
 bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_column,
                      int64_t columns, float *values, zf_error *error) {
     ZF_REQUIRE(first_column >= 0 && columns >= 0 && first_column + columns <= tensor->columns);
-    if (!weights->model->pretrained || tensor->is_new) {
+    if (tensor->role == ZF_TOKEN_ROWS)
+        return read_token_rows(weights, tensor, first_column, columns, values, error);
+    if (!zf_weights_are_stored(weights, tensor)) {
         for (int64_t i = 0; i < columns; i++)
             draw_column(weights, tensor, first_column + i, values + i * tensor->length);
         return true;
@@ -389,23 +486,27 @@ bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_
 struct zf_weights_writer {
     zf_new_file file;
     zf_dtype type;
-    int64_t parameters, written;
+    zf_params tensors;
+    int64_t next, written; /* the tensor that is under way, and the elements of all so far */
 };
 
-zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_shape *shape, zf_dtype type,
+const char *zf_saved_weights_file(const zf_model *model) {
+    return model->tuning.lora.rank > 0 ? ZF_ADAPTER_WEIGHTS_FILE : ZF_WEIGHTS_FILE;
+}
+
+zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_model *model, zf_dtype type,
                                           zf_error *error) {
-    char *path = zf_path_absolute(folder, ZF_WEIGHTS_FILE);
+    char *path = zf_path_absolute(folder, zf_saved_weights_file(model));
     zf_new_file file;
     bool opened = zf_make_folders(folder, error) && zf_new_file_open(&file, path, error);
     free(path);
     if (!opened)
         return NULL;
-    zf_params tensors = zf_shape_params(shape);
-    zf_safetensors_write_header(file.stream, &tensors, type);
-    free(tensors.items);
     zf_weights_writer *writer = ZF_NEW(zf_weights_writer, 1);
-    *writer =
-        (zf_weights_writer){.file = file, .type = type, .parameters = zf_shape_parameters(shape)};
+    *writer = (zf_weights_writer){.file = file, .type = type, .tensors = zf_saved_params(model)};
+    for (int64_t i = 0; model->tuning.lora.rank > 0 && i < writer->tensors.count; i++)
+        zf_adapter_rename_for_file(model, &writer->tensors.items[i]);
+    zf_safetensors_write_header(file.stream, &writer->tensors, type);
     return writer;
 }
 
@@ -434,8 +535,12 @@ static bool append_transposed(zf_weights_writer *writer, const zf_param *tensor,
 
 bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t columns,
                       const void *values, zf_error *error) {
-    int64_t done = writer->written - tensor->offset, count = columns * tensor->length;
-    ZF_REQUIRE(done >= 0 && done + count <= tensor->columns * tensor->length);
+    ZF_REQUIRE(writer->next < writer->tensors.count);
+    int64_t count = columns * tensor->length;
+    int64_t left = writer->tensors.items[writer->next].offset + tensor->columns * tensor->length -
+                   writer->written;
+    ZF_REQUIRE(count <= left);
+    writer->next += count == left;
     if (!tensor->transposed)
         return append(writer, values, count, error);
     ZF_REQUIRE(columns == tensor->columns);
@@ -443,14 +548,17 @@ bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t
 }
 
 bool zf_weights_writer_commit(zf_weights_writer *writer, zf_error *error) {
-    ZF_REQUIRE(writer->written == writer->parameters);
+    ZF_REQUIRE(writer->next == writer->tensors.count);
     bool committed = zf_new_file_commit(&writer->file, error);
+    free(writer->tensors.items);
     free(writer);
     return committed;
 }
 
 void zf_weights_writer_discard(zf_weights_writer *writer) {
-    if (writer)
-        zf_new_file_discard(&writer->file);
+    if (!writer)
+        return;
+    zf_new_file_discard(&writer->file);
+    free(writer->tensors.items);
     free(writer);
 }

@@ -3,6 +3,7 @@
 #ifndef ZF_MODEL_WEIGHTS_H
 #define ZF_MODEL_WEIGHTS_H
 
+#include "base/digest.h"
 #include "model/build.h"
 #include "model/model.h"
 
@@ -22,15 +23,26 @@ void zf_weights_set_precision(zf_weights *weights, zf_dtype type);
 bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_column,
                      int64_t columns, float *values, zf_error *error);
 
+/* Whether a tensor comes from files. Otherwise it follows from the seed. */
+bool zf_weights_are_stored(const zf_weights *weights, const zf_param *tensor);
+
+/* Of a pretrained base: the type of its matrices, and a digest of a sample of its weights, which
+ * tells it from other models of its shape. */
+zf_dtype zf_weights_stored_type(const zf_weights *weights);
+zf_digest zf_weights_fingerprint(const zf_weights *weights);
+
 void zf_weights_close(zf_weights *weights);
 
 typedef struct zf_weights_writer zf_weights_writer;
 
-/* Starts FOLDER/model.safetensors, which appears only when it is committed. */
-zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_shape *shape, zf_dtype type,
+/* model.safetensors, or an adapter's file. */
+const char *zf_saved_weights_file(const zf_model *model);
+
+/* Starts that file, which appears only when it is committed. */
+zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_model *model, zf_dtype type,
                                           zf_error *error);
 
-/* Appends the next columns, given in the writer's type. Tensors come in zf_shape_params' order. */
+/* Appends the next columns, given in the writer's type. Tensors come in zf_saved_params' order. */
 bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t columns,
                       const void *values, zf_error *error);
 

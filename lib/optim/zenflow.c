@@ -405,7 +405,7 @@ static void enter_phase(const zf_zenflow_state *self, int phase) {
 
 static void forward(zf_zenflow_state *self, int64_t pass, double loss_scale) {
     enter_phase(self, FORWARD);
-    zf_begin_pass(self->executor, pass, loss_scale);
+    zf_begin_pass(self->executor, self->updates + 1, pass, loss_scale);
     while (zf_forward_layer(self->executor))
         start_ready_tasks(self);
 }

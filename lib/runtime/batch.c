@@ -95,17 +95,19 @@ static zf_batch divide(const zf_job *job, const zf_layout *layout, const zf_reco
 }
 
 static void write_fields(const zf_job *job, const zf_batch *batch, const zf_batch_part *pass,
-                         int32_t *const field[ZF_TOKEN_FIELDS]) {
+                         int64_t first_record, int32_t *const field[ZF_TOKEN_FIELDS]) {
     const zf_objective *objective = zf_objective_of(&job->model.shape);
     ZF_REQUIRE(pass->tokens.count <= INT32_MAX);
     int32_t *labels = ZF_NEW(int32_t, job->seq_len);
     int64_t token = pass->tokens.first, target = pass->targets.first;
     for (int64_t r = 0; r < pass->records.count; r++) {
         const zf_record *record = &batch->records[pass->records.first + r];
+        int32_t number = (int32_t)(first_record + batch->places[pass->records.first + r]);
         objective->targets(&job->model, record, labels);
         for (int32_t i = 0; i < record->length; i++, token++) {
             field[ZF_IDS][token] = record->ids[i];
             field[ZF_POSITIONS][token] = i;
+            field[ZF_RECORD_NUMBERS][token] = number;
             if (labels[i] == ZF_NO_LABEL)
                 continue;
             field[ZF_TARGETS][target] = labels[i];
@@ -124,7 +126,7 @@ zf_batch zf_batch_pack(const zf_job *job, const zf_layout *layout, const zf_reco
     for (int i = 0; i < ZF_TOKEN_FIELDS; i++)
         field[i] = fields + i * layout->step_tokens;
     for (int64_t pass = 0; pass < batch.pass_count; pass++)
-        write_fields(job, &batch, &batch.passes[pass], field);
+        write_fields(job, &batch, &batch.passes[pass], own.first, field);
 
     /* Each rank works out every rank's batch, which saves an exchange. */
     for (int other = 0; other < job->strategy.dp; other++) {

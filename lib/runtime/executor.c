@@ -22,6 +22,7 @@ struct zf_executor {
     /* The pass under way. */
     const zf_batch_part *pass;
     bool is_first_pass, has_backward;
+    uint64_t dropout_key;
     float token_scale;      /* from a token's loss to its part of the scaled mean */
     int64_t next_layer;     /* of forward */
     int64_t backward_layer; /* the next, unless that is the embedding */
@@ -129,6 +130,10 @@ static int32_t *device_field(const zf_executor *executor, zf_token_field field) 
            field * executor->setup.layout->pass_tokens;
 }
 
+static bool drops_out(const zf_executor *executor) {
+    return executor->has_backward && executor->graph->lora.dropout > 0;
+}
+
 static void launch(void *device, const zf_op *op) {
     ((zf_device *)device)->launch(device, op);
 }
@@ -149,6 +154,9 @@ static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_ba
         .lengths = executor->batch.lengths + part->records.first,
         .ids = device_field(executor, ZF_IDS) + row,
         .positions = device_field(executor, ZF_POSITIONS) + row,
+        .record_numbers =
+            drops_out(executor) ? device_field(executor, ZF_RECORD_NUMBERS) + row : NULL,
+        .dropout_key = executor->dropout_key,
         .params = executor->addresses,
         .rope_table = at[ZF_ROPE_TABLE],
         .areas = {[ZF_LAYER_INPUT] = {device_input(executor, layer), rows, row},
@@ -243,9 +251,10 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
     const int32_t *fields = setup->memory->at[ZF_HOST_TOKENS];
     for (zf_token_field field = 0; field < ZF_TOKEN_FIELDS; field++) {
         zf_range part = field < ZF_TARGETS ? executor->pass->tokens : executor->pass->targets;
-        zf_upload(setup->transfers, device_field(executor, field),
-                  fields + field * setup->layout->step_tokens + part.first,
-                  part.count * (int64_t)sizeof *fields);
+        if (field != ZF_RECORD_NUMBERS || drops_out(executor))
+            zf_upload(setup->transfers, device_field(executor, field),
+                      fields + field * setup->layout->step_tokens + part.first,
+                      part.count * (int64_t)sizeof *fields);
     }
     if (setup->layout->looks_up_rows)
         zf_upload_rows(zf_weight_store_rows(setup->weights), pass);
@@ -253,7 +262,8 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
                              has_backward ? executor->order_length : executor->forward_length);
 }
 
-void zf_begin_pass(zf_executor *executor, int64_t pass, double loss_scale) {
+void zf_begin_pass(zf_executor *executor, int64_t step, int64_t pass, double loss_scale) {
+    executor->dropout_key = zf_dither_key(~executor->setup.job->seed, step, 0);
     begin_pass(executor, pass, true);
     executor->token_scale = (float)loss_scale / (float)executor->batch.all_targets;
 }

@@ -3,7 +3,7 @@
  *
  *     zf_executor_load(executor, records, count);
  *     for each pass:
- *         zf_begin_pass(executor, pass, loss_scale);
+ *         zf_begin_pass(executor, step, pass, loss_scale);
  *         while (zf_forward_layer(executor)) ...;
  *         for (zf_range units; (units = zf_next_backward(executor)).count > 0;)
  *             zf_backward_units(executor, units);
@@ -40,8 +40,9 @@ void zf_executor_free(zf_executor *executor);
  * update of those may be under way. */
 const zf_batch *zf_executor_load(zf_executor *executor, const zf_record *records, int64_t count);
 
-/* Backward will give the gradient of `loss_scale` times the batch's mean loss. */
-void zf_begin_pass(zf_executor *executor, int64_t pass, double loss_scale);
+/* Backward will give the gradient of `loss_scale` times the batch's mean loss. Dropout depends on
+ * the step's number. */
+void zf_begin_pass(zf_executor *executor, int64_t step, int64_t pass, double loss_scale);
 
 /* Runs the embedding, or the next block. False, having run nothing, when the head is next: its
  * forward, the loss and its backward go together, in the first call of zf_backward_units. */

@@ -68,11 +68,9 @@ static int64_t count_steps(const zf_job *job, zf_sampler *sampler) {
 /* A built-in name gets its published shape here, which seq_len was not checked against. */
 static bool ready_model(zf_job *job, zf_console *console, zf_error *error) {
     zf_model *model = &job->model;
-    int64_t ids = 0;
     if (!zf_model_fetch(model, false, console, error) ||
-        !zf_count_token_ids(model, job->reading_keys, &ids, error))
+        !zf_add_new_tokens(model, job->reading_keys, error))
         return false;
-    zf_model_grow(model, ids);
     return model->shape.positions != ZF_LEARNED_POSITIONS ||
            job->seq_len <= model->shape.max_positions ||
            zf_refuse(error, "seq_len is %" PRId64 ", but the model has only %" PRId64 " positions",

@@ -93,7 +93,7 @@ static bool load_slices(zf_engine *engine, zf_weights *weights, zf_digester *dig
         show_progress(engine, &at, console, "loading");
         if (!zf_engine_check(engine, error) || !read_slice(engine, weights, &at, error))
             return false;
-        if (digester && engine->job->model.pretrained && !at.tensor->is_new)
+        if (digester && zf_weights_are_stored(weights, at.tensor))
             zf_digest_add(digester, at.values,
                           at.columns.count * at.tensor->length * (int64_t)sizeof(float));
         if (at.piece)
@@ -127,17 +127,25 @@ static void fetch_slice(zf_engine *engine, slice *at) {
     }
 }
 
+static bool next_saved_slice(const zf_engine *engine, slice *at) {
+    while (next_slice(engine, at))
+        if (zf_is_saved(&engine->job->model, at->tensor))
+            return true;
+    return false;
+}
+
 bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {
     if (!folder) { /* this rank only takes part in the all-gathers, if there are any */
         bool gathers = engine->layout.weight_placement != ZF_RESIDENT_WEIGHTS;
-        for (slice at = {0}; gathers && next_slice(engine, &at);)
+        for (slice at = {0}; gathers && next_saved_slice(engine, &at);)
             fetch_slice(engine, &at);
         return zf_engine_check(engine, error);
     }
-    zf_weights_writer *writer = zf_weights_writer_open(folder, engine->shape, engine->type, error);
+    zf_weights_writer *writer =
+        zf_weights_writer_open(folder, &engine->job->model, engine->type, error);
     if (!writer)
         return false;
-    for (slice at = {0}; next_slice(engine, &at);) {
+    for (slice at = {0}; next_saved_slice(engine, &at);) {
         show_progress(engine, &at, console, "saving");
         fetch_slice(engine, &at);
         if (!zf_engine_check(engine, error) ||

@@ -12,8 +12,8 @@
 bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf_console *console,
                    zf_error *error);
 
-/* Writes FOLDER/model.safetensors. Every rank calls it, since each may hold some of the weights:
- * all but one with no folder. */
+/* Writes the model's weights, or its adapter's. Every rank calls it, since each may hold some of
+ * the weights: all but one with no folder. */
 bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error);
 
 #endif

@@ -170,7 +170,7 @@ static bool move_entries(const char *from, const char *to, zf_error *error) {
         return zf_fail(error, ZF_FAILED, "%s: cannot list: %m", from);
     bool moved = true;
     for (const struct dirent *entry; moved && (entry = readdir(listing));)
-        moved = zf_is_one_of(entry->d_name, ".|..|" ZF_WEIGHTS_FILE) ||
+        moved = zf_is_one_of(entry->d_name, ".|..|" ZF_WEIGHTS_FILE "|" ZF_ADAPTER_WEIGHTS_FILE) ||
                 move_entry(entry->d_name, from, to, error);
     closedir(listing);
     return moved;
@@ -178,9 +178,11 @@ static bool move_entries(const char *from, const char *to, zf_error *error) {
 
 bool zf_output_publish(const zf_output *output, zf_error *error) {
     const char *folder = output->held->path;
+    const char *weights = zf_folder_has(output->temporary, ZF_WEIGHTS_FILE)
+                              ? ZF_WEIGHTS_FILE
+                              : ZF_ADAPTER_WEIGHTS_FILE;
     return move_entries(output->temporary, folder, error) &&
-           move_entry(ZF_WEIGHTS_FILE, output->temporary, folder, error) &&
-           zf_sync_folder(folder, error);
+           move_entry(weights, output->temporary, folder, error) && zf_sync_folder(folder, error);
 }
 
 void zf_output_close(zf_output *output) {

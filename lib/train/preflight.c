@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "layout/layout.h"
+#include "model/build.h"
 #include "optim/direct_file.h"
 #include "train/checkpoint/arrays.h"
 #include "train/checkpoint/directory.h"
@@ -32,7 +33,7 @@ bool zf_check_engine(const zf_job *job, zf_error *error) {
 }
 
 int64_t zf_saved_model_bytes(const zf_job *job) {
-    return zf_shape_parameters(&job->model.shape) * zf_dtype_bytes(job->precision);
+    return zf_count_tuned(&job->model).saved * zf_dtype_bytes(job->precision);
 }
 
 /* A best model is written while the one before it is still there. */

@@ -9,6 +9,7 @@
 #include "dist/signals.h"
 #include "model/folder.h"
 #include "model/save.h"
+#include "model/save_adapter.h"
 #include "train/best.h"
 #include "train/checkpoint/identity.h"
 #include "train/checkpoint/run_file.h"
@@ -61,6 +62,10 @@ static bool check_request(const run *self, zf_error *error) {
                          job->eval_every > 0 ? "--eval-every"
                          : job->patience > 0 ? "--patience"
                                              : "--keep best");
+    if (job->model.tuning.lora.rank > 0 && !job->model.pretrained &&
+        !self->settings->discards_model)
+        return zf_refuse(error, "lora: this model's weights are random, so its adapter would have "
+                                "no base; name a pretrained model, or give --no-save");
     return zf_check_engine(job, error);
 }
 
@@ -187,8 +192,12 @@ static bool is_idle(const run *self) {
 }
 
 static bool describe_model(const run *self, const char *folder, zf_error *error) {
-    return zf_model_save_metadata(&self->job->model, self->job->precision, folder, error) &&
-           zf_dataset_save_tokenizer(self->inputs.data, folder, error);
+    const zf_model *model = &self->job->model;
+    return zf_model_save_metadata(model, self->job->precision, folder, error) &&
+           zf_dataset_save_tokenizer(self->inputs.data, folder, error) &&
+           (model->tuning.lora.rank == 0 ||
+            zf_describe_adapter(model, zf_weights_fingerprint(self->inputs.weights),
+                                self->job->precision, folder, error));
 }
 
 /* All but the weights is written now, while a fault costs nothing and the originals are there. The
@@ -201,7 +210,7 @@ static bool start_output(run *self, int64_t *lost_events, zf_error *error) {
            zf_rewind_events(output->lock, self->events.run.steps, lost_events, error) &&
            zf_best_recover(output, error) && zf_output_make_temporary(output, error) &&
            describe_model(self, output->temporary, error) &&
-           (zf_folder_has(folder, ZF_WEIGHTS_FILE) || describe_model(self, folder, error));
+           (zf_folder_has_output(folder) || describe_model(self, folder, error));
 }
 
 /* The monitors come after the output folder, which they may be in, was found empty. */
@@ -443,7 +452,8 @@ static bool write_weights(run *self, zf_error *error) {
         return zf_save_model(self->engine, self->output.temporary, self->console, error);
     if (!self->saved_best.has_best)
         return zf_fail(error, ZF_FAILED, "no held-out loss was finite, so there is no best model");
-    return !self->writes || zf_best_take(&self->output, ZF_WEIGHTS_FILE, error);
+    return !self->writes ||
+           zf_best_take(&self->output, zf_saved_weights_file(&self->job->model), error);
 }
 
 static bool save_model(run *self, zf_error *error) {

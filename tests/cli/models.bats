@@ -58,7 +58,7 @@ cache() {
     echo '{"peft_type": "LORA"}' | tee {alone,base}/adapter_config.json
     touch {alone,base}/adapter_model.safetensors
     for model in alone alone/adapter_config.json base base/config.json; do
-        refused 2 "found a PEFT adapter" train --model $model --no-save
+        refused 2 "adapter_config.json: r: " train --model $model --no-save
     done
 }
 

@@ -45,10 +45,11 @@ static void gemm(trial *self, zf_dtype type, const int64_t *a) {
                      .scale = a[3] & SCALED ? 0.22F : 0};
     if (a[3] & PADDED) {
         op.a_stride = zf_divide_up(zf_a_stride(&op), 64) * 64;
+        op.b_stride = zf_divide_up(zf_b_stride(&op), 64) * 64;
         op.c_stride = zf_divide_up(op.n, 64) * 64;
     }
     op.a = INPUT(type, (op.transpose_a ? op.k : op.m) * zf_a_stride(&op));
-    op.b = INPUT(type, op.k * op.n);
+    op.b = INPUT(type, (op.transpose_b ? op.n : op.k) * zf_b_stride(&op));
     op.bias = a[3] & BIAS ? INPUT(type, op.n) : NULL;
     op.c = OUTPUT("c", op.c_type, op.m * zf_c_stride(&op), ROUNDED);
     op.addend = a[3] & ADDEND ? INPUT(op.c_type, op.m * zf_c_stride(&op)) : NULL;
@@ -94,11 +95,11 @@ static void norm(trial *self, zf_dtype type, const int64_t *a) {
         d_bias, statistics);
 }
 
-/* rows, width, whether to scale and accumulate */
+/* rows, width, whether to scale and accumulate, stride */
 static void sum_rows(trial *self, zf_dtype type, const int64_t *a) {
-    const void *d_out = INPUT(type, a[0] * a[1]);
+    const void *d_out = INPUT(type, a[0] * ZF_OR(a[3], a[1]));
     float *sums = OUTPUT("sums", ZF_FP32, a[1], ROUNDED);
-    RUN(self, sum_rows, type, a[0], a[1], d_out, .accumulate = a[2], sums, a[2] ? 0.22F : 0);
+    RUN(self, sum_rows, type, a[0], a[1], d_out, .accumulate = a[2], sums, a[2] ? 0.22F : 0, a[3]);
 }
 
 /* tokens, heads, head size, inverse, stride */
@@ -159,6 +160,15 @@ static void activate(trial *self, zf_dtype type, const int64_t *a) {
     void *out = OUTPUT("out", type, count, ROUNDED);
     RUN(self, activate, type, a[0], a[1], .gelu = a[2] & GELU, .backward = a[2] & BACKWARD, in,
         factor, out, .stride = slices > 1 ? 2 * a[1] : 0);
+}
+
+/* tokens, width, accumulate */
+static void dropout(trial *self, zf_dtype type, const int64_t *a) {
+    const void *in = INPUT(type, a[0] * a[1]);
+    const int32_t *records = trial_indices(self, a[0], 0, 5, false);
+    const int32_t *positions = trial_indices(self, a[0], 0, 1000, false);
+    void *out = OUTPUT("out", type, a[0] * a[1], ROUNDED);
+    RUN(self, dropout, type, a[0], a[1], in, out, .accumulate = a[2], records, positions, 77, 0.3F);
 }
 
 enum { NO_GRADIENT, APART, IN_PLACE };
@@ -346,6 +356,7 @@ const operator_case operator_cases[] = {
 
     CASE(sum_rows, 1, 1, true), CASE(sum_rows, 301, 14, false), CASE(sum_rows, 70, 128, true),
     CASE(sum_rows, 3, 8200, false), CASE(sum_rows, 8203, 8, true),
+    CASE(sum_rows, 70, 16, false, 40), CASE(sum_rows, 9, 16, true, 19),
 
     CASE(rope, 1, 1, 2, false), CASE(rope, 53, 3, 14, true), CASE(rope, 19, 5, 128, false),
     CASE(rope, 7, 3, 16, false, 64), CASE(rope, 7, 3, 16, true, 51),
@@ -384,6 +395,8 @@ const operator_case operator_cases[] = {
     CASE(activate, 9, 37, 0, 60), CASE(activate, 9, 37, ONE_ROW, 3),
     CASE(activate, 70, 48, ONE_ROW | BACKWARD, 3),
     SPOILT(NAN, activate, 9, 37, GELU | GATED | BACKWARD, 3),
+
+    CASE(dropout, 1, 1, false), CASE(dropout, 21, 37, true), CASE(dropout, 5, 4104, false),
 
     CASE(cross_entropy, 5, 1, 1, APART, 1), CASE(cross_entropy, 40, 3, 64, APART, 1),
     CASE(cross_entropy, 9, 613, 613, IN_PLACE, 3), CASE(cross_entropy, 6, 613, 640, NO_GRADIENT, 60),

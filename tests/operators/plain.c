@@ -50,16 +50,16 @@ static void plain_zero(const zf_zero_op *op) {
 }
 
 static void plain_gemm(const zf_gemm_op *op) {
-    int64_t stride = zf_a_stride(op);
+    int64_t stride = zf_a_stride(op), b_stride = zf_b_stride(op);
     double *a = doubles_of(op->a, op->type, (op->transpose_a ? op->k : op->m) * stride);
-    double *b = doubles_of(op->b, op->type, op->k * op->n);
+    double *b = doubles_of(op->b, op->type, (op->transpose_b ? op->n : op->k) * b_stride);
     EACH (i, op->m)
         EACH (j, op->n) {
             int64_t at = i * zf_c_stride(op) + j;
             double sum = get(op->bias, op->type, j);
             EACH (k, op->k)
                 sum += a[op->transpose_a ? k * stride + i : i * stride + k] *
-                       b[op->transpose_b ? j * op->k + k : k * op->n + j];
+                       b[op->transpose_b ? j * b_stride + k : k * b_stride + j];
             put(op->c, op->c_type, at, scale_of(op->scale) * sum + get(op->addend, op->c_type, at));
         }
     free(a);
@@ -145,7 +145,7 @@ static void plain_sum_rows(const zf_sum_rows_op *op) {
     EACH (i, op->width) {
         double sum = 0;
         EACH (row, op->rows)
-            sum += get(op->d_out, op->type, row * op->width + i);
+            sum += get(op->d_out, op->type, row * stride_of(op->stride, op->width) + i);
         op->sums[i] = (float)(scale_of(op->scale) * sum + (op->accumulate ? op->sums[i] : 0));
     }
 }
@@ -331,6 +331,21 @@ static void plain_cached_attention(const zf_cached_attention_op *op) {
     EACH (token, op->tokens)
         EACH (head, op->heads)
             attend_to_cache(op, token, head);
+}
+
+/* tests/reference/test_lora.py checks how the masks are distributed. */
+static void plain_dropout(const zf_dropout_op *op) {
+    EACH (t, op->tokens)
+        EACH (i, op->width) {
+            zf_dither row = zf_dropout_row(op->key, op->records[t], op->positions[t]);
+            uint32_t bits = zf_dither_at(row, i);
+            ZF_SCRAMBLE(bits);
+            int64_t at = t * op->width + i;
+            double kept = bits < zf_dropout_threshold(op->rate) ? 0 : 1 / (1 - (double)op->rate);
+            put(op->out, op->type, at,
+                get(op->in, op->type, at) * kept +
+                    (op->accumulate ? get(op->out, op->type, at) : 0));
+        }
 }
 
 static void plain_activate(const zf_activate_op *op) {

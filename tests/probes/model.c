@@ -97,7 +97,7 @@ static bool copy(const zf_model *model, zf_weights_writer *writer, zf_dtype type
 
 static bool save(const zf_model *model, const char *folder, zf_dtype type, zf_console *console,
                  zf_error *error) {
-    zf_weights_writer *writer = zf_weights_writer_open(folder, &model->shape, type, error);
+    zf_weights_writer *writer = zf_weights_writer_open(folder, model, type, error);
     if (!writer || !copy(model, writer, type, console, error)) {
         zf_weights_writer_discard(writer);
         return false;

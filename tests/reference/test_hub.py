@@ -463,9 +463,11 @@ def test_named_templates_come_with_a_model(user, hub, page_size):
 
 
 @pytest.mark.parametrize("base", [FILES, {}], ids=["beside its base", "alone"])
-def test_an_adapter_on_the_hub_is_refused(user, hub, base):
-    hub.commits[COMMIT] = base | {"adapter_config.json": b"{}"}
-    assert "PEFT adapter" in user.fails(2)
+def test_an_adapter_on_the_hub_is_never_ignored(user, hub, base):
+    adapter = {"adapter_config.json": b'{"peft_type": "IA3"}', "adapter_model.safetensors": b"0"}
+    hub.commits[COMMIT] = base | adapter
+    assert not base or "found a PEFT adapter" in user.fails(2)
+    assert 'peft_type: found "IA3"' in user.fails(2)
 
 
 def test_a_built_in_name_is_sized_without_the_hub_and_trained_with_it(user, hub):

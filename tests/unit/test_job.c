@@ -93,7 +93,6 @@ static void what_the_engine_cannot_do_is_refused_by_name(void **state) {
     static const char *const lines[] = {"precision: \"tf32\"",
                                         "tp: 2",
                                         "pp: 4",
-                                        "lora: {\"rank\": 16}",
                                         "attention: \"eager\"",
                                         "optimizer: \"adafactor\"",
                                         "recompute: \"selective_op\"",

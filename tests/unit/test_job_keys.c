@@ -134,7 +134,7 @@ static void each_binding_key_stops_a_resume_when_it_changes_and_no_other_does(vo
     json_t *saved = identity_with(NULL, NULL);
     assert_non_null(saved);
     for (const zf_job_key *key = ZF_JOB_KEYS; key->name; key++) {
-        /* The zf engine has one meaning of these two, and the others would name another model. */
+        /* The zf engine has one optimizer, and the others would name another model. */
         if (zf_is_one_of(key->name, "optimizer|lora|model|config"))
             continue;
         if ((count_refusals(key, saved) > 0) != (key->on_resume == ZF_KEY_BINDS))

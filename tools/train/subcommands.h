@@ -7,5 +7,6 @@
 extern const zf_subcommand zf_eval_subcommand;
 extern const zf_subcommand zf_predict_subcommand;
 extern const zf_subcommand zf_sample_subcommand;
+extern const zf_subcommand zf_export_subcommand;
 
 #endif

@@ -347,6 +347,16 @@ static void time_activate(bench *it) {
     }
 }
 
+static void time_dropout(bench *it) {
+    int64_t count = it->tokens * it->shape->hidden;
+    const int32_t *positions = indices(it, it->tokens, it->tokens);
+    add_row(it,
+            OP(dropout, .type = it->type, .tokens = it->tokens, .width = it->shape->hidden,
+               .in = elements(it, count), .out = room(it, count), .records = positions,
+               .positions = positions, .rate = 0.1F),
+            NULL, N "x" N, it->tokens, it->shape->hidden);
+}
+
 static void time_cross_entropy(bench *it) {
     int64_t tokens = chunk_tokens(it), vocab = head_columns(it);
     int64_t stride = zf_max(zf_logit_stride(&it->batch->layout->graph), vocab);

@@ -244,14 +244,20 @@ static outcome fetch_optional(repository *self, const char *name, zf_error *erro
     return result;
 }
 
+/* An adapter's repository needs no config.json. */
+static outcome fetch_config(repository *self, zf_error *error) {
+    if (has(self, ZF_ADAPTER_CONFIG_FILE))
+        return PRESENT;
+    outcome result = fetch(self, ZF_CONFIG_FILE, error);
+    zf_error no_adapter;
+    bool is_adapter = (result == ABSENT || result == FORBIDDEN) &&
+                      fetch(self, ZF_ADAPTER_CONFIG_FILE, &no_adapter) == PRESENT;
+    return is_adapter ? PRESENT : result;
+}
+
 char *zf_hub_open(const char *name, const char *revision, zf_console *console, zf_error *error) {
     repository *self = open_repository(name, false, revision, console);
-    outcome result = fetch(self, ZF_CONFIG_FILE, error);
-    zf_hub_metadata metadata;
-    zf_error no_adapter;
-    if ((result == ABSENT || result == FORBIDDEN) &&
-        get_metadata(self, ZF_ADAPTER_CONFIG_FILE, &metadata, &no_adapter) == PRESENT)
-        zf_folder_refuse_adapter(name, error);
+    outcome result = fetch_config(self, error);
     char *snapshot = result == PRESENT ? zf_hub_cache_snapshot(&self->cache, self->commit) : NULL;
     zf_hub_close(self);
     return snapshot;
@@ -365,6 +371,17 @@ bool zf_hub_add_weights(const char *name, const char *snapshot, zf_console *cons
                         zf_error *error) {
     repository *self = open_snapshot(name, snapshot, console);
     bool added = fetch_weights(self, snapshot, error);
+    zf_hub_close(self);
+    return added;
+}
+
+bool zf_hub_add_adapter(const char *name, const char *snapshot, zf_console *console,
+                        zf_error *error) {
+    repository *self = open_snapshot(name, snapshot, console);
+    bool added = fetch(self, ZF_ADAPTER_WEIGHTS_FILE, error) == PRESENT &&
+                 (self->environment.offline_variable ||
+                  is_settled(fetch_optional(self, ZF_ADAPTER_NOTES_FILE, error))) &&
+                 fetch_auxiliary_files(self, error);
     zf_hub_close(self);
     return added;
 }

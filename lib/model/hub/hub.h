@@ -11,7 +11,8 @@
 /* Whether this has the form NAME or OWNER/NAME. */
 bool zf_hub_is_name(const char *name);
 
-/* The model's snapshot folder, with config.json in it. The caller frees the string. */
+/* The model's snapshot folder, with config.json or an adapter's settings in it. The caller frees
+ * the string. */
 char *zf_hub_open(const char *name, const char *revision, zf_console *console, zf_error *error);
 
 /* That folder if the cache has this file in it, and otherwise NULL. The hub is not asked. */
@@ -21,6 +22,10 @@ char *zf_hub_cached(const char *name, const char *revision, const char *file);
 bool zf_hub_add_auxiliary_files(const char *name, const char *snapshot, zf_console *console,
                                 zf_error *error);
 bool zf_hub_add_weights(const char *name, const char *snapshot, zf_console *console,
+                        zf_error *error);
+
+/* The same for the rest of an adapter's files. */
+bool zf_hub_add_adapter(const char *name, const char *snapshot, zf_console *console,
                         zf_error *error);
 
 typedef struct zf_hub_repository zf_hub_repository;

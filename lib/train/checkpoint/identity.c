@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "job/keys.h"
+#include "model/save_adapter.h"
 
 static json_t *describe_model(const zf_model *model) {
     json_t *keys =
@@ -18,14 +19,27 @@ static json_t *describe_data(const zf_dataset *data) {
                      zf_dataset_classes(data), "xxh128", zf_digest_of_data(data).text);
 }
 
+/* Frozen weights are in no checkpoint, so this says where to find them. */
+static json_t *describe_base(const zf_job *job, const zf_weights *weights) {
+    if (!weights || (!job->freeze && job->model.tuning.lora.rank == 0))
+        return NULL;
+    json_t *keys = json_object();
+    ZF_FOR_EACH_MEMBER (key, value, job->stated)
+        if (zf_is_one_of(key, "model|revision|from_scratch|add_tokens|lora|freeze"))
+            json_object_set(keys, key, value);
+    return json_pack("{s:o, s:s}", "job", keys, "xxh128", zf_weights_fingerprint(weights).text);
+}
+
 json_t *zf_identity_of(const zf_job *job, const zf_inputs *inputs) {
     json_t *identity = zf_document_new("run");
     json_object_set_new(identity, "model", describe_model(&job->model));
     if (job->from_scratch)
         json_object_set_new(identity, "from_scratch", json_true());
     json_object_set(identity, "add_tokens", json_object_get(job->reading_keys, "add_tokens"));
+    json_object_set_new(identity, "lora", zf_lora_describe(&job->model));
     json_object_set(identity, "freeze", job->model.tuning.freeze);
     zf_set_text(identity, "quantize", job->quantize == ZF_NF4 ? "nf4" : NULL);
+    json_object_set_new(identity, "base", describe_base(job, inputs->weights));
     json_object_set_new(identity, "data", describe_data(inputs->data));
     if (zf_dataset_date(inputs->data))
         zf_set_text(identity, "date", zf_dataset_date(inputs->data));
@@ -69,7 +83,8 @@ bool zf_identity_match(json_t *saved, json_t *identity, zf_error *error) {
     if (!match_key("model", saved, identity, error) ||
         !match_key("add_tokens", saved, identity, error))
         return zf_fail_in(error, "it is of another model");
-    if (!match_key("freeze", saved, identity, error) ||
+    if (!match_key("lora", saved, identity, error) ||
+        !match_key("freeze", saved, identity, error) ||
         !match_key("quantize", saved, identity, error) ||
         !match_settings(ZF_KEY_BINDS, saved, identity, error))
         return zf_fail_in(error, "it has other settings");

@@ -140,7 +140,7 @@ static zf_saved_model infer(const char *folder, const json_t *run) {
 }
 
 zf_saved_model zf_saved_model_find(const char *folder, const json_t *run) {
-    if (!zf_folder_has(folder, ZF_WEIGHTS_FILE))
+    if (!zf_folder_has_output(folder))
         return (zf_saved_model){0};
     const json_t *record = json_object_get(run, "saved_model");
     return record ? read_counts(record, zf_flag_at(record, "finished")) : infer(folder, run);

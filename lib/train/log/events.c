@@ -81,7 +81,7 @@ void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts)
                    "steps", (json_int_t)events->steps);
     zf_set_integer(event, "cores", facts.cores);
     zf_set_members(event, "{s:b, s:I, s:s*}", "from_scratch", !job->model.pretrained,
-                   "trainable_parameters", (json_int_t)zf_trained_parameters(&job->model),
+                   "trainable_parameters", (json_int_t)zf_count_tuned(&job->model).trained,
                    "attention", facts.attention);
     json_object_set_new(event, "origins", zf_job_origins(job));
     if (job->model.classes)

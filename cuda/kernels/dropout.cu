@@ -1,0 +1,31 @@
+/* See graph/dropout.h. */
+#include "rows.cuh"
+
+template <int N> DEVICE Pack<N> factors_at(Place<N> at, zf_dither row, float rate) {
+    Pack<N> factors;
+    for (int i = 0; i < N; i++) {
+        uint32_t bits = zf_dither_at(row, at.first + i);
+        ZF_SCRAMBLE(bits);
+        factors.at[i] = bits >= zf_dropout_threshold(rate) ? 1 / (1 - rate) : 0;
+    }
+    return factors;
+}
+
+template <typename T> ROW_KERNEL drop_rows(Rows<T> rows, zf_dropout_op op) {
+    int64_t token = rows.index();
+    const T *in = elements<T>(op.in, token * op.width);
+    T *out = elements<T>(op.out, token * op.width);
+    zf_dither row = zf_dropout_row(op.key, op.records[token], op.positions[token]);
+    rows.for_each([&](auto at) {
+        auto earlier = load_or(0, op.accumulate ? out : nullptr, at);
+        store(out, at, load(in, at) * factors_at(at, row, op.rate) + earlier);
+    });
+}
+
+cudaError_t zf_cuda_dropout(cudaStream_t stream, const zf_dropout_op *op) {
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        auto rows = rows_of<T>(op->tokens, op->width, op->width, op->in, op->out);
+        return launch(stream, rows, drop_rows<T>, *op);
+    });
+}

@@ -1,0 +1,42 @@
+/* Dropout, and its random numbers, for C and for a GPU's kernels.
+ *
+ * Whether an element is kept follows from a key, its record's number in the step, its token's
+ * position and its own place in the row. So it is the same on any rank, in any micro-batch, and
+ * again in backward. */
+#ifndef ZF_GRAPH_DROPOUT_H
+#define ZF_GRAPH_DROPOUT_H
+
+#include <stdbool.h>
+
+#include "base/dither.h"
+#include "base/dtype.h"
+
+/* out = in / (1 - rate), or 0 with the chance `rate`. That is also its backward. */
+typedef struct {
+    zf_dtype type;
+    int64_t tokens, width;
+    const void *in;
+    void *out;
+    bool accumulate; /* add to out */
+    const int32_t *records, *positions;
+    uint64_t key;
+    float rate;
+} zf_dropout_op;
+
+ZF_HOST_DEVICE zf_dither zf_dropout_row(uint64_t key, int32_t record, int32_t position) {
+    uint64_t bits = zf_draw(key, (uint64_t)record << 32 | (uint64_t)position);
+    zf_dither row = {(uint32_t)bits, (uint32_t)(bits >> 32) | 1};
+    return row;
+}
+
+/* A row's numbers are evenly spaced, and this makes them independent. It works in place, on a
+ * uint32_t or a vector of them. */
+#define ZF_SCRAMBLE(bits)                                                                          \
+    ((bits) = ((bits) ^ (bits) >> 16) * 0x85ebca6bU, (bits) = ((bits) ^ (bits) >> 13) * 0xc2b2ae35U)
+
+/* An element is kept if its scrambled number is at least this. */
+ZF_HOST_DEVICE uint32_t zf_dropout_threshold(float rate) {
+    return (uint32_t)(rate * 4294967040.0F);
+}
+
+#endif

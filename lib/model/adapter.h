@@ -1,0 +1,40 @@
+/* Reading a PEFT adapter's folder: its settings, and which tensors it has. zf-model(5) lists what
+ * zf takes. model/weights.c reads the numbers. */
+#ifndef ZF_MODEL_ADAPTER_H
+#define ZF_MODEL_ADAPTER_H
+
+#include "model/model.h"
+
+struct zf_adapter {
+    char *folder;
+    json_t *config;  /* ZF_ADAPTER_CONFIG_FILE */
+    json_t *notes;   /* ZF_ADAPTER_NOTES_FILE, or an empty object */
+    json_t *tensors; /* each tensor's shape, under its name in the graph */
+
+    /* NULL unless the adapter has a tokenizer of its own, and so has become the model's `folder`.
+     */
+    char *base_folder;
+};
+
+/* Refuses the settings that zf lacks. */
+zf_adapter *zf_adapter_open(const char *folder, zf_error *error);
+void zf_adapter_free(zf_adapter *adapter);
+
+/* Checks that a base and its `adapter` belong together, and sets the model's tuning. That may
+ * change its vocabulary, its classes and its tokenizer. */
+bool zf_adapter_attach(zf_model *model, zf_error *error);
+
+/* From a tensor's name in an adapter's file, and back. The caller frees the string. */
+char *zf_adapter_name_in_graph(const char *stored);
+void zf_adapter_rename_for_file(const zf_model *model, zf_param *tensor);
+
+/* A token's place among the rows that the adapter stores for a table; or -1. */
+int64_t zf_adapter_token_row(const zf_adapter *adapter, const zf_param *table, int64_t id);
+
+/* Where a model's config.json and its base's weights are. */
+static inline const char *zf_base_folder(const zf_model *model) {
+    return model->adapter && model->adapter->base_folder ? model->adapter->base_folder
+                                                         : model->folder;
+}
+
+#endif
