@@ -52,8 +52,8 @@ static void open_job(void) {
     const zf_job_sources sources = {.config_path = "ds.json", .flags = flags};
     const zf_resources_request request = {ZF_CPU_DEVICE, .threads = 1};
     zf_error error;
-    char *saved = fixture_path("", SAVED);
-    usual_manifest = zf_manifest_read(saved, &(bool){false}, &error);
+    char *saved = fixture_path("manifest.json", SAVED);
+    usual_manifest = json_load_file(saved, 0, NULL);
     free(saved);
     ZF_REQUIRE(usual_manifest && zf_make_folders(SAVED, &error) &&
                zf_job_resolve(&sources, NULL, &job, &error));

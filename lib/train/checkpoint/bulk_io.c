@@ -37,12 +37,15 @@ typedef struct {
 static void open_ring(ring *self, int descriptor, int64_t bytes, zf_access way) {
     self->file = zf_direct_file_of(descriptor);
     self->bytes = bytes;
-    char *memory = aligned_alloc(CHUNK_BYTES, (size_t)BUFFERS * CHUNK_BYTES);
+    bool is_large = bytes > CHUNK_BYTES;
+    size_t room = (size_t)(is_large ? (int64_t)BUFFERS * CHUNK_BYTES : zf_whole_blocks(bytes + 1));
+    char *memory = aligned_alloc(is_large ? CHUNK_BYTES : ZF_BLOCK_BYTES, room);
     ZF_REQUIRE(memory);
-    if (bytes > CHUNK_BYTES)
-        madvise(memory, (size_t)BUFFERS * CHUNK_BYTES, MADV_HUGEPAGE);
+    if (is_large)
+        madvise(memory, room, MADV_HUGEPAGE);
     for (int64_t i = 0; i < BUFFERS; i++)
-        self->buffers[i] = (buffer){&self->file, way, memory + i * CHUNK_BYTES, .offset = -1};
+        self->buffers[i] =
+            (buffer){&self->file, way, memory + (is_large ? i * CHUNK_BYTES : 0), .offset = -1};
 }
 
 static void *transfer(void *argument) {
@@ -61,12 +64,14 @@ static buffer *await(ring *self, int64_t offset) {
     return found;
 }
 
-/* A thread costs a few hundredths of a chunk's time, so each transfer simply gets a new one. */
+/* A thread costs a few hundredths of a chunk's time, so each transfer simply gets a new one.
+ * A file of one chunk has nothing to overlap. */
 static void start(ring *self, int64_t offset) {
     buffer *idle = await(self, offset);
     idle->offset = offset;
     idle->bytes = zf_min(CHUNK_BYTES, self->bytes - offset);
-    idle->is_running = pthread_create(&idle->thread, NULL, transfer, idle) == 0;
+    idle->is_running =
+        self->bytes > CHUNK_BYTES && pthread_create(&idle->thread, NULL, transfer, idle) == 0;
     if (!idle->is_running)
         transfer(idle);
 }
