@@ -22,9 +22,10 @@ function option(gpu, gpus, seconds) {
     return sprintf("{\"gpu\": \"%s\", \"gpus\": %d, \"seconds\": %.3f}", gpu, gpus, seconds)
 }
 
-# Philly's time is taken to be on a GPU of speed 1, and a job of over 8 GPUs to have 8.
+# Philly's time is taken to be on a GPU of speed 1, and a job of more GPUs than a node has
+# to have that many.
 function philly_job(field,    asked, fitting, doubling, t, c, own, gpus, options) {
-    asked = field[3] > 8 ? 8 : field[3]
+    asked = field[3] > widest ? widest : field[3]
     fitting = type_count - (uniform() < too_large)
     doubling = 2 * (0.7 + 0.25 * uniform())
     for (t = 1; t <= fitting; t++)
@@ -68,6 +69,7 @@ function read_types(    t, all, field, speeds) {
         split(all[t], field, ":")
         name[t] = field[1]
         width[t] = field[4]
+        widest = width[t] > widest ? width[t] : widest
         speed[t] = field[5]
         gpus_of[name[t]] = field[3] * field[4]
         speeds += gpus_of[name[t]] * speed[t]

@@ -13,13 +13,13 @@
 #include "base/random.h"
 #include "base/syntax.h"
 #include "plan/cluster_plans.h"
-#include "predict/candidates.h"
 
 /* A job that gives a model and no run times gets the options that a real plan would choose from.
  * They are worked out once for jobs that differ only in name. */
 
 typedef struct {
     zf_run_option *options; /* by rising number of GPUs */
+    int64_t *modes;
     int64_t option_count;
     json_t *details; /* for each option, an object with its strategy and memory */
 } planned_job;
@@ -41,36 +41,22 @@ static json_t *describe_plan(const zf_plan *plan) {
                      (json_int_t)candidate->host_bytes);
 }
 
-static bool is_last_resort(const zf_plan *plan) {
-    return zf_is_last_resort(plan->job, &plan->candidate.strategy);
-}
-
-/* The baselines take any option that is free, however slow, so one that no owner would ask for
- * would only flatter the zf policy. */
-static void drop_last_resorts(zf_cluster_plans *fitting) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < fitting->count; i++) {
-        if (is_last_resort(&fitting->plans[i]))
-            continue;
-        fitting->options[kept] = fitting->options[i];
-        fitting->plans[kept++] = fitting->plans[i];
-    }
-    if (kept > 0)
-        fitting->count = kept;
-}
-
 static void keep_plans(plan_cache *self, const zf_cluster_plans *fitting) {
     zf_run_option *sorted = ZF_NEW(zf_run_option, fitting->count);
+    int64_t *modes = ZF_NEW(int64_t, fitting->count);
     json_t *details = json_array();
     for (int64_t i = 0; i < fitting->count; i++) {
         int64_t at = i;
-        for (; at > 0 && fitting->options[i].gpus < sorted[at - 1].gpus; at--)
+        for (; at > 0 && fitting->options[i].gpus < sorted[at - 1].gpus; at--) {
             sorted[at] = sorted[at - 1];
+            modes[at] = modes[at - 1];
+        }
+        modes[at] = zf_plan_mode(&fitting->plans[i]);
         sorted[at] = fitting->options[i];
         json_array_insert_new(details, (size_t)at, describe_plan(&fitting->plans[i]));
     }
     ZF_APPEND(self->jobs, self->count, self->capacity,
-              (planned_job){sorted, fitting->count, details});
+              (planned_job){sorted, modes, fitting->count, details});
     if (isnan(fitting->plans[0].speed.total_seconds)) {
         zf_console_note(self->console, "a job with neither steps nor tokens counts as 1000 steps");
         self->console = NULL;
@@ -84,7 +70,7 @@ static bool add_resolved(plan_cache *self, const zf_job *job, zf_error *error) {
     zf_cluster_plans fitting;
     bool done = zf_cluster_plans_of(&planner, self->cluster, &fitting, error);
     if (done) {
-        drop_last_resorts(&fitting);
+        zf_cluster_plans_drop_last_resorts(&fitting);
         keep_plans(self, &fitting);
     }
     zf_cluster_plans_free(&fitting);
@@ -133,7 +119,7 @@ typedef struct {
 } reader;
 
 typedef struct {
-    json_t *id, *options, *job;
+    json_t *id, *options, *job, *elastic;
     double arrival_seconds;
 } job_record;
 
@@ -143,6 +129,7 @@ static const zf_member JOB_KEYS[] = {
      true},
     {"options", ZF_MEMBER_VALUE, .offset = offsetof(job_record, options)},
     {"job", ZF_MEMBER_VALUE, .offset = offsetof(job_record, job)},
+    {"elastic", ZF_MEMBER_VALUE, .offset = offsetof(job_record, elastic)},
 };
 
 typedef struct {
@@ -199,6 +186,7 @@ static bool read_option(const reader *self, const json_t *item, zf_run_option *o
 static void make_room(zf_trace_job *job, int64_t options) {
     job->queued.options = job->options = ZF_NEW(zf_run_option, options);
     job->true_seconds = ZF_NEW(double, options);
+    job->modes = ZF_NEW(int64_t, options);
 }
 
 static bool read_options(const reader *self, const json_t *items, zf_trace_job *job,
@@ -231,6 +219,7 @@ static bool plan_options(const reader *self, const json_t *keys, zf_trace_job *j
     for (int64_t i = 0; i < planned->option_count; i++) {
         job->options[i] = planned->options[i];
         job->true_seconds[i] = planned->options[i].seconds;
+        job->modes[i] = planned->modes[i];
     }
     return true;
 }
@@ -255,6 +244,10 @@ static bool read_record(const reader *self, const json_t *record, int64_t line, 
         return false;
     job->id = json_incref(read.id);
     job->queued.arrival_seconds = read.arrival_seconds;
+    job->is_elastic = json_is_true(read.elastic);
+    if (read.elastic && !json_is_boolean(read.elastic))
+        return zf_refuse(error, "elastic: found %s; write true or false",
+                         zf_json_show(read.elastic).text);
     if (!read.job == !read.options)
         return zf_refuse(error, "found %s; give one of them",
                          read.job ? "both job and options" : "neither job nor options");
@@ -301,6 +294,7 @@ bool zf_trace_read(const char *path, const zf_cluster *cluster, const zf_catalog
         read_lines(&self, text.data, &read, error) || zf_fail_in(error, "%s", zf_path_shown(path));
     for (int64_t i = 0; i < plans.count; i++) {
         free(plans.jobs[i].options);
+        free(plans.jobs[i].modes);
         json_decref(plans.jobs[i].details);
     }
     free(plans.jobs);
@@ -329,7 +323,10 @@ void zf_trace_free(zf_trace *trace) {
         json_decref(trace->jobs[i].details);
         free(trace->jobs[i].options);
         free(trace->jobs[i].true_seconds);
-        free(trace->jobs[i].queued.allocations);
+        free(trace->jobs[i].modes);
+        for (int64_t k = 0; k < trace->jobs[i].segment_count; k++)
+            free(trace->jobs[i].segments[k].allocations);
+        free(trace->jobs[i].segments);
     }
     free(trace->jobs);
     *trace = (zf_trace){0};

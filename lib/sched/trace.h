@@ -5,13 +5,24 @@
 #include "base/console.h"
 #include "sched/queue.h"
 
+/* A time in which a job holds the same GPUs. */
+typedef struct {
+    double start_seconds, end_seconds;
+    int64_t option;
+    zf_allocation *allocations; /* one for each of the option's nodes */
+} zf_segment;
+
 typedef struct {
     zf_queued_job queued; /* all that a policy sees */
     json_t *id;
     zf_run_option *options; /* those of `queued`, with estimated run times */
     double *true_seconds;   /* of each option */
     json_t *details;        /* of each option, for a job that gives a model; or NULL */
-    double start_seconds, end_seconds;
+    int64_t *modes;         /* of each option, as zf_plan_mode */
+    bool is_elastic;
+
+    zf_segment *segments; /* from a simulation */
+    int64_t segment_count;
 } zf_trace_job;
 
 typedef struct {

@@ -3,7 +3,7 @@
 fuzz_build=$(realpath "${ZF_BUILD:-build}")/fuzz
 
 # shellcheck disable=SC2034 # for the scripts that source this
-FUZZ_NAMES='job hjson safetensors tokenizer records parquet cluster gres events checkpoint compact jinja model trace'
+FUZZ_NAMES='job hjson safetensors tokenizer records parquet cluster gres events checkpoint compact jinja model trace ledger'
 
 # The sources whose strings make each target's dictionary.
 declare -A FUZZ_WORDS=(
@@ -20,6 +20,7 @@ declare -A FUZZ_WORDS=(
     [compact]='train/checkpoint.c train/checkpoint/*.c optim/snapshot.c'
     [jinja]='data/jinja/*.c'
     [model]='model/*.c'
+    [ledger]='sched/local/entry.c sched/local/ledger.c'
     [trace]='sched/trace.c job/keys.c'
 )
 

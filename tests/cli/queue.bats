@@ -17,6 +17,7 @@ setup() {
 # Closing the gate ends every job, as each reads it on descriptor 9.
 teardown() {
     [[ -z ${pids[suspended]:-} ]] || kill -CONT "${pids[suspended]}"
+    [[ -z ${pids[elastic]:-} ]] || kill -TERM "${pids[elastic]}"
     exec 8>&-
     ((${#pids[@]} == 0)) || wait "${pids[@]}" || true
 }
@@ -92,6 +93,114 @@ finish() {
     runs_on small 0
 }
 
+@test "a job that will end in time backfills, and status says when each starts and ends" {
+    hold first --gpus 1 --time 10h
+    hold pair --gpus 2 --time 1h
+    hold long --gpus 1 --time 20h
+    hold unknown --gpus 1
+    shows '[.holders[], .queue[] | .start_seconds, .end_seconds | (. // -3600) / 3600 | round] ==
+        [0, 10, 10, 11, 11, 31, 11, -1]'
+    zf-plan status --cluster cluster.yaml --table |
+        grep -E '^waiting +wants 2 .* (9h 5.|10h 00)m +(10h 5.|11h 00)m +sh$'
+    hold short --gpus 1 --time 9h
+    runs_on short 1
+}
+
+@test "a job that overruns is left to run, and holds up only what needs its GPUs" {
+    hold late --gpus 1 --time 0.2s
+    hold pair --gpus 2 --time 1h
+    hold other --gpus 1
+    runs_on other 1
+    shows '[.holders[] | .gpus, .end_seconds] == [[0], null, [1], null] and
+        .queue[0].start_seconds == null'
+}
+
+@test "the scheduler chooses the card and the count, within --max-gpus, unless --goal does" {
+    machine '{name: box, gpu: [RTX 3090, RTX 3090, A100 80GB, A100 80GB], host_memory: 1TiB}'
+    zf-predict llama-3.2-1b --set steps=1000 --set global_batch=64 >job.json
+    local run=(zf-plan run --cluster cluster.yaml job.json) shown=(-- printenv CUDA_VISIBLE_DEVICES)
+    [[ $("${run[@]}" "${shown[@]}") == 2,3 ]]
+    [[ $("${run[@]}" --max-gpus 1 "${shown[@]}") == 2 ]]
+    [[ $("${run[@]}" --goal fewest "${shown[@]}") == 0 ]]
+    hold lasting --gpus 2 --gpu a100 --time 1000h
+    [[ $("${run[@]}" "${shown[@]}") == 0* ]]
+}
+
+# The run is far too long to end, so the test does not depend on its speed.
+start_elastic() {
+    zf-predict "$ROOT/examples/model.yaml" --set steps=100000000 --set global_batch=64 \
+        --set "output=$PWD/out" >job.json
+    start elastic --elastic job.json
+    await shows '.holders[0].gpus == [0, 1]'
+}
+
+has_trained_since_start() {
+    jq -se --argjson ranks "$1" 'map(select(.event == "start").ranks) == $ranks and
+        last.event == "step"' out/events.jsonl >/dev/null 2>&1
+}
+
+@test "an elastic job is shrunk for a newcomer and grown again, and its events are one run's" {
+    start_elastic
+    hold newcomer --gpus 1
+    await has_trained_since_start '[2, 1]'
+    shows '[.holders[].gpus[]] | sort == [0, 1]'
+    end_job newcomer
+    await has_trained_since_start '[2, 1, 2]'
+    kill -TERM "${pids[elastic]}"
+    finish elastic 5
+    jq -se 'map(select(.event == "step").step) as $steps | $steps == [range($steps | length) + 1] and
+        map(.event | select(. != "step" and . != "checkpoint")) == ["start", "stopped"] and
+        last.signal == "SIGTERM"' elastic.out
+}
+
+@test "a signal ends an elastic job that is paused, with its checkpoint and status 5" {
+    start_elastic
+    hold newcomer --gpus 2 --time 1s
+    runs_on newcomer 0,1
+    shows '[.queue[].elastic] == [true]'
+    kill -TERM "${pids[elastic]}"
+    finish elastic 5
+    jq -se 'last.event == "stopped"' elastic.out
+    [[ -s $(tail -n 1 elastic.out | jq -r .path)/manifest.json ]]
+}
+
+@test "an elastic job whose folder is moved is not stopped, since it could not resume" {
+    start_elastic
+    await jq -se '.[1] | .left_at_seconds > .start_seconds' ledger
+    mv out moved
+    await grep -q "has moved" elastic.err
+    await shows '[.holders[].elastic] == [false]'
+    kill -TERM "${pids[elastic]}"
+    finish elastic 5
+}
+
+@test "--elastic is refused where the job could not be resumed" {
+    predict >job.json
+    local run=(zf-plan run --cluster cluster.yaml --elastic job.json)
+    refused 2 "cannot go with a command" "${run[@]}" -- true
+    refused 2 "or with --keep-checkpoints 0" "${run[@]}" --keep-checkpoints 0
+    refused 2 "cannot go with --goal" "${run[@]}" --goal fastest
+}
+
+@test "no process or command that the ledger names is signalled or run" {
+    cat <gate 3>&- 8>&- &
+    local victim=$! ticks
+    ticks=$(cut -d' ' -f22 "/proc/$victim/stat")
+    jq -nc --argjson pid "$victim" --argjson start_ticks "$ticks" \
+        --arg boot "$(</proc/sys/kernel/random/boot_id)" '{schema: "zf.ledger/2"},
+        {ticket: 1125899906842623, name: "$(touch ran)", uid: 0, since_seconds: 0, $boot,
+        owner: {$pid, $start_ticks}, processes: [{$pid, $start_ticks}], holds: true, timed: true,
+        elastic: true, left: 1, left_at_seconds: now, due_seconds: 1e15,
+        claims: [{gpus: 2, among: [0, 1], host_bytes: 0, seconds: 1e9}]}' |
+        awk '{printf "%-4095s\n", $0}' >ledger
+    hold newcomer --gpus 1 --time 1s
+    shows '[.holders[].gpus] == [[0, 1]] and (.queue | length) == 1'
+    kill -USR2 "$victim"
+    wait "$victim" || (($? == 128 + $(kill -l USR2)))
+    runs_on newcomer 0
+    [[ ! -e ran ]]
+}
+
 @test "after kill -9 a holder's GPUs come back, but not while its job runs" {
     start holder --gpus 2 -- bash -c 'exec 100<&-; echo $$ -; exec cat <&9'
     runs_on holder -
@@ -163,7 +272,8 @@ finish() {
 
 @test "jobs that together need more host memory than there is take turns" {
     machine '{name: box, gpu: RTX 4090, gpus: 2, host_memory: 128GiB}'
-    zf-predict llama-2-7b --set seq_len=512 --set global_batch=4 --set offload=zenflow >big.json
+    zf-predict llama-2-7b --set seq_len=512 --set global_batch=4 --set offload=zenflow \
+        --set optimizer_state=fp32 >big.json
     hold first big.json
     hold second big.json
     shows '(.queue | length) == 1 and .gpus[1].state == "free"'
@@ -245,7 +355,7 @@ NVIDIA GeForce RTX 4090,24564,0,8.9,4,16'
     [[ ! -e ledger ]]
     (umask 077 && zf-plan run --cluster cluster.yaml --gpus 1 --ledger other -- true)
     [[ $(stat -c %a other) == 666 && ! -e ledger ]]
-    jq -se '.[0].schema == "zf.ledger/1" and .[1].holds' other
+    jq -se '.[0].schema == "zf.ledger/2" and .[1].holds' other
 }
 
 @test "another user shares the ledger of a sticky folder, and sees a holder" {
@@ -270,8 +380,8 @@ NVIDIA GeForce RTX 4090,24564,0,8.9,4,16'
     rm ledger
     ZF_LEDGER=kept refused 2 "not a ledger" "${try[@]}"
     [[ $(<kept) == precious ]]
-    echo '{"schema": "zf.ledger/2"}' >ledger
-    refused 2 "found zf.ledger/2" "${try[@]}"
+    echo '{"schema": "zf.ledger/3"}' >ledger
+    refused 2 "found zf.ledger/3" "${try[@]}"
 }
 
 @test "a waiter whose ledger is removed does not start" {

@@ -86,6 +86,55 @@ runs() {
     jq -e '.jobs[0].start_seconds > 1200' opportunistic.json
 }
 
+@test "an elastic job makes room for a newcomer and grows again, if the restarts pay" {
+    cluster T4:2
+    trace '(job("large"; 0; [["T4", 1, 18000], ["T4", 2, 10000]]) | .elastic = true),
+        job("small"; 1000; [["T4", 1, 1860]])'
+    local sizes='[.jobs[].segments | map([.start_seconds, (.placement[0].gpus | length)])]'
+    replay zf
+    jq -e "$sizes"' == [[[0, 2], [1000, 1], [2860, 2]], [[1000, 1]]] and
+        (.jobs[0].end_seconds - (2860 + 60 + 0.8 * 10000) | fabs) < 1e-6' zf.json
+    RESTART_SECONDS=5000 replay zf --restart-seconds 5000
+    jq -e "$sizes"' == [[[0, 2]], [[10000, 1]]]' zf.json
+}
+
+@test "resizing shortens the jobs of a busy machine, and the checker confirms it" {
+    busy_trace
+    echo '{"nodes": [{"name": "n", "gpu": ["H100", "H100", "H100", "H100", "T4", "T4", "T4", "T4"]}]}' \
+        >cluster.json
+    jq -c 'select(.id < 300) | .arrival_seconds *= 2.5' trace.jsonl >rigid.jsonl
+    cp rigid.jsonl trace.jsonl
+    replay opportunistic
+    replay zf
+    mv zf.json rigid.json
+    jq -c '.elastic = true' rigid.jsonl >trace.jsonl
+    RESTART_SECONDS=0.5 replay zf --restart-seconds 0.5
+    jq -se 'map(.mean_jct_seconds) | debug | .[0] < .[1] and .[1] < .[2]' \
+        zf.json rigid.json opportunistic.json
+}
+
+@test "the checker rejects each kind of impossible resizing" {
+    cluster T4:2
+    trace '(job(0; 0; [["T4", 1, 18000], ["T4", 2, 10000]]) | .elastic = true),
+        job(1; 1000; [["T4", 1, 1860]])'
+    replay zf
+    while IFS='#' read -r change words; do
+        jq "$change" zf.json >bad.json
+        run -1 check bad.json
+        echo "$change: $output"
+        [[ $output == *"$words"* ]]
+    done <<'END'
+.jobs[0].segments[1].end_seconds -= 180#does 0.99 of its work
+.jobs[0].segments[1].end_seconds += 1#runs twice at once
+.jobs[0].segments[1].placement = .jobs[1].placement#jobs 0 and 1 share GPU
+.jobs[0].segments[1].placement[0].gpus = [0, 1, 2]#none of its options
+.jobs[0].end_seconds -= 1#does not agree with its segments
+del(.jobs[0].segments)#has no segments
+.jobs[1].segments |= . + .#is restarted, and is not elastic
+END
+    RESTART_SECONDS=61 run -1 check zf.json
+}
+
 @test "zf beats both baselines on a busy cluster, with wrong estimates too" {
     busy_trace
     replay frenzy
@@ -124,7 +173,8 @@ runs() {
 @test "jobs that give a model take their plan's time, and wait for host memory" {
     echo '{"nodes": [{"name": "a", "gpu": "RTX 4090", "gpus": 2, "host_memory": 137438953472}]}' \
         >cluster.json
-    echo '{"model": "llama-2-7b", "seq_len": 512, "global_batch": 4, "steps": 100, "dp": 1}' >job.json
+    echo '{"model": "llama-2-7b", "seq_len": 512, "global_batch": 4, "steps": 100, "dp": 1,
+        "optimizer_state": "fp32"}' >job.json
     jq -c '{id: (1, 2), arrival_seconds: 0, job: .}' job.json >trace.jsonl
     replay zf
     zf-predict job.json | zf-plan --gpu 4090 >plan.json
@@ -171,6 +221,7 @@ END
 2#{"id": 2,#not valid JSON
 2#{"id": 1, $start, $option}#id: line 1 has 1 too
 2#{"id": 2, $option}#arrival_seconds: missing
+2#{"id": 2, $start, $option, "elastic": 1}#elastic: found 1
 2#{"id": 2, $start}#found neither job nor options
 2#{"id": 2, $start, ${option/1\}/-1\}}}#options[0]: seconds: expected a number
 2#{"id": 2, $start, "job": {"model": "zf-demo", "stesp": 1}}#job: stesp

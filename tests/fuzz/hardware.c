@@ -1,5 +1,8 @@
-/* Clusters, catalogs, machines, prices and traces, and what Slurm's commands print. */
+/* Clusters, catalogs, machines, prices, traces and ledgers, and what Slurm's commands print. */
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/path.h"
@@ -7,6 +10,8 @@
 #include "fuzz.h"
 #include "machine/machine.h"
 #include "plan/rentals.h"
+#include "sched/local/queue.h"
+#include "sched/local/status.h"
 #include "sched/simulate.h"
 #include "sched/slurm/site.h"
 #include "sched/slurm/syntax.h"
@@ -51,15 +56,20 @@ static bool read_hardware(zf_error *error) {
 }
 
 static bool read_trace(zf_error *error) {
-    char *path = fuzz_source_path("examples/cluster.yaml");
+    char *path = zf_path_exists("cluster.yaml") ? zf_copy_text("cluster.yaml")
+                                                : fuzz_source_path("examples/cluster.yaml");
     zf_cluster cluster;
-    ZF_REQUIRE(zf_cluster_read(path, &zf_built_in_catalog, ZF_LABELS_ALLOWED, &cluster, error));
+    bool has_cluster =
+        zf_cluster_read(path, &zf_built_in_catalog, ZF_LABELS_ALLOWED, &cluster, error);
     free(path);
+    if (!has_cluster)
+        return false;
     zf_trace trace;
     bool read =
         zf_trace_read("trace.jsonl", &cluster, &zf_built_in_catalog, fuzz_console, &trace, error);
     if (read) {
-        zf_simulation simulation = zf_simulate(&cluster, &trace, "zf");
+        zf_simulation simulation =
+            zf_simulate(&cluster, &trace, (zf_simulation_settings){"zf", 60});
         fuzz_print(zf_simulation_describe(&simulation));
         zf_trace_free(&trace);
     }
@@ -91,9 +101,61 @@ static bool read_slurm(zf_error *error) {
     return zf_path_exists("nodes") ? read_site(error) : read_gres(error);
 }
 
+/* Lines are padded here, and locked so that each counts. A newcomer then joins, and must be given
+ * no GPU that is held and none that it did not ask for. */
+static int write_ledger(void) {
+    zf_bytes text = fuzz_file("entries");
+    int file = open("ledger", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    char *rest = text.data;
+    for (int line = 0; rest && *rest && line < 64; line++)
+        dprintf(file, "%-4095.4095s\n", strsep(&rest, "\n"));
+    struct flock lock = {
+        .l_type = F_RDLCK, .l_start = 4096, .l_len = lseek(file, 0, SEEK_END) - 4096};
+    if (lock.l_len > 0)
+        fcntl(file, F_OFD_SETLK, &lock);
+    free(text.data);
+    return file;
+}
+
+static bool join_ledger(zf_local_node *local, zf_error *error) {
+    zf_ledger_entry entry = {
+        .job = {.claims = {{1, 0x0f, .seconds = 9000}, {2, 0x0f, .seconds = 5000}},
+                .claim_count = 2,
+                .is_timed = true,
+                .left = 1,
+                .is_elastic = true}};
+    zf_queue_member member = {&local->ledger, &entry, .machine = &local->cluster};
+    bool should_stop;
+    if (!zf_queue_look(&member, &should_stop, error))
+        return false;
+    ZF_REQUIRE(!(entry.job.held.slots & (zf_held_gpus(&local->ledger) | ~(zf_set)0x0f)));
+    ZF_REQUIRE(!entry.job.held.slots ||
+               zf_set_count(entry.job.held.slots) == entry.job.held.claim + 1);
+    fuzz_print(zf_status_describe(local));
+    zf_status_print(fuzz_sink, local);
+    return zf_queue_look(&member, &should_stop, error);
+}
+
+static bool read_ledger(zf_error *error) {
+    static const char CLUSTER[] =
+        "nodes: [{name: box, gpu: [t4, t4, t4, t4, l4, l4], host_memory: 64GiB}]";
+    fuzz_write("box.yaml", CLUSTER, sizeof CLUSTER - 1);
+    int file = write_ledger();
+    zf_local_node local;
+    bool read = zf_local_node_open(&local, (zf_local_sources){"box.yaml", .ledger_path = "ledger"},
+                                   &zf_built_in_catalog, true, fuzz_console, error) &&
+                join_ledger(&local, error);
+    zf_local_node_close(&local);
+    close(file);
+    unlink("ledger");
+    unlink("box.yaml");
+    return read;
+}
+
 const fuzz_target hardware_targets[] = {
     {"cluster", {"cluster.yaml", "catalog.yaml", "prices.csv", "machine.json"}, read_hardware},
-    {"trace", {"trace.jsonl"}, read_trace},
+    {"trace", {"trace.jsonl", "cluster.yaml"}, read_trace},
+    {"ledger", {"entries"}, read_ledger},
     {"gres", {"gres", "nodes", "partitions", "squeue", "map.yaml"}, read_slurm},
     {0},
 };

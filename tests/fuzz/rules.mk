@@ -6,7 +6,7 @@ FUZZ_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -gline-
 FUZZ_COVERAGE := -fsanitize=fuzzer-no-link
 FUZZ_SOURCES := $(filter lib/base/% lib/graph/% lib/model/% lib/job/% lib/data/% lib/machine/catalog% \
 	lib/machine/machine% lib/plan/cluster% lib/plan/prices.c lib/sched/slurm/% \
-	lib/sched/trace.c lib/predict/% lib/layout/% lib/bench/stalls/% \
+	lib/sched/local/% lib/sched/simulate.c lib/sched/trace.c lib/predict/% lib/layout/% lib/bench/stalls/% \
 	lib/train/checkpoint% lib/train/log/rewind.c lib/train/scaler.c lib/optim/%,\
 	$(filter-out $(SIMD_SOURCES),$(SOURCES)))
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/obj/fuzzed/%.o,$(FUZZ_SOURCES) $(wildcard tests/fuzz/*.c))

@@ -1,6 +1,7 @@
 /* zf-plan simulate: what a policy would make of a trace of jobs. */
 #include "sched/simulate.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -27,6 +28,11 @@ static const zf_option options[] = {
      .argument = "N",
      .help = "of those errors (default: 0)",
      .maximum = 1e15},
+    {.name = "restart-seconds",
+     .kind = ZF_OPTION_REAL,
+     .argument = "N",
+     .help = "what each restart of an elastic job costs (default: 60)",
+     .maximum = 1e9},
     {.name = "catalog",
      .kind = ZF_OPTION_TEXT,
      .argument = "FILE",
@@ -48,7 +54,9 @@ static bool replay(const zf_arguments *arguments, const zf_catalog *catalog, zf_
     zf_trace_add_noise(&trace, zf_option_real(arguments, "estimate-error", 1),
                        (uint64_t)zf_option_integer(arguments, "seed", 0));
     const char *policy = zf_option_text(arguments, "policy");
-    const zf_simulation simulation = zf_simulate(cluster, &trace, policy ? policy : "zf");
+    const zf_simulation_settings settings = {policy ? policy : "zf",
+                                             zf_option_real(arguments, "restart-seconds", NAN)};
+    const zf_simulation simulation = zf_simulate(cluster, &trace, settings);
     bool done = true;
     if (zf_wants_table(arguments))
         zf_simulation_print(stdout, &simulation);

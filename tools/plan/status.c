@@ -1,5 +1,5 @@
 /* zf-plan status: who holds this machine's GPUs, and who waits for them. */
-#include "sched/local/node.h"
+#include "sched/local/status.h"
 
 #include "base/memory.h"
 #include "base/page.h"

@@ -3,94 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/bounds.h"
+#include "base/json.h"
 #include "base/memory.h"
-
-/* An entry as JSON */
-
-zf_shown_set zf_show_set(zf_set set) {
-    zf_shown_set shown = {""};
-    for (int length = 0; set; set &= set - 1)
-        length += snprintf(shown.text + length, sizeof shown.text - (size_t)length, "%s%" PRId64,
-                           length ? "," : "", zf_set_first(set));
-    return shown;
-}
-
-static json_t *describe_process(zf_process process) {
-    return json_pack("{s:I, s:I}", "pid", (json_int_t)process.pid, "start_ticks",
-                     (json_int_t)process.start_ticks);
-}
-
-static json_t *describe_claim(const zf_ledger_claim *claim) {
-    return json_pack("{s:I, s:o, s:I}", "gpus", (json_int_t)claim->gpus, "among",
-                     zf_set_describe(claim->among), "host_bytes", (json_int_t)claim->host_bytes);
-}
-
-json_t *zf_ledger_entry_describe(const zf_ledger_entry *entry) {
-    json_t *claims = json_array(), *processes = json_array();
-    for (int64_t i = 0; i < entry->claim_count; i++)
-        json_array_append_new(claims, describe_claim(&entry->claims[i]));
-    for (int64_t i = 0; i < entry->process_count; i++)
-        json_array_append_new(processes, describe_process(entry->processes[i]));
-    return json_pack("{s:I, s:s, s:I, s:I, s:s, s:o, s:b, s:o, s:o}", "ticket",
-                     (json_int_t)entry->ticket, "name", entry->name.text, "uid",
-                     (json_int_t)entry->uid, "since_seconds", (json_int_t)entry->since_seconds,
-                     "boot", entry->boot.text, "owner", describe_process(entry->owner), "holds",
-                     entry->holds, "claims", claims, "processes", processes);
-}
-
-/* Counts are capped so that no sum of them overflows. */
-static bool read_count(const json_t *object, const char *key, int64_t *count) {
-    const json_t *value = json_object_get(object, key);
-    *count = json_integer_value(value);
-    return json_is_integer(value) && *count >= 0 && *count < (int64_t)1 << 50;
-}
-
-static bool read_process(const json_t *value, zf_process *process) {
-    return read_count(value, "pid", &process->pid) &&
-           read_count(value, "start_ticks", &process->start_ticks);
-}
-
-static bool read_claim(const json_t *value, zf_ledger_claim *claim) {
-    const json_t *among = json_object_get(value, "among");
-    for (size_t i = 0; i < json_array_size(among); i++) {
-        json_int_t gpu = json_integer_value(json_array_get(among, i));
-        if (gpu < 0 || gpu >= ZF_SET_SIZE)
-            return false;
-        claim->among |= zf_set_of(gpu);
-    }
-    return read_count(value, "gpus", &claim->gpus) &&
-           read_count(value, "host_bytes", &claim->host_bytes);
-}
-
-/* Says whether `value` is an entry. Anyone may have written it. */
-static bool parse_entry(const json_t *value, zf_ledger_entry *entry) {
-    const json_t *claims = json_object_get(value, "claims");
-    const json_t *processes = json_object_get(value, "processes");
-    *entry = (zf_ledger_entry){.name = zf_label_of(zf_text_at(value, "name")),
-                               .holds = zf_flag_at(value, "holds"),
-                               .claim_count = zf_json_length(claims),
-                               .process_count = zf_json_length(processes)};
-    snprintf(entry->boot.text, sizeof entry->boot.text, "%s", zf_text_at(value, "boot"));
-    bool valid = entry->claim_count >= 1 && entry->claim_count <= ZF_MOST_CLAIMS &&
-                 entry->process_count <= ZF_MOST_PROCESSES &&
-                 read_count(value, "ticket", &entry->ticket) &&
-                 read_count(value, "uid", &entry->uid) &&
-                 read_count(value, "since_seconds", &entry->since_seconds) &&
-                 read_process(json_object_get(value, "owner"), &entry->owner);
-    for (int64_t i = 0; valid && i < entry->claim_count; i++)
-        valid = read_claim(json_array_get(claims, (size_t)i), &entry->claims[i]);
-    for (int64_t i = 0; valid && i < entry->process_count; i++)
-        valid = read_process(json_array_get(processes, (size_t)i), &entry->processes[i]);
-    return valid;
-}
-
-/* The file */
+#include "base/text.h"
 
 enum {
     /* A line never crosses a page, so a writer that is killed writes all of it or none. */
@@ -143,11 +65,14 @@ bool zf_ledger_open(zf_ledger *ledger, const char *path, bool writes, zf_error *
 }
 
 void zf_ledger_close(zf_ledger *ledger) {
-    if (ledger->job_lock >= 0)
+    if (ledger->job_lock >= 0) {
         close(ledger->job_lock);
+        zf_ledger_touch(ledger); /* which tells the waiters */
+    }
     if (ledger->file >= 0)
         close(ledger->file);
-    free(ledger->entries);
+    free(ledger->entries.items);
+    free(ledger->ended.items);
 }
 
 static struct flock lock_on(int64_t line, short type) {
@@ -165,17 +90,24 @@ static bool is_locked(const zf_ledger *ledger, int64_t line) {
     return fcntl(ledger->file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
-static json_t *read_line(const zf_ledger *ledger, int64_t line) {
+typedef struct {
     char text[LINE_BYTES];
-    ssize_t size = pread(ledger->file, text, sizeof text, line * LINE_BYTES);
-    return size > 0 ? json_loadb(text, (size_t)size, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    size_t size;
+} line_text;
+
+static void read_line(const zf_ledger *ledger, int64_t line, line_text *read) {
+    read->size = (size_t)zf_max(0, pread(ledger->file, read->text, LINE_BYTES, line * LINE_BYTES));
+}
+
+static json_t *parse_line(const line_text *line) {
+    return json_loadb(line->text, line->size, JSON_DISABLE_EOF_CHECK, NULL);
 }
 
 /* Releases `value`. */
 static bool write_line(const zf_ledger *ledger, int64_t line, json_t *value, zf_error *error) {
     char text[LINE_BYTES];
     memset(text, ' ', sizeof text);
-    size_t size = json_dumpb(value, text, sizeof text, JSON_COMPACT);
+    size_t size = json_dumpb(value, text, sizeof text, JSON_COMPACT | JSON_REAL_PRECISION(15));
     json_decref(value);
     ZF_REQUIRE(size > 0 && size < sizeof text);
     text[sizeof text - 1] = '\n';
@@ -184,15 +116,30 @@ static bool write_line(const zf_ledger *ledger, int64_t line, json_t *value, zf_
            fail_to(ledger, "write", error);
 }
 
-static bool check_header(const zf_ledger *ledger, zf_error *error) {
-    json_t *header = read_line(ledger, HEADER_LINE);
-    bool known = header ? zf_document_check(header, "ledger", error)
-                        : zf_refuse(error, "not a ledger, and zf overwrites nothing");
+static const char SCHEMA[] = "zf.ledger/2";
+
+static bool read_header(const zf_ledger *ledger, bool *is_current, zf_error *error) {
+    line_text line;
+    read_line(ledger, HEADER_LINE, &line);
+    json_t *header = parse_line(&line);
+    const char *schema = zf_text_at(header, "schema");
+    *is_current = strcmp(schema, SCHEMA) == 0;
+    bool known = *is_current || strcmp(schema, "zf.ledger/1") == 0;
+    char reason[256] = "not a ledger, and zf overwrites nothing";
+    if (zf_starts_with(schema, "zf.ledger/"))
+        snprintf(reason, sizeof reason, "found %s, and this version reads %s: upgrade zf",
+                 zf_label_of(schema).text, SCHEMA);
     json_decref(header);
-    if (known)
-        return true;
-    zf_error reason = *error;
-    return refuse(ledger, reason.message, error);
+    return known || refuse(ledger, reason, error);
+}
+
+/* A zf-plan of version 1 gives up at a later header, so that waits until the last has gone. They
+ * read the newer entries meanwhile, which have all that theirs have. */
+static bool take_over(const zf_ledger *ledger, zf_error *error) {
+    for (int64_t i = 0; i < ledger->entries.count; i++)
+        if (ledger->entries.items[i].is_version_1)
+            return true;
+    return write_line(ledger, HEADER_LINE, json_pack("{s:s}", "schema", SCHEMA), error);
 }
 
 static bool job_runs(const zf_ledger_entry *entry) {
@@ -202,19 +149,41 @@ static bool job_runs(const zf_ledger_entry *entry) {
     return false;
 }
 
-static void append(zf_ledger *ledger, const zf_ledger_entry *entry) {
-    ZF_APPEND(ledger->entries, ledger->entry_count, ledger->entry_capacity, *entry);
-}
-
 static int by_ticket(const void *left, const void *right) {
     const zf_ledger_entry *a = left, *b = right;
     return (a->ticket > b->ticket) - (a->ticket < b->ticket);
 }
 
-static bool read_entry(zf_ledger *ledger, int64_t line, zf_error *error) {
-    json_t *value = read_line(ledger, line);
+/* The line that a newcomer would best take. Entries of jobs that have ended are the history that
+ * prices follow, so the oldest of those goes, and only when there are enough. */
+typedef struct {
+    int64_t line;
+    double arrival_seconds; /* -INFINITY for a line that is no history */
+} spare_line;
+
+/* An entry that lists processes would come back to life if /proc hid them and their ids were used
+ * again, so it is not kept. */
+static void note_ended(zf_ledger *ledger, const zf_ledger_entry *entry, int64_t line,
+                       spare_line *spare) {
+    bool is_history = entry && !entry->is_version_1 && entry->process_count == 0;
+    double arrival_seconds = is_history ? entry->job.arrival_seconds : -INFINITY;
+    if (is_history)
+        ZF_APPEND(ledger->ended.items, ledger->ended.count, ledger->ended.capacity, *entry);
+    if (arrival_seconds <= spare->arrival_seconds)
+        *spare = (spare_line){line, arrival_seconds};
+}
+
+static bool read_entry(zf_ledger *ledger, int64_t line, spare_line *spare, zf_error *error) {
+    static const char NO_PROCESSES[] = "\"processes\":[]";
+    bool locked = is_locked(ledger, line), will_join = ledger->writes && ledger->job_lock < 0;
+    line_text text;
+    read_line(ledger, line, &text);
+    /* Most lines are history, which is not worth parsing at every look. */
+    if (!locked && !will_join && memmem(text.text, text.size, NO_PROCESSES, strlen(NO_PROCESSES)))
+        return true;
+    json_t *value = parse_line(&text);
     zf_ledger_entry entry;
-    bool valid = parse_entry(value, &entry), locked = is_locked(ledger, line);
+    bool valid = zf_ledger_entry_parse(value, &entry);
     json_decref(value);
     if (locked && !valid)
         return zf_fail(error, ZF_FAILED,
@@ -222,9 +191,9 @@ static bool read_entry(zf_ledger *ledger, int64_t line, zf_error *error) {
                        "when that job has ended",
                        ledger->path, line + 1);
     if (valid && (locked || job_runs(&entry)))
-        append(ledger, &entry);
-    else
-        ledger->free_line = line;
+        ZF_APPEND(ledger->entries.items, ledger->entries.count, ledger->entries.capacity, entry);
+    else if (will_join)
+        note_ended(ledger, valid ? &entry : NULL, line, spare);
     return true;
 }
 
@@ -239,15 +208,22 @@ static bool read_entries(zf_ledger *ledger, zf_error *error) {
         return fail_to(ledger, "examine", error);
     if (status.st_nlink == 0 && ledger->writes)
         return zf_fail(error, ZF_FAILED, "%s: the ledger was removed while in use", ledger->path);
-    ledger->free_line = status.st_size > LINE_BYTES ? (status.st_size - 1) / LINE_BYTES + 1 : 1;
-    if (status.st_size == 0)
-        return !ledger->writes || write_line(ledger, HEADER_LINE, zf_document_new("ledger"), error);
-    bool read = check_header(ledger, error) && check_room(ledger, ledger->free_line - 1, error);
-    for (int64_t line = ledger->free_line - 1; read && line > HEADER_LINE; line--)
-        read = read_entry(ledger, line, error);
-    if (ledger->entry_count > 0)
-        qsort(ledger->entries, (size_t)ledger->entry_count, sizeof *ledger->entries, by_ticket);
-    return read;
+    int64_t last_line = status.st_size > 0 ? (status.st_size - 1) / LINE_BYTES : HEADER_LINE;
+    bool is_current = false;
+    if ((status.st_size > 0 && !read_header(ledger, &is_current, error)) ||
+        !check_room(ledger, last_line, error))
+        return false;
+    spare_line spare = {last_line + 1, INFINITY};
+    for (int64_t line = last_line; line > HEADER_LINE; line--)
+        if (line != ledger->own_line && !read_entry(ledger, line, &spare, error))
+            return false;
+    bool keeps_history = isfinite(spare.arrival_seconds) && ledger->ended.count < ZF_RECENT_JOBS &&
+                         last_line < MOST_JOBS;
+    ledger->free_line = keeps_history ? last_line + 1 : spare.line;
+    if (ledger->entries.count > 0)
+        qsort(ledger->entries.items, (size_t)ledger->entries.count, sizeof(zf_ledger_entry),
+              by_ticket);
+    return is_current || !ledger->writes || take_over(ledger, error);
 }
 
 bool zf_ledger_lock(zf_ledger *ledger, zf_error *error) {
@@ -256,7 +232,7 @@ bool zf_ledger_lock(zf_ledger *ledger, zf_error *error) {
     sigemptyset(&suspending);
     sigaddset(&suspending, SIGTSTP);
     pthread_sigmask(SIG_BLOCK, &suspending, &ledger->unlocked_signals);
-    ledger->entry_count = 0;
+    ledger->entries.count = ledger->ended.count = 0;
     if (ledger->file < 0)
         return true;
     bool locked = set_lock(ledger->file, HEADER_LINE, ledger->writes ? F_WRLCK : F_RDLCK) ||
@@ -294,6 +270,24 @@ static bool take_line(zf_ledger *ledger, zf_error *error) {
 bool zf_ledger_write(zf_ledger *ledger, const zf_ledger_entry *entry, zf_error *error) {
     return (ledger->job_lock >= 0 || take_line(ledger, error)) &&
            write_line(ledger, ledger->own_line, zf_ledger_entry_describe(entry), error);
+}
+
+zf_set zf_held_gpus(const zf_ledger *ledger) {
+    zf_set held = 0;
+    for (int64_t i = 0; i < ledger->entries.count; i++)
+        held |= zf_gpus_of(&ledger->entries.items[i].job);
+    return held;
+}
+
+bool zf_ledger_is_busy(const zf_ledger *ledger) {
+    return is_locked(ledger, HEADER_LINE);
+}
+
+double zf_ledger_changed_seconds(const zf_ledger *ledger) {
+    struct stat status;
+    if (fstat(ledger->file, &status) != 0)
+        return INFINITY;
+    return (double)status.st_ctim.tv_sec + 1e-9 * (double)status.st_ctim.tv_nsec;
 }
 
 void zf_ledger_touch(const zf_ledger *ledger) {

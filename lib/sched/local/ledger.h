@@ -4,48 +4,14 @@
 #ifndef ZF_SCHED_LOCAL_LEDGER_H
 #define ZF_SCHED_LOCAL_LEDGER_H
 
-#include <jansson.h>
 #include <signal.h>
 
-#include "plan/cluster.h"
-#include "sched/label.h"
-#include "sched/local/process.h"
+#include "sched/local/entry.h"
 
 typedef struct {
-    int64_t gpus; /* how many of `among`; 0 for the CPU device */
-    zf_set among;
-    int64_t host_bytes;
-} zf_ledger_claim;
-
-/* With these limits an entry always fits its line of the ledger. */
-enum { ZF_MOST_CLAIMS = 8, ZF_MOST_PROCESSES = 16 };
-
-typedef struct {
-    int64_t ticket; /* its number in the order of arrival */
-    zf_label name;
-    int64_t uid;
-    int64_t since_seconds; /* of the epoch: when it began to wait, or to hold */
-    zf_boot_id boot;
-    zf_process owner; /* the zf-plan that wrote the entry */
-
-    /* A claim is one acceptable set of resources. A waiter lists several, best first, and gets any
-     * one. A holder has exactly one, whose `among` is the GPUs that it holds. */
-    bool holds;
-    zf_ledger_claim claims[ZF_MOST_CLAIMS];
-    int64_t claim_count;
-
-    zf_process processes[ZF_MOST_PROCESSES]; /* of the job */
-    int64_t process_count;
-} zf_ledger_entry;
-
-json_t *zf_ledger_entry_describe(const zf_ledger_entry *entry);
-
-/* "0,2", as CUDA_VISIBLE_DEVICES takes it. */
-typedef struct {
-    char text[3 * ZF_SET_SIZE];
-} zf_shown_set;
-
-zf_shown_set zf_show_set(zf_set set);
+    zf_ledger_entry *items;
+    int64_t count, capacity;
+} zf_ledger_entries;
 
 typedef struct {
     const char *path;
@@ -55,8 +21,9 @@ typedef struct {
     int64_t own_line, free_line;
     sigset_t unlocked_signals;
 
-    zf_ledger_entry *entries; /* those that count, by ticket, as of the latest zf_ledger_lock */
-    int64_t entry_count, entry_capacity;
+    /* As of the latest zf_ledger_lock, and without this process's own. */
+    zf_ledger_entries entries; /* those that count, by ticket */
+    zf_ledger_entries ended;   /* those that the file still has; only until this process joins */
 } zf_ledger;
 
 /* `named` if it is not NULL, or else $ZF_LEDGER, or else the machine's usual ledger. */
@@ -69,6 +36,16 @@ void zf_ledger_close(zf_ledger *ledger);
 /* Locks the whole ledger and reads its entries. After a failure it is not locked. */
 bool zf_ledger_lock(zf_ledger *ledger, zf_error *error);
 void zf_ledger_unlock(zf_ledger *ledger);
+
+/* Those of the entries that were last read. */
+zf_set zf_held_gpus(const zf_ledger *ledger);
+
+/* Whether zf_ledger_lock would have to wait. */
+bool zf_ledger_is_busy(const zf_ledger *ledger);
+
+/* When a job last joined, changed or left, in seconds of the epoch. One that is killed does not
+ * count. */
+double zf_ledger_changed_seconds(const zf_ledger *ledger);
 
 /* Writes this process's one entry, while the ledger is locked. */
 bool zf_ledger_write(zf_ledger *ledger, const zf_ledger_entry *entry, zf_error *error);

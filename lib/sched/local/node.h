@@ -30,10 +30,4 @@ bool zf_local_node_refresh(zf_local_node *local, zf_error *error);
 /* Makes CUDA show these GPUs, and no others, to this process's children. */
 void zf_set_visible_gpus(const zf_local_node *local, zf_set gpus);
 
-/* A zf.status/1 document. */
-json_t *zf_status_describe(const zf_local_node *local);
-
-/* The same as a table, for a page. */
-void zf_status_print(FILE *stream, const zf_local_node *local);
-
 #endif

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 /* Fields of /proc/PID/stat, as proc(5) numbers them. */
@@ -78,6 +79,12 @@ int64_t zf_process_children(zf_process oldest, zf_process *children, int64_t mos
             children[count++] = child;
     }
     return count;
+}
+
+double zf_epoch_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 zf_boot_id zf_this_boot(void) {

@@ -20,6 +20,9 @@ bool zf_process_is_suspended(zf_process process);
 /* Lists at most `most` of this process's running children that are no older than `oldest`. */
 int64_t zf_process_children(zf_process oldest, zf_process *children, int64_t most);
 
+/* The time that all processes of a machine share, and that a reboot does not reset. */
+double zf_epoch_seconds(void);
+
 /* Differs from one boot of a machine to the next, and between machines. */
 typedef struct {
     char text[40];

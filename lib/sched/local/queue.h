@@ -1,25 +1,41 @@
-/* Whose turn it is on one machine. Jobs are served in order of arrival, and a later one overtakes
- * only on what no earlier one could use, so a large job is never starved by small ones. */
+/* One process's part in a machine's queue. Each makes the whole decision for itself, from the
+ * ledger, and carries out only its own share of it. What it may run comes from its own memory: the
+ * file is asked only what the others hold and want. */
 #ifndef ZF_SCHED_LOCAL_QUEUE_H
 #define ZF_SCHED_LOCAL_QUEUE_H
 
 #include "base/console.h"
 #include "sched/local/ledger.h"
 
+/* Starts as {ledger, entry, machine}, where the entry has a name and claims. */
 typedef struct {
-    int64_t claim; /* which of the entry's claims can be met now, or -1 */
-    zf_set gpus;
-    int64_t ahead; /* waiters */
-} zf_ledger_turn;
+    zf_ledger *ledger;
+    zf_ledger_entry *entry;
+    const zf_cluster *machine; /* of one node */
+    bool has_news;             /* the entry has changed, and the next look writes it */
+    int64_t ahead;             /* waiters, at the last look */
+    double looked_seconds;
+} zf_queue_member;
 
-/* The turn of the waiter `own`, among `entries`, which are in order of ticket and may include it.
- * A waiter that is suspended keeps its place and holds nobody up. */
-zf_ledger_turn zf_ledger_turn_of(const zf_ledger_entry *entries, int64_t count,
-                                 const zf_ledger_entry *own, int64_t host_bytes);
+/* Decides, and joins the queue at the first call. A waiter whose turn it is becomes a holder.
+ * `should_stop` says whether a holder is to give up its GPUs. */
+bool zf_queue_look(zf_queue_member *self, bool *should_stop, zf_error *error);
 
-/* Joins the queue with the name and the claims of `entry`, and returns when that has become a
- * holder, with the index of the claim that was met. The machine has `host_bytes` in all. */
-bool zf_ledger_wait(zf_ledger *ledger, zf_ledger_entry *entry, int64_t host_bytes,
-                    zf_console *console, int64_t *claim, zf_error *error);
+/* Whether the decision may have changed since the last look. This costs next to nothing, and is to
+ * be asked after each pause. */
+bool zf_queue_is_worth_a_look(const zf_queue_member *self);
+double zf_queue_pause_seconds(const zf_queue_member *self);
+
+/* Looks until the entry is a holder's. */
+bool zf_queue_wait(zf_queue_member *self, zf_console *console, zf_error *error);
+
+typedef struct {
+    double start_seconds, end_seconds; /* from now; INFINITY if unknown */
+    int64_t claim;                     /* that it starts on */
+} zf_forecast;
+
+/* What the scheduler would do if every estimate were right and nobody else came: one forecast for
+ * each of the ledger's entries. The caller frees them. */
+zf_forecast *zf_queue_forecast(const zf_ledger *ledger, int64_t host_bytes);
 
 #endif

@@ -6,23 +6,56 @@
 
 enum { POLL_SECONDS = 1 };
 
+static zf_local_job *start_claims(zf_gpu_request *self, bool is_ranked) {
+    self->entry.job = (zf_local_job){.is_ranked = is_ranked, .left = 1};
+    return &self->entry.job;
+}
+
 static void add_claim(zf_gpu_request *self, int64_t pool, const zf_plan *plan) {
-    int64_t at = self->entry.claim_count++;
+    int64_t at = self->entry.job.claim_count++;
     self->plans[at] = *plan;
-    self->pools[at] = pool;
-    self->entry.claims[at] = (zf_ledger_claim){plan->gpus, self->local->cluster.pools[pool].gpus,
-                                               plan->gpus * plan->candidate.host_bytes};
+    self->entry.job.claims[at] = (zf_claim){plan->gpus, self->local->cluster.pools[pool].gpus,
+                                            .host_bytes = plan->gpus * plan->candidate.host_bytes};
+}
+
+/* Times that are not all known cannot be compared, so then none is given. */
+static void time_claims(zf_gpu_request *self) {
+    zf_local_job *job = &self->entry.job;
+    bool have_speeds = true;
+    for (int64_t i = 0; i < job->claim_count; i++)
+        have_speeds &= isfinite(zf_plan_seconds(&self->plans[i]));
+    job->is_timed = have_speeds && isfinite(self->plans[0].speed.total_seconds);
+    for (int64_t i = 0; i < job->claim_count; i++) {
+        job->claims[i].seconds =
+            have_speeds ? fmin(zf_plan_seconds(&self->plans[i]), ZF_LONGEST_SECONDS) : 0;
+        job->claims[i].mode = zf_plan_mode(&self->plans[i]);
+    }
+}
+
+void zf_request_set_time(zf_gpu_request *self, double seconds) {
+    zf_local_job *job = &self->entry.job;
+    zf_claim basis = job->claims[0], *end = job->claims + job->claim_count;
+    for (const zf_claim *claim = job->claims; claim < end; claim++)
+        if (claim->gpus < basis.gpus ||
+            (claim->gpus == basis.gpus && claim->seconds < basis.seconds))
+            basis = *claim;
+    for (zf_claim *claim = job->claims; claim < end; claim++)
+        claim->seconds = fmin(seconds * (basis.seconds > 0 ? claim->seconds / basis.seconds : 1),
+                              ZF_LONGEST_SECONDS);
+    job->is_timed = true;
+    job->is_ranked &= self->plans[0].job != NULL; /* a bare command prefers no type */
 }
 
 bool zf_request_any(zf_gpu_request *self, zf_set types, int64_t gpus, zf_error *error) {
     const zf_cluster *cluster = &self->local->cluster;
-    for (int64_t i = 0; i < cluster->pool_count && self->entry.claim_count < ZF_MOST_CLAIMS; i++)
+    const zf_local_job *job = start_claims(self, true);
+    for (int64_t i = 0; i < cluster->pool_count && job->claim_count < ZF_MOST_CLAIMS; i++)
         if (types & zf_set_of(cluster->pools[i].type) &&
             zf_set_count(cluster->pools[i].gpus) >= gpus)
             add_claim(self, i, &(zf_plan){.gpus = gpus});
     if (cluster->pool_count == 0)
         return zf_fail(error, ZF_NO_FIT, "no plan: %s has no GPU", cluster->nodes[0].name);
-    return self->entry.claim_count > 0 ||
+    return job->claim_count > 0 ||
            zf_fail(error, ZF_NO_FIT, "no plan: %s has no %" PRId64 " GPUs of one type",
                    cluster->nodes[0].name, gpus);
 }
@@ -34,19 +67,45 @@ static bool is_better(const zf_plan *a, const zf_plan *b, bool wants_speed) {
 }
 
 /* In a cluster of one node, a type's index is also its pool's. */
-void zf_request_plans(zf_gpu_request *self, const zf_cluster_plans *fitting, zf_set types,
-                      bool wants_speed) {
-    while (self->entry.claim_count < ZF_MOST_CLAIMS) {
+void zf_request_best(zf_gpu_request *self, const zf_cluster_plans *fitting, zf_set types,
+                     bool wants_speed) {
+    const zf_local_job *job = start_claims(self, true);
+    while (job->claim_count < ZF_MOST_CLAIMS) {
         int64_t best = -1;
         for (int64_t i = 0; i < fitting->count; i++)
             if (fitting->options[i].types & types &&
                 (best < 0 || is_better(&fitting->plans[i], &fitting->plans[best], wants_speed)))
                 best = i;
         if (best < 0)
-            return;
+            break;
         add_claim(self, zf_set_first(fitting->options[best].types), &fitting->plans[best]);
         types &= ~fitting->options[best].types;
     }
+    time_claims(self);
+}
+
+/* A card that the catalog lacks has no speed, and leaves the scheduler nothing to choose by. */
+void zf_request_choice(zf_gpu_request *self, zf_cluster_plans *fitting, zf_set types) {
+    int64_t kept = 0, origins[ZF_MOST_CLAIMS];
+    bool have_speeds = true;
+    for (int64_t i = 0; i < fitting->count; i++) {
+        if (!(fitting->options[i].types & types))
+            continue;
+        have_speeds &= isfinite(fitting->options[i].seconds);
+        fitting->options[kept] = fitting->options[i];
+        fitting->plans[kept++] = fitting->plans[i];
+    }
+    fitting->count = kept;
+    if (!have_speeds) {
+        zf_request_best(self, fitting, types, false);
+        return;
+    }
+    zf_cluster_plans_drop_last_resorts(fitting);
+    zf_local_job *job = start_claims(self, false);
+    zf_claim_options(job, &self->local->cluster, fitting->options, fitting->count, origins);
+    for (int64_t i = 0; i < job->claim_count; i++)
+        self->plans[i] = fitting->plans[origins[i]];
+    time_claims(self);
 }
 
 bool zf_request_cpu(zf_gpu_request *self, const zf_job *job, zf_error *error) {
@@ -57,7 +116,8 @@ bool zf_request_cpu(zf_gpu_request *self, const zf_job *job, zf_error *error) {
     zf_plan *plan = &self->plans[0];
     if (!zf_plan_on_cpu(job, node->host_bytes, plan, error))
         return false;
-    self->entry.claims[self->entry.claim_count++] = (zf_ledger_claim){
+    zf_local_job *own = start_claims(self, true);
+    own->claims[own->claim_count++] = (zf_claim){
         .host_bytes = plan->gpus * (plan->candidate.device_bytes + plan->candidate.host_bytes)};
     return true;
 }
@@ -74,19 +134,18 @@ static zf_set crowded_for(const zf_local_node *local, const zf_plan *plan, bool 
 
 /* Keeps the claims that can do without crowded GPUs. If none can, it changes nothing. */
 static bool keep_uncrowded(zf_gpu_request *self, bool may_share) {
-    zf_ledger_entry *entry = &self->entry;
+    zf_local_job *job = &self->entry.job;
     int64_t kept = 0;
-    for (int64_t i = 0; i < entry->claim_count; i++) {
-        zf_ledger_claim claim = entry->claims[i];
+    for (int64_t i = 0; i < job->claim_count; i++) {
+        zf_claim claim = job->claims[i];
         claim.among &= ~crowded_for(self->local, &self->plans[i], may_share);
         if (zf_set_count(claim.among) < claim.gpus)
             continue;
         self->plans[kept] = self->plans[i];
-        self->pools[kept] = self->pools[i];
-        entry->claims[kept++] = claim;
+        job->claims[kept++] = claim;
     }
     if (kept > 0)
-        entry->claim_count = kept;
+        job->claim_count = kept;
     return kept > 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -11,7 +12,9 @@
 #include "base/memory.h"
 #include "sched/program.h"
 
-enum { TOUCH_SECONDS = 3600, CANNOT_RUN = 126, NOT_FOUND = 127 };
+enum { CANNOT_RUN = 126, NOT_FOUND = 127 };
+
+static const double touch_seconds = 3600, ask_seconds = 0.1;
 
 static const int PASSED_ON[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
@@ -31,6 +34,7 @@ static _Noreturn void become_job(const zf_launch *launch, int input, int gate,
         _exit(ZF_FAILED);
     if (input >= 0)
         dup2(input, STDIN_FILENO);
+    dup2(launch->output, STDOUT_FILENO);
     pthread_sigmask(SIG_SETMASK, signals, NULL);
     execvp(launch->words[0], launch->words);
     int cause = errno;
@@ -77,14 +81,42 @@ static bool was_typed(const siginfo_t *signal) {
     return signal->si_code == SI_KERNEL && signal->si_signo != SIGHUP;
 }
 
-static int wait_for_job(const zf_ledger *ledger, pid_t job, const sigset_t *awaited) {
+/* Under nohup a hangup still comes here, being blocked, but the job ignores it. */
+static bool is_ignored_hangup(int number) {
+    struct sigaction action;
+    return number == SIGHUP && sigaction(SIGHUP, NULL, &action) == 0 &&
+           action.sa_handler == SIG_IGN;
+}
+
+/* Says whether a signal for the job came within so long. */
+static bool await_signal(zf_supervisor *self, double seconds, siginfo_t *signal) {
+    const struct timespec timeout = {(time_t)seconds, (long)(1e9 * fmod(seconds, 1))};
+    if (sigtimedwait(&self->awaited, signal, &timeout) < 0 || signal->si_signo == SIGCHLD)
+        return false;
+    if (!is_ignored_hangup(signal->si_signo))
+        self->signal = signal->si_signo;
+    return true;
+}
+
+bool zf_supervisor_sleep(zf_supervisor *self, double seconds) {
+    siginfo_t signal;
+    await_signal(self, seconds, &signal);
+    return self->signal == 0;
+}
+
+static int wait_for_job(zf_supervisor *self, const zf_launch *launch, pid_t job) {
     int status = ZF_FAILED;
+    bool asks = launch->should_stop != NULL;
     while (!reap(job, &status)) {
         siginfo_t signal;
-        if (sigtimedwait(awaited, &signal, &(struct timespec){.tv_sec = TOUCH_SECONDS}) < 0)
-            zf_ledger_touch(ledger);
-        else if (signal.si_signo != SIGCHLD && !was_typed(&signal))
+        if (await_signal(self, asks ? ask_seconds : touch_seconds, &signal) && !was_typed(&signal))
             kill(job, signal.si_signo);
+        if (zf_epoch_seconds() - zf_ledger_changed_seconds(self->ledger) > touch_seconds / 2)
+            zf_ledger_touch(self->ledger);
+        if (asks && !self->signal && launch->should_stop(launch->context)) {
+            kill(job, SIGUSR1);
+            asks = false;
+        }
     }
     return status;
 }
@@ -103,25 +135,30 @@ static void record_orphans(zf_ledger *ledger, zf_ledger_entry *entry, zf_console
                         entry->process_count > 1 ? "that and the others end" : "that ends");
 }
 
-bool zf_supervise(zf_ledger *ledger, zf_ledger_entry *entry, const zf_launch *launch,
-                  zf_console *console, int *status, zf_error *error) {
+static void block_signals(zf_supervisor *self) {
+    sigemptyset(&self->awaited);
+    sigaddset(&self->awaited, SIGCHLD);
+    for (int64_t i = 0; i < ZF_COUNT(PASSED_ON); i++)
+        sigaddset(&self->awaited, PASSED_ON[i]);
+    signal(SIGCHLD, SIG_DFL);
+    pthread_sigmask(SIG_BLOCK, &self->awaited, &self->inherited);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    self->has_blocked = true;
+}
+
+bool zf_supervise(zf_supervisor *self, const zf_launch *launch, int *status, zf_error *error) {
     int input = launch->input ? zf_text_as_file(launch->input, error) : -1;
     if (launch->input && input < 0)
         return false;
-    sigset_t awaited, inherited;
-    sigemptyset(&awaited);
-    sigaddset(&awaited, SIGCHLD);
-    for (int64_t i = 0; i < ZF_COUNT(PASSED_ON); i++)
-        sigaddset(&awaited, PASSED_ON[i]);
-    signal(SIGCHLD, SIG_DFL);
-    pthread_sigmask(SIG_BLOCK, &awaited, &inherited);
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    bool started = start(ledger, entry, launch, input, &inherited, console, error);
+    if (!self->has_blocked)
+        block_signals(self);
+    bool started =
+        start(self->ledger, self->entry, launch, input, &self->inherited, self->console, error);
     if (input >= 0)
         close(input);
     if (!started)
         return false;
-    *status = wait_for_job(ledger, (pid_t)entry->processes[0].pid, &awaited);
-    record_orphans(ledger, entry, console);
+    *status = wait_for_job(self, launch, (pid_t)self->entry->processes[0].pid);
+    record_orphans(self->ledger, self->entry, self->console);
     return true;
 }
