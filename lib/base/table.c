@@ -265,6 +265,7 @@ static bool peek_row(zf_table *table, parsed_row *row, zf_error *error) {
         row->cells = NULL;
         if (row->bytes == 0)
             return true;
+        table->empty_rows += table->line > 0 && table->stream->text[0] != '\n';
         zf_text_skip(table->stream,
                      row->bytes + (int64_t)strspn(table->stream->text + row->bytes, "\n"));
     }

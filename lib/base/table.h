@@ -29,6 +29,7 @@ typedef struct {
     int64_t width;
     int64_t title_rows;       /* that were passed over at the top, blank ones apart */
     int64_t repeated_headers; /* that were passed over further down */
+    int64_t empty_rows;       /* likewise, after the header: they have cells, and all are blank */
     int64_t line;             /* where the last row given, or else the header, starts */
     zf_dialect dialect;
     bool has_met_quote;

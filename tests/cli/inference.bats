@@ -43,7 +43,8 @@ setup() {
     printf '%s\n' 'ticket 7 is late!' '' 'ticket 10 is on a bill' 'ticket 11 is late!' >plain.txt
     jq -Rc '{text: .}' plain.txt | sed '3s/}/,"label":"other"}/' >texts.jsonl
     { echo id,text && nl -ba -w1 -s, plain.txt; } >table.csv
-    for file in plain.txt texts.jsonl table.csv; do
+    { echo text && sed 's/^$/""/' plain.txt && echo; } >column.csv
+    for file in plain.txt texts.jsonl table.csv column.csv; do
         zf-train predict --model tickets --data "$file" --global-batch 2 | jq -se '
             map(.label) == ["shipping", null, "billing", "shipping"]
             and all(.[0, 2, 3]; .scores[.label] > 0.5 and (.scores | add - 1 | fabs) < 1e-9)'

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/json.h"
 #include "base/table.h"
 #include "base/text.h"
@@ -382,6 +383,14 @@ static bool take_waiting(zf_reader *reader, const zf_table *table, waiting_rows 
     return read;
 }
 
+/* A row of empty cells is a record to pandas, so among prompts it keeps its place. */
+static void drop_empty_rows(zf_reader *reader, zf_table *table) {
+    for (; reader->options->wants_prompts && table->empty_rows > 0; table->empty_rows--) {
+        zf_reader_reach(reader, table->stream, zf_max(table->line - table->empty_rows, 1));
+        zf_reader_drop(reader, ZF_DROPPED_EMPTY_TEXT, NULL);
+    }
+}
+
 static bool read_rows(zf_reader *reader, zf_table *table, zf_error *error) {
     waiting_rows waiting = {0};
     json_t *row;
@@ -393,8 +402,9 @@ static bool read_rows(zf_reader *reader, zf_table *table, zf_error *error) {
             waiting.rows[waiting.count++] = row;
             continue;
         }
-        read = take_waiting(reader, table, &waiting, error) &&
-               read_row_at(reader, table, row, table->line, error);
+        read = take_waiting(reader, table, &waiting, error);
+        drop_empty_rows(reader, table);
+        read = read && read_row_at(reader, table, row, table->line, error);
         json_decref(row);
     }
     for (int64_t i = 0; i < waiting.count; i++) {
@@ -402,6 +412,7 @@ static bool read_rows(zf_reader *reader, zf_table *table, zf_error *error) {
         zf_summary_count(&reader->summary, ZF_DROPPED_TOTALS, NULL);
         json_decref(waiting.rows[i]);
     }
+    drop_empty_rows(reader, table);
     return read;
 }
 
