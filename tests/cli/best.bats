@@ -46,6 +46,20 @@ kept_the_lowest() {
     kept_the_lowest best
 }
 
+@test "with an adapter the output is the best adapter, and a classifier predicts as it was evaluated" {
+    overfitting '.zf.keep = "last"'
+    train base --steps 1 --keep-checkpoints 0
+    train best --model base --lora --keep best --lr 0.2
+    kept_the_lowest best
+    cmp best/{,best/}adapter_model.safetensors && [[ ! -e best/model.safetensors ]]
+
+    jq -c '.label = ["even", "odd"][.input_ids[0] % 2]' records.jsonl >labelled.jsonl
+    train classifier --model base --lora --task classify --data labelled.jsonl --eval-data labelled.jsonl --keep best
+    zf-train predict --model classifier/best --data labelled.jsonl | jq -se --slurpfile records labelled.jsonl \
+        --argjson loss "$(last_event classifier .best_loss)" '
+        [., $records] | transpose | map(-(.[0].scores[.[1].label] | log)) | add / length - $loss | fabs < 1e-5'
+}
+
 @test "a run that keeps its last model says when that is clearly worse, and only then" {
     overfitting
     run -0 --separate-stderr train last --keep last

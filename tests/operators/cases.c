@@ -388,6 +388,7 @@ const operator_case operator_cases[] = {
     CASE(cached_attention, 1, 1, 1, 1, 1, 1, 1, 1), CASE(cached_attention, 5, 1, 40, 6, 2, 8, 40, 1),
     CASE(cached_attention, 2, 513, 600, 2, 1, 64, 600, 3), CASE(cached_attention, 3, 5, 70, 3, 3, 5, 17, 1),
     CASE(cached_attention, 1, 300, 300, 11, 1, 24, 256, 1), CASE(cached_attention, 1, 9, 9, 2, 2, 264, 9, 1),
+    CASE(cached_attention, 8, 1, 20, 36, 12, 4, 20, 1),
 
     CASE(activate, 1, 1, GELU, 1), CASE(activate, 3, 1667, GELU, 3),
     CASE(activate, 1, 5001, GELU | BACKWARD, 3), CASE(activate, 5, 8000, GATED, 3),

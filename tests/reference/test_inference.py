@@ -15,7 +15,11 @@ from transformers import (
 from locations import BIN, shared
 from runs import TOLERANCE, json_lines_from, load_model, write_records
 from small_models import CONFIGS, FAMILIES, POSITIONS, draw_records, save_model
+from test_lora import adapt
+from test_nf4 import round_to_nf4
 from torch_training import evaluate
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The last prompt's answer meets the model's last position.
@@ -34,7 +38,7 @@ def draw_prompts(name, lengths=LENGTHS):
 def generate(model, ids, most, **settings):
     prompt = torch.tensor([ids])
     whole = model.generate(
-        prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=most, **settings
+        input_ids=prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=most, **settings
     )
     return whole[0, len(ids) :].tolist()
 
@@ -53,6 +57,18 @@ def test_greedy_answers_are_transformers_token_for_token(name, tmp_path):
     folder, prompts = save_model(name, tmp_path / "model"), draw_prompts(name)
     found = run("sample", folder, prompts, tmp_path, "--max-tokens", 20, "--global-batch", 3)
     assert_greedy_answers(load_model(folder), prompts, found)
+
+
+@pytest.mark.parametrize(
+    ("name", "quantize"), [("gpt2", "none"), ("qwen3-biases-sliding", "none"), ("llama3", "nf4")]
+)
+def test_so_are_those_of_an_adapter_without_its_dropout(name, quantize, tmp_path):
+    base, prompts = load_model(save_model(name, tmp_path / "base")), draw_prompts(name)
+    base = round_to_nf4(base) if quantize == "nf4" else base
+    model = adapt(base, tmp_path / "adapter", lora_dropout=0.5)
+    options = ["--max-tokens", 20, "--global-batch", 3, "--quantize", quantize]
+    found = run("sample", tmp_path / "adapter", prompts, tmp_path, *options)
+    assert_greedy_answers(model, prompts, found)
 
 
 def test_the_generation_config_gives_the_end_tokens_and_the_penalty(tmp_path):
