@@ -177,6 +177,10 @@ goes_on_as_before() {
     goes_on_as_before checkpoint-2
 }
 
+@test "so does an adapter's, whose base has moved" {
+    goes_on_as_before checkpoint-2-adapter
+}
+
 @test "a run keeps its state's format and its rule, unless the job names others, which is refused" {
     sed -i 's/"enabled": false/"enabled": true/' ds.json
     train saved --steps 4 --optimizer-state fp32 --set look_ahead=false

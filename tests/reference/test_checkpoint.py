@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from checkpoint_reader import Checkpoint
-from locations import BIN
+from locations import BIN, ROOT
 from runs import Job, assert_tensors_agree, json_lines_from, write_config
 from small_models import draw_records, save_model
 
@@ -82,6 +82,17 @@ def test_compact_state_reads_as_fp32_state_within_its_rounding(tmp_path, precisi
         for weights in (compact.true_weights(), wide.true_weights())
     ]
     assert_tensors_agree(*map(joined, moves), 0.05)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_export_has_a_stored_checkpoints_true_weights(tmp_path, version):
+    folder = ROOT / f"tests/fixtures/checkpoint-{version}/saved/checkpoints/step-4"
+    json_lines_from(BIN / "zf-train", "export", "--output", tmp_path / "model", folder)
+    exported = load_file(tmp_path / "model/model.safetensors")
+    expected = Checkpoint(folder).true_weights()
+    assert exported.keys() == expected.keys()
+    for name, weights in exported.items():
+        assert torch.equal(by_column(name, weights), expected[name].to(weights.dtype)), name
 
 
 def test_tensorboard_shows_a_step_that_was_taken_again_once(tmp_path):
