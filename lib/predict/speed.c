@@ -463,6 +463,18 @@ static offload_bytes offload_bytes_of(const stage_work *stage, double steps) {
                            2 * fp32_state_bytes};
 }
 
+/* With compact state, only the rows of the step's tokens cross the link of an embedding that is not
+ * tied (see layout/embedding.c). This is the fraction of all parameters that is left to cross. */
+static double crossing_fraction(const stage_work *stage) {
+    const zf_graph *graph = &stage->work->layout.graph;
+    if (!zf_is_compact(stage->strategy) || graph->params.items->is_tied || graph->has_frozen)
+        return 1;
+    const zf_param *table = graph->params.items;
+    double tokens = stage->tokens * stage->micro_batches * (double)stage->strategy->dp;
+    return 1 - fmax((double)table->columns - tokens, 0) * (double)table->length /
+                   stage_parameters(stage);
+}
+
 /* Gradients go down during backward. The host's update and the upload follow it, unless ZenFlow
  * overlaps them with the next steps. A node's GPUs share its host. */
 static void time_host_update(const stage_work *stage, double parameters, double micro_seconds,
@@ -478,7 +490,8 @@ static void time_host_update(const stage_work *stage, double parameters, double 
     double drive = strategy->offload_to_nvme ? on_node * bytes.drive / nvme_bytes_per_second : 0;
     if (is_own) /* it reads and writes beside the update, and only as a window ends */
         drive = fmax(0, drive / steps - host);
-    double link = parameters / node->pcie_bytes_per_second, copy = link * bytes.gradient;
+    double link = parameters / node->pcie_bytes_per_second;
+    double copy = link * crossing_fraction(stage) * bytes.gradient;
     double upload = strategy->offload_parameters ? 0 : link * stage->element_bytes / steps;
     if (is_own && !node->gpu->is_cpu) /* one unit's weights go up while the next is updated */
         upload = fmax(0, upload - host - drive);
@@ -500,7 +513,8 @@ static double own_streamed_bytes(const stage_work *stage) {
     const zf_strategy *strategy = stage->strategy;
     const zf_shape *shape = &stage->job->model.shape;
     bool uploads = strategy->offload_parameters && strategy->offload != ZF_OFFLOAD_NONE;
-    double weights = owned_parameters(stage) * stage->passes / stage->micro_batches;
+    double weights = owned_parameters(stage) * (strategy->dp == 1 ? crossing_fraction(stage) : 1) *
+                     stage->passes / stage->micro_batches;
     double inputs = stage->tokens * (double)(shape->layers * shape->hidden);
     double shards = strategy->zero_stage > 0 ? (double)strategy->dp : 1;
     double frozen = stage->frozen_fetched_bytes / shards * stage->passes / stage->micro_batches;

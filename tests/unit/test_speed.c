@@ -86,6 +86,9 @@ static void compact_state_takes_less_of_the_link_and_the_drive(void **state) {
 #define RATIO(keys, use)                                                                           \
     (SPEED_WITH(keys, "compact").parts[use] / SPEED_WITH(keys, "fp32").parts[use])
     assert_near(RATIO("offload: zenflow\ngrad_accum: 64", ZF_TIME_PCIE), 1.0 / 2, 1e-9);
+    /* A step of 4,096 tokens leaves out the embedding's other rows. */
+    assert_near(RATIO("offload: zenflow\ngrad_accum: 1", ZF_TIME_PCIE),
+                (1 - (32000 - 4096) * 4096 / 6738415616.0) / 2, 1e-9);
     assert_true(RATIO("offload: zenflow\ngrad_accum: 64\npasses: 64", ZF_TIME_PCIE) < 0.26);
     zf_speed drive = SPEED_WITH("offload: nvme", "compact"),
              wide = SPEED_WITH("offload: nvme", "fp32");
