@@ -19,7 +19,7 @@ typedef struct {
     vec part[2];
 } block;
 
-#define EACH_PART(p) _Pragma("GCC unroll 2") for (int p = 0; (p) < 2; (p)++)
+#define EACH_PART(p) _Pragma("GCC unroll 2") for (int(p) = 0; (p) < 2; (p)++)
 
 /* Calls an inline function with each block's start and count. All but the last count are constant,
  * which leaves no test of them in the loop. */
