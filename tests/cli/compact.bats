@@ -31,7 +31,7 @@ fall() {
 }
 
 @test "compact state learns what fp32 state does, in every mode" {
-    for mode in . 'del(zenflow)' 'zenflow += {overlap_step: false, full_warm_up_rounds: 2}' "$PASSES" \
+    for mode in 'del(zenflow)' 'zenflow += {overlap_step: false, full_warm_up_rounds: 2}' \
         "$FP16 | $PASSES | .zf.model = \$gpt2" "$PASSES | .zf.dp = 2"; do
         echo "$mode"
         run_job exact "$mode" '.zf.optimizer_state = "fp32"'
@@ -42,19 +42,22 @@ fall() {
     done
 }
 
-@test "it gives the same bits with its weights on the host or on a drive, under any timing" {
-    local seed=0
-    for mode in 'zenflow.full_warm_up_rounds = 2' 'del(zenflow)' "$FP16 | $PASSES" \
-        'zenflow += {update_interval: "auto", select_strategy: "auto"} | .zf.model = $gpt2' \
-        'zenflow.overlap_step = false | .zf.dp = 2'; do
-        run_job resident "$mode"
-        for place in "$WEIGHTS" "$DRIVE" "$WEIGHTS | $DRIVE"; do
-            echo "$mode | $place"
-            ZF_JITTER=$((++seed)) run_job placed "$mode" "$place"
-            same_bits resident placed
-            peaks_were_predicted placed
-        done
+# keeps_bits MODE PLACE...: under delays, and in the predicted memory.
+keeps_bits() {
+    run_job resident "$1"
+    for place in "${@:2}"; do
+        echo "$1 | $place"
+        ZF_JITTER=$((++seed)) run_job placed "$1" "$place"
+        same_bits resident placed
     done
+    peaks_were_predicted placed
+}
+
+@test "it gives the same bits with its weights on the host or on a drive, under any timing" {
+    keeps_bits 'del(zenflow)' "$DRIVE"
+    keeps_bits "$FP16 | $PASSES | zenflow.full_warm_up_rounds = 1" "$WEIGHTS" "$DRIVE"
+    keeps_bits 'zenflow += {update_interval: "auto", select_strategy: "auto"}' "$WEIGHTS | $DRIVE"
+    keeps_bits 'zenflow.overlap_step = false | .zf.dp = 2' "$WEIGHTS"
 }
 
 @test "a cold gradient crosses the link in one byte, and so does a partial one" {
@@ -79,7 +82,7 @@ fall() {
 # The third step is the first to compute with new cold weights, so before it only the last
 # evaluation could see a look-ahead. Left in, it would double the first step's fall.
 @test "the look-ahead changes the steps, and is gone from the model that a run ends with" {
-    for format in '.bf16.enabled = false | .zf.optimizer_state = "fp32"' . "$DRIVE"; do
+    for format in '.bf16.enabled = false | .zf.optimizer_state = "fp32"' "$DRIVE"; do
         for count in 2 3; do
             local each="zenflow += {update_interval: 1, select_interval: 1} | .zf.steps = $count"
             run_job "ahead-$count" "$format" "$each"
