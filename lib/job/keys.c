@@ -187,7 +187,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
     {"grad_accum", ZF_KEY_FREE, BATCH_SIZE, AT(strategy.grad_accum),
      .ds_path = "gradient_accumulation_steps", .group = ZF_BATCH_GROUP},
     {"passes", ZF_KEY_NOTED, BATCH_SIZE, AT(strategy.passes), "1"},
-    {"partial_gradient", ZF_KEY_FREE, ZF_WORD("host|device"), AT(strategy.partial_gradient),
+    {"partial_gradient", ZF_KEY_NOTED, ZF_WORD("host|device"), AT(strategy.partial_gradient),
      "host"},
     {"steps", ZF_KEY_INDIRECT, ZF_STEPS(1), AT(steps), .group = ZF_LENGTH_GROUP},
     {"epochs", ZF_KEY_INDIRECT, ZF_POSITIVE(1e6), AT(epochs), .group = ZF_LENGTH_GROUP},

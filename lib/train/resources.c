@@ -118,6 +118,10 @@ static bool fit_as_before(const zf_resources *self, zf_job job, zf_open_choices 
         return false;
     job.strategy.passes = open.passes ? self->earlier.passes : job.strategy.passes;
     open.passes = false;
+    if (open.partial_gradient && zf_is_compact(&job.strategy)) { /* only the host rounds it */
+        job.strategy.partial_gradient = self->earlier.partial_gradient;
+        open.partial_gradient = false;
+    }
     zf_error ignored;
     return zf_fit_strategy(&job, open, capacity, strategy, &ignored);
 }

@@ -40,7 +40,7 @@ typedef struct {
     zf_group *group;
     const zf_plan_origin *plan; /* NULL once the job has been fitted anew */
     zf_console *console;
-    zf_strategy earlier; /* the micro_batch, passes and state format of a resumed run; or zeros */
+    zf_strategy earlier;       /* what a resumed run keeps of its strategy; or zeros */
     double earlier_topk_ratio; /* likewise */
 } zf_resources;
 

@@ -102,6 +102,8 @@ static bool open_inputs(run *self, zf_error *error) {
     const json_t *settings = json_object_get(earlier, "settings");
     self->resources.earlier = (zf_strategy){.micro_batch = zf_integer_at(settings, "micro_batch"),
                                             .passes = zf_integer_at(settings, "passes")};
+    if (zf_value_is(json_object_get(settings, "partial_gradient"), "device"))
+        self->resources.earlier.partial_gradient = ZF_PARTIAL_ON_DEVICE;
     self->resources.earlier_topk_ratio = zf_number_at(settings, "topk_ratio");
     if (settings)
         self->resources.earlier.optimizer_state = self->job->strategy.optimizer_state;

@@ -211,3 +211,14 @@ cut_short() {
     configure '.zf += {global_batch: 4, steps: 3} | del(.zf.micro_batch, .zf.grad_accum)'
     resumes_from whole 1 train
 }
+
+@test "with compact state it keeps the partial gradient's place too, which changes the rounding" {
+    local job='.bf16.enabled = true | .zf += {micro_batch: 1, grad_accum: 4, passes: 4, steps: 3}'
+    for place in host device; do
+        configure "$job | .zf.partial_gradient = \"$place\""
+        train "$place" "${EVERY_STEP[@]}"
+        configure "$job"
+        resumes_from "$place" 1 train
+    done
+    run ! same_bits host device
+}
