@@ -82,51 +82,7 @@ bool zf_snapshot_read_counters(zf_snapshot *snapshot, json_t *counters, int64_t 
 
 /* Arrays. Each column has to be found, wherever the optimizer keeps it. */
 
-/* The values of ZF_SIDES_ARRAY, which are stored. */
-typedef enum { COLD = 0, HOT = 1, ARRIVING = 2, LEAVING = 3, SIDE_COUNT } side;
-
-bool zf_side_is_hot(float value) {
-    return value == (float)HOT || value == (float)LEAVING;
-}
-
 enum { CHUNK_BYTES = 1 << 19, NO_PLANE = -1 };
-
-zf_array zf_snapshot_array(const zf_job *job, zf_array_id id) {
-    bool zenflow = job->strategy.offload == ZF_OFFLOAD_ZENFLOW;
-    bool compact = zf_is_compact(&job->strategy);
-    bool accumulates = zenflow && job->zenflow.update_interval != 1;
-    bool overlaps = zenflow && job->zenflow.overlap, hot = zenflow && compact;
-    const zf_stored_type fp32 = zf_stored_type_of(ZF_FP32), u8 = {"U8", 1}, i8 = {"I8", 1};
-    const zf_stored_type weights = zf_stored_type_of(job->precision), state = compact ? u8 : fp32;
-    const zf_stored_type moments = zf_stored_type_of(zf_hot_moments_type(&job->strategy));
-    // clang-format off
-    const zf_array arrays[] = {
-        [ZF_SIDES_ARRAY] = {"sides", zenflow, fp32, .width = 1},
-        [ZF_MASTER_ARRAY] = {"master", true, compact ? weights : fp32, .plane = ZF_MASTER_PLANE},
-        [ZF_REMAINDERS_ARRAY] = {"remainders", compact, i8, .plane = ZF_REMAINDER_PLANE},
-        [ZF_FIRST_MOMENTS_ARRAY] = {"first_moments", true, state, .plane = ZF_FIRST_MOMENTS_PLANE},
-        [ZF_SECOND_MOMENTS_ARRAY] = {"second_moments", true, state,
-                                     .plane = ZF_SECOND_MOMENTS_PLANE},
-        [ZF_HEADERS_ARRAY] = {"headers", zenflow || compact, fp32,
-                              .width = sizeof(zf_column_header) / sizeof(float)},
-        [ZF_HOT_MASTER_ARRAY] = {"hot_master", hot, fp32, .only_hot = true, ZF_MASTER_PLANE},
-        [ZF_HOT_FIRST_MOMENTS_ARRAY] = {"hot_first_moments", hot, moments, .only_hot = true,
-                                        ZF_FIRST_MOMENTS_PLANE},
-        [ZF_HOT_SECOND_MOMENTS_ARRAY] = {"hot_second_moments", hot, moments, .only_hot = true,
-                                         ZF_SECOND_MOMENTS_PLANE},
-        [ZF_ACCUMULATOR_SCALES_ARRAY] = {"accumulator_scales", accumulates && compact, fp32,
-                                         .width = 1},
-        [ZF_ACCUMULATOR_ARRAY] = {"accumulator", accumulates, state},
-        [ZF_GRADIENT_SCALES_ARRAY] = {"gradient_scales", overlaps && compact, fp32, .width = 1},
-        [ZF_GRADIENT_ARRAY] = {"gradient", overlaps, compact ? u8 : weights},
-        [ZF_WINDOW_NORMS_ARRAY] = {"energy", zenflow, fp32, .width = 1},
-        [ZF_SCORES_ARRAY] = {"scores", zenflow, fp32, .width = 1},
-    };
-    // clang-format on
-    zf_array array = arrays[id];
-    array.id = id;
-    return array;
-}
 
 bool zf_snapshot_has_hot(const zf_snapshot *snapshot) {
     const zf_job *job = snapshot->job;
@@ -177,22 +133,22 @@ static void describe_sides(const transfer *self, float *sides) {
     const int32_t *order = self->own->host.order;
     zf_swaps swaps = self->own->swaps;
     for (int64_t slot = 0; slot < hot_columns_of(self); slot++)
-        sides[order[slot]] = HOT;
+        sides[order[slot]] = ZF_HOT;
     for (int64_t i = 0; i < swaps.count; i++) {
-        sides[order[swaps.slots[i]]] = LEAVING;
-        sides[order[swaps.partners[i]]] = ARRIVING;
+        sides[order[swaps.slots[i]]] = ZF_LEAVING;
+        sides[order[swaps.partners[i]]] = ZF_ARRIVING;
     }
 }
 
 static bool sides_add_up(const transfer *self, const float *sides) {
-    int64_t counts[SIDE_COUNT] = {0}, known = 0;
-    for (side which = COLD; which < SIDE_COUNT; which++) {
+    int64_t counts[ZF_SIDE_COUNT] = {0}, known = 0;
+    for (zf_side which = ZF_COLD; which < ZF_SIDE_COUNT; which++) {
         for (int64_t column = 0; column < self->piece->size.columns; column++)
             counts[which] += sides[column] == (float)which;
         known += counts[which];
     }
-    return known == self->piece->size.columns && counts[ARRIVING] == counts[LEAVING] &&
-           counts[HOT] + counts[LEAVING] == hot_columns_of(self);
+    return known == self->piece->size.columns && counts[ZF_ARRIVING] == counts[ZF_LEAVING] &&
+           counts[ZF_HOT] + counts[ZF_LEAVING] == hot_columns_of(self);
 }
 
 /* Which slot a column gets changes no result. */
@@ -204,12 +160,12 @@ static bool take_sides(const transfer *self, const float *sides, zf_error *error
     zf_swaps swaps = self->own->swaps;
     int32_t hot = 0, cold = (int32_t)hot_columns_of(self), leaving = 0, arriving = 0;
     for (int32_t column = 0; column < piece->size.columns; column++) {
-        side which = (side)sides[column];
-        if (which == LEAVING)
+        zf_side which = (zf_side)sides[column];
+        if (which == ZF_LEAVING)
             swaps.slots[leaving++] = hot;
-        if (which == ARRIVING)
+        if (which == ZF_ARRIVING)
             swaps.partners[arriving++] = cold;
-        order[which == HOT || which == LEAVING ? hot++ : cold++] = column;
+        order[which == ZF_HOT || which == ZF_LEAVING ? hot++ : cold++] = column;
     }
     self->own->swaps.count = leaving;
     if (self->own + 1 == self->own->unit->end)

@@ -2,7 +2,7 @@
 #ifndef ZF_TRAIN_CHECKPOINT_ARRAY_FILE_H
 #define ZF_TRAIN_CHECKPOINT_ARRAY_FILE_H
 
-#include "optim/snapshot.h"
+#include "optim/snapshot_arrays.h"
 
 char *zf_array_path(const char *folder, zf_array array);
 
