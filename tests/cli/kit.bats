@@ -53,6 +53,7 @@ statuses() {
         and (.collectives | .cases == 12 or .status == "not available")
         and .rates.machine.devices[0].measured.link.pcie.link.lanes == 16
         and (.parity.runs | length == 13 and all(.agrees))
+        and (.features.runs | length == 4 and all(.agrees))
         and (.layer | .agrees and .repeats and .epilogues)
         and .residence.agrees
         and all(.["desktop zenflow", "desktop optimizer"]; .within_limits and .tokens == 16)
@@ -69,12 +70,12 @@ statuses() {
 
 @test "the limits add up to under 10 minutes, with a minute's smoke test and the timings first" {
     kit/run --list >list
-    [[ $(sed -n 2p list) == "60 smoke" && $(tail -n 1 list) == "585 "* ]]
+    [[ $(sed -n 2p list) == "60 smoke" && $(tail -n 1 list) == "595 "* ]]
     [[ $(cut -d ' ' -f 2 list | head -n 13 | xargs) == \
         "machine smoke attention sdpa train train train torch train desktop desktop kernels operators" ]]
-    [[ $(ZF_KIT_SHAPES='one two' kit/run --list | tail -n 1) == "585 "* ]]
-    [[ $(kit/run --list '*check') == $'243 memcheck\n585 racecheck' ]]
-    [[ $(kit/run --list --variant -DA --tiles | tail -n 1) == "585 variant $(($(grep -c ^- kit/tiles.txt) + 1))" ]]
+    [[ $(ZF_KIT_SHAPES='one two' kit/run --list | tail -n 1) == "595 "* ]]
+    [[ $(kit/run --list '*check') == $'247 memcheck\n595 racecheck' ]]
+    [[ $(kit/run --list --variant -DA --tiles | tail -n 1) == "595 variant $(($(grep -c ^- kit/tiles.txt) + 1))" ]]
     refused 2 "no part is named" kit/run parrity
 }
 

@@ -149,6 +149,30 @@ part_parity() {
     jq -se 'length >= 12 and all(.agrees)' runs >/dev/null
 }
 
+# What parity's full fine-tunes do not reach: frozen weights, and the ways to save memory on a card.
+part_features() {
+    local half status=0 sample=(zf-train sample --model base --data records.jsonl --max-tokens 3)
+    trap 'jq -s "{runs: .}" runs; exit 1' TERM
+    half=$(half_precision)
+    records 'range(12; 8; -1)' 100
+    local job="seq_len: 12, global_batch: 2, steps: 3, lr: 0.001"
+    local model='{family: "llama", layers: 1, hidden: 64, heads: 4, ffn: 64, vocab: 100, tied: false}'
+    configure zenflow "{model: $model, $job, precision: \"$half\", micro_batch: 1, passes: 2,
+        partial_gradient: \"host\", recompute_head: true}"
+    {
+        compare "compact state in two passes" 3e-2 --threads 2
+        zf-train --config ds.json --device cpu --output base --keep-checkpoints 0 >/dev/null
+        configure none "{model: \"base\", $job, lora: {rank: 8, dropout: 0.1}}"
+        compare lora 1e-4 --precision fp32 --threads 2
+        compare qlora 3e-2 --precision "$half" --set quantize=nf4 --offload parameters --threads 2
+        "${sample[@]}" --precision fp32 --device cpu >on-cpu &&
+            "${sample[@]}" --precision fp32 --device cuda | cmp - on-cpu >&2 || status=1
+        jq -n "{name: \"sample\", agrees: ($status == 0)}"
+    } >runs
+    jq -s '{runs: .}' runs
+    jq -se 'length == 4 and all(.agrees)' runs >/dev/null
+}
+
 part_ranks() {
     local ranks
     ranks=$(count_cards 4)
