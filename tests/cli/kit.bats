@@ -251,9 +251,8 @@ statuses() {
     done
 }
 
-@test "the desktop's shape has a plan for its card and host, in both modes" {
-    for mode in zenflow optimizer; do
-        zf-predict kit/shapes/llama-3.1-8b.json --set seq_len=2048 --set global_batch=4 --set gpus=1 \
-            --set "offload=$mode" | zf-plan --gpu 'RTX 4090' --host-memory 64GiB --goal fastest
-    done
+@test "the desktop's real shape gets a plan in both modes, which a small card has no room for" {
+    ZF_KIT_DESKTOP_SHAPE=llama-3.1-8b ZF_KIT_SEQ_LEN=2048 ZF_STANDIN_MACHINE=memory=2000000000 \
+        run -1 kit/run 'desktop*'
+    [[ $(statuses) == "does not fit, does not fit" ]]
 }

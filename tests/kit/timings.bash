@@ -138,7 +138,8 @@ part_train() {
 }
 
 # part_desktop SHAPE MODE: a full fine-tune as zf-plan would run it on an RTX 4090 in a host of 64
-# GiB. Whatever machine this is, both peaks must stay within that one's memory.
+# GiB, with 1.5 and 5 GiB left for the system. Whatever machine this is, both peaks must stay within
+# that one's memory.
 part_desktop() {
     local shape job status untimed=1 timed=3 card_bytes=$((24564 << 20)) host_bytes=$((64 << 30))
     # One warm-up round, as it has buffers of its own, then the first selection and two windows.
@@ -148,8 +149,9 @@ part_desktop() {
     job="{model: $shape, precision: \"$(half_precision)\", seq_len: $SEQ_LEN, global_batch: 4,
         shuffle: false, steps: $((untimed + timed)), lr: 1e-5}"
     jq -n "$job + {offload: \"$2\", gpus: 1}" >job.json
+    echo 'gpus: [{name: desktop, like: RTX 4090, memory: 23028MiB}]' >cards.yaml
     zf-predict job.json |
-        zf-plan --gpu 'RTX 4090' --host-memory 64GiB --goal fastest >plan || return 1
+        zf-plan --catalog cards.yaml --gpu desktop --host-memory 59GiB --goal fastest >plan || return 1
     configure "$2" "$job + $(jq -c .plan.strategy plan)"
     sed -i 's/"full_warm_up_rounds": 0/"full_warm_up_rounds": 1/' ds.json
     train --device cuda >events

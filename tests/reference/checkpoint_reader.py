@@ -32,7 +32,8 @@ class Checkpoint:
         manifest = json.loads((folder / "manifest.json").read_text())
         self.settings = manifest["run"]["settings"]
         self.arrays = {
-            name.removesuffix(".safetensors"): load_file(folder / name) for name in manifest["files"]
+            name.removesuffix(".safetensors"): load_file(folder / name)
+            for name in manifest["files"]
         }
 
     def _compact(self, array, name):
