@@ -15,6 +15,13 @@ static void touch(const void *arguments, int64_t begin, int64_t end, float *scra
     memset(*(char *const *)arguments + begin, 0, (size_t)(end - begin));
 }
 
+/* These have room for records of full length. The CPU device's memory starts as zeros, and its
+ * pages cost nothing until they are written, so shorter records leave the rest alone. */
+static bool is_filled_on_demand(const zf_engine *engine, zf_buffer_id id) {
+    return engine->owns_device && (id == ZF_LAYER_INPUTS || id == ZF_RESIDUAL_GRADIENT ||
+                                   id == ZF_SAVED_ACTIVATIONS || id == ZF_SCRATCH_MEMORY);
+}
+
 /* Clearing a buffer also makes the system hand over its pages now, not in the middle of the run. */
 static bool allocate_buffer(zf_engine *engine, zf_buffer_id id, zf_error *error) {
     const zf_buffer *buffer = &engine->layout.buffers[id];
@@ -31,7 +38,8 @@ static bool allocate_buffer(zf_engine *engine, zf_buffer_id id, zf_error *error)
     engine->memory.at[id] = memory;
     if (buffer->place == ZF_ON_DEVICE) {
         engine->device_bytes += buffer->bytes;
-        ZF_LAUNCH(device, zero, .to = memory, .bytes = buffer->bytes);
+        if (!is_filled_on_demand(engine, id))
+            ZF_LAUNCH(device, zero, .to = memory, .bytes = buffer->bytes);
     } else {
         engine->host_bytes += buffer->bytes;
         zf_pool_submit(engine->pool, ZF_HOST_LANE, (zf_work){touch, buffer->bytes, TOUCHED_AT_ONCE},
