@@ -1,4 +1,4 @@
-# What bench/train and bench/instruct share: runners take turns at one job, and are watched from
+# What bench/train, instruct and lora share: runners take turns at one job, and are watched from
 # outside. A script that sources this defines `measure_once RUNNER`, which prints a result. It sets
 # `folder`, for the results and logs, and RUNNERS_OF, which lists the runners of each of its parts.
 # shellcheck disable=SC2034,SC2154 # variables pass both ways
@@ -6,6 +6,7 @@
 rounds=${ROUNDS:-3}
 work=$(realpath "${ZF_BUILD:-build}")/bench-${0##*/}
 tuning=()
+first_loss_ppm=100
 
 # Some machines set these, and so halve the speed of a peer that uses OpenBLAS.
 unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
@@ -13,7 +14,7 @@ unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
 begin() {
     rm -rf "$work" && mkdir "$work"
     describe_machine
-    grep -E '^(deepspeed|torch|transformers)==' scripts/requirements.txt | xargs
+    grep -E '^(deepspeed|peft|torch|transformers)==' scripts/requirements.txt | xargs
     python=$(scripts/with-python sh -c 'command -v python')
     export PATH=${python%/*}:$PATH
 }
@@ -40,7 +41,8 @@ watch() {
     case $3 in
     zf) command=(zf-train --device cpu --no-save --config) ;;
     deepspeed | trainer)
-        settings=(DS_ACCELERATOR=cpu RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 GLOO_SOCKET_IFNAME=lo)
+        ! grep -q zero_optimization "$2" ||
+            settings=(DS_ACCELERATOR=cpu RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 GLOO_SOCKET_IFNAME=lo)
         ;;
     esac
     for option in "${@:4}"; do
@@ -93,7 +95,7 @@ tabulate() {
 compare() {
     figure "zf's tokens/s over the best of $1" "$(median zf) / ($(medians "$1") | max)" "${@:2}"
     figure "  their first losses' distance, parts in a million" \
-        "$(medians "$1" first_loss) | map(. / $(median zf first_loss) - 1 | fabs * 1e6) | max" "<= 100"
+        "$(medians "$1" first_loss) | map(. / $(median zf first_loss) - 1 | fabs * 1e6) | max" "<= $first_loss_ppm"
     figure "  the difference in their timed tokens" \
         "$(medians "$1" tokens) | map(. - $(median zf tokens) | fabs) | max" "== 0"
 }

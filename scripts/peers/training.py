@@ -3,11 +3,13 @@
 usage: training.py deepspeed|trainer|pytorch [OPTION]... DS_JSON
 
   deepspeed   DeepSpeed's engine, in a loop of our own
-  trainer     transformers' Trainer over that engine, padding each batch to its longest record
+  trainer     transformers' Trainer, padding each batch to its longest record; over that engine,
+              if the config has a zero_optimization block
   pytorch     fused AdamW with no offload
 
 The job is the file's "zf" block. Its data is what `zf-train --print-tokens` prints, and is taken in
-order, over and over. scripts/common/training.bash sets up the environment.
+order, over and over. With `lora`, PEFT adapts the model, and saves to any `output`.
+scripts/common/training.bash sets up the environment.
 """
 
 import argparse
@@ -66,7 +68,18 @@ def compile_elementwise(model: Any) -> None:
     source.apply_rotary_pos_emb = torch.compile(source.apply_rotary_pos_emb, dynamic=True)
 
 
-def load_model(name: str, options: argparse.Namespace) -> Any:
+def adapt(model: Any, lora: dict[str, Any], options: argparse.Namespace) -> Any:
+    import peft
+
+    torch.manual_seed(0)
+    settings = peft.LoraConfig(
+        r=lora["rank"], lora_alpha=lora["alpha"], target_modules="all-linear", task_type="CAUSAL_LM"
+    )
+    return peft.get_peft_model(model, settings, autocast_adapter_dtype=not options.narrow)
+
+
+def load_model(job: dict[str, Any], is_bf16: bool, options: argparse.Namespace) -> Any:
+    name, dtype = job["model"], torch.bfloat16 if is_bf16 else torch.float32
     config = transformers.AutoConfig.from_pretrained(name)
     if options.tuned and getattr(config, "activation_function", None) == "gelu_new":
         config.activation_function = "gelu_pytorch_tanh"
@@ -74,15 +87,16 @@ def load_model(name: str, options: argparse.Namespace) -> Any:
     transformers.AttentionInterface.register("by_record", attend_by_record)
     attention = "by_record" if options.flat else "sdpa"
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        name, config=config, dtype=torch.float32, attn_implementation=attention
+        name, config=config, dtype=dtype, attn_implementation=attention
     )
     # zf applies no dropout, so the peer does not pay for it either.
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
+    whole = adapt(model, job["lora"], options) if "lora" in job else model
     if options.compiled:
         compile_elementwise(model)
-    return model.train()
+    return whole.train()
 
 
 class StackedLoss(torch.nn.Module):
@@ -106,10 +120,10 @@ def summed_loss(model: Any, records: Batch, whole_head: bool) -> torch.Tensor:
     ids = torch.tensor([[token for record in records for token in record["input_ids"]]])
     targets = torch.tensor([label for each in records for label in [*each["labels"][1:], NO_LABEL]])
     positions = torch.cat([torch.arange(length) for length in lengths])[None]
-    hidden = model.base_model(ids, position_ids=positions, lengths=lengths).last_hidden_state[0]
+    hidden = model.get_decoder()(ids, position_ids=positions, lengths=lengths).last_hidden_state[0]
     if not whole_head:
         hidden, targets = hidden[targets != NO_LABEL], targets[targets != NO_LABEL]
-    return functional.cross_entropy(model.lm_head(hidden), targets, reduction="sum")
+    return functional.cross_entropy(model.lm_head(hidden).float(), targets, reduction="sum")
 
 
 def backpropagate(model: Any, batch: Batch, options: argparse.Namespace) -> torch.Tensor:
@@ -139,10 +153,11 @@ def train_with_pytorch(
     options: argparse.Namespace,
 ) -> None:
     rate = config["optimizer"]["params"]["lr"]
-    optimizer = torch.optim.AdamW(model.parameters(), lr=rate, weight_decay=0, fused=True)
+    trained = [tensor for tensor in model.parameters() if tensor.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=rate, weight_decay=0, fused=True)
     for batch in batches:
         loss = backpropagate(model, batch, options)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), config["gradient_clipping"])
+        torch.nn.utils.clip_grad_norm_(trained, config["gradient_clipping"])
         optimizer.step()
         optimizer.zero_grad()
         report(loss, count_tokens(batch))
@@ -173,20 +188,23 @@ def train_with_trainer(
     model: Any, config: dict[str, Any], batches: list[Batch], report: Report, folder: str
 ) -> None:
     """accelerate makes every step an accumulation boundary, so the host updates in each."""
+    zero = config.get("zero_optimization")
 
     class ReportingTrainer(transformers.Trainer):
         def training_step(self, model: Any, inputs: Any, *more: Any, **named: Any) -> torch.Tensor:
             # Where accelerate does not take to the device, it goes on without DeepSpeed.
-            assert model.zenflow == ("zenflow" in config["zero_optimization"])
+            assert not zero or model.zenflow == ("zenflow" in zero)
             fit_threads()
-            loss = super().training_step(model, inputs, *more, **named)  # updates the model too
+            loss = super().training_step(model, inputs, *more, **named)  # DeepSpeed updates here too
             report(loss, int(inputs["attention_mask"].sum()))
             return loss
 
     arguments = transformers.TrainingArguments(
         output_dir=folder,
-        deepspeed=config,
-        ddp_backend="gloo",
+        deepspeed=config if zero else None,
+        ddp_backend="gloo" if zero else None,
+        use_cpu=not zero,
+        bf16=config["bf16"]["enabled"],
         per_device_train_batch_size=config["train_micro_batch_size_per_gpu"],
         learning_rate=config["optimizer"]["params"]["lr"],
         lr_scheduler_type="constant",
@@ -215,6 +233,7 @@ def parse_options() -> argparse.Namespace:
         "--flat": "pytorch lays a step's records end to end, and attends within each",
         "--singly": "pytorch takes a step's records one by one, and adds up their gradients",
         "--whole-head": "with those two, the head runs on all tokens, not just the labelled",
+        "--narrow": "PEFT keeps its adapter in bf16 too, which saves casts and costs precision",
         "--compiled": "torch.compile fuses a Llama's elementwise operations",
     }.items():
         parser.add_argument(flag, action="store_true", help=meaning)
@@ -237,17 +256,19 @@ def main() -> None:
             event = {"event": "step", "step": next(steps), "loss": loss.item(), "tokens": tokens}
             print(json.dumps(event), file=events, flush=True)
 
-        model = load_model(job["model"], options)
+        model = load_model(job, config["bf16"]["enabled"], options)
+        if options.peer != "pytorch" and "zero_optimization" in config:
+            torch.distributed.init_process_group(
+                "gloo", init_method=f"file://{folder}/rendezvous", rank=0, world_size=1
+            )
         if options.peer == "pytorch":
             train_with_pytorch(model, config, batches, report, options)
-            return
-        torch.distributed.init_process_group(
-            "gloo", init_method=f"file://{folder}/rendezvous", rank=0, world_size=1
-        )
-        if options.peer == "trainer":
+        elif options.peer == "trainer":
             train_with_trainer(model, config, batches, report, folder)
         else:
             train_with_deepspeed(model, config, batches, report)
+        if "output" in job:
+            model.save_pretrained(job["output"])
 
 
 if __name__ == "__main__":
