@@ -315,6 +315,35 @@ static char *find_remedy(const zf_job *job, zf_open_choices open, const zf_capac
     return advice ? advice : zf_copy_text("use a smaller model or more memory");
 }
 
+/* A clause that says what a full fine-tune would take as LoRA, or else as QLoRA; or an empty one.
+ */
+static char *size_adapter(const zf_job *job, zf_open_choices open, const zf_capacity *capacity) {
+    if (job->engine != ZF_ENGINE_ZF || job->inference || job->stack.lora.rank > 0 || job->freeze)
+        return zf_copy_text("");
+    zf_job adapted = *job;
+    zf_tuning *tuning = &adapted.model.tuning;
+    adapted.stack.lora = ZF_USUAL_LORA;
+    tuning->lora = (zf_lora_settings){.rank = adapted.stack.lora.rank};
+    for (int quantizes = 0; quantizes <= 1; quantizes++) {
+        zf_candidates found;
+        zf_error ignored;
+        tuning->quantizes = quantizes;
+        if (!list_fitting(&adapted, zf_without_more_gpus(job, open), capacity, ZF_KEEP_BEST, &found,
+                          &ignored) ||
+            found.count == 0)
+            continue;
+        zf_demand device = zf_device_demand(found.items, capacity);
+        int64_t host_bytes = zf_host_demand(found.items, capacity).needed_bytes;
+        char *clause = zf_format(". An adapter fits: with lora true%s it takes %s of %s",
+                                 quantizes ? ", quantize nf4" : "",
+                                 zf_show_bytes(device.needed_bytes).text, device.memory);
+        if (host_bytes > 0)
+            zf_append(&clause, " and ", "%s of host memory", zf_show_bytes(host_bytes).text);
+        return clause;
+    }
+    return zf_copy_text("");
+}
+
 /* Fitting a job, or refusing it */
 
 static char *show_shortage(zf_demand asked) {
@@ -329,12 +358,14 @@ static char *show_shortage(zf_demand asked) {
 bool zf_report_shortage(const zf_job *job, const zf_candidate *nearest, const zf_capacity *capacity,
                         const zf_open_choices *open, zf_error *error) {
     char *remedy = open ? find_remedy(job, *open, capacity) : NULL;
+    char *adapter = open ? size_adapter(job, *open, capacity) : zf_copy_text("");
     char *device = show_shortage(zf_device_demand(nearest, capacity));
     char *host = show_shortage(zf_host_demand(nearest, capacity));
     json_t *keys = zf_relevant_keys(job, &nearest->strategy);
     char *strategy = zf_show_keys(keys);
-    zf_error_set(error, ZF_NO_FIT, "%s%s%s with %s%s%s", device, *device && *host ? " and " : "",
-                 host, strategy, remedy ? "; " : "", remedy ? remedy : "");
+    zf_error_set(error, ZF_NO_FIT, "%s%s%s with %s%s%s%s", device, *device && *host ? " and " : "",
+                 host, strategy, remedy ? "; " : "", remedy ? remedy : "", adapter);
+    free(adapter);
     free(remedy);
     free(device);
     free(host);

@@ -108,6 +108,15 @@ none 1 none 1" ]]
         jq -e '.candidates[0].strategy | .grad_accum == 4096 and .passes > 1'
 }
 
+@test "a full fine-tune that does not fit is told what an adapter would take" {
+    local on_a_desktop=(--fits 24GiB --fits-host 8GiB)
+    refused 3 "An adapter fits: with lora true it takes" zf-predict llama-2-7b "${on_a_desktop[@]}"
+    local told=${stderr##*it takes }
+    zf-predict llama-2-7b --set lora=true "${on_a_desktop[@]}" |
+        jq -e --argjson told "${told%% *}" '.candidates[0].device.total_bytes / pow(2; 30) - $told | fabs < 0.06'
+    refused 3 "with lora true, quantize nf4 it takes" zf-predict llama-2-13b "${on_a_desktop[@]}"
+}
+
 @test "a job that does not fit is told what would" {
     refused 3 "it would fit with offload zenflow" \
         zf-predict llama-2-7b --set offload=none --fits 24GiB
