@@ -36,7 +36,7 @@ bool zf_names_part(const char *pattern, const char *name) {
 
 bool zf_any_names_part(const json_t *patterns, const char *name) {
     ZF_FOR_EACH_TEXT (pattern, patterns)
-        if (zf_names_part(pattern, name))
+        if (pattern && zf_names_part(pattern, name))
             return true;
     return false;
 }

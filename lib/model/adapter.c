@@ -11,7 +11,7 @@
 #include "model/folder.h"
 #include "model/safetensors.h"
 
-enum { HIGHEST_RANK = 1 << 16, MOST_TOKEN_ID = 1 << 24 };
+enum { HIGHEST_RANK = 1 << 16, MOST_TOKENS = 1 << 16, MOST_TOKEN_ID = 1 << 24 };
 
 #define PEFT_PREFIX "base_model.model."
 #define WRAPPED_TABLE ".token_adapter.base_layer.weight"
@@ -202,9 +202,10 @@ static bool take_tokens(zf_model *model, const zf_params *base, zf_error *error)
     for (const zf_param *table = base->items; table < base->items + base->count; table++)
         ZF_FOR_EACH_ITEM (id, tokens_of(model->adapter, table)) {
             int64_t number = json_integer_value(id);
-            if (!json_is_integer(id) || number < 0 || number > MOST_TOKEN_ID)
+            if (!json_is_integer(id) || number < 0 || number > MOST_TOKEN_ID ||
+                zf_json_length(lora->tokens) == MOST_TOKENS)
                 return zf_field_refuse(model->adapter->config, "trainable_token_indices",
-                                       "expected ids of tokens", error);
+                                       "expected the ids of up to 65536 tokens", error);
             if (place_of(lora->tokens, number) < 0)
                 json_array_append(lora->tokens, id);
         }

@@ -3,13 +3,14 @@
 fuzz_build=$(realpath "${ZF_BUILD:-build}")/fuzz
 
 # shellcheck disable=SC2034 # for the scripts that source this
-FUZZ_NAMES='job hjson safetensors tokenizer records parquet cluster gres events checkpoint compact jinja model trace ledger'
+FUZZ_NAMES='job hjson safetensors adapter tokenizer records parquet cluster gres events checkpoint compact jinja model trace ledger'
 
 # The sources whose strings make each target's dictionary.
 declare -A FUZZ_WORDS=(
     [job]='job/*.c model/short_form.c model/builtin.c base/yaml.c predict/prediction.c'
     [hjson]='job/*.c base/hjson.c'
     [safetensors]='model/safetensors.c model/weights.c model/families/llama.c'
+    [adapter]='model/adapter.c model/safetensors.c model/families/llama.c'
     [tokenizer]='data/tokenizer/*.c data/tokenizer.c'
     [records]='data/*.c data/chat/*.c data/files/*.c data/formats/*.c data/records/*.c'
     [parquet]='data/records/fields.c data/formats/parquet.c data/parquet/footer.c'

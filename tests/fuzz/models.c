@@ -51,13 +51,14 @@ static bool read_tensors(const zf_model *model, zf_error *error) {
     return read;
 }
 
+static const char tiny_config[] =
+    "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"hidden_size\": 2, \"vocab_size\": "
+    "3, \"num_attention_heads\": 1, \"intermediate_size\": 2, \"tie_word_embeddings\": true}";
+
 static bool read_weights(zf_error *error) {
-    static const char config[] =
-        "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"hidden_size\": 2, \"vocab_size\": "
-        "3, \"num_attention_heads\": 1, \"intermediate_size\": 2, \"tie_word_embeddings\": true}";
     static zf_model model;
     if (!model.config) {
-        fuzz_write("config.json", config, sizeof config - 1);
+        fuzz_write("config.json", tiny_config, sizeof tiny_config - 1);
         json_t *reference = json_string("./");
         ZF_REQUIRE(zf_model_find(&(zf_model_request){.reference = reference}, NULL, &model, error));
         json_decref(reference);
@@ -66,6 +67,21 @@ static bool read_weights(zf_error *error) {
     assemble_weights(zf_path_exists("model.safetensors.index.json") ? "shard"
                                                                     : "model.safetensors");
     return read_tensors(&model, error);
+}
+
+static bool read_adapter(zf_error *error) {
+    ZF_REQUIRE(zf_make_folders("base", error));
+    fuzz_write("base/config.json", tiny_config, sizeof tiny_config - 1);
+    assemble_weights("adapter_model.safetensors");
+    json_t *keys = json_pack("{s:s, s:s}", "model", "./", "task", "classify");
+    zf_job job;
+    bool read = zf_job_resolve(&(zf_job_sources){.job = keys}, fuzz_console, &job, error);
+    if (read) {
+        fuzz_print(zf_job_describe(&job));
+        zf_job_free(&job);
+    }
+    json_decref(keys);
+    return read;
 }
 
 /* Whatever the ids, the text is UTF-8. The first hundreds are those of single bytes. */
@@ -199,6 +215,7 @@ static bool render(zf_error *error) {
 
 const fuzz_target model_targets[] = {
     {"safetensors", {"header", "bytes", "raw", "model.safetensors.index.json"}, read_weights},
+    {"adapter", {"adapter_config.json", "header", "bytes", "zf_adapter.json"}, read_adapter},
     {"tokenizer",
      {"tokenizer.json", "text", "tokenizer_config.json", "special_tokens_map.json",
       "added_tokens.json", "vocab.json", "merges.txt"},

@@ -11,7 +11,9 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 from huggingface_hub import hf_hub_download, scan_cache_dir
 
 from locations import BIN, PROBES
@@ -460,6 +462,23 @@ def test_named_templates_come_with_a_model(user, hub, page_size):
     named = {"additional_chat_templates/tool_use.jinja": b"{{ tools }}"}
     hub.commits[COMMIT] |= named
     assert user.gets() == FILES | named
+
+
+def test_an_adapter_comes_from_the_hub_and_then_from_the_cache(user, hub):
+    (user.home / "base").mkdir()
+    (user.home / "base/config.json").write_bytes(FILES["config.json"])
+    name = "base_model.model.transformer.h.0.attn.c_proj.lora_{}.weight"
+    tensors = {name.format("A"): np.zeros((2, 768), "f"), name.format("B"): np.zeros((768, 2), "f")}
+    hub.commits[COMMIT] = {
+        "adapter_config.json": b'{"peft_type": "LORA", "r": 2, "base_model_name_or_path": "base"}',
+        "adapter_model.safetensors": safetensors.numpy.save(tensors),
+    }
+    found = user.runs("zf-predict", MODEL)
+    user.environment["HF_HUB_OFFLINE"] = "1"
+    assert found == user.runs("zf-predict", MODEL)
+    assert user.runs("zf-predict", "base", "--set", "lora={rank: 2, targets: attn.c_proj}").endswith(
+        found[found.index(b'"candidates"') :]
+    )
 
 
 @pytest.mark.parametrize("base", [FILES, {}], ids=["beside its base", "alone"])
