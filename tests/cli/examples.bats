@@ -27,6 +27,7 @@ stand_in() {
 make_stand_ins() {
     mkdir bin
     stand_in zf-train '[[ ! $1 =~ ^(eval|predict|sample)$ ]] || exec "$real" "$@" --threads 1
+        [[ $1 != export ]] || exec "$real" "$@"
         kept=() mode=(--steps 2 --seq-len 96 --threads 1)
         for (( ; $#; )); do
             case $1 in
@@ -150,7 +151,7 @@ sample() {
     jq -se 'length == 28 and all(.labels[0] == -100)' tokens.jsonl
     jq -se 'map(select(.event == "step").step) == [range(1; 22)]' keeper/events.jsonl
     jq -se 'map(select(.event == "eval").loss) | last < first' keeper/events.jsonl
-    [[ -s keeper/model.safetensors && -s keeper/chat_template.jinja ]]
+    [[ -s keeper/model.safetensors && -s keeper/chat_template.jinja && -s merged/model.safetensors ]]
 }
 
 @test "the files that the manual shows are read as they stand" {
