@@ -205,7 +205,7 @@ bool zf_bulk_read(zf_bulk_reader *self, int64_t offset, void *to, int64_t bytes,
     for (int64_t done = 0, count; done < bytes; done += count) {
         const char *data;
         count = zf_min(zf_bulk_view(self, offset + done, &data, error), bytes - done);
-        if (count == 0)
+        if (count <= 0)
             return false;
         memcpy((char *)to + done, data, (size_t)count);
     }
