@@ -272,6 +272,10 @@ bool zf_prediction_read_job(const char *path, const char *config_path, zf_consol
             ? zf_job_resolve(&sources, config_path ? console : NULL, job, error)
             : zf_refuse(error, "job: expected an object, found %s; run zf-predict again",
                         zf_json_show(sources.job).text);
+    if (resolved && job->inference) {
+        zf_job_free(job);
+        resolved = zf_refuse(error, "inference: only training is planned; ask zf-predict --fits");
+    }
     const char *estimator = zf_string_at(document, "estimator");
     if (resolved && estimator && zf_is_one_of(estimator, "marp"))
         zf_use_marp(job);

@@ -1,6 +1,6 @@
 #include "train/best.h"
 
-#include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,98 +9,88 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "model/folder.h"
+#include "train/load_save.h"
 
-/* A new model goes from the first of these to the second once it is whole, and then to its place.
- */
-#define UNFINISHED_FOLDER ZF_BEST_FOLDER ".partial"
-#define WAITING_FOLDER ZF_BEST_FOLDER ".next"
+/* A new model is put together in the first, and passes through the second to the third. */
+#define UNFINISHED_FOLDER "best.partial"
+#define WAITING_FOLDER "best.next"
+#define BEST_FOLDER "best"
 #define RECORD_FILE "best.json"
 
-void zf_standing_add(zf_standing *standing, int64_t step, double loss) {
-    if (isfinite(loss) && (!standing->has_best || loss < standing->best_loss))
-        *standing = (zf_standing){true, step, loss, 0, standing->held_out};
-    else
-        standing->since_best++;
+static bool writes(const zf_best_model *best) {
+    return zf_group_rank(best->group) == 0;
 }
 
-bool zf_is_clearly_worse(double loss, const zf_standing *standing) {
-    return standing->has_best && loss > 1.02 * standing->best_loss + 1e-3;
+static bool has(const zf_best_model *best, const char *name) {
+    return zf_folder_has(zf_output_folder(best->output), name);
 }
 
-static char *path_in(const zf_output *output, const char *folder, const char *file) {
+static char *path_of(const zf_output *output, const char *folder, const char *file) {
     return zf_format("%s/%s%s%s", zf_output_folder(output), folder, *file ? "/" : "", file);
 }
 
-bool zf_best_find(const zf_output *output, zf_standing *saved, zf_error *error) {
-    const char *place = zf_output_folder(output);
-    const char *folder = zf_folder_has(place, WAITING_FOLDER) ? WAITING_FOLDER : ZF_BEST_FOLDER;
-    *saved = (zf_standing){0};
-    if (!zf_folder_has(place, folder))
+static bool agree(const zf_best_model *best, bool is_well, zf_error *error) {
+    if (!is_well)
+        zf_held_folder_explain(best->output->held, error);
+    return zf_group_agree(best->group, is_well, error);
+}
+
+/* Finding it */
+
+static bool read_record(zf_best_model *best, zf_digest held_out, zf_error *error) {
+    const char *folder = has(best, WAITING_FOLDER) ? WAITING_FOLDER
+                         : has(best, BEST_FOLDER)  ? BEST_FOLDER
+                                                   : NULL;
+    best->is_published = !folder;
+    if (!folder && !has(best, RECORD_FILE))
         return true;
-    char *path = path_in(output, folder, RECORD_FILE);
+    char *path = folder ? path_of(best->output, folder, RECORD_FILE)
+                        : path_of(best->output, RECORD_FILE, "");
     json_t *record = zf_document_read(path, "best", error);
-    bool read = record && (zf_standing_read(record, saved, error) || zf_fail_in(error, "%s", path));
+    bool read =
+        record && (zf_standing_read(record, &best->record, error) || zf_fail_in(error, "%s", path));
     json_decref(record);
     free(path);
-    return read || zf_refuse(error, "%s; to go on without that model, move %s/%s away",
-                             error->message, output->name, folder);
+    if (read && strcmp(best->record.held_out.text, held_out.text) != 0)
+        read = zf_refuse(error, "its best model was chosen on other held-out records");
+    return read || zf_refuse(error, "cannot resume %s: %s; to choose anew, move %s/%s away",
+                             best->output->name, error->message, best->output->name,
+                             folder ? folder : RECORD_FILE);
 }
 
-char *zf_best_begin(const zf_output *output, zf_error *error) {
-    char *folder = path_in(output, UNFINISHED_FOLDER, "");
-    zf_remove_tree(folder);
-    if (zf_output_check_ours(output, error) && zf_make_folders(folder, error))
-        return folder;
-    free(folder);
-    return NULL;
+bool zf_best_find(zf_best_model *best, zf_digest held_out, zf_error *error) {
+    if (!agree(best, !writes(best) || read_record(best, held_out, error), error))
+        return false;
+    zf_group_broadcast(best->group, &best->record, sizeof best->record, 0);
+    return true;
 }
 
-void zf_best_discard(const zf_output *output) {
-    char *folder = path_in(output, UNFINISHED_FOLDER, "");
-    zf_remove_tree(folder);
-    free(folder);
+void zf_point_to_best(const zf_best_model *best, zf_error *error) {
+    if (best->record.has_best)
+        zf_error_set(error, error->status,
+                     "%s. The best model so far, of step %" PRId64 ", is in %s%s", error->message,
+                     best->record.best_step, best->output->name,
+                     best->is_published ? "" : "/" BEST_FOLDER);
+}
+
+/* Files and folders */
+
+static void remove_entry(const zf_output *output, const char *name) {
+    char *path = path_of(output, name, "");
+    zf_remove_tree(path);
+    free(path);
 }
 
 /* Whatever has the new name goes first. The change has reached the disk when this returns. */
 static bool rename_over(const zf_output *output, const char *from, const char *to,
                         zf_error *error) {
-    char *source = path_in(output, from, ""), *target = path_in(output, to, "");
+    char *source = path_of(output, from, ""), *target = path_of(output, to, "");
     zf_remove_tree(target);
     bool renamed =
         rename(source, target) == 0 || zf_fail(error, ZF_FAILED, "%s: cannot write: %m", target);
     free(source);
     free(target);
     return renamed && zf_sync_folder(zf_output_folder(output), error);
-}
-
-bool zf_best_recover(const zf_output *output, zf_error *error) {
-    zf_best_discard(output);
-    return !zf_folder_has(zf_output_folder(output), WAITING_FOLDER) ||
-           rename_over(output, WAITING_FOLDER, ZF_BEST_FOLDER, error);
-}
-
-/* The loss keeps all its digits, since later ones are compared with it. */
-static bool write_record(const zf_output *output, const zf_standing *record, zf_error *error) {
-    json_t *document = zf_document_new("best");
-    json_object_update_new(document, zf_standing_describe(record));
-    char *text = json_dumps(document, JSON_INDENT(2));
-    char *path = path_in(output, UNFINISHED_FOLDER, RECORD_FILE);
-    ZF_REQUIRE(text);
-    bool written = zf_file_write(path, text, (int64_t)strlen(text), error);
-    free(path);
-    free(text);
-    json_decref(document);
-    return written;
-}
-
-bool zf_best_commit(const zf_output *output, const zf_standing *record, zf_error *error) {
-    char *folder = path_in(output, UNFINISHED_FOLDER, "");
-    bool committed = write_record(output, record, error) && zf_sync_folder(folder, error) &&
-                     zf_output_check_ours(output, error) &&
-                     rename_over(output, UNFINISHED_FOLDER, WAITING_FOLDER, error) &&
-                     zf_best_recover(output, error);
-    free(folder);
-    return committed;
 }
 
 static bool copy_file(const char *from, const char *to, zf_error *error) {
@@ -120,13 +110,95 @@ static bool copy_file(const char *from, const char *to, zf_error *error) {
     return copied && zf_new_file_commit(&copy, error);
 }
 
-/* OUTPUT/best keeps them too, in case the run is extended. A second name takes no room, but some
- * file systems have none. */
-bool zf_best_take(const zf_output *output, const char *file, zf_error *error) {
-    char *from = path_in(output, ZF_BEST_FOLDER, file);
-    char *to = zf_path_absolute(output->temporary, file);
-    bool taken = link(from, to) == 0 || copy_file(from, to, error);
-    free(from);
-    free(to);
-    return taken;
+/* Gives a second folder one of the first's files, or a subfolder with its own. A second name takes
+ * no room and no time, but some file systems have none. */
+static bool share(const char *from, const char *to, const char *name, zf_error *error) {
+    static const char *const ALL[] = {"*", NULL};
+    char *source = zf_path_absolute(from, name), *target = zf_path_absolute(to, name);
+    json_t *names = zf_path_is_folder(source) ? zf_folder_list(source, ALL) : NULL;
+    bool shared = names ? zf_make_folders(target, error)
+                        : link(source, target) == 0 || copy_file(source, target, error);
+    ZF_FOR_EACH_TEXT (inner, names)
+        shared = shared && share(source, target, inner, error);
+    json_decref(names);
+    free(source);
+    free(target);
+    return shared;
+}
+
+/* Replacing it */
+
+bool zf_best_recover(const zf_best_model *best, zf_error *error) {
+    remove_entry(best->output, UNFINISHED_FOLDER);
+    return !has(best, WAITING_FOLDER) ||
+           rename_over(best->output, WAITING_FOLDER, BEST_FOLDER, error);
+}
+
+/* The loss keeps all its digits, since later ones are compared with it. */
+static bool write_record(const char *folder, const zf_standing *record, zf_error *error) {
+    json_t *document = zf_document_new("best");
+    json_object_update_new(document, zf_standing_describe(record));
+    char *text = json_dumps(document, JSON_INDENT(2)),
+         *path = zf_path_absolute(folder, RECORD_FILE);
+    ZF_REQUIRE(text);
+    bool written = zf_file_write(path, text, (int64_t)strlen(text), error);
+    free(path);
+    free(text);
+    json_decref(document);
+    return written;
+}
+
+/* All but the weights has been in the output's temporary directory since the run began. */
+static bool begin_folder(const zf_output *output, const char *folder, zf_error *error) {
+    return zf_output_check_ours(output, error) && share(output->temporary, folder, ".", error);
+}
+
+static bool commit_folder(const zf_best_model *best, const char *folder, const zf_standing *record,
+                          zf_error *error) {
+    return write_record(folder, record, error) && zf_sync_folder(folder, error) &&
+           zf_output_check_ours(best->output, error) &&
+           rename_over(best->output, UNFINISHED_FOLDER, WAITING_FOLDER, error) &&
+           zf_best_recover(best, error);
+}
+
+bool zf_best_offer(zf_best_model *best, zf_engine *engine, const zf_standing *evaluation,
+                   zf_console *console, zf_error *error) {
+    double loss = evaluation->best_loss;
+    if (!isfinite(loss) || (best->record.has_best && loss >= best->record.best_loss))
+        return true;
+    char *folder = writes(best) ? path_of(best->output, UNFINISHED_FOLDER, "") : NULL;
+    bool saved = agree(best, !folder || begin_folder(best->output, folder, error), error) &&
+                 zf_save_model(engine, folder, console, error) &&
+                 agree(best, !folder || commit_folder(best, folder, evaluation, error), error);
+    if (saved) {
+        best->record = *evaluation;
+        best->is_published = false;
+    } else if (folder) {
+        zf_remove_tree(folder);
+    }
+    free(folder);
+    return saved;
+}
+
+/* Ending the run */
+
+/* OUTPUT/best stays whole until the output is, and then goes in one step. */
+bool zf_best_publish(zf_best_model *best, const zf_model *model, zf_error *error) {
+    const zf_output *output = best->output;
+    if (!best->record.has_best)
+        return zf_fail(error, ZF_FAILED, "no held-out loss was finite, so there is no best model");
+    if (best->is_published)
+        return true;
+    char *folder = path_of(output, BEST_FOLDER, "");
+    best->is_published = share(folder, output->temporary, RECORD_FILE, error) &&
+                         share(folder, output->temporary, zf_saved_weights_file(model), error) &&
+                         zf_output_publish(output, error) &&
+                         rename_over(output, BEST_FOLDER, UNFINISHED_FOLDER, error);
+    free(folder);
+    remove_entry(output, UNFINISHED_FOLDER);
+    return best->is_published;
+}
+
+void zf_best_disown(const zf_output *output) {
+    remove_entry(output, RECORD_FILE);
 }

@@ -1,38 +1,44 @@
-/* The held-out losses of a run: which was the lowest, and for `keep: best` the model that had it.
+/* For `keep: best`: the model with the lowest held-out loss.
  *
- * That model is a whole model folder, OUTPUT/best, with a record of its step and loss. It lies
- * outside the checkpoints, so no pruning reaches it, and it is replaced only by one with a lower
- * loss. A run that is killed may have saved it after its last checkpoint. So the run's standing,
- * which a checkpoint holds and patience counts from, is kept apart from that record. */
+ * During a run it is a whole model folder, OUTPUT/best, with a record of its step and loss. That
+ * lies outside the checkpoints, so no pruning reaches it. At the end the weights and the record go
+ * to OUTPUT itself, where an extended run finds the loss to beat.
+ *
+ * A run that is killed may have saved a best model after its last checkpoint. So the run's
+ * standing, which a checkpoint holds and patience counts from, is kept apart from that record. */
 #ifndef ZF_TRAIN_BEST_H
 #define ZF_TRAIN_BEST_H
 
 #include "train/checkpoint/counters.h"
 #include "train/output.h"
 
-#define ZF_BEST_FOLDER "best"
+/* The caller sets the first two. Only rank 0 touches the disk. */
+typedef struct {
+    const zf_output *output;
+    zf_group *group;
+    zf_standing record; /* of the best model that is saved */
+    bool is_published;  /* that is OUTPUT's own */
+} zf_best_model;
 
-/* Takes an evaluation into the standing. A loss that is not finite is never the lowest. */
-void zf_standing_add(zf_standing *standing, int64_t step, double loss);
+/* Finds what a resumed run had saved, and refuses one that was chosen on other held-out records.
+ * Writes nothing. Every rank calls it. */
+bool zf_best_find(zf_best_model *best, zf_digest held_out, zf_error *error);
 
-/* Whether the output is to be told from the best: by 2%, which is beyond the wobble of a loss that
- * has levelled off. */
-bool zf_is_clearly_worse(double loss, const zf_standing *standing);
+/* On rank 0, once the folder is locked: completes a replacement that a kill cut short. */
+bool zf_best_recover(const zf_best_model *best, zf_error *error);
 
-/* The record of the model in OUTPUT/best, or zeros if there is none. Writes nothing. */
-bool zf_best_find(const zf_output *output, zf_standing *saved, zf_error *error);
+/* Saves the weights that have just been evaluated, if their loss is the lowest. A run that is
+ * killed meanwhile leaves the old model whole, or the new. Every rank calls it. */
+bool zf_best_offer(zf_best_model *best, zf_engine *engine, const zf_standing *evaluation,
+                   zf_console *console, zf_error *error);
 
-/* A new model is put together in the folder that the first returns, and the caller frees. The
- * second puts it in the old one's place, and a run that is killed at any point leaves one of them
- * whole. */
-char *zf_best_begin(const zf_output *output, zf_error *error);
-bool zf_best_commit(const zf_output *output, const zf_standing *record, zf_error *error);
-void zf_best_discard(const zf_output *output);
+/* On rank 0, in place of zf_output_publish: makes the best model the output. */
+bool zf_best_publish(zf_best_model *best, const zf_model *model, zf_error *error);
 
-/* Once the folder is locked: completes a commit that a kill cut short. */
-bool zf_best_recover(const zf_output *output, zf_error *error);
+/* Before any other model is published: the record would no longer describe the output. */
+void zf_best_disown(const zf_output *output);
 
-/* Gives the output's temporary directory the best model's weights, which are in `file`. */
-bool zf_best_take(const zf_output *output, const char *file, zf_error *error);
+/* Adds to the message of a run that has failed where its best model is, if it has one. */
+void zf_point_to_best(const zf_best_model *best, zf_error *error);
 
 #endif

@@ -1,7 +1,6 @@
 #include "train/run.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,8 +34,8 @@ typedef struct {
     zf_checkpoints *checkpoints; /* NULL if there is no such folder */
     zf_progress progress;      /* its tally is that of the start; the events count on from there */
     double step_ended_seconds; /* by the clock; 0 after an evaluation or a checkpoint */
-    zf_standing saved_best;    /* of the model in OUTPUT/best */
-    double last_loss;          /* of the latest evaluation */
+    zf_best_model best;
+    double last_loss; /* of the latest evaluation */
 } run;
 
 static bool keeps_best(const run *self) {
@@ -138,16 +137,6 @@ static void settle_evaluations(run *self) {
                     job->eval_every, zf_plural(job->eval_every));
 }
 
-static bool check_comparable(const run *self, zf_digest held_out, zf_error *error) {
-    const char *output = self->output.name;
-    return !self->saved_best.has_best ||
-           strcmp(self->saved_best.held_out.text, held_out.text) == 0 ||
-           zf_refuse(error,
-                     "cannot resume %s: its best model was chosen on other held-out records; give "
-                     "those, or move %s/" ZF_BEST_FOLDER " away to choose anew",
-                     output, output);
-}
-
 /* A resumed run goes on from the losses that it had, if they were on the same records. */
 static bool open_standing(run *self, zf_error *error) {
     zf_standing *standing = &self->progress.standing;
@@ -156,14 +145,9 @@ static bool open_standing(run *self, zf_error *error) {
     if (strcmp(standing->held_out.text, held_out.text) != 0)
         *standing = (zf_standing){.held_out = held_out};
     settle_evaluations(self);
-    bool looks = keeps_best(self) && self->writes && self->settings->checkpoints.resumes;
-    if (!agree(self,
-               !looks || (zf_best_find(&self->output, &self->saved_best, error) &&
-                          check_comparable(self, held_out, error)),
-               error))
-        return false;
-    zf_group_broadcast(self->group, &self->saved_best, sizeof self->saved_best, 0);
-    return true;
+    self->best = (zf_best_model){.output = &self->output, .group = self->group};
+    return !keeps_best(self) || !self->settings->checkpoints.resumes ||
+           zf_best_find(&self->best, held_out, error);
 }
 
 /* The machine is fitted before anything large is fetched, and again beside the data. */
@@ -210,7 +194,7 @@ static bool start_output(run *self, int64_t *lost_events, zf_error *error) {
     const char *folder = zf_output_folder(output);
     return self->events.copy && zf_checkpoints_begin(self->checkpoints, error) &&
            zf_rewind_events(output->lock, self->events.run.steps, lost_events, error) &&
-           zf_best_recover(output, error) && zf_output_make_temporary(output, error) &&
+           zf_best_recover(&self->best, error) && zf_output_make_temporary(output, error) &&
            describe_model(self, output->temporary, error) &&
            (zf_folder_has_output(folder) || describe_model(self, folder, error));
 }
@@ -275,22 +259,6 @@ static void report_start(run *self) {
                                      .records = zf_dataset_records(self->inputs.data)});
 }
 
-/* The weights that have just been evaluated become OUTPUT/best. */
-static bool save_best(run *self, double loss, zf_error *error) {
-    zf_standing record = {true, self->events.run.steps, loss, 0, self->progress.standing.held_out};
-    char *folder = self->writes ? zf_best_begin(&self->output, error) : NULL;
-    bool saved =
-        agree(self, !self->writes || (folder && describe_model(self, folder, error)), error) &&
-        zf_save_model(self->engine, folder, self->console, error) &&
-        agree(self, !self->writes || zf_best_commit(&self->output, &record, error), error);
-    if (saved)
-        self->saved_best = record;
-    else if (self->writes)
-        zf_best_discard(&self->output);
-    free(folder);
-    return saved;
-}
-
 static bool evaluate(run *self, zf_evaluation *result, zf_error *error) {
     *result = (zf_evaluation){0};
     self->step_ended_seconds = 0;
@@ -300,11 +268,12 @@ static bool evaluate(run *self, zf_evaluation *result, zf_error *error) {
         return false;
     if (result->is_cut_short)
         return true;
-    double loss = self->last_loss = zf_mean_loss(result->score);
-    zf_standing_add(&self->progress.standing, self->events.run.steps, loss);
-    const zf_standing *saved = &self->saved_best;
-    bool is_best = isfinite(loss) && (!saved->has_best || loss < saved->best_loss);
-    return !keeps_best(self) || !is_best || save_best(self, loss, error);
+    zf_standing *standing = &self->progress.standing;
+    self->last_loss = zf_mean_loss(result->score);
+    zf_standing_add(standing, self->events.run.steps, self->last_loss);
+    zf_standing alone = {true, self->events.run.steps, self->last_loss, 0, standing->held_out};
+    return !keeps_best(self) || self->progress.is_finished ||
+           zf_best_offer(&self->best, self->engine, &alone, self->console, error);
 }
 
 static zf_progress progress_of(const run *self) {
@@ -449,20 +418,23 @@ static bool end_training(run *self, zf_error *lost, zf_error *error) {
     return zf_check_dropped_steps(self->engine, progress_of(self), error);
 }
 
-static bool write_weights(run *self, zf_error *error) {
-    if (!keeps_best(self))
-        return zf_save_model(self->engine, self->output.temporary, self->console, error);
-    if (!self->saved_best.has_best)
-        return zf_fail(error, ZF_FAILED, "no held-out loss was finite, so there is no best model");
-    return !self->writes ||
-           zf_best_take(&self->output, zf_saved_weights_file(&self->job->model), error);
+static bool publish_last(run *self, zf_error *error) {
+    if (!zf_save_model(self->engine, self->output.temporary, self->console, error))
+        return false;
+    if (!self->writes)
+        return true;
+    zf_best_disown(&self->output);
+    return zf_output_publish(&self->output, error);
 }
 
 static bool save_model(run *self, zf_error *error) {
-    return !self->checkpoints || self->progress.is_finished ||
-           (zf_checkpoints_expect_model(self->checkpoints, self->events.run, error) &&
-            write_weights(self, error) &&
-            (!self->writes || zf_output_publish(&self->output, error)));
+    if (!self->checkpoints || self->progress.is_finished)
+        return true;
+    if (!zf_checkpoints_expect_model(self->checkpoints, self->events.run, error))
+        return false;
+    return keeps_best(self)
+               ? !self->writes || zf_best_publish(&self->best, &self->job->model, error)
+               : publish_last(self, error);
 }
 
 static bool check_kept(const zf_error *lost, zf_error *error) {
@@ -485,7 +457,7 @@ static bool evaluate_last(run *self, zf_error *error) {
  * an evaluation, and needs another only to describe its last model. */
 static bool save_and_evaluate(run *self, const zf_error *lost, zf_error *error) {
     bool waits = self->progress.has_model || keeps_best(self);
-    bool has_best = keeps_best(self) && ended_early(self) && self->saved_best.has_best;
+    bool has_best = keeps_best(self) && ended_early(self) && self->best.record.has_best;
     return (!waits || has_best || evaluate_last(self, error)) && save_model(self, error) &&
            agree(self, check_kept(lost, error), error) && (waits || evaluate_last(self, error));
 }
@@ -498,14 +470,16 @@ static bool train_and_save(run *self, zf_error *error) {
                  error);
 }
 
+/* A loss that has levelled off wobbles, but by less than 2%. */
 static void note_best(const run *self, const zf_standing *best) {
+    bool is_clearly_worse = self->last_loss > 1.02 * best->best_loss + 1e-3;
     if (keeps_best(self))
         zf_console_note(self->console,
                         "the model is that of step %" PRId64 ", whose held-out loss of %.4f was "
                         "the lowest%s",
                         best->best_step, best->best_loss,
                         best->best_step == 0 ? ": no evaluation found that training helped" : "");
-    else if (zf_is_clearly_worse(self->last_loss, best))
+    else if (is_clearly_worse && self->job->keep == ZF_LAST_MODEL)
         zf_console_note(self->console,
                         "the held-out loss ended at %.4f, and was %.4f at step %" PRId64 "; %s",
                         self->last_loss, best->best_loss, best->best_step,
@@ -514,7 +488,7 @@ static void note_best(const run *self, const zf_standing *best) {
 }
 
 static void report_end(run *self) {
-    const zf_standing *best = keeps_best(self) ? &self->saved_best : &self->progress.standing;
+    const zf_standing *best = keeps_best(self) ? &self->best.record : &self->progress.standing;
     char *output = self->checkpoints ? zf_output_name(&self->output) : NULL;
     json_t *facts = json_object();
     if (best->has_best) {
@@ -526,13 +500,6 @@ static void report_end(run *self) {
         json_object_set_new(facts, "out_of_patience", json_true());
     zf_report_end(&self->events, self->engine, output, facts);
     free(output);
-}
-
-static void point_to_best(const run *self, zf_error *error) {
-    if (self->saved_best.has_best)
-        zf_error_set(error, error->status,
-                     "%s. The best model so far, of step %" PRId64 ", is in %s/" ZF_BEST_FOLDER,
-                     error->message, self->saved_best.best_step, self->output.name);
 }
 
 static bool execute(run *self, zf_error *error) {
@@ -548,7 +515,7 @@ static bool execute(run *self, zf_error *error) {
         return true;
     }
     zf_held_folder_explain(self->output.held, error);
-    point_to_best(self, error);
+    zf_point_to_best(&self->best, error);
     if (error->status != ZF_STOPPED)
         zf_report_error(&self->events, error);
     return false;

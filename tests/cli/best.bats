@@ -51,11 +51,11 @@ kept_the_lowest() {
     train base --steps 1 --keep-checkpoints 0
     train best --model base --lora --keep best --lr 0.2
     kept_the_lowest best
-    cmp best/{,best/}adapter_model.safetensors && [[ ! -e best/model.safetensors ]]
+    [[ -s best/adapter_model.safetensors && ! -e best/model.safetensors && ! -e best/best ]]
 
     jq -c '.label = ["even", "odd"][.input_ids[0] % 2]' records.jsonl >labelled.jsonl
     train classifier --model base --lora --task classify --data labelled.jsonl --eval-data labelled.jsonl --keep best
-    zf-train predict --model classifier/best --data labelled.jsonl | jq -se --slurpfile records labelled.jsonl \
+    zf-train predict --model classifier --data labelled.jsonl | jq -se --slurpfile records labelled.jsonl \
         --argjson loss "$(last_event classifier .best_loss)" '
         [., $records] | transpose | map(-(.[0].scores[.[1].label] | log)) | add / length - $loss | fabs < 1e-5'
 }
@@ -79,25 +79,32 @@ kept_the_lowest() {
     for step in $((best - 1)) $((best + 3)) $((best + 4)); do
         rm -rf killed && mkdir -p killed/{checkpoints,best.partial,best}
         cp -r "whole/checkpoints/step-$step" killed/checkpoints
-        cp -r whole/best killed/best.next
+        mkdir killed/best.next && cp whole/{model.safetensors,best.json} killed/best.next
         train killed --resume --save-every 1 --keep-checkpoints 1
         cmp {whole,killed}/model.safetensors
         [[ $(last_event killed '[.steps, .best_loss]') == "$(last_event whole '[.steps, .best_loss]')" ]]
-        [[ $(echo killed/best*) == killed/best ]]
+        [[ $(echo killed/best*) == killed/best.json ]]
     done
     train whole --resume --patience 99
     last_event whole ".steps == 16 and .best_step == $best and (.out_of_patience | not)"
 }
 
-@test "a later failure leaves the best model, and other held-out records are not compared with it" {
+@test "a failure leaves the best model whole, and an extended run must beat the one that it has" {
     overfitting
-    train run --steps 8
+    run -1 train broken --lr 1e15
+    [[ $output == *"The best model so far, of step 0, is in "*"broken/best"* ]]
+    zf-train eval --model broken/best --data held-out.jsonl | jq -e --slurpfile run broken.jsonl \
+        '.loss / $run[1].loss - 1 | fabs < 1e-6'
+
+    train run --steps 12
     cp run/model.safetensors kept
-    run -1 train run --resume --lr 1e15 --steps 30
-    [[ $output == *"The best model so far, of step "*"run/best"* ]]
-    cmp kept run/best/model.safetensors && cmp kept run/model.safetensors
+    train run --resume
+    cmp kept run/model.safetensors
     refused 2 "chosen on other held-out records" zf-train --config ds.json --output run --resume \
         --steps 30 --eval-data records.jsonl
+    train run --resume --steps 17 --keep last
+    run -1 cmp -s kept run/model.safetensors
+    [[ ! -e run/best.json ]]
 }
 
 @test "both need held-out records, and evaluate often enough by themselves" {

@@ -65,6 +65,7 @@ setup() {
     refused 2 "give --data FILE" zf-train eval --model chat
     echo '{"a": 1, "b": 2}' >odd.jsonl
     refused 2 "--column text=NAME" zf-train predict --model tickets --data odd.jsonl
+    zf-predict chat --set inference=sample | refused 2 "only training is planned" zf-plan --gpu 4090
     refused 2 "did you mean predict?" zf-train predcit --model tickets
 }
 

@@ -1,12 +1,20 @@
 #include "train/checkpoint/counters.h"
 
 #include <float.h>
+#include <math.h>
 
 #include "base/members.h"
 #include "base/memory.h"
 
 /* Beyond any run, and so far below INT64_MAX that counting can go on. */
 #define MOST_COUNT 1e18
+
+void zf_standing_add(zf_standing *standing, int64_t step, double loss) {
+    if (isfinite(loss) && (!standing->has_best || loss < standing->best_loss))
+        *standing = (zf_standing){true, step, loss, 0, standing->held_out};
+    else
+        standing->since_best++;
+}
 
 json_t *zf_standing_describe(const zf_standing *standing) {
     return json_pack("{s:I, s:f, s:I, s:s}", "step", (json_int_t)standing->best_step, "loss",

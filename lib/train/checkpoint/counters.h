@@ -15,6 +15,9 @@ typedef struct {
     zf_digest held_out; /* of the records; losses on any others cannot be compared with these */
 } zf_standing;
 
+/* Takes an evaluation into the standing. A loss that is not finite is never the lowest. */
+void zf_standing_add(zf_standing *standing, int64_t step, double loss);
+
 json_t *zf_standing_describe(const zf_standing *standing);
 bool zf_standing_read(const json_t *saved, zf_standing *standing, zf_error *error);
 
