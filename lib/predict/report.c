@@ -55,8 +55,8 @@ void zf_note_concessions(const zf_job *job, const zf_strategy *strategy, zf_cons
         zf_console_note(console, "topk_ratio is lowered from %g to %g, to fit; set it to keep it",
                         job->zenflow.topk_ratio, strategy->lowered_topk_ratio);
     if (zf_compacts_to_fit(job, strategy))
-        zf_console_note(console, "optimizer_state is compact, to fit the host; set it to fp32 for "
-                                 "exact AdamW");
+        zf_console_note(console,
+                        "optimizer_state is compact, to fit; set it to fp32 for exact AdamW");
 }
 
 void zf_print_concessions(FILE *stream, const zf_job *job, const zf_strategy *strategy) {

@@ -227,7 +227,10 @@ zf_cost zf_update_cost(const zf_job *job, const zf_layout *layout, const zf_stra
                                                                    .length = 1,
                                                                    .hot = &hot,
                                                                    .cold = &hot}};
-    const zf_op update = {ZF_OP_adamw, .as.adamw = {.type = type, .columns = hot, .length = 1}};
+    const zf_op update = {ZF_OP_adamw, .as.adamw = {.type = type,
+                                                    .columns = hot,
+                                                    .length = 1,
+                                                    .moments_type = zf_hot_moments_type(strategy)}};
     const zf_op merge = {
         ZF_OP_move_columns,
         .as.move_columns = {.columns = size - hot, .column_bytes = zf_dtype_bytes(type)}};

@@ -115,8 +115,8 @@ matches_cpu_in_every_order() {
     matches_cpu_in_every_order
 }
 
-@test "with ZenFlow in two passes, Llama in bf16 matches the CPU in every order" {
-    job "$BF16" "$PASSES" "$OFFLOADED_MOMENTS"
+@test "with ZenFlow in two passes and a recomputed head, Llama in bf16 matches the CPU in every order" {
+    job "$BF16" "$PASSES" "$OFFLOADED_MOMENTS" '.zf += {recompute_head: true} | .zf.model.vocab = 1901'
     matches_cpu_in_every_order
 }
 

@@ -6,7 +6,7 @@
 load helpers
 load training
 
-COMPACT='.bf16.enabled = true | .zf.optimizer_state = "compact"'
+COMPACT='.bf16.enabled = true | .zf += {optimizer_state: "compact"} | .zf.model.head_dim = 8'
 
 # predict MODEL [OPTION]...: for 4 records of 2,048 tokens.
 predict() {
@@ -20,8 +20,8 @@ on_desktop() {
 # Writes job.yaml, a small job with nothing fixed but its mode, and plan.json, its plan for a CPU
 # that is a little short of memory for it.
 plan_short_of_memory() {
-    jq '.zf | del(.micro_batch, .grad_accum, .recompute) + {global_batch: 1, steps: 24, offload: "zenflow"}' \
-        ds.json >job.yaml
+    jq '.zf | del(.micro_batch, .grad_accum, .recompute) + {global_batch: 1, steps: 24, offload: "zenflow"}
+        | .model.head_dim = 8' ds.json >job.yaml
     local leanest=(--set recompute=full --set recompute_head=true --set topk_ratio=0.03)
     zf-predict job.yaml --fits "$(zf-predict job.yaml "${leanest[@]}" | jq '.candidates[0].device.total_bytes')" |
         jq '{schema: "zf.plan/1", job, plan: (.candidates[0] + {gpu: "cpu", nodes: 1})}' >plan.json
@@ -58,7 +58,7 @@ plan_short_of_memory() {
     zf-plan --gpu 4090 job.json | jq -e '.plan.strategy.optimizer_state == null'
     run -0 --separate-stderr on_desktop job.json
     jq -e '.plan.strategy.optimizer_state == "compact"' <<<"$output"
-    [[ $stderr == *"optimizer_state is compact, to fit the host"* ]]
+    [[ $stderr == *"optimizer_state is compact, to fit"* ]]
     predict llama-3.1-8b --set offload=optimizer --set dp=1 --set optimizer_state=fp32 >job.json
     refused 3 "it would fit with optimizer_state compact" on_desktop job.json
 }
