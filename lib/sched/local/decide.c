@@ -31,9 +31,11 @@ typedef struct {
     zf_contest contest;
 } decision;
 
-/* A job that is nearly done is left alone, the more so the more arrivals a restart would span. */
+/* A job that is nearly done is left alone. That starts sooner the more arrivals a restart would
+ * span, and the more jobs are there to miss the GPU time that it wastes. */
 static bool is_movable(const decision *self, const zf_local_job *job) {
-    double restarts = 3 + 20 * job->restart_seconds * job->arrivals_per_second;
+    double crowding = fmax(1, 2 * (double)self->state->count / (double)zf_set_count(self->slots));
+    double restarts = 3 + 20 * crowding * job->restart_seconds * job->arrivals_per_second;
     return self->resizes && job->is_elastic &&
            zf_least_seconds(job, self->now_seconds) > restarts * job->restart_seconds;
 }
@@ -47,11 +49,17 @@ static double expected_end(const zf_local_job *holder, double now_seconds) {
     return now_seconds + fabs(end - now_seconds);
 }
 
+static zf_set wanted_slots(const zf_local_state *state) {
+    zf_set slots = 0;
+    for (int64_t i = 0; i < state->count; i++)
+        for (int64_t k = 0; k < state->jobs[i]->claim_count; k++)
+            slots |= zf_claim_slots(&state->jobs[i]->claims[k]);
+    return slots;
+}
+
 static void book_holders(decision *self, zf_grant *grants) {
     for (int64_t i = 0; i < self->state->count; i++) {
         const zf_local_job *job = self->state->jobs[i];
-        for (int64_t k = 0; k < job->claim_count; k++)
-            self->slots |= zf_claim_slots(&job->claims[k]);
         grants[i] = zf_is_running(job) ? job->held : (zf_grant){0};
         self->waiting += !zf_is_running(job);
         if (zf_is_running(job) && !is_movable(self, job))
@@ -185,8 +193,8 @@ static void serve_all(decision *self, zf_grant *grants) {
 
 static bool try_to_decide(const zf_local_state *state, double now_seconds, bool resizes,
                           zf_grant *grants) {
-    decision self = {state, now_seconds, resizes,
-                     .calendar = zf_calendar_start(state->host_bytes, now_seconds)};
+    decision self = {state, now_seconds, resizes, zf_calendar_start(state->host_bytes, now_seconds),
+                     .slots = wanted_slots(state)};
     book_holders(&self, grants);
     zf_contest_start(&self.contest, state->jobs, self.calendar.periods[0], state->host_bytes,
                      now_seconds);

@@ -168,9 +168,8 @@ static void search(const zf_contest *self, const pooling *pools, int64_t *claims
     free(cells);
 }
 
-/* Jobs that keep their claim keep their slots. The others take first those that nobody has to
- * leave.
- */
+/* Jobs that keep their claim keep their slots. A job that moves takes its own slots first, and a
+ * newcomer those that nobody has to leave. */
 static bool place(const zf_contest *self, const int64_t *claims, zf_grant *grants) {
     zf_set given = self->taken.busy, held = 0;
     for (int64_t i = 0; i < self->count; i++) {

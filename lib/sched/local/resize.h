@@ -10,8 +10,7 @@ typedef struct {
     double costs[ZF_MOST_CLAIMS]; /* INFINITY for a claim that it may not have */
 } zf_entrant;
 
-/* There is room for a holder of every slot. Waiters after the first few wait for a later contest.
- */
+/* Elastic waiters after the first few wait for a later contest. */
 enum { ZF_MOST_WAITING_ENTRANTS = 16 };
 
 typedef struct {
