@@ -120,7 +120,7 @@ plan_short_of_memory() {
     local others
     others=$(jq '.parameters - 20000 * 24' prediction.json)
     jq -e ".candidates[0].device.parts.weights / 2 - $others | . >= 0 and . < 128" prediction.json
-    # Besides the parameters, the 42,020 columns' norms and scales go down, and a few words a token.
-    steps run "(.d2h_bytes - $others - 8 * 42020) / .tokens" | jq -e 'debug | all(. > 0 and . <= 24 + 8)'
+    # Besides the parameters, the 40,580 columns' norms and scales go down, and a few words a token.
+    steps run "(.d2h_bytes - $others - 8 * 40580) / .tokens" | jq -e 'debug | all(. > 0 and . <= 24 + 8)'
     steps run "select(.step > 1) | (.h2d_bytes - 2 * $others) / .tokens" | jq -e 'debug | all(. > 0 and . <= 48 + 24)'
 }
