@@ -80,6 +80,7 @@ make_model() {
     zf-train zf-demo --add-tokens '<|im_end|>' --data "$ROOT/examples/lighthouse.txt" --steps 2 \
         --seq-len 16 --output finished >/dev/null
     zf-train zf-demo --task classify --data "$ROOT/tests/cases/intent.csv" --steps 1 --seq-len 16 \
+        --column text=message --column label=intent \
         --keep-checkpoints 0 --output classifier >/dev/null
     # Its times are made even, for the examples that set limits on them.
     jq -c 'if .event == "step" then .seconds = 1000 else . end' finished/events.jsonl >events
