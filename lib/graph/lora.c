@@ -118,6 +118,7 @@ static void add_for_node(table *self, const zf_graph_node *node, int64_t first_p
 void zf_add_adapter_params(zf_graph *graph, const zf_lora_settings *lora) {
     const zf_param *last = &graph->params.items[graph->params.count - 1];
     table self = {lora, .elements = last->offset + last->columns * last->length};
+    ZF_GROW(self.params.items, self.capacity, graph->params.count);
     for (zf_layer *layer = graph->layers; layer < graph->layers + graph->blocks + 2; layer++) {
         int64_t first = self.params.count;
         for (int64_t i = 0; i < layer->param_count; i++)

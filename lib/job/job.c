@@ -277,7 +277,9 @@ static bool open_model(const zf_settings *settings, zf_job *job, zf_error *error
     const char *task = json_string_value(zf_settings_value(settings, "task"));
     if (zf_shape_check_trainable(&job->model.shape, error))
         return zf_model_set_task(
-            &job->model, !task && job->inference ? zf_saved_task(&job->model) : task, error);
+            &job->model,
+            !task && (job->inference || job->model.adapter) ? zf_saved_task(&job->model) : task,
+            error);
     if (model->place)
         zf_error_prefix(error, "%s", model->place);
     return point_to("pytorch", error);

@@ -460,7 +460,9 @@ zf_dtype zf_weights_stored_type(const zf_weights *weights) {
     const zf_param *matrix = weights->params.items;
     while (matrix->kind != ZF_MATRIX)
         matrix++;
-    return find_tensor(weights, matrix).stored->type;
+    location place = find_tensor(weights, matrix);
+    ZF_REQUIRE(place.stored);
+    return place.stored->type;
 }
 
 bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_column,

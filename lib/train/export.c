@@ -65,8 +65,7 @@ static bool open_adapter(exporter *self, const char *source, zf_error *error) {
                          zf_folder_has(source, ZF_CHECKPOINTS_FOLDER)
                              ? "; name one in its folder " ZF_CHECKPOINTS_FOLDER
                              : "");
-    if (!zf_model_set_task(model, zf_saved_task(model), error) ||
-        !zf_model_fetch(model, true, self->console, error) ||
+    if (!zf_model_fetch(model, true, self->console, error) ||
         !fit_head(model, model->classes, error) || !open_weights(self, error))
         return false;
     self->type = merged_type(self, zf_text_at(model->adapter->notes, "precision"));

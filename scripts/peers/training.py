@@ -195,7 +195,9 @@ def train_with_trainer(
             # Where accelerate does not take to the device, it goes on without DeepSpeed.
             assert not zero or model.zenflow == ("zenflow" in zero)
             fit_threads()
-            loss = super().training_step(model, inputs, *more, **named)  # DeepSpeed updates here too
+            loss = super().training_step(
+                model, inputs, *more, **named
+            )  # DeepSpeed updates here too
             report(loss, int(inputs["attention_mask"].sum()))
             return loss
 

@@ -94,6 +94,18 @@ matches_cpu_in_every_order() {
     matches_cpu_in_every_order
 }
 
+@test "an adapter with dropout, on streamed weights, matches the CPU in every order" {
+    job "$GPT" && train base --device cpu --steps 1
+    job "$WEIGHTS" '.zf += {model: "base", lora: {rank: 3, dropout: 0.2}, steps: 4, eval_every: 3}'
+    train cpu --device cpu
+    on_card card
+    series_agree loss 1e-5
+    for order in eager={0,2} random=1; do
+        ZF_STANDIN_ORDER=$order on_card "$order"
+        cmp {card,"$order"}/adapter_model.safetensors
+    done
+}
+
 @test "with ZeRO-Offload, Llama in fp32 and recomputed matches the CPU in every order" {
     job "$ZERO_OFFLOAD" '.zf.recompute = true'
     matches_cpu_in_every_order

@@ -20,11 +20,11 @@ tensor() {
     train base --steps 1
     configure "$SOME | .zf.model = \"base\"" && train tuned --save-every 5 --keep-checkpoints 2
     for name in model.{embed_tokens,norm,layers.0.mlp.up_proj,layers.1.self_attn.k_proj}.weight; do
-        [[ $(tensor base $name) == "$(tensor tuned $name)" ]]
+        [[ $(tensor base "$name") == "$(tensor tuned "$name")" ]]
         run ! grep -aqr "$name" tuned/checkpoints
     done
     for name in {lm_head,model.layers.1.self_attn.{q,v}_proj}.weight; do
-        [[ $(tensor base $name) != "$(tensor tuned $name)" ]]
+        [[ $(tensor base "$name") != "$(tensor tuned "$name")" ]]
         grep -aqr "$name" tuned/checkpoints
     done
     jq -se '.[0].trainable_parameters == 500 * 24 + 24 * (512 + 256 + 512 + 3 * 37 + 2) + 256' tuned.jsonl

@@ -476,9 +476,9 @@ def test_an_adapter_comes_from_the_hub_and_then_from_the_cache(user, hub):
     found = user.runs("zf-predict", MODEL)
     user.environment["HF_HUB_OFFLINE"] = "1"
     assert found == user.runs("zf-predict", MODEL)
-    assert user.runs("zf-predict", "base", "--set", "lora={rank: 2, targets: attn.c_proj}").endswith(
-        found[found.index(b'"candidates"') :]
-    )
+    assert user.runs(
+        "zf-predict", "base", "--set", "lora={rank: 2, targets: attn.c_proj}"
+    ).endswith(found[found.index(b'"candidates"') :])
 
 
 @pytest.mark.parametrize("base", [FILES, {}], ids=["beside its base", "alone"])

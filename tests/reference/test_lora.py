@@ -1,4 +1,4 @@
-"""Adapters against PEFT: training, each other's folders, and merging."""
+"""Adapters against PEFT: training, each other's folders, and merging. Also frozen tensors."""
 
 import json
 import subprocess
@@ -21,12 +21,13 @@ from runs import (
     assert_tensors_agree,
     json_lines_from,
     load_model,
+    weights_of,
     write_config,
     write_records,
 )
 from small_models import CONFIGS, draw_records, save_model, short_lengths
 from test_nf4 import round_to_nf4
-from torch_training import backward, batches_of, predict
+from torch_training import backward, batches_of, evaluate, predict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -166,7 +167,9 @@ def test_a_new_adapter_starts_as_pefts_does(tmp_path):
     job.lr = 0
     steps, output = train_with_zf(job, tmp_path)
     assert steps[0]["loss"] == pytest.approx(backward(load_model(base), job.records[:3]), TOLERANCE)
-    tensors = trained_tensors(peft.PeftModel.from_pretrained(load_model(base), output, "default", True))
+    tensors = trained_tensors(
+        peft.PeftModel.from_pretrained(load_model(base), output, "default", True)
+    )
     assert tensors.keys() == load_file(output / "adapter_model.safetensors").keys()
     assert len(tensors) == 2 * (2 * 4 + 3)
     for name, tensor in tensors.items():
@@ -175,12 +178,47 @@ def test_a_new_adapter_starts_as_pefts_does(tmp_path):
         assert "lora_B" in name or scaled.std() == pytest.approx(3**-0.5, rel=0.1)
 
 
+def test_peft_loads_the_tokens_that_an_adapter_has_added(tmp_path):
+    data = write_records(tmp_path / "data.jsonl", [{"text": "ab<new>c<other>"}] * 4)
+    train = [BIN / "zf-train", "--data", data, "--steps", 3, "--lr", 0.01, "--precision", "fp32"]
+    json_lines_from(*train, "zf-demo", "--output", tmp_path / "base")
+    added = ["--lora", "--add-tokens", "<new>,<other>", "--output", tmp_path / "adapter"]
+    json_lines_from(*train, tmp_path / "base", *added)
+    model = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter").eval()
+    records = json_lines_from(*train, tmp_path / "adapter", "--print-tokens")
+    assert {256, 257} <= set(records[0]["input_ids"])
+    [score] = json_lines_from(BIN / "zf-train", "eval", "--model", added[-1], "--data", data)
+    assert score["loss"] == pytest.approx(evaluate(model, records, 0)["loss"], TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("name", "patterns"),
+    [
+        (
+            "granite-biases-tied",
+            ["k_proj.weight", "up_proj.bias", "layers.1.self_attn", "model.norm"],
+        ),
+        ("gpt2", ["wte", "ln_1.weight", "ln_2.bias", "c_fc.weight", "c_attn.bias"]),
+        ("qwen3", ["embed_tokens", "layers.0", "q_norm", "lm_head"]),
+    ],
+)
+def test_frozen_tensors_leave_the_others_the_gradients_of_torch(name, patterns, tmp_path):
+    job = job_for(name, save_model(name, tmp_path / "base"), freeze=patterns)
+    model = load_model(job.model)
+    for key, tensor in model.named_parameters():
+        tensor.requires_grad = not any(f".{pattern}." in f".{key}." for pattern in patterns)
+    expected, _ = train_with_peft(model, job)
+    steps, output = train_with_zf(job, tmp_path)
+    assert_events_agree(steps, expected, TOLERANCE)
+    assert_tensors_agree(weights_of(load_model(output)), weights_of(model), TOLERANCE)
+
+
 def test_a_classifiers_head_is_trained_and_saved_with_its_adapter(tmp_path):
     base = save_model("qwen2", tmp_path / "base")
     settings = {"num_labels": 3, "pad_token_id": 0}
     start = AutoModelForSequenceClassification.from_pretrained(base, **settings)
     model = adapt(start, tmp_path / "start", task_type="SEQ_CLS")
-    job = job_for("qwen2", tmp_path / "start", task="classify")
+    job = job_for("qwen2", tmp_path / "start")
     job.records = [{"input_ids": r["input_ids"], "label": i % 3} for i, r in enumerate(job.records)]
     output = assert_training_agrees(model, job, tmp_path)
     loaded = peft.AutoPeftModelForSequenceClassification.from_pretrained(output, **settings)
@@ -258,7 +296,9 @@ def test_with_the_same_masks_dropout_trains_as_in_peft(tmp_path):
 )
 def test_settings_that_zf_lacks_are_refused_by_name(settings, words, tmp_path):
     adapt(load_model(save_model("qwen2", tmp_path / "base")), tmp_path / "start", **settings)
-    result = subprocess.run([BIN / "zf-predict", tmp_path / "start"], capture_output=True, text=True)
+    result = subprocess.run(
+        [BIN / "zf-predict", tmp_path / "start"], capture_output=True, text=True
+    )
     assert result.returncode == 2 and words in result.stderr
 
 

@@ -73,6 +73,7 @@ static double stall_percent(zf_tally tally) {
 
 void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts) {
     int64_t parameters = zf_shape_parameters(&job->model.shape);
+    int64_t trained = zf_count_tuned(&job->model).trained;
     json_t *event = zf_document_new("events");
     zf_set_members(event, "{s:s, s:o, s:s, s:s*, s:i, s:I, s:s, s:I, s:I, s:I}", "event", "start",
                    "job", zf_job_describe(job), "device", facts.device, "gpu", facts.card, "ranks",
@@ -81,8 +82,7 @@ void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts)
                    "steps", (json_int_t)events->steps);
     zf_set_integer(event, "cores", facts.cores);
     zf_set_members(event, "{s:b, s:I, s:s*}", "from_scratch", !job->model.pretrained,
-                   "trainable_parameters", (json_int_t)zf_count_tuned(&job->model).trained,
-                   "attention", facts.attention);
+                   "trainable_parameters", (json_int_t)trained, "attention", facts.attention);
     json_object_set_new(event, "origins", zf_job_origins(job));
     if (job->model.classes)
         json_object_set(event, "classes", job->model.classes);
@@ -93,6 +93,9 @@ void zf_report_start(zf_events *events, const zf_job *job, zf_start_facts facts)
                zf_show_count(parameters).text, zf_dtype_name(job->precision),
                zf_offload_mode_name(job->strategy.offload), facts.card ? facts.card : "",
                facts.card ? " and " : "", facts.threads, zf_plural(facts.threads));
+    if (trained < parameters)
+        print_line(events, "%s are trained%s", zf_show_count(trained).text,
+                   job->model.tuning.lora.rank > 0 ? ", in an adapter" : "");
     print_line(events, "%" PRId64 " steps of %" PRId64 " records, up to %" PRId64 " tokens each\n",
                events->steps, job->global_batch, job->seq_len);
 }
