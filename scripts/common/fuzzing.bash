@@ -3,7 +3,7 @@
 fuzz_build=$(realpath "${ZF_BUILD:-build}")/fuzz
 
 # shellcheck disable=SC2034 # for the scripts that source this
-FUZZ_NAMES='job hjson safetensors adapter tokenizer records parquet cluster gres events checkpoint compact jinja model trace ledger'
+FUZZ_NAMES='job hjson safetensors adapter tokenizer records parquet cluster gres events checkpoint compact jinja model trace ledger history'
 
 # The sources whose strings make each target's dictionary.
 declare -A FUZZ_WORDS=(
@@ -16,6 +16,7 @@ declare -A FUZZ_WORDS=(
     [parquet]='data/records/fields.c data/formats/parquet.c data/parquet/footer.c'
     [cluster]='plan/cluster_file.c plan/prices.c machine/catalog*.c machine/machine_file.c base/units.c base/money.c'
     [gres]='sched/slurm/*.c machine/catalog.c'
+    [history]='sched/slurm/history.c'
     [events]='bench/stalls/*.c'
     [checkpoint]='train/checkpoint.c train/checkpoint/*.c optim/snapshot.c'
     [compact]='train/checkpoint.c train/checkpoint/*.c optim/snapshot.c'

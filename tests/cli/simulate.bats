@@ -70,6 +70,27 @@ runs() {
     runs zf "a@0:n0x1 long@100:n0x1 short@2:n1x1"
 }
 
+@test "on several nodes a job keeps the option that it took, and is backfilled by its time limit" {
+    cluster H100:1 T4:1
+    trace 'job("late"; 0; [["H100", 1, 900]]) | .options[0].estimated_seconds = 100'
+    cp trace.jsonl first
+    trace 'job("bound"; 1; [["H100", 1, 100], ["T4", 1, 500]])'
+    cat first >>trace.jsonl
+    runs zf "bound@900:n0x1 late@0:n0x1"
+    # The limit of "a" is 2 * 9000 + 900 s. "fits" ends within it even at its own limit.
+    cluster T4:2 H100:1
+    trace 'job("a"; 0; [["T4", 1, 9000]]), job("pair"; 1; [["T4", 2, 10]]),
+        job("over"; 600; [["T4", 1, 8800]]), job("fits"; 700; [["T4", 1, 8000]])'
+    runs zf "a@0:n0x1 pair@9000:n0x2 over@9010:n0x1 fits@700:n0x1"
+}
+
+@test "on several nodes a long queue is shared among the types, and wastes no GPUs" {
+    cluster H100:4 T4:4
+    trace 'range(1500) | job(.; . / 10; [["H100", 1, 100], ["T4", 1, 200], ["H100", 2, 90], ["T4", 2, 180]])'
+    zf-plan simulate --cluster cluster.json trace.jsonl |
+        jq -e '.makespan_seconds | debug < 1.1 * 1500 / (4 / 100 + 4 / 200)'
+}
+
 @test "zf holds GPUs for a waiting job, and lends them to one that ends in time" {
     cluster T4:2
     trace 'job("a"; 0; [["T4", 1, 100]]), job("pair"; 1; [["T4", 2, 10]]),

@@ -1,5 +1,7 @@
-/* Clusters, catalogs, machines, prices, traces and ledgers, and what Slurm's commands print. */
+/* Clusters, catalogs, machines, prices, traces, ledgers and histories, and what Slurm's commands
+ * print. */
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,6 +15,7 @@
 #include "sched/local/queue.h"
 #include "sched/local/status.h"
 #include "sched/simulate.h"
+#include "sched/slurm/history.h"
 #include "sched/slurm/site.h"
 #include "sched/slurm/syntax.h"
 
@@ -82,6 +85,7 @@ static bool read_gres(zf_error *error) {
     zf_gres_list list;
     json_decref(zf_slurm_hosts(text.data));
     zf_slurm_seconds(text.data);
+    zf_slurm_meets("a,b", text.data);
     bool read = zf_gres_parse(text.data, &list, error);
     free(text.data);
     return read;
@@ -99,6 +103,30 @@ static bool read_site(zf_error *error) {
 
 static bool read_slurm(zf_error *error) {
     return zf_path_exists("nodes") ? read_site(error) : read_gres(error);
+}
+
+/* Whatever was in the file, a newcomer's cost is finite, and the next reader finds its line. */
+static bool read_history(zf_error *error) {
+    char *path = fuzz_source_path("examples/cluster.yaml");
+    zf_cluster cards;
+    ZF_REQUIRE(zf_cluster_read(path, &zf_built_in_catalog, ZF_CARDS_ONLY, &cards, error));
+    free(path);
+    const zf_run_option option = {1, .gpus = 1, .seconds = 60};
+    const zf_arrival job = {2e9, &option, 1};
+    zf_site_history *history = zf_site_history_open("history", &cards, true, fuzz_console, error);
+    bool read = history != NULL;
+    if (read) {
+        history->demand.submissions = 0; /* so that the prices move */
+        zf_demand_add(&history->demand, &cards, job);
+        ZF_REQUIRE(isfinite(zf_slurm_cost_seconds(&history->demand.prices, &option, 0)));
+        zf_site_history_record(history, &job);
+        zf_site_history_close(history);
+        history = zf_site_history_open("history", &cards, false, fuzz_console, error);
+        ZF_REQUIRE(history && history->demand.count > 0 && history->demand.submissions == 1);
+    }
+    zf_site_history_close(history);
+    zf_cluster_free(&cards);
+    return read;
 }
 
 /* Lines are padded here, and locked so that each counts. A newcomer then joins, and must be given
@@ -156,6 +184,9 @@ const fuzz_target hardware_targets[] = {
     {"cluster", {"cluster.yaml", "catalog.yaml", "prices.csv", "machine.json"}, read_hardware},
     {"trace", {"trace.jsonl", "cluster.yaml"}, read_trace},
     {"ledger", {"entries"}, read_ledger},
-    {"gres", {"gres", "nodes", "partitions", "squeue", "map.yaml"}, read_slurm},
+    {"gres",
+     {"gres", "nodes", "partitions", "squeue", "map.yaml", "config", "sacctmgr"},
+     read_slurm},
+    {"history", {"history"}, read_history},
     {0},
 };

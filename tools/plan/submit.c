@@ -199,6 +199,9 @@ static void rank_requests(submission *self) {
     for (int64_t type = 0; type < self->site.cluster.type_count; type++)
         prices.of_type[type] =
             demand->prices.of_type[zf_set_first(card_of(self, &self->site.cluster.types[type]))];
+    double waiting[ZF_SET_SIZE] = {0};
+    zf_site_count_waiting(&self->site, waiting);
+    zf_prices_add_queue(&prices, &self->site.cluster, waiting);
     zf_slurm_requests_rank(&self->requests, &prices);
 }
 

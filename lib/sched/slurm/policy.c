@@ -11,6 +11,13 @@ static const double LIMIT_FACTOR = 2, LIMIT_MARGIN_SECONDS = 15 * 60;
 /* A wait counts for more than a run: smaller jobs will pass, and other GPUs stand idle. */
 static const double WAIT_WEIGHT = 2.5;
 
+/* While a type has a queue, work on it delays about this share of as many jobs as now wait. Without
+ * it, waits would outweigh all prices in a long queue, and jobs would waste the GPUs they got. */
+static const double DELAYED_SHARE = 0.5;
+
+/* Further back in a queue, which GPUs a job gets is a guess, and only its work matters. */
+enum { PLACED_JOBS = 32 };
+
 /* Prices move slowly, so once they have settled few submissions need to work on them. */
 enum { SUBMISSIONS_A_ROUND = 4, MOST_ROUNDS = 16 };
 
@@ -42,6 +49,14 @@ void zf_demand_add(zf_demand *demand, const zf_cluster *cluster, zf_arrival job)
                                 job.arrival_seconds, rounds);
 }
 
+void zf_prices_add_queue(zf_shadow_prices *prices, const zf_cluster *cluster,
+                         const double *waiting) {
+    for (int64_t type = 0; type < cluster->type_count; type++)
+        if (waiting[type] > 0)
+            prices->of_type[type] +=
+                DELAYED_SHARE * waiting[type] / (double)zf_cluster_gpus(cluster, zf_set_of(type));
+}
+
 double zf_slurm_limit_seconds(double run_seconds) {
     return 60 * ceil((LIMIT_FACTOR * run_seconds + LIMIT_MARGIN_SECONDS) / 60);
 }
@@ -57,16 +72,55 @@ zf_cluster_node *zf_copy_nodes(const zf_cluster *cluster) {
                   (size_t)cluster->node_count * sizeof(zf_cluster_node));
 }
 
-bool zf_forecast_add(zf_cluster *forecast, const zf_run_option *job, double now_seconds) {
+zf_forecast zf_forecast_start(zf_cluster *cluster, double now_seconds) {
+    zf_forecast forecast = {cluster, .now_seconds = now_seconds};
+    for (int64_t i = 0; i < cluster->pool_count; i++)
+        forecast.gpus[cluster->pools[i].type] += zf_set_count(cluster->pools[i].gpus);
+    return forecast;
+}
+
+bool zf_forecast_spread(zf_forecast *forecast, zf_set types, double gpu_seconds) {
+    int64_t gpus = 0;
+    for (zf_set rest = types; rest; rest &= rest - 1)
+        gpus += forecast->gpus[zf_set_first(rest)];
+    for (zf_set rest = gpus > 0 ? types : 0; rest; rest &= rest - 1)
+        forecast->delay_seconds[zf_set_first(rest)] += gpu_seconds / (double)gpus;
+    return gpus > 0;
+}
+
+bool zf_forecast_add(zf_forecast *forecast, const zf_run_option *job) {
+    zf_set open_types = 0;
+    for (zf_set rest = job->types; rest; rest &= rest - 1)
+        if (forecast->gpus[zf_set_first(rest)] > 0 &&
+            forecast->placed[zf_set_first(rest)] < PLACED_JOBS)
+            open_types |= zf_set_of(zf_set_first(rest));
+    if (!open_types)
+        return zf_forecast_spread(forecast, job->types, (double)job->gpus * job->seconds);
+    zf_cluster *cluster = forecast->cluster;
     zf_placement placement;
-    double start_seconds = zf_place_earliest(forecast, job, now_seconds, &placement);
-    if (isnan(start_seconds))
-        return false;
-    for (const zf_allocation *taken = placement.allocations;
-         taken < placement.allocations + placement.count; taken++)
-        zf_node_mark_busy(&forecast->nodes[forecast->pools[taken->pool].node], taken->gpus,
-                          start_seconds + job->seconds);
-    return true;
+    double start_seconds = zf_place_earliest(cluster, job, forecast->now_seconds, &placement);
+    for (; open_types; open_types &= open_types - 1)
+        forecast->placed[zf_set_first(open_types)]++;
+    for (int64_t i = 0; !isnan(start_seconds) && i < placement.count; i++)
+        zf_node_mark_busy(&cluster->nodes[cluster->pools[placement.allocations[i].pool].node],
+                          placement.allocations[i].gpus, start_seconds + job->seconds);
+    return !isnan(start_seconds);
+}
+
+void zf_forecast_finish(const zf_forecast *forecast) {
+    const zf_cluster *cluster = forecast->cluster;
+    double now = forecast->now_seconds;
+    for (const zf_gpu_pool *pool = cluster->pools; pool != cluster->pools + cluster->pool_count;
+         pool++) {
+        zf_cluster_node *node = &cluster->nodes[pool->node];
+        double delay = forecast->delay_seconds[pool->type];
+        for (zf_set gpus = delay > 0 ? pool->gpus : 0; gpus; gpus &= gpus - 1) {
+            int64_t gpu = zf_set_first(gpus);
+            double free_from =
+                node->free_gpus & zf_set_of(gpu) ? now : node->busy_until_seconds[gpu];
+            zf_node_mark_busy(node, zf_set_of(gpu), fmax(free_from, now) + delay);
+        }
+    }
 }
 
 double zf_slurm_cost_seconds(const zf_shadow_prices *prices, const zf_run_option *option,

@@ -17,6 +17,14 @@ zf_cluster zf_site_view(const zf_site *site, const zf_slurm_partition *partition
     return view;
 }
 
+static bool has_wanted(const zf_site *site, const char *partitions) {
+    for (int64_t i = 0; i < site->partition_count; i++)
+        if (site->partitions[i].is_wanted &&
+            zf_is_listed(site->partitions[i].name, partitions, ','))
+            return true;
+    return false;
+}
+
 /* When the GPUs come free. `sbatch --test-only` alone cannot say: it charges every queued job of a
  * partition to all of its GPUs, even to idle ones. */
 
@@ -46,26 +54,32 @@ static bool is_ahead(const zf_site *site, const zf_slurm_job *job, double yield_
             (double)job->nice / site->nice_a_second - job->age_seconds <= yield_seconds);
 }
 
-static void add_to_forecast(zf_site *site, const zf_slurm_job *job) {
-    for (int64_t i = 0; i < site->partition_count; i++) {
-        if (!zf_is_listed(site->partitions[i].name, job->partitions, ','))
-            continue;
-        zf_cluster view = zf_site_view(site, &site->partitions[i]);
-        if (zf_forecast_add(&view, &job->demand, 0))
-            return;
-    }
-}
-
+/* A job that names several partitions is counted in the first that can run it. */
 void zf_site_forecast(zf_site *site, double yield_seconds) {
     memcpy(site->cluster.nodes, site->as_expected,
            (size_t)site->cluster.node_count * sizeof(zf_cluster_node));
-    int64_t ahead = 0;
-    for (const zf_slurm_job *job = site->jobs.items;
-         job < site->jobs.items + site->jobs.count && ahead < ZF_MOST_PENDING; job++) {
-        if (is_ahead(site, job, yield_seconds)) {
-            add_to_forecast(site, job);
-            ahead++;
+    bool *is_counted = ZF_NEW(bool, site->jobs.count + 1);
+    for (int64_t i = 0; i < site->partition_count; i++) {
+        zf_cluster view = zf_site_view(site, &site->partitions[i]);
+        zf_forecast forecast = zf_forecast_start(&view, 0);
+        for (int64_t j = 0; view.pool_count > 0 && j < site->jobs.count; j++) {
+            const zf_slurm_job *job = &site->jobs.items[j];
+            if (!is_counted[j] && is_ahead(site, job, yield_seconds) &&
+                zf_is_listed(site->partitions[i].name, job->partitions, ','))
+                is_counted[j] = zf_forecast_add(&forecast, &job->demand);
         }
+        zf_forecast_finish(&forecast);
+    }
+    free(is_counted);
+}
+
+void zf_site_count_waiting(const zf_site *site, double *waiting) {
+    for (const zf_slurm_job *job = site->jobs.items; job < site->jobs.items + site->jobs.count;
+         job++) {
+        if (!is_ahead(site, job, INFINITY) || !has_wanted(site, job->partitions))
+            continue;
+        for (zf_set types = job->demand.types; types; types &= types - 1)
+            waiting[zf_set_first(types)] += 1 / (double)zf_set_count(job->demand.types);
     }
 }
 
@@ -209,14 +223,6 @@ static bool check_wanted(const reader *self, zf_error *error) {
     return known;
 }
 
-static bool is_wanted(const zf_site *site, const zf_slurm_node *node) {
-    for (int64_t i = 0; i < site->partition_count; i++)
-        if (site->partitions[i].is_wanted &&
-            zf_is_listed(site->partitions[i].name, node->partitions, ','))
-            return true;
-    return false;
-}
-
 static bool is_open(const reader *self, const zf_slurm_node *node) {
     const char *constraint = self->options.constraint;
     return node->takes_jobs &&
@@ -284,7 +290,8 @@ static bool add_node(reader *self, const char *line, zf_error *error) {
         zf_slurm_node_free(&node);
         return true;
     }
-    bool is_usable = read && is_open(self, &node) && is_wanted(site, &node), has_card = false;
+    bool is_usable = read && is_open(self, &node) && has_wanted(site, node.partitions),
+         has_card = false;
     for (zf_slurm_gpus *kind = node.kinds; kind < node.kinds + node.kind_count; kind++) {
         kind->card = zf_slurm_card(self->options.catalog, self->map, &node, kind->type, &reason);
         has_card |= kind->card != NULL;

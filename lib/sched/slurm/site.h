@@ -60,6 +60,10 @@ void zf_site_free(zf_site *site);
 /* Sets the cluster's times as a job sees them that yields for so long. They start as for 0. */
 void zf_site_forecast(zf_site *site, double yield_seconds);
 
+/* Adds up the pending jobs for each type. One that would take any of several counts a part for
+ * each. */
+void zf_site_count_waiting(const zf_site *site, double *waiting);
+
 /* The id of this user's unfinished job with such an item in its comment, or NULL. */
 const char *zf_site_own_job(const zf_site *site, const char *comment_item);
 
