@@ -81,20 +81,20 @@ static const zf_cluster *forecast_behind(zf_slurm_model *self, int64_t place, do
         return &self->expected;
     memcpy(self->forecast.nodes, self->expected.nodes,
            (size_t)self->expected.node_count * sizeof(zf_cluster_node));
-    zf_forecast forecast = zf_forecast_start(&self->forecast, now_seconds);
+    zf_slurm_forecast forecast = zf_slurm_forecast_start(&self->forecast, now_seconds);
     double middle[ZF_SET_SIZE];
     memcpy(middle, self->pending_gpu_seconds, sizeof middle);
     int64_t last = zf_max(place, self->pending_count - BACKFILLED_JOBS);
     for (int64_t i = self->pending_count - 1; i >= last; i--) {
-        zf_forecast_add(&forecast, &self->pending[i].option);
+        zf_slurm_forecast_add(&forecast, &self->pending[i].option);
         count_work(middle, &self->pending[i].option, -1);
     }
     for (int64_t i = 0; last > place && i < place; i++)
         count_work(middle, &self->pending[i].option, -1);
     for (int64_t type = 0; last > place && type < self->cluster->type_count; type++)
         if (middle[type] >= 1) /* and not what rounding has left */
-            zf_forecast_spread(&forecast, zf_set_of(type), middle[type]);
-    zf_forecast_finish(&forecast);
+            zf_slurm_forecast_spread(&forecast, zf_set_of(type), middle[type]);
+    zf_slurm_forecast_finish(&forecast);
     return &self->forecast;
 }
 

@@ -72,14 +72,14 @@ zf_cluster_node *zf_copy_nodes(const zf_cluster *cluster) {
                   (size_t)cluster->node_count * sizeof(zf_cluster_node));
 }
 
-zf_forecast zf_forecast_start(zf_cluster *cluster, double now_seconds) {
-    zf_forecast forecast = {cluster, .now_seconds = now_seconds};
+zf_slurm_forecast zf_slurm_forecast_start(zf_cluster *cluster, double now_seconds) {
+    zf_slurm_forecast forecast = {cluster, .now_seconds = now_seconds};
     for (int64_t i = 0; i < cluster->pool_count; i++)
         forecast.gpus[cluster->pools[i].type] += zf_set_count(cluster->pools[i].gpus);
     return forecast;
 }
 
-bool zf_forecast_spread(zf_forecast *forecast, zf_set types, double gpu_seconds) {
+bool zf_slurm_forecast_spread(zf_slurm_forecast *forecast, zf_set types, double gpu_seconds) {
     int64_t gpus = 0;
     for (zf_set rest = types; rest; rest &= rest - 1)
         gpus += forecast->gpus[zf_set_first(rest)];
@@ -88,14 +88,14 @@ bool zf_forecast_spread(zf_forecast *forecast, zf_set types, double gpu_seconds)
     return gpus > 0;
 }
 
-bool zf_forecast_add(zf_forecast *forecast, const zf_run_option *job) {
+bool zf_slurm_forecast_add(zf_slurm_forecast *forecast, const zf_run_option *job) {
     zf_set open_types = 0;
     for (zf_set rest = job->types; rest; rest &= rest - 1)
         if (forecast->gpus[zf_set_first(rest)] > 0 &&
             forecast->placed[zf_set_first(rest)] < PLACED_JOBS)
             open_types |= zf_set_of(zf_set_first(rest));
     if (!open_types)
-        return zf_forecast_spread(forecast, job->types, (double)job->gpus * job->seconds);
+        return zf_slurm_forecast_spread(forecast, job->types, (double)job->gpus * job->seconds);
     zf_cluster *cluster = forecast->cluster;
     zf_placement placement;
     double start_seconds = zf_place_earliest(cluster, job, forecast->now_seconds, &placement);
@@ -107,7 +107,7 @@ bool zf_forecast_add(zf_forecast *forecast, const zf_run_option *job) {
     return !isnan(start_seconds);
 }
 
-void zf_forecast_finish(const zf_forecast *forecast) {
+void zf_slurm_forecast_finish(const zf_slurm_forecast *forecast) {
     const zf_cluster *cluster = forecast->cluster;
     double now = forecast->now_seconds;
     for (const zf_gpu_pool *pool = cluster->pools; pool != cluster->pools + cluster->pool_count;

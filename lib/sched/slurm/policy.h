@@ -41,18 +41,18 @@ typedef struct {
     double now_seconds;
     int64_t gpus[ZF_SET_SIZE], placed[ZF_SET_SIZE];
     double delay_seconds[ZF_SET_SIZE]; /* of each type, from the work that is spread */
-} zf_forecast;
+} zf_slurm_forecast;
 
-zf_forecast zf_forecast_start(zf_cluster *cluster, double now_seconds);
+zf_slurm_forecast zf_slurm_forecast_start(zf_cluster *cluster, double now_seconds);
 
 /* Jobs come in order of priority. Says whether the cluster has such GPUs as the job needs. */
-bool zf_forecast_add(zf_forecast *forecast, const zf_run_option *job);
+bool zf_slurm_forecast_add(zf_slurm_forecast *forecast, const zf_run_option *job);
 
 /* Adds work for a set of types without placing it. */
-bool zf_forecast_spread(zf_forecast *forecast, zf_set types, double gpu_seconds);
+bool zf_slurm_forecast_spread(zf_slurm_forecast *forecast, zf_set types, double gpu_seconds);
 
 /* Puts the work that was spread on the cluster too. */
-void zf_forecast_finish(const zf_forecast *forecast);
+void zf_slurm_forecast_finish(const zf_slurm_forecast *forecast);
 
 /* A job takes the option for which this is least. With NULL prices, it is the time to its end. */
 double zf_slurm_cost_seconds(const zf_shadow_prices *prices, const zf_run_option *option,

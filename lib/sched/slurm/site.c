@@ -61,14 +61,14 @@ void zf_site_forecast(zf_site *site, double yield_seconds) {
     bool *is_counted = ZF_NEW(bool, site->jobs.count + 1);
     for (int64_t i = 0; i < site->partition_count; i++) {
         zf_cluster view = zf_site_view(site, &site->partitions[i]);
-        zf_forecast forecast = zf_forecast_start(&view, 0);
+        zf_slurm_forecast forecast = zf_slurm_forecast_start(&view, 0);
         for (int64_t j = 0; view.pool_count > 0 && j < site->jobs.count; j++) {
             const zf_slurm_job *job = &site->jobs.items[j];
             if (!is_counted[j] && is_ahead(site, job, yield_seconds) &&
                 zf_is_listed(site->partitions[i].name, job->partitions, ','))
-                is_counted[j] = zf_forecast_add(&forecast, &job->demand);
+                is_counted[j] = zf_slurm_forecast_add(&forecast, &job->demand);
         }
-        zf_forecast_finish(&forecast);
+        zf_slurm_forecast_finish(&forecast);
     }
     free(is_counted);
 }
