@@ -6,9 +6,8 @@
  * With several ranks a host has only some of the rows, and with a drive it may have none. */
 void zf_lay_out_embedding(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
-    const zf_param *table = partition->piece_count > 0 ? partition->pieces->tensor : NULL;
-    if (!zf_is_compact(strategy) || table != layout->graph.params.items || !table->is_by_token ||
-        table->is_tied)
+    const zf_param *table = layout->graph.params.items;
+    if (!zf_is_compact(strategy) || !table->is_by_token || table->is_tied || table->is_frozen)
         return;
     layout->sparse_table = table;
     int64_t columns = 0;
