@@ -233,8 +233,8 @@ static void receive_all_tasks(zf_zenflow_state *self) {
  * their state. The host's copy is the true one until a step is applied, so this can be repeated. */
 static void fill_slots(zf_zenflow_state *self, const zf_unit_shard *unit) {
     zf_stalls_start(self->stalls);
-    self->device->drain(self->device,
-                        ZF_COMPUTE_STREAM); /* a neighbour's state, going the same way */
+    /* A neighbour's state may still be on its way up, from the buffer that they share. */
+    self->device->drain(self->device, ZF_COMPUTE_STREAM);
     zf_select_first(unit);
     zf_stalls_blame(self->stalls, ZF_STALL_BOOKKEEPING);
     zf_migrate_on_host(self->store, unit, true);

@@ -186,10 +186,11 @@ matches_cpu_in_every_order() {
         | .zf.model.layers = 2 | zenflow.full_warm_up_rounds = 1'
     job "$mode"
     on_card card
-    job "$mode" "$WEIGHTS"
-    same_under lazy
-    job "$mode" "$NVME"
-    same_under lazy
+    for place in "$WEIGHTS" "$NVME"; do
+        job "$mode" "$place"
+        same_under lazy
+        rm -r lazy
+    done
 }
 
 @test "offloaded weights outlive a dropped step's gradient, which overwrites them" {
