@@ -226,6 +226,7 @@ typedef struct {
     int64_t most_bytes; /* on a device; what needs more is not worth listing */
     bool has_refusal;
     zf_error *refusal; /* the first */
+    zf_layout *layout; /* an exact job's, which all candidates take in turn; or NULL */
 } search;
 
 static int64_t largest_rank_batch(const zf_job *job, int64_t dp) {
@@ -275,6 +276,13 @@ bool zf_candidates_have(const zf_candidates *candidates, const zf_strategy *b) {
 }
 
 static bool is_sensible(search *self, const zf_strategy *strategy, zf_candidate *candidate) {
+    if (self->layout) {
+        zf_partition_free(&self->layout->partition);
+        zf_layout_partition(self->layout, self->job, strategy);
+        *candidate = zf_resize_candidate(self->job, strategy, self->on_cpu, self->layout);
+        if (zf_add(candidate->device_bytes, candidate->host_bytes) < INT64_MAX)
+            return candidate->device_bytes <= self->most_bytes;
+    }
     zf_error later;
     if (zf_estimate_memory(self->job, strategy, self->on_cpu, candidate,
                            self->has_refusal ? &later : self->refusal))
@@ -404,7 +412,14 @@ bool zf_candidates_of(const zf_job *job, zf_open_choices open, bool on_cpu,
 
 bool zf_candidates_within(const zf_job *job, zf_open_choices open, bool on_cpu, int64_t card_bytes,
                           zf_candidates *candidates, zf_error *error) {
-    search self = {job, open, on_cpu, candidates, card_bytes, .refusal = error};
+    zf_layout layout = zf_is_exact(job) ? zf_layout_begin(job, &job->strategy) : (zf_layout){0};
+    search self = {job,
+                   open,
+                   on_cpu,
+                   candidates,
+                   card_bytes,
+                   .refusal = error,
+                   .layout = zf_is_exact(job) ? &layout : NULL};
     int64_t least = job->gpus ? job->gpus : zf_strategy_gpus(&job->strategy);
     bool may_split = open.tp || open.pp || open.cp;
     candidates->count = 0;
@@ -418,6 +433,7 @@ bool zf_candidates_within(const zf_job *job, zf_open_choices open, bool on_cpu, 
     }
     if (!job->gpus && (open.dp || may_split))
         add_larger_counts(&self);
+    zf_layout_free(&layout);
     if (candidates->count > 0 || self.has_refusal)
         return candidates->count > 0;
     return zf_refuse(error,
