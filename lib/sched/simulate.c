@@ -215,6 +215,7 @@ static void add_up(const course *self, zf_simulation *result) {
 
 zf_simulation zf_simulate(zf_cluster *cluster, zf_trace *trace, zf_simulation_settings settings) {
     course self = {ZF_NEW(zf_trace_job *, trace->count), .count = trace->count};
+    ZF_GROW(self.spent, self.capacity, 2 * trace->count);
     for (int64_t i = 0; i < trace->count; i++)
         self.arrivals[i] = &trace->jobs[i];
     qsort(self.arrivals, (size_t)self.count, sizeof(zf_trace_job *), by_arrival);

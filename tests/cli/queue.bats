@@ -127,9 +127,13 @@ finish() {
 }
 
 # The run is far too long to end, so the test does not depend on its speed.
-start_elastic() {
+predict_endless() {
     zf-predict "$ROOT/examples/model.yaml" --set steps=100000000 --set global_batch=64 \
         --set "output=$PWD/out" >job.json
+}
+
+start_elastic() {
+    predict_endless
     start elastic --elastic job.json
     await shows '.holders[0].gpus == [0, 1]'
 }
@@ -172,6 +176,28 @@ has_trained_since_start() {
     await shows '[.holders[].elastic] == [false]'
     kill -TERM "${pids[elastic]}"
     finish elastic 5
+}
+
+# The driver is a stand-in, so zf-train is one too: it only logs steps.
+@test "an elastic job does not grow onto a GPU that another program has taken since it came" {
+    unset CUDA_VISIBLE_DEVICES
+    export LD_LIBRARY_PATH=${PATH%%:*}/../nvml NVML_FILE=$PWD/gpus
+    printf 'NVIDIA GeForce RTX 4090,24564,%s,8.9,4,16\n' 0 0 >gpus
+    mkdir bin && cp "$(command -v zf-plan)" bin
+    printf '%s\n' '#!/bin/sh' 'mkdir out; while sleep 0.1; do' \
+        'echo "{\"event\": \"step\", \"step\": $((step += 1))}" >>out/events.jsonl; done' >bin/zf-train
+    chmod +x bin/zf-train
+    zf-plan run --gpus 1 --time 1000000h -- sh -c 'echo $$; exec cat' <gate >first.out 3>&- 8>&- &
+    pids[first]=$!
+    await test -s first.out
+    predict_endless
+    bin/zf-plan run --elastic job.json 2>elastic.err 3>&- 8>&- &
+    pids[elastic]=$!
+    await jq -se '.[2] | .holds and .left_at_seconds > .start_seconds' ledger
+    printf 'NVIDIA GeForce RTX 4090,24564,%s,8.9,4,16\n' 20000 0 >used && mv used gpus
+    end_job first
+    await jq -se '.[2].held.among == [1]' ledger
+    run -1 grep moving elastic.err
 }
 
 @test "--elastic is refused where the job could not be resumed" {

@@ -100,7 +100,8 @@ static bool survey(zf_elastic *self, double oldest_seconds, zf_error *error) {
     self->surveyed_seconds = zf_epoch_seconds();
     if (!zf_local_node_refresh(local, error))
         return false;
-    zf_set taken = local->foreign & ~self->first_foreign & ~job->held.slots;
+    local->foreign &= ~job->held.slots;
+    zf_set taken = local->foreign & ~self->first_foreign;
     for (int64_t i = 0; i < job->claim_count; i++) {
         zf_set among = self->first.claims[i].among & ~taken;
         self->member->has_news |= among != job->claims[i].among;
@@ -119,7 +120,7 @@ static bool look(zf_elastic *self, bool *should_stop, zf_error *error) {
 
 /* The decision is made again on what the driver says now, and then the others are told. */
 static bool begin_to_stop(zf_elastic *self, bool *stops, zf_error *error) {
-    if (!survey(self, 1, error) || !zf_queue_look(self->member, stops, error))
+    if (!survey(self, 0, error) || !zf_queue_look(self->member, stops, error))
         return false;
     if (!*stops)
         return true;
@@ -184,10 +185,12 @@ bool zf_elastic_wait(zf_elastic *self, zf_error *error) {
     self->request->entry.since_seconds = time(NULL);
     self->member->has_news = true;
     bool waits = true, ignored;
-    for (double pause = 0; waits && !job->held.slots; pause = zf_queue_pause_seconds(self->member))
+    while (waits && !job->held.slots) {
+        double pause = self->member->has_news ? 0.001 : zf_queue_pause_seconds(self->member);
         waits = (zf_supervisor_sleep(self->supervisor, pause) ||
                  zf_fail(error, ZF_STOPPED, "stopped by a signal")) &&
                 look(self, &ignored, error);
+    }
     if (waits && has_moved(self, zf_last_logged_step(self->output)))
         waits = zf_fail(error, ZF_STOPPED, "%s has moved", self->output);
     if (!waits)

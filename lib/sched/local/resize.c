@@ -105,7 +105,6 @@ static zf_set open_slots(const zf_contest *self, const zf_claim *claim) {
 }
 
 static bool find_pools(const zf_contest *self, pooling *pools) {
-    pools->count = 0;
     for (int64_t i = 0; i < self->count; i++) {
         const zf_local_job *job = self->jobs[self->entrants[i].job];
         for (int64_t k = 0; k < job->claim_count; k++)
@@ -197,7 +196,7 @@ static bool place(const zf_contest *self, const int64_t *claims, zf_grant *grant
 }
 
 bool zf_contest_settle(zf_contest *contest, zf_grant *grants) {
-    pooling pools;
+    pooling pools = {0};
     bool settled = !contest->has_elastic;
     if (!settled && find_pools(contest, &pools)) {
         int64_t *claims = ZF_NEW(int64_t, contest->count);
