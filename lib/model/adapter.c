@@ -221,6 +221,8 @@ static void take_config(zf_model *model, const zf_params *base) {
     int64_t classes = stored_rows(adapter, class_head_name);
     const char *classifier = model->shape.family->architectures[ZF_CLASSIFIER_HEAD];
     json_object_update(config, json_object_get(adapter->notes, "config"));
+    if (zf_is_one_of(zf_text_at(adapter->notes, "precision"), "fp32"))
+        zf_set_text(config, "dtype", "float32"); /* so that it runs as it was trained */
     if (classes > 0 && classifier) {
         zf_set_members(config, "{s:[s], s:I}", "architectures", classifier, "num_labels",
                        (json_int_t)classes);

@@ -17,6 +17,7 @@
 #include "train/output.h"
 
 typedef struct {
+    zf_export_request request;
     zf_console *console;
     zf_job job;
     zf_dtype type;
@@ -40,8 +41,8 @@ static zf_dtype merged_type(const exporter *self, const char *trained_in) {
 
 /* Frees `keys`. */
 static bool resolve(exporter *self, json_t *keys, zf_error *error) {
-    bool resolved =
-        zf_job_resolve(&(zf_job_sources){.job = keys}, self->console, &self->job, error);
+    bool resolved = zf_job_resolve(&(zf_job_sources){.job = keys, .job_name = self->request.source},
+                                   self->console, &self->job, error);
     json_decref(keys);
     return resolved;
 }
@@ -58,6 +59,10 @@ static bool open_weights(exporter *self, zf_error *error) {
 
 static bool open_adapter(exporter *self, const char *source, zf_error *error) {
     zf_model *model = &self->job.model;
+    if (self->request.model)
+        return zf_refuse(
+            error,
+            "--model is for a checkpoint; an adapter names its base in " ZF_ADAPTER_CONFIG_FILE);
     if (!resolve(self, json_pack("{s:s}", "model", source), error))
         return false;
     if (!model->adapter)
@@ -78,11 +83,20 @@ static bool open_base(exporter *self, json_t *run, zf_error *error) {
     json_t *keys = json_deep_copy(json_object_get(base, "job"));
     json_object_set(keys, "task", json_object_get(settings, "task"));
     json_object_set(keys, "seed", json_object_get(settings, "seed"));
+    if (self->request.model) {
+        zf_set_text(keys, "model", self->request.model);
+        json_object_del(keys, "revision");
+    }
+    if (!resolve(self, keys, error))
+        return zf_refuse(error,
+                         "%s. Its frozen weights come from the model that its run began with; if "
+                         "that has moved, give --model",
+                         error->message);
     zf_model *model = &self->job.model;
-    if (!resolve(self, keys, error) || !zf_model_fetch(model, true, self->console, error) ||
+    if (!zf_model_fetch(model, true, self->console, error) ||
         !zf_add_new_tokens(model, self->job.reading_keys, error) ||
         !fit_head(model, zf_identity_classes(run), error) || !open_weights(self, error))
-        return zf_fail_in(error, "the checkpoint's frozen weights");
+        return false;
     return strcmp(zf_text_at(base, "xxh128"), zf_weights_fingerprint(self->weights).text) == 0 ||
            zf_refuse(error, "%s has other weights now than the checkpoint's run began with",
                      zf_base_folder(model));
@@ -248,7 +262,7 @@ static bool write_folder(exporter *self, const char *folder, zf_error *error) {
 }
 
 bool zf_export(zf_export_request request, zf_console *console, zf_error *error) {
-    exporter self = {.console = console};
+    exporter self = {.request = request, .console = console};
     char *folder = zf_path_absolute(NULL, request.output);
     bool is_checkpoint = zf_folder_has(request.source, "manifest.json");
     bool done = zf_output_check(folder, 0, error) &&

@@ -7,6 +7,7 @@
 
 typedef struct {
     const char *source, *output;
+    const char *model;     /* where the model that a checkpoint's run began with is now; or NULL */
     const char *precision; /* or NULL */
 } zf_export_request;
 

@@ -76,7 +76,8 @@ close() {
 @test "an adapter and its checkpoints notice that their base has changed" {
     make_base base && make_base other '.zf.seed = 1'
     configure "$ADAPTER" && train tuned --steps 2
-    cp other/model.safetensors base
+    cp -r base moved && cp other/model.safetensors base
+    zf-train export --model moved --output early tuned/checkpoints/step-2
     refused 2 'tuned is an adapter for another base' zf-train eval --model tuned --data records.jsonl
     refused 2 'is an adapter for another base' zf-train export --output merged tuned
     refused 2 'has other weights now' zf-train export --output merged tuned/checkpoints/step-2

@@ -40,6 +40,11 @@ static void recomputation_and_frozen_weights_change_the_products_by_a_third(void
                 plain * 4 / 3, 0.01);
     assert_near(speed_of(LLAMA "engine: pytorch\nlora: true", "h100").parts[ZF_TIME_GEMMS],
                 plain * 2 / 3, 1e-9);
+
+    /* The zf engine also counts the adapter's thin GEMMs. */
+    double whole = speed_of(LLAMA "recompute: none", "h100").parts[ZF_TIME_GEMMS];
+    double adapted = speed_of(LLAMA "recompute: none\nlora: true", "h100").parts[ZF_TIME_GEMMS];
+    assert_true(adapted > whole * 2 / 3 && adapted < whole * 0.85);
 }
 
 static void a_pipelines_bubble_is_the_textbook_share(void **state) {

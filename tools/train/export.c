@@ -8,14 +8,15 @@
 // clang-format off
 static const zf_option options[] = {
     {"output", ZF_OPTION_TEXT, "DIR", "a new or empty folder", 0, 0},
+    {"model", ZF_OPTION_TEXT, "MODEL", "where a checkpoint's frozen weights are now", 0, 0},
     {"precision", ZF_OPTION_CHOICE, "bf16|fp16|fp32", "of the saved weights (default: the source's)", 0, 0},
 };
 // clang-format on
 
 static bool run(const zf_arguments *arguments, zf_console *console, zf_error *error) {
-    zf_export_request request = {zf_string_in(arguments->operands, 0),
-                                 zf_option_text(arguments, "output"),
-                                 zf_option_text(arguments, "precision")};
+    zf_export_request request = {
+        zf_string_in(arguments->operands, 0), zf_option_text(arguments, "output"),
+        zf_option_text(arguments, "model"), zf_option_text(arguments, "precision")};
     if (!request.source || !request.output)
         return zf_refuse(error,
                          "name what to export, and where to: zf-train export --output DIR SOURCE");
