@@ -20,8 +20,10 @@ card() {
         "zenflow": {"topk_ratio": 0.25, "update_interval": 2, "overlap_step": true,
             "select_strategy": "step", "select_interval": 0, "full_warm_up_rounds": 100}},
         "bf16": {"enabled": true}' >ds.json
-    zf-bench compare --config ds.json --steps 3 job.yaml >real.json
-    zf-bench compare --config ds.json --steps 3 job.yaml --gpu 4090 >modelled.json
+    # With compact state the embedding's traffic would depend on which tokens are hot.
+    local compare=(zf-bench compare --config ds.json --steps 3 job.yaml --set optimizer_state=fp32)
+    "${compare[@]}" >real.json
+    "${compare[@]}" --gpu 4090 >modelled.json
     jq -e '.schema == "zf.comparison/1" and .modelled == false and .device == "cpu"
         and (.modes | map_values(.steps)) == {none: 3, optimizer: 3, zenflow: 4}
         and all(.modes[]; .step_seconds > .stall_seconds)' real.json
@@ -79,8 +81,8 @@ card() {
 
 @test "what else the job offloads is rehearsed too" {
     link_bytes() {
-        zf-bench compare --gpu 4090 job.yaml --set nvme_path=drive --set "offload=[zenflow$1]" |
-            jq -c '[.modes[].link_bytes]'
+        zf-bench compare --gpu 4090 job.yaml --set nvme_path=drive --set "offload=[zenflow$1]" \
+            --set optimizer_state=fp32 | jq -c '[.modes[].link_bytes]'
     }
     plain=$(link_bytes '')
     [[ $(link_bytes ,nvme) == "$plain" && -d drive && -z $(ls -A drive) ]]
