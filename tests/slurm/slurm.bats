@@ -292,8 +292,9 @@ has_restarted() {
     await is "$id" RUNNING
     occupy --ntasks=2 --nodes=1 --gpus-per-task=rtx3090:1
     occupy --nodes=1 --sockets-per-node=2 --gpus-per-socket=rtx3090:1
+    occupy --gres=gpu:2 --exclude=a40,a80,mixed
     submit behind --gpu 3090 -- true
-    jq -e '.start_seconds > 5100 and .start_seconds <= 5400' behind.json
+    jq -e '.start_seconds > 6900 and .start_seconds <= 7200' behind.json
     make_for_test PartitionName=first Nodes=shared PriorityTier=2
     submit ahead --gpu 3090 --partition main,first -- true
     jq -e '.partition == "first" and .start_seconds == 0' ahead.json

@@ -118,6 +118,49 @@ static bool read_job(const zf_cluster *cluster, char *line, zf_slurm_job *job) {
     return true;
 }
 
+static zf_set types_outside(const zf_cluster *cluster, const char *excluded) {
+    json_t *hosts = zf_slurm_host_set(excluded);
+    zf_set types = 0;
+    for (const zf_gpu_pool *pool = cluster->pools; pool != cluster->pools + cluster->pool_count;
+         pool++)
+        if (!(types & zf_set_of(pool->type)) &&
+            !json_object_get(hosts, cluster->nodes[pool->node].name))
+            types |= zf_set_of(pool->type);
+    json_decref(hosts);
+    return types;
+}
+
+static bool may_take_any(const zf_slurm_job *job) {
+    return job->awaits_gpus && zf_set_count(job->demand.types) > 1;
+}
+
+/* A request for GPUs of no type keeps to one card by the nodes that it excludes. Before Slurm
+ * 24.05, only squeue's other kind of format shows those. */
+static bool heed_exclusions(const zf_cluster *cluster, zf_slurm_jobs *jobs, zf_error *error) {
+    bool matters = false;
+    for (int64_t i = 0; i < jobs->count; i++)
+        matters |= may_take_any(&jobs->items[i]);
+    if (!matters)
+        return true;
+    const char *words[] = {"squeue",           "--noheader",     "--all",
+                           "--states=PENDING", "--format=%A %x", NULL};
+    zf_program_output result;
+    bool read = zf_slurm_ask(words, "", &result, error);
+    json_t *excluded = json_object();
+    for (char *rest = result.output; read && rest;) {
+        char *hosts = strsep(&rest, "\n");
+        const char *id = strsep(&hosts, " ");
+        if (hosts && *hosts)
+            zf_set_text(excluded, id, hosts);
+    }
+    for (zf_slurm_job *job = jobs->items; job < jobs->items + jobs->count; job++)
+        if (may_take_any(job) && zf_string_at(excluded, job->id))
+            job->demand.types &= types_outside(cluster, zf_string_at(excluded, job->id));
+    json_decref(excluded);
+    zf_program_output_free(&result);
+    return read;
+}
+
 bool zf_slurm_jobs_read(const zf_cluster *cluster, zf_slurm_jobs *jobs, zf_error *error) {
     const char *words[] = {
         "squeue",      "--noheader", "--all", "--array", "--states=PENDING,RUNNING,CONFIGURING",
@@ -130,7 +173,7 @@ bool zf_slurm_jobs_read(const zf_cluster *cluster, zf_slurm_jobs *jobs, zf_error
         ZF_GROW(jobs->items, jobs->capacity, jobs->count + 1);
         jobs->count += read_job(cluster, strsep(&rest, "\n"), &jobs->items[jobs->count]);
     }
-    return read;
+    return read && heed_exclusions(cluster, jobs, error);
 }
 
 void zf_slurm_jobs_free(zf_slurm_jobs *jobs) {

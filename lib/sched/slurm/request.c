@@ -318,6 +318,18 @@ zf_slurm_request *zf_slurm_requests_next(zf_slurm_requests *requests) {
     return best;
 }
 
+static bool needs_no_less(const zf_slurm_request *request, const zf_slurm_request *other) {
+    return request->partition == other->partition && request->type == other->type &&
+           request->plan->gpus >= other->plan->gpus;
+}
+
+/* What holds a request back holds back those for more of its GPUs, until Slurm says otherwise. */
+static void delay_alike(zf_slurm_requests *list, const zf_slurm_request *late, double seconds) {
+    for (zf_slurm_request *each = list->items; each < list->items + list->count; each++)
+        if (each == late || (!each->is_accepted && needs_no_less(each, late)))
+            set_start(list, each, fmax(each->start_seconds, seconds));
+}
+
 /* Slurm's estimate is the start that the running jobs' limits and the reservations allow, and on
  * top of that a rough charge for each pending job of a higher priority. So if it is no later than
  * the running jobs explain, nobody is ahead; and if it is later than any charge explains, something
@@ -340,7 +352,7 @@ void zf_slurm_requests_accept(zf_slurm_requests *requests, zf_slurm_request *req
         if (least < request->start_seconds - SLACK_SECONDS)
             set_start(requests, request, least);
     } else if (uncharged > unqueued + SLACK_SECONDS) {
-        set_start(requests, request, fmax(request->start_seconds, uncharged));
+        delay_alike(requests, request, uncharged);
     }
 }
 
@@ -357,14 +369,12 @@ void zf_slurm_requests_refuse(zf_slurm_requests *requests, const zf_slurm_reques
     int64_t kept = 0;
     for (zf_slurm_request *each = requests->items; each < requests->items + requests->count;
          each++) {
-        bool stays = each->partition != refused.partition;
-        if (!stays && is_for_time && each->limit_seconds >= refused.limit_seconds) {
+        bool stays = is_for_time || !needs_no_less(each, &refused);
+        if (is_for_time && each->partition == refused.partition &&
+            each->limit_seconds >= refused.limit_seconds) {
             each->most_seconds = usual_limit_below(refused.limit_seconds);
             each->is_accepted = false;
             stays = set_limit(requests, each);
-        } else if (!stays) {
-            stays =
-                is_for_time || each->type != refused.type || each->plan->gpus < refused.plan->gpus;
         }
         if (stays)
             requests->items[kept++] = *each;

@@ -61,8 +61,10 @@ void zf_site_forecast(zf_site *site, double yield_seconds) {
     bool *is_counted = ZF_NEW(bool, site->jobs.count + 1);
     for (int64_t i = 0; i < site->partition_count; i++) {
         zf_cluster view = zf_site_view(site, &site->partitions[i]);
+        if (view.pool_count == 0)
+            continue;
         zf_slurm_forecast forecast = zf_slurm_forecast_start(&view, 0);
-        for (int64_t j = 0; view.pool_count > 0 && j < site->jobs.count; j++) {
+        for (int64_t j = 0; j < site->jobs.count; j++) {
             const zf_slurm_job *job = &site->jobs.items[j];
             if (!is_counted[j] && is_ahead(site, job, yield_seconds) &&
                 zf_is_listed(site->partitions[i].name, job->partitions, ','))
@@ -164,11 +166,7 @@ static bool add_reservation(reader *self, const char *line, zf_error *error) {
     (void)error;
     char *name = zf_slurm_field(line, "ReservationName"), *list = zf_slurm_field(line, "Nodes");
     if (!self->reserved && strcmp(name, self->options.reservation) == 0) {
-        json_t *hosts = zf_slurm_hosts(list);
-        self->reserved = json_object();
-        ZF_FOR_EACH_TEXT (host, hosts)
-            json_object_set_new(self->reserved, host, json_true());
-        json_decref(hosts);
+        self->reserved = zf_slurm_host_set(list);
         self->reserved_from_seconds = seconds_in(line, "StartTime", zf_slurm_seconds_until);
         self->site->reserved_until_seconds = seconds_in(line, "EndTime", zf_slurm_seconds_until);
         static const char *const PERIODS[] = {"HOURLY", "DAILY", "WEEKDAY", "WEEKEND", "WEEKLY"};

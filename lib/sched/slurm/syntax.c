@@ -137,6 +137,14 @@ json_t *zf_slurm_hosts(const char *list) {
     return hosts;
 }
 
+json_t *zf_slurm_host_set(const char *list) {
+    json_t *hosts = zf_slurm_hosts(list), *set = json_object();
+    ZF_FOR_EACH_TEXT (host, hosts)
+        json_object_set_new(set, host, json_true());
+    json_decref(hosts);
+    return set;
+}
+
 /* "IDX:0-3,5" names devices. For shards, later versions write each device's use: "2/4,0/4". */
 static zf_set devices_in_use(const char *remark) {
     zf_set devices = 0;

@@ -28,6 +28,7 @@ double zf_slurm_seconds(const char *text);
 
 /* An array of the names that "a[01-03,7],b1" stands for. */
 json_t *zf_slurm_hosts(const char *list);
+json_t *zf_slurm_host_set(const char *list); /* an object with those keys */
 
 /* One item of "gpu:a100:2(IDX:0-1),shard:0". */
 typedef struct {
