@@ -6,7 +6,6 @@
  *
  * The loops work on the numbers that the bytes hold. All scales are folded into a few factors, once
  * for each column and in double precision, so that nothing in a loop can overflow or underflow. */
-#include "device/cpu/adam.h"
 #include "device/cpu/compact.h"
 #include "device/cpu/streaming.h"
 #include "optim/host_adam.h"
@@ -34,8 +33,8 @@ VEC_INLINE gradient_column gradient_at(const zf_host_adam_op *op, int64_t positi
 VEC_INLINE block load_gradient(const gradient_column *from, int64_t i, int64_t count) {
     block g = load_e4m3(from->accumulated + i, count), staged = load_e4m3(from->staged + i, count);
     EACH_PART(p)
-    g.part[p] = adam_fuse(vec_splat(from->staged_share), staged.part[p],
-                          from->accumulated_share * g.part[p]);
+    g.part[p] =
+        vec_fma(vec_splat(from->staged_share), staged.part[p], from->accumulated_share * g.part[p]);
     return g;
 }
 
@@ -102,7 +101,7 @@ VEC_INLINE direction direction_of(zf_column_header header, double length, double
 }
 
 VEC_INLINE vec move_along(direction way, vec w, vec m, vec_bits second_codes) {
-    return adam_fuse(vec_splat(way.factor), m / (e5m3_root(second_codes) + way.offset), w);
+    return vec_fma(vec_splat(way.factor), m / (e5m3_root(second_codes) + way.offset), w);
 }
 
 typedef struct {
@@ -113,7 +112,7 @@ VEC_INLINE void add_squares(const gradient_column *from, squares *so_far, int64_
                             int64_t count) {
     block g = load_gradient(from, i, count);
     EACH_PART(p) {
-        so_far->sums[p] = adam_fuse(g.part[p], g.part[p], so_far->sums[p]);
+        so_far->sums[p] = vec_fma(g.part[p], g.part[p], so_far->sums[p]);
         so_far->largest = larger_size(so_far->largest, vec_size(g.part[p]));
     }
 }
@@ -195,10 +194,10 @@ VEC_INLINE void update_block(zf_dtype type, column_update *it, int64_t i, int64_
     EACH_PART(p) {
         vec_bits old = widen_bytes(state->second + i, count, p, false);
         w.part[p] = it->keep * move_along(it->back, w.part[p], m.part[p], old);
-        m.part[p] = adam_fuse(vec_splat(it->keep1), m.part[p], it->gain1 * g.part[p]);
-        vec added = adam_fuse(it->gain2 * g.part[p], g.part[p], vec_splat(it->spread));
+        m.part[p] = vec_fma(vec_splat(it->keep1), m.part[p], it->gain1 * g.part[p]);
+        vec added = vec_fma(it->gain2 * g.part[p], g.part[p], vec_splat(it->spread));
         codes[p] =
-            to_e5m3(adam_fuse(vec_splat(it->keep2), from_e5m3(old), added), &it->second_dither);
+            to_e5m3(vec_fma(vec_splat(it->keep2), from_e5m3(old), added), &it->second_dither);
     }
     store_bytes(state->second + i, count, upper_words(codes[0], codes[1]));
     m = store_e4m3(state->first + i, count, m, &it->first_dither);

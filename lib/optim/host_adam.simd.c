@@ -19,7 +19,7 @@ VEC_INLINE vec window_gradient(const zf_host_adam_op *op, int64_t first, int64_t
     if (!op->task.has_staged)
         return sum;
     vec staged = vec_load(zf_element(op->staging, op->type, first), op->type, i, n);
-    return adam_fuse(vec_splat(op->task.clip), staged, sum);
+    return vec_fma(vec_splat(op->task.clip), staged, sum);
 }
 
 VEC_INLINE void fetch_gradient(const zf_host_adam_op *op, int64_t element) {
@@ -72,7 +72,7 @@ VEC_INLINE void add_squares(const zf_host_adam_op *op, track *on, int64_t i, int
     fetch_gradient(op, on->next_first + i + AHEAD_ELEMENTS);
     if (op->task.steps > 1) {
         vec g = window_gradient(op, on->next_first + i, 0, n);
-        on->next_squares = adam_fuse(g, g, on->next_squares);
+        on->next_squares = vec_fma(g, g, on->next_squares);
     }
 }
 
@@ -113,7 +113,7 @@ VEC_INLINE void put_back(adam_column state, zf_column_header header, float epsil
     vec root = vec_sqrt(vec_load(state.second_moments, ZF_FP32, 0, n) * header.correction2);
     vec u = vec_load(state.first_moments, ZF_FP32, 0, n) / (root + epsilon);
     vec_store(state.master, ZF_FP32, 0, n,
-              adam_fuse(vec_splat(header.look_ahead), u, vec_load(state.master, ZF_FP32, 0, n)));
+              vec_fma(vec_splat(header.look_ahead), u, vec_load(state.master, ZF_FP32, 0, n)));
 }
 
 /* Updates the lanes at `i`, of which only the first `n` may lie in the column. */
@@ -126,7 +126,7 @@ VEC_INLINE void update_lanes(const zf_host_adam_op *op, track *on, int64_t i, in
     fetch_ahead(state.second_moments, ahead_bytes);
     add_squares(op, on, i, n);
     vec g = window_gradient(op, on->first + i, 0, n);
-    vec q = adam_fuse(vec_splat(on->estimate.ratio), g * g, vec_splat(on->estimate.spread));
+    vec q = vec_fma(vec_splat(on->estimate.ratio), g * g, vec_splat(on->estimate.spread));
     zf_adam_constants adam = op->task.adam;
     adam.step = on->step;
     if (on->old.look_ahead != 0)

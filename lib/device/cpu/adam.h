@@ -10,32 +10,16 @@ typedef struct {
     int64_t length;
 } adam_column;
 
-/* a b + c, fused wherever the processor can. Left to itself, a compiler fuses differently in each
- * loop, so that a column's bits would depend on which loop took it. */
-VEC_INLINE vec adam_fuse(vec a, vec b, vec c) {
-#if defined(__AVX512F__)
-    return (vec)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c);
-#elif defined(__AVX2__) && defined(__FMA__)
-    return (vec)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)c);
-#elif defined(__FMA__) || defined(__ARM_FEATURE_FMA)
-    for (int lane = 0; lane < LANES; lane++)
-        c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
-    return c;
-#else
-    return a * b + c;
-#endif
-}
-
 typedef struct {
     vec w, m, v;
 } adam_lanes;
 
 /* The update that zf_adam_constants describes. */
 VEC_INLINE adam_lanes adam_advance(const zf_adam_constants *adam, adam_lanes old, vec g, vec q) {
-    vec m = adam_fuse(vec_splat(adam->beta1), old.m, adam->gain1 * g);
-    vec v = adam_fuse(vec_splat(adam->beta2), old.v, adam->gain2 * q);
+    vec m = vec_fma(vec_splat(adam->beta1), old.m, adam->gain1 * g);
+    vec v = vec_fma(vec_splat(adam->beta2), old.v, adam->gain2 * q);
     vec change = -adam->step * m / (vec_sqrt(v * adam->correction2) + adam->epsilon);
-    return (adam_lanes){adam_fuse(vec_splat(adam->keep), old.w, change), m, v};
+    return (adam_lanes){vec_fma(vec_splat(adam->keep), old.w, change), m, v};
 }
 
 /* The same for the lanes at `i` of fp32 state. Returns their new weights. */

@@ -3,7 +3,6 @@
  * midst of the arithmetic: a few hundred tokens use a weight too little to repay a wait for it. */
 #include "device/cpu/serial_gemm.h"
 
-#include "device/cpu/adam.h"
 #include "device/cpu/few_rows.h"
 #include "device/cpu/streaming.h"
 
@@ -59,7 +58,7 @@ typedef vec patch_sums[PATCH_ROWS][PATCH_VECTORS];
 /* Every path ends a block here, so that all round alike. */
 VEC_INLINE void put_sum(float *row, bool keep, int64_t i, int64_t n, vec sum, float scale) {
     vec before = keep ? vec_load(row, ZF_FP32, i, n) : (vec){0};
-    vec_store(row, ZF_FP32, i, n, adam_fuse(sum, vec_splat(scale), before));
+    vec_store(row, ZF_FP32, i, n, vec_fma(sum, vec_splat(scale), before));
 }
 
 /* Sanitizers would slow the innermost loop tenfold. They see the operands as they are packed. */
@@ -194,7 +193,7 @@ VEC_INLINE void finish_as(zf_dtype type, const sweep *at, view sums, int64_t fir
             if (adds)
                 sum += vec_load(addend, type, i, n);
             if (of.bias.first)
-                sum = adam_fuse(vec_load(of.bias.first, of.bias.type, i, n), scale, sum);
+                sum = vec_fma(vec_load(of.bias.first, of.bias.type, i, n), scale, sum);
             vec_store(to, type, i, n, sum);
         }
     }

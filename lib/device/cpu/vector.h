@@ -41,6 +41,22 @@ VEC_INLINE vec vec_splat(float value) {
     return value - (vec){0};
 }
 
+/* a b + c, fused wherever the processor can. Left to itself, a compiler fuses differently in each
+ * loop, so that an element's bits would depend on which loop took it. */
+VEC_INLINE vec vec_fma(vec a, vec b, vec c) {
+#if defined(__AVX512F__)
+    return (vec)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c);
+#elif defined(__AVX2__) && defined(__FMA__)
+    return (vec)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)c);
+#elif defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+    for (int lane = 0; lane < LANES; lane++)
+        c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
+    return c;
+#else
+    return a * b + c;
+#endif
+}
+
 VEC_INLINE vec vec_select(vec_mask condition, vec if_true, vec if_false) {
     return (vec)((condition & (vec_mask)if_true) | (~condition & (vec_mask)if_false));
 }
