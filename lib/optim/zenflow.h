@@ -39,7 +39,7 @@ typedef struct {
 zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records, int64_t count,
                                double learning_rate, double loss_scale);
 
-/* Call it before anything but a step or a save reads the weights. */
+/* Call it before anything but a step or a save reads the weights. Loading a batch may read them. */
 void zf_zenflow_refresh_weights(zf_zenflow_state *self);
 
 /* Ends the run: closes every open window and takes the look-ahead out, so that the weights hold

@@ -9,11 +9,11 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
 }
 
 static const zf_batch *run_forward(zf_engine *engine, const zf_record *records, int64_t count) {
-    const zf_batch *batch = zf_executor_load(engine->executor, records, count);
     zf_timeline *timeline = &engine->transfers.stalls.timeline;
     zf_timeline_enter_phase(timeline, "evaluation");
     if (engine->optimizer)
         zf_zenflow_refresh_weights(engine->optimizer);
+    const zf_batch *batch = zf_executor_load(engine->executor, records, count);
     zf_executor_evaluate(engine->executor);
     zf_stalls_collect(&engine->transfers.stalls, (double[ZF_STALL_CAUSES]){0}); /* no step's */
     zf_timeline_enter_phase(timeline, NULL);

@@ -96,9 +96,10 @@ plan_short_of_memory() {
     done
 }
 
-# With room for more tokens than the table has rows, it stays on the device.
+# With room for more tokens than the table has rows, it stays on the device. One evaluation falls
+# between the warm-up and the first selection.
 @test "an embedding that is looked up on the host gives the bits of one on the device" {
-    for mode in . 'zenflow.full_warm_up_rounds = 2 | .zf.model = $gpt2 + {tied: false, max_positions: 200}' 'del(zenflow)' \
+    for mode in . 'zenflow.full_warm_up_rounds = 4 | .zf.model = $gpt2 + {tied: false, max_positions: 200}' 'del(zenflow)' \
         '.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}' \
         '.bf16.enabled = false | .fp16 = {enabled: true, initial_scale_power: 19, hysteresis: 1}'; do
         echo "$mode"
@@ -123,4 +124,25 @@ plan_short_of_memory() {
     # Besides the parameters, the 40,580 columns' norms and scales go down, and a few words a token.
     steps run "(.d2h_bytes - $others - 8 * 40580) / .tokens" | jq -e 'debug | all(. > 0 and . <= 24 + 8)'
     steps run "select(.step > 1) | (.h2d_bytes - 2 * $others) / .tokens" | jq -e 'debug | all(. > 0 and . <= 48 + 24)'
+}
+
+# pad_records FILTER: gives each record 300 more tokens, which the filter makes from 0 to 299. No
+# label follows them, so their gradients are zeros.
+pad_records() {
+    jq -nc 'range(5) as $r | [range(5 + $r * 3) | (. * . * 7 + $r * 31) % 300]
+        | {input_ids: (. + [range(300) | '"$1"']), labels: (. + [range(300) | -100])}' >records.jsonl
+}
+
+# Where every step has the whole vocabulary, all of the embedding's gradient is sent.
+@test "an embedding's sparse gradient gives the bits of the dense one" {
+    local job="$COMPACT"' | .zf += {seq_len: 320, micro_batch: 1, steps: 6} | .zf.model += {layers: 1, vocab: 300}'
+    for mode in '.zf.grad_accum = 1' '.zf += {dp: 2, passes: 2} | zenflow.full_warm_up_rounds = 1'; do
+        rm -rf dense sparse
+        configure "$job | $mode"
+        pad_records . && train dense
+        pad_records 0 && train sparse
+        jq -ne "[$(steps dense .d2h_bytes), $(steps sparse .d2h_bytes)] | transpose | all(first > last)"
+        same_bits dense sparse
+        diff -r -x manifest.json {dense,sparse}/checkpoints
+    done
 }
