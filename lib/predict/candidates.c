@@ -119,6 +119,7 @@ typedef struct {
     zf_offload_mode offload;
     bool offload_parameters, offload_activations;
     enum { ALWAYS, IF_ALONE, IF_SHARED } when; /* ZeRO does nothing for a single rank */
+    bool is_for_adapters;
 } offload_row;
 
 static const offload_row OFFLOAD_ROWS[] = {
@@ -130,6 +131,9 @@ static const offload_row OFFLOAD_ROWS[] = {
     {ZF_ENGINE_ZF, 0, ZF_OFFLOAD_NONE, .offload_activations = true},
     {ZF_ENGINE_ZF, 0, ZF_OFFLOAD_ZENFLOW, .offload_activations = true, .when = IF_ALONE},
     {ZF_ENGINE_ZF, 0, ZF_OFFLOAD_OPTIMIZER, .offload_activations = true, .when = IF_ALONE},
+    {ZF_ENGINE_ZF, 3, .offload_parameters = true, .is_for_adapters = true},
+    {ZF_ENGINE_ZF, 3, .offload_parameters = true, .offload_activations = true,
+     .is_for_adapters = true},
     {ZF_ENGINE_ZF, 3, ZF_OFFLOAD_ZENFLOW, .offload_parameters = true},
     {ZF_ENGINE_ZF, 3, ZF_OFFLOAD_OPTIMIZER, .offload_parameters = true, .when = IF_ALONE},
     {ZF_ENGINE_ZF, 3, ZF_OFFLOAD_ZENFLOW, .offload_parameters = true, .offload_activations = true,
@@ -151,11 +155,18 @@ static const offload_row OFFLOAD_ROWS[] = {
     {ZF_ENGINE_MEGATRON, 1, .when = IF_SHARED},
 };
 
+/* An adapter's state is small, so it can stay on a device that the weights leave. ZenFlow would
+ * keep it there too, as hot columns, and so has nothing to offer in return for being inexact. */
+static bool suits_tuning(const zf_job *job, const offload_row *row) {
+    return job->model.tuning.lora.rank > 0 ? row->offload != ZF_OFFLOAD_ZENFLOW
+                                           : !row->is_for_adapters;
+}
+
 /* Under an offload mode that the job fixes, DeepSpeed's stages are those of the rows that agree.
  * Weights leave the zf engine's device only at stage 3, as a ds.json would have it. */
 static bool applies(const zf_job *job, zf_open_choices open, const offload_row *row,
                     const zf_strategy *split) {
-    if (row->engine != job->engine)
+    if (row->engine != job->engine || !suits_tuning(job, row))
         return false;
     if (row->engine == ZF_ENGINE_DEEPSPEED && open.zero_stage && !open.offload &&
         (split->offload == ZF_OFFLOAD_NONE && !split->offload_parameters) !=

@@ -315,16 +315,19 @@ static char *find_remedy(const zf_job *job, zf_open_choices open, const zf_capac
     return advice ? advice : zf_copy_text("use a smaller model or more memory");
 }
 
-/* A clause that says what a full fine-tune would take as LoRA, or else as QLoRA; or an empty one.
- */
+/* A clause on what a full fine-tune would take as LoRA or else as QLoRA, or LoRA as QLoRA. It may
+ * be empty. */
 static char *size_adapter(const zf_job *job, zf_open_choices open, const zf_capacity *capacity) {
-    if (job->engine != ZF_ENGINE_ZF || job->inference || job->stack.lora.rank > 0 || job->freeze)
+    if (job->engine != ZF_ENGINE_ZF || job->inference || job->model.tuning.quantizes || job->freeze)
         return zf_copy_text("");
     zf_job adapted = *job;
     zf_tuning *tuning = &adapted.model.tuning;
-    adapted.stack.lora = ZF_USUAL_LORA;
-    tuning->lora = (zf_lora_settings){.rank = adapted.stack.lora.rank};
-    for (int quantizes = 0; quantizes <= 1; quantizes++) {
+    bool is_adapter = tuning->lora.rank > 0;
+    if (!is_adapter) {
+        adapted.stack.lora = ZF_USUAL_LORA;
+        tuning->lora = (zf_lora_settings){.rank = adapted.stack.lora.rank};
+    }
+    for (int quantizes = is_adapter; quantizes <= 1; quantizes++) {
         zf_candidates found;
         zf_error ignored;
         tuning->quantizes = quantizes;
@@ -334,8 +337,10 @@ static char *size_adapter(const zf_job *job, zf_open_choices open, const zf_capa
             continue;
         zf_demand device = zf_device_demand(found.items, capacity);
         int64_t host_bytes = zf_host_demand(found.items, capacity).needed_bytes;
-        char *clause = zf_format(". An adapter fits: with lora true%s it takes %s of %s",
-                                 quantizes ? ", quantize nf4" : "",
+        char *clause = zf_format(". %s it takes %s of %s",
+                                 is_adapter  ? "QLoRA fits: with quantize nf4"
+                                 : quantizes ? "An adapter fits: with lora true, quantize nf4"
+                                             : "An adapter fits: with lora true",
                                  zf_show_bytes(device.needed_bytes).text, device.memory);
         if (host_bytes > 0)
             zf_append(&clause, " and ", "%s of host memory", zf_show_bytes(host_bytes).text);

@@ -115,6 +115,8 @@ none 1 none 1" ]]
     zf-predict llama-2-7b --set lora=true "${on_a_desktop[@]}" |
         jq -e --argjson told "${told%% *}" '.candidates[0].device.total_bytes / pow(2; 30) - $told | fabs < 0.06'
     refused 3 "with lora true, quantize nf4 it takes" zf-predict llama-2-13b "${on_a_desktop[@]}"
+    told=${stderr##*it takes }
+    refused 3 "QLoRA fits: with quantize nf4 it takes $told" zf-predict llama-2-13b --set lora=true "${on_a_desktop[@]}"
 }
 
 @test "a job that does not fit is told what would" {

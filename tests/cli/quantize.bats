@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# Frozen matrices in NF4. tests/reference/test_nf4.py holds their values to bitsandbytes'.
+# Frozen matrices in NF4, and plans for QLoRA, which lora.bats trains.
+# tests/reference/test_nf4.py holds their values to bitsandbytes'.
 # shellcheck disable=SC2016 # jq has variables of its own
 
 load helpers
@@ -32,6 +33,25 @@ NF4='.zf += {freeze: ["[qvo]_proj", "mlp"], quantize: "nf4"}'
     }
     block=$((4 * 4096 * 4096 + 3 * 4096 * 11008))
     (($(weights) - $(weights --set quantize=nf4) == 32 * block * 23 / 16 - 2 * block))
+}
+
+# planned MODEL HOST_GIB
+planned() {
+    zf-predict "$1" --set lora=true --set quantize=nf4 --set seq_len=1024 |
+        zf-plan --gpu 4090 --host-memory "$2GiB" | jq -e --argjson host "$2" '.plan | debug
+            | .gpus == 1 and ([.strategy.offload] | flatten | first) == "parameters_only"
+            and .device.total_bytes / 1048576 <= 24564 - 1536 and .host.total_bytes / 1073741824 <= $host - 5'
+}
+
+@test "one RTX 4090 trains QLoRA of 32B in 32 GiB and of 70B in 64, with exact AdamW and room to spare" {
+    planned qwen3-32b 32
+    planned llama-3.1-70b 64
+}
+
+@test "an adapter gets ZenFlow only by asking for it" {
+    modes() { zf-predict llama-3.1-70b --set lora=true "$@" | jq '[.candidates[].strategy.offload] | flatten | unique'; }
+    modes | jq -e '. == ["activations", "none", "optimizer", "parameters", "parameters_only"]'
+    modes --set offload=zenflow | jq -e '. == ["zenflow"]'
 }
 
 @test "with nothing frozen there is nothing to quantize" {
