@@ -101,6 +101,10 @@ static const char PLAIN_SOURCE[] =
     "{% elif turn.role == 'tool' %}" RESULT_HEADING "{% endif %}{{ turn.content }}\n\n{% endif %}"
     "{% endfor %}{% if add_generation_prompt %}" ANSWER_HEADING "{% endif %}";
 
+bool zf_uses_plain_prompt(const zf_reader *reader) {
+    return !reader->template || strstr(zf_template_source(reader->template), PLAIN_SOURCE);
+}
+
 /* The bytes of a text without the stops at its end, and the white space around those. Sets `stop`
  * to the first of them, if there are any. */
 static int64_t size_without_stops(const zf_reader *reader, const char *text, int32_t *stop) {

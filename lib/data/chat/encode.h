@@ -8,6 +8,10 @@
 /* Sets the reader's `template`, unless that has been done. It stays NULL for the plain prompt. */
 bool zf_reader_open_template(zf_reader *reader, zf_error *error);
 
+/* Whether records get the plain prompt: for want of a template, or by the one that a model which
+ * was trained on it has saved. */
+bool zf_uses_plain_prompt(const zf_reader *reader);
+
 /* Adds a conversation's records, by the reader's template or the plain prompt. One with nothing to
  * train on is counted as dropped. */
 bool zf_add_conversation(zf_reader *reader, zf_conversation *conversation, zf_error *error);

@@ -61,7 +61,8 @@ static bool compose_instruction(zf_reader *reader, const zf_record_fields *field
         return false;
     if (input && !zf_is_blank(json_string_value(question)))
         question = json_sprintf("%s\n\n%s%s", json_string_value(question),
-                                reader->template ? "" : "### Input:\n", json_string_value(input));
+                                zf_uses_plain_prompt(reader) ? "### Input:\n" : "",
+                                json_string_value(input));
     else
         question = json_incref(input ? input : question);
     if (zf_is_blank(json_string_value(question)))
