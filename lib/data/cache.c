@@ -17,6 +17,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "data/tokenizer.h"
+#include "model/adapter.h"
 #include "model/folder.h"
 
 /* The token cache's files. An entry appears whole or not at all and is never changed, so locks
@@ -243,10 +244,11 @@ static json_t *digest_of_each(const zf_data_files *files,
 
 /* The model's small files, and a template that the job names by its path. */
 static json_t *describe_tokenizing(const zf_read_options *options) {
-    const char *folder = options->model->folder;
-    json_t *files = json_object(), *names = zf_folder_auxiliary_files(folder);
+    const zf_model *model = options->model;
+    json_t *files = json_object(), *names = zf_model_auxiliary_files(model);
     ZF_FOR_EACH_TEXT (name, names)
-        json_object_set_new(files, name, digest_of_file(folder, name, ZF_LARGEST_FILE));
+        json_object_set_new(files, name,
+                            digest_of_file(zf_folder_of_file(model, name), name, ZF_LARGEST_FILE));
     json_decref(names);
     const char *template = zf_string_at(options->keys, "template");
     if (template && template[0] == '/' && zf_path_is_file(template))

@@ -6,6 +6,7 @@
 #include "base/integers.h"
 #include "base/path.h"
 #include "base/units.h"
+#include "model/adapter.h"
 
 enum { RECORDS_A_REDRAW = 64, BYTE_IDS = 256 };
 
@@ -129,7 +130,8 @@ static void add_stops(zf_ids *stops, const json_t *config) {
 
 static bool find_stops(const zf_reader *reader, zf_ids *stops, zf_error *error) {
     json_t *generation = json_object();
-    bool read = zf_folder_overlay(reader->model->folder, ZF_GENERATION_FILE, generation, error);
+    const char *folder = zf_folder_of_file(reader->model, ZF_GENERATION_FILE);
+    bool read = zf_folder_overlay(folder, ZF_GENERATION_FILE, generation, error);
     zf_ids_add(stops, (int32_t)reader->end_of_text);
     add_stops(stops, reader->model->config);
     add_stops(stops, generation);

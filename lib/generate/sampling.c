@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/members.h"
 #include "base/memory.h"
+#include "model/adapter.h"
 #include "model/folder.h"
 
 bool zf_sampling_of_model(const zf_model *model, zf_sampling *sampling, zf_error *error) {
@@ -17,9 +18,10 @@ bool zf_sampling_of_model(const zf_model *model, zf_sampling *sampling, zf_error
     };
     *sampling = (zf_sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
     json_t *config = json_object();
-    bool read = zf_folder_overlay(model->folder, ZF_GENERATION_FILE, config, error) &&
+    const char *folder = zf_folder_of_file(model, ZF_GENERATION_FILE);
+    bool read = zf_folder_overlay(folder, ZF_GENERATION_FILE, config, error) &&
                 (zf_members_read(config, keys, ZF_COUNT(keys), sampling, error) ||
-                 zf_fail_in(error, "%s/" ZF_GENERATION_FILE, model->folder));
+                 zf_fail_in(error, "%s/" ZF_GENERATION_FILE, folder));
     if (!zf_flag_at(config, "do_sample"))
         sampling->temperature = 0;
     json_decref(config);

@@ -84,9 +84,13 @@ static bool check_settings(json_t *config, zf_error *error) {
 
 /* Tensors */
 
-/* Where a table is wrapped, PEFT saves the frozen one under the wrapper's name. */
+/* Where a table is wrapped, PEFT saves the frozen one under the wrapper's name. Of a resized table
+ * in modules_to_save it saves two spare copies, the untrained and the trained, and loads neither.
+ */
 char *zf_adapter_name_in_graph(const char *stored) {
     static const char *const wrapped[] = {WRAPPED_TABLE, ".base_layer.weight"};
+    if (strstr(stored, ".original_module.") || strstr(stored, ".modules_to_save."))
+        return NULL;
     const char *name = stored + (zf_starts_with(stored, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0);
     for (int64_t i = 0; i < ZF_COUNT(wrapped); i++)
         if (zf_ends_with(name, wrapped[i]))
@@ -117,7 +121,8 @@ static bool list_tensors(zf_adapter *adapter, zf_error *error) {
     bool opened = zf_safetensors_open(&file, path, error);
     for (int64_t i = 0; opened && i < file.count; i++) {
         char *name = zf_adapter_name_in_graph(file.tensors[i].name);
-        json_object_set_new(adapter->tensors, name, json_deep_copy(file.tensors[i].dimensions));
+        if (name)
+            json_object_set_new(adapter->tensors, name, json_deep_copy(file.tensors[i].dimensions));
         free(name);
     }
     zf_safetensors_close(&file);
@@ -354,4 +359,23 @@ bool zf_adapter_attach(zf_model *model, zf_error *error) {
         model->folder = zf_copy_text(adapter->folder);
     }
     return true;
+}
+
+/* Auxiliary files */
+
+static bool inherits_generation_file(const zf_model *model) {
+    return model->adapter && !zf_folder_has(model->folder, ZF_GENERATION_FILE) &&
+           zf_folder_has(zf_base_folder(model), ZF_GENERATION_FILE);
+}
+
+const char *zf_folder_of_file(const zf_model *model, const char *file) {
+    bool is_inherited = strcmp(file, ZF_GENERATION_FILE) == 0 && inherits_generation_file(model);
+    return is_inherited ? zf_base_folder(model) : model->folder;
+}
+
+json_t *zf_model_auxiliary_files(const zf_model *model) {
+    json_t *names = zf_folder_auxiliary_files(model->folder);
+    if (inherits_generation_file(model))
+        zf_add_text(names, ZF_GENERATION_FILE);
+    return names;
 }

@@ -1,4 +1,4 @@
-/* Reading a PEFT adapter's folder: its settings, and which tensors it has. zf-model(5) lists what
+/* Reading a PEFT adapter's folder: its settings, and which tensors it has. zf-lora(7) lists what
  * zf takes. model/weights.c reads the numbers. */
 #ifndef ZF_MODEL_ADAPTER_H
 #define ZF_MODEL_ADAPTER_H
@@ -11,8 +11,7 @@ struct zf_adapter {
     json_t *notes;   /* ZF_ADAPTER_NOTES_FILE, or an empty object */
     json_t *tensors; /* each tensor's shape, under its name in the graph */
 
-    /* NULL unless the adapter has a tokenizer of its own, and so has become the model's `folder`.
-     */
+    /* NULL unless the adapter has its own tokenizer, and so has become the model's `folder`. */
     char *base_folder;
 };
 
@@ -24,7 +23,8 @@ void zf_adapter_free(zf_adapter *adapter);
  * change its vocabulary, its classes and its tokenizer. */
 bool zf_adapter_attach(zf_model *model, zf_error *error);
 
-/* From a tensor's name in an adapter's file, and back. The caller frees the string. */
+/* From a tensor's name in an adapter's file, and back. The caller frees the string, which is NULL
+ * for a tensor that is not to be loaded. */
 char *zf_adapter_name_in_graph(const char *stored);
 void zf_adapter_rename_for_file(const zf_model *model, zf_param *tensor);
 
@@ -36,5 +36,12 @@ static inline const char *zf_base_folder(const zf_model *model) {
     return model->adapter && model->adapter->base_folder ? model->adapter->base_folder
                                                          : model->folder;
 }
+
+/* The folder in which to look for one of a model's auxiliary files. Trainer saves a tokenizer
+ * beside an adapter, but leaves ZF_GENERATION_FILE with the base. */
+const char *zf_folder_of_file(const zf_model *model, const char *file);
+
+/* Like zf_folder_auxiliary_files, for the files that are found so. */
+json_t *zf_model_auxiliary_files(const zf_model *model);
 
 #endif

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
+#include "model/adapter.h"
 #include "model/family.h"
 #include "model/folder.h"
 #include "model/objective.h"
@@ -115,18 +116,18 @@ static bool copy_file(const char *name, const char *from, const char *to, zf_err
     return copied;
 }
 
-static bool copy_auxiliary_files(const char *from, const char *to, zf_error *error) {
-    json_t *names = zf_folder_auxiliary_files(from);
+static bool copy_auxiliary_files(const zf_model *model, const char *to, zf_error *error) {
+    json_t *names = zf_model_auxiliary_files(model);
     bool copied = true;
-    for (size_t i = 0; copied && i < json_array_size(names); i++)
-        copied = copy_file(zf_string_in(names, i), from, to, error);
+    ZF_FOR_EACH_TEXT (name, names)
+        copied = copied && copy_file(name, zf_folder_of_file(model, name), to, error);
     json_decref(names);
     return copied;
 }
 
 bool zf_model_save_metadata(const zf_model *model, zf_dtype type, const char *folder,
                             zf_error *error) {
-    if (!zf_make_folders(folder, error) || !copy_auxiliary_files(model->folder, folder, error) ||
+    if (!zf_make_folders(folder, error) || !copy_auxiliary_files(model, folder, error) ||
         !port_tokenizer_config(folder, error))
         return false;
     char *path = zf_path_absolute(folder, ZF_CONFIG_FILE);

@@ -246,6 +246,8 @@ static bool add_adapter(zf_weights *weights, const zf_adapter *adapter, zf_error
     bool opened = zf_safetensors_open(file, path, error);
     for (json_int_t i = 0; opened && i < file->count; i++) {
         char *name = zf_adapter_name_in_graph(file->tensors[i].name);
+        if (!name)
+            continue;
         json_object_set_new(weights->places, bare_name(weights, name),
                             json_pack("[II]", number, i));
         opened =

@@ -70,7 +70,7 @@ setup() {
 }
 
 @test "a job file with a subcommand's name is reached by its path" {
-    echo '{model: zf-demo, data: tickets.csv, task: classify}' >eval
+    echo '{model: zf-demo, data: tickets.csv, task: classify}' >./eval
     refused 2 "write ./eval" zf-train eval
     zf-train ./eval --check | jq -e '.event == "start"'
 }
@@ -87,11 +87,23 @@ setup() {
     zf-train sample --model early --prompt b | jq -e '.text == "Two" and .stopped'
 }
 
+@test "an adapter with a tokenizer and no generation settings, as Trainer saves one, has its base's" {
+    cp -rL chat base
+    echo '{"eos_token_id": [256, 32], "do_sample": true, "temperature": 100}' >base/generation_config.json
+    zf-train base --lora --data chats.jsonl --lr 0 --precision fp32 --threads 1 --output adapter
+    rm adapter/{generation_config,zf_adapter}.json
+    zf-train sample --model adapter --prompt b --temperature 0 | jq -e '.text == "Two" and .stopped'
+    cmp <(zf-train sample --model adapter --prompt b) <(zf-train sample --model base --prompt b)
+    zf-train export --output merged adapter
+    cmp {base,merged}/generation_config.json
+}
+
 @test "a model with no end token is asked and evaluated in the plain prompt that it was trained on" {
-    echo '{"instruction": "a", "output": "Yes."}' >plain.jsonl
+    echo '{"instruction": "a", "input": "b", "output": "Yes."}' >plain.jsonl
     zf-train --set "$SHAPE" --data plain.jsonl --eval-data plain.jsonl --steps 40 --lr 1e-2 --threads 1 \
         --precision fp32 --keep-checkpoints 0 --output plain >run.jsonl
-    zf-train sample --model plain --prompt a --max-tokens 4 | jq -e '.text == "Yes."'
+    zf-train sample --model plain --data plain.jsonl --max-tokens 4 | jq -e '.text == "Yes."'
+    diff <(zf-train --set "$SHAPE" --data plain.jsonl --print-tokens) <(zf-train plain --data plain.jsonl --print-tokens)
     zf-train eval --model plain --data plain.jsonl | jq -e --slurpfile run run.jsonl \
         '.loss / ($run | map(select(.event == "eval")) | last.loss) - 1 | fabs < 1e-4'
 }

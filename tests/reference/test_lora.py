@@ -148,12 +148,20 @@ def test_so_does_one_of_some_modules_or_tokens(name, settings, keys, tmp_path):
     assert_same_logits(export(output / "checkpoints/step-10", tmp_path / "b"), model, job.records)
 
 
-def test_so_does_one_that_holds_a_resized_embedding(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("smollm2", {"trainable_token_indices": [5, 601, 602]}),
+        ("granite", {"modules_to_save": ["embed_tokens", "lm_head"]}),
+    ],
+)
+def test_so_does_one_that_holds_a_resized_embedding(name, settings, tmp_path):
     def resize(model):
         model.resize_token_embeddings(603, mean_resizing=False)
         return model
 
-    assert_round_trip("smollm2", tmp_path, None, resize, trainable_token_indices=[5, 601, 602])
+    model, job, output = assert_round_trip(name, tmp_path, None, resize, **settings)
+    assert_same_logits(export(output, tmp_path / "merged"), model, job.records)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "qwen3"])
