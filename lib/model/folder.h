@@ -16,6 +16,7 @@
 #define ZF_ADAPTER_CONFIG_FILE "adapter_config.json"
 #define ZF_ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
 #define ZF_ADAPTER_NOTES_FILE "zf_adapter.json" /* what PEFT has no place for */
+#define ZF_MANIFEST_FILE "manifest.json"        /* marks a checkpoint, which is no model folder */
 #define ZF_WEIGHTS_FILE "model.safetensors"
 #define ZF_SHARD_INDEX_FILE "model.safetensors.index.json"
 

@@ -106,6 +106,9 @@ static bool open_path(const char *path, zf_console *console, zf_model *model, zf
                         zf_ends_with(path, "/" ZF_ADAPTER_CONFIG_FILE);
     if (names_folder && zf_folder_has_adapter(model->folder))
         return open_adapter(console, model, error);
+    if (zf_folder_has(path, ZF_MANIFEST_FILE) && !zf_folder_has(path, ZF_CONFIG_FILE))
+        return zf_refuse(error, "%s: found a checkpoint; make a model of it with zf-train export",
+                         path);
     if (zf_path_is_folder(path))
         return read_pretrained_folder(model, error);
     model->pretrained =

@@ -41,6 +41,7 @@ static zf_dtype merged_type(const exporter *self, const char *trained_in) {
 
 /* Frees `keys`. */
 static bool resolve(exporter *self, json_t *keys, zf_error *error) {
+    zf_set_text(keys, "quantize", "none"); /* whatever an adapter was trained on */
     bool resolved = zf_job_resolve(&(zf_job_sources){.job = keys, .job_name = self->request.source},
                                    self->console, &self->job, error);
     json_decref(keys);
@@ -255,7 +256,7 @@ static bool write_folder(exporter *self, const char *folder, zf_error *error) {
         zf_weights_set_precision(self->weights, self->type);
     json_object_del(self->run_config, "dtype");
     json_object_del(self->run_config, "torch_dtype");
-    return zf_output_check(folder, bytes, error) && write_on_cpu(self, folder, error) &&
+    return zf_output_check_new(folder, bytes, error) && write_on_cpu(self, folder, error) &&
            zf_model_save_metadata(model, self->type, folder, error) &&
            (!self->run_config ||
             zf_folder_update(folder, ZF_CONFIG_FILE, json_incref(self->run_config), error));
@@ -264,8 +265,8 @@ static bool write_folder(exporter *self, const char *folder, zf_error *error) {
 bool zf_export(zf_export_request request, zf_console *console, zf_error *error) {
     exporter self = {.request = request, .console = console};
     char *folder = zf_path_absolute(NULL, request.output);
-    bool is_checkpoint = zf_folder_has(request.source, "manifest.json");
-    bool done = zf_output_check(folder, 0, error) &&
+    bool is_checkpoint = zf_folder_has(request.source, ZF_MANIFEST_FILE);
+    bool done = zf_output_check_new(folder, 0, error) &&
                 (is_checkpoint ? open_checkpoint : open_adapter)(&self, request.source, error);
     if (request.precision)
         self.type = type_named(request.precision);

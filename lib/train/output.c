@@ -23,12 +23,11 @@ char *zf_output_name(const zf_output *output) {
     return output->held ? zf_held_folder_name(output->held) : zf_copy_text(output->name);
 }
 
-static bool refuse_taken(const char *folder, zf_error *error) {
+static bool refuse_taken(const char *folder, bool can_resume, zf_error *error) {
     return zf_refuse(error,
                      "%s: the output folder is not empty, and zf overwrites nothing; remove it, or "
                      "choose another with --output%s",
-                     folder,
-                     zf_folder_has(folder, ZF_EVENTS_FILE) ? ", or go on with --resume" : "");
+                     folder, can_resume ? ", or go on with --resume" : "");
 }
 
 /* A run makes its events, empty, and then run.json, before it writes anything else. */
@@ -82,20 +81,28 @@ bool zf_output_check_room(const char *folder, int64_t bytes, zf_error *error) {
     return usable;
 }
 
-bool zf_output_check(const char *folder, int64_t bytes, zf_error *error) {
+static bool check_empty(const char *folder, bool can_resume, int64_t bytes, zf_error *error) {
     char *name = any_entry(folder, false);
     bool is_taken = name != NULL;
     free(name);
     if (is_taken)
-        return refuse_taken(folder, error);
+        return refuse_taken(folder, can_resume, error);
     return zf_output_check_room(folder, bytes, error) || zf_fail_in(error, "output %s", folder);
+}
+
+bool zf_output_check(const char *folder, int64_t bytes, zf_error *error) {
+    return check_empty(folder, zf_folder_has(folder, ZF_EVENTS_FILE), bytes, error);
+}
+
+bool zf_output_check_new(const char *folder, int64_t bytes, zf_error *error) {
+    return check_empty(folder, false, bytes, error);
 }
 
 static FILE *open_events(const char *folder, const char *mode, zf_error *error) {
     char *path = zf_path_absolute(folder, ZF_EVENTS_FILE);
     FILE *events = fopen(path, mode);
     if (!events && errno == EEXIST)
-        refuse_taken(folder, error);
+        refuse_taken(folder, true, error);
     else if (!events)
         zf_refuse(error, "%s: cannot write: %m", path);
     free(path);

@@ -28,6 +28,9 @@ char *zf_output_name(const zf_output *output);
 /* Checks, writing nothing, that the folder can be taken and has room for `bytes`. */
 bool zf_output_check(const char *folder, int64_t bytes, zf_error *error);
 
+/* The same for a writer that is no run, and so is not told to resume one. */
+bool zf_output_check_new(const char *folder, int64_t bytes, zf_error *error);
+
 /* Of that, only that it can be made and written in, and has the room. */
 bool zf_output_check_room(const char *folder, int64_t bytes, zf_error *error);
 

@@ -10,8 +10,8 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "model/folder.h"
 
-#define FILE_NAME "manifest.json"
 #define KEY "manifest_xxh128"
 #define KIND "zf.checkpoint/"
 
@@ -56,7 +56,7 @@ bool zf_exact_json_write(const char *path, const json_t *value, zf_error *error)
 
 bool zf_manifest_write(const char *folder, json_t *manifest, zf_error *error) {
     zf_set_text(manifest, KEY, blank.text);
-    char *text = exact_text(manifest), *path = zf_path_absolute(folder, FILE_NAME);
+    char *text = exact_text(manifest), *path = zf_path_absolute(folder, ZF_MANIFEST_FILE);
     int64_t size = (int64_t)strlen(text);
     memcpy(find_last(text, blank.text), zf_digest_of(text, size).text, ZF_DIGEST_DIGITS);
     bool written = zf_file_write(path, text, size, error);
@@ -87,7 +87,7 @@ static bool check(const json_t *manifest, zf_bytes text, bool *is_later, zf_erro
 }
 
 json_t *zf_manifest_read(const char *folder, bool *is_later, zf_error *error) {
-    char *path = zf_path_absolute(folder, FILE_NAME);
+    char *path = zf_path_absolute(folder, ZF_MANIFEST_FILE);
     zf_bytes text = {0};
     json_t *manifest = NULL;
     *is_later = false;
