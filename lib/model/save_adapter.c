@@ -98,13 +98,16 @@ static json_t *peft_config(const zf_model *model) {
     return config;
 }
 
-static json_t *notes_of(json_t *model_config, zf_digest base, zf_dtype type) {
+static json_t *notes_of(const zf_model *model, json_t *model_config, zf_digest base,
+                        zf_dtype type) {
     json_t *notes = zf_document_new("adapter"), *changed = json_object();
     ZF_FOR_EACH_MEMBER (key, value, model_config)
         if (zf_is_one_of(key, "id2label|label2id|problem_type|pad_token_id|eos_token_id"))
             json_object_set(changed, key, value);
     zf_set_members(notes, "{s:s, s:s, s:o}", "base_xxh128", base.text, "precision",
                    zf_dtype_name(type), "config", changed);
+    if (model->tuning.quantizes)
+        zf_set_text(notes, "quantize", "nf4");
     return notes;
 }
 
@@ -121,7 +124,7 @@ bool zf_describe_adapter(const zf_model *model, zf_digest base, zf_dtype type, c
     char *path = zf_path_absolute(folder, ZF_CONFIG_FILE);
     json_t *config = zf_json_read_object(path, error);
     bool saved = config &&
-                 save(folder, ZF_ADAPTER_NOTES_FILE, notes_of(config, base, type), error) &&
+                 save(folder, ZF_ADAPTER_NOTES_FILE, notes_of(model, config, base, type), error) &&
                  save(folder, ZF_ADAPTER_CONFIG_FILE, peft_config(model), error) &&
                  (unlink(path) == 0 || zf_fail(error, ZF_FAILED, "%s: cannot remove: %m", path));
     json_decref(config);

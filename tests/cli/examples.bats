@@ -153,6 +153,14 @@ sample() {
     jq -se 'map(select(.event == "step").step) == [range(1; 22)]' keeper/events.jsonl
     jq -se 'map(select(.event == "eval").loss) | last < first' keeper/events.jsonl
     [[ -s keeper/model.safetensors && -s keeper/chat_template.jinja && -s merged/model.safetensors ]]
+    jq -e '.quantize == "nf4"' qlora/zf_adapter.json
+}
+
+@test "the examples of adapters train" {
+    for name in lora qlora; do
+        zf-train "$ROOT/examples/instruct/$name.yaml" --output $name | jq -se 'last.steps == 2'
+    done
+    jq -se 'map([.precision, .quantize]) == [["bf16", null], ["bf16", "nf4"]]' {lora,qlora}/zf_adapter.json
 }
 
 @test "the files that the manual shows are read as they stand" {

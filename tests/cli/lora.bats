@@ -46,6 +46,40 @@ close() {
     close "$(loss_of one)" "$(loss_of three)"
 }
 
+@test "QLoRA resumes to the same bits with its base on the host, and agrees on two ranks" {
+    make_base base
+    local qlora="$ADAPTER"' | .zf += {quantize: "nf4", keep: "best", eval_every: 2} | del(.zero_optimization)'
+    shared_job "$qlora" && train whole --save-every 3
+    peaks_were_predicted whole
+    shared_job "$qlora" '.zero_optimization = {stage: 3, offload_param: {device: "cpu"}}'
+    copy_checkpoint whole 3 resumed && ZF_JITTER=1 train resumed --resume --threads 3
+    cmp {whole,resumed}/adapter_model.safetensors
+    peaks_were_predicted resumed
+    train two --gpus 2
+    agree whole two
+}
+
+@test "QLoRA's adapter gives its run's loss on a quantized base, and is merged into the unquantized" {
+    make_base base
+    zf-train base --lora --quantize nf4 --data records.jsonl --eval-data records.jsonl --steps 3 \
+        --lr 0.01 --precision fp32 --output first >first.jsonl
+    local trained
+    trained=$(jq -s 'map(select(.event == "eval")) | last.loss' first.jsonl)
+    # The folder alone says that there is an adapter to quantize the base of.
+    zf-train first --quantize nf4 --data records.jsonl --eval-data records.jsonl --steps 1 \
+        --precision fp32 --output second >second.jsonl
+    close "$trained" "$(jq -s 'map(select(.event == "eval"))[0].loss' second.jsonl)"
+    close "$trained" "$(zf-train eval --model first --data records.jsonl --quantize nf4 | jq .loss)"
+
+    run -0 --separate-stderr loss_of first
+    # shellcheck disable=SC2154 # `run` sets it
+    [[ $stderr == *"trained with quantize nf4, and now gets its base unquantized"* ]]
+    local unquantized=$output
+    run ! close "$trained" "$unquantized"
+    [[ -z $(zf-train export --output merged first 2>&1) ]]
+    close "$unquantized" "$(loss_of merged)"
+}
+
 @test "added tokens are trained with an adapter, which can be trained on, and merged" {
     make_base base '.zf.model.vocab = 256 | .zf.data = "'"$ROOT"'/examples/lighthouse.txt"'
     jq -nc 'range(8) | {text: "ab<new>cd<new>"}' >new.jsonl
@@ -70,7 +104,11 @@ close() {
         cmp {run,exported}/config.json
     done
     refused 2 'the output folder is not empty' zf-train export --output exported run/checkpoints/step-3
+    refused 2 'choose another with --output' zf-train export --output run run/checkpoints/step-3
+    # shellcheck disable=SC2154 # `refused` sets it
+    [[ $stderr != *--resume* ]]
     refused 2 'neither an adapter nor a checkpoint' zf-train export --output other run
+    refused 2 'make a model of it with zf-train export' zf-train eval --model run/checkpoints/step-3 --data records.jsonl
 }
 
 @test "an adapter and its checkpoints notice that their base has changed" {
