@@ -94,9 +94,10 @@ matches_cpu_in_every_order() {
     matches_cpu_in_every_order
 }
 
-@test "an adapter with dropout, on streamed weights, matches the CPU in every order" {
+# adapter_matches_cpu_in_every_order FILTER...
+adapter_matches_cpu_in_every_order() {
     job "$GPT" && train base --device cpu --steps 1
-    job "$WEIGHTS" '.zf += {model: "base", lora: {rank: 3, dropout: 0.2}, steps: 4, eval_every: 3}'
+    job "$@" '.zf += {model: "base", lora: {rank: 3, dropout: 0.2}, steps: 4, eval_every: 3}'
     train cpu --device cpu
     on_card card
     series_agree loss 1e-5
@@ -104,6 +105,15 @@ matches_cpu_in_every_order() {
         ZF_STANDIN_ORDER=$order on_card "$order"
         cmp {card,"$order"}/adapter_model.safetensors
     done
+}
+
+@test "an adapter with dropout, on streamed weights, matches the CPU in every order" {
+    adapter_matches_cpu_in_every_order "$WEIGHTS"
+}
+
+@test "so does QLoRA, in the mode that a plan gives a large model" {
+    adapter_matches_cpu_in_every_order "$NO_OFFLOAD" 'del(.zf.recompute)' \
+        '.zf += {quantize: "nf4", offload: ["parameters_only", "activations"]}'
 }
 
 @test "with ZeRO-Offload, Llama in fp32 and recomputed matches the CPU in every order" {
