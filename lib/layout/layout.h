@@ -150,9 +150,6 @@ typedef struct {
     zf_dtype moments_type;   /* of the hot columns */
     int64_t tied_parameters; /* of a tied embedding, whose gradient never leaves early */
     int64_t head_parameters; /* of the head's table; like those, 0 if it is frozen */
-    const zf_param
-        *sparse_table;      /* an embedding whose gradient is sent for the step's tokens only */
-    bool looks_up_rows;     /* and of which the device gets only their rows */
     bool reduces_each_pass; /* over the ranks, so that each keeps a shard of the partial gradient */
     bool keeps_gradients; /* every unit has a place of its own in ZF_GRADIENT, from pass to pass */
     int64_t tied_partial; /* what ZF_PARTIAL_GRADIENT would hold of a tied embedding */
@@ -169,6 +166,10 @@ typedef struct {
     bool stashes_bytes;             /* between passes a gradient waits in ZF_STAGING, in e4m3 */
     bool keeps_weights, has_spares; /* see runtime/host_weights.h */
     int64_t cohort_units;
+
+    /* An untied embedding, with compact state: see layout/embedding.c. */
+    const zf_param *sparse_table; /* only the step's tokens send its gradient; or NULL */
+    bool looks_up_rows;           /* and the device gets only their rows of it */
 } zf_layout;
 
 /* Lays out `job` run with `strategy`. Fails only if a size passes 2^63 bytes. */

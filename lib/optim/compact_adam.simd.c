@@ -91,13 +91,13 @@ typedef struct {
     float factor, offset;
 } direction;
 
-/* `length` times m / (sqrt(v correction2) + epsilon), for the moments that those bytes stand for.
- */
-VEC_INLINE direction direction_of(zf_column_header header, double length, double epsilon) {
-    if (length == 0 || header.first_scale == 0)
+/* `distance` times m / (sqrt(v correction2) + epsilon), for the moments that the bytes mean. */
+VEC_INLINE direction direction_of(zf_column_header header, double distance, double epsilon) {
+    if (distance == 0 || header.first_scale == 0)
         return (direction){0, 1};
     double inverse = 1 / sqrt((double)header.second_scale * header.correction2);
-    return (direction){(float)(length * header.first_scale * inverse), (float)(epsilon * inverse)};
+    return (direction){(float)(distance * header.first_scale * inverse),
+                       (float)(epsilon * inverse)};
 }
 
 VEC_INLINE vec move_along(direction way, vec w, vec m, vec_bits second_codes) {
@@ -122,9 +122,9 @@ VEC_INLINE void add_squares(const gradient_column *from, squares *so_far, int64_
  *     w = keep (w + back(m, v))     the true weights, decayed
  *     m = keep1 m + gain1 g
  *     v = keep2 v + gain2 g^2 + spread
- *     w = w + forth(m, v)           the window's step and the new look-ahead, by the rounded
- * moments
- */
+ *     w = w + forth(m, v)           the window's step and the new look-ahead
+ *
+ * The last line takes the moments as they are rounded, so that `back` can undo its look-ahead. */
 typedef struct {
     gradient_column gradient;
     state_column state, next_state;

@@ -9,8 +9,7 @@
 void zf_start_reduce(const zf_unit_shard *unit);
 
 /* Whether the unit's gradient must make room between the passes of a step. If so it is stashed
- * after one, reduced first if the layout `reduces_each_pass`, and restored for the next to add to.
- */
+ * after each, reduced first if the layout `reduces_each_pass`, and restored before the next. */
 bool zf_is_stashed(const zf_unit_shard *unit);
 
 /* In fp32, in ZF_PARTIAL_GRADIENT. */

@@ -280,7 +280,7 @@ static void copy_parts(zf_state_store *store, zf_access way, const zf_piece_shar
 static void convert_through_drive(zf_state_store *store, zf_access way, const zf_piece_shard *own,
                                   zf_plane plane, zf_range rows, float *values) {
     int64_t row_bytes = own->length * store->layout->plane_bytes[plane];
-    char *stored = ZF_NEW(char, rows.count *row_bytes);
+    char *stored = ZF_NEW(char, (rows.count * row_bytes));
     int8_t *remainders = ZF_NEW(int8_t, rows.count * own->length);
     if (way == ZF_READ)
         copy_parts(store, way, own, plane, rows, stored, remainders);

@@ -37,10 +37,11 @@ zf_cold_gradient zf_accumulated_gradient(const zf_state_store *store, const zf_p
 zf_column_header *zf_column_headers(const zf_piece_shard *own);
 
 /* Gives the host lane a task over the unit's cold columns. One that ends a window leaves new
- * weights for zf_weight_store_commit_cold, and first waits for room for them, unless the store has
- * it. */
-bool zf_state_store_has_room(const zf_state_store *store, const zf_unit_shard *unit);
+ * weights for zf_weight_store_commit_cold, and first waits until there is room for them. */
 void zf_state_store_submit(zf_state_store *store, const zf_unit_shard *unit, zf_host_task task);
+
+/* Whether it would not have to wait. */
+bool zf_state_store_has_room(const zf_state_store *store, const zf_unit_shard *unit);
 
 /* Gives it a task that rounds fp32 master weights into `weights`, [cold][length] for each piece. */
 void zf_state_store_submit_rounding(zf_state_store *store, const zf_unit_shard *unit,

@@ -24,10 +24,11 @@
  * what those steps will do is in the momentum already, so the host looks ahead. With u for the
  * quotient in the last line, it stores and sends not w but
  *
- *     w - c u,   where c = d L / N
+ *     w - c u,   where c = d min(1, 2 b1^S) L / N
  *
- * and the next update first puts c u back. Each column has its own c. It is 0 in exact steps, for a
- * column that is turning hot or has just turned cold, and once the run has ended.
+ * and the next update first puts c u back. The minimum shortens the look where the momentum does
+ * not last a window. Each column has its own c. It is 0 in exact steps, for a column that is
+ * turning hot or has just turned cold, and once the run has ended.
  *
  * All this is done unit by unit. A unit is a block, or a slice of the embedding or head, and its
  * pieces are its matrices and vectors. Units end their windows in turn, which spreads the host's
@@ -59,7 +60,9 @@
  * The host's state has two formats, which the state store hides. In fp32, new weights are written
  * over the staged gradient, and leave from there. Compact state (base/compact.h) has one byte for
  * each gradient and moment, and three for a master weight, of which two are the 16-bit weight. So
- * those are uploaded from where they lie. Its rounding is random, by the seed and the step.
+ * those are uploaded from where they lie. Its rounding is random, by the seed and the step. An
+ * untied embedding then sends only the columns of the step's tokens (sparse_gradient.h), and may be
+ * looked up on the host (runtime/embedding_rows.h).
  *
  * One thread runs this file. Except where it says that it waits, it only queues work: on the
  * device's streams, and on the pool's host lane, a queue for the CPU's threads in which a ticket
@@ -109,7 +112,7 @@ struct zf_zenflow_state {
     zf_unit_progress *progress; /* [units] */
     host_task *tasks;           /* [units] */
     int64_t next_task;          /* no later unit's task is waiting to be started */
-    bool weights_are_stale;     /* if they are streamed: see zf_zenflow_refresh_weights */
+    bool weights_are_stale;     /* see zf_zenflow_refresh_weights */
 
     const zf_unit_shard *reducing; /* the unit whose gradient is being summed over the ranks */
     int64_t reducing_pass;         /* ... and the pass that made it */
@@ -493,7 +496,9 @@ static void settle(zf_zenflow_state *self) {
     zf_pool_await(self->pool, zf_pool_ticket(self->pool, ZF_HOST_LANE));
 }
 
-/* With fp32 state, streamed weights lie in the staging buffers as [cold][length]. So they are lost
+/* Weights that are not on the device are put together for each use, from the host's cold columns
+ * and the slots' hot ones. So the slots must be filled as soon as some columns count as hot. And
+ * with fp32 state the cold ones lie in the staging buffers as [cold][length], where they are lost
  * when a buffer is put to another use, and when the warm-up ends and fewer columns are cold. */
 void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
     const zf_layout *layout = self->sharding->layout;
@@ -503,7 +508,7 @@ void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
     self->weights_are_stale = false;
     self->device->drain(self->device, ZF_DOWNLOAD_STREAM); /* a dropped step's gradients */
     for (const zf_unit_shard *unit = self->sharding->units; unit < self->sharding->end; unit++) {
-        /* Hot weights come from the slots. Until there is a gradient, any selection will do. */
+        /* Until there is a gradient, any selection will do. */
         if (self->regime == FIRST_SELECTION && unit->has_hot &&
             (is_streamed || zf_is_looked_up(layout, unit->whole->pieces)))
             fill_slots(self, unit);
