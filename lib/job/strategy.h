@@ -56,6 +56,10 @@ typedef struct {
     bool offload, micro_batch, passes, recompute, partial_gradient, optimizer_state;
     bool recompute_head, topk_ratio;
     bool grad_accum, zero_stage, dp, tp, pp, cp, ep, sequence_parallel;
+
+    /* Narrows `offload`: the strategy's mode stays, and only what else leaves the device is open. A
+     * run cannot be resumed in another mode. */
+    bool keeps_offload_mode;
 } zf_open_choices;
 
 /* Only ZenFlow is compact unless told, since plain offload stands for exact AdamW. With no offload

@@ -157,16 +157,18 @@ static const offload_row OFFLOAD_ROWS[] = {
 
 /* An adapter's state is small, so it can stay on a device that the weights leave. ZenFlow would
  * keep it there too, as hot columns, and so has nothing to offer in return for being inexact. */
-static bool suits_tuning(const zf_job *job, const offload_row *row) {
-    return job->model.tuning.lora.rank > 0 ? row->offload != ZF_OFFLOAD_ZENFLOW
-                                           : !row->is_for_adapters;
+static bool suits_tuning(const zf_job *job, zf_open_choices open, const offload_row *row) {
+    return job->model.tuning.lora.rank > 0
+               ? row->offload != ZF_OFFLOAD_ZENFLOW || open.keeps_offload_mode
+               : !row->is_for_adapters;
 }
 
 /* Under an offload mode that the job fixes, DeepSpeed's stages are those of the rows that agree.
  * Weights leave the zf engine's device only at stage 3, as a ds.json would have it. */
 static bool applies(const zf_job *job, zf_open_choices open, const offload_row *row,
                     const zf_strategy *split) {
-    if (row->engine != job->engine || !suits_tuning(job, row))
+    if (row->engine != job->engine || !suits_tuning(job, open, row) ||
+        (open.keeps_offload_mode && row->offload != job->strategy.offload))
         return false;
     if (row->engine == ZF_ENGINE_DEEPSPEED && open.zero_stage && !open.offload &&
         (split->offload == ZF_OFFLOAD_NONE && !split->offload_parameters) !=
@@ -351,7 +353,8 @@ static bool add_count(search *self, int64_t gpus) {
         taken += self->found->count > before;
     }
     for (int64_t i = first; i < self->found->count; i++)
-        if (!self->open.offload || self->found->items[i].strategy.offload == ZF_OFFLOAD_NONE)
+        if (!self->open.offload || self->open.keeps_offload_mode ||
+            self->found->items[i].strategy.offload == ZF_OFFLOAD_NONE)
             return true;
     return false;
 }

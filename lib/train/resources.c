@@ -55,6 +55,10 @@ static bool measure(const zf_resources *self, zf_capacity *capacity, zf_error *e
     return true;
 }
 
+static bool is_resumed(const zf_resources *self) {
+    return self->earlier.micro_batch > 0;
+}
+
 /* The job as its planner saw it, but with the plan's global batch. */
 static zf_job before_plan(const zf_resources *self, const zf_job *job) {
     const zf_plan_origin *plan = self->plan;
@@ -62,9 +66,10 @@ static zf_job before_plan(const zf_resources *self, const zf_job *job) {
     zf_job open = *job;
     zf_strategy *strategy = &open.strategy;
     open.open = chose;
-    open.open.offload &= !job->open.offload; /* a plan that was overruled chose nothing */
+    open.open.offload = self->plan_chose_offload;
     if (open.open.offload) {
-        strategy->offload = ZF_OFFLOAD_NONE;
+        open.open.keeps_offload_mode = is_resumed(self);
+        strategy->offload = is_resumed(self) ? self->earlier.offload : ZF_OFFLOAD_NONE;
         strategy->offload_parameters = strategy->offload_to_nvme = false;
         strategy->offload_activations = plan->offloads_activations;
     }
@@ -98,7 +103,7 @@ static bool plan_again(zf_resources *self, zf_job *job, const zf_capacity *capac
     job->zenflow = open.zenflow;
     if (open.open.topk_ratio)
         json_object_del(job->origins, "topk_ratio");
-    self->plan = NULL;
+    self->is_refitted = true;
     return true;
 }
 
@@ -147,12 +152,16 @@ bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
         zf_shrink_inference(job, &capacity);
     keep_topk_ratio(self, job);
     char why[512];
-    const char *meant = self->plan ? self->plan->device : NULL;
+    bool follows_plan = self->plan && !self->is_refitted;
+    const char *meant = follows_plan ? self->plan->device : NULL;
     const char *found = self->gpu ? self->gpu->card : "cpu";
     if (meant && zf_group_max(self->group, strcmp(meant, found) != 0)) {
         snprintf(why, sizeof why, "was made for %s, not %s", meant, found);
         return plan_again(self, job, &capacity, why, error);
     }
+    if (is_resumed(self) && self->plan_chose_offload &&
+        job->strategy.offload != self->earlier.offload)
+        return plan_again(self, job, &capacity, "offloads otherwise than the saved run", error);
     zf_open_choices open = job->open;
     open.offload = open.optimizer_state = open.topk_ratio = false;
     zf_strategy strategy;
@@ -162,7 +171,7 @@ bool zf_resources_fit(zf_resources *self, zf_job *job, zf_error *error) {
         return true;
     }
     snprintf(why, sizeof why, "does not fit %s", capacity.name);
-    return self->plan && plan_again(self, job, &capacity, why, error);
+    return follows_plan && plan_again(self, job, &capacity, why, error);
 }
 
 static bool open_card(zf_resources *self, const zf_job *job, zf_error *error) {
@@ -237,6 +246,8 @@ bool zf_resources_open(zf_resources *self, zf_resources_request request, zf_job 
                            .console = console};
     if (!self->host)
         return false;
+    /* A plan that was overruled chose nothing. */
+    self->plan_chose_offload = request.plan && request.plan->chose.offload && !job->open.offload;
     self->cores = zf_host_cores(self->host);
     int64_t threads = request.threads > 0 ? request.threads : self->cores;
     self->threads = zf_max(threads / zf_group_local_ranks(self->group), 1);

@@ -38,7 +38,9 @@ typedef struct {
     zf_device *gpu;         /* NULL for the CPU device */
     int64_t threads, cores; /* this rank's */
     zf_group *group;
-    const zf_plan_origin *plan; /* NULL once the job has been fitted anew */
+    const zf_plan_origin *plan; /* or NULL */
+    bool plan_chose_offload;
+    bool is_refitted; /* the plan did not suit, so the job no longer follows it */
     zf_console *console;
     zf_strategy earlier;       /* what a resumed run keeps of its strategy; or zeros */
     double earlier_topk_ratio; /* likewise */

@@ -99,7 +99,8 @@ static bool open_inputs(run *self, zf_error *error) {
     bool opened = zf_inputs_open_in_turn(self->job, zf_identity_classes(earlier), self->group,
                                          self->console, &self->inputs, error);
     const json_t *settings = json_object_get(earlier, "settings");
-    self->resources.earlier = (zf_strategy){.micro_batch = zf_integer_at(settings, "micro_batch"),
+    self->resources.earlier = (zf_strategy){zf_earlier_offload(earlier),
+                                            .micro_batch = zf_integer_at(settings, "micro_batch"),
                                             .passes = zf_integer_at(settings, "passes")};
     if (zf_value_is(json_object_get(settings, "partial_gradient"), "device"))
         self->resources.earlier.partial_gradient = ZF_PARTIAL_ON_DEVICE;

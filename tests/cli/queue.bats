@@ -126,6 +126,22 @@ finish() {
     [[ $("${run[@]}" "${shown[@]}") == 0* ]]
 }
 
+# small_job STEPS [OPTION]...: with no config, so that its plans choose the precision and the offload.
+small_job() {
+    zf-predict zf-demo --set "data=$ROOT/examples/lighthouse.txt" --set seq_len=16 --set global_batch=2 \
+        --set schedule=constant --set "output=$PWD/out" --set "steps=$1" "${@:2}"
+}
+
+@test "--resume keeps to the saved run's precision and offload, and counts only the steps that are left" {
+    small_job 3 --set precision=fp16 --set offload=zenflow --set topk_ratio=0.02 | zf-plan run >first.jsonl
+    small_job 4 | zf-plan run --cluster cluster.yaml --resume >second.jsonl
+    jq -se '.[0].resumed_step == 3 and last.event == "end"' second.jsonl
+    jq -se '.[-1].left == 0.25' ledger
+    small_job 5 --set precision=fp16 | zf-plan --local | zf-train --resume >third.jsonl
+    jq -se '.[0].resumed_step == 4 and last.event == "end"' third.jsonl
+    jq -e '.settings | [.precision, .offload, .topk_ratio] == ["fp16", "zenflow", 0.02]' out/run.json
+}
+
 # The run is far too long to end, so the test does not depend on its speed.
 predict_endless() {
     zf-predict "$ROOT/examples/model.yaml" --set steps=100000000 --set global_batch=64 \

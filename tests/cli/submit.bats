@@ -205,6 +205,24 @@ plans() {
         ($ds[0] | [.zero_optimization.stage, .train_micro_batch_size_per_gpu])' job.json
 }
 
+@test "a resumed run gets only a plan in its own offload mode and precision" {
+    slurm_node small gpu:rtx3090:1
+    slurm_node old gpu:v100_sxm2_32gb:1
+    slurm_node large gpu:h100_pcie:1
+    mkdir out
+    zf-predict llama-3.2-3b --set from_scratch=true --set "data=$ROOT/examples/lighthouse.txt" \
+        --set steps=9 --set "output=$PWD/out" >job.json
+    saved_as() {
+        jq -n --arg offload "$1" '{schema: "zf.run/1", settings: {$offload, precision: "bf16"}}' >out/run.json
+    }
+    local resume=(zf-plan submit --slurm job.json --resume)
+    saved_as zenflow
+    "${resume[@]}" --gpu h100_pcie | jq -e '.plan.strategy.offload == "zenflow"'
+    refused 3 "has no bf16" "${resume[@]}" --gpu v100_sxm2_32gb
+    saved_as none
+    refused 3 "--resume keeps the run's bf16 and offload none" "${resume[@]}" --gpu rtx3090
+}
+
 @test "--config reaches the job" {
     slurm_node n1 gpu:rtx3090:1
     echo '{"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}}' >ds.json

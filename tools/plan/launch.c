@@ -10,10 +10,21 @@
 #include "plan/cluster.h"
 #include "predict/report.h"
 #include "sched/program.h"
+#include "train/checkpoint/run_file.h"
 #include "train/preflight.h"
 
 bool zf_launcher_open_catalog(zf_launcher *self, zf_error *error) {
     return zf_catalog_open(zf_option_text(self->arguments, "catalog"), &self->catalog, error);
+}
+
+/* Otherwise the job could wait for GPUs only to have zf-train refuse their plan. */
+static bool keep_to_saved_run(zf_launcher *self, zf_error *error) {
+    if (!zf_option_given(self->arguments, "resume"))
+        return true;
+    json_t *earlier = zf_earlier_run(self->job.output);
+    bool kept = zf_keep_earlier_choices(earlier, &self->job, error);
+    json_decref(earlier);
+    return kept;
 }
 
 bool zf_launcher_read_job(zf_launcher *self, zf_error *error) {
@@ -34,7 +45,7 @@ bool zf_launcher_read_job(zf_launcher *self, zf_error *error) {
             return zf_refuse(error,
                              "--%s is for zf-train; give the command after -- its own option",
                              trainers[i]);
-    if (!zf_planner_start(&self->planner, &self->job, error))
+    if (!keep_to_saved_run(self, error) || !zf_planner_start(&self->planner, &self->job, error))
         return false;
     self->planner.most_gpus = zf_option_integer(self->arguments, "max-gpus", 0);
     return true;
@@ -46,11 +57,18 @@ bool zf_launcher_types(const zf_launcher *self, const zf_cluster *cluster, zf_se
                             &self->catalog, types, error);
 }
 
+static bool blame_saved_run(const zf_launcher *self, zf_error *error) {
+    return self->job.open.keeps_offload_mode &&
+           zf_fail_in(error, "--resume keeps the run's %s and offload %s",
+                      zf_dtype_name(self->job.precision),
+                      zf_offload_mode_name(self->job.strategy.offload));
+}
+
 bool zf_launcher_find_plans(zf_launcher *self, const zf_cluster *cluster, zf_set types,
                             zf_error *error) {
     zf_cluster_plans_free(&self->fitting);
     if (!zf_cluster_plans_of(&self->planner, cluster, &self->fitting, error))
-        return false;
+        return blame_saved_run(self, error);
     for (int64_t i = 0; i < self->fitting.count; i++)
         if (!self->fitting.options[i].mixes && self->fitting.options[i].types & types)
             return true;
@@ -59,7 +77,7 @@ bool zf_launcher_find_plans(zf_launcher *self, const zf_cluster *cluster, zf_set
         if (types & zf_set_of(i) && self->fitting.reasons[i])
             zf_error_set(error, ZF_NO_FIT, "%s. %s: %s", error->message,
                          zf_type_name(&cluster->types[i]), self->fitting.reasons[i]);
-    return false;
+    return blame_saved_run(self, error);
 }
 
 /* On a job of its own, as zf-train will resolve it: reading the data may change a job. */

@@ -1,4 +1,5 @@
 /* zf-plan run: waits for GPUs of this machine, runs a job on them, and gives them back. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include "sched/local/run_events.h"
 #include "sched/program.h"
 #include "subcommands.h"
+#include "train/checkpoint/run_file.h"
 
 // clang-format off
 static const zf_option options[] = {
@@ -83,6 +85,19 @@ static bool make_claims(runner *self, zf_error *error) {
     return true;
 }
 
+/* A resumed run has less to do than its plans say. The user's time is that of what is left. */
+static void count_saved_steps(runner *self, bool has_time) {
+    const zf_launcher *launcher = &self->launcher;
+    if (launcher->arguments->command || !zf_option_given(launcher->arguments, "resume"))
+        return;
+    zf_local_job *job = &self->request.entry.job;
+    int64_t steps = launcher->planner.own.timed.steps;
+    job->left =
+        (double)zf_max(1, steps - zf_newest_saved_step(launcher->job.output)) / (double)steps;
+    for (int64_t i = 0; has_time && i < job->claim_count; i++)
+        job->claims[i].seconds = fmin(job->claims[i].seconds / job->left, ZF_LONGEST_SECONDS);
+}
+
 /* The job is fitted before anything large is fetched, and timed once its data is known. */
 static bool prepare(runner *self, zf_error *error) {
     zf_launcher *launcher = &self->launcher;
@@ -97,6 +112,7 @@ static bool prepare(runner *self, zf_error *error) {
         return false;
     if (has_time)
         zf_request_set_time(&self->request, zf_option_real(arguments, "time", 0));
+    count_saved_steps(self, has_time);
     self->request.entry.name = zf_label_of(launcher->job.name   ? launcher->job.name
                                            : arguments->command ? basename(arguments->command[0])
                                                                 : "zf-train");

@@ -148,6 +148,6 @@ void zf_admit(zf_local_job *job, const zf_cluster *machine, const zf_local_job *
         if (own.options[k].types)
             job->claims[k].price = prices.of_type[zf_set_first(own.options[k].types)];
     /* A job of unknown size passes no waiter, and yields only as long as they do. */
-    job->due_seconds =
-        job->is_timed ? now_seconds + zf_yield_seconds(&own) : fmax(now_seconds, last_due_seconds);
+    job->due_seconds = job->is_timed ? now_seconds + job->left * zf_yield_seconds(&own)
+                                     : fmax(now_seconds, last_due_seconds);
 }

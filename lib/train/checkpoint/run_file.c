@@ -105,6 +105,56 @@ void zf_keep_earlier_defaults(const json_t *earlier, zf_job *job) {
     keep_random_weights(earlier, &job->model);
 }
 
+zf_offload_mode zf_earlier_offload(const json_t *earlier) {
+    zf_strategy strategy;
+    zf_offload_read(json_object_get(json_object_get(earlier, "settings"), "offload"), &strategy);
+    return strategy.offload;
+}
+
+/* A precision that is stated is not adapted to a card that lacks it. */
+static bool keep_precision(const json_t *settings, zf_job *job, zf_error *error) {
+    const char *precision = zf_string_at(settings, "precision");
+    zf_job kept;
+    if (!precision || json_object_get(job->stated, "precision"))
+        return true;
+    if (!zf_job_resolve_with(job, "precision", precision, NULL, &kept, error))
+        return zf_fail_in(error, "%s is in %s", RESUMED, precision);
+    kept.estimator = job->estimator;
+    kept.open = job->open;
+    zf_job_free(job);
+    *job = kept;
+    return true;
+}
+
+bool zf_keep_earlier_choices(const json_t *earlier, zf_job *job, zf_error *error) {
+    const json_t *settings = json_object_get(earlier, "settings");
+    if (!settings)
+        return true;
+    if (!keep_precision(settings, job, error))
+        return false;
+    keep_optimizer(settings, job);
+    if (job->open.offload) {
+        job->open.keeps_offload_mode = true;
+        job->strategy.offload = zf_earlier_offload(earlier);
+    }
+    double topk_ratio = zf_number_at(settings, "topk_ratio");
+    if (job->open.topk_ratio && topk_ratio > 0 && topk_ratio <= 1) {
+        job->open.topk_ratio = false;
+        job->zenflow.topk_ratio = topk_ratio;
+    }
+    return true;
+}
+
+int64_t zf_newest_saved_step(const char *folder) {
+    char *directory = zf_path_absolute(folder, ZF_CHECKPOINTS_FOLDER);
+    zf_steps steps;
+    zf_checkpoint_dir_list(directory, &steps, &(zf_error){0});
+    free(directory);
+    int64_t step = steps.count > 0 ? steps.items[0] : 0;
+    free(steps.items);
+    return step;
+}
+
 static zf_saved_model read_counts(const json_t *object, bool is_finished) {
     return (zf_saved_model){zf_integer_at(object, "steps"), zf_integer_at(object, "dropped_steps"),
                             is_finished};

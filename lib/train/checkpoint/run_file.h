@@ -30,4 +30,13 @@ zf_saved_model zf_saved_model_find(const char *folder, const json_t *run);
  * rate, from random weights, with fp32 state or with no look-ahead. `earlier` may be NULL. */
 void zf_keep_earlier_defaults(const json_t *earlier, zf_job *job);
 
+zf_offload_mode zf_earlier_offload(const json_t *earlier);
+
+/* Takes from a planner the choices in which a resumed run may not differ: the precision, the
+ * offload mode, the state's format and topk_ratio. `earlier` may be NULL. */
+bool zf_keep_earlier_choices(const json_t *earlier, zf_job *job, zf_error *error);
+
+/* That of the folder's newest checkpoint, or 0. */
+int64_t zf_newest_saved_step(const char *folder);
+
 #endif
