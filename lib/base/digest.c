@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 enum { CHUNK_BYTES = 1 << 16 };
@@ -24,6 +25,17 @@ zf_digest zf_digest_finish(zf_digester *digester) {
     zf_digest digest;
     snprintf(digest.text, sizeof digest.text, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
     return digest;
+}
+
+/* ctime is included because, unlike mtime, it cannot be set back. */
+void zf_digest_file_state(const char *path, zf_digester *digester) {
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return;
+    zf_digest_add(digester, &file.st_size, sizeof file.st_size);
+    zf_digest_add(digester, &file.st_ino, sizeof file.st_ino);
+    zf_digest_add(digester, &file.st_mtim, sizeof file.st_mtim);
+    zf_digest_add(digester, &file.st_ctim, sizeof file.st_ctim);
 }
 
 zf_digest zf_digest_of(const void *data, int64_t bytes) {

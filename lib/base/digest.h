@@ -18,6 +18,9 @@ zf_digester *zf_digest_start(void);
 void zf_digest_add(zf_digester *digester, const void *data, int64_t bytes);
 zf_digest zf_digest_finish(zf_digester *digester); /* frees it */
 
+/* Adds what changes when a file is written or replaced, without reading it. */
+void zf_digest_file_state(const char *path, zf_digester *digester);
+
 zf_digest zf_digest_of(const void *data, int64_t bytes);
 zf_digest zf_digest_of_text(const char *text);
 

@@ -223,17 +223,6 @@ static void describe_name(const char *path, zf_digester *digester) {
     free(real_path);
 }
 
-/* ctime is included because, unlike mtime, it cannot be set back. */
-static void describe_state(const char *path, zf_digester *digester) {
-    struct stat file;
-    if (stat(path, &file) != 0)
-        return;
-    zf_digest_add(digester, &file.st_size, sizeof file.st_size);
-    zf_digest_add(digester, &file.st_ino, sizeof file.st_ino);
-    zf_digest_add(digester, &file.st_mtim, sizeof file.st_mtim);
-    zf_digest_add(digester, &file.st_ctim, sizeof file.st_ctim);
-}
-
 static json_t *digest_of_each(const zf_data_files *files,
                               void (*describe)(const char *path, zf_digester *digester)) {
     zf_digester *digester = zf_digest_start();
@@ -281,7 +270,7 @@ static bool is_cacheable(const zf_data_files *files, const zf_read_options *opti
 /* A change to a file or to zf keeps the entry's name, so the new tokens replace the old. */
 static json_t *make_key(const zf_data_files *files, const zf_read_options *options) {
     return json_pack("{s:o, s:o, s:s, s:o, s:o}", "reading", describe_options(files, options),
-                     "state", digest_of_each(files, describe_state), "version", ZF_VERSION,
+                     "state", digest_of_each(files, zf_digest_file_state), "version", ZF_VERSION,
                      "program", digest_of_file(NULL, "/proc/self/exe", INT64_MAX), "unicode",
                      zf_tokenizer_libraries());
 }

@@ -1,8 +1,11 @@
 #include "train/inputs.h"
 
+#include <dirent.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/path.h"
+#include "base/text.h"
 #include "train/checkpoint/run_file.h"
 #include "train/cross_check.h"
 
@@ -195,6 +198,34 @@ bool zf_inputs_open_in_turn(zf_job *job, json_t *classes, zf_group *group, zf_co
            check_same_on_ranks(group, inputs->data_files.name, inputs->data, error) &&
            (!job->eval_sources ||
             check_same_on_ranks(group, inputs->held_out_files.name, inputs->held_out, error));
+}
+
+static void digest_model_folder(const char *folder, zf_digester *digester) {
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        char *path = zf_path_absolute(folder, entry->d_name);
+        if (zf_ends_with(path, ".json") || zf_ends_with(path, ".safetensors"))
+            zf_digest_file_state(path, digester);
+        free(path);
+    }
+    if (listing)
+        closedir(listing);
+}
+
+zf_digest zf_inputs_state(const zf_job *job) {
+    zf_digester *digester = zf_digest_start();
+    zf_inputs inputs = {0};
+    find_files(job, NULL, &inputs, &(zf_error){0}); /* a failure lists fewer, which is a change */
+    ZF_FOR_EACH_TEXT (path, inputs.data_files.paths)
+        zf_digest_file_state(path, digester);
+    ZF_FOR_EACH_TEXT (path, inputs.held_out_files.paths)
+        zf_digest_file_state(path, digester);
+    zf_inputs_close(&inputs);
+    zf_digest_file_state(zf_text_at(job->stated, "config"), digester);
+    zf_digest_file_state(zf_text_at(job->reading_keys, "template"), digester);
+    if (job->model.folder)
+        digest_model_folder(job->model.folder, digester);
+    return zf_digest_finish(digester);
 }
 
 void zf_inputs_close(zf_inputs *inputs) {

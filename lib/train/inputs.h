@@ -41,6 +41,9 @@ zf_run_length zf_inputs_length(const zf_job *job, const zf_inputs *inputs);
 /* Of the tokens and the labels. */
 zf_digest zf_digest_of_data(const zf_dataset *data);
 
+/* Differs once a file that the run reads as it starts is written, replaced, added or removed. */
+zf_digest zf_inputs_state(const zf_job *job);
+
 void zf_inputs_close(zf_inputs *inputs);
 
 /* For --print-tokens: prints the training records in file order, one JSON object a line. */

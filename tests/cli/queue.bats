@@ -145,11 +145,11 @@ small_job() {
 # The run is far too long to end, so the test does not depend on its speed.
 predict_endless() {
     zf-predict "$ROOT/examples/model.yaml" --set steps=100000000 --set global_batch=64 \
-        --set "output=$PWD/out" >job.json
+        --set "output=$PWD/out" "$@" >job.json
 }
 
 start_elastic() {
-    predict_endless
+    predict_endless "$@"
     start elastic --elastic job.json
     await shows '.holders[0].gpus == [0, 1]'
 }
@@ -191,6 +191,30 @@ has_trained_since_start() {
     await grep -q "has moved" elastic.err
     await shows '[.holders[].elastic] == [false]'
     kill -TERM "${pids[elastic]}"
+    finish elastic 5
+}
+
+@test "an elastic job whose data is gone is not stopped, since it could not resume" {
+    cp "$ROOT/examples/lighthouse.txt" .
+    start_elastic --set data=lighthouse.txt
+    await has_trained_since_start '[2]'
+    rm lighthouse.txt
+    hold newcomer --gpus 1
+    await shows '[.holders[] | .elastic, .gpus] == [false, [0, 1]]'
+    grep "has changed on disk" elastic.err
+    kill -TERM "${pids[elastic]}"
+    finish elastic 5
+}
+
+@test "a paused elastic job does not take up a config that was edited meanwhile" {
+    cp "$ROOT/examples/ds.json" .
+    start_elastic --set config=ds.json
+    hold newcomer --gpus 2 --time 1s
+    runs_on newcomer 0,1
+    sed -i 's/2e-3/0.5/' ds.json
+    end_job newcomer
+    await grep -qE 'not resumed|changes as it resumes' elastic.err
+    grep "has changed on disk; step .* is saved" elastic.err
     finish elastic 5
 }
 

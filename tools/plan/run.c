@@ -14,6 +14,7 @@
 #include "sched/program.h"
 #include "subcommands.h"
 #include "train/checkpoint/run_file.h"
+#include "train/inputs.h"
 
 // clang-format off
 static const zf_option options[] = {
@@ -193,9 +194,12 @@ static bool run_once(runner *self, int *status, zf_error *error) {
 }
 
 static bool run_in_parts(runner *self, int *status, zf_error *error) {
-    zf_elastic elastic = {&self->request, &self->member, &self->supervisor,
+    zf_elastic elastic = {&self->request,
+                          &self->member,
+                          &self->supervisor,
                           self->launcher.job.output,
-                          .steps = self->launcher.planner.own.timed.steps};
+                          self->launcher.planner.own.timed.steps,
+                          .inputs_state = zf_inputs_state};
     zf_elastic_begin(&elastic);
     zf_event_relay relay;
     if (!zf_queue_wait(&self->member, self->launcher.console, error) ||

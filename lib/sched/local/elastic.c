@@ -29,8 +29,10 @@ void zf_elastic_begin(zf_elastic *self) {
 
 /* The first start has withdrawn the claims that could not resume it. */
 void zf_elastic_start_part(zf_elastic *self) {
-    if (!job_of(self)->has_stopped)
+    if (!job_of(self)->has_stopped) {
         self->first = *job_of(self);
+        self->first_inputs = self->inputs_state(self->request->plans[0].job);
+    }
     memset(&self->part, 0, sizeof self->part);
     self->part.step = zf_last_logged_step(self->output).step;
 }
@@ -89,6 +91,22 @@ static bool has_moved(const zf_elastic *self, zf_logged_step logged) {
     return self->log_identity != 0 && logged.identity != self->log_identity;
 }
 
+/* A run reads its files only as it starts. A resumed one would refuse other data, and would take up
+ * the rate of a config that was meanwhile edited for the next experiment. */
+static bool has_other_inputs(const zf_elastic *self) {
+    const zf_digest inputs = self->inputs_state(self->request->plans[0].job);
+    return strcmp(inputs.text, self->first_inputs.text) != 0;
+}
+
+#define OTHER_INPUTS "its config, data or model has changed on disk"
+
+static void stay_put(zf_elastic *self, const char *reason) {
+    zf_console_note(self->supervisor->console, "the job keeps its GPUs to the end, since %s",
+                    reason);
+    job_of(self)->is_elastic = false;
+    self->member->has_news = true;
+}
+
 /* The queue */
 
 /* Keeps the claims off GPUs that other programs have taken since the job arrived. */
@@ -120,6 +138,8 @@ static bool look(zf_elastic *self, bool *should_stop, zf_error *error) {
 
 /* The decision is made again on what the driver says now, and then the others are told. */
 static bool begin_to_stop(zf_elastic *self, bool *stops, zf_error *error) {
+    if (has_other_inputs(self))
+        stay_put(self, OTHER_INPUTS);
     if (!survey(self, 0, error) || !zf_queue_look(self->member, stops, error))
         return false;
     if (!*stops)
@@ -137,12 +157,8 @@ bool zf_elastic_should_stop(void *context) {
     zf_local_job *job = job_of(self);
     double now_seconds = zf_epoch_seconds();
     const zf_logged_step logged = zf_last_logged_step(self->output);
-    if (job->is_elastic && has_moved(self, logged)) {
-        zf_console_note(self->supervisor->console,
-                        "%s has moved, so the job keeps its GPUs to the end", self->output);
-        job->is_elastic = false;
-        self->member->has_news = true;
-    }
+    if (job->is_elastic && has_moved(self, logged))
+        stay_put(self, "its output folder has moved");
     bool can_stop =
         job->is_elastic && follow(self, logged, now_seconds) && logged.step < self->steps;
     if (!can_stop && !self->member->has_news)
@@ -193,6 +209,8 @@ bool zf_elastic_wait(zf_elastic *self, zf_error *error) {
     }
     if (waits && has_moved(self, zf_last_logged_step(self->output)))
         waits = zf_fail(error, ZF_STOPPED, "%s has moved", self->output);
+    if (waits && has_other_inputs(self))
+        waits = zf_fail(error, ZF_STOPPED, "the job is not resumed, since " OTHER_INPUTS);
     if (!waits)
         zf_error_set(error, error->status == ZF_STOPPED ? ZF_STOPPED : ZF_FAILED,
                      "%s; step %" PRId64 " is saved, so go on with --resume", error->message, step);

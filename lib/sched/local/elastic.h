@@ -3,6 +3,7 @@
 #ifndef ZF_SCHED_LOCAL_ELASTIC_H
 #define ZF_SCHED_LOCAL_ELASTIC_H
 
+#include "base/digest.h"
 #include "sched/local/queue.h"
 #include "sched/local/request.h"
 #include "sched/local/supervisor.h"
@@ -13,10 +14,13 @@ typedef struct {
     zf_supervisor *supervisor;
     const char *output; /* the run's folder */
     int64_t steps;
+    zf_digest (*inputs_state)(
+        const zf_job *job); /* of the files that zf-train reads as it starts */
 
     /* The rest is the module's own, and starts as 0. */
     zf_local_job first; /* as it was at its first start */
     zf_set first_foreign;
+    zf_digest first_inputs;
     uint64_t log_identity;
     double saving_seconds, surveyed_seconds, stopped_seconds;
     bool has_warned;
