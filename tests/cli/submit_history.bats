@@ -31,7 +31,8 @@ plans() {
 }
 
 @test "prices rise with the jobs that are recorded, until a job takes fewer GPUs" {
-    head -n 24 "$ROOT/tests/fixtures/history-1" >history
+    # Demand fades with age, so these jobs have only just come.
+    head -n 24 "$ROOT/tests/fixtures/history-1" | jq -c 'if .schema then . else .arrival_seconds = now end' >history
     local _
     for _ in {1..10}; do
         "${submit[@]}" --history history --gpu h100_pcie -- true
