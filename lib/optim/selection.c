@@ -102,6 +102,11 @@ double zf_gain_of(zf_selection selection, const float *scores, const zf_swaps *s
 static const float smoothing = 0.75F;  /* what a score keeps of itself at a window's end */
 static const double good_enough = 0.9; /* of the best choice's score */
 
+void zf_forget_norms(const zf_unit_shard *unit) {
+    memset(zf_floats_at(unit->sharding, ZF_HOST_NORMS, unit->whole->start.columns), 0,
+           (size_t)unit->whole->size.columns * sizeof(float));
+}
+
 void zf_select_first(const zf_unit_shard *unit) {
     for (zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_select_afresh(zf_selection_of(own),

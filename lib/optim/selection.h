@@ -29,6 +29,9 @@ double zf_score_of(zf_selection selection, const float *scores, int64_t begin, i
 /* How much the swaps would add to the hot columns' score. */
 double zf_gain_of(zf_selection selection, const float *scores, const zf_swaps *swaps);
 
+/* Zeroes the unit's ZF_HOST_NORMS. */
+void zf_forget_norms(const zf_unit_shard *unit);
+
 /* Selects by ZF_HOST_NORMS, at once. Every slot then awaits its column's state, which is written as
  * a swap with itself. */
 void zf_select_first(const zf_unit_shard *unit);

@@ -478,7 +478,7 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
     zf_stalls_collect(self->stalls, update->stall_seconds);
     if (update->applied)
         apply(self, learning_rate, loss_scale, update);
-    else if (self->regime == EXACT)
+    else if (self->regime != SELECTED)
         self->weights_are_stale = true; /* no task will write them back over the gradients */
 
     zf_timeline_enter_phase(timeline, NULL);
@@ -508,12 +508,14 @@ void zf_zenflow_refresh_weights(zf_zenflow_state *self) {
     self->weights_are_stale = false;
     self->device->drain(self->device, ZF_DOWNLOAD_STREAM); /* a dropped step's gradients */
     for (const zf_unit_shard *unit = self->sharding->units; unit < self->sharding->end; unit++) {
-        /* Until there is a gradient, any selection will do. */
+        /* Until there is a gradient the first columns are hot, as they are after a resume. */
         if (self->regime == FIRST_SELECTION && unit->has_hot &&
-            (is_streamed || zf_is_looked_up(layout, unit->whole->pieces)))
+            (is_streamed || zf_is_looked_up(layout, unit->whole->pieces))) {
+            zf_forget_norms(unit);
             fill_slots(self, unit);
-        else
+        } else {
             round_streamed_weights(self, unit);
+        }
     }
 }
 
