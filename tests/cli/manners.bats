@@ -25,12 +25,17 @@ REPORTS=(
     "zf-bench collectives $QUICK"
     "zf-bench machine $QUICK --width 32"
     "zf-bench kernels $QUICK --only norm zf-demo"
+    'zf-train eval --threads 1 --model model --data texts.jsonl'
+    'zf-train eval --threads 1 --model classifier --data texts.jsonl'
+    'zf-train predict --threads 1 --model classifier --data texts.jsonl'
+    'zf-train sample --threads 1 --model model --prompt Hello --max-tokens 4'
 )
 OTHER_CALLS=(
     'zf-plan submit --slurm --dry-run prediction.json'
     'zf-plan run --cluster cluster.yaml --gpus 1 -- zf-predict zf-demo'
     "zf-train $JOB --print-tokens"
 )
+SILENT_CALLS=('zf-train export --output exported model/checkpoints/step-1')
 
 setup_file() {
     BATS_TEST_TMPDIR=$BATS_FILE_TMPDIR enter_scratch
@@ -45,11 +50,15 @@ setup_file() {
     echo '{"id": 1, "arrival_seconds": 0.5, "options": [{"gpu": "4090", "gpus": 1, "seconds": 1.5}]}' >trace.jsonl
     zf-predict job.json >prediction.json
     zf-train --config ds.json --no-save >events.jsonl
+    jq -nc 'range(4) | {text: "number \(.)", label: (. % 2)}' >texts.jsonl
+    local small=(zf-demo --data texts.jsonl --seq-len 16 --steps 1)
+    zf-train "${small[@]}" --column label=none --output model >/dev/null
+    zf-train "${small[@]}" --task classify --output classifier >/dev/null
 }
 
 setup() {
     enter_scratch
-    cp "$BATS_FILE_TMPDIR"/inputs/* .
+    cp -r "$BATS_FILE_TMPDIR"/inputs/* .
     export ZF_LEDGER=$PWD/ledger
     mock_slurm
     slurm_node n1 gpu:rtx4090:1
@@ -76,8 +85,14 @@ on_terminal() {
     commands >all
     (($(wc -l <all) > 10))
     while read -r command; do
-        printf '%s\n' "${REPORTS[@]}" "${OTHER_CALLS[@]}" | grep "^$command "
+        printf '%s\n' "${REPORTS[@]}" "${OTHER_CALLS[@]}" "${SILENT_CALLS[@]}" | grep "^$command "
     done <all
+}
+
+@test "a tool that prints no result needs no standard output" {
+    for call in "${SILENT_CALLS[@]}"; do
+        bash -c "$call >/dev/full"
+    done
 }
 
 @test "a closed pipe ends a tool quietly, even if its parent ignores the signal" {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/terminal.h"
+#include "base/page.h"
 #include "inference.h"
 #include "subcommands.h"
 #include "train/evaluation.h"
@@ -27,14 +27,17 @@ static json_t *describe_classes(const json_t *names, const zf_class_count *count
     return classes;
 }
 
-static void print_classes(const json_t *classes) {
-    printf("\n%9s %9s %9s %9s  %s\n", "records", "precision", "recall", "F1", "class");
+static void print_classes(FILE *out, const json_t *classes) {
+    fprintf(out, "\n%9s" ZF_MINOR_COLUMN "%9s" ZF_COLUMN "%9s" ZF_COLUMN "%9s" ZF_REMARK " %s\n",
+            "records", "precision", "recall", "F1", "class");
     ZF_FOR_EACH_ITEM (class, classes) {
         char *label = zf_copy_text(zf_text_at(class, "label"));
         zf_terminal_defuse(label, "");
-        printf("%9" PRId64 " %8.1f%% %8.1f%% %8.1f%%  %s\n", zf_integer_at(class, "records"),
-               100 * zf_number_at(class, "precision"), 100 * zf_number_at(class, "recall"),
-               100 * zf_number_at(class, "f1"), label);
+        fprintf(out,
+                "%9" PRId64 ZF_MINOR_COLUMN "%8.1f%%" ZF_COLUMN "%8.1f%%" ZF_COLUMN
+                "%8.1f%%" ZF_REMARK " %s\n",
+                zf_integer_at(class, "records"), 100 * zf_number_at(class, "precision"),
+                100 * zf_number_at(class, "recall"), 100 * zf_number_at(class, "f1"), label);
         free(label);
     }
 }
@@ -42,14 +45,17 @@ static void print_classes(const json_t *classes) {
 static void print_table(const json_t *event) {
     const json_t *classes = json_object_get(event, "per_class");
     double loss = zf_number_at(event, "loss");
-    printf("loss %.4f, accuracy %.1f%%", loss, 100 * zf_number_at(event, "accuracy"));
-    if (!classes) {
-        printf(", perplexity %.2f\n", exp(loss));
-        return;
+    zf_page page;
+    FILE *out = zf_page_open(&page, stdout);
+    fprintf(out, "loss %.4f, accuracy %.1f%%", loss, 100 * zf_number_at(event, "accuracy"));
+    if (classes) {
+        fprintf(out, ", F1 %.1f%%, Matthews correlation %.3f\n", 100 * zf_number_at(event, "f1"),
+                zf_number_at(event, "matthews_correlation"));
+        print_classes(out, classes);
+    } else {
+        fprintf(out, ", perplexity %.2f\n", exp(loss));
     }
-    printf(", F1 %.1f%%, Matthews correlation %.3f\n", 100 * zf_number_at(event, "f1"),
-           zf_number_at(event, "matthews_correlation"));
-    print_classes(classes);
+    zf_page_close(&page);
 }
 
 static json_t *describe(const zf_session *session, zf_score score, const zf_class_count *counts,
