@@ -335,7 +335,7 @@ static char *size_adapter(const zf_job *job, zf_open_choices open, const zf_capa
                           &ignored) ||
             found.count == 0)
             continue;
-        zf_demand device = zf_device_demand(found.items, capacity);
+        zf_memory_demand device = zf_device_demand(found.items, capacity);
         int64_t host_bytes = zf_host_demand(found.items, capacity).needed_bytes;
         char *clause = zf_format(". %s it takes %s of %s",
                                  is_adapter  ? "QLoRA fits: with quantize nf4"
@@ -351,7 +351,7 @@ static char *size_adapter(const zf_job *job, zf_open_choices open, const zf_capa
 
 /* Fitting a job, or refusing it */
 
-static char *show_shortage(zf_demand asked) {
+static char *show_shortage(zf_memory_demand asked) {
     if (zf_excess_bytes(asked) == 0)
         return zf_copy_text("");
     return zf_format("%s is short by %s (%s needed, %s available)", asked.memory,

@@ -6,9 +6,9 @@ static int64_t on_host(int64_t bytes, const zf_candidate *candidate, const zf_ca
     return zf_multiply(bytes, capacity->is_whole_host ? zf_strategy_gpus(&candidate->strategy) : 1);
 }
 
-zf_demand zf_device_demand(const zf_candidate *candidate, const zf_capacity *capacity) {
-    zf_demand own = {"device memory", candidate->device_bytes, capacity->device_bytes};
-    zf_demand shared = {
+zf_memory_demand zf_device_demand(const zf_candidate *candidate, const zf_capacity *capacity) {
+    zf_memory_demand own = {"device memory", candidate->device_bytes, capacity->device_bytes};
+    zf_memory_demand shared = {
         "memory",
         on_host(zf_add(candidate->device_bytes, candidate->host_bytes), candidate, capacity),
         capacity->host_bytes};
@@ -18,9 +18,10 @@ zf_demand zf_device_demand(const zf_candidate *candidate, const zf_capacity *cap
                : own;
 }
 
-zf_demand zf_host_demand(const zf_candidate *candidate, const zf_capacity *capacity) {
+zf_memory_demand zf_host_demand(const zf_candidate *candidate, const zf_capacity *capacity) {
     int64_t bytes = capacity->is_cpu || capacity->is_unified ? 0 : candidate->host_bytes;
-    return (zf_demand){"host memory", on_host(bytes, candidate, capacity), capacity->host_bytes};
+    return (zf_memory_demand){"host memory", on_host(bytes, candidate, capacity),
+                              capacity->host_bytes};
 }
 
 static int64_t shortfall_bytes(const zf_candidate *candidate, const zf_capacity *capacity) {

@@ -19,12 +19,12 @@ typedef struct {
 typedef struct {
     const char *memory;
     int64_t needed_bytes, available_bytes;
-} zf_demand;
+} zf_memory_demand;
 
-zf_demand zf_device_demand(const zf_candidate *candidate, const zf_capacity *capacity);
-zf_demand zf_host_demand(const zf_candidate *candidate, const zf_capacity *capacity);
+zf_memory_demand zf_device_demand(const zf_candidate *candidate, const zf_capacity *capacity);
+zf_memory_demand zf_host_demand(const zf_candidate *candidate, const zf_capacity *capacity);
 
-static inline int64_t zf_excess_bytes(zf_demand asked) {
+static inline int64_t zf_excess_bytes(zf_memory_demand asked) {
     return zf_max(asked.needed_bytes - asked.available_bytes, 0);
 }
 
