@@ -109,7 +109,7 @@ setup() {
             and .strategy.offload == "zenflow" and .device.total_bytes <= 24564 * 1048576
             and .host.total_bytes <= 128 * 1073741824'
         refused 3 "4090: host memory is short" zf-plan --gpu 'RTX 4090' --host-memory 32GiB job.json
-        [[ $stderr == *"32.0 GiB available"* && $stderr != *"device memory"* ]]
+        [[ $stderr == *"32.0 GiB available"* && $stderr != *"device memory is short"* ]]
     done
 }
 

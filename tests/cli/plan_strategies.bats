@@ -59,7 +59,8 @@ strategy_on() {
     local on_a_small_host=(zf-plan --gpu 4090 --host-memory 64GiB)
     local job=(llama-2-7b --set dp=1 --set optimizer_state=fp32)
     zf-predict "${job[@]}" >job.json
-    refused 3 "it would fit with nvme_path" "${on_a_small_host[@]}" job.json
+    refused 3 "it would fit with offload zenflow, optimizer_state compact" "${on_a_small_host[@]}" job.json
+    refused 3 "it would fit with nvme_path" zf-plan --gpu 4090 --host-memory 32GiB job.json
     zf-predict "${job[@]}" --set nvme_path=/fast >job.json
     "${on_a_small_host[@]}" job.json --write-config written.json | jq -e '.plan
         | .strategy.offload == ["zenflow", "nvme"] and .step.parts.drive > 0 and .host.drive_bytes > 0'

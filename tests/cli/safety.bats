@@ -96,9 +96,9 @@ spares_the_second_run() {
 }
 
 @test "where the last checkpoint cannot be written, the model is saved and the run fails" {
-    configure '.bf16.enabled = true'
+    configure '.bf16.enabled = true | .zf.optimizer_state = "fp32"'
     train whole --steps 4
-    # The limit is in KiB, and the model is half as large as an array of a checkpoint.
+    # The limit is in KiB, and the model is half as large as an fp32 array of a checkpoint.
     local limit=$(($(stat -c %s whole/model.safetensors) * 3 / 2048))
     run -1 bash -c "ulimit -f $limit; zf-train --config ds.json --output short --steps 4"
     [[ $output == *"the model is saved, but there is no checkpoint of step 4: $PWD/short/checkpoints/"*"File too large"* ]]

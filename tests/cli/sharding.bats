@@ -66,10 +66,11 @@ like_one_rank() {
 
 @test "a rank's host memory falls as one over the ranks" {
     host_bytes() {
-        zf-predict --set offload=zenflow --set gpus="$1" --set micro_batch=1 --set passes=2 llama-2-7b |
-            jq .candidates[0].host.total_bytes
+        zf-predict --set offload=zenflow --set gpus="$1" --set optimizer_state="$2" \
+            --set micro_batch=1 --set passes=2 llama-2-7b | jq .candidates[0].host.total_bytes
     }
-    for ranks in 2 4; do
-        jq -ne "$ranks * $(host_bytes $ranks) / $(host_bytes 1) | debug | . >= 1 and . < 1.02"
-    done
+    falls() { jq -ne "$2 * $(host_bytes "$2" "$3") / ($1 * $(host_bytes "$1" "$3")) | debug | . >= 1 and . < 1.02"; }
+    falls 1 2 fp32
+    falls 1 4 fp32
+    falls 2 4 compact # a single rank also keeps the embedding's rows of a step there
 }

@@ -97,7 +97,8 @@ MODES=('del(.zero_optimization)' 'del(zenflow)' . '.bf16.enabled = true | .zf.mo
 }
 
 @test "ZenFlow's link traffic is the design's share of ZeRO-Offload's" {
-    configure '.zf.model += {hidden: 160, ffn: 320, vocab: 2000} | .zf.steps = 8 | .bf16.enabled = true
+    # An untied embedding would send less: only the rows of a step's tokens.
+    configure '.zf.model += {hidden: 160, ffn: 320, vocab: 2000, tied: true} | .zf.steps = 8 | .bf16.enabled = true
         | zenflow += {topk_ratio: 0.05, update_interval: 4, select_interval: 4}'
     train plain --offload optimizer
     train zenflow --optimizer-state fp32
