@@ -2,7 +2,7 @@
 # still fits one 24 GiB card and a host of 32 GiB:
 #
 #   zf-predict examples/instruct/qlora.yaml | zf-plan --local | zf-train --output adapter
-#   zf-train sample --model adapter --quantize nf4 --prompt "What is the capital of Peru?"
+#   zf-train sample --model adapter --prompt "What is the capital of Peru?"
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: keeper.jsonl
 eval_fraction: 0.125

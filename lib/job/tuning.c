@@ -181,18 +181,13 @@ static bool resolve_lora(const zf_settings *settings, zf_job *job, zf_error *err
                                      zf_settings_find(settings, "freeze")->place);
 }
 
-/* As in PEFT and in an export, the base of an adapter is unquantized unless the job says so. */
-static void note_unquantized_base(const zf_settings *settings, const zf_adapter *adapter) {
+/* An adapter keeps the base that it was trained on, which may be the only one that fits. Other
+ * engines hold NF4 as bitsandbytes does, after PEFT has prepared the model for it. */
+static bool resolve_quantize(const zf_settings *settings, zf_job *job, zf_error *error) {
+    const zf_adapter *adapter = job->model.adapter;
     if (adapter && json_object_get(adapter->notes, "quantize") &&
         !zf_settings_find(settings, "quantize"))
-        zf_console_note(settings->console,
-                        "this adapter was trained with quantize nf4, and now gets its base "
-                        "unquantized; set that key for its run's losses and memory");
-}
-
-/* Other engines hold NF4 as bitsandbytes does, after PEFT has prepared the model for it. */
-static bool resolve_quantize(const zf_settings *settings, zf_job *job, zf_error *error) {
-    note_unquantized_base(settings, job->model.adapter);
+        job->quantize = ZF_NF4;
     if (job->quantize != ZF_NF4)
         return true;
     if (!job->freeze && job->stack.lora.rank == 0 && job->inference == ZF_NO_INFERENCE)

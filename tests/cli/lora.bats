@@ -59,22 +59,20 @@ close() {
     agree whole two
 }
 
-@test "QLoRA's adapter gives its run's loss on a quantized base, and is merged into the unquantized" {
+@test "QLoRA's adapter keeps its quantized base and its run's loss, and is merged into the unquantized" {
     make_base base
     zf-train base --lora --quantize nf4 --data records.jsonl --eval-data records.jsonl --steps 3 \
         --lr 0.01 --precision fp32 --output first >first.jsonl
     local trained
     trained=$(jq -s 'map(select(.event == "eval")) | last.loss' first.jsonl)
-    # The folder alone says that there is an adapter to quantize the base of.
-    zf-train first --quantize nf4 --data records.jsonl --eval-data records.jsonl --steps 1 \
-        --precision fp32 --output second >second.jsonl
+    zf-train first --data records.jsonl --eval-data records.jsonl --steps 1 --precision fp32 \
+        --output second >second.jsonl
     close "$trained" "$(jq -s 'map(select(.event == "eval"))[0].loss' second.jsonl)"
-    close "$trained" "$(zf-train eval --model first --data records.jsonl --quantize nf4 | jq .loss)"
+    jq -e '.quantize == "nf4"' second/zf_adapter.json
+    close "$trained" "$(loss_of first)"
 
-    run -0 --separate-stderr loss_of first
-    # shellcheck disable=SC2154 # `run` sets it
-    [[ $stderr == *"trained with quantize nf4, and now gets its base unquantized"* ]]
-    local unquantized=$output
+    local unquantized
+    unquantized=$(zf-train eval --model first --data records.jsonl --quantize none | jq .loss)
     run ! close "$trained" "$unquantized"
     [[ -z $(zf-train export --output merged first 2>&1) ]]
     close "$unquantized" "$(loss_of merged)"
