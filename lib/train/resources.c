@@ -12,6 +12,7 @@
 #include "predict/fit.h"
 #include "predict/inference.h"
 #include "predict/report.h"
+#include "train/checkpoint/run_file.h"
 
 enum {
     THREAD_BYTES = 8 << 20, /* its scratch memory and stack */
@@ -238,6 +239,20 @@ static bool take_device(zf_resources *self, zf_device_choice choice, zf_job *job
     return zf_resources_fit(self, job, error);
 }
 
+/* The job has the saved run's format of state already, unless it states another. */
+static void recall(zf_resources *self, const json_t *earlier, const zf_job *job) {
+    const json_t *settings = json_object_get(earlier, "settings");
+    if (!settings)
+        return;
+    self->earlier = (zf_strategy){.offload = zf_earlier_offload(earlier),
+                                  .optimizer_state = job->strategy.optimizer_state,
+                                  .micro_batch = zf_integer_at(settings, "micro_batch"),
+                                  .passes = zf_integer_at(settings, "passes")};
+    if (zf_value_is(json_object_get(settings, "partial_gradient"), "device"))
+        self->earlier.partial_gradient = ZF_PARTIAL_ON_DEVICE;
+    self->earlier_topk_ratio = zf_number_at(settings, "topk_ratio");
+}
+
 bool zf_resources_open(zf_resources *self, zf_resources_request request, zf_job *job,
                        zf_console *console, zf_error *error) {
     *self = (zf_resources){.host = zf_host_open(error),
@@ -248,6 +263,7 @@ bool zf_resources_open(zf_resources *self, zf_resources_request request, zf_job 
         return false;
     /* A plan that was overruled chose nothing. */
     self->plan_chose_offload = request.plan && request.plan->chose.offload && !job->open.offload;
+    recall(self, request.earlier, job);
     self->cores = zf_host_cores(self->host);
     int64_t threads = request.threads > 0 ? request.threads : self->cores;
     self->threads = zf_max(threads / zf_group_local_ranks(self->group), 1);

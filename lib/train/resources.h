@@ -30,6 +30,7 @@ typedef struct {
     zf_device_choice device;
     int64_t threads;            /* all that are busy on this node; 0 for one on each core */
     const zf_plan_origin *plan; /* or NULL */
+    const json_t *earlier;      /* the run that is resumed, as zf_earlier_run gives it; or NULL */
     zf_group *group;
 } zf_resources_request;
 

@@ -24,7 +24,8 @@ typedef struct {
     const zf_run_settings *settings;
     zf_console *console;
     zf_group *group;
-    bool writes; /* only the first rank does */
+    bool writes;     /* only the first rank does */
+    json_t *earlier; /* the run that is resumed, or NULL */
     zf_resources resources;
     zf_inputs inputs;
     zf_engine *engine;
@@ -90,24 +91,21 @@ static bool check_places(run *self, zf_error *error) {
             zf_monitors_check(&self->job->logging, error));
 }
 
-/* A resumed run keeps the defaults, the classes and the micro-batches that it began with. */
-static bool open_inputs(run *self, zf_error *error) {
+/* A resumed run keeps the defaults and the strategy that it began with: no others may fit. */
+static bool open_resources(run *self, zf_error *error) {
     bool looks = self->writes && self->settings->checkpoints.resumes;
-    json_t *earlier = zf_group_broadcast_json(
-        self->group, looks ? zf_earlier_run(zf_output_folder(&self->output)) : NULL);
-    zf_keep_earlier_defaults(earlier, self->job);
-    bool opened = zf_inputs_open_in_turn(self->job, zf_identity_classes(earlier), self->group,
+    self->earlier =
+        zf_group_broadcast_json(self->group, looks ? zf_earlier_run(self->job->output) : NULL);
+    zf_keep_earlier_defaults(self->earlier, self->job);
+    zf_resources_request request = self->settings->resources;
+    request.earlier = self->earlier;
+    return zf_resources_open(&self->resources, request, self->job, self->console, error);
+}
+
+/* It keeps its classes too. */
+static bool open_inputs(run *self, zf_error *error) {
+    bool opened = zf_inputs_open_in_turn(self->job, zf_identity_classes(self->earlier), self->group,
                                          self->console, &self->inputs, error);
-    const json_t *settings = json_object_get(earlier, "settings");
-    self->resources.earlier = (zf_strategy){zf_earlier_offload(earlier),
-                                            .micro_batch = zf_integer_at(settings, "micro_batch"),
-                                            .passes = zf_integer_at(settings, "passes")};
-    if (zf_value_is(json_object_get(settings, "partial_gradient"), "device"))
-        self->resources.earlier.partial_gradient = ZF_PARTIAL_ON_DEVICE;
-    self->resources.earlier_topk_ratio = zf_number_at(settings, "topk_ratio");
-    if (settings)
-        self->resources.earlier.optimizer_state = self->job->strategy.optimizer_state;
-    json_decref(earlier);
     if (opened && self->job->mean_seq_len == 0) {
         self->job->mean_seq_len = (double)zf_inputs_length(self->job, &self->inputs).mean_seq_len;
         zf_set_text(self->job->origins, "mean_seq_len", "the data");
@@ -155,9 +153,8 @@ static bool open_standing(run *self, zf_error *error) {
 static bool prepare(run *self, zf_error *error) {
     return zf_check_same_request(self->job, self->settings, error) &&
            zf_group_agree(self->group, check_request(self, error), error) &&
-           zf_resources_open(&self->resources, self->settings->resources, self->job, self->console,
-                             error) &&
-           agree(self, check_places(self, error), error) && open_inputs(self, error) &&
+           open_resources(self, error) && agree(self, check_places(self, error), error) &&
+           open_inputs(self, error) &&
            zf_group_agree(self->group,
                           zf_resources_fit(&self->resources, self->job, error) &&
                               zf_check_drive(self->job, zf_group_local_ranks(self->group),
@@ -548,6 +545,7 @@ bool zf_train(zf_job *job, const zf_run_settings *settings, zf_console *console,
     zf_resources_close(&self.resources);
     zf_checkpoints_close(self.checkpoints);
     zf_output_close(&self.output);
+    json_decref(self.earlier);
     free(self.batch);
     return done;
 }

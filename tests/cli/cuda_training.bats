@@ -301,3 +301,13 @@ adapter_matches_cpu_in_every_order() {
     train card --resume --device cpu
     jq -ne "$(steps card .grad_norm)[0] / $(steps resumed .grad_norm)[0] - 1 | fabs < 1e-5"
 }
+
+@test "a run resumes with its lowered topk_ratio on a card that the usual one does not fit" {
+    job 'del(zenflow.topk_ratio, .zf.eval_data)
+        | .zf += {steps: 2, micro_batch: 1, grad_accum: 1, passes: 1, recompute_head: false}'
+    bytes=$(zf-predict --config ds.json --set topk_ratio=0.01 | jq '.candidates[0].device.total_bytes')
+    export ZF_STANDIN_MACHINE=memory=$bytes
+    refused 3 "device memory is short" on_card usual
+    on_card card --set topk_ratio=0.01 --save-every 1
+    resumes_from card 1 on_card
+}
