@@ -479,7 +479,7 @@ zf_step_result zf_zenflow_step(zf_zenflow_state *self, const zf_record *records,
     if (update->applied)
         apply(self, learning_rate, loss_scale, update);
     else if (self->regime != SELECTED)
-        self->weights_are_stale = true; /* no task will write them back over the gradients */
+        self->weights_are_stale = true; /* the step overwrote them, or chose other hot columns */
 
     zf_timeline_enter_phase(timeline, NULL);
     result.traffic = sharding->transfers->traffic;
