@@ -115,6 +115,17 @@ END
     plans '.start_seconds > 800 and .start_seconds <= 900' --gpu a40 -- true
 }
 
+@test "the many plans on cards that Slurm holds back do not hide one that is free" {
+    slurm_node n1 gpu:h100_pcie:8
+    slurm_node n2 gpu:h200:8
+    slurm_node slow gpu:l4:1
+    job 1000
+    echo 'gpu:h 200000' >slurm/starts
+    plans '.gres == "gpu:l4:1"' -- true
+    printf '%s\n' 'gpu:h100_pcie:[248] 200000' 'gpu:h100_pcie:1 0' >slurm/starts
+    plans '.gres == "gpu:h100_pcie:1" and .start_seconds == 0' --gpu h100_pcie --gpu l4 -- true
+}
+
 @test "a job that waits for nodes that are promised to another is ahead in the queue" {
     job 1
     slurm_node n1 gpu:l4:1

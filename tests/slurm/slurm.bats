@@ -313,6 +313,20 @@ has_restarted() {
     jq -e '.start_seconds > 11 * 3600 - 300 and .start_seconds <= 11 * 3600' late.json
 }
 
+is_overdue() {
+    [[ $(field "$1" TimeLeft) == INVALID ]]
+}
+
+@test "a job that is past its limit is expected to end soon" {
+    make_for_test PartitionName=lenient Nodes=plain OverTimeLimit=UNLIMITED
+    occupy --gres=gpu:1 --partition=lenient
+    await is "$id" RUNNING
+    scontrol update JobId="$id" TimeLimit=1
+    await is_overdue "$id"
+    submit next --gpu l4 -- true
+    jq -e '.start_seconds | . > 0 and . <= 60' next.json
+}
+
 @test "a job runs in the reservation, and on the features, that it names" {
     make_for_test ReservationName=ours Nodes=plain,mixed StartTime=now Duration=12 Users=root
     submit reserved --reservation ours -- true

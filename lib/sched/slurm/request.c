@@ -318,15 +318,15 @@ zf_slurm_request *zf_slurm_requests_next(zf_slurm_requests *requests) {
     return best;
 }
 
-static bool needs_no_less(const zf_slurm_request *request, const zf_slurm_request *other) {
-    return request->partition == other->partition && request->type == other->type &&
-           request->plan->gpus >= other->plan->gpus;
+static bool are_alike(const zf_slurm_request *request, const zf_slurm_request *other) {
+    return request->partition == other->partition && request->type == other->type;
 }
 
-/* What holds a request back holds back those for more of its GPUs, until Slurm says otherwise. */
+/* What holds a request back is taken to hold back all for its type of GPU, until Slurm says
+ * otherwise. Else the few questions could all go to cards that are closed for maintenance. */
 static void delay_alike(zf_slurm_requests *list, const zf_slurm_request *late, double seconds) {
     for (zf_slurm_request *each = list->items; each < list->items + list->count; each++)
-        if (each == late || (!each->is_accepted && needs_no_less(each, late)))
+        if (each == late || (!each->is_accepted && are_alike(each, late)))
             set_start(list, each, fmax(each->start_seconds, seconds));
 }
 
@@ -369,7 +369,8 @@ void zf_slurm_requests_refuse(zf_slurm_requests *requests, const zf_slurm_reques
     int64_t kept = 0;
     for (zf_slurm_request *each = requests->items; each < requests->items + requests->count;
          each++) {
-        bool stays = is_for_time || !needs_no_less(each, &refused);
+        bool stays =
+            is_for_time || !are_alike(each, &refused) || each->plan->gpus < refused.plan->gpus;
         if (is_for_time && each->partition == refused.partition &&
             each->limit_seconds >= refused.limit_seconds) {
             each->most_seconds = usual_limit_below(refused.limit_seconds);
