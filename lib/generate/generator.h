@@ -16,12 +16,12 @@ typedef struct zf_generator zf_generator;
 
 /* The session must be for sampling, and outlive the generator. */
 zf_generator *zf_generator_new(zf_session *session, zf_sampling sampling);
-void zf_generator_free(zf_generator *generator);
+void zf_generator_free(zf_generator *self);
 
 /* Adds a token to each answer in the batch. Some answer must still be unfinished. */
-bool zf_generator_step(zf_generator *generator, zf_error *error);
+bool zf_generator_step(zf_generator *self, zf_error *error);
 
 /* Prompts are begun in their order, but may end in any. An empty one gets an empty answer. */
-const zf_answer *zf_generator_answer(const zf_generator *generator, int64_t prompt);
+const zf_answer *zf_generator_answer(const zf_generator *self, int64_t prompt);
 
 #endif

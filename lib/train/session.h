@@ -31,17 +31,17 @@ typedef struct {
 
 /* Reads the records, sizes the job for them and for this machine, and loads the model. The job's
  * `inference` says what for. The session is to be closed after a failure too. */
-bool zf_session_open(zf_session *session, zf_job *job, const zf_session_request *request,
+bool zf_session_open(zf_session *self, zf_job *job, const zf_session_request *request,
                      zf_console *console, zf_error *error);
-void zf_session_close(zf_session *session);
+void zf_session_close(zf_session *self);
 
 /* The tokens that a record may come to: a prompt's with those of its answer. */
-int64_t zf_session_length(const zf_session *session, zf_record record);
+int64_t zf_session_length(const zf_session *self, zf_record record);
 
 /* A new object with the job's keys that decide its memory, as zf-predict takes them. */
-json_t *zf_session_describe(const zf_session *session);
+json_t *zf_session_describe(const zf_session *self);
 
 /* For logits that are not finite. Returns false. */
-bool zf_refuse_logits(const zf_session *session, zf_error *error);
+bool zf_refuse_logits(const zf_session *self, zf_error *error);
 
 #endif

@@ -27,7 +27,7 @@ load cuda
     for device in cpu cuda; do
         for subcommand in eval predict; do
             zf-train $subcommand --model model --data labelled.jsonl --device $device --global-batch 4
-        done | jq '.loss // .scores["1"]' >$device
+        done | jq '.loss // .scores["1"]' >$device.out
     done
-    paste cpu cuda | awk '($1 / $2 - 1) ^ 2 > 1e-10 { exit 1 } END { if (NR != 12) exit 1 }'
+    paste cpu.out cuda.out | awk '($1 / $2 - 1) ^ 2 > 1e-10 { exit 1 } END { if (NR != 12) exit 1 }'
 }

@@ -327,7 +327,10 @@ def test_a_metaspace_decoder_is_followed(scheme, vocabulary, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "pieces"),
-    [("gpt2", ["a", "", "", "\U0001f99c", "b", ""]), ("llama2", ["a", *[""] * 4, "\U0001f99cb", ""])],
+    [
+        ("gpt2", ["a", "", "", "\U0001f99c", "b", ""]),
+        ("llama2", ["a", *[""] * 4, "\U0001f99cb", ""]),
+    ],
 )
 def test_a_split_character_waits_for_its_last_byte(name, pieces, vocabulary):
     folder, reference = vocabulary(name)

@@ -47,10 +47,11 @@ static vec score_keys(const attending *work, const vec *query) {
 #pragma GCC unroll 16
     for (int j = 0; j < LANES; j++)
         sums[j] = query[0] * work->keys[j];
-    for (int64_t i = 1; i < work->width; i++)
+    for (int64_t i = 1; i < work->width; i++) {
 #pragma GCC unroll 16
         for (int j = 0; j < LANES; j++)
             sums[j] += query[i] * work->keys[i * LANES + j];
+    }
 #pragma GCC unroll 4
     for (int half = LANES / 2; half > 0; half /= 2)
 #pragma GCC unroll 8
