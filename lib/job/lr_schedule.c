@@ -212,6 +212,15 @@ static double rate_of(const zf_schedule *schedule, int64_t update, int64_t total
     return schedule->rate * own_ratio(schedule, update - 1, total_steps);
 }
 
+int64_t zf_schedule_decay_steps(const zf_schedule *schedule, int64_t total_steps) {
+    zf_schedule_kind kind = schedule->kind;
+    if (kind == ZF_CONSTANT_RATE || kind == ZF_WARMUP || kind == ZF_RANGE_TEST)
+        return 0;
+    if (kind == ZF_ONE_CYCLE)
+        return schedule->cycle.rising_steps + schedule->cycle.falling_steps;
+    return schedule->warmup.total_steps > 0 ? schedule->warmup.total_steps : total_steps;
+}
+
 double zf_schedule_rate(const zf_schedule *schedule, int64_t update, int64_t total_steps) {
     zf_schedule in_steps = *schedule;
     in_steps.warmup.steps = zf_schedule_warmup_steps(schedule, total_steps);

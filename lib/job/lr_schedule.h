@@ -58,6 +58,9 @@ int64_t zf_schedule_warmup_steps(const zf_schedule *schedule, int64_t total_step
 /* The rate of applied update `update`, counting from 1, in a run of `total_steps`. */
 double zf_schedule_rate(const zf_schedule *schedule, int64_t update, int64_t total_steps);
 
+/* The update by which the rate has decayed, or 0 if it never does. */
+int64_t zf_schedule_decay_steps(const zf_schedule *schedule, int64_t total_steps);
+
 static inline bool zf_schedule_varies_momentum(const zf_schedule *schedule) {
     return schedule->kind == ZF_ONE_CYCLE && schedule->cycle.varies_momentum;
 }

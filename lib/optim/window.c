@@ -26,19 +26,32 @@ zf_adam_constants zf_window_constants(const zf_adamw *adamw, zf_window window, i
     };
 }
 
-/* How many steps to look ahead: as many as a cold column's weights are old on the device, on
- * average over the next window. An automatic interval is taken to stay as it was.
- *
- * The momentum supplies beta1^S of that window's update. Where that is under a half, after a long
- * window or with little momentum, it says less of what is to come, and looking so far does harm. */
+/* How many steps old a cold column's weights are on the device, on average over a window. */
+static double mean_age(const zf_job *job, int64_t interval) {
+    return (double)(job->zenflow.overlap ? interval + 1 : interval - 1) / 2;
+}
+
+/* Late gradients make the loss's sharpest directions swing, unless the momentum lasts much longer
+ * than the delay. But a longer one lags by as many steps. A rate that decays ends the swinging by
+ * itself, and then the lag must be small beside the run. */
+double zf_extra_momentum_steps(const zf_job *job, int64_t total_steps) {
+    if (job->strategy.offload != ZF_OFFLOAD_ZENFLOW || !job->zenflow.looks_ahead)
+        return 0;
+    double wanted = 4 * mean_age(job, ZF_OR(job->zenflow.update_interval, LONGEST_AUTOMATIC));
+    int64_t decay_steps = zf_schedule_decay_steps(&job->schedule, total_steps);
+    return decay_steps > 0 ? fmin(wanted, (double)decay_steps / 100) : wanted;
+}
+
+/* The momentum supplies beta1^S of the next window's update. Where that is under a half, after a
+ * long window or with little momentum, it says less of what is to come, and looking as far as the
+ * weights' age does harm. An automatic interval is taken to stay as it was. */
 static double steps_ahead(const zf_job *job, zf_window window, double beta1) {
-    double interval = (double)ZF_OR(job->zenflow.update_interval, window.steps);
-    double mean_age = (job->zenflow.overlap ? interval + 1 : interval - 1) / 2;
-    return mean_age * fmin(1, 2 * pow(beta1, interval));
+    int64_t interval = ZF_OR(job->zenflow.update_interval, window.steps);
+    return mean_age(job, interval) * fmin(1, 2 * pow(beta1, (double)interval));
 }
 
 zf_host_task zf_window_task(const zf_job *job, const zf_unit_progress *progress, int64_t step,
-                            bool looks_ahead) {
+                            double extra_momentum_steps, bool looks_ahead) {
     zf_window window = progress->window;
     zf_host_task task = {.has_staged = progress->has_gradient,
                          .has_accumulated = window.steps > progress->has_gradient,
@@ -48,11 +61,20 @@ zf_host_task zf_window_task(const zf_job *job, const zf_unit_progress *progress,
                          .dither_key = zf_dither_key((uint64_t)job->seed, step, 0)};
     if (!task.ends_window)
         return task;
-    zf_adamw adamw = zf_job_adamw(job, step);
-    task.adam = zf_window_constants(&adamw, window, step);
+
+    zf_adamw exact = zf_job_adamw(job, step), cold = exact;
+    int64_t exact_steps = job->zenflow.warm_up_rounds;
+    bool is_longer = extra_momentum_steps > 0 && step > exact_steps;
+    if (is_longer)
+        cold.beta1 = 1 - 1 / (1 / (1 - exact.beta1) + extra_momentum_steps);
+    task.adam = zf_window_constants(&cold, window, step);
+    if (is_longer) /* the bias correction counts the warm-up rounds at their own beta1 */
+        task.adam.step =
+            (float)(window.rate_sum / (1 - pow(exact.beta1, (double)exact_steps) *
+                                               pow(cold.beta1, (double)(step - exact_steps))));
     if (looks_ahead)
         task.look_ahead =
-            (float)(task.adam.step * steps_ahead(job, window, adamw.beta1) / (double)window.steps);
+            (float)(task.adam.step * steps_ahead(job, window, cold.beta1) / (double)window.steps);
     return task;
 }
 

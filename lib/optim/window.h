@@ -29,10 +29,13 @@ bool zf_window_ends(zf_window window, int64_t step, int64_t unit_index, int64_t 
  * window of one step it is AdamW's. */
 zf_adam_constants zf_window_constants(const zf_adamw *adamw, zf_window window, int64_t step);
 
+/* By how many steps a cold column's momentum outlasts the job's own, of 1 / (1 - beta1) steps. */
+double zf_extra_momentum_steps(const zf_job *job, int64_t total_steps);
+
 /* What the host has to do for a unit, after `step` steps. An update `looks_ahead` unless it is an
  * exact step's, or closes a window at the run's end. */
 zf_host_task zf_window_task(const zf_job *job, const zf_unit_progress *progress, int64_t step,
-                            bool looks_ahead);
+                            double extra_momentum_steps, bool looks_ahead);
 
 /* For the run's end: it takes the look-ahead out of the master weights, and writes the weights. */
 zf_host_task zf_last_task(const zf_job *job, int64_t step);

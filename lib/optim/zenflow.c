@@ -28,7 +28,9 @@
  *
  * and the next update first puts c u back. The minimum shortens the look where the momentum does
  * not last a window. Each column has its own c. It is 0 in exact steps, for a column that is
- * turning hot or has just turned cold, and once the run has ended.
+ * turning hot or has just turned cold, and once the run has ended. Late gradients would still make
+ * the loss's sharpest directions swing, so a cold column's b1 is larger than the job's: its
+ * momentum lasts up to 4 d steps longer.
  *
  * All this is done unit by unit. A unit is a block, or a slice of the embedding or head, and its
  * pieces are its matrices and vectors. Units end their windows in turn, which spreads the host's
@@ -105,7 +107,8 @@ struct zf_zenflow_state {
     zf_device *device;
     zf_stalls *stalls;
     int64_t unit_count;
-    int64_t select_steps; /* between selections that are not automatic; 0 for never */
+    int64_t select_steps;        /* between selections that are not automatic; 0 for never */
+    double extra_momentum_steps; /* of the cold columns */
 
     int64_t updates;            /* steps applied so far. A dropped step does not count */
     step_regime regime;         /* of the step that is under way, or next */
@@ -152,7 +155,8 @@ static void start_task(zf_zenflow_state *self, const zf_unit_shard *unit) {
     bool looks_ahead =
         self->job->zenflow.looks_ahead && self->regime != EXACT && self->regime != ENDING;
     zf_host_task task = progress->window.steps > 0
-                            ? zf_window_task(self->job, progress, self->updates, looks_ahead)
+                            ? zf_window_task(self->job, progress, self->updates,
+                                             self->extra_momentum_steps, looks_ahead)
                             : zf_last_task(self->job, self->updates);
     const char *name = task.ends_window ? "host_update" : "host_accumulate";
     zf_open_span *span = zf_span_on_host(&self->stalls->timeline, name, self->pool);
@@ -593,7 +597,7 @@ void zf_zenflow_resume(zf_zenflow_state *self) {
 
 zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
                                   zf_weight_store *weights, zf_executor *executor, zf_pool *pool,
-                                  int64_t steps_per_epoch, zf_error *error) {
+                                  int64_t steps_per_epoch, int64_t total_steps, zf_error *error) {
     zf_device *device = sharding->device;
     zf_state_store *store = zf_state_store_open(sharding, weights, pool, job->nvme_path, error);
     if (!store)
@@ -613,6 +617,7 @@ zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
         .stalls = &sharding->transfers->stalls,
         .unit_count = units,
         .select_steps = zf_multiply(job->zenflow.select_interval, by_epoch ? steps_per_epoch : 1),
+        .extra_momentum_steps = zf_extra_momentum_steps(job, total_steps),
         .progress = ZF_NEW(zf_unit_progress, units),
         .tasks = ZF_NEW(host_task, units)};
     for (int which = 0; job->logging.wall_clock_breakdown && which < MARKS; which++)

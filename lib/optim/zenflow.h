@@ -11,7 +11,7 @@ typedef struct zf_zenflow_state zf_zenflow_state;
 /* The arguments must outlive the result. `pool` runs host Adam. The buffers start as zeros. */
 zf_zenflow_state *zf_zenflow_open(const zf_job *job, zf_sharding *sharding,
                                   zf_weight_store *weights, zf_executor *executor, zf_pool *pool,
-                                  int64_t steps_per_epoch, zf_error *error);
+                                  int64_t steps_per_epoch, int64_t total_steps, zf_error *error);
 /* The device and the pool's host lane must be idle. */
 void zf_zenflow_close(zf_zenflow_state *self);
 /* False if the drive that holds the state has failed. It takes NULL. */

@@ -130,7 +130,7 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
         return true;
     engine->optimizer =
         zf_zenflow_open(engine->job, engine->sharding, engine->weights, engine->executor,
-                        engine->pool, settings.steps_per_epoch, error);
+                        engine->pool, settings.steps_per_epoch, settings.total_steps, error);
     return engine->optimizer != NULL;
 }
 

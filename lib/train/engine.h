@@ -33,7 +33,7 @@ typedef struct {
     zf_device *gpu;       /* NULL for the CPU device */
     int64_t threads;      /* all that are busy */
     uint64_t jitter_seed; /* see zf_pool_start */
-    int64_t steps_per_epoch;
+    int64_t steps_per_epoch, total_steps;
     zf_group *group; /* of as many ranks as the strategy has, which all open an engine */
 } zf_engine_settings;
 

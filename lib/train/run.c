@@ -214,6 +214,7 @@ static bool start_engine(run *self, zf_error *error) {
                                    .threads = self->resources.threads,
                                    .group = self->group,
                                    .jitter_seed = self->settings->jitter_seed,
+                                   .total_steps = self->inputs.steps,
                                    .steps_per_epoch =
                                        zf_sampler_steps_per_epoch(self->inputs.sampler)};
     self->engine = zf_engine_open(self->job, self->resources.host, settings, error);

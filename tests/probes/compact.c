@@ -35,7 +35,8 @@ int main(int count, char **words) {
     int64_t size = columns * length;
     zf_job job = {.seed = 7,
                   .adamw = {.beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .weight_decay = 0.1},
-                  .zenflow = {.update_interval = interval, .overlap = true}};
+                  .strategy.offload = ZF_OFFLOAD_ZENFLOW,
+                  .zenflow = {.update_interval = interval, .overlap = true, .looks_ahead = true}};
     float *values = ZF_NEW(float, size + 4 * columns), *norms = values + size;
     float *window_norms = norms + columns, *scales = window_norms + columns;
     uint8_t *bytes = ZF_NEW(uint8_t, 7 * size);
@@ -76,7 +77,7 @@ int main(int count, char **words) {
         progress.window.steps++;
         progress.window.rate_sum += strtod(words[6], NULL);
         progress.ends_window = progress.window.steps == interval;
-        op.task = zf_window_task(&job, &progress, step, true);
+        op.task = zf_window_task(&job, &progress, step, zf_extra_momentum_steps(&job, steps), true);
         run(ZF_SIMD_FOR(zf_best_isa(), zf_host_adam)(&op), &op);
         if (progress.ends_window)
             progress.window = (zf_window){0};

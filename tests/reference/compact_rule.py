@@ -76,10 +76,11 @@ def round_to(values, dtype):
 class CompactColumns:
     """Cold columns, with overlap_step and a constant rate."""
 
-    b1, b2, eps, decay = 0.9, 0.999, 1e-8, 0.1
+    b2, eps, decay = 0.999, 1e-8, 0.1
 
     def __init__(self, weights, dtype, places, seed, interval, rate):
         self.dtype, self.places, self.seed, self.S, self.rate = dtype, places, seed, interval, rate
+        self.b1 = 1 - 1 / (10 + 2 * (interval + 1))  # 0.9, lengthened by four mean ages
         self.master = round_master(weights, dtype, 0.5)
         self.m, self.v, self.ahead = (np.zeros_like(weights) for _ in range(3))
         self.G = self.G_scale = self.Q = 0

@@ -92,6 +92,12 @@ def test_the_rule_holds_without_clipping_and_with_other_betas(tmp_path):
     follow_the_rule(zenflow_job("llama2", tmp_path, clip=0.0, betas=(0.6, 0.8)), tmp_path)
 
 
+@pytest.mark.parametrize("betas", [(0.9, 0.999), (0.3, 0.9)], ids=str)
+def test_the_rule_holds_as_the_rate_decays(betas, tmp_path):
+    job = zenflow_job("llama2", tmp_path, betas=betas, keys={"schedule": "linear"})
+    follow_the_rule(job, tmp_path)
+
+
 def test_the_rule_holds_without_the_look_ahead(tmp_path):
     follow_the_rule(zenflow_job("llama2", tmp_path, keys={"look_ahead": False}), tmp_path)
 
@@ -184,6 +190,11 @@ class OpenWindowsDropped(ZenFlow):
 class NoLookAhead(ZenFlow):
     def look_ahead(self, N):
         return 0
+
+
+class AdamWsOwnMomentum(ZenFlow):
+    def cold_beta1(self):
+        return self.job.betas[0]
 
 
 class LookAheadLeftIn(ZenFlow):

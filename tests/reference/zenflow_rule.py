@@ -87,11 +87,11 @@ class ZenFlow:
         clip = 1 / max(1, (norm + 1e-6) / limit) if limit else 1
         for columns in self.everything:
             g = clip * columns.gradient()[columns.hot]
-            self.update(columns, columns.hot, g, g.square(), 1, t)
+            self.update(columns, columns.hot, g, g.square(), 1, t, self.job.betas[0])
         # With overlap, what follows reaches the device only after the next backward pass.
         self.publish()
         if t <= warm_up:
-            return {"update_interval": None}
+            return {"lr": self.rate_sum(1, t), "update_interval": None}
 
         S, reselected = self.interval(), 0
         for unit in self.units:
@@ -103,7 +103,7 @@ class ZenFlow:
                     reselected += sum(self.reselect(matrix) for matrix in unit.matrices)
         if not self.settings.get("overlap_step", False):
             self.publish()
-        return {"update_interval": S, "reselected_columns": reselected}
+        return {"lr": self.rate_sum(1, t), "update_interval": S, "reselected_columns": reselected}
 
     def finish(self, t):
         for unit in self.units:
@@ -120,15 +120,28 @@ class ZenFlow:
         for columns in self.everything:
             columns.publish()
 
-    def update(self, columns, which, G, q, N, t, c=0):
-        """One update that stands for N steps. With N = 1 and q = G^2 it is AdamW."""
-        (b1, b2), L = self.job.betas, N * self.job.lr
+    def update(self, columns, which, G, q, N, t, b1, steps_ahead=0):
+        """One update that stands for N steps. With N = 1, q = G^2 and the job's b1 it is AdamW."""
+        (exact_b1, b2), L = self.job.betas, self.rate_sum(N, t)
         m = columns.m[which] = b1**N * columns.m[which] + (1 - b1**N) * G / N
         v = columns.v[which] = b2**N * columns.v[which] + (1 - b2**N) * q / N
-        direction = (m / (1 - b1**t)) / ((v / (1 - b2**t)).sqrt() + self.job.eps)
+        filled = self.filled(exact_b1, b1, t)
+        direction = (m / filled) / ((v / (1 - b2**t)).sqrt() + self.job.eps)
         columns.master[which] *= 1 - L * self.job.weight_decay
         columns.master[which] -= L * direction
-        columns.ahead[which] = -c * direction
+        columns.ahead[which] = -steps_ahead * L / N * direction
+
+    def decays(self):
+        return self.job.keys.get("schedule") == "linear"
+
+    def rate_sum(self, N, t):
+        left = [1 - done / self.job.steps if self.decays() else 1 for done in range(t - N, t)]
+        return self.job.lr * sum(left)
+
+    def filled(self, exact_b1, b1, t):
+        """What the first moment of a constant gradient has reached."""
+        exact_steps = min(t, self.settings.get("full_warm_up_rounds", 0))
+        return 1 - exact_b1**exact_steps * b1 ** (t - exact_steps)
 
     # Windows
 
@@ -158,20 +171,29 @@ class ZenFlow:
         r = 1 if N == 1 else torch.where(self.most_r * squares > Q, Q / squares, self.most_r)
         return r * G.square() + (Q - r * squares).clamp(min=0) / G.shape[1]
 
-    def look_ahead(self, N):
-        """The learning rate times the steps by which cold weights are old, if momentum lasts so long."""
+    def delay(self, automatic_interval):
+        """The steps by which cold weights are old, as far as the rule makes up for that."""
         if not self.job.keys.get("look_ahead", True):
             return 0
-        S = N if self.settings["update_interval"] == "auto" else self.settings["update_interval"]
-        age = (S + (1 if self.settings.get("overlap_step", False) else -1)) / 2
-        return self.job.lr * age * min(1, 2 * self.job.betas[0] ** S)
+        S = self.settings["update_interval"]
+        S = automatic_interval if S == "auto" else S
+        return (S + (1 if self.settings.get("overlap_step", False) else -1)) / 2
 
-    def close_window(self, unit, t, c):
+    def look_ahead(self, N):
+        """In steps. It is the whole delay only if the momentum lasts a window."""
+        S = N if self.settings["update_interval"] == "auto" else self.settings["update_interval"]
+        return self.delay(N) * min(1, 2 * self.cold_beta1() ** S)
+
+    def cold_beta1(self):
+        longer = min(4 * self.delay(4), self.job.steps / 100 if self.decays() else math.inf)
+        return 1 - 1 / (1 / (1 - self.job.betas[0]) + longer)
+
+    def close_window(self, unit, t, steps_ahead):
         for matrix in unit.matrices:
             cold = ~matrix.hot
             G = matrix.G[cold]
             q = self.summed_squares(G, matrix.Q[cold, None], unit.N)
-            self.update(matrix, cold, G, q, unit.N, t, c)
+            self.update(matrix, cold, G, q, unit.N, t, self.cold_beta1(), steps_ahead)
 
             latest = matrix.Q / unit.N
             past = latest if matrix.score is None else matrix.score
