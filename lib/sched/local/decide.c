@@ -35,7 +35,7 @@ typedef struct {
  * span, and the more jobs are there to miss the GPU time that it wastes. */
 static bool is_movable(const decision *self, const zf_local_job *job) {
     double crowding = fmax(1, 2 * (double)self->state->count / (double)zf_set_count(self->slots));
-    double restarts = 1 + 20 * crowding * job->restart_seconds * job->arrivals_per_second;
+    double restarts = fmax(2, 1 + 20 * crowding * job->restart_seconds * job->arrivals_per_second);
     return self->resizes && job->is_elastic &&
            zf_least_seconds(job, self->now_seconds) > restarts * job->restart_seconds;
 }
