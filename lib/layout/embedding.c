@@ -9,7 +9,7 @@ void zf_lay_out_embedding(zf_layout *layout, const zf_job *job, const zf_strateg
     const zf_param *table = layout->graph.params.items;
     if (!zf_is_compact(strategy) || !table->is_by_token || table->is_tied || table->is_frozen)
         return;
-    layout->sparse_table = table;
+    layout->has_sparse_table = true;
     int64_t columns = 0;
     for (int64_t i = 0; i < partition->piece_count && partition->pieces[i].tensor == table; i++)
         columns += partition->pieces[i].shard.columns;

@@ -168,8 +168,8 @@ typedef struct {
     int64_t cohort_units;
 
     /* An untied embedding, with compact state: see layout/embedding.c. */
-    const zf_param *sparse_table; /* only the step's tokens send its gradient; or NULL */
-    bool looks_up_rows;           /* and the device gets only their rows of it */
+    bool has_sparse_table; /* only the step's tokens send the embedding's gradient */
+    bool looks_up_rows;    /* and the device gets only their rows of it */
 } zf_layout;
 
 /* Lays out `job` run with `strategy`. Fails only if a size passes 2^63 bytes. */
@@ -190,9 +190,14 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
  * and again when the others are done. */
 int64_t zf_saved_offset(const zf_layout *layout, int64_t layer);
 
+/* The token embedding, or NULL. */
+static inline const zf_param *zf_sparse_table(const zf_layout *layout) {
+    return layout->has_sparse_table ? layout->graph.params.items : NULL;
+}
+
 /* Such a piece has no place in ZF_WEIGHTS. */
 static inline bool zf_is_looked_up(const zf_layout *layout, const zf_piece *piece) {
-    return layout->looks_up_rows && piece->tensor == layout->sparse_table;
+    return layout->looks_up_rows && piece->tensor == zf_sparse_table(layout);
 }
 
 /* Where any other starts in ZF_WEIGHTS. Unless they are resident, these take turns there: the

@@ -3,7 +3,7 @@
 
 /* What a looked-up table leaves free at the start, in steps that keep the rest aligned. */
 static int64_t absent_parameters(const zf_layout *layout) {
-    const zf_param *table = layout->sparse_table;
+    const zf_param *table = zf_sparse_table(layout);
     int64_t count = layout->looks_up_rows ? table->columns * table->length : 0;
     return count - count % ZF_ALIGNMENT;
 }

@@ -44,7 +44,7 @@ static int32_t *list_in(const zf_piece_shard *slice, zf_buffer_id id) {
 
 zf_split_list zf_list_touched(zf_sparse_gradient *self, const zf_unit_shard *unit) {
     const zf_piece_shard *slice = unit->pieces;
-    if (slice->piece->tensor != self->sharding->layout->sparse_table || slice->cold == 0)
+    if (slice->piece->tensor != zf_sparse_table(self->sharding->layout) || slice->cold == 0)
         return (zf_split_list){0};
     const bool *is_touched = self->sharding->memory->at[ZF_TOUCHED_TOKENS];
     int64_t first_token = slice->piece->first_column + slice->columns.first, count = 0;

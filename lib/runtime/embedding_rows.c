@@ -76,7 +76,7 @@ static pass_table look_up(const zf_embedding_rows *self, zf_range tokens) {
     const zf_layout *layout = self->sharding->layout;
     const int32_t *ids = indices(self, ZF_HOST_TOKENS, ZF_IDS * layout->step_tokens + tokens.first);
     int32_t *row_of = indices(self, ZF_ROW_OF_TOKEN, 0);
-    for (int64_t id = 0; id < layout->sparse_table->columns; id++)
+    for (int64_t id = 0; id < zf_sparse_table(layout)->columns; id++)
         row_of[id] = UNUSED;
     for (int64_t i = 0; i < tokens.count; i++)
         row_of[ids[i]] = WANTED;

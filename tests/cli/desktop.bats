@@ -146,3 +146,12 @@ pad_records() {
         diff -r -x manifest.json {dense,sparse}/checkpoints
     done
 }
+
+@test "a classifier looks its embedding's rows up as a language model does" {
+    jq -c '{input_ids, label: (.input_ids | length % 2)}' records.jsonl >labelled.jsonl
+    configure "$COMPACT"' | .zf += {data: "labelled.jsonl", task: "classify", steps: 2}'
+    train compact
+    peaks_were_predicted compact
+    train wide --optimizer-state fp32
+    [[ $(steps compact '[.loss, .grad_norm]' | jq -c first) == "$(steps wide '[.loss, .grad_norm]' | jq -c first)" ]]
+}
