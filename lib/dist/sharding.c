@@ -51,6 +51,8 @@ void zf_set_all_cold(zf_sharding *sharding, bool is_all_cold) {
     if (sharding->is_all_cold == is_all_cold)
         return;
     sharding->is_all_cold = is_all_cold;
+    if (sharding->count > 1) /* a rank's own columns are listed again, and may be on their way up */
+        sharding->device->drain(sharding->device, ZF_COMPUTE_STREAM);
     for (zf_unit_shard *unit = sharding->units; unit < sharding->end; unit++)
         count_columns(unit);
 }
