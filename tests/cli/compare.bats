@@ -59,16 +59,6 @@ card() {
     refused 3 "does not fit bench" zf-bench compare --gpu bench job.yaml
 }
 
-@test "a rehearsal skips the modes that this host cannot hold, and times the others" {
-    [[ -z ${ZF_SANITIZE:-} ]] || skip "a sanitizer's shadow memory is over any limit"
-    limited() { (ulimit -d 300000 && zf-bench compare --gpu 4090 --steps 1 --threads 1 "$@"); }
-    limited job.yaml --set 'model={family: llama, layers: 48, hidden: 256, heads: 4, ffn: 2048, vocab: 256}' \
-        2>notes | jq -e '(.verdict | contains("too little memory for ZenFlow")) and (.modes
-        | .none.step_seconds > 0 and all(.optimizer, .zenflow; .skipped and .fits == false
-            and (.reason | test("this host cannot hold it.* --layers [1-9]"))))'
-    grep "offload optimizer is skipped" notes
-}
-
 @test "a rehearsal of which this host can hold no mode is refused, with the layers that it can" {
     card 'memory: 1000GiB'
     echo 'model: {family: llama, layers: 1000, hidden: 1024, heads: 8, ffn: 49152, vocab: 256}' >deep.yaml

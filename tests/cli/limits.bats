@@ -50,6 +50,17 @@ obeys_nothing() {
     refused 1 "out of memory" zf-predict zf-demo --config ds.json
 }
 
+@test "a rehearsal skips the modes that this host cannot hold, and times the others" {
+    [[ -z ${ZF_SANITIZE:-} ]] || skip "a sanitizer's shadow memory is over any limit"
+    printf '%s\n' 'seq_len: 16' 'global_batch: 2' >job.yaml
+    limited() { (ulimit -d 300000 && zf-bench compare --gpu 4090 --steps 1 --threads 1 "$@"); }
+    limited job.yaml --set 'model={family: llama, layers: 48, hidden: 256, heads: 4, ffn: 2048, vocab: 256}' \
+        2>notes | jq -e '(.verdict | contains("too little memory for ZenFlow")) and (.modes
+        | .none.step_seconds > 0 and all(.optimizer, .zenflow; .skipped and .fits == false
+            and (.reason | test("this host cannot hold it.* --layers [1-9]"))))'
+    grep "offload optimizer is skipped" notes
+}
+
 @test "the manual lists each limit that a refusal names" {
     grep -oP 'limit of \K\d+( M\w+)?' <<<"$PAST_LIMITS" | sort -u >limits
     while read -r limit; do
