@@ -407,11 +407,16 @@ zf_span zf_reasoning_of(const zf_conversation *conversation, size_t index) {
     return reasoning;
 }
 
-void zf_conversation_free(zf_conversation *conversation) {
-    for (size_t i = 0; i < json_array_size(conversation->messages); i++) {
+void zf_conversation_shorten(zf_conversation *conversation, size_t count) {
+    for (size_t i = json_array_size(conversation->messages); i-- > count;) {
         json_decref(conversation->answers[i].parts);
         json_decref(conversation->answers[i].reasoning);
+        json_array_remove(conversation->messages, i);
     }
+}
+
+void zf_conversation_free(zf_conversation *conversation) {
+    zf_conversation_shorten(conversation, 0);
     free(conversation->answers);
     json_decref(conversation->messages);
     json_decref(conversation->variables);

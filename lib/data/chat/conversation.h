@@ -57,6 +57,9 @@ const char *zf_message_role(json_t *given);
 
 bool zf_message_is_from(const json_t *message, const char *role);
 
+/* Keeps only the first `count` messages. */
+void zf_conversation_shorten(zf_conversation *conversation, size_t count);
+
 void zf_conversation_free(zf_conversation *conversation);
 
 #endif

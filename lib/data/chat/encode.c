@@ -526,7 +526,8 @@ static bool add_as_prompt(zf_reader *reader, zf_conversation *conversation, zf_e
     json_t *messages = conversation->messages;
     size_t count = json_array_size(messages);
     while (count > 0 && zf_message_is_from(json_array_get(messages, count - 1), "assistant"))
-        json_array_remove(messages, --count);
+        count--;
+    zf_conversation_shorten(conversation, count);
     if (count == 0 || conversation->empty_question)
         return zf_reader_drop(reader, ZF_DROPPED_EMPTY_TEXT, conversation->empty_question);
     if (reader->template)
