@@ -179,31 +179,37 @@ static double expected_weight(double number, double steps) {
            all_rates * m / (sqrt(v) + adamw.epsilon);
 }
 
-/* Compact state rounds the gradient and both moments, each by up to an eighth, but evenly. */
-static bool follows_rule(const zf_host_adam_op *arrays, int64_t column, double steps) {
+typedef struct {
+    double found, expected;
+} summed_moves;
+
+/* Compact state rounds the gradient and both moments, each by up to an eighth. */
+static bool follows_rule(const zf_host_adam_op *arrays, int64_t column, double steps,
+                         summed_moves *moves) {
     float weights[LENGTH];
-    double found_moves = 0, moves = 0;
     zf_decode_plane(column_state(arrays, column), ZF_MASTER_PLANE, (float)adamw.epsilon, weights);
     for (int64_t i = 0; i < LENGTH; i++) {
         double start = number_at(column, i), move = expected_weight(start, steps) - start;
         if (!(fabs(weights[i] - start - move) < (arrays->is_compact ? 0.4 * fabs(move) : 0) + 1e-6))
             return false;
-        found_moves += fabs(weights[i] - start);
-        moves += fabs(move);
+        moves->found += fabs(weights[i] - start);
+        moves->expected += fabs(move);
     }
-    return fabs(found_moves / moves - 1) < 0.03;
+    return true;
 }
 
 /* Each compact column has random numbers of its own, so no two are alike. All must have been
- * visited, and a sample is held to the rule. */
+ * visited, and a sample is held to the rule. Its rounding must even out over the whole sample: the
+ * numbers of a single column may by chance all be alike. */
 static bool has_weights(const zf_host_adam_op *arrays, double steps) {
     enum { SAMPLED_EVERY = 101 };
+    summed_moves moves = {0};
     for (int64_t column = 0; column < arrays->columns; column++) {
         zf_column_state own = column_state(arrays, column);
         zf_column_state like = column_state(arrays, column % PATTERNS);
         bool is_sampled = column < PATTERNS || column % SAMPLED_EVERY == 0;
         if (own.header->correction2 != arrays->task.adam.correction2 ||
-            (is_sampled && !follows_rule(arrays, column, steps)))
+            (is_sampled && !follows_rule(arrays, column, steps, &moves)))
             return false;
         if (arrays->is_compact)
             continue;
@@ -214,7 +220,7 @@ static bool has_weights(const zf_host_adam_op *arrays, double steps) {
                    (size_t)(LENGTH * zf_dtype_bytes(arrays->type))) != 0)
             return false;
     }
-    return true;
+    return fabs(moves.found / moves.expected - 1) < 0.02;
 }
 
 static bool gives_weights(const zf_optimizer_state *state, zf_pool *pool, zf_isa isa,
