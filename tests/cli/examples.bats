@@ -12,7 +12,7 @@ examples_in() {
         /^\.Dl / { text = substr($0, 5) "\n"; flush() }
         /^(\.Ed|```)$/ { inside = 0; flush() }
         inside && !/^(export PATH|make |sudo |git |cd )/ { text = text $0 "\n" }
-        inside && FILENAME ~ /md$/ && !/[|\\]$/ { flush() }
+        inside && FILENAME ~ /md$/ && !/[|&\\]$/ { flush() }
         /^(\.Bd -literal|```sh)/ { inside = 1 }' "$1" |
         sed -e "s/\\\\(aq/'/g" -e 's/\\(dq/"/g' -e 's/\\&//g' -e 's/\\e/\\/g'
 }
