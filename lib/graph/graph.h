@@ -95,16 +95,20 @@ typedef struct {
 
 /* Nodes */
 
-typedef enum {
-    ZF_NODE_EMBED,
-    ZF_NODE_NORM,
-    ZF_NODE_LINEAR,
-    ZF_NODE_ATTENTION,
-    ZF_NODE_ACTIVATE,
-    ZF_NODE_GATHER,
-    ZF_NODE_HEAD,
-    ZF_NODE_KINDS
-} zf_node_kind;
+/* Each has its rules in nodes/NAME.c. */
+// clang-format off
+#define ZF_NODES(X)         \
+    X(EMBED, embed)         \
+    X(NORM, norm)           \
+    X(LINEAR, linear)       \
+    X(ATTENTION, attention) \
+    X(ACTIVATE, activate)   \
+    X(GATHER, gather)       \
+    X(HEAD, head)
+// clang-format on
+
+#define ZF_NODE_KIND(KIND, name) ZF_NODE_##KIND,
+typedef enum { ZF_NODES(ZF_NODE_KIND) } zf_node_kind;
 
 /* The activation functions that zf can compute. */
 typedef enum { ZF_GELU_TANH, ZF_SILU } zf_activation_kind;
