@@ -219,8 +219,12 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
         matrix->transposed = !settings.is_conv1d;
         if (settings.deviation > 0)
             matrix->deviation = settings.deviation;
+        zf_interleaving in_files = matrix->in_files =
+            i == 0 ? settings.in_files : (zf_interleaving){0};
+        ZF_REQUIRE(in_files.parts == 0 || length % (in_files.parts * in_files.run) == 0);
         if (settings.has_bias)
-            add_param(builder, name, ZF_BIAS, 1, length);
+            zf_builder_param(builder, add_param(builder, name, ZF_BIAS, 1, length))->in_files =
+                in_files;
         width += length;
         node->as.linear.modules++;
     }

@@ -60,6 +60,8 @@ typedef struct {
     zf_value addend;  /* the residual stream, which the result then replaces; or {0} */
     double scale;     /* 0 stands for 1 */
     double deviation; /* 0 stands for the builder's */
+
+    zf_interleaving in_files; /* of the first module's outputs: see graph/graph.h */
 } zf_linear_settings;
 
 /* scale x (in W + bias) + addend */

@@ -24,6 +24,13 @@ typedef enum { ZF_BASE, ZF_LORA_A, ZF_LORA_B, ZF_TOKEN_ROWS } zf_param_role;
 
 enum { ZF_PARAM_NAME_BYTES = 112 };
 
+/* Files may interleave the parts of a module's outputs, such as q, k and v head by head, as
+ * [groups][parts][run]. zf holds [parts][groups][run], so that a part is one slice. {0} for none.
+ */
+typedef struct {
+    int64_t parts, run;
+} zf_interleaving;
+
 /* One of the tensors that transformers saves, held as [columns][length]. */
 typedef struct {
     char name[ZF_PARAM_NAME_BYTES];
@@ -32,6 +39,7 @@ typedef struct {
     int64_t distance; /* of an adapter's: the one that it adapts is listed so many before it */
     int64_t layer;    /* see zf_graph_layer */
     int64_t columns, length;
+    zf_interleaving in_files; /* of each column */
     int64_t offset; /* the number of elements listed before it, the base's counted first */
 
     /* Its place among the device's trained weights, and their gradients. Matrices that share a GEMM

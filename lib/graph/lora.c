@@ -86,6 +86,7 @@ static void add_param(table *self, int64_t adapted, zf_param_role role) {
                       .columns = role == ZF_TOKEN_ROWS ? zf_json_length(self->lora->tokens)
                                                        : self->lora->rank,
                       .length = length,
+                      .in_files = role == ZF_LORA_B ? base->in_files : (zf_interleaving){0},
                       .offset = self->elements,
                       .device_offset = self->elements,
                       .stride = length,

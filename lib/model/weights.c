@@ -335,6 +335,26 @@ static void transpose(void *to, int64_t to_stride, const void *from, int64_t fro
         }
 }
 
+/* Takes each of so many columns between the files' order and zf's, in place. */
+static void reorder(const zf_param *tensor, void *values, int64_t columns, zf_dtype type,
+                    bool to_files) {
+    int64_t parts = tensor->in_files.parts, run = tensor->in_files.run;
+    if (parts == 0)
+        return;
+    int64_t groups = tensor->length / (parts * run), size = zf_dtype_bytes(type);
+    int64_t outer = to_files ? parts : groups, inner = to_files ? groups : parts;
+    char *copy = ZF_NEW(char, tensor->length *size);
+    for (int64_t c = 0; c < columns; c++) {
+        char *column = zf_element(values, type, c * tensor->length);
+        memcpy(copy, column, (size_t)(tensor->length * size));
+        for (int64_t i = 0; i < outer; i++)
+            for (int64_t j = 0; j < inner; j++)
+                memcpy(column + (j * outer + i) * run * size, copy + (i * inner + j) * run * size,
+                       (size_t)(run * size));
+    }
+    free(copy);
+}
+
 void zf_weights_set_precision(zf_weights *weights, zf_dtype type) {
     weights->precision = type;
 }
@@ -482,6 +502,7 @@ bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_
     bool read = tensor->transposed
                     ? read_transposed(place, tensor, first_column, columns, values, error)
                     : read_columns(weights, place, tensor, first_column, columns, values, error);
+    reorder(tensor, values, columns, ZF_FP32, false);
     return read && check_range(weights, place, values, columns * tensor->length, error);
 }
 
@@ -545,10 +566,17 @@ bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t
                    writer->written;
     ZF_REQUIRE(count <= left);
     writer->next += count == left;
-    if (!tensor->transposed)
-        return append(writer, values, count, error);
-    ZF_REQUIRE(columns == tensor->columns);
-    return append_transposed(writer, tensor, values, error);
+    ZF_REQUIRE(!tensor->transposed || columns == tensor->columns);
+    size_t size = (size_t)zf_dtype_bytes(writer->type);
+    void *copy = tensor->in_files.parts > 0 ? zf_calloc(count, size) : NULL;
+    if (copy) {
+        values = memcpy(copy, values, (size_t)count * size);
+        reorder(tensor, copy, columns, writer->type, true);
+    }
+    bool written = tensor->transposed ? append_transposed(writer, tensor, values, error)
+                                      : append(writer, values, count, error);
+    free(copy);
+    return written;
 }
 
 bool zf_weights_writer_commit(zf_weights_writer *writer, zf_error *error) {
