@@ -22,7 +22,7 @@ typedef enum {
     ZF_LANE_COUNT
 } zf_lane;
 
-enum { ZF_SCRATCH_FLOATS = 1 << 20, ZF_MOST_ARGUMENT_BYTES = 528 };
+enum { ZF_SCRATCH_FLOATS = 1 << 20, ZF_MOST_ARGUMENT_BYTES = 576 };
 
 /* `run` is called once for each `grain` of the `items`, with a thread's own scratch memory,
  * which is aligned for any vector. The results must not depend on the number of threads. */

@@ -243,12 +243,24 @@ zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value 
                           zf_attention_settings settings) {
     ZF_REQUIRE(builder->draft.nodes[0].kind != ZF_NODE_GATHER); /* the head has no whole records */
     ZF_REQUIRE(k.width == v.width && q.width % k.width == 0 && k.width % settings.head_size == 0);
+    ZF_REQUIRE(!settings.is_bidirectional || settings.window == 0);
     zf_graph_node *node = add_node(builder, ZF_NODE_ATTENTION, q);
     node->in[1] = k;
     node->in[2] = v;
     node->as.attention.head_size = settings.head_size;
     node->as.attention.window = settings.window;
-    node->as.attention.has_rope = settings.has_rope;
+    node->as.attention.is_bidirectional = settings.is_bidirectional;
+    node->as.attention.rope = settings.rope;
+    node->as.attention.cap = settings.cap;
+    node->as.attention.dropout = settings.dropout;
+    if (settings.sinks) {
+        int64_t index =
+            add_param(builder, settings.sinks, ZF_BIAS, 1, q.width / settings.head_size);
+        zf_param *sinks = zf_builder_param(builder, index);
+        *strrchr(sinks->name, '.') = '\0'; /* it is no module's bias */
+        sinks->deviation = builder->deviation;
+        node->weight = in_layer(builder, index);
+    }
     node->scale = settings.scale != 0 ? settings.scale : 1 / sqrtf((float)settings.head_size);
     /* One fp32 number for each head, which in 16 bits takes the room of two elements. */
     int64_t float_width = zf_dtype_bytes(ZF_FP32) / zf_dtype_bytes(builder->graph.type);

@@ -72,12 +72,19 @@ zf_value zf_slice(zf_value value, int64_t first, int64_t width);
 
 typedef struct {
     int64_t head_size;
-    int64_t window; /* a token sees so many, itself included; 0 for all that precede it */
-    double scale;   /* of q.k; 0 stands for 1 / sqrt(head_size) */
-    bool has_rope;  /* q and k are first rotated by their positions, in place */
+    int64_t window;        /* a token sees so many, itself included; 0 for all that precede it */
+    double scale;          /* of q.k; 0 stands for 1 / sqrt(head_size) */
+    zf_rotation rope;      /* q and k are first rotated by their positions, in place */
+    bool is_bidirectional; /* a token sees all of its record; there is then no window */
+    double cap;            /* a score s becomes cap x tanh(s / cap); 0 for none */
+    double dropout;        /* of the softmax's results */
+
+    /* The whole name of a vector [heads], or NULL. Each is the score of one more key, which every
+     * query of that head sees and whose value is zero. */
+    const char *sinks;
 } zf_attention_settings;
 
-/* Causal attention within each record, from q [heads x head_size] and from k and v [kv_heads x
+/* Attention within each record, from q [heads x head_size] and from k and v [kv_heads x
  * head_size], to [heads x head_size]. */
 zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value v,
                           zf_attention_settings settings);

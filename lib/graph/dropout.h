@@ -29,6 +29,20 @@ ZF_HOST_DEVICE zf_dither zf_dropout_row(uint64_t key, int32_t record, int32_t po
     return row;
 }
 
+/* The numbers for all the pairs of a query and a key, in one head of one record. A kernel may walk
+ * along queries or along keys, and either costs it one addition a pair. */
+ZF_HOST_DEVICE zf_dither zf_dropout_head(uint64_t key, int32_t record, int64_t head) {
+    return zf_dropout_row(key, record, (int32_t)head);
+}
+
+/* Numbers repeat only in a record of more tokens than this, and then in pairs that lie as far
+ * apart. */
+enum { ZF_PAIRS_A_QUERY = 65537 };
+
+ZF_HOST_DEVICE uint32_t zf_dropout_pair(zf_dither head, int64_t query, int64_t key) {
+    return head.start + ((uint32_t)query * ZF_PAIRS_A_QUERY + (uint32_t)key) * head.stride;
+}
+
 /* A row's numbers are evenly spaced, and this makes them independent. It works in place, on a
  * uint32_t or a vector of them. */
 #define ZF_SCRAMBLE(bits)                                                                          \

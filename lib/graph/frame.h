@@ -46,8 +46,8 @@ typedef struct {
     const zf_graph *graph;
     int64_t layer;
     zf_room room;
-    bool fuses_attention;
-    bool accumulates; /* add to the parameters' gradients, and do not overwrite them */
+    int64_t fused_head_size; /* attention is fused in the layers that have it; or 0 */
+    bool accumulates;        /* add to the parameters' gradients, and do not overwrite them */
 
     /* The records follow each other without padding. */
     int64_t tokens, records;

@@ -121,6 +121,13 @@ typedef enum { ZF_NODES(ZF_NODE_KIND) } zf_node_kind;
 /* The activation functions that zf can compute. */
 typedef enum { ZF_GELU_TANH, ZF_SILU } zf_activation_kind;
 
+/* How attention uses RoPE. The frame's `rope_table` holds a few tables, each [seq_len][size], and
+ * one is known by the sum of the sizes of those before it. */
+typedef struct {
+    int64_t size; /* the first so many elements of each head are rotated; 0 for no RoPE */
+    int64_t q_table, k_table;
+} zf_rotation;
+
 /* The last of a node's inputs is a linear layer's addend. */
 enum { ZF_ADDEND = 3, ZF_MOST_INPUTS, ZF_NO_PARAM = INT32_MIN };
 
@@ -150,7 +157,9 @@ typedef struct {
             zf_value reduced;    /* in x A' for each of those; its gradient replaces it */
         } linear;
         struct {
-            int64_t head_size, window, has_rope;
+            int64_t head_size, window, is_bidirectional;
+            zf_rotation rope;
+            double cap, dropout; /* the node's `weight` is its sinks */
         } attention;
         struct {
             int64_t is_gelu;

@@ -109,7 +109,7 @@ typedef struct {
     int64_t stride; /* of d_out */
 } zf_sum_rows_op;
 
-/* Rotates element j of each head with element j + head_size / 2, in place. */
+/* Rotates element j of each head with element j + rotated / 2, in place. */
 typedef struct {
     zf_dtype type;
     int64_t tokens, heads, head_size;
@@ -117,12 +117,13 @@ typedef struct {
     const int32_t *positions;
     bool inverse; /* which is also the backward pass */
     void *values;
-    int64_t stride; /* from token to token */
+    int64_t stride;  /* from token to token */
+    int64_t rotated; /* a head's first so many elements, and the table's width; 0 for head_size */
 } zf_rope_op;
 
 enum { ZF_LARGEST_HEAD = 1024, ZF_MOST_SEQUENCES = 64 };
 
-/* Causal attention within each of a few consecutive sequences. `length` is the longest's. */
+/* Attention within each of a few consecutive sequences. `length` is the longest's. */
 typedef struct {
     zf_dtype type;
     int64_t sequences, length, heads, kv_heads, head_size;
@@ -147,6 +148,15 @@ typedef struct {
      * accepted. Every row of q, k, v, `out` and their gradients then starts on a 16-byte boundary.
      */
     bool fused;
+
+    bool is_bidirectional; /* a token sees all of its sequence, and `window` must be `length` */
+    float cap;             /* a score s becomes cap tanh(s / cap); 0 for none */
+    const void *sinks;     /* [heads] or NULL: one more score in each softmax, with no value */
+
+    /* Dropout of the softmax's results: see zf_dropout_head. A rate of 0 turns it off. */
+    float dropout;
+    uint64_t dropout_key;
+    const int32_t *records; /* [tokens] */
 } zf_attention_op;
 
 typedef struct {
@@ -163,13 +173,24 @@ typedef struct {
 static inline zf_rope_op zf_rope_backward(const zf_attention_backward_op *op, bool of_q) {
     const zf_attention_op *of = &op->attention;
     zf_rope_op rope = {of->type,      0,    of->kv_heads, of->head_size, op->rope_table,
-                       op->positions, true, op->d_k,      of->k_stride};
+                       op->positions, true, op->d_k,      of->k_stride,  0};
     if (of_q)
         rope.values = op->d_q, rope.heads = of->heads, rope.stride = of->q_stride;
     for (int64_t i = 0; i < of->sequences; i++)
         rope.tokens += of->lengths[i];
     return rope;
 }
+
+/* The gradient of attention's sinks, from what its forward wrote:
+ * d_sinks[h] = - the sum over the tokens of exp(sinks[h] - logsumexp[h]) out[h].d_out[h] */
+typedef struct {
+    zf_dtype type;
+    int64_t tokens, heads, head_size;
+    const void *sinks, *out, *d_out;
+    const float *logsumexp;
+    bool accumulate; /* add to d_sinks */
+    float *d_sinks;
+} zf_sinks_backward_op;
 
 /* Attention for one token of each of some sequences, whose keys and values, its own included, are
  * in a cache. Those of position p of the sequence in slot s are in row table[s][p]. */
@@ -185,7 +206,8 @@ typedef struct {
     const void *q;
     int64_t q_stride; /* required, as is the scale */
     void *out;
-    float scale;
+    float scale, cap;
+    const void *sinks; /* as in zf_attention_op, like the cap */
 } zf_cached_attention_op;
 
 /* out = f(in) * factor. For the backward pass `out` comes in holding its own gradient, and `in` and

@@ -2,6 +2,7 @@
 
 #include "model/family.h"
 #include "model/objective.h"
+#include "model/rope.h"
 
 zf_graph zf_shape_graph(const zf_shape *shape, zf_dtype type) {
     ZF_REQUIRE(shape->why_untrainable[0] == '\0');
@@ -57,9 +58,16 @@ zf_norm_settings zf_shape_norm(const zf_shape *shape, int64_t width) {
 }
 
 zf_attention_settings zf_shape_attention(const zf_shape *shape, int64_t layer) {
-    return (zf_attention_settings){shape->head_size, shape->slides[layer] ? shape->window : 0,
-                                   shape->scales.attention,
-                                   shape->positions == ZF_ROTARY_POSITIONS};
+    zf_layer_shape sizes = zf_shape_layer(shape, layer);
+    return (zf_attention_settings){.head_size = sizes.head_size,
+                                   .window = sizes.window,
+                                   .scale = shape->scales.attention,
+                                   .rope = zf_rope_rotation(shape, layer),
+                                   .is_bidirectional = !sizes.causal,
+                                   .cap = shape->score_cap,
+                                   .dropout = shape->attention_dropout,
+                                   .sinks =
+                                       shape->quirks.attention_sinks ? "self_attn.sinks" : NULL};
 }
 
 static int64_t add_untied_head(zf_builder *builder, const zf_shape *shape) {

@@ -20,6 +20,18 @@ typedef struct {
     bool last_is_full;
 } zf_window_rule;
 
+/* What transformers assumes of RoPE, and the family's own keys for it. Llama's is {0}. */
+typedef struct {
+    double theta;         /* 0 for 10000 */
+    double sliding_theta; /* unless 0, the layers that slide have a RoPE of their own */
+    double fraction;      /* unless 0, partial_rotary_factor is followed, and this is its default */
+    const char *theta_key, *sliding_theta_key, *fraction_key; /* at the config's top; or NULL */
+    const char *parameters;     /* rope_parameters, in YAML, for a config that has none; or NULL */
+    int64_t original_positions; /* unless 0, original_max_position_embeddings at the config's top */
+    int64_t no_rope_period;     /* unless 0, no_rope_layers is followed; no_rope_layer_interval */
+    bool scales_queries;        /* llama_4_scaling_beta is followed */
+} zf_rope_rule;
+
 struct zf_family {
     const char *model_type;
     const char *wrapper; /* the model_type that holds this one as its text_config, or NULL */
@@ -27,6 +39,7 @@ struct zf_family {
     zf_shape defaults;   /* a size of 0 follows from the other sizes */
     enum { ZF_DECODER_ONLY, ZF_ENCODER_ONLY, ZF_ENCODER_AND_DECODER } stacks;
     zf_window_rule windows;
+    zf_rope_rule rope;
     bool heads_divide_hidden; /* even when the size of a head is given */
     bool rounds_head_size;    /* they need not, even when it is not given */
 

@@ -118,13 +118,10 @@ static bool read_rate(const json_t *object, const char *key, double *rate, zf_er
            zf_field_refuse(object, key, "expected a number from 0 to below 1", error);
 }
 
-static bool read_cap(const json_t *object, const char *key, bool *caps, zf_error *error) {
-    double cap = 0;
-    if (!zf_field_positive(object, key, &cap, error))
-        return false;
-    if (json_object_get(object, key))
-        *caps = cap > 0;
-    return true;
+static bool read_cap(const json_t *object, const char *key, double *cap, zf_error *error) {
+    if (json_is_null(json_object_get(object, key)))
+        *cap = 0;
+    return zf_field_positive(object, key, cap, error);
 }
 
 static bool read_activation(const json_t *object, const char *key, zf_activation_form *form,

@@ -37,7 +37,7 @@ typedef enum {
     ZF_NUMBER_FIELD,       /* above 0 */
     ZF_RATE_FIELD,         /* from 0 to below 1 */
     ZF_FLAG_FIELD,
-    ZF_CAP_FIELD,        /* a number turns a flag on, and null turns it off */
+    ZF_CAP_FIELD,        /* above 0; null gives 0 */
     ZF_ACTIVATION_FIELD, /* a name gives a zf_activation_form */
 } zf_field_kind;
 

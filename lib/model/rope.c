@@ -116,3 +116,8 @@ void zf_shape_rope_frequencies(const zf_shape *shape, float *frequencies) {
                                                          : plain / (float)rope->factor;
     }
 }
+
+zf_rotation zf_rope_rotation(const zf_shape *shape, int64_t layer) {
+    bool rotates = shape->positions == ZF_ROTARY_POSITIONS && !shape->lacks_rope[layer];
+    return (zf_rotation){.size = rotates ? shape->head_size : 0};
+}

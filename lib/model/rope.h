@@ -14,4 +14,10 @@ bool zf_rope_read(const json_t *config, zf_shape *shape, zf_error *error);
  * transformers 4 passes over. */
 void zf_rope_write(json_t *config, const zf_shape *shape);
 
+/* Writes RoPE's head_size / 2 inverse frequencies, scaled, and rounded as transformers does. */
+void zf_shape_rope_frequencies(const zf_shape *shape, float *frequencies);
+
+/* How a layer's attention uses the tables. */
+zf_rotation zf_rope_rotation(const zf_shape *shape, int64_t layer);
+
 #endif

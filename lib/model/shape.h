@@ -28,11 +28,28 @@ typedef enum {
 /* The rows of zf_objectives, in model/objective.h. */
 typedef enum { ZF_LANGUAGE_HEAD, ZF_CLASSIFIER_HEAD, ZF_HEAD_KINDS } zf_head_kind;
 
+enum { ZF_MOST_ROPE_FACTORS = 128 };
+
+/* One kind of layer's RoPE. model/rope.c reads it. */
 typedef struct {
-    enum { ZF_ROPE_PLAIN, ZF_ROPE_LINEAR, ZF_ROPE_LLAMA3 } scaling;
+    enum {
+        ZF_ROPE_PLAIN,
+        ZF_ROPE_LINEAR,
+        ZF_ROPE_LLAMA3,
+        ZF_ROPE_DYNAMIC,
+        ZF_ROPE_YARN,
+        ZF_ROPE_LONG,
+        ZF_ROPE_PROPORTIONAL,
+    } scaling;
     double theta, factor;
+    double fraction;  /* of each head, that is rotated */
+    double magnitude; /* multiplies the cosines and sines: transformers' attention_factor */
+    int64_t original_positions;
     double low_frequency_factor, high_frequency_factor; /* llama3 */
-    int64_t original_positions;                         /* llama3 */
+    double beta_fast, beta_slow;                        /* YaRN, like the next */
+    bool truncates;
+    float short_factors[ZF_MOST_ROPE_FACTORS], long_factors[ZF_MOST_ROPE_FACTORS]; /* LongRoPE */
+    double query_beta; /* of Ministral 3's scale on the queries at late positions; or 0 */
 } zf_rope_settings;
 
 /* Constant factors. Each is 1 unless the family sets it, but for `attention`. */
@@ -106,7 +123,8 @@ typedef struct {
     zf_activation_kind activation; /* holds only for a shape that zf can train, as does `rope` */
     zf_activation_form activation_form;
     zf_position_kind positions;
-    zf_rope_settings rope;
+    zf_rope_settings rope, sliding_rope; /* the second only if the family has one */
+    bool lacks_rope[ZF_MOST_LAYERS];
     zf_scales scales;
     bool tied;      /* the head is the token embedding */
     bool gated_mlp; /* down(activation(gate(x)) * up(x)) */
@@ -129,7 +147,7 @@ typedef struct {
     int64_t labels;    /* a classifier's number of classes */
     bool has_new_head; /* it starts at random, even if the rest is pretrained */
     double hidden_dropout, attention_dropout; /* zf applies neither */
-    bool caps_scores, caps_logits;            /* tanh soft-capping */
+    double score_cap, logit_cap;              /* x becomes cap tanh(x / cap); 0 for none */
     zf_quirks quirks;
     char why_untrainable[512]; /* the first setting that zf cannot train, or empty */
 } zf_shape;
@@ -151,11 +169,8 @@ static inline bool zf_shape_shares_head(const zf_shape *shape) {
 }
 
 /* Fails, naming the family or the setting, for a shape that zf can size but not train. Only a shape
- * that passes may be given to model/build.h, model/weights.h or the function below. */
+ * that passes may be given to model/build.h, model/rope.h or model/weights.h. */
 bool zf_shape_check_trainable(const zf_shape *shape, zf_error *error);
-
-/* Writes RoPE's head_size / 2 inverse frequencies, scaled, and rounded as transformers does. */
-void zf_shape_rope_frequencies(const zf_shape *shape, float *frequencies);
 
 /* The parameters of any shape, trainable or not, module by module as transformers builds them. */
 

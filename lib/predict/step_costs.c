@@ -165,8 +165,9 @@ zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
     zf_frame frame = zf_dry_frame(graph, -1, room);
     frame.emit = add_op;
     frame.sink = &sink;
-    frame.fuses_attention =
-        zf_attention_can_fuse(rates->capability, job->precision, job->model.shape.head_size);
+    int64_t head_size = job->model.shape.head_size;
+    if (zf_attention_can_fuse(rates->capability, job->precision, head_size))
+        frame.fused_head_size = head_size;
     fill_sample(&frame, job, costs.tokens / costs.micro_batches, lengths);
     double samples = costs.tokens / (double)frame.tokens;
 

@@ -147,7 +147,7 @@ static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_ba
         .emit = launch,
         .sink = executor->setup.transfers->device,
         .graph = executor->graph,
-        .fuses_attention = executor->setup.fuses_attention,
+        .fused_head_size = executor->setup.fused_head_size,
         .accumulates = !executor->is_first_pass || row > 0,
         .tokens = part->tokens.count,
         .records = part->records.count,

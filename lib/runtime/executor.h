@@ -26,8 +26,8 @@ typedef struct {
     zf_transfers *transfers;
     zf_weight_store *weights;
     zf_frozen_store *frozen;
-    zf_group *group; /* NULL for one rank */
-    bool fuses_attention;
+    zf_group *group;         /* NULL for one rank */
+    int64_t fused_head_size; /* see zf_frame */
 } zf_executor_setup;
 
 typedef struct zf_executor zf_executor;

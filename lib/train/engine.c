@@ -117,15 +117,15 @@ static bool start(zf_engine *engine, zf_engine_settings settings, zf_error *erro
                                        &engine->transfers, engine->group, engine->collectives);
     engine->weights = zf_weight_store_new(engine->sharding, engine->pool);
     engine->frozen = zf_frozen_store_new(engine->sharding, engine->pool);
-    engine->executor =
-        zf_executor_new(&(zf_executor_setup){.job = engine->job,
-                                             .layout = &engine->layout,
-                                             .memory = &engine->memory,
-                                             .transfers = &engine->transfers,
-                                             .weights = engine->weights,
-                                             .frozen = engine->frozen,
-                                             .group = engine->group,
-                                             .fuses_attention = engine->fuses_attention});
+    engine->executor = zf_executor_new(&(zf_executor_setup){
+        .job = engine->job,
+        .layout = &engine->layout,
+        .memory = &engine->memory,
+        .transfers = &engine->transfers,
+        .weights = engine->weights,
+        .frozen = engine->frozen,
+        .group = engine->group,
+        .fused_head_size = engine->fuses_attention ? engine->shape->head_size : 0});
     if (engine->layout.partition.unit_count == 0)
         return true;
     engine->optimizer =

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "layout/frozen.h"
+#include "model/rope.h"
 
 static void load_rope_table(zf_engine *engine) {
     int64_t half = engine->shape->head_size / 2;

@@ -12,6 +12,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "model/rope.h"
 #include "model/safetensors.h"
 #include "model/save.h"
 #include "model/shape.h"

@@ -140,7 +140,7 @@ static void an_encoder_comes_first_and_its_decoder_attends_to_it(void **state) {
 static void what_decides_activations_is_read_from_the_config(void **state) {
     (void)state;
     zf_shape gemma = shape_of("{'model_type': 'gemma2', 'attn_logit_softcapping': null}");
-    assert_true(!gemma.caps_scores && gemma.caps_logits);
+    assert_true(gemma.score_cap == 0 && gemma.logit_cap == 30);
     zf_shape gpt2 = shape_of("{'model_type': 'gpt2', 'attn_pdrop': 0}");
     assert_true(gpt2.attention_dropout == 0 && gpt2.hidden_dropout == 0.1);
     assert_int_equal(gpt2.activation_form, ZF_SPELT_OUT);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "model/build.h"
+#include "model/rope.h"
 
 typedef struct {
     const char *model, *words;

@@ -12,6 +12,10 @@ static int64_t attention_workspace(const zf_graph *graph, const zf_graph_node *n
                   4096);
 }
 
+static bool is_fused(const zf_frame *frame, const zf_graph_node *node) {
+    return node->as.attention.head_size == frame->fused_head_size;
+}
+
 /* Some of a frame's records, which one operation takes. */
 typedef struct {
     int64_t first_record, records, first_token, tokens, longest;
@@ -19,13 +23,13 @@ typedef struct {
 
 /* Moves `run`, which starts as {0}, on. Unless attention is fused, its workspace is for records
  * that are padded to the longest, so a run holds no more of those than there is room for. */
-static bool next_run(const zf_frame *frame, record_run *run) {
+static bool next_run(const zf_frame *frame, const zf_graph_node *node, record_run *run) {
     *run = (record_run){.first_record = run->first_record + run->records,
                         .first_token = run->first_token + run->tokens};
     while (run->first_record + run->records < frame->records && run->records < ZF_MOST_SEQUENCES) {
         int64_t length = frame->lengths[run->first_record + run->records];
         int64_t longest = zf_max(run->longest, length);
-        if (!frame->fuses_attention && (run->records + 1) * longest > frame->room.tokens)
+        if (!is_fused(frame, node) && (run->records + 1) * longest > frame->room.tokens)
             break;
         run->records++;
         run->tokens += length;
@@ -43,6 +47,7 @@ static zf_attention_op attention_op(const zf_frame *frame, const zf_graph_node *
                                     record_run run) {
     zf_value q = node->in[0], k = node->in[1], v = node->in[2];
     int64_t head_size = node->as.attention.head_size, window = node->as.attention.window;
+    const int32_t *records = frame->record_numbers;
     return (zf_attention_op){.type = frame->graph->type,
                              .sequences = run.records,
                              .length = run.longest,
@@ -63,15 +68,41 @@ static zf_attention_op attention_op(const zf_frame *frame, const zf_graph_node *
                              .workspace_bytes =
                                  attention_workspace(frame->graph, node, frame->room),
                              .scale = (float)node->scale,
-                             .fused = frame->fuses_attention};
+                             .fused = is_fused(frame, node),
+                             .is_bidirectional = node->as.attention.is_bidirectional,
+                             .cap = (float)node->as.attention.cap,
+                             .sinks = zf_param_at(frame, node->weight).weights,
+                             .dropout = records ? (float)node->as.attention.dropout : 0,
+                             .dropout_key = zf_dropout_key_of(frame, node),
+                             .records = records ? records + run.first_token : NULL};
 }
 
-static void rotate(const zf_frame *frame, const zf_graph_node *node, zf_value value) {
+static const float *rope_table(const zf_frame *frame, int64_t table) {
+    return frame->rope_table + table * frame->room.seq_len;
+}
+
+static void rotate(const zf_frame *frame, const zf_graph_node *node, zf_value value, int64_t table,
+                   bool is_backward) {
     int64_t head_size = node->as.attention.head_size;
     ZF_EMIT(frame, rope, .type = frame->graph->type, .tokens = frame->tokens,
             .heads = value.width / head_size, .head_size = head_size,
-            .stride = zf_stride_of(frame, value), .table = frame->rope_table,
-            .positions = frame->positions, .values = zf_value_at(frame, value));
+            .rotated = node->as.attention.rope.size, .stride = zf_stride_of(frame, value),
+            .table = rope_table(frame, table), .positions = frame->positions,
+            .inverse = is_backward,
+            .values = (is_backward ? zf_gradient_at : zf_value_at)(frame, value));
+}
+
+static void rotate_q_and_k(const zf_frame *frame, const zf_graph_node *node, bool is_backward) {
+    zf_value q = node->in[0], k = node->in[1];
+    zf_rotation rope = node->as.attention.rope;
+    if (rope.size == 0)
+        return;
+    if (rope.q_table == rope.k_table && q.activation == k.activation &&
+        q.first + q.width == k.first)
+        q.width += k.width;
+    else
+        rotate(frame, node, k, rope.k_table, is_backward);
+    rotate(frame, node, q, rope.q_table, is_backward);
 }
 
 /* Puts every token's `value` in its row of the cache, after `before` elements. */
@@ -104,34 +135,34 @@ static void attend_to_cache(const zf_frame *frame, const zf_graph_node *node) {
                 .positions = frame->positions + single.first_token, .table = cache->table,
                 .table_stride = seq_len, .cache = cache->entries,
                 .q = run_at(frame, single, q, false), .q_stride = zf_stride_of(frame, q),
-                .out = run_at(frame, single, node->out, false), .scale = (float)node->scale);
+                .out = run_at(frame, single, node->out, false), .scale = (float)node->scale,
+                .cap = (float)node->as.attention.cap,
+                .sinks = zf_param_at(frame, node->weight).weights);
 }
 
 static void attention_forward(const zf_frame *frame, const zf_graph_node *node) {
-    zf_value q = node->in[0], k = node->in[1];
-    if (node->as.attention.has_rope && q.activation == k.activation &&
-        q.first + q.width == k.first) {
-        rotate(frame, node, (zf_value){q.activation, q.first, q.width + k.width});
-    } else if (node->as.attention.has_rope) {
-        rotate(frame, node, q);
-        rotate(frame, node, k);
-    }
-    for (record_run run = {0}; next_run(frame, &run);)
+    rotate_q_and_k(frame, node, false);
+    for (record_run run = {0}; next_run(frame, node, &run);)
         frame->emit(frame->sink,
                     &(zf_op){ZF_OP_attention, .as.attention = attention_op(frame, node, run)});
     if (frame->cache.entries)
         attend_to_cache(frame, node);
 }
 
+/* The operation itself goes back through the usual RoPE: whole heads, and one table. */
 static void attention_backward(const zf_frame *frame, const zf_graph_node *node) {
-    for (record_run run = {0}; next_run(frame, &run);)
+    zf_rotation rope = node->as.attention.rope;
+    bool is_usual = rope.size == node->as.attention.head_size && rope.q_table == rope.k_table;
+    for (record_run run = {0}; next_run(frame, node, &run);)
         ZF_EMIT(frame, attention_backward, .attention = attention_op(frame, node, run),
                 .d_out = run_at(frame, run, node->out, true),
                 .d_q = run_at(frame, run, node->in[0], true),
                 .d_k = run_at(frame, run, node->in[1], true),
                 .d_v = run_at(frame, run, node->in[2], true),
-                .rope_table = node->as.attention.has_rope ? frame->rope_table : NULL,
+                .rope_table = is_usual ? rope_table(frame, rope.k_table) : NULL,
                 .positions = frame->positions + run.first_token);
+    if (!is_usual)
+        rotate_q_and_k(frame, node, true);
 }
 
 const zf_node_rules zf_attention_rules = {attention_forward, attention_backward, NULL,

@@ -6,8 +6,8 @@
 #include "model/families/llama.h"
 
 static const zf_field capping_fields[] = {
-    ZF_FIELD("attn_logit_softcapping", CAP, caps_scores),
-    ZF_FIELD("final_logit_softcapping", CAP, caps_logits),
+    ZF_FIELD("attn_logit_softcapping", CAP, score_cap),
+    ZF_FIELD("final_logit_softcapping", CAP, logit_cap),
     {0},
 };
 
@@ -82,13 +82,14 @@ const zf_family zf_gemma_families[] = {
         .model_type = "gemma2",
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, capping_fields},
         .defaults = {GEMMA_DEFAULTS, .layers = 26, .vocab = 256000, .max_positions = 8192,
-                     .window = 4096, .caps_scores = true, .caps_logits = true,
+                     .window = 4096, .score_cap = 50, .logit_cap = 30,
                      .quirks = {.norm_form = ZF_NORM_SCALES_FIRST}},
         .windows = {ZF_WINDOW_IN_ALL_LAYERS, .full_period = 2},
         .heads_divide_hidden = true,
     },
     {
         .model_type = "gemma3_text",
+        .rope = {.theta = 1e6, .sliding_theta = 1e4, .sliding_theta_key = "rope_local_base_freq"},
         .wrapper = "gemma3",
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, capping_fields},
         .defaults = {GEMMA_DEFAULTS, .layers = 26, .vocab = 262208, .max_positions = 131072,
@@ -100,6 +101,10 @@ const zf_family zf_gemma_families[] = {
     },
     {
         .model_type = "gemma4_text",
+        .rope = {.theta = 1e6,
+                 .sliding_theta = 1e4,
+                 .parameters = "{full_attention: {rope_type: proportional, "
+                               "partial_rotary_factor: 0.25}}"},
         .wrapper = "gemma4",
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, capping_fields, gemma4_fields},
         .defaults = {GEMMA_DEFAULTS, .layers = 30, .vocab = 262144, .max_positions = 131072,

@@ -10,6 +10,7 @@ static const zf_field mixtral_fields[] = {
 const zf_family zf_mixtral_families[] = {
     {
         .model_type = "mixtral",
+        .rope = {.theta = 1e6},
         .fields = {ZF_LLAMA_FIELDS, mixtral_fields},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 4096, .heads = 32, .kv_heads = 8,
                      .ffn = 14336, .vocab = 32000, .max_positions = 131072,
@@ -18,6 +19,9 @@ const zf_family zf_mixtral_families[] = {
     },
     {
         .model_type = "gpt_oss",
+        .rope = {.theta = 150000,
+                 .parameters = "{rope_type: yarn, factor: 32.0, truncate: false, "
+                               "original_max_position_embeddings: 4096}"},
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, mixtral_fields},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 36, .hidden = 2880, .heads = 64, .kv_heads = 8,
                      .head_size = 64, .ffn = 2880, .vocab = 201088, .max_positions = 131072,

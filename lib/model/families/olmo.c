@@ -19,6 +19,7 @@ const zf_family zf_olmo_families[] = {
     },
     {
         .model_type = "olmo3",
+        .rope = {.theta = 5e5, .sliding_theta = 5e5},
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields},
         .defaults = {OLMO_DEFAULTS, .qk_norm = true, .window = 4096,
                      .quirks = {.wide_qk_norm = true, .norm_form = ZF_NORM_SCALES_FIRST}},

@@ -6,6 +6,7 @@ static const zf_field phi3_fields[] = {ZF_FIELD("resid_pdrop", RATE, hidden_drop
 const zf_family zf_phi3_families[] = {
     {
         .model_type = "phi3",
+        .rope = {.fraction = 1, .original_positions = 4096},
         .fields = {ZF_LLAMA_FIELDS, phi3_fields},
         .defaults = {ZF_LLAMA_DEFAULTS, .layers = 32, .hidden = 3072, .heads = 32, .ffn = 8192,
                      .vocab = 32064, .max_positions = 4096, .fused_qkv = true,

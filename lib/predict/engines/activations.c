@@ -81,7 +81,7 @@ static void add_scores(const zf_run *run, const zf_layer_shape *layer, tally *su
     double softmax = in_fp32 ? 4 : run->value_bytes, each = softmax + dropped;
     if (dropped || softmax != run->value_bytes)
         each += run->value_bytes;
-    if (shape->caps_scores)
+    if (shape->score_cap > 0)
         each += run->value_bytes;
 
     double count = run->tokens * (double)run->job->seq_len * (double)layer->heads / run->tp;
@@ -319,7 +319,7 @@ zf_logits zf_logits_of(const zf_run *run) {
         return logits;
     }
     logits.gradient = count * run->value_bytes + (loss == ZF_LOSS_CHUNKED ? head_gradient : 0);
-    if (run->shape->caps_logits)
+    if (run->shape->logit_cap > 0)
         logits.peak += count * run->value_bytes;
     if (loss == ZF_LOSS_PLAIN && run->shape->quirks.loss_type == ZF_LOSS_DEPENDS_ON_VERSION)
         logits.doubt = count * (plain_bytes(run, 4) - peak_bytes(run));
