@@ -31,6 +31,14 @@ typedef struct {
     int64_t parts, run;
 } zf_interleaving;
 
+/* transformers stacks a layer's experts in one tensor: [total][outputs][inputs] if it is
+ * `transposed`, otherwise [total][inputs][outputs], and biases as [total][outputs]. A parameter
+ * holds a group of them, as [count x inputs][outputs], where a bias has one input. Its name is the
+ * stack's and the group's range: "model.layers.3.mlp.experts.down_proj.16-31". */
+typedef struct {
+    int32_t first, count, total; /* zeros for any other parameter */
+} zf_expert_group;
+
 /* One of the tensors that transformers saves, held as [columns][length]. */
 typedef struct {
     char name[ZF_PARAM_NAME_BYTES];
@@ -55,6 +63,10 @@ typedef struct {
     bool is_tied;       /* it is both the token embedding and the head */
     bool is_by_token;   /* it has a column for each token, so it grows with the vocabulary */
     bool is_new;        /* a pretrained model's files do not have it */
+
+    bool is_router; /* it weighs experts. NF4 leaves it alone, as does an adapter unless it is named
+                     */
+    zf_expert_group experts;
 
     double deviation;       /* of its initial values, when those are drawn */
     int64_t padding_column; /* starts as zeros, and gets no gradient from the embedding; or -1 */

@@ -32,6 +32,16 @@ typedef struct {
     bool scales_queries;        /* llama_4_scaling_beta is followed */
 } zf_rope_rule;
 
+/* Published files may hold a tensor for each expert, "MODULE.experts.7.GATE.weight", and the router
+ * in that module too. A stack's gate_up_proj has the gate's outputs, and then the up's. */
+typedef struct {
+    const char *module; /* in place of "mlp"; NULL for a family whose files always have stacks */
+    const char *gate, *up, *down;
+} zf_expert_names;
+
+#define ZF_QWEN_EXPERT_NAMES                                                                       \
+    { "mlp", "gate_proj", "up_proj", "down_proj" }
+
 struct zf_family {
     const char *model_type;
     const char *wrapper; /* the model_type that holds this one as its text_config, or NULL */
@@ -39,6 +49,7 @@ struct zf_family {
     zf_shape defaults;   /* a size of 0 follows from the other sizes */
     enum { ZF_DECODER_ONLY, ZF_ENCODER_ONLY, ZF_ENCODER_AND_DECODER } stacks;
     zf_window_rule windows;
+    zf_expert_names expert_names;
     zf_rope_rule rope;
     bool heads_divide_hidden; /* even when the size of a head is given */
     bool rounds_head_size;    /* they need not, even when it is not given */

@@ -16,6 +16,7 @@ const zf_family zf_mixtral_families[] = {
                      .ffn = 14336, .vocab = 32000, .max_positions = 131072,
                      .experts = {.count = 8, .top_k = 2}},
         .windows = {ZF_WINDOW_IN_ALL_LAYERS},
+        .expert_names = {"block_sparse_moe", "w1", "w3", "w2"},
     },
     {
         .model_type = "gpt_oss",
