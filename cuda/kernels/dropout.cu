@@ -1,12 +1,12 @@
 /* See graph/dropout.h. */
 #include "rows.cuh"
 
-template <int N> DEVICE Pack<N> factors_at(Place<N> at, zf_dither row, float rate) {
+template <int N> DEVICE Pack<N> factors_at(Place<N> at, zf_dither row, float rate, float scale) {
     Pack<N> factors;
     for (int i = 0; i < N; i++) {
         uint32_t bits = zf_dither_at(row, at.first + i);
         ZF_SCRAMBLE(bits);
-        factors.at[i] = bits >= zf_dropout_threshold(rate) ? 1 / (1 - rate) : 0;
+        factors.at[i] = bits >= zf_dropout_threshold(rate) ? scale / (1 - rate) : 0;
     }
     return factors;
 }
@@ -14,18 +14,19 @@ template <int N> DEVICE Pack<N> factors_at(Place<N> at, zf_dither row, float rat
 template <typename T> ROW_KERNEL drop_rows(Rows<T> rows, zf_dropout_op op) {
     int64_t token = rows.index();
     const T *in = elements<T>(op.in, token * op.width);
+    const T *addend = elements<T>(op.addend, token * op.width);
     T *out = elements<T>(op.out, token * op.width);
-    zf_dither row = zf_dropout_row(op.key, op.records[token], op.positions[token]);
+    zf_dither row = zf_token_dropout(&op, token);
     rows.for_each([&](auto at) {
-        auto earlier = load_or(0, op.accumulate ? out : nullptr, at);
-        store(out, at, load(in, at) * factors_at(at, row, op.rate) + earlier);
+        auto earlier = load_or(0, addend, at);
+        store(out, at, load(in, at) * factors_at(at, row, op.rate, ZF_OR(op.scale, 1)) + earlier);
     });
 }
 
 cudaError_t zf_cuda_dropout(cudaStream_t stream, const zf_dropout_op *op) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
-        auto rows = rows_of<T>(op->tokens, op->width, op->width, op->in, op->out);
+        auto rows = rows_of<T>(op->tokens, op->width, op->width, op->in, op->out, op->addend);
         return launch(stream, rows, drop_rows<T>, *op);
     });
 }

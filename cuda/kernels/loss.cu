@@ -1,6 +1,15 @@
 /* Cross-entropy and its gradient: the logits are read twice, and the gradient is written once. */
 #include "softmax.cuh"
 
+template <int N> DEVICE Pack<N> capped(Pack<N> logits, float cap) {
+    return cap > 0 ? map(logits * (1 / cap), [](float x) { return tanhf(x); }) * cap : logits;
+}
+
+/* From the gradient of the capped logits to that of the logits. */
+template <int N> DEVICE Pack<N> through_cap(Pack<N> gradient, Pack<N> capped_logits, float cap) {
+    return cap > 0 ? gradient * (1 - capped_logits * capped_logits * (1 / (cap * cap))) : gradient;
+}
+
 template <typename T> ROW_KERNEL score_tokens(Rows<T> rows, zf_cross_entropy_op op) {
     int64_t token = rows.index(), target = op.targets[token];
     const float *logits = op.logits + token * op.stride;
@@ -8,11 +17,12 @@ template <typename T> ROW_KERNEL score_tokens(Rows<T> rows, zf_cross_entropy_op 
 
     Softmax softmax;
     if (target >= 0)
-        rows.for_each([&](auto at) { softmax.add(load(logits, at)); });
+        rows.for_each([&](auto at) { softmax.add(capped(load(logits, at), op.cap)); });
     softmax.join_threads();
 
     if (rows.is_leader()) {
-        float shortfall = target < 0 ? 0 : softmax.greatest - logits[target];
+        float shortfall =
+            target < 0 ? 0 : softmax.greatest - capped(Pack<1>(logits[target]), op.cap).at[0];
         op.results[2 * token] = target < 0 ? 0 : shortfall + logf(softmax.sum);
         op.results[2 * token + 1] = target >= 0 && shortfall == 0 ? 1 : 0;
         if (op.logsumexp && target >= 0)
@@ -24,10 +34,10 @@ template <typename T> ROW_KERNEL score_tokens(Rows<T> rows, zf_cross_entropy_op 
     rows.overwrite(d_logits, [&](auto at) -> decltype(load(logits, at)) {
         if (target < 0)
             return 0;
-        auto powers = exponential(load(logits, at) - softmax.greatest);
+        auto x = capped(load(logits, at), op.cap), powers = exponential(x - softmax.greatest);
         if (at.holds(target))
             powers = powers - between(at, target, target + 1, {softmax.sum}, 0);
-        return powers * scale;
+        return through_cap(powers * scale, x, op.cap);
     });
 }
 
@@ -36,10 +46,10 @@ template <typename T> ROW_KERNEL differentiate_slice(Rows<T> rows, zf_cross_entr
     const float *logits = op.logits + token * op.stride;
     float logsumexp = op.logsumexp[token];
     rows.overwrite(elements<T>(op.d_logits, token * ZF_OR(op.d_stride, op.stride)), [&](auto at) {
-        auto chances = exponential(load(logits, at) - logsumexp);
+        auto x = capped(load(logits, at), op.cap), chances = exponential(x - logsumexp);
         if (at.holds(target))
             chances = chances - between(at, target, target + 1, {1}, 0);
-        return chances * op.scale;
+        return through_cap(chances * op.scale, x, op.cap);
     });
 }
 

@@ -29,6 +29,7 @@ template <typename T> ROW_KERNEL normalise_rows(Rows<T> rows, zf_norm_op op) {
     int64_t row = rows.index();
     const T *in = elements<T>(op.in, ZF_NORM_ROW(op, row));
     const T *weight = elements<T>(op.weight), *bias = elements<T>(op.bias);
+    const T *addend = elements<T>(op.addend, row * op.width);
     T *out = elements<T>(op.out, row * op.width);
     float mean = find_mean(op, in, [&](auto visit) { rows.for_each(visit); }), squares = 0;
     rows.for_each([&](auto at) {
@@ -37,8 +38,8 @@ template <typename T> ROW_KERNEL normalise_rows(Rows<T> rows, zf_norm_op op) {
     });
     Statistics statistics = find_statistics(op, mean, squares);
     rows.for_each([&](auto at) {
-        auto y = statistics.normalise(load(in, at)) * load(weight, at);
-        store(out, at, y + load_or(0, bias, at));
+        auto y = statistics.normalise(load(in, at)) * (op.offset + load_or(0, weight, at));
+        store(out, at, y + load_or(0, bias, at) + load_or(0, addend, at));
     });
 }
 
@@ -46,7 +47,7 @@ cudaError_t zf_cuda_norm(cudaStream_t stream, const zf_norm_op *op) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
         auto rows = rows_of<T>(op->rows, op->width, op->width, op->in_stride, op->in, op->weight,
-                               op->bias, op->out);
+                               op->bias, op->out, op->addend);
         return launch(stream, rows, normalise_rows<T>, *op);
     });
 }
@@ -148,7 +149,7 @@ DEVICE void differentiate_row(Row<T> places, const zf_norm_backward_op &backward
     /* One pass makes all three sums, so that `in` and `d_out` come from memory together. */
     float mean = find_mean(op, in, for_each), squares = 0, d_sum = 0, projection = 0;
     for_each([&](auto at) {
-        auto x = load(in, at) - mean, d = load(d_out, at) * load(weight, at);
+        auto x = load(in, at) - mean, d = load(d_out, at) * (op.offset + load_or(0, weight, at));
         squares += sum_of(x * x);
         d_sum += sum_of(d);
         projection += sum_of(d * x);
@@ -159,7 +160,8 @@ DEVICE void differentiate_row(Row<T> places, const zf_norm_backward_op &backward
 
     for_each([&](auto at) {
         auto earlier = load_or(0, backward.adds_to_d_in ? d_in : nullptr, at);
-        auto x = statistics.normalise(load(in, at)), d = load(d_out, at), w = load(weight, at);
+        auto x = statistics.normalise(load(in, at)), d = load(d_out, at);
+        auto w = op.offset + load_or(0, weight, at);
         store(d_in, at, (d * w - d_mean - along * x) * statistics.inverse_deviation + earlier);
         store(sums.weight, at, load(sums.weight, at) + d * x);
         if (sums.bias)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,6 +93,13 @@ zf_value zf_begin_block(zf_builder *builder, const char *prefix) {
     return begin_layer(builder);
 }
 
+void zf_set_prefix(zf_builder *builder, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(builder->prefix, sizeof builder->prefix, format, arguments);
+    va_end(arguments);
+}
+
 zf_graph zf_builder_finish(zf_builder *builder) {
     end_layer(builder);
     zf_graph graph = builder->graph;
@@ -180,10 +188,16 @@ zf_value zf_add_norm(zf_builder *builder, zf_value in, const char *name,
     zf_graph_node *node = add_node(builder, ZF_NODE_NORM, in);
     int64_t width = settings.width > 0 ? settings.width : in.width;
     ZF_REQUIRE(in.width % width == 0);
-    node->weight = in_layer(builder, add_param(builder, name, ZF_GAIN, 1, width));
-    if (settings.is_centred)
+    if (!settings.has_no_weight) {
+        int64_t gain = add_param(builder, name, ZF_GAIN, 1, width);
+        zf_builder_param(builder, gain)->mean = 1 - settings.offset;
+        node->weight = in_layer(builder, gain);
+    }
+    if (settings.is_centred && !settings.has_no_weight)
         node->bias = in_layer(builder, add_param(builder, name, ZF_BIAS, 1, width));
+    node->in[ZF_ADDEND] = settings.addend;
     node->as.norm.width = width;
+    node->as.norm.offset = settings.has_no_weight ? 1 : settings.offset;
     node->as.norm.is_centred = settings.is_centred;
     node->as.norm.epsilon = settings.epsilon;
     return node->out = new_value(builder, in.width);
@@ -208,7 +222,8 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
     int64_t first = builder->graph.params.count, width = 0;
     node->weight = in_layer(builder, first);
     node->bias = settings.has_bias ? node->weight + 1 : ZF_NO_PARAM;
-    node->in[ZF_ADDEND] = settings.addend;
+    if (settings.dropout == 0) /* the GEMM adds it */
+        node->in[ZF_ADDEND] = settings.addend;
     node->as.linear.needs_input = true;
     node->scale = settings.scale != 0 ? settings.scale : 1;
     for (int64_t i = 0; i < ZF_COUNT(settings.modules) && settings.modules[i].name; i++) {
@@ -228,10 +243,30 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
         width += length;
         node->as.linear.modules++;
     }
-    ZF_REQUIRE(!settings.addend.activation ||
-               (settings.addend.width == width && width == builder->graph.hidden));
     interleave(&builder->graph.params, first, width);
-    return node->out = new_value(builder, width);
+    node->out = new_value(builder, width);
+    return settings.dropout == 0
+               ? node->out
+               : zf_add_dropout(builder, node->out, settings.dropout, settings.addend);
+}
+
+static zf_value add_dropout(zf_builder *builder, zf_value in, double rate, double scale,
+                            zf_value addend) {
+    ZF_REQUIRE(row_width(builder, in) == in.width);
+    zf_graph_node *node = add_node(builder, ZF_NODE_DROPOUT, in);
+    node->in[ZF_ADDEND] = addend;
+    node->scale = scale;
+    node->as.dropout.rate = rate;
+    builder->graph.has_dropout |= rate > 0;
+    return node->out = new_value(builder, in.width);
+}
+
+zf_value zf_add_dropout(zf_builder *builder, zf_value in, double rate, zf_value addend) {
+    return rate > 0 || addend.activation ? add_dropout(builder, in, rate, 1, addend) : in;
+}
+
+zf_value zf_add_scale(zf_builder *builder, zf_value in, double factor) {
+    return add_dropout(builder, in, 0, factor, (zf_value){0});
 }
 
 zf_value zf_slice(zf_value value, int64_t first, int64_t width) {
@@ -253,6 +288,7 @@ zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value 
     node->as.attention.rope = settings.rope;
     node->as.attention.cap = settings.cap;
     node->as.attention.dropout = settings.dropout;
+    builder->graph.has_dropout |= settings.dropout > 0;
     if (settings.sinks) {
         int64_t index =
             add_param(builder, settings.sinks, ZF_BIAS, 1, q.width / settings.head_size);
@@ -269,11 +305,10 @@ zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value 
 }
 
 zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in, zf_value factor) {
-    ZF_REQUIRE(!factor.activation ||
-               (factor.width == in.width && row_width(builder, factor) == row_width(builder, in)));
+    ZF_REQUIRE(!factor.activation || factor.width == in.width);
     zf_graph_node *node = add_node(builder, ZF_NODE_ACTIVATE, in);
     node->in[1] = factor;
-    node->as.activate.is_gelu = f == ZF_GELU_TANH;
+    node->as.activate.function = f;
     return node->out = new_value(builder, in.width);
 }
 
@@ -289,4 +324,8 @@ void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale) 
     node->weight = in_layer(builder, table);
     node->scale = scale;
     zf_builder_param(builder, table)->is_tied = node->weight < 0;
+}
+
+void zf_cap_logits(zf_builder *builder, double cap) {
+    builder->draft.nodes[builder->draft.node_count - 1].as.head.cap = cap;
 }

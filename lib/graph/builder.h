@@ -5,8 +5,9 @@
  * a checkpoint's format. A `name` is the module's, without the layer's prefix and without ".weight"
  * or ".bias". Shapes leave out the tokens: [hidden] stands for [tokens][hidden].
  *
- * Every element of a result must be read. Only norms and linear layers may share an input, or read
- * attention's result. A graph that backward would get wrong aborts as it is built. */
+ * Every element of a result must be read. Only norms and linear layers may share an input, and the
+ * node that takes it as its addend comes after them. A graph that backward would get wrong aborts
+ * as it is built. */
 #ifndef ZF_GRAPH_BUILDER_H
 #define ZF_GRAPH_BUILDER_H
 
@@ -25,11 +26,16 @@ const zf_subgraph *zf_graph_add_subgraph(zf_graph *graph, const zf_subgraph *dra
 
 /* Begin the next layer: the embedding, then each block, then the head. Its modules' names start
  * with `prefix`, and in a block go on with its number: "model.layers" gives "model.layers.7.".
- * They return the layer's input, [hidden]. A block ends by adding to the residual stream.
+ * They return the layer's input, [hidden]. A block ends with a residual sum, or with dropout.
+ * The sums may go on from a norm's result, so a post-norm block begins with the norm before it.
  * The head is given only the tokens that have a target. */
 void zf_begin_embedding(zf_builder *builder, const char *prefix);
 zf_value zf_begin_block(zf_builder *builder, const char *prefix);
 zf_value zf_begin_head(zf_builder *builder);
+
+/* Changes the prefix for the modules that follow in this layer. This one has its own last dot. */
+__attribute__((format(printf, 2, 3))) void zf_set_prefix(zf_builder *builder, const char *format,
+                                                         ...);
 
 /* Adds a table [columns][hidden] for zf_add_embed or zf_add_head, and returns its index. */
 int64_t zf_add_table(zf_builder *builder, const char *name, int64_t columns);
@@ -43,22 +49,26 @@ void zf_add_embed(zf_builder *builder, int64_t tokens, int64_t positions, double
 typedef struct {
     bool is_centred; /* a layer norm, with a bias; otherwise an RMS norm, without */
     double epsilon;
-    int64_t width; /* each run of so many elements, such as a head, is normalised; 0 for all */
+    int64_t width;      /* each run of so many elements, such as a head, is normalised; 0 for all */
+    double offset;      /* is added to the weight, which then starts at 1 - offset */
+    bool has_no_weight; /* and no bias */
+    zf_value addend;    /* the residual stream, which the result then replaces; or {0} */
 } zf_norm_settings;
 
 zf_value zf_add_norm(zf_builder *builder, zf_value in, const char *name, zf_norm_settings settings);
 
 typedef struct {
-    /* Up to three modules that read the same input. They run as one GEMM, and their results lie
+    /* Up to four modules that read the same input. They run as one GEMM, and their results lie
      * side by side in each row. */
     struct {
         const char *name;
         int64_t width;
-    } modules[3];
+    } modules[4];
     bool has_bias;
     bool is_conv1d;   /* files hold it as GPT-2's [in][out], and not as torch's [out][in] */
     zf_value addend;  /* the residual stream, which the result then replaces; or {0} */
     double scale;     /* 0 stands for 1 */
+    double dropout;   /* the rate at which the result is dropped out, before the addend is added */
     double deviation; /* 0 stands for the builder's */
 
     zf_interleaving in_files; /* of the first module's outputs: see graph/graph.h */
@@ -92,7 +102,16 @@ zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value 
 /* f(in) x factor. With {0} for the factor, f(in). */
 zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in, zf_value factor);
 
+/* dropout(in) + addend. With a rate of 0 and {0} for the addend, it adds no node. */
+zf_value zf_add_dropout(zf_builder *builder, zf_value in, double rate, zf_value addend);
+
+/* factor x in */
+zf_value zf_add_scale(zf_builder *builder, zf_value in, double factor);
+
 /* Ends the model with the logits, scale x in table'. The table may be the token embedding. */
 void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale);
+
+/* After that: the softmax is of cap tanh(logits / cap), unless the cap is 0. */
+void zf_cap_logits(zf_builder *builder, double cap);
 
 #endif

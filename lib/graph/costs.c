@@ -194,7 +194,7 @@ COST_OF(embed_backward) {
 }
 
 COST_OF(norm) {
-    return elementwise(2, area(op->rows, op->width), op->type);
+    return elementwise(op->addend ? 3 : 2, area(op->rows, op->width), op->type);
 }
 
 /* A card writes each gradient's sums for bands of rows, and another launch adds those up. */
@@ -208,7 +208,7 @@ COST_OF(norm_backward) {
 }
 
 COST_OF(dropout) {
-    return elementwise(2 + op->accumulate, area(op->tokens, op->width), op->type);
+    return elementwise(op->addend ? 3 : 2, area(op->tokens, op->width), op->type);
 }
 
 COST_OF(activate) {

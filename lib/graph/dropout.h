@@ -11,16 +11,17 @@
 #include "base/dither.h"
 #include "base/dtype.h"
 
-/* out = in / (1 - rate), or 0 with the chance `rate`. That is also its backward. */
+/* out = scale x in / (1 - rate), or 0 with the chance `rate`; plus the addend. Without one, that is
+ * also its backward. `out` may be either input. */
 typedef struct {
     zf_dtype type;
     int64_t tokens, width;
     const void *in;
     void *out;
-    bool accumulate; /* add to out */
-    const int32_t *records, *positions;
+    const void *addend;                 /* or NULL */
+    const int32_t *records, *positions; /* not read if the rate is 0 */
     uint64_t key;
-    float rate;
+    float rate, scale;
 } zf_dropout_op;
 
 ZF_HOST_DEVICE zf_dither zf_dropout_row(uint64_t key, int32_t record, int32_t position) {
@@ -41,6 +42,11 @@ enum { ZF_PAIRS_A_QUERY = 65537 };
 
 ZF_HOST_DEVICE uint32_t zf_dropout_pair(zf_dither head, int64_t query, int64_t key) {
     return head.start + ((uint32_t)query * ZF_PAIRS_A_QUERY + (uint32_t)key) * head.stride;
+}
+
+ZF_HOST_DEVICE zf_dither zf_token_dropout(const zf_dropout_op *op, int64_t token) {
+    return op->rate > 0 ? zf_dropout_row(op->key, op->records[token], op->positions[token])
+                        : zf_dropout_row(0, 0, 0);
 }
 
 /* A row's numbers are evenly spaced, and this makes them independent. It works in place, on a

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "base/dtype.h"
+#include "graph/activation.h"
 
 /* Parameters */
 
@@ -68,7 +69,7 @@ typedef struct {
                      */
     zf_expert_group experts;
 
-    double deviation;       /* of its initial values, when those are drawn */
+    double mean, deviation; /* of its initial values, when those are drawn */
     int64_t padding_column; /* starts as zeros, and gets no gradient from the embedding; or -1 */
 } zf_param;
 
@@ -123,15 +124,13 @@ typedef struct {
     X(LINEAR, linear)       \
     X(ATTENTION, attention) \
     X(ACTIVATE, activate)   \
+    X(DROPOUT, dropout)     \
     X(GATHER, gather)       \
     X(HEAD, head)
 // clang-format on
 
 #define ZF_NODE_KIND(KIND, name) ZF_NODE_##KIND,
 typedef enum { ZF_NODES(ZF_NODE_KIND) } zf_node_kind;
-
-/* The activation functions that zf can compute. */
-typedef enum { ZF_GELU_TANH, ZF_SILU } zf_activation_kind;
 
 /* How attention uses RoPE. The frame's `rope_table` holds a few tables, each [seq_len][size], and
  * one is known by the sum of the sizes of those before it. */
@@ -140,7 +139,7 @@ typedef struct {
     int64_t q_table, k_table;
 } zf_rotation;
 
-/* The last of a node's inputs is a linear layer's addend. */
+/* The last of a node's inputs is its addend. */
 enum { ZF_ADDEND = 3, ZF_MOST_INPUTS, ZF_NO_PARAM = INT32_MIN };
 
 /* graph/builder.h says what each kind computes. Every field takes 8 bytes, so that nodes have no
@@ -159,7 +158,7 @@ typedef struct {
         } embed;
         struct {
             int64_t width, is_centred;
-            double epsilon;
+            double epsilon, offset;
         } norm;
         struct {
             int64_t modules;     /* whose parameters follow each other: a weight, and any bias */
@@ -174,8 +173,14 @@ typedef struct {
             double cap, dropout; /* the node's `weight` is its sinks */
         } attention;
         struct {
-            int64_t is_gelu;
+            int64_t function;
         } activate;
+        struct {
+            double rate;
+        } dropout;
+        struct {
+            double cap;
+        } head;
     } as;
 } zf_graph_node;
 
@@ -218,6 +223,7 @@ typedef struct {
     zf_layer *layers;
     int64_t blocks;
     bool has_frozen;
+    bool has_dropout; /* the model's own, or its adapter's */
     struct {
         int64_t rank;
         double scale, dropout;
@@ -243,10 +249,14 @@ static inline int64_t zf_block_parameters(const zf_graph *graph) {
     return zf_layer_param(graph, 1, 0)->offset - zf_layer_param(graph, 0, 0)->offset;
 }
 
+static inline const zf_graph_node *zf_graph_head_node(const zf_graph *graph) {
+    const zf_subgraph *head = zf_graph_layer(graph, graph->blocks)->subgraph;
+    return &head->nodes[head->node_count - 1];
+}
+
 /* The table that gives the logits. If it is tied, it belongs to the embedding's layer. */
 static inline const zf_param *zf_graph_head(const zf_graph *graph) {
-    const zf_subgraph *head = zf_graph_layer(graph, graph->blocks)->subgraph;
-    return zf_layer_param(graph, graph->blocks, head->nodes[head->node_count - 1].weight);
+    return zf_layer_param(graph, graph->blocks, zf_graph_head_node(graph)->weight);
 }
 
 /* Whether the head's backward writes the parameter's gradient as that of its table. */

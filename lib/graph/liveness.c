@@ -2,8 +2,10 @@
  *
  * 1. An activation is saved if a backward reads it. The exception is the result of a norm or of an
  *    activation function that only feeds a GEMM: backward computes that again.
- * 2. A node's addend has the same gradient as its result, so the residual stream needs only one.
- * 3. An activation function's backward overwrites its inputs with their gradients.
+ * 2. A node's addend has the same gradient as its result, so a chain of residual sums needs only
+ *    one. The chains that hold the layer's input and its output use the stream's.
+ * 3. An activation function's backward overwrites its inputs with their gradients, unless another
+ *    backward still needs them.
  * 4. Everything else is scratch. An activation and its gradient are alive across the same nodes,
  *    one in forward and one in backward, so they share a place. Those that are never alive together
  *    share one too.
@@ -20,6 +22,7 @@ typedef struct {
     int64_t first_node, last_node;      /* across which it is alive */
     int64_t scratch_begin, scratch_end; /* in bytes a token */
     int64_t readers, unread_width;
+    int64_t chain;   /* the first activation of the residual sums that lead to it, or itself */
     bool is_reduced; /* it is an adapter's, which its node can write without its result */
     bool is_needed_in_backward, gradient_is_in_place, gradient_is_the_streams;
 } uses;
@@ -38,7 +41,8 @@ static bool share_input(zf_subgraph *subgraph, const zf_graph_node *node, const 
                 in->first >= value->first + value->width || value->first >= in->first + in->width)
                 continue;
             ZF_REQUIRE(other != node && in != &other->in[ZF_ADDEND]);
-            ZF_REQUIRE(can_share_input(other) && can_share_input(node));
+            ZF_REQUIRE(can_share_input(other) &&
+                       (can_share_input(node) || value == &node->in[ZF_ADDEND]));
             ZF_REQUIRE(in->first == value->first && in->width == value->width);
             is_shared = subgraph->accumulates[other - subgraph->nodes] = true;
         }
@@ -47,37 +51,43 @@ static bool share_input(zf_subgraph *subgraph, const zf_graph_node *node, const 
 
 /* The head's backward follows its forward at once. */
 static bool backward_reads_input(const zf_graph_node *node) {
-    return node->kind == ZF_NODE_LINEAR ? node->as.linear.needs_input : node->kind != ZF_NODE_HEAD;
+    return node->kind == ZF_NODE_LINEAR
+               ? node->as.linear.needs_input
+               : node->kind != ZF_NODE_HEAD && node->kind != ZF_NODE_DROPOUT;
 }
 
 static void note_reader(zf_subgraph *subgraph, uses *all, int64_t index, int input) {
     const zf_graph_node *node = &subgraph->nodes[index];
-    uses *use = &all[node->in[input].activation];
-    bool is_in_place = node->kind == ZF_NODE_ACTIVATE;
-    ZF_REQUIRE(use->readers == 0 || use->gradient_is_in_place == is_in_place);
-    ZF_REQUIRE(can_share_input(node) || subgraph->nodes[use->first_node].kind != ZF_NODE_ATTENTION);
-    ZF_REQUIRE(input != ZF_ADDEND || use->gradient_is_the_streams);
+    zf_value value = node->in[input];
+    uses *use = &all[value.activation];
+    bool is_attended = subgraph->nodes[use->first_node].kind == ZF_NODE_ATTENTION;
+    ZF_REQUIRE(!is_attended || node->kind != ZF_NODE_ATTENTION); /* RoPE would overwrite it */
+    ZF_REQUIRE(input != ZF_ADDEND ||
+               (value.width == node->out.width &&
+                value.width == subgraph->activations[value.activation].width));
     if (!share_input(subgraph, node, &node->in[input]))
-        use->unread_width -= node->in[input].width;
+        use->unread_width -= value.width;
+    use->gradient_is_in_place = node->kind == ZF_NODE_ACTIVATE && !is_attended &&
+                                use->chain == value.activation &&
+                                (use->readers == 0 || use->gradient_is_in_place);
     use->last_node = index;
     use->readers++;
-    use->is_needed_in_backward |= backward_reads_input(node);
-    use->gradient_is_in_place = is_in_place;
+    use->is_needed_in_backward |= input != ZF_ADDEND && backward_reads_input(node);
 }
 
 static void list_uses(zf_subgraph *subgraph, uses *all) {
-    all[ZF_INPUT_ACTIVATION].gradient_is_the_streams = true;
+    all[ZF_INPUT_ACTIVATION].chain = ZF_INPUT_ACTIVATION;
     for (int64_t i = 0; i < subgraph->node_count; i++) {
         const zf_graph_node *node = &subgraph->nodes[i];
+        int64_t addend = node->in[ZF_ADDEND].activation;
         for (int input = 0; input < ZF_MOST_INPUTS; input++)
             if (node->in[input].activation)
                 note_reader(subgraph, all, i, input);
         all[node->out.activation] =
             (uses){.first_node = i,
                    .unread_width = node->out.width,
-                   .is_needed_in_backward = node->kind == ZF_NODE_ATTENTION,
-                   .gradient_is_the_streams =
-                       node->in[ZF_ADDEND].activation || node->kind == ZF_NODE_EMBED};
+                   .chain = addend ? all[addend].chain : node->out.activation,
+                   .is_needed_in_backward = node->kind == ZF_NODE_ATTENTION};
         all[node->logsumexp.activation] =
             (uses){.first_node = i, .last_node = i, .is_needed_in_backward = true};
         if (zf_is_adapted(node))
@@ -86,6 +96,31 @@ static void list_uses(zf_subgraph *subgraph, uses *all) {
                                                              .is_reduced = true,
                                                              .is_needed_in_backward = true,
                                                              .gradient_is_in_place = true};
+    }
+}
+
+/* Backward must be done with the output's gradient before it writes the input's over it. Only
+ * dropout, which goes element by element, can do both at once. */
+static void check_stream(const zf_subgraph *subgraph, const uses *all, int64_t output) {
+    const uses *first = &all[all[output].chain];
+    for (int64_t i = ZF_INPUT_ACTIVATION; i < subgraph->activation_count; i++)
+        if (output && all[output].chain != ZF_INPUT_ACTIVATION &&
+            all[i].chain == ZF_INPUT_ACTIVATION && all[i].readers > 0)
+            ZF_REQUIRE(all[i].last_node <
+                       first->first_node +
+                           (subgraph->nodes[first->first_node].kind == ZF_NODE_DROPOUT));
+}
+
+/* A chain's gradient is in the stream's, or else in its first activation's, until the last's end.
+ */
+static void join_chains(const zf_subgraph *subgraph, uses *all, int64_t output) {
+    for (int64_t i = ZF_INPUT_ACTIVATION; i < subgraph->activation_count; i++) {
+        int64_t chain = all[i].chain;
+        if (!chain)
+            continue;
+        all[i].gradient_is_the_streams = chain == ZF_INPUT_ACTIVATION || chain == all[output].chain;
+        if (!all[i].gradient_is_the_streams)
+            all[chain].last_node = zf_max(all[chain].last_node, all[i].last_node);
     }
 }
 
@@ -98,11 +133,14 @@ static void choose_recomputed(zf_subgraph *subgraph, uses *all) {
         bool is_cheap = writer->kind == ZF_NODE_ACTIVATE ||
                         (writer->kind == ZF_NODE_NORM && !reader->in[ZF_ADDEND].activation);
         if (!is_cheap || reader->kind != ZF_NODE_LINEAR || reader->in[0].activation != between ||
-            all[between].readers > 1 || !reader->as.linear.needs_input)
+            all[between].readers > 1 || writer->in[ZF_ADDEND].activation ||
+            !reader->as.linear.needs_input)
             continue;
         subgraph->activations[between].is_recomputed = true;
-        uses *source = &all[writer->in[0].activation];
-        source->last_node = zf_max(source->last_node, i);
+        for (int input = 0; input < ZF_ADDEND; input++) {
+            uses *source = &all[all[writer->in[input].activation].chain];
+            source->last_node = zf_max(source->last_node, i);
+        }
     }
 }
 
@@ -128,8 +166,9 @@ static void place(zf_subgraph *subgraph, uses *all, int64_t index, zf_dtype type
     ZF_REQUIRE(use->unread_width == 0); /* or nothing would write that part's gradient */
     bool is_saved =
         subgraph->has_backward && use->is_needed_in_backward && !activation->is_recomputed;
+    bool is_sum = use->chain && use->chain != index;
     bool has_own_gradient =
-        use->readers > 0 && !use->gradient_is_in_place && !use->gradient_is_the_streams;
+        use->readers > 0 && !use->gradient_is_in_place && !use->gradient_is_the_streams && !is_sum;
     if (!is_saved || has_own_gradient)
         activation->place = activation->gradient = take_scratch(subgraph, all, use, bytes);
     if (is_saved) {
@@ -139,6 +178,8 @@ static void place(zf_subgraph *subgraph, uses *all, int64_t index, zf_dtype type
     }
     if (use->gradient_is_in_place)
         activation->gradient = activation->place;
+    if (is_sum)
+        activation->gradient = subgraph->activations[use->chain].gradient;
 }
 
 /* A rewrite's draft is a copy of a subgraph that has been planned. */
@@ -152,17 +193,18 @@ void zf_plan_storage(zf_subgraph *subgraph, zf_dtype type) {
     uses all[ZF_MOST_ACTIVATIONS] = {0};
     forget_storage(subgraph);
     list_uses(subgraph, all);
-    choose_recomputed(subgraph, all);
 
     /* The head has no output, and every other layer's is the residual stream. */
     int64_t output = subgraph->nodes[subgraph->node_count - 1].out.activation;
-    ZF_REQUIRE(!output || all[output].gradient_is_the_streams);
+    check_stream(subgraph, all, output);
+    join_chains(subgraph, all, output);
+    choose_recomputed(subgraph, all);
     for (int64_t i = ZF_INPUT_ACTIVATION; i < subgraph->activation_count; i++) {
         if (i == ZF_INPUT_ACTIVATION || i == output)
             subgraph->activations[i].place.area = i == output ? ZF_LAYER_OUTPUT : ZF_LAYER_INPUT;
         else
             place(subgraph, all, i, type);
         if (all[i].gradient_is_the_streams)
-            subgraph->activations[i].gradient.area = ZF_STREAM_GRADIENT;
+            subgraph->activations[i].gradient = (zf_area_offset){ZF_STREAM_GRADIENT, 0};
     }
 }

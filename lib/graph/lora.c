@@ -134,6 +134,7 @@ void zf_add_adapter_params(zf_graph *graph, const zf_lora_settings *lora) {
     graph->lora.rank = lora->rank;
     graph->lora.scale = zf_lora_scale(lora);
     graph->lora.dropout = lora->dropout;
+    graph->has_dropout |= lora->dropout > 0;
     graph->lora.tokens = ZF_NEW(int64_t, zf_json_length(lora->tokens));
     for (size_t i = 0; i < json_array_size(lora->tokens); i++)
         graph->lora.tokens[i] = json_integer_value(json_array_get(lora->tokens, i));

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 #include "base/dtype.h"
+#include "graph/activation.h"
 #include "graph/dropout.h"
 #include "graph/nf4.h"
 
@@ -68,18 +69,22 @@ typedef struct {
     float scale;
 } zf_embed_backward_op;
 
-/* A layer norm if `centred`, otherwise an RMS norm. */
+/* out = normalised(in) (offset + weight) + bias + addend. A layer norm if `centred`, otherwise an
+ * RMS norm. */
 typedef struct {
     zf_dtype type;
     int64_t rows, width;
     bool centred;
     float epsilon;
-    const void *in, *weight, *bias; /* the bias may be NULL */
+    const void *in, *weight, *bias; /* the last two may be NULL */
     void *out;
 
     /* To normalise each head in a slice of wider rows: the rows of `in` come `heads` to a token,
      * and its tokens are `in_stride` apart. Give both or neither. */
     int64_t heads, in_stride;
+
+    float offset;
+    const void *addend; /* dense, or NULL. Backward takes none. */
 } zf_norm_op;
 
 /* Where a row of a norm's `in` starts. */
@@ -210,16 +215,17 @@ typedef struct {
     const void *sinks; /* as in zf_attention_op, like the cap */
 } zf_cached_attention_op;
 
-/* out = f(in) * factor. For the backward pass `out` comes in holding its own gradient, and `in` and
- * `factor` are overwritten with theirs. `out` is written then too, for the next layer's weight
- * gradient, so that it need not be saved or recomputed. */
+/* out = f(in) * factor. For the backward pass `out` comes in holding its own gradient. It is
+ * written then too, for the next layer's weight gradient, so that it need not be saved or
+ * recomputed. */
 typedef struct {
     zf_dtype type;
     int64_t rows, width;
-    bool gelu; /* its tanh form; otherwise SiLU */
+    zf_activation_kind function;
     bool backward;
-    void *in, *factor, *out; /* the factor may be NULL */
-    int64_t stride;          /* of `in` and `factor` */
+    void *in, *factor, *out;       /* the factor may be NULL */
+    int64_t stride, factor_stride; /* the second is the first unless it is given */
+    void *d_in, *d_factor; /* strided alike. NULL overwrites `in`, or `factor`, with its gradient */
 } zf_activate_op;
 
 /* For each token with a target that is not negative: its loss, whether no logit is greater than
@@ -241,6 +247,8 @@ typedef struct {
     float *logsumexp;
     bool is_slice;
     int64_t first;
+
+    float cap; /* unless it is 0, the softmax is of cap tanh(logits / cap) */
 } zf_cross_entropy_op;
 
 /* Rounds a gradient to `type`, writes each column's squared norm, and sorts the columns:

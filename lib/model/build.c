@@ -54,7 +54,8 @@ zf_tuned_count zf_count_tuned(const zf_model *model) {
 }
 
 zf_norm_settings zf_shape_norm(const zf_shape *shape, int64_t width) {
-    return (zf_norm_settings){shape->norm == ZF_LAYER_NORM, shape->norm_epsilon, width};
+    return (zf_norm_settings){shape->norm == ZF_LAYER_NORM, shape->norm_epsilon, width,
+                              shape->norm_offset, .has_no_weight = shape->quirks.plain_norms};
 }
 
 zf_attention_settings zf_shape_attention(const zf_shape *shape, int64_t layer) {
@@ -84,6 +85,7 @@ void zf_build_head(zf_builder *builder, const zf_shape *shape, const char *norm,
     zf_value stream = zf_begin_head(builder);
     int64_t table = zf_shape_shares_head(shape) ? tokens : add_untied_head(builder, shape);
     zf_value normed = zf_add_norm(builder, stream, norm, zf_shape_norm(shape, 0));
-    zf_add_head(builder, normed, table,
-                zf_objective_of(shape)->has_classes ? 1 : shape->scales.logits);
+    bool is_language = shape->head == ZF_LANGUAGE_HEAD;
+    zf_add_head(builder, normed, table, is_language ? shape->scales.logits : 1);
+    zf_cap_logits(builder, is_language ? shape->logit_cap : 0);
 }

@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "model/family.h"
 #include "model/rope.h"
 
@@ -172,14 +173,14 @@ static const struct {
     {"text_config", false, "only text models are supported"},
 };
 
-/* The first name of each kind is the usual one. */
 static const struct {
-    const char *name;
+    const char *names;
     zf_activation_kind kind;
 } activations[] = {
-    {"gelu_new", ZF_GELU_TANH},  {"gelu_pytorch_tanh", ZF_GELU_TANH},
-    {"gelu_fast", ZF_GELU_TANH}, {"silu", ZF_SILU},
-    {"swish", ZF_SILU},
+    {"gelu_new|gelu_pytorch_tanh|gelu_fast", ZF_GELU_TANH},
+    {"silu|swish", ZF_SILU},
+    {"gelu|gelu_python", ZF_GELU},
+    {"relu", ZF_RELU},
 };
 
 static bool check_fixed_switches(const json_t *config, zf_error *error) {
@@ -192,19 +193,17 @@ static bool check_fixed_switches(const json_t *config, zf_error *error) {
     return true;
 }
 
-static bool check_activation(const json_t *config, const zf_shape *shape, zf_error *error) {
+static bool read_activation(const json_t *config, zf_shape *shape, zf_error *error) {
     const char *key = zf_fields_key(shape->family->fields, shape, &shape->activation_form);
-    const char *usual = NULL;
-    const json_t *value = zf_field_value(config, key);
-    for (int64_t i = 0; i < ZF_COUNT(activations); i++) {
-        if (activations[i].kind != shape->activation)
-            continue;
-        if (!value || zf_json_is_text(value, activations[i].name))
+    const char *name = json_string_value(zf_field_value(config, key));
+    for (int64_t i = 0; name && i < ZF_COUNT(activations); i++)
+        if (zf_is_one_of(name, activations[i].names)) {
+            shape->activation = activations[i].kind;
             return true;
-        usual = usual ? usual : activations[i].name;
-    }
-    return zf_refuse(error, "%s: found %s; %s is supported only with %s", key,
-                     zf_json_show(value).text, shape->family->model_type, usual);
+        }
+    return !name ||
+           zf_field_refuse(config, key,
+                           "the supported activations are gelu, gelu_new, relu and silu", error);
 }
 
 /* As in torch, a negative token counts from the end. */
@@ -224,7 +223,7 @@ static bool read_padding_token(const json_t *config, zf_shape *shape, zf_error *
  * transformers compute what zf does not. */
 static bool read_training_settings(const json_t *config, zf_shape *shape, zf_error *error) {
     if (!zf_family_check_trainable(shape->family, "model_type", error) ||
-        !check_fixed_switches(config, error) || !check_activation(config, shape, error) ||
+        !check_fixed_switches(config, error) || !read_activation(config, shape, error) ||
         !zf_field_positive(config, "initializer_range", &shape->initializer_range, error))
         return false;
     /* GPT-2 has no RoPE, and its embedding has no padding token. */

@@ -123,15 +123,18 @@ typedef struct {
     bool positions_assumed; /* the short form left max_positions to the family's default */
     zf_norm_kind norm;      /* a layer norm has a bias, an RMS norm has none */
     double norm_epsilon;
+    double norm_offset;            /* is added to a norm's weight */
+    bool post_norm;                /* norms follow the residual sums */
     zf_activation_kind activation; /* holds only for a shape that zf can train, as does `rope` */
     zf_activation_form activation_form;
     zf_position_kind positions;
     zf_rope_settings rope, sliding_rope; /* the second only if the family has one */
     bool lacks_rope[ZF_MOST_LAYERS];
     zf_scales scales;
-    bool tied;      /* the head is the token embedding */
-    bool gated_mlp; /* down(activation(gate(x)) * up(x)) */
-    bool fused_qkv; /* one matrix gives q, k and v, side by side */
+    bool rounds_embedding_scale; /* to the training precision, before it multiplies */
+    bool tied;                   /* the head is the token embedding */
+    bool gated_mlp;              /* down(activation(gate(x)) * up(x)) */
+    bool fused_qkv;              /* one matrix gives q, k and v, side by side */
     bool qkv_bias, output_bias, mlp_bias;
     bool qk_norm;                /* each head of q and of k is normalised before RoPE */
     int64_t window;              /* in a sliding layer a token sees this many, itself included */
@@ -149,8 +152,8 @@ typedef struct {
     zf_head_kind head;
     int64_t labels;    /* a classifier's number of classes */
     bool has_new_head; /* it starts at random, even if the rest is pretrained */
-    double hidden_dropout, attention_dropout; /* zf applies neither */
-    double score_cap, logit_cap;              /* x becomes cap tanh(x / cap); 0 for none */
+    double embedding_dropout, hidden_dropout, attention_dropout;
+    double score_cap, logit_cap; /* x becomes cap tanh(x / cap); 0 for none */
     zf_quirks quirks;
     char why_untrainable[512]; /* the first setting that zf cannot train, or empty */
 } zf_shape;

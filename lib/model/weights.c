@@ -364,7 +364,7 @@ static void draw_column(const zf_weights *weights, const zf_param *tensor, int64
                         float *values) {
     zf_random random =
         zf_random_start(weights->seed, (uint64_t)(tensor->offset + column * tensor->length));
-    float mean = tensor->kind == ZF_GAIN ? 1 : 0;
+    float mean = (float)tensor->mean;
     float deviation = column == tensor->padding_column ? 0 : (float)tensor->deviation;
     float bound = 1 / sqrtf((float)tensor->length); /* of A, which is uniform, as in PEFT */
     for (int64_t i = 0; i < tensor->length; i++)

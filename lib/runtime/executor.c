@@ -131,7 +131,7 @@ static int32_t *device_field(const zf_executor *executor, zf_token_field field) 
 }
 
 static bool drops_out(const zf_executor *executor) {
-    return executor->has_backward && executor->graph->lora.dropout > 0;
+    return executor->has_backward && executor->graph->has_dropout;
 }
 
 static void launch(void *device, const zf_op *op) {

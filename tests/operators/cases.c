@@ -73,7 +73,14 @@ static void embed(trial *self, zf_dtype type, const int64_t *a) {
         .gradient = gradient, .scale = (float)a[4]);
 }
 
-enum { CENTRED = 1, ADDS_TO_D_IN = 2, ADDS_TO_SUMS = 4, OUT_AGAIN = 8 /* over d_out */ };
+enum {
+    CENTRED = 1,
+    ADDS_TO_D_IN = 2,
+    ADDS_TO_SUMS = 4,
+    OUT_AGAIN = 8, /* over d_out */
+    OFFSET = 16,   /* and an addend */
+    NO_WEIGHT = 32
+};
 
 /* rows, width, flags, rows to a token, the stride between tokens */
 static void norm(trial *self, zf_dtype type, const int64_t *a) {
@@ -81,16 +88,19 @@ static void norm(trial *self, zf_dtype type, const int64_t *a) {
     zf_norm_op op = {
         type, rows, width, a[2] & CENTRED, .epsilon = 0.01F, .heads = a[3], .in_stride = a[4]};
     op.in = trial_array_of(self, "in", type, in_count, -1, EXACT);
-    op.weight = INPUT(type, width);
+    op.weight = a[2] & NO_WEIGHT ? NULL : INPUT(type, width);
+    op.offset = a[2] & (OFFSET | NO_WEIGHT) ? 1 : 0;
+    op.addend = a[2] & OFFSET ? INPUT(type, rows * width) : NULL;
     op.bias = op.centred ? INPUT(type, width) : NULL;
     op.out = OUTPUT("out", type, rows * width, ROUNDED);
     void *d_out = OUTPUT("d_out", type, rows * width, a[2] & OUT_AGAIN ? ROUNDED : EXACT);
     void *d_in = OUTPUT("d_in", type, in_count, ROUNDED);
     float *statistics = OUTPUT("statistics", ZF_FP32, 2 * rows, SCRATCH);
-    float *d_weight = OUTPUT("d_weight", ZF_FP32, width, ROUNDED);
+    float *d_weight = op.weight ? OUTPUT("d_weight", ZF_FP32, width, ROUNDED) : NULL;
     float *d_bias = op.bias ? OUTPUT("d_bias", ZF_FP32, width, ROUNDED) : NULL;
     trial_run(self, &(zf_op){ZF_OP_norm, .as.norm = op});
     op.out = a[2] & OUT_AGAIN ? d_out : NULL;
+    op.addend = NULL;
     RUN(self, norm_backward, op, d_out, a[2] & ADDS_TO_D_IN, a[2] & ADDS_TO_SUMS, d_in, d_weight,
         d_bias, statistics);
 }
@@ -148,36 +158,55 @@ static void cached_attention(trial *self, zf_dtype type, const int64_t *a) {
     trial_run(self, &(zf_op){ZF_OP_cached_attention, .as.cached_attention = op});
 }
 
-enum { GELU = 1, GATED = 2, BACKWARD = 4, ONE_ROW = 8 /* holds the input and the factor */ };
+enum {
+    GELU = 1, /* its tanh form */
+    GATED = 2,
+    BACKWARD = 4,
+    ONE_ROW = 8,     /* holds the input and the factor */
+    TWO_STRIDES = 16 /* and the gradients have arrays of their own */
+};
 
-/* rows, width, flags, the inputs' scale */
+/* rows, width, flags, the inputs' scale, another function than SiLU */
 static void activate(trial *self, zf_dtype type, const int64_t *a) {
-    int64_t count = a[0] * a[1], slices = a[2] & ONE_ROW ? 2 : 1;
-    void *in = trial_array_of(self, "in", type, slices * count, (float)a[3], ROUNDED);
-    void *factor = slices > 1     ? zf_element(in, type, a[1])
-                   : a[2] & GATED ? OUTPUT("factor", type, count, ROUNDED)
-                                  : NULL;
-    void *out = OUTPUT("out", type, count, ROUNDED);
-    RUN(self, activate, type, a[0], a[1], .gelu = a[2] & GELU, .backward = a[2] & BACKWARD, in,
-        factor, out, .stride = slices > 1 ? 2 * a[1] : 0);
+    int64_t count = a[0] * a[1], slices = a[2] & (ONE_ROW | TWO_STRIDES) ? 2 : 1;
+    zf_activate_op op = {type,
+                         a[0],
+                         a[1],
+                         a[2] & GELU ? ZF_GELU_TANH : (zf_activation_kind)ZF_OR(a[4], ZF_SILU),
+                         .backward = a[2] & BACKWARD,
+                         .stride = slices > 1 ? 2 * a[1] : 0};
+    op.in = trial_array_of(self, "in", type, slices * count, (float)a[3], ROUNDED);
+    op.factor = a[2] & ONE_ROW                 ? zf_element(op.in, type, a[1])
+                : a[2] & (GATED | TWO_STRIDES) ? OUTPUT("factor", type, count, ROUNDED)
+                                               : NULL;
+    op.out = OUTPUT("out", type, count, ROUNDED);
+    if (a[2] & TWO_STRIDES) {
+        op.factor_stride = a[1];
+        op.d_in = OUTPUT("d_in", type, 2 * count, ROUNDED);
+        op.d_factor = OUTPUT("d_factor", type, count, ROUNDED);
+    }
+    trial_run(self, &(zf_op){ZF_OP_activate, .as.activate = op});
 }
 
-/* tokens, width, accumulate */
+/* tokens, width, whether to add to the output, whether only to scale */
 static void dropout(trial *self, zf_dtype type, const int64_t *a) {
     const void *in = INPUT(type, a[0] * a[1]);
     const int32_t *records = trial_indices(self, a[0], 0, 5, false);
     const int32_t *positions = trial_indices(self, a[0], 0, 1000, false);
     void *out = OUTPUT("out", type, a[0] * a[1], ROUNDED);
-    RUN(self, dropout, type, a[0], a[1], in, out, .accumulate = a[2], records, positions, 77, 0.3F);
+    RUN(self, dropout, type, a[0], a[1], in, out, .addend = a[2] ? out : NULL, records, positions,
+        77, a[3] ? 0 : 0.3F, a[3] ? 0.7F : 0);
 }
 
 enum { NO_GRADIENT, APART, IN_PLACE };
 
-/* tokens, vocabulary, stride, where the gradient goes, the logits' scale, a slice's first */
+/* tokens, vocabulary, stride, where the gradient goes, the logits' scale, a slice's first, the cap
+ */
 static void cross_entropy(trial *self, zf_dtype type, const int64_t *a) {
     int64_t tokens = a[0], vocab = a[1], count = tokens * a[2];
     float *logits = trial_array_of(self, "logits", ZF_FP32, count, (float)a[4], SCRATCH);
-    zf_cross_entropy_op op = {type, tokens, vocab, .stride = a[2], logits, .scale = 3};
+    zf_cross_entropy_op op = {
+        type, tokens, vocab, .stride = a[2], logits, .scale = 3, .cap = (float)a[6]};
     op.targets = trial_indices(self, tokens, -1 - vocab / 4, vocab, false);
     op.results = OUTPUT("results", ZF_FP32, 2 * tokens, ROUNDED);
     void *d_logits = a[3] == NO_GRADIENT ? NULL : OUTPUT("d_logits", type, count, ROUNDED);
@@ -394,6 +423,12 @@ const operator_case operator_cases[] = {
     CASE(activate, 1, 5001, GELU | BACKWARD, 3), CASE(activate, 5, 8000, GATED, 3),
     CASE(activate, 21, 37, GATED | BACKWARD, 3), CASE(activate, 9, 37, GELU | GATED | BACKWARD, 60),
     CASE(activate, 9, 37, 0, 60), CASE(activate, 9, 37, ONE_ROW, 3),
+    CASE(activate, 21, 37, BACKWARD, 3, ZF_GELU), CASE(activate, 9, 48, GATED | BACKWARD, 60, ZF_GELU),
+    CASE(activate, 21, 37, BACKWARD, 3, ZF_RELU), CASE(activate, 21, 37, BACKWARD, 1, ZF_TANH),
+    CASE(activate, 21, 48, TWO_STRIDES | BACKWARD, 3, ZF_SIGMOID),
+    CASE(activate, 21, 37, ONE_ROW | BACKWARD, 6, ZF_CLAMPED_SWIGLU),
+    CASE(dropout, 9, 37, true, true), CASE(norm, 21, 37, OFFSET), CASE(norm, 9, 48, NO_WEIGHT | OUT_AGAIN),
+    CASE(cross_entropy, 9, 613, 640, IN_PLACE, 4, 0, 5), CASE(cross_entropy, 9, 100, 128, APART, 1, 50, 2),
     CASE(activate, 70, 48, ONE_ROW | BACKWARD, 3),
     SPOILT(NAN, activate, 9, 37, GELU | GATED | BACKWARD, 3),
 

@@ -105,7 +105,8 @@ static void plain_norm(const zf_norm_op *op) {
         double statistics[2], *x = normalised_row(op, row, statistics);
         EACH (i, op->width)
             put(op->out, op->type, row * op->width + i,
-                x[i] * get(op->weight, op->type, i) + get(op->bias, op->type, i));
+                x[i] * (op->offset + get(op->weight, op->type, i)) + get(op->bias, op->type, i) +
+                    get(op->addend, op->type, row * op->width + i));
         free(x);
     }
 }
@@ -121,7 +122,7 @@ static void plain_norm_backward(const zf_norm_backward_op *op) {
         EACH (i, n) {
             d_weight[i] += d[i] * x[i];
             d_bias[i] += d[i];
-            d[i] *= get(op->norm.weight, type, i);
+            d[i] *= op->norm.offset + get(op->norm.weight, type, i);
             mean += op->norm.centred ? d[i] / (double)n : 0;
             along += d[i] * x[i] / (double)n;
         }
@@ -301,9 +302,24 @@ static void plain_attention_backward(const zf_attention_backward_op *backward) {
     free(d_out), free(d_q), free(d_k), free(d_v);
 }
 
-static double activation(bool gelu, double x) {
-    return gelu ? x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)))
-                : x / (1 + exp(-x));
+static double activation(zf_activation_kind f, double x, double factor) {
+    switch (f) {
+    case ZF_GELU_TANH:
+        return factor * x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case ZF_SILU:
+        return factor * x / (1 + exp(-x));
+    case ZF_GELU:
+        return factor * x / 2 * erfc(-x / sqrt(2));
+    case ZF_RELU:
+        return factor * fmax(x, 0);
+    case ZF_TANH:
+        return factor * tanh(x);
+    case ZF_SIGMOID:
+        return factor / (1 + exp(-x));
+    case ZF_CLAMPED_SWIGLU:
+        break;
+    }
+    return (fmin(fmax(factor, -7), 7) + 1) * fmin(x, 7) / (1 + exp(-1.702 * fmin(x, 7)));
 }
 
 static void attend_to_cache(const zf_cached_attention_op *op, int64_t token, int64_t head) {
@@ -343,32 +359,39 @@ static void plain_dropout(const zf_dropout_op *op) {
             int64_t at = t * op->width + i;
             double kept = bits < zf_dropout_threshold(op->rate) ? 0 : 1 / (1 - (double)op->rate);
             put(op->out, op->type, at,
-                get(op->in, op->type, at) * kept +
-                    (op->accumulate ? get(op->out, op->type, at) : 0));
+                get(op->in, op->type, at) * kept * scale_of(op->scale) +
+                    get(op->addend, op->type, at));
         }
 }
 
+/* Slopes are taken on the side of zero, where torch takes them at a clamp's limit. */
 static void plain_activate(const zf_activate_op *op) {
-    const double step = 1e-5;
     EACH (row, op->rows)
         EACH (i, op->width) {
-            int64_t at = row * stride_of(op->stride, op->width) + i;
+            int64_t stride = stride_of(op->stride, op->width), at = row * stride + i;
+            int64_t factor_at = row * stride_of(op->factor_stride, stride) + i;
             double x = get(op->in, op->type, at), d = get(op->out, op->type, row * op->width + i);
-            double factor = op->factor ? get(op->factor, op->type, at) : 1;
-            double slope =
-                (activation(op->gelu, x + step) - activation(op->gelu, x - step)) / (2 * step);
-            put(op->out, op->type, row * op->width + i, activation(op->gelu, x) * factor);
-            if (op->backward) {
-                put(op->in, op->type, at, d * factor * slope);
-                put(op->factor, op->type, at, d * activation(op->gelu, x));
-            }
+            double factor = op->factor ? get(op->factor, op->type, factor_at) : 1;
+            double y = activation(op->function, x, factor);
+            double dx = x < 0 ? -1e-8 : 1e-8, df = copysign(1e-8, factor);
+            put(op->out, op->type, row * op->width + i, y);
+            if (!op->backward)
+                continue;
+            put(op->d_in ? op->d_in : op->in, op->type, at,
+                d * (y - activation(op->function, x - dx, factor)) / dx);
+            put(op->d_factor ? op->d_factor : op->factor, op->type, factor_at,
+                d * (y - activation(op->function, x, factor - df)) / df);
         }
 }
 
 static void plain_cross_entropy(const zf_cross_entropy_op *op) {
     EACH (t, op->tokens) {
         double *logits = doubles_of(op->logits + t * op->stride, ZF_FP32, op->vocab), sum = 0,
-               greatest = -INFINITY;
+               greatest = -INFINITY, *slopes = ZF_NEW(double, op->vocab), cap = op->cap;
+        EACH (i, op->vocab) {
+            slopes[i] = cap > 0 ? pow(cosh(logits[i] / cap), -2) : 1;
+            logits[i] = cap > 0 ? cap * tanh(logits[i] / cap) : logits[i];
+        }
         int64_t target = op->targets[t];
         EACH (i, op->vocab)
             sum += exp(logits[i]), greatest = fmax(greatest, logits[i]);
@@ -382,8 +405,10 @@ static void plain_cross_entropy(const zf_cross_entropy_op *op) {
         }
         EACH (i, op->vocab)
             put(op->d_logits, op->type, t * stride_of(op->d_stride, op->stride) + i,
-                target < 0 ? 0 : op->scale * (exp(logits[i]) / sum - (op->first + i == target)));
-        free(logits);
+                target < 0
+                    ? 0
+                    : op->scale * slopes[i] * (exp(logits[i]) / sum - (op->first + i == target)));
+        free(logits), free(slopes);
     }
 }
 

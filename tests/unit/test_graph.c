@@ -86,6 +86,12 @@ typedef enum {
     NORM_FEEDS_THE_RESIDUAL,
     NORMS_AND_ACTIVATIONS_IN_A_ROW,
     ACTIVATIONS_ON_SLICES,
+    ATTENTION_IS_ACTIVATED,
+    FACTOR_HAS_ANOTHER_STRIDE,
+    ACTIVATED_ROW_IS_SHARED,
+    NORMS_ADD_TO_THE_STREAM,
+    STREAM_GOES_ON_FROM_NORMS,
+    STREAM_IS_DROPPED_OUT_AND_SCALED,
     FIRST_UNSOUND,
     OLD_STREAM_IS_READ = FIRST_UNSOUND,
     OLD_STREAM_IS_ADDED,
@@ -93,11 +99,8 @@ typedef enum {
     ADDEND_IS_THE_INPUT,
     NORM_ENDS_THE_BLOCK,
     STREAM_IS_ACTIVATED,
-    ATTENTION_IS_ACTIVATED,
     VALUE_IS_ITS_OWN_FACTOR,
-    FACTOR_HAS_ANOTHER_STRIDE,
     ACTIVATED_VALUE_IS_SHARED,
-    ACTIVATED_ROW_IS_SHARED,
     QUERIES_ARE_SHARED,
     READS_OVERLAP_IN_PART,
     SLICE_IS_UNREAD,
@@ -127,6 +130,17 @@ static zf_value add_odd_block(zf_builder *b, odd_block which, zf_value x) {
     case ACTIVATIONS_ON_SLICES:
         y = silu(b, left, none);
         return add_branch(b, attend(b, y, silu(b, right, none)), x);
+    case NORMS_ADD_TO_THE_STREAM:
+        y = zf_add_norm(b, h, "norm", (zf_norm_settings){.epsilon = 1, .offset = 1, .addend = x});
+        return zf_add_norm(b, linear(b, y, HIDDEN, none), "norm",
+                           (zf_norm_settings){.epsilon = 1, .has_no_weight = true, .addend = y});
+    case STREAM_GOES_ON_FROM_NORMS:
+        h = norm(b, h);
+        y = norm(b, add_branch(b, silu(b, linear(b, h, 9, none), none), h));
+        return zf_add_dropout(b, linear(b, y, HIDDEN, none), 0.3, y);
+    case STREAM_IS_DROPPED_OUT_AND_SCALED:
+        y = zf_add_dropout(b, zf_add_dropout(b, h, 0, x), 0.3, none);
+        return zf_add_scale(b, add_branch(b, norm(b, y), y), 0.7);
     case OLD_STREAM_IS_READ:
         y = add_branch(b, h, x);
         return add_branch(b, norm(b, x), y);
@@ -229,6 +243,8 @@ static void check_gradients(zf_device *device, odd_block which) {
                       .tokens = TOKENS,
                       .records = 2,
                       .lengths = (int32_t[]){3, 2},
+                      .record_numbers = (int32_t[]){0, 0, 0, 1, 1},
+                      .positions = (int32_t[]){0, 1, 2, 0, 1},
                       .params = params,
                       .areas = {[ZF_LAYER_INPUT] = {values},
                                 [ZF_LAYER_OUTPUT] = {out},

@@ -339,7 +339,7 @@ static void time_activate(bench *it) {
             backward ? zf_operand_used_up : zf_operand_random;
         add_row(it,
                 OP(activate, .type = it->type, .rows = it->tokens, .width = it->shape->ffn,
-                   .gelu = it->shape->activation == ZF_GELU_TANH, .backward = backward,
+                   .function = it->shape->activation, .backward = backward,
                    .in = take(&it->operands, it->type, count),
                    .factor = it->shape->gated_mlp ? take(&it->operands, it->type, count) : NULL,
                    .out = elements(it, count)),

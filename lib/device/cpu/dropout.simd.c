@@ -6,9 +6,10 @@ VEC_INLINE void drop_row(zf_dtype type, zf_dropout_op op, int64_t token) {
     int64_t n = op.width;
     const void *in = zf_element(op.in, type, token * n);
     void *out = zf_element(op.out, type, token * n);
-    zf_dither row = zf_dropout_row(op.key, op.records[token], op.positions[token]);
+    const void *addend = op.addend ? zf_element(op.addend, type, token * n) : NULL;
+    zf_dither row = zf_token_dropout(&op, token);
     uint32_t threshold = zf_dropout_threshold(op.rate);
-    float gain = 1 / (1 - op.rate);
+    float gain = ZF_OR(op.scale, 1) / (1 - op.rate);
     vec_bits numbers;
     for (int lane = 0; lane < LANES; lane++)
         numbers[lane] = zf_dither_at(row, lane);
@@ -16,7 +17,7 @@ VEC_INLINE void drop_row(zf_dtype type, zf_dropout_op op, int64_t token) {
         vec_bits bits = numbers;
         ZF_SCRAMBLE(bits);
         vec x = vec_load(in, type, i, n) * vec_select(bits >= threshold, vec_splat(gain), (vec){0});
-        vec_store(out, type, i, n, op.accumulate ? x + vec_load(out, type, i, n) : x);
+        vec_store(out, type, i, n, addend ? x + vec_load(addend, type, i, n) : x);
     }
 }
 

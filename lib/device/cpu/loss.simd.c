@@ -13,14 +13,23 @@ static float greatest_of(const float *logits, int64_t n) {
     return vec_greatest(greatest);
 }
 
-/* Replaces each logit with e^(logit - shift), and returns their sum. */
-static double exponentiate(float *logits, int64_t n, float shift) {
+static void cap_logits(float *logits, int64_t n, float cap) {
+    for (int64_t i = 0; cap > 0 && i < n; i += LANES)
+        vec_store(logits, ZF_FP32, i, n,
+                  cap * vec_tanh(vec_load(logits, ZF_FP32, i, n) * (1 / cap)));
+}
+
+/* The cap's slope where it gave `capped`, which is 1 without a cap. */
+#define CAP_SLOPE(capped, cap) (1 - (capped) * (capped) * ((cap) > 0 ? 1 / ((cap) * (cap)) : 0))
+
+/* Returns the sum of e^(logit - shift), and replaces each logit with that times the cap's slope. */
+static double exponentiate(float *logits, int64_t n, float shift, float cap) {
     double total = 0;
     for (int64_t first = 0; first < n; first += SUMMED_AT_ONCE) {
         vec sum = {0};
         for (int64_t i = first; i < zf_min(first + SUMMED_AT_ONCE, n); i += LANES) {
-            vec power = vec_exp(vec_load(logits, ZF_FP32, i, n) - shift);
-            vec_store(logits, ZF_FP32, i, n, power);
+            vec logit = vec_load(logits, ZF_FP32, i, n), power = vec_exp(logit - shift);
+            vec_store(logits, ZF_FP32, i, n, cap > 0 ? power * CAP_SLOPE(logit, cap) : power);
             sum += vec_select(vec_before(i, n), power, vec_splat(0));
         }
         total += vec_sum(sum);
@@ -38,14 +47,16 @@ static void score_token(const zf_cross_entropy_op *op, int64_t token) {
             memset(d_logits, 0, (size_t)(n * zf_dtype_bytes(op->type)));
         return;
     }
+    cap_logits(logits, n, op->cap);
+    float slope = CAP_SLOPE(logits[target], op->cap);
     float greatest = greatest_of(logits, n), shortfall = greatest - logits[target];
-    double sum = exponentiate(logits, n, greatest);
+    double sum = exponentiate(logits, n, greatest, op->cap);
     results[0] = (float)(shortfall + log(sum));
     results[1] = shortfall == 0 ? 1 : 0;
     if (op->logsumexp)
         op->logsumexp[token] = (float)(greatest + log(sum));
     if (d_logits) {
-        logits[target] = (float)(logits[target] - sum);
+        logits[target] = (float)(logits[target] - sum * slope);
         view_copy(view_of(d_logits, op->type, n), view_of(logits, ZF_FP32, n), 1, n,
                   (float)(op->scale / sum));
     }
@@ -55,9 +66,12 @@ static void differentiate_slice(const zf_cross_entropy_op *op, int64_t token) {
     int64_t n = op->vocab, target = op->targets[token] - op->first;
     float *logits = op->logits + token * op->stride;
     void *d_logits = zf_element(op->d_logits, op->type, token * ZF_OR(op->d_stride, op->stride));
-    exponentiate(logits, n, op->logsumexp[token]);
-    if (target >= 0 && target < n)
-        logits[target] -= 1;
+    cap_logits(logits, n, op->cap);
+    bool has_target = target >= 0 && target < n;
+    float slope = has_target ? CAP_SLOPE(logits[target], op->cap) : 0;
+    exponentiate(logits, n, op->logsumexp[token], op->cap);
+    if (has_target)
+        logits[target] -= slope;
     view_copy(view_of(d_logits, op->type, n), view_of(logits, ZF_FP32, n), 1, n, op->scale);
 }
 

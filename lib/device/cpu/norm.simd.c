@@ -27,11 +27,18 @@ VEC_INLINE vec normalised(vec x, row_statistics statistics) {
     return (x - statistics.mean) * statistics.inverse_deviation;
 }
 
+VEC_INLINE vec gain_at(const zf_norm_op *op, int64_t i) {
+    return op->weight ? op->offset + vec_load(op->weight, op->type, i, op->width)
+                      : vec_splat(op->offset);
+}
+
 VEC_INLINE void store_output(const zf_norm_op *op, int64_t row, int64_t i, vec x) {
     int64_t n = op->width;
-    x *= vec_load(op->weight, op->type, i, n);
+    x *= gain_at(op, i);
     if (op->bias)
         x += vec_load(op->bias, op->type, i, n);
+    if (op->addend)
+        x += vec_load(zf_element(op->addend, op->type, row * n), op->type, i, n);
     vec_store(zf_element(op->out, op->type, row * n), op->type, i, n, x);
 }
 
@@ -67,7 +74,7 @@ static void differentiate_row(const zf_norm_backward_op *backward, int64_t row) 
 
     vec sum = {0}, projection = {0};
     for (int64_t i = 0; i < n; i += LANES) {
-        vec d = vec_load(d_out, op.type, i, n) * vec_load(op.weight, op.type, i, n);
+        vec d = vec_load(d_out, op.type, i, n) * gain_at(&op, i);
         sum += d;
         projection += d * normalised(vec_load(in, op.type, i, n), statistics);
     }
@@ -75,7 +82,7 @@ static void differentiate_row(const zf_norm_backward_op *backward, int64_t row) 
     bool writes_out = op.out && !has_sums(backward);
     for (int64_t i = 0; i < n; i += LANES) {
         vec x = normalised(vec_load(in, op.type, i, n), statistics);
-        vec d = vec_load(d_out, op.type, i, n) * vec_load(op.weight, op.type, i, n);
+        vec d = vec_load(d_out, op.type, i, n) * gain_at(&op, i);
         d = (d - mean - along * x) * statistics.inverse_deviation;
         if (writes_out)
             store_output(&op, row, i, x);

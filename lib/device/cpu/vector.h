@@ -145,6 +145,13 @@ VEC_INLINE vec vec_exp(vec x) {
     return vec_select(vanishes, vec_splat(0), series * (vec)(((vec_bits)shifted + 127) << 23));
 }
 
+/* Near 0, where the quotient would lose its digits, by the series. */
+VEC_INLINE vec vec_tanh(vec x) {
+    vec square = x * x, power = vec_exp(2 * x);
+    vec series = ((square * (62.0F / 2835) - 17.0F / 315) * square + 2.0F / 15) * square - 1.0F / 3;
+    return vec_select(square < 0.0625F, x + x * square * series, (power - 1) / (power + 1));
+}
+
 /* Ragged ends go the slow way, and so does fp16 where no instruction converts it. */
 #define VEC_SELDOM static __attribute__((noinline, cold, unused))
 

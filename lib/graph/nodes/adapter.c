@@ -39,7 +39,7 @@ static bool has_dropout(const zf_frame *frame) {
 static void emit_dropout(const zf_frame *frame, const zf_graph_node *node, const void *in,
                          void *out, bool accumulate) {
     ZF_EMIT(frame, dropout, .type = frame->graph->type, .tokens = frame->tokens,
-            .width = node->in[0].width, .in = in, .out = out, .accumulate = accumulate,
+            .width = node->in[0].width, .in = in, .out = out, .addend = accumulate ? out : NULL,
             .records = frame->record_numbers, .positions = frame->positions,
             .key = zf_dropout_key_of(frame, node), .rate = (float)frame->graph->lora.dropout);
 }

@@ -49,7 +49,8 @@ static zf_op loss_op(const zf_frame *frame, float scale) {
                                         .results = frame->results,
                                         .d_logits = scale != 0 ? frame->workspace : NULL,
                                         .d_stride = d_logit_stride(graph),
-                                        .logsumexp = frame->logsumexp}};
+                                        .logsumexp = frame->logsumexp,
+                                        .cap = (float)zf_graph_head_node(graph)->as.head.cap}};
 }
 
 void zf_emit_loss(const zf_frame *frame, float scale) {

@@ -13,7 +13,9 @@ static zf_norm_op norm_op(const zf_frame *frame, const zf_graph_node *node) {
                         .in = zf_value_at(frame, node->in[0]),
                         .weight = zf_param_at(frame, node->weight).weights,
                         .bias = zf_param_at(frame, node->bias).weights,
-                        .out = zf_value_at(frame, node->out)};
+                        .out = zf_value_at(frame, node->out),
+                        .offset = (float)node->as.norm.offset,
+                        .addend = zf_value_at(frame, node->in[ZF_ADDEND])};
 }
 
 static void norm_forward(const zf_frame *frame, const zf_graph_node *node) {
@@ -22,6 +24,7 @@ static void norm_forward(const zf_frame *frame, const zf_graph_node *node) {
 
 static void norm_backward(const zf_frame *frame, const zf_graph_node *node) {
     zf_norm_op norm = norm_op(frame, node);
+    norm.addend = NULL;
     if (!zf_activation_of(frame, node->out)->is_recomputed)
         norm.out = NULL;
     ZF_EMIT(frame, norm_backward, .norm = norm, .d_out = zf_gradient_at(frame, node->out),
