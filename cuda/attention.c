@@ -91,7 +91,9 @@ static bool next_block(attention *work) {
     block->first_query += block->queries;
     block->queries = zf_min(work->queries_at_once, padded_length(work) - block->first_query);
     block->first_key = zf_aligned_part(zf_max(block->first_query + 1 - work->op->window, 0));
-    block->keys = block->first_query + block->queries - block->first_key;
+    block->keys = work->op->is_bidirectional
+                      ? padded_length(work)
+                      : block->first_query + block->queries - block->first_key;
     block->stride = round_up(block->keys);
     return block->queries > 0;
 }

@@ -25,6 +25,7 @@ static bool dispatch(const zf_cuda_queue *queue, const zf_op *op) {
         ONE_KERNEL(embed_backward);
         ONE_KERNEL(norm);
         ONE_KERNEL(rope);
+        ONE_KERNEL(sinks_backward);
         ONE_KERNEL(cached_attention);
         ONE_KERNEL(activate);
         ONE_KERNEL(dropout);

@@ -39,12 +39,15 @@ template <typename T, int N> ROW_KERNEL attend_to_cache(zf_cached_attention_op o
         query[i] = float(q[i]) * op.scale;
     __syncthreads();
 
-    float greatest = -FLT_MAX, total = 0;
+    float greatest = op.sinks ? float(*elements<T>(op.sinks, head)) : -FLT_MAX;
+    float total = op.sinks && thread == 0;
     Pack<N> sum = 0;
     for (int64_t first = end > op.window ? end - op.window : 0; first < end; first += THREADS) {
         int count = end - first < THREADS ? int(end - first) : THREADS;
         int32_t row = thread < count ? table[first + thread] : 0;
         float score = thread < count ? score_of<T, N>(query, keys + 2 * kv * row, size) : -INFINITY;
+        if (op.cap > 0 && thread < count)
+            score = op.cap * tanhf(score / op.cap);
         /* The reduction's barriers also end every thread's reading of the last round's weights. */
         float raised = fmaxf(greatest, row_max(score)), rescale = __expf(greatest - raised);
         greatest = raised;

@@ -1,15 +1,6 @@
 /* See graph/dropout.h. */
+#include "dropout.cuh"
 #include "rows.cuh"
-
-template <int N> DEVICE Pack<N> factors_at(Place<N> at, zf_dither row, float rate, float scale) {
-    Pack<N> factors;
-    for (int i = 0; i < N; i++) {
-        uint32_t bits = zf_dither_at(row, at.first + i);
-        ZF_SCRAMBLE(bits);
-        factors.at[i] = bits >= zf_dropout_threshold(rate) ? scale / (1 - rate) : 0;
-    }
-    return factors;
-}
 
 template <typename T> ROW_KERNEL drop_rows(Rows<T> rows, zf_dropout_op op) {
     int64_t token = rows.index();

@@ -57,7 +57,7 @@ cudaError_t zf_cuda_embed_backward(cudaStream_t stream, const zf_embed_backward_
 template <typename T> ROW_KERNEL rotate_heads(Rows<T> rows, zf_rope_op op) {
     int64_t token = rows.index() / op.heads, head = rows.index() % op.heads;
     int64_t half_size = rows.row.length, stride = ZF_OR(op.stride, op.heads * op.head_size);
-    const float *cosines = op.table + op.positions[token] * op.head_size;
+    const float *cosines = op.table + op.positions[token] * 2 * half_size;
     T *xs = elements<T>(op.values, token * stride + head * op.head_size), *ys = xs + half_size;
     float direction = op.inverse ? -1 : 1;
     rows.for_each([&](auto at) {
@@ -71,7 +71,7 @@ template <typename T> ROW_KERNEL rotate_heads(Rows<T> rows, zf_rope_op op) {
 cudaError_t zf_cuda_rope(cudaStream_t stream, const zf_rope_op *op) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
-        int64_t half_size = op->head_size / 2;
+        int64_t half_size = ZF_OR(op->rotated, op->head_size) / 2;
         auto rows = rows_of<T>(op->tokens * op->heads, half_size, half_size, op->head_size,
                                op->stride, op->table, op->values);
         return launch(stream, rows, rotate_heads<T>, *op);

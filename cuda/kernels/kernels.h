@@ -23,6 +23,7 @@ cudaError_t zf_cuda_embed_backward(cudaStream_t, const zf_embed_backward_op *);
 cudaError_t zf_cuda_rope(cudaStream_t, const zf_rope_op *);
 cudaError_t zf_cuda_norm(cudaStream_t, const zf_norm_op *);
 cudaError_t zf_cuda_sum_rows(cudaStream_t, const zf_sum_rows_op *, zf_scratch);
+cudaError_t zf_cuda_sinks_backward(cudaStream_t, const zf_sinks_backward_op *);
 cudaError_t zf_cuda_cached_attention(cudaStream_t, const zf_cached_attention_op *);
 cudaError_t zf_cuda_activate(cudaStream_t, const zf_activate_op *);
 cudaError_t zf_cuda_dropout(cudaStream_t, const zf_dropout_op *);

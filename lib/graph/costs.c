@@ -88,8 +88,8 @@ static attention_sizes sizes_of(const zf_attention_op *op) {
         double length = op->lengths[i], window = fmin((double)op->window, length);
         tokens += length;
         lengths += length * length;
-        context += window * (length - window / 2);
-        edges += 2 * length - window;
+        context += op->is_bidirectional ? length * length : window * (length - window / 2);
+        edges += op->is_bidirectional ? 0 : 2 * length - window;
     }
     return (attention_sizes){.sequences = (double)op->sequences,
                              .group = (double)op->heads / (double)op->kv_heads,
@@ -156,7 +156,8 @@ COST_OF(attention) {
 }
 
 COST_OF(rope) {
-    return elementwise(2, area(op->tokens, op->heads * op->head_size), op->type);
+    return elementwise(2, area(op->tokens, op->heads * ZF_OR(op->rotated, op->head_size)),
+                       op->type);
 }
 
 /* Only the fused kernels take the gradients back through RoPE for nothing. */
@@ -167,6 +168,10 @@ COST_OF(attention_backward) {
         zf_add_cost(&cost, 1, rope_cost(&rope, on_card));
     }
     return cost;
+}
+
+COST_OF(sinks_backward) {
+    return elementwise(2, area(op->tokens, op->heads * op->head_size), op->type);
 }
 
 /* The heads of a group find their keys and values in the card's cache. */

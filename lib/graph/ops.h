@@ -345,7 +345,7 @@ typedef struct {
     X(attention) X(attention_backward) X(activate) X(cross_entropy) X(split_columns)             \
     X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)   \
     X(dropout)  \
-    X(cached_attention)
+    X(sinks_backward) X(cached_attention)
 // clang-format on
 
 #define ZF_OP_KIND(name) ZF_OP_##name,

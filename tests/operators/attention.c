@@ -52,6 +52,8 @@ void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layou
     const void *d_out = trial_array_of(self, "d_out", op.type, tokens * q, 1, EXACT);
     const float *table = with_rope ? trial_rotations(self, 11, op.head_size) : NULL;
     const int32_t *positions = with_rope ? trial_indices(self, tokens, 0, 11, false) : NULL;
+    if (op.dropout > 0)
+        op.dropout_key = 77, op.records = trial_records(self, op.lengths, op.sequences);
     trial_run(self, &(zf_op){ZF_OP_attention, .as.attention = op});
     RUN(self, attention_backward, op, d_out, d[0], d[1], d[2], table, positions);
 }

@@ -114,13 +114,16 @@ static void sum_rows(trial *self, zf_dtype type, const int64_t *a) {
 
 /* tokens, heads, head size, inverse, stride */
 static void rope(trial *self, zf_dtype type, const int64_t *a) {
-    const float *table = from_afar(INPUT(ZF_FP32, 11 * a[2]), ZF_FP32, a[2]);
+    const float *table =
+        from_afar(INPUT(ZF_FP32, 11 * ZF_OR(a[5], a[2])), ZF_FP32, ZF_OR(a[5], a[2]));
     const int32_t *positions = FAR_INDICES(a[0], 11, false);
     void *values = OUTPUT("values", type, a[0] * ZF_OR(a[4], a[1] * a[2]), ROUNDED);
-    RUN(self, rope, type, a[0], a[1], a[2], table, positions, .inverse = a[3], values, a[4]);
+    RUN(self, rope, type, a[0], a[1], a[2], table, positions, .inverse = a[3], values, a[4],
+        .rotated = a[5]);
 }
 
-enum { UNEQUAL = 4, STEEP = 8, ROPE = 16 }; /* with a qkv_layout */
+/* With a qkv_layout. */
+enum { UNEQUAL = 4, STEEP = 8, ROPE = 16, BOTH_WAYS = 32, CAP = 64, SINKS = 128, DROPOUT = 256 };
 
 /* sequences, length, heads, key heads, head size, window, queries that there is room for, flags */
 static void try_attention(trial *self, zf_dtype type, const int64_t *a, bool fused) {
@@ -130,6 +133,10 @@ static void try_attention(trial *self, zf_dtype type, const int64_t *a, bool fus
     float scale = (a[7] & STEEP ? -1.5F : 1) / sqrtf((float)a[4]);
     zf_attention_op op = {type, a[0], a[1],    a[2],           a[3],
                           a[4], a[5], lengths, .scale = scale, .fused = fused};
+    op.is_bidirectional = a[7] & BOTH_WAYS;
+    op.cap = a[7] & CAP ? 1.5F : 0;
+    op.sinks = a[7] & SINKS ? INPUT(type, op.heads) : NULL;
+    op.dropout = a[7] & DROPOUT ? 0.3F : 0;
     trial_attention(self, op, a[6], (qkv_layout)(a[7] % UNEQUAL), a[7] & ROPE);
 }
 
@@ -141,8 +148,18 @@ static void fused_attention(trial *self, zf_dtype type, const int64_t *a) {
     try_attention(self, type, a, true);
 }
 
-/* tokens, the least and the most keys, heads, kv heads, head size, window, a factor for the scores
- */
+/* tokens, heads, head size, accumulate */
+static void sinks_backward(trial *self, zf_dtype type, const int64_t *a) {
+    zf_sinks_backward_op op = {type, a[0], a[1], a[2], INPUT(type, a[1]), .accumulate = a[3]};
+    op.out = INPUT(type, a[0] * a[1] * a[2]);
+    op.d_out = INPUT(type, a[0] * a[1] * a[2]);
+    op.logsumexp = INPUT(ZF_FP32, a[0] * a[1]);
+    op.d_sinks = OUTPUT("d_sinks", ZF_FP32, a[1], ROUNDED);
+    trial_run(self, &(zf_op){ZF_OP_sinks_backward, .as.sinks_backward = op});
+}
+
+/* tokens, the least and the most keys, heads, kv heads, head size, window, and a factor for the
+ * scores, to which CAP and SINKS may be added */
 static void cached_attention(trial *self, zf_dtype type, const int64_t *a) {
     int64_t tokens = a[0], q = a[3] * a[5], row = 2 * a[4] * a[5], rows = a[2] + 7;
     zf_cached_attention_op op = {type, tokens, a[3], a[4], a[5], .window = a[6]};
@@ -154,7 +171,9 @@ static void cached_attention(trial *self, zf_dtype type, const int64_t *a) {
     op.q_stride = q + row;
     op.q = INPUT(type, tokens * op.q_stride);
     op.out = OUTPUT("out", type, tokens * q, ROUNDED);
-    op.scale = (float)a[7] / sqrtf((float)a[5]);
+    op.scale = (float)(a[7] % CAP) / sqrtf((float)a[5]);
+    op.cap = a[7] & CAP ? 1.5F : 0;
+    op.sinks = a[7] & SINKS ? INPUT(type, op.heads) : NULL;
     trial_run(self, &(zf_op){ZF_OP_cached_attention, .as.cached_attention = op});
 }
 
@@ -389,6 +408,7 @@ const operator_case operator_cases[] = {
 
     CASE(rope, 1, 1, 2, false), CASE(rope, 53, 3, 14, true), CASE(rope, 19, 5, 128, false),
     CASE(rope, 7, 3, 16, false, 64), CASE(rope, 7, 3, 16, true, 51),
+    CASE(rope, 7, 3, 64, false, 0, 16), CASE(rope, 9, 2, 15, true, 51, 6),
 
     CASE(attention, 1, 1, 1, 1, 1, 1, 1, 0),
     CASE(attention, 3, 13, 3, 3, 7, 13, 13, SIDE_BY_SIDE),
@@ -404,6 +424,10 @@ const operator_case operator_cases[] = {
     CASE(attention, 4, 37, 3, 1, 5, 6, 3, UNEQUAL | SIDE_BY_SIDE),
     CASE(attention, 64, 11, 2, 1, 8, 11, 11, UNEQUAL),
     CASE(attention, 2, 70, 2, 1, 64, 70, 32, STEEP),
+    CASE(attention, 3, 43, 4, 2, 8, 43, 16, UNEQUAL | BOTH_WAYS),
+    CASE(attention, 2, 150, 2, 1, 5, 150, 64, UNEQUAL | BOTH_WAYS | DROPOUT),
+    CASE(attention, 2, 170, 2, 1, 8, 30, 32, DROPOUT | CAP | SINKS | ROPE),
+    CASE(attention, 2, 21, 6, 2, 16, 21, 8, CAP | STEEP), CASE(attention, 2, 21, 6, 2, 7, 4, 8, SINKS),
 
     CASE(fused_attention, 1, 2, 1, 1, 64, 2, 1, 0),
     CASE(fused_attention, 2, 65, 2, 2, 64, 65, 1, SIDE_BY_SIDE | STEEP | ROPE),
@@ -413,11 +437,20 @@ const operator_case operator_cases[] = {
     CASE(fused_attention, 3, 200, 2, 1, 128, 200, 1, UNEQUAL | ROPE),
     CASE(fused_attention, 1, 150, 1, 1, 128, 1, 1, SIDE_BY_SIDE),
     CASE(fused_attention, 2, 130, 2, 1, 256, 70, 1, UNEQUAL | ROPE),
+    CASE(fused_attention, 3, 140, 1, 1, 64, 140, 1, UNEQUAL | BOTH_WAYS | DROPOUT),
+    CASE(fused_attention, 2, 70, 2, 1, 128, 40, 1, UNEQUAL | SINKS | DROPOUT | CAP),
+    CASE(fused_attention, 1, 70, 1, 1, 256, 70, 1, CAP | STEEP | DROPOUT),
+    CASE(fused_attention, 2, 40, 2, 2, 64, 9, 1, SINKS | CAP),
+
+    CASE(sinks_backward, 1, 1, 1, false), CASE(sinks_backward, 37, 5, 7, true),
+    CASE(sinks_backward, 150, 6, 64, false),
 
     CASE(cached_attention, 1, 1, 1, 1, 1, 1, 1, 1), CASE(cached_attention, 5, 1, 40, 6, 2, 8, 40, 1),
     CASE(cached_attention, 2, 513, 600, 2, 1, 64, 600, 3), CASE(cached_attention, 3, 5, 70, 3, 3, 5, 17, 1),
     CASE(cached_attention, 1, 300, 300, 11, 1, 24, 256, 1), CASE(cached_attention, 1, 9, 9, 2, 2, 264, 9, 1),
     CASE(cached_attention, 8, 1, 20, 36, 12, 4, 20, 1),
+    CASE(cached_attention, 5, 1, 40, 6, 2, 8, 9, 1 | SINKS),
+    CASE(cached_attention, 2, 260, 300, 4, 1, 5, 300, 3 | CAP | SINKS),
 
     CASE(activate, 1, 1, GELU, 1), CASE(activate, 3, 1667, GELU, 3),
     CASE(activate, 1, 5001, GELU | BACKWARD, 3), CASE(activate, 5, 8000, GATED, 3),

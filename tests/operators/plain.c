@@ -152,11 +152,11 @@ static void plain_sum_rows(const zf_sum_rows_op *op) {
 }
 
 static void plain_rope(const zf_rope_op *op) {
-    int64_t half = op->head_size / 2;
+    int64_t half = (op->rotated ? op->rotated : op->head_size) / 2;
     EACH (t, op->tokens)
         EACH (head, op->heads)
             EACH (i, half) {
-                const float *angle = op->table + op->positions[t] * op->head_size + i;
+                const float *angle = op->table + op->positions[t] * 2 * half + i;
                 double cosine = angle[0], sine = op->inverse ? -angle[half] : angle[half];
                 int64_t at =
                     t * stride_of(op->stride, op->heads * op->head_size) + head * op->head_size + i;
@@ -169,7 +169,8 @@ static void plain_rope(const zf_rope_op *op) {
 /* Attention's inputs as doubles, and one query's view of them. */
 typedef struct {
     const zf_attention_op *op;
-    double *q, *k, *v, *weights;
+    double *q, *k, *v;
+    double *weights, *slopes, *factors; /* for each key: the softmax's, the cap's and dropout's */
     int64_t token, head, first_key, keys;
 } attending;
 
@@ -186,6 +187,26 @@ static int64_t position_of(const zf_attention_op *op, int64_t token) {
     return token;
 }
 
+static int64_t length_of(const zf_attention_op *op, int64_t token) {
+    const int32_t *length = op->lengths;
+    for (; token >= *length; length++)
+        token -= *length;
+    return *length;
+}
+
+static double capped_score(double score, double cap) {
+    return cap > 0 ? cap * tanh(score / cap) : score;
+}
+
+static double pair_factor(const zf_attention_op *op, int64_t token, int64_t head, int64_t key) {
+    if (op->dropout == 0)
+        return 1;
+    uint32_t bits = zf_dropout_pair(zf_dropout_head(op->dropout_key, op->records[token], head),
+                                    position_of(op, token), position_of(op, key));
+    ZF_SCRAMBLE(bits);
+    return bits < zf_dropout_threshold(op->dropout) ? 0 : 1 / (1 - (double)op->dropout);
+}
+
 static int64_t extent(const zf_attention_op *op, int64_t stride, int64_t heads) {
     return (tokens_of(op) - 1) * stride + heads * op->head_size;
 }
@@ -195,11 +216,13 @@ static attending start_attending(const zf_attention_op *op) {
                        .q = doubles_of(op->q, op->type, extent(op, op->q_stride, op->heads)),
                        .k = doubles_of(op->k, op->type, extent(op, op->k_stride, op->kv_heads)),
                        .v = doubles_of(op->v, op->type, extent(op, op->v_stride, op->kv_heads)),
-                       .weights = ZF_NEW(double, op->length)};
+                       .weights = ZF_NEW(double, op->length),
+                       .slopes = ZF_NEW(double, op->length),
+                       .factors = ZF_NEW(double, op->length)};
 }
 
 static void stop_attending(attending *a) {
-    free(a->q), free(a->k), free(a->v), free(a->weights);
+    free(a->q), free(a->k), free(a->v), free(a->weights), free(a->slopes), free(a->factors);
 }
 
 static int64_t query_at(const attending *a) {
@@ -224,10 +247,16 @@ static double weigh_keys(attending *a, int64_t token, int64_t head) {
     int64_t earlier = position_of(op, token) + 1;
     a->token = token, a->head = head, a->keys = earlier < op->window ? earlier : op->window;
     a->first_key = token + 1 - a->keys;
-    double sum = 0;
-    EACH (j, a->keys)
-        sum += a->weights[j] = exp(
-            dot(a->q + query_at(a), a->k + key_at(a, j, op->k_stride), op->head_size) * op->scale);
+    if (op->is_bidirectional)
+        a->first_key = token + 1 - earlier, a->keys = length_of(op, token);
+    double sum = op->sinks ? exp(get(op->sinks, op->type, head)) : 0;
+    EACH (j, a->keys) {
+        double score =
+            dot(a->q + query_at(a), a->k + key_at(a, j, op->k_stride), op->head_size) * op->scale;
+        sum += a->weights[j] = exp(capped_score(score, op->cap));
+        a->slopes[j] = op->cap > 0 ? pow(cosh(score / op->cap), -2) : 1;
+        a->factors[j] = pair_factor(op, token, head, a->first_key + j);
+    }
     EACH (j, a->keys)
         a->weights[j] /= sum;
     return log(sum);
@@ -241,7 +270,7 @@ static void plain_attention(const zf_attention_op *op) {
             EACH (i, op->head_size) {
                 double sum = 0;
                 EACH (j, a.keys)
-                    sum += a.weights[j] * a.v[key_at(&a, j, op->v_stride) + i];
+                    sum += a.weights[j] * a.factors[j] * a.v[key_at(&a, j, op->v_stride) + i];
                 put(op->out, op->type, (t * op->heads + head) * op->head_size + i, sum);
             }
         }
@@ -276,15 +305,17 @@ static void plain_attention_backward(const zf_attention_backward_op *backward) {
             double mean = 0;
             weigh_keys(&a, t, head);
             EACH (j, a.keys)
-                mean += a.weights[j] * dot(d, a.v + key_at(&a, j, op->v_stride), size);
+                mean +=
+                    a.weights[j] * a.factors[j] * dot(d, a.v + key_at(&a, j, op->v_stride), size);
             EACH (j, a.keys) {
                 int64_t query = query_at(&a), key = key_at(&a, j, op->k_stride);
                 int64_t value = key_at(&a, j, op->v_stride);
-                double d_score = a.weights[j] * (dot(d, a.v + value, size) - mean) * a.op->scale;
+                double d_score = a.weights[j] * (a.factors[j] * dot(d, a.v + value, size) - mean) *
+                                 a.slopes[j] * op->scale;
                 EACH (i, size) {
                     d_q[query + i] += d_score * a.k[key + i];
                     d_k[key + i] += d_score * a.q[query + i];
-                    d_v[value + i] += a.weights[j] * d[i];
+                    d_v[value + i] += a.weights[j] * a.factors[j] * d[i];
                 }
             }
         }
@@ -322,18 +353,33 @@ static double activation(zf_activation_kind f, double x, double factor) {
     return (fmin(fmax(factor, -7), 7) + 1) * fmin(x, 7) / (1 + exp(-1.702 * fmin(x, 7)));
 }
 
+/* A sink has the weight w, and its growth shrinks all other weights, and so `out`, by that part. */
+static void plain_sinks_backward(const zf_sinks_backward_op *op) {
+    EACH (head, op->heads) {
+        double sum = op->accumulate ? op->d_sinks[head] : 0;
+        EACH (t, op->tokens)
+            EACH (i, op->head_size) {
+                int64_t row = t * op->heads + head, at = row * op->head_size + i;
+                double w = exp(get(op->sinks, op->type, head) - op->logsumexp[row]);
+                sum -= w * get(op->out, op->type, at) * get(op->d_out, op->type, at);
+            }
+        op->d_sinks[head] = (float)sum;
+    }
+}
+
 static void attend_to_cache(const zf_cached_attention_op *op, int64_t token, int64_t head) {
     int64_t size = op->head_size, kv = op->kv_heads * size, position = op->positions[token];
     double *q =
         doubles_of(zf_element(op->q, op->type, token * op->q_stride + head * size), op->type, size);
-    double *sums = ZF_NEW(double, size), total = 0;
+    double *sums = ZF_NEW(double, size),
+           total = op->sinks ? exp(get(op->sinks, op->type, head)) : 0;
     for (int64_t key = position; key >= 0 && key > position - op->window; key--) {
         int64_t row = op->table[op->slots[token] * op->table_stride + key];
         int64_t at = row * 2 * kv + head / (op->heads / op->kv_heads) * size;
         double score = 0;
         EACH (i, size)
             score += q[i] * get(op->cache, op->type, at + i);
-        double weight = exp(score * op->scale);
+        double weight = exp(capped_score(score * op->scale, op->cap));
         total += weight;
         EACH (i, size)
             sums[i] += weight * get(op->cache, op->type, at + kv + i);

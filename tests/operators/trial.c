@@ -99,6 +99,19 @@ int32_t *trial_indices(trial *self, int64_t count, int64_t least, int64_t limit,
                      indices);
 }
 
+const int32_t *trial_records(trial *self, const int32_t *lengths, int64_t sequences) {
+    int32_t *records = NULL;
+    int64_t count = 0, capacity = 0;
+    for (int64_t i = 0; i < sequences; i++) {
+        int32_t number = (int32_t)zf_random_below(&self->random, 1000);
+        ZF_GROW(records, capacity, count + lengths[i]);
+        for (int64_t token = 0; token < lengths[i]; token++)
+            records[count++] = number;
+    }
+    return add_array(self, (trial_array){.name = "records", .count = count, .agrees = EXACT},
+                     records);
+}
+
 const float *trial_rotations(trial *self, int64_t positions, int64_t head_size) {
     int64_t count = positions * head_size, half = head_size / 2;
     float *table = ZF_NEW(float, count);

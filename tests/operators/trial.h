@@ -42,6 +42,9 @@ void *trial_array_of(trial *self, const char *name, zf_dtype type, int64_t count
 /* Draws from `least` up to `limit`, or with `distinct` from a shuffle of that range. */
 int32_t *trial_indices(trial *self, int64_t count, int64_t least, int64_t limit, bool distinct);
 
+/* For each token of so many sequences, a number that its sequence has drawn. */
+const int32_t *trial_records(trial *self, const int32_t *lengths, int64_t sequences);
+
 /* RoPE's table of cosines and sines, of random angles. */
 const float *trial_rotations(trial *self, int64_t positions, int64_t head_size);
 

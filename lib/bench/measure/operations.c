@@ -188,7 +188,9 @@ static zf_attention_op attention_of(bench *it, int64_t window, bool fused) {
                                  zf_buffers_take(&it->operands.buffers, workspace_bytes, false),
                              .workspace_bytes = workspace_bytes,
                              .scale = 1 / sqrtf((float)shape->head_size),
-                             .fused = fused};
+                             .fused = fused,
+                             .is_bidirectional = shape->encoder_layers > 0,
+                             .cap = (float)shape->score_cap};
 }
 
 static void time_one_attention(bench *it, int64_t window, bool fused, bool backward) {
@@ -235,6 +237,17 @@ static void time_attention(bench *it) {
 
 static void time_attention_backward(bench *it) {
     time_each_attention(it, true);
+}
+
+static void time_sinks_backward(bench *it) {
+    int64_t tokens = it->tokens, heads = it->shape->heads, size = it->shape->head_size;
+    add_row(it,
+            OP(sinks_backward, .type = it->type, .tokens = tokens, .heads = heads,
+               .head_size = size, .sinks = elements(it, heads),
+               .out = elements(it, tokens * heads * size),
+               .d_out = elements(it, tokens * heads * size),
+               .logsumexp = floats(it, tokens * heads), .d_sinks = float_room(it, heads)),
+            NULL, N "x" N "x" N, tokens, heads, size);
 }
 
 /* A step of sampling: the last token of each sequence, with all of them as long as the longest. */

@@ -45,8 +45,8 @@ static void clear_block(view block) {
 
 typedef enum { SET, ADD } writing;
 
-/* A GEMM sets scores, or takes them and adds to its result. Where the queries are the keys, half of
- * the scores are hidden. */
+/* A GEMM sets scores, or takes them and adds to its result. Where causal queries are the keys,
+ * half of the scores are hidden. */
 static void multiply(writing how, bool is_diagonal, matrices of, float *scratch) {
     if (how == ADD)
         of.addend = of.c;
@@ -55,18 +55,44 @@ static void multiply(writing how, bool is_diagonal, matrices of, float *scratch)
     ZF_SIMD(zf_cpu_multiply)(&of, scratch);
 }
 
-/* The scores at `i` of the query at `position`, or minus infinity for keys that it does not see. */
-VEC_INLINE vec visible_scores(const zf_attention_op *op, const float *scores, int64_t i,
-                              int64_t position, span keys) {
-    int64_t end = position - keys.position + 1;
-    vec_mask seen =
-        vec_before(i, zf_min(end, keys.count)) & ~vec_before(i, zf_max(end - op->window, 0));
+/* One query against a block of keys, which are counted from the block's first. */
+typedef struct {
+    int64_t begin, end; /* the keys that it sees */
+    int64_t reach;      /* the end, rounded up to whole vectors */
+    zf_dither dropout;  /* the numbers of its pairs */
+} query_row;
+
+static zf_dither dropout_of(const zf_attention_op *op, span tokens, int64_t head) {
+    return op->dropout > 0 ? zf_dropout_head(op->dropout_key, op->records[tokens.token], head)
+                           : (zf_dither){0};
+}
+
+VEC_INLINE query_row row_at(const zf_attention_op *op, int64_t position, span keys,
+                            zf_dither head) {
+    int64_t after = position - keys.position + 1;
+    int64_t end = op->is_bidirectional ? keys.count : zf_min(after, keys.count);
+    return (query_row){zf_max(after - op->window, 0),
+                       end,
+                       zf_round_up(end, LANES),
+                       {zf_dropout_pair(head, position, keys.position), head.stride}};
+}
+
+/* The scores at `i` of a query, or minus infinity for keys that it does not see. */
+VEC_INLINE vec visible_scores(const float *scores, int64_t i, query_row query) {
+    vec_mask seen = vec_before(i, query.end) & ~vec_before(i, query.begin);
     return vec_select(seen, vec_load(scores, ZF_FP32, i, BLOCK), vec_splat(-INFINITY));
 }
 
-/* The query at `position` sees no key past this many, which fill whole vectors. */
-static int64_t reach(int64_t position, span keys) {
-    return zf_round_up(zf_min(position - keys.position + 1, keys.count), LANES);
+/* What dropout multiplies the query's weights at `i` by. */
+VEC_INLINE vec dropout_factors(float rate, int64_t i, query_row query) {
+    vec_bits bits = zf_dither_at(query.dropout, i) + (vec_bits)vec_lanes() * query.dropout.stride;
+    ZF_SCRAMBLE(bits);
+    return vec_select(bits >= zf_dropout_threshold(rate), vec_splat(1 / (1 - rate)), (vec){0});
+}
+
+static void cap_scores(float cap, float *scores, int64_t end) {
+    for (int64_t i = 0; cap > 0 && i < end; i += LANES)
+        vec_store(scores, ZF_FP32, i, BLOCK, vec_cap(vec_load(scores, ZF_FP32, i, BLOCK), cap));
 }
 
 static void clear_from(float *scores, int64_t first) {
@@ -79,17 +105,20 @@ typedef struct {
 
 /* Turns a row of scores into weights, and rescales what earlier blocks added to the output. */
 static void weigh_row(const zf_attention_op *op, running_softmax *softmax, float *scores,
-                      int64_t position, span keys, float *output) {
-    int64_t end = reach(position, keys);
-    clear_from(scores, end);
+                      query_row query, float *output) {
+    clear_from(scores, query.reach);
+    cap_scores(op->cap, scores, query.reach);
     vec greatest = vec_splat(softmax->greatest), sum = {0};
-    for (int64_t i = 0; i < end; i += LANES)
-        greatest = vec_max(visible_scores(op, scores, i, position, keys), greatest);
+    for (int64_t i = 0; i < query.reach; i += LANES)
+        greatest = vec_max(visible_scores(scores, i, query), greatest);
     float shift = vec_greatest(greatest), rescale = expf(softmax->greatest - shift);
-    for (int64_t i = 0; i < end; i += LANES) {
-        vec weights = vec_exp(visible_scores(op, scores, i, position, keys) - shift);
-        vec_store(scores, ZF_FP32, i, BLOCK, weights);
+    float rate = op->dropout;
+    for (int64_t i = 0; i < query.reach; i += LANES) {
+        vec weights = vec_exp(visible_scores(scores, i, query) - shift);
         sum += weights;
+        if (rate > 0)
+            weights *= dropout_factors(rate, i, query);
+        vec_store(scores, ZF_FP32, i, BLOCK, weights);
     }
     *softmax = (running_softmax){shift, softmax->sum * rescale + vec_sum(sum)};
     view row = view_of(output, ZF_FP32, 0);
@@ -102,23 +131,28 @@ static void attend_block(const zf_attention_op *op, span sequence, int64_t head,
     view q = take_block(&scratch, size), output = take_block(&scratch, size);
     view scores = take_block(&scratch, BLOCK);
     running_softmax softmax[BLOCK];
-    for (int64_t row = 0; row < BLOCK; row++)
-        softmax[row] = (running_softmax){-FLT_MAX, 0}; /* finite: a block may show a row no key */
+    softmax[0] = (running_softmax){-FLT_MAX, 0}; /* finite: a block may show a row no key */
+    if (op->sinks)
+        softmax[0] = (running_softmax){vec_load(op->sinks, op->type, head, head + 1)[0], 1};
+    for (int64_t row = 1; row < BLOCK; row++)
+        softmax[row] = softmax[0];
+    zf_dither dropout = dropout_of(op, queries, head);
     clear_block(output);
     view_copy(q, head_of(op, op->q, op->q_stride, queries, head), queries.count, size, op->scale);
 
     int64_t earliest = zf_max(queries.position - op->window + 1, 0) / BLOCK * BLOCK;
-    for (int64_t position = earliest; position <= queries.position; position += BLOCK) {
+    int64_t end = op->is_bidirectional ? sequence.count : queries.position + queries.count;
+    for (int64_t position = earliest; position < end; position += BLOCK) {
         span keys = block_at(sequence, position);
-        bool is_diagonal = position == queries.position;
+        bool is_diagonal = !op->is_bidirectional && position == queries.position;
         view k = head_of(op, op->k, op->k_stride, keys, kv_head);
         view v = head_of(op, op->v, op->v_stride, keys, kv_head);
         multiply(SET, is_diagonal,
                  (matrices){queries.count, keys.count, size, q, k, .c = scores, .b_is = TRANSPOSED},
                  scratch);
         for (int64_t row = 0; row < queries.count; row++)
-            weigh_row(op, &softmax[row], view_row(scores, row), queries.position + row, keys,
-                      view_row(output, row));
+            weigh_row(op, &softmax[row], view_row(scores, row),
+                      row_at(op, queries.position + row, keys, dropout), view_row(output, row));
         multiply(ADD, is_diagonal,
                  (matrices){queries.count, size, keys.count, scores, v, .c = output}, scratch);
     }
@@ -167,12 +201,33 @@ static view query_sums(const zf_attention_backward_op *backward, span tokens, in
     return view_from(all, tokens.token, head * op->head_size);
 }
 
+/* Turns a row of scores into the weights that met the values, and those weights' gradients into the
+ * scores'. `mean` is that of the gradients under the softmax. */
+static void differentiate_row(const zf_attention_op *op, query_row query, float logsumexp,
+                              float mean, float *scores, float *gradients) {
+    float rate = op->dropout, inverse_cap = op->cap > 0 ? 1 / op->cap : 0;
+    clear_from(scores, query.reach);
+    clear_from(gradients, query.reach);
+    cap_scores(op->cap, scores, query.reach);
+    for (int64_t i = 0; i < query.reach; i += LANES) {
+        vec weights = vec_exp(visible_scores(scores, i, query) - logsumexp);
+        vec factors = rate > 0 ? dropout_factors(rate, i, query) : vec_splat(1);
+        vec d_scores = weights * (vec_load(gradients, ZF_FP32, i, BLOCK) * factors - mean);
+        if (inverse_cap > 0) {
+            vec tangent = vec_load(scores, ZF_FP32, i, BLOCK) * inverse_cap;
+            d_scores *= 1 - tangent * tangent;
+        }
+        vec_store(scores, ZF_FP32, i, BLOCK, weights * factors);
+        vec_store(gradients, ZF_FP32, i, BLOCK, d_scores);
+    }
+}
+
 static void differentiate_block(const zf_attention_backward_op *backward, const key_block *keys,
                                 span queries, int64_t head, float *scratch) {
     const zf_attention_op *op = &backward->attention;
     int64_t size = op->head_size, rows = queries.count, columns = keys->tokens.count;
     view q = take_block(&scratch, size), d_out = take_block(&scratch, size);
-    bool is_diagonal = queries.position == keys->tokens.position;
+    bool is_diagonal = !op->is_bidirectional && queries.position == keys->tokens.position;
     view weights = take_block(&scratch, BLOCK), d_scores = take_block(&scratch, BLOCK);
     view out = head_of(op, op->out, op->heads * size, queries, head);
     view_copy(q, head_of(op, op->q, op->q_stride, queries, head), rows, size, op->scale);
@@ -184,21 +239,12 @@ static void differentiate_block(const zf_attention_backward_op *backward, const 
     multiply(SET, is_diagonal,
              (matrices){rows, columns, size, d_out, keys->v, .c = d_scores, .b_is = TRANSPOSED},
              scratch);
-    for (int64_t row = 0; row < rows; row++) {
-        float row_logsumexp = op->logsumexp[(queries.token + row) * op->heads + head];
-        float mean = dot(view_row(d_out, row), view_row(out, row), op->type, size);
-        float *weight_row = view_row(weights, row), *d_row = view_row(d_scores, row);
-        int64_t end = reach(queries.position + row, keys->tokens);
-        clear_from(weight_row, end);
-        clear_from(d_row, end);
-        for (int64_t i = 0; i < end; i += LANES) {
-            vec scores = visible_scores(op, weight_row, i, queries.position + row, keys->tokens);
-            vec weight = vec_exp(scores - row_logsumexp);
-            vec_store(weight_row, ZF_FP32, i, BLOCK, weight);
-            vec_store(d_row, ZF_FP32, i, BLOCK,
-                      weight * (vec_load(d_row, ZF_FP32, i, BLOCK) - mean));
-        }
-    }
+    zf_dither dropout = dropout_of(op, queries, head);
+    for (int64_t row = 0; row < rows; row++)
+        differentiate_row(op, row_at(op, queries.position + row, keys->tokens, dropout),
+                          op->logsumexp[(queries.token + row) * op->heads + head],
+                          dot(view_row(d_out, row), view_row(out, row), op->type, size),
+                          view_row(weights, row), view_row(d_scores, row));
     multiply(ADD, is_diagonal,
              (matrices){columns, size, rows, weights, d_out, .c = keys->d_v, .a_is = TRANSPOSED},
              scratch);
@@ -224,9 +270,10 @@ static void differentiate_keys(const zf_attention_backward_op *backward, span se
     clear_block(keys.d_k);
     clear_block(keys.d_v);
 
+    int64_t first = op->is_bidirectional ? 0 : tokens.position;
     int64_t end = zf_min(sequence.count, tokens.position + count - 1 + op->window);
     for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++)
-        for (int64_t position = tokens.position; position < end; position += BLOCK)
+        for (int64_t position = first; position < end; position += BLOCK)
             differentiate_block(backward, &keys, block_at(sequence, position), head, scratch);
 
     view_copy(head_of(op, backward->d_k, op->k_stride, tokens, kv_head), keys.d_k, count, size, 1);
@@ -254,4 +301,27 @@ static void differentiate(const void *arguments, int64_t begin, int64_t end, flo
 
 ZF_CPU_KERNEL(attention_backward) {
     return (zf_work){differentiate, op->attention.sequences * op->attention.kv_heads, 1};
+}
+
+static void differentiate_sinks(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const zf_sinks_backward_op *op = arguments;
+    int64_t size = op->head_size;
+    for (int64_t head = begin; head < end; head++) {
+        float sink = vec_load(op->sinks, op->type, head, head + 1)[0];
+        vec sum = {0};
+        for (int64_t row = head; row < op->tokens * op->heads; row += op->heads) {
+            const void *out = zf_element(op->out, op->type, row * size);
+            const void *d_out = zf_element(op->d_out, op->type, row * size);
+            float weight = expf(sink - op->logsumexp[row]);
+            for (int64_t i = 0; i < size; i += LANES)
+                sum +=
+                    weight * vec_load(out, op->type, i, size) * vec_load(d_out, op->type, i, size);
+        }
+        op->d_sinks[head] = (op->accumulate ? op->d_sinks[head] : 0) - vec_sum(sum);
+    }
+}
+
+ZF_CPU_KERNEL(sinks_backward) {
+    return (zf_work){differentiate_sinks, op->heads, 1};
 }

@@ -97,6 +97,10 @@ static void attend_heads(const zf_cached_attention_op *op, attending *work, int6
               zf_element(op->q, op->type, token * op->q_stride + (first_head + head) * size), size);
         work->greatest[head] = -FLT_MAX;
         work->total[head] = (vec){0};
+        if (op->sinks) {
+            work->greatest[head] = vec_load(op->sinks, op->type, first_head + head, op->heads)[0];
+            work->total[head][0] = 1;
+        }
     }
     memset(work->sums, 0, (size_t)(heads * width) * sizeof(vec));
     int64_t group = op->heads / op->kv_heads;
@@ -106,6 +110,8 @@ static void attend_heads(const zf_cached_attention_op *op, attending *work, int6
                 FOR_TYPE(op->type, take_rows, op, work, rows + key, end - key,
                          (first_head + head) / group);
             vec scores = score_keys(work, work->queries + head * width) * op->scale;
+            if (op->cap > 0)
+                scores = vec_cap(scores, op->cap);
             add_values(work, head, vec_select(vec_before(key, end), scores, vec_splat(-INFINITY)));
         }
     }

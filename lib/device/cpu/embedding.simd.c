@@ -45,11 +45,12 @@ ZF_CPU_KERNEL(embed_backward) {
 static void rotate_heads(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_rope_op op = *(const zf_rope_op *)arguments;
-    int64_t half = op.head_size / 2, stride = ZF_OR(op.stride, op.heads * op.head_size);
+    int64_t half = ZF_OR(op.rotated, op.head_size) / 2,
+            stride = ZF_OR(op.stride, op.heads * op.head_size);
     float direction = op.inverse ? -1 : 1;
     for (int64_t head = begin; head < end; head++) {
         int64_t token = head / op.heads;
-        const float *cosines = op.table + op.positions[token] * op.head_size;
+        const float *cosines = op.table + op.positions[token] * 2 * half;
         void *xs = zf_element(op.values, op.type, token * stride + head % op.heads * op.head_size);
         void *ys = zf_element(xs, op.type, half);
         for (int64_t i = 0; i < half; i += LANES) {

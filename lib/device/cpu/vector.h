@@ -61,12 +61,17 @@ VEC_INLINE vec vec_select(vec_mask condition, vec if_true, vec if_false) {
     return (vec)((condition & (vec_mask)if_true) | (~condition & (vec_mask)if_false));
 }
 
-/* The lanes at `i` that lie before `n`. */
-VEC_INLINE vec_mask vec_before(int64_t i, int64_t n) {
+/* Each lane's number. */
+VEC_INLINE vec_mask vec_lanes(void) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     vec_mask lanes;
     memcpy(&lanes, numbers, sizeof lanes);
-    return lanes < (int32_t)(n - i);
+    return lanes;
+}
+
+/* The lanes at `i` that lie before `n`. */
+VEC_INLINE vec_mask vec_before(int64_t i, int64_t n) {
+    return vec_lanes() < (int32_t)(n - i);
 }
 
 VEC_INLINE vec vec_max(vec a, vec b) {
@@ -255,6 +260,11 @@ VEC_INLINE void vec_store(void *row, zf_dtype type, int64_t i, int64_t n, vec x)
 
 VEC_INLINE void vec_add_to(float *sums, int64_t i, int64_t n, vec terms) {
     vec_store(sums, ZF_FP32, i, n, vec_load(sums, ZF_FP32, i, n) + terms);
+}
+
+/* A soft cap: cap tanh(x / cap). */
+VEC_INLINE vec vec_cap(vec x, float cap) {
+    return vec_tanh(x * (1 / cap)) * cap;
 }
 
 /* A matrix, or part of one. */

@@ -149,10 +149,23 @@ static void attention_forward(const zf_frame *frame, const zf_graph_node *node) 
         attend_to_cache(frame, node);
 }
 
+static void sinks_backward(const zf_frame *frame, const zf_graph_node *node) {
+    zf_param_address sinks = zf_param_at(frame, node->weight);
+    int64_t head_size = node->as.attention.head_size;
+    if (sinks.gradient)
+        ZF_EMIT(frame, sinks_backward, .type = frame->graph->type, .tokens = frame->tokens,
+                .heads = node->out.width / head_size, .head_size = head_size,
+                .sinks = sinks.weights, .out = zf_value_at(frame, node->out),
+                .d_out = zf_gradient_at(frame, node->out),
+                .logsumexp = zf_value_at(frame, node->logsumexp), .accumulate = frame->accumulates,
+                .d_sinks = sinks.gradient);
+}
+
 /* The operation itself goes back through the usual RoPE: whole heads, and one table. */
 static void attention_backward(const zf_frame *frame, const zf_graph_node *node) {
     zf_rotation rope = node->as.attention.rope;
     bool is_usual = rope.size == node->as.attention.head_size && rope.q_table == rope.k_table;
+    sinks_backward(frame, node);
     for (record_run run = {0}; next_run(frame, node, &run);)
         ZF_EMIT(frame, attention_backward, .attention = attention_op(frame, node, run),
                 .d_out = run_at(frame, run, node->out, true),
