@@ -59,6 +59,7 @@ static const zf_option options[] = {
     {"warmup", ZF_OPTION_REAL, "N", "steps of warm-up, or a fraction of the run", 0, MOST},
     {"weight-decay", ZF_OPTION_REAL, "X", "AdamW's (default 0)", 0, MOST},
     {"seed", ZF_OPTION_INTEGER, "N", "for the order of the data and new weights", 0, MOST},
+    {"dropout", ZF_OPTION_REAL, "X", "in place of the model's own rates; 0 for none", 0, 1},
     {"no-shuffle", ZF_OPTION_FLAG, NULL, "take the records in file order", 0, 0},
     {"precision", ZF_OPTION_TEXT, "bf16|fp16|fp32", "of weights and gradients (default bf16)", 0, 0},
     {"offload", ZF_OPTION_TEXT, "MODE", "none, optimizer or zenflow; add ,parameters ,activations ,nvme", 0, 0},

@@ -63,6 +63,10 @@ static int32_t draw(const float *weights, int64_t vocab, float threshold, double
     return chosen;
 }
 
+void ZF_SIMD(zf_soft_cap)(float *logits, int64_t vocab, float cap) {
+    vec_soft_cap(logits, vocab, cap);
+}
+
 int32_t ZF_SIMD(zf_choose_token)(const zf_sampling *sampling, float *logits, int64_t vocab,
                                  double chance) {
     float greatest = greatest_of(logits, vocab);

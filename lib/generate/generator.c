@@ -94,12 +94,13 @@ static void choose_tokens(const void *arguments, int64_t begin, int64_t end, flo
     (void)scratch;
     const zf_generator *self = *(const zf_generator *const *)arguments;
     for (sequence *own = self->batch + begin; own < self->batch + end; own++) {
+        const zf_shape *shape = self->session->engine->shape;
         float *logits = zf_next_logits(self->cache, own->slot);
+        ZF_SIMD_FOR(zf_best_isa(), zf_soft_cap)(logits, shape->vocab, (float)shape->logit_cap);
         if (self->sampling.repetition_penalty != 1)
             penalise(own, (float)self->sampling.repetition_penalty, logits);
         double chance = (double)(zf_random_next(&own->random) >> 11) * 0x1p-53;
-        own->chosen =
-            self->choose(&self->sampling, logits, self->session->engine->shape->vocab, chance);
+        own->chosen = self->choose(&self->sampling, logits, shape->vocab, chance);
     }
 }
 

@@ -16,6 +16,10 @@ typedef struct {
  * likeliest token. */
 bool zf_sampling_of_model(const zf_model *model, zf_sampling *sampling, zf_error *error);
 
+/* Each logit becomes cap tanh(logit / cap). */
+typedef void zf_logit_capper(float *logits, int64_t vocab, float cap);
+zf_logit_capper ZF_SIMD_ALL(zf_soft_cap);
+
 /* Overwrites the logits, to which any penalty has been applied. `chance` is uniform from 0 up to 1.
  * Returns -1 if they are not finite. */
 typedef int32_t zf_token_chooser(const zf_sampling *sampling, float *logits, int64_t vocab,

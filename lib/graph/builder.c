@@ -29,6 +29,13 @@ zf_builder *zf_builder_new(zf_dtype type, int64_t hidden, double deviation) {
     return builder;
 }
 
+double zf_builder_round(const zf_builder *builder, double number) {
+    float value = (float)number, stored;
+    zf_from_floats(&stored, builder->graph.type, &value, 1);
+    zf_to_floats(&value, &stored, builder->graph.type, 1);
+    return value;
+}
+
 /* Layers */
 
 static zf_layer *current_layer(zf_builder *builder) {

@@ -18,6 +18,9 @@ typedef struct zf_builder zf_builder;
 /* `deviation` is that of matrices and tables whose initial values are drawn. */
 zf_builder *zf_builder_new(zf_dtype type, int64_t hidden, double deviation);
 
+/* The nearest number in the training precision. */
+double zf_builder_round(const zf_builder *builder, double number);
+
 /* Frees the builder. */
 zf_graph zf_builder_finish(zf_builder *builder);
 

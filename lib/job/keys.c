@@ -205,6 +205,8 @@ const zf_job_key ZF_JOB_KEYS[] = {
     {"gradient_clipping", ZF_KEY_STEERS, AT_LEAST(0), AT(clip_norm), "1",
      CONFIG("gradient_clipping")},
     {"seed", ZF_KEY_BINDS, ZF_WHOLE(0, ZF_UNBOUNDED), AT(seed), "42"},
+    {"dropout", ZF_KEY_STEERS, .rule = {ZF_RULE_REAL, .maximum = 1, .below = true, .words = "auto"},
+     .applies = is_for_zf},
     {"shuffle", ZF_KEY_BINDS, ZF_SWITCH, AT(shuffle), "true"},
     {"save_every", ZF_KEY_FREE, ZF_STEPS(1), AT(save_every)},
     {"eval_every", ZF_KEY_FREE, ZF_STEPS(1), AT(eval_every)},
@@ -371,6 +373,8 @@ static json_t *derived_values(const zf_job *job) {
     zf_set_text(values, "task", zf_objective_of(&job->model.shape)->task);
     zf_set_text(values, "precision", zf_dtype_name(job->precision));
     zf_set_text(values, "optimizer", "adamw");
+    json_object_set_new(values, "dropout",
+                        job->sets_dropout ? json_real(job->dropout) : json_string("auto"));
     json_object_set_new(values, "lora", zf_lora_describe(&job->model));
     zf_set_text(values, "optimizer_state", zf_state_format_name(&job->strategy));
     json_object_set_new(values, "betas", json_pack("[f, f]", job->adamw.beta1, job->adamw.beta2));

@@ -201,6 +201,14 @@ static bool resolve_quantize(const zf_settings *settings, zf_job *job, zf_error 
     return true;
 }
 
+static void resolve_dropout(const zf_settings *settings, zf_job *job) {
+    const zf_job_setting *given = zf_settings_find(settings, "dropout");
+    if (given && json_is_number(given->value))
+        zf_job_set_dropout(job, json_number_value(given->value));
+    if (job->inference)
+        zf_shape_set_dropout(&job->model.shape, 0);
+}
+
 bool zf_resolve_tuning(const zf_settings *settings, zf_job *job, zf_error *error) {
     const zf_job_setting *freeze = zf_settings_find(settings, "freeze");
     if (freeze && job->engine != ZF_ENGINE_ZF)
@@ -208,6 +216,7 @@ bool zf_resolve_tuning(const zf_settings *settings, zf_job *job, zf_error *error
                          freeze->place);
     if (!resolve_lora(settings, job, error) || !resolve_quantize(settings, job, error))
         return false;
+    resolve_dropout(settings, job);
     zf_tuning *tuning = &job->model.tuning;
     tuning->freezes_all = job->inference != ZF_NO_INFERENCE;
     if (!freeze || tuning->freezes_all)

@@ -71,6 +71,13 @@ zf_attention_settings zf_shape_attention(const zf_shape *shape, int64_t layer) {
                                        shape->quirks.attention_sinks ? "self_attn.sinks" : NULL};
 }
 
+zf_value zf_build_normed_sum(zf_builder *builder, const zf_shape *shape, zf_value in,
+                             const char *name, zf_value stream) {
+    zf_norm_settings norm = zf_shape_norm(shape, 0);
+    norm.addend = stream;
+    return zf_add_norm(builder, in, name, norm);
+}
+
 static int64_t add_untied_head(zf_builder *builder, const zf_shape *shape) {
     const zf_objective *objective = zf_objective_of(shape);
     int64_t index = zf_add_table(builder, objective->head_name, zf_shape_head_columns(shape));

@@ -33,6 +33,10 @@ zf_tuned_count zf_count_tuned(const zf_model *model);
 zf_norm_settings zf_shape_norm(const zf_shape *shape, int64_t width);
 zf_attention_settings zf_shape_attention(const zf_shape *shape, int64_t layer);
 
+/* stream + norm(in), for blocks that normalise what they add. */
+zf_value zf_build_normed_sum(zf_builder *builder, const zf_shape *shape, zf_value in,
+                             const char *name, zf_value stream);
+
 /* The last layer: the final norm, by its whole name, and the objective's head. `tokens` is the
  * token embedding, which is the head too if the shape ties them. */
 void zf_build_head(zf_builder *builder, const zf_shape *shape, const char *norm, int64_t tokens);

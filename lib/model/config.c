@@ -210,6 +210,8 @@ static bool read_activation(const json_t *config, zf_shape *shape, zf_error *err
 static bool read_padding_token(const json_t *config, zf_shape *shape, zf_error *error) {
     const char *key = "pad_token_id";
     const json_t *value = zf_field_value(config, key);
+    if (json_object_get(config, key) || shape->padding_token >= shape->vocab)
+        shape->padding_token = -1;
     if (!value)
         return true;
     int64_t token = json_integer_value(value);
@@ -226,9 +228,11 @@ static bool read_training_settings(const json_t *config, zf_shape *shape, zf_err
         !check_fixed_switches(config, error) || !read_activation(config, shape, error) ||
         !zf_field_positive(config, "initializer_range", &shape->initializer_range, error))
         return false;
-    /* GPT-2 has no RoPE, and its embedding has no padding token. */
-    return shape->positions != ZF_ROTARY_POSITIONS ||
-           (read_padding_token(config, shape, error) && zf_rope_read(config, shape, error));
+    const zf_family *family = shape->family;
+    bool is_rotary = shape->positions == ZF_ROTARY_POSITIONS;
+    return (!(is_rotary || family->pads) || read_padding_token(config, shape, error)) &&
+           (!is_rotary || zf_rope_read(config, shape, error)) &&
+           (!family->check_trainable || family->check_trainable(config, shape, error));
 }
 
 void zf_shape_mark_untrainable(zf_shape *shape, const zf_error *reason) {

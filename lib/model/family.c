@@ -44,7 +44,8 @@ zf_shape zf_family_shape(const zf_family *family) {
     zf_shape shape = family->defaults;
     shape.family = family;
     shape.initializer_range = 0.02;
-    shape.padding_token = -1;
+    if (!family->pads)
+        shape.padding_token = -1;
     shape.rope = (zf_rope_settings){.theta = 10000, .factor = 1};
     shape.labels = 2;
     shape.experts.period = 1;
@@ -56,4 +57,9 @@ zf_shape zf_family_shape(const zf_family *family) {
         if (*scales[i] == 0)
             *scales[i] = 1;
     return shape;
+}
+
+void zf_shape_set_dropout(zf_shape *shape, double rate) {
+    shape->hidden_dropout = 0; /* the short form can give it to any family */
+    zf_fields_set_dropout(shape->family->fields, shape, rate);
 }

@@ -51,13 +51,16 @@ struct zf_family {
     zf_window_rule windows;
     zf_expert_names expert_names;
     zf_rope_rule rope;
+    bool pads; /* pad_token_id has a default, which is the default shape's `padding_token` */
     bool heads_divide_hidden; /* even when the size of a head is given */
     bool rounds_head_size;    /* they need not, even when it is not given */
 
     /* Reads what is no plain field, once the rest of the shape is settled. Or NULL. */
     bool (*finish)(const json_t *config, zf_shape *shape, zf_error *error);
 
-    /* Only the families that zf trains have these. */
+    /* Only the families that zf trains have these. The first fails for a setting of its own that zf
+     * can size but not train, and may be NULL. */
+    bool (*check_trainable)(const json_t *config, const zf_shape *shape, zf_error *error);
     void (*build)(zf_builder *builder, const zf_shape *shape); /* see graph/builder.h */
     const char *architectures[ZF_HEAD_KINDS]; /* transformers' class for each head, or NULL */
 };

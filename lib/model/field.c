@@ -192,6 +192,14 @@ void zf_fields_write(json_t *object, const zf_fields fields, const zf_shape *sha
     }
 }
 
+void zf_fields_set_dropout(const zf_fields fields, zf_shape *shape, double rate) {
+    const zf_field *field;
+    EACH (field, fields) {
+        if (field->kind == ZF_RATE_FIELD && strstr(field->key, "drop"))
+            *(double *)((char *)shape + field->offset) = rate;
+    }
+}
+
 const char *zf_fields_key(const zf_fields fields, const zf_shape *shape, const void *member) {
     const zf_field *field;
     EACH (field, fields) {

@@ -63,6 +63,8 @@ bool zf_fields_read(const json_t *object, const zf_fields fields, zf_shape *shap
 /* Writes the members that their keys can give back exactly. */
 void zf_fields_write(json_t *object, const zf_fields fields, const zf_shape *shape);
 
+void zf_fields_set_dropout(const zf_fields fields, zf_shape *shape, double rate);
+
 /* The key that sets a member of `shape`, or NULL. */
 const char *zf_fields_key(const zf_fields fields, const zf_shape *shape, const void *member);
 

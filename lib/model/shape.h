@@ -85,7 +85,7 @@ typedef struct {
     bool borrows_index[ZF_MOST_LAYERS];   /* the layers that have no indexer of their own */
 } zf_latent;
 
-/* What few families have. Only counting parameters and predicting other stacks need it. */
+/* What few families have. */
 typedef struct {
     int64_t embedding_size;                /* when not 0, projected to and from `hidden` */
     int64_t extra_positions;               /* rows of the position table beyond max_positions */
@@ -107,6 +107,8 @@ typedef struct {
     bool full_values_are_keys, wide_shared_mlp;
     bool head_transform; /* a dense layer before the head, and a bias on the logits */
     bool plain_norms;    /* norms have no parameters */
+    bool scales_layers;  /* each block's output, by the shape's `layer_scales` */
+    bool value_norm;     /* each head of v is normalised, with no weight */
     bool wide_qk_norm;   /* one norm spans all heads */
     bool embedding_norm, no_final_norm, attention_sinks, fused_gate_up;
 } zf_quirks;
@@ -131,10 +133,11 @@ typedef struct {
     zf_rope_settings rope, sliding_rope; /* the second only if the family has one */
     bool lacks_rope[ZF_MOST_LAYERS];
     zf_scales scales;
-    bool rounds_embedding_scale; /* to the training precision, before it multiplies */
-    bool tied;                   /* the head is the token embedding */
-    bool gated_mlp;              /* down(activation(gate(x)) * up(x)) */
-    bool fused_qkv;              /* one matrix gives q, k and v, side by side */
+    float layer_scales[ZF_MOST_LAYERS]; /* of Gemma 4's blocks, from its weights; 0 stands for 1 */
+    bool rounds_embedding_scale;        /* to the training precision, before it multiplies */
+    bool tied;                          /* the head is the token embedding */
+    bool gated_mlp;                     /* down(activation(gate(x)) * up(x)) */
+    bool fused_qkv;                     /* one matrix gives q, k and v, side by side */
     bool qkv_bias, output_bias, mlp_bias;
     bool qk_norm;                /* each head of q and of k is normalised before RoPE */
     int64_t window;              /* in a sliding layer a token sees this many, itself included */
@@ -168,6 +171,9 @@ typedef struct {
 } zf_layer_shape;
 
 zf_layer_shape zf_shape_layer(const zf_shape *shape, int64_t layer);
+
+/* Replaces each rate of dropout that the family's config has. */
+void zf_shape_set_dropout(zf_shape *shape, double rate);
 
 /* Whether the head is the token embedding. A classifier's never is, whatever its config says. */
 static inline bool zf_shape_shares_head(const zf_shape *shape) {

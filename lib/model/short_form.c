@@ -198,6 +198,8 @@ static json_t *config_for(const json_t *form, const zf_shape *shape) {
     static const char *const carried[] = {"rope_theta", "rope_scaling", "sliding_window"};
     json_t *config = json_pack("{s:s, s:n, s:n}", "model_type", shape->family->model_type,
                                "bos_token_id", "eos_token_id");
+    if (shape->family->pads)
+        json_object_set_new(config, "pad_token_id", json_null());
     zf_fields_write(config, shape->family->fields, shape);
     for (int64_t i = 0; i < ZF_COUNT(carried); i++)
         if (json_object_get(form, carried[i]))

@@ -13,7 +13,9 @@ transformers.logging.disable_progress_bar()
 NO_LABEL = -100
 POSITIONS = 311
 
-GPT2 = {"model_type": "gpt2", "n_layer": 2, "n_positions": POSITIONS}
+GPT2 = {"model_type": "gpt2", "n_layer": 2, "n_positions": POSITIONS} | dict.fromkeys(
+    ["embd_pdrop", "resid_pdrop", "attn_pdrop"], 0
+)
 LLAMA = {
     "model_type": "llama",
     "num_hidden_layers": 2,
@@ -42,6 +44,9 @@ GRANITE = LLAMA | {
     "logits_scaling": 1.7,
 }
 BIASES = {"attention_bias": True, "mlp_bias": True}
+PADDED = LLAMA | GROUPED | {"pad_token_id": 5}
+GEMMA = PADDED | {"head_dim": 10, "sliding_window": 7, "final_logit_softcapping": 2.5}
+ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"]}
 
 # A row here brings a family into every test that compares training with transformers.
 CONFIGS = {
@@ -62,6 +67,27 @@ CONFIGS = {
     "qwen3-biases-sliding": LLAMA
     | SLIDING_FROM_LAYER_1
     | {"model_type": "qwen3", "head_dim": 34, "attention_bias": True, "sliding_window": 5},
+    "gemma2": GEMMA
+    | {"model_type": "gemma2", "attn_logit_softcapping": 1.5, "query_pre_attn_scalar": 7},
+    "gemma3": GEMMA | ALTERNATING | {"model_type": "gemma3_text", "query_pre_attn_scalar": 12},
+    "gemma4": GEMMA
+    | ALTERNATING
+    | {"model_type": "gemma4_text", "hidden_size_per_layer_input": 0, "global_head_dim": 16}
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    "phi3": PADDED | {"model_type": "phi3", "sliding_window": 9},
+    "smollm3": PADDED | {"model_type": "smollm3", "no_rope_layer_interval": 2},
+    "olmo2": PADDED | {"model_type": "olmo2"},
+    "olmo3": PADDED | ALTERNATING | {"model_type": "olmo3", "sliding_window": 7},
+    "ministral3": PADDED
+    | {"model_type": "ministral3", "head_dim": 10}
+    | {
+        "rope_parameters": {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0}
+        | {"original_max_position_embeddings": 16, "llama_4_scaling_beta": 0.3}
+    },
+    "neox": LLAMA | {"model_type": "gpt_neox", "hidden_size": 48},
+    "neox-sequential": LLAMA
+    | {"model_type": "gpt_neox", "use_parallel_residual": False, "attention_bias": False}
+    | {"rotary_pct": 1.0, "hidden_act": "relu"},
     "granite": GRANITE | GROUPED,
     "granite-biases": GRANITE | BIASES,
     "granite-tied": GRANITE | {"tie_word_embeddings": True},

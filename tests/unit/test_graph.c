@@ -20,8 +20,8 @@ static void every_builder_gives_the_parameters_that_its_family_is_sized_with(voi
         for (const zf_family *family = *file; family->model_type; family++) {
             if (!family->build)
                 continue;
-            char config[64];
-            snprintf(config, sizeof config, "{'model_type': '%s'}", family->model_type);
+            char config[128];
+            snprintf(config, sizeof config, "{'model_type': '%s', 'hidden_size_per_layer_input': 0}", family->model_type);
             zf_shape shape = shape_of(config);
             zf_params params = zf_shape_params(&shape);
             const zf_param *last = &params.items[params.count - 1];

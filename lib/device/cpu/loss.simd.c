@@ -13,12 +13,6 @@ static float greatest_of(const float *logits, int64_t n) {
     return vec_greatest(greatest);
 }
 
-static void cap_logits(float *logits, int64_t n, float cap) {
-    for (int64_t i = 0; cap > 0 && i < n; i += LANES)
-        vec_store(logits, ZF_FP32, i, n,
-                  cap * vec_tanh(vec_load(logits, ZF_FP32, i, n) * (1 / cap)));
-}
-
 /* The cap's slope where it gave `capped`, which is 1 without a cap. */
 #define CAP_SLOPE(capped, cap) (1 - (capped) * (capped) * ((cap) > 0 ? 1 / ((cap) * (cap)) : 0))
 
@@ -47,7 +41,7 @@ static void score_token(const zf_cross_entropy_op *op, int64_t token) {
             memset(d_logits, 0, (size_t)(n * zf_dtype_bytes(op->type)));
         return;
     }
-    cap_logits(logits, n, op->cap);
+    vec_soft_cap(logits, n, op->cap);
     float slope = CAP_SLOPE(logits[target], op->cap);
     float greatest = greatest_of(logits, n), shortfall = greatest - logits[target];
     double sum = exponentiate(logits, n, greatest, op->cap);
@@ -66,7 +60,7 @@ static void differentiate_slice(const zf_cross_entropy_op *op, int64_t token) {
     int64_t n = op->vocab, target = op->targets[token] - op->first;
     float *logits = op->logits + token * op->stride;
     void *d_logits = zf_element(op->d_logits, op->type, token * ZF_OR(op->d_stride, op->stride));
-    cap_logits(logits, n, op->cap);
+    vec_soft_cap(logits, n, op->cap);
     bool has_target = target >= 0 && target < n;
     float slope = has_target ? CAP_SLOPE(logits[target], op->cap) : 0;
     exponentiate(logits, n, op->logsumexp[token], op->cap);

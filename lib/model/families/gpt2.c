@@ -7,18 +7,21 @@
 static zf_value conv1d(zf_builder *b, const zf_shape *shape, zf_value in, const char *name,
                        int64_t width, zf_value stream) {
     double shrunk = shape->initializer_range / sqrt(2 * (double)shape->layers);
-    return zf_add_linear(b, in,
-                         (zf_linear_settings){.modules = {{name, width}},
-                                              .has_bias = true,
-                                              .is_conv1d = true,
-                                              .addend = stream,
-                                              .deviation = stream.activation ? shrunk : 0});
+    return zf_add_linear(
+        b, in,
+        (zf_linear_settings){.modules = {{name, width}},
+                             .has_bias = true,
+                             .is_conv1d = true,
+                             .addend = stream,
+                             .dropout = stream.activation ? shape->hidden_dropout : 0,
+                             .deviation = stream.activation ? shrunk : 0});
 }
 
 static void block(zf_builder *b, const zf_shape *shape, int64_t layer) {
     const zf_value none = {0};
     int64_t hidden = shape->hidden;
     zf_value stream = zf_begin_block(b, "transformer.h");
+    stream = zf_add_dropout(b, stream, layer == 0 ? shape->embedding_dropout : 0, none);
 
     zf_value normed = zf_add_norm(b, stream, "ln_1", zf_shape_norm(shape, 0));
     zf_value qkv = conv1d(b, shape, normed, "attn.c_attn", 3 * hidden, none);
@@ -52,6 +55,7 @@ static const zf_field gpt2_fields[] = {
     ZF_FIELD("add_cross_attention", FLAG, cross_attention),
     ZF_FIELD("activation_function", ACTIVATION, activation_form),
     ZF_FIELD("layer_norm_epsilon", NUMBER, norm_epsilon),
+    ZF_FIELD("embd_pdrop", RATE, embedding_dropout),
     ZF_FIELD("resid_pdrop", RATE, hidden_dropout),
     ZF_FIELD("attn_pdrop", RATE, attention_dropout),
     {0},
@@ -69,7 +73,7 @@ static bool read_multi_query(const json_t *config, zf_shape *shape, zf_error *er
     ZF_BIASED, .layers = 12, .hidden = 768, .heads = 12, .tied = true, .hidden_dropout = 0.1,      \
                .vocab = 50257, .max_positions = 1024, .norm_epsilon = 1e-5,                        \
                .activation = ZF_GELU_TANH, .positions = ZF_LEARNED_POSITIONS, .fused_qkv = true,   \
-               .attention_dropout = 0.1
+               .attention_dropout = 0.1, .embedding_dropout = 0.1
 
 const zf_family zf_gpt2_families[] = {
     {

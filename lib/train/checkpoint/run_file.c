@@ -16,7 +16,7 @@
 
 json_t *zf_run_complete(json_t *run) {
     json_t *settings = json_object_get(run, "settings");
-    json_t *meant = json_pack("{s:s}", "optimizer_state", "fp32");
+    json_t *meant = json_pack("{s:s, s:f}", "optimizer_state", "fp32", "dropout", 0.0);
     if (json_object_get(settings, "zenflow"))
         json_object_set_new(meant, "look_ahead", json_false());
     json_object_update_missing(settings, meant);
@@ -99,7 +99,16 @@ static void keep_optimizer(const json_t *settings, zf_job *job) {
         job->zenflow.looks_ahead = json_is_true(looks_ahead);
 }
 
+static void keep_dropout(const json_t *settings, zf_job *job) {
+    if (!json_is_number(json_object_get(settings, "dropout")))
+        return;
+    const json_t *rate = kept_value(settings, "dropout", job);
+    if (rate)
+        zf_job_set_dropout(job, json_number_value(rate));
+}
+
 void zf_keep_earlier_defaults(const json_t *earlier, zf_job *job) {
+    keep_dropout(json_object_get(earlier, "settings"), job);
     keep_optimizer(json_object_get(earlier, "settings"), job);
     keep_constant_rate(json_object_get(earlier, "settings"), job);
     keep_random_weights(earlier, &job->model);
