@@ -30,6 +30,7 @@ static bool dispatch(const zf_cuda_queue *queue, const zf_op *op) {
         ONE_KERNEL(activate);
         ONE_KERNEL(dropout);
         ONE_KERNEL(cross_entropy);
+        ONE_KERNEL(squared_error);
         ONE_KERNEL(split_columns);
         ONE_KERNEL(move_columns);
         ONE_KERNEL(round_columns);

@@ -38,7 +38,7 @@ static const zf_option options[] = {
     {"eval-every", ZF_OPTION_INTEGER, "N", "evaluate every N steps as well", 1, MOST},
     {"keep", ZF_OPTION_TEXT, "last|best", "the model to save; best is by held-out loss (default last)", 0, 0},
     {"patience", ZF_OPTION_INTEGER, "N", "end after N evaluations with no lower loss", 1, MOST},
-    {"task", ZF_OPTION_TEXT, "lm|classify", "what the model is to learn (default lm)", 0, 0},
+    {"task", ZF_OPTION_TEXT, "TASK", "lm (default; not for an encoder), classify or regress", 0, 0},
     {"lora", ZF_OPTION_FLAG, NULL, "train an adapter; for more, --set 'lora={rank: 16}'", 0, 0},
     {"quantize", ZF_OPTION_TEXT, "none|nf4", "the frozen weights' format; with --lora, QLoRA", 0, 0},
     {"freeze", ZF_OPTION_TEXT, "A,B", "patterns of tensors that are not trained", 0, 0},

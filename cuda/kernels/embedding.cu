@@ -5,18 +5,20 @@ template <typename T> ROW_KERNEL embed_tokens(Rows<T> rows, zf_embed_op op) {
     int64_t token = rows.index(), position = op.position_table ? op.positions[token] : 0;
     const T *by_id = elements<T>(op.table, op.ids[token] * op.width);
     const T *by_position = elements<T>(op.position_table, position * op.width);
+    const T *by_type = elements<T>(op.type_table, op.type_table ? op.types[token] * op.width : 0);
     T *out = elements<T>(op.out, token * op.width);
     rows.for_each([&](auto at) {
         auto x = load(by_id, at) * ZF_OR(op.scale, 1);
-        store(out, at, by_position ? x + load(by_position, at) : x);
+        x = by_position ? x + load(by_position, at) : x;
+        store(out, at, by_type ? x + load(by_type, at) : x);
     });
 }
 
 cudaError_t zf_cuda_embed(cudaStream_t stream, const zf_embed_op *op) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
-        auto rows =
-            rows_of<T>(op->tokens, op->width, op->width, op->table, op->position_table, op->out);
+        auto rows = rows_of<T>(op->tokens, op->width, op->width, op->table, op->position_table,
+                               op->type_table, op->out);
         return launch(stream, rows, embed_tokens<T>, *op);
     });
 }

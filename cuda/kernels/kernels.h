@@ -28,6 +28,7 @@ cudaError_t zf_cuda_cached_attention(cudaStream_t, const zf_cached_attention_op 
 cudaError_t zf_cuda_activate(cudaStream_t, const zf_activate_op *);
 cudaError_t zf_cuda_dropout(cudaStream_t, const zf_dropout_op *);
 cudaError_t zf_cuda_cross_entropy(cudaStream_t, const zf_cross_entropy_op *);
+cudaError_t zf_cuda_squared_error(cudaStream_t, const zf_squared_error_op *);
 cudaError_t zf_cuda_split_columns(cudaStream_t, const zf_split_columns_op *);
 cudaError_t zf_cuda_encode_columns(cudaStream_t, const zf_encode_columns_op *);
 cudaError_t zf_cuda_decode_columns(cudaStream_t, const zf_decode_columns_op *);

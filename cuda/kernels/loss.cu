@@ -1,4 +1,4 @@
-/* Cross-entropy and its gradient: the logits are read twice, and the gradient is written once. */
+/* The losses and their gradients. Cross-entropy reads the logits twice, and writes once. */
 #include "softmax.cuh"
 
 template <int N> DEVICE Pack<N> capped(Pack<N> logits, float cap) {
@@ -59,5 +59,24 @@ cudaError_t zf_cuda_cross_entropy(cudaStream_t stream, const zf_cross_entropy_op
         auto rows =
             rows_of<T>(op->tokens, op->vocab, op->stride, op->d_stride, op->logits, op->d_logits);
         return launch(stream, rows, op->is_slice ? differentiate_slice<T> : score_tokens<T>, *op);
+    });
+}
+
+template <typename T> ROW_KERNEL square_errors(Rows<T> rows, zf_squared_error_op op) {
+    if (!rows.is_leader())
+        return;
+    int64_t token = rows.index();
+    float error = op.logits[token * op.stride] - op.targets[token];
+    op.results[2 * token] = error * error;
+    op.results[2 * token + 1] = 0;
+    if (op.d_logits)
+        store(elements<T>(op.d_logits, token * op.d_stride), Place<1>{0},
+              Pack<1>(2 * op.scale * error));
+}
+
+cudaError_t zf_cuda_squared_error(cudaStream_t stream, const zf_squared_error_op *op) {
+    return with_type(op->type, [&](auto element) {
+        using T = decltype(element);
+        return launch(stream, rows_of<T>(op->tokens, 1, op->stride), square_errors<T>, *op);
     });
 }

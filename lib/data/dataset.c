@@ -39,25 +39,31 @@ static bool add_ids(zf_dataset *dataset, const int32_t *ids, int64_t count, zf_e
 }
 
 static bool add_record(zf_dataset *dataset, zf_index_entry entry, const int32_t *ids,
-                       const int32_t *labels, zf_error *error) {
+                       const int32_t *following, zf_error *error) {
     entry.ids_at = dataset->id_count;
-    entry.has_labels = labels != NULL;
     dataset->count++;
     dataset->tokens += entry.length;
     return zf_spool_add(&dataset->builder->index, &entry, sizeof entry, error) &&
            add_ids(dataset, ids, entry.length, error) &&
-           (!labels || add_ids(dataset, labels, entry.length, error));
+           (!following || add_ids(dataset, following, entry.length, error));
 }
 
 bool zf_dataset_append(zf_dataset *dataset, const int32_t *ids, const int32_t *labels,
                        int64_t length, int32_t class_seen, zf_error *error) {
-    zf_index_entry entry = {.length = length, .class_seen = class_seen};
+    zf_index_entry entry = {
+        .length = length, .has_labels = labels != NULL, .class_seen = class_seen};
     return add_record(dataset, entry, ids, labels, error);
+}
+
+bool zf_dataset_append_labelled(zf_dataset *dataset, zf_index_entry entry, const int32_t *ids,
+                                const int32_t *token_types, zf_error *error) {
+    entry.has_token_types = token_types != NULL;
+    return add_record(dataset, entry, ids, token_types, error);
 }
 
 bool zf_dataset_continue(zf_dataset *dataset, const int32_t *ids, const int32_t *labels,
                          int64_t length, zf_error *error) {
-    zf_index_entry entry = {.length = length, .continues = true};
+    zf_index_entry entry = {.length = length, .has_labels = labels != NULL, .continues = true};
     return add_record(dataset, entry, ids, labels, error);
 }
 
@@ -188,13 +194,22 @@ int64_t zf_dataset_tokens(const zf_dataset *dataset) {
 zf_record zf_dataset_record(const zf_dataset *dataset, int64_t number) {
     ZF_REQUIRE(number >= 0 && number < dataset->count);
     zf_index_entry entry = dataset->index[number];
-    int64_t labels_at = entry.ids_at + (entry.has_labels ? entry.length : 0);
+    int64_t last_at = entry.ids_at + (entry.has_labels || entry.has_token_types) * entry.length;
     ZF_REQUIRE(entry.ids_at >= 0 && entry.length >= 0 &&
-               labels_at + entry.length <= dataset->id_count);
-    const int32_t *ids = dataset->token_ids;
+               last_at + entry.length <= dataset->id_count);
+    const int32_t *ids = dataset->token_ids + entry.ids_at, *last = dataset->token_ids + last_at;
     const json_t *order = json_object_get(dataset->about, "class_order");
     json_int_t class_index = json_integer_value(json_array_get(order, (size_t)entry.class_seen));
-    return (zf_record){ids + entry.ids_at, ids + labels_at, entry.length, (int32_t)class_index};
+    return (zf_record){.ids = ids,
+                       .labels = entry.has_labels ? last : ids,
+                       .length = entry.length,
+                       .class_index = (int32_t)class_index,
+                       .value = zf_dataset_regresses(dataset) ? entry.value : 0,
+                       .token_types = entry.has_token_types ? last : NULL};
+}
+
+bool zf_dataset_regresses(const zf_dataset *dataset) {
+    return zf_flag_at(dataset->about, "regresses");
 }
 
 const json_t *zf_dataset_stop_ids(const zf_dataset *dataset) {

@@ -16,7 +16,8 @@ typedef enum { ZF_FORM_OPEN, ZF_FORM_RAW, ZF_FORM_CHAT } zf_completion_form;
 typedef struct {
     const zf_model *model;
     int64_t seq_len;
-    bool classify;
+    bool classify;             /* a record has one label */
+    bool regress;              /* and that is a value, not a class */
     const json_t *classes;     /* the training data's, for evaluation data; NULL finds them */
     bool takes_class_numbers;  /* if those are all words, a label may also be a place among them */
     const json_t *label_names; /* likewise, or NULL */
@@ -60,6 +61,9 @@ void zf_dataset_unload(const zf_dataset *dataset, int64_t first, int64_t next);
 /* The classes' names, an array of two strings or more in the order of `class_index`; NULL unless
  * the dataset was read to classify. */
 const json_t *zf_dataset_classes(const zf_dataset *dataset);
+
+/* Whether its records have values. */
+bool zf_dataset_regresses(const zf_dataset *dataset);
 
 /* What the files' metadata calls the labels 0, 1 and so on, if the classes have those names; or
  * NULL. */

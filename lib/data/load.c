@@ -108,6 +108,9 @@ static bool read_file(zf_reader *reader, zf_unpacker *bytes, const char *path, z
 static bool finish(zf_reader *reader, zf_error *error) {
     if (reader->options->wants_prompts)
         return zf_finish_prompts(reader, error);
+    if (reader->options->regress)
+        return zf_values_finish(&reader->values, reader->options, &reader->summary, reader->dataset,
+                                error);
     return !reader->options->classify ||
            zf_classes_finish(&reader->classes, &reader->summary, reader->dataset, error);
 }
@@ -156,6 +159,7 @@ static void close_reader(zf_reader *reader) {
     json_decref(reader->names);
     free(reader->ids.items);
     free(reader->labels.items);
+    free(reader->token_types.items);
 }
 
 static bool fill(void *context, zf_dataset *dataset, zf_error *error) {

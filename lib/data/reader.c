@@ -1,6 +1,7 @@
 #include "data/reader.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/integers.h"
@@ -210,6 +211,11 @@ static bool keep_places(zf_reader *reader, zf_error *error) {
     return true;
 }
 
+static bool append_with_types(zf_reader *reader, zf_index_entry entry, zf_error *error) {
+    const int32_t *types = reader->token_types.count > 0 ? reader->token_types.items : NULL;
+    return zf_dataset_append_labelled(reader->dataset, entry, reader->ids.items, types, error);
+}
+
 /* A text to classify is cut as it was in training. A cut prompt would lose its question's end. */
 bool zf_add_prompt(zf_reader *reader, zf_error *error) {
     int64_t count = reader->ids.count, most = reader->seq_len;
@@ -226,8 +232,7 @@ bool zf_add_prompt(zf_reader *reader, zf_error *error) {
     if (count > most)
         zf_summary_count(&reader->summary, ZF_CUT_TO_FIT, NULL);
     return zf_reader_check_ids(reader, &reader->ids, error) && keep_places(reader, error) &&
-           zf_dataset_append(reader->dataset, reader->ids.items, NULL, zf_min(count, most), 0,
-                             error);
+           append_with_types(reader, (zf_index_entry){.length = zf_min(count, most)}, error);
 }
 
 /* Prompts that came as ids need no tokenizer, so one that cannot be had only costs the texts. */
@@ -274,16 +279,18 @@ bool zf_add_record(zf_reader *reader, zf_data_issue issue, zf_error *error) {
 bool zf_add_labelled(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
     if (reader->options->wants_prompts)
         return zf_add_prompt(reader, error);
-    int64_t length = zf_min(reader->ids.count, reader->seq_len);
-    int32_t seen;
-    if (!zf_classes_count(&reader->classes, fields->values[ZF_ROLE_LABEL], &reader->summary, length,
-                          &seen, error))
+    zf_index_entry entry = {.length = zf_min(reader->ids.count, reader->seq_len)};
+    const json_t *label = fields->values[ZF_ROLE_LABEL];
+    bool regresses = reader->options->regress;
+    if (regresses ? !zf_values_count(&reader->values, label, &entry.value, error)
+                  : !zf_classes_count(&reader->classes, label, &reader->summary, entry.length,
+                                      &entry.class_seen, error))
         return zf_fail_in(error, "%s", fields->names[ZF_ROLE_LABEL]);
-    if (seen == ZF_NO_CLASS)
+    if (regresses ? isnan(entry.value) : entry.class_seen == ZF_NO_CLASS)
         return zf_reader_drop(reader, ZF_DROPPED_UNLABELLED, fields->names[ZF_ROLE_LABEL]);
-    if (length < reader->ids.count)
+    if (entry.length < reader->ids.count)
         zf_summary_count(&reader->summary, ZF_CUT_TO_FIT, NULL);
-    return zf_dataset_append(reader->dataset, reader->ids.items, NULL, length, seen, error);
+    return append_with_types(reader, entry, error);
 }
 
 /* A last chunk of one token would have nothing to predict it from, so it repeats the one before. */

@@ -7,6 +7,7 @@
 #include "data/chat/template.h"
 #include "data/records/classes.h"
 #include "data/records/fields.h"
+#include "data/records/values.h"
 #include "data/store.h"
 #include "data/tokenizer.h"
 #include "data/tokenizer/part.h"
@@ -35,6 +36,7 @@ typedef struct {
     int64_t records_before; /* in the dataset, when the file's current record was begun */
     int64_t empty_records;  /* among prompts, in the places of those that were dropped */
     zf_classes classes;
+    zf_values values;
     zf_template *template; /* NULL for the plain prompt */
     bool has_sought_template;
     /* One chat or system prompt turns all completions into chats. If raw ones came before it, this
@@ -46,6 +48,7 @@ typedef struct {
     } progress;
     int64_t logged_tokens;
     zf_ids ids, labels; /* of the record being built */
+    zf_ids token_types; /* likewise; it is empty where all are 0 */
 } zf_reader;
 
 /* Starts on a file. `name` is for notes, and must last until the next call. */
@@ -81,7 +84,7 @@ bool zf_add_record(zf_reader *reader, zf_data_issue issue, zf_error *error);
  * is left over has nothing to predict, and is not added. */
 bool zf_add_chunks(zf_reader *reader, const int32_t *ids, int64_t count, zf_error *error);
 
-/* Adds the reader's `ids`, cut to seq_len, in the class that the record's label names. */
+/* Adds the reader's `ids`, cut to seq_len, with the class or the value of the record's label. */
 bool zf_add_labelled(zf_reader *reader, const zf_record_fields *fields, zf_error *error);
 
 /* Where the options want prompts: adds the reader's `ids` as one, as zf_add_record and

@@ -116,5 +116,6 @@ bool zf_dataset_save_tokenizer(const zf_dataset *dataset, const char *folder, zf
     return (!dataset->is_of_bytes || save_bytes(folder, error)) &&
            (!tokens || save_added_tokens(folder, tokens, error)) &&
            (!source || save_template(folder, source, zf_flag_at(about, "uses_tools"), error)) &&
-           (zf_dataset_classes(dataset) || save_stops(folder, about, error));
+           (zf_dataset_classes(dataset) || zf_dataset_regresses(dataset) ||
+            save_stops(folder, about, error));
 }

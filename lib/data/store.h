@@ -7,19 +7,23 @@
 #include "data/ids.h"
 #include "data/spool.h"
 
-/* Where a record lies in `token_ids`. If it has labels of its own, they follow its ids. */
+/* Where a record lies in `token_ids`. If it has labels of its own, or else token types, they
+ * follow its ids. */
 typedef struct {
     int64_t ids_at, length;
-    int16_t has_labels;
-    int16_t continues;  /* it and the record before it are parts of one conversation */
-    int32_t class_seen; /* classes are numbered as they appear, and put in order at the end */
+    int8_t has_labels, has_token_types;
+    int16_t continues; /* it and the record before it are parts of one conversation */
+    union {
+        int32_t class_seen; /* classes are numbered as they appear, and put in order at the end */
+        float value;        /* for regression */
+    };
 } zf_index_entry;
 
 struct zf_dataset {
     int64_t count, tokens;
     /* What reading found, or NULL: "classes", "class_order" (the class_index of each class_seen,
-     * or null for one whose records are dropped), "date" and "notes" (the summary's lines, without
-     * the file's name). */
+     * or null for one whose records are dropped), "regresses", "date" and "notes" (the summary's
+     * lines, without the file's name). */
     json_t *about;
     bool is_of_bytes;        /* its text was read without a tokenizer */
     zf_tokenizer *tokenizer; /* kept with prompts, to decode their answers; or NULL */
@@ -38,6 +42,10 @@ zf_dataset *zf_dataset_begin(zf_spool spool);
 /* Copies a record. NULL for `labels` trains on every token. */
 bool zf_dataset_append(zf_dataset *dataset, const int32_t *ids, const int32_t *labels,
                        int64_t length, int32_t class_seen, zf_error *error);
+
+/* The same for one that has a single label. `entry` gives that and the length. */
+bool zf_dataset_append_labelled(zf_dataset *dataset, zf_index_entry entry, const int32_t *ids,
+                                const int32_t *token_types, zf_error *error);
 
 /* The same for a further part of the conversation that the last record is a part of. */
 bool zf_dataset_continue(zf_dataset *dataset, const int32_t *ids, const int32_t *labels,

@@ -185,9 +185,32 @@ void zf_add_embed(zf_builder *builder, int64_t tokens, int64_t positions, double
     zf_graph_node *node = add_node(builder, ZF_NODE_EMBED, (zf_value){0});
     node->weight = in_layer(builder, tokens);
     node->as.embed.positions = in_layer(builder, positions);
+    node->as.embed.types = ZF_NO_PARAM;
     node->scale = scale;
     node->out = new_value(builder, builder->graph.hidden);
     zf_builder_param(builder, tokens)->is_by_token = true;
+}
+
+static zf_graph_node *node_to_amend(zf_builder *builder, zf_node_kind kind) {
+    zf_graph_node *node = &builder->draft.nodes[builder->draft.node_count - 1];
+    ZF_REQUIRE(node->kind == kind);
+    return node;
+}
+
+void zf_add_token_types(zf_builder *builder, int64_t types) {
+    node_to_amend(builder, ZF_NODE_EMBED)->as.embed.types = in_layer(builder, types);
+}
+
+void zf_offset_positions(zf_builder *builder, int64_t offset) {
+    node_to_amend(builder, ZF_NODE_EMBED)->as.embed.position_offset = offset;
+}
+
+int64_t zf_add_head_bias(zf_builder *builder, const char *name) {
+    zf_graph_node *head = node_to_amend(builder, ZF_NODE_HEAD);
+    int64_t table = current_layer(builder)->first_param + head->weight;
+    int64_t bias = add_param(builder, name, ZF_BIAS, 1, zf_builder_param(builder, table)->columns);
+    head->bias = in_layer(builder, bias);
+    return bias;
 }
 
 zf_value zf_add_norm(zf_builder *builder, zf_value in, const char *name,

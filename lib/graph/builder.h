@@ -49,6 +49,10 @@ zf_param *zf_builder_param(zf_builder *builder, int64_t index);
 /* scale x tokens[id] + positions[position]. The second table may be ZF_NO_PARAM. */
 void zf_add_embed(zf_builder *builder, int64_t tokens, int64_t positions, double scale);
 
+/* These amend that node: it adds types[token type] too; it reads positions[position + offset]. */
+void zf_add_token_types(zf_builder *builder, int64_t types);
+void zf_offset_positions(zf_builder *builder, int64_t offset);
+
 typedef struct {
     bool is_centred; /* a layer norm, with a bias; otherwise an RMS norm, without */
     double epsilon;
@@ -116,5 +120,8 @@ void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale);
 
 /* After that: the softmax is of cap tanh(logits / cap), unless the cap is 0. */
 void zf_cap_logits(zf_builder *builder, double cap);
+
+/* After that, gives the logits a bias. `name` is that of the table's module. Returns its index. */
+int64_t zf_add_head_bias(zf_builder *builder, const char *name);
 
 #endif

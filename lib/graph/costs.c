@@ -190,7 +190,8 @@ COST_OF(zero) {
 }
 
 COST_OF(embed) {
-    return elementwise(op->position_table ? 3 : 2, area(op->tokens, op->width), op->type);
+    return elementwise(2 + (op->position_table != NULL) + (op->type_table != NULL),
+                       area(op->tokens, op->width), op->type);
 }
 
 /* As if every token were in the slice, or else every row of it were hit once. */
@@ -226,6 +227,10 @@ COST_OF(activate) {
 COST_OF(cross_entropy) {
     double gradient_bytes = op->d_logits ? (on_card ? 0 : WORD) + size_of(op->type) : 0;
     return traffic(area(op->tokens, op->vocab) * (WORD + gradient_bytes));
+}
+
+COST_OF(squared_error) {
+    return traffic(area(op->tokens, 4) * WORD);
 }
 
 /* A column that is put into bytes is read twice, but the second time from a cache. */

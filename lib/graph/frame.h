@@ -53,13 +53,15 @@ typedef struct {
     int64_t tokens, records;
     const int32_t *lengths;         /* [records], on the host */
     const int32_t *ids, *positions; /* [tokens] */
+    const int32_t *token_types;     /* likewise, if the embedding has a table of them */
 
     /* For dropout: each token's record, by its number in the step. NULL turns it off. */
     const int32_t *record_numbers;
     uint64_t dropout_key;
     zf_cache_view cache;
 
-    /* For the head: each token's row in the layer's input, and the column to predict. */
+    /* For the head: each token's row in the layer's input, and the column to predict. For
+     * regression that holds the bits of an fp32 value. */
     const int32_t *target_rows, *targets;
     float *results;   /* [tokens][2]: see zf_cross_entropy_op */
     float *logsumexp; /* [tokens], where the head's table is left to zf_emit_head_slice; or NULL */

@@ -64,6 +64,8 @@ typedef struct {
     bool is_tied;       /* it is both the token embedding and the head */
     bool is_by_token;   /* it has a column for each token, so it grows with the vocabulary */
     bool is_new;        /* a pretrained model's files do not have it */
+    bool may_be_new;    /* they need not, and then it is drawn */
+    bool is_classifier; /* of a classifier's own module, which an adapter trains whole */
 
     bool is_router; /* it weighs experts. NF4 leaves it alone, as does an adapter unless it is named
                      */
@@ -154,7 +156,8 @@ typedef struct {
     double scale;
     union {
         struct {
-            int64_t positions; /* the parameter that is added, or ZF_NO_PARAM */
+            int64_t positions, types; /* the parameters that are added, or ZF_NO_PARAM */
+            int64_t position_offset;
         } embed;
         struct {
             int64_t width, is_centred;
@@ -223,6 +226,7 @@ typedef struct {
     zf_layer *layers;
     int64_t blocks;
     bool has_frozen;
+    bool regresses;   /* the loss is the one logit's squared error, and not the cross entropy */
     bool has_dropout; /* the model's own, or its adapter's */
     struct {
         int64_t rank;
@@ -252,6 +256,10 @@ static inline int64_t zf_block_parameters(const zf_graph *graph) {
 static inline const zf_graph_node *zf_graph_head_node(const zf_graph *graph) {
     const zf_subgraph *head = zf_graph_layer(graph, graph->blocks)->subgraph;
     return &head->nodes[head->node_count - 1];
+}
+
+static inline bool zf_has_token_types(const zf_graph *graph) {
+    return zf_graph_layer(graph, -1)->subgraph->nodes[0].as.embed.types != ZF_NO_PARAM;
 }
 
 /* The table that gives the logits. If it is tied, it belongs to the embedding's layer. */

@@ -49,8 +49,10 @@ int zf_module_length(const char *name) {
 /* Parameters */
 
 static bool is_target(const zf_lora_settings *lora, const zf_param *param) {
-    if (param->kind != ZF_MATRIX || !lora->targets)
-        return param->kind == ZF_MATRIX;
+    if (param->kind != ZF_MATRIX || param->is_classifier)
+        return false;
+    if (!lora->targets)
+        return true;
     return json_is_object(lora->targets) ? json_object_get(lora->targets, param->name) != NULL
                                          : zf_any_names_part(lora->targets, param->name);
 }
@@ -65,9 +67,8 @@ typedef struct {
 
 static void copy_base(table *self, zf_param param) {
     const json_t *replaced = json_object_get(self->lora->replaced, param.name);
-    bool is_class_head = param.kind == ZF_TABLE && param.layer >= 0 && !param.is_by_token;
-    param.is_in_adapter = replaced || is_class_head;
-    param.is_frozen = !json_is_true(replaced) && !is_class_head;
+    param.is_in_adapter = replaced || param.is_classifier;
+    param.is_frozen = !json_is_true(replaced) && !param.is_classifier;
     ZF_APPEND(self->params.items, self->params.count, self->capacity, param);
 }
 

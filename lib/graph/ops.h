@@ -48,7 +48,7 @@ static inline int64_t zf_c_stride(const zf_gemm_op *op) {
     return ZF_OR(op->c_stride, op->n);
 }
 
-/* out[i] = scale table[ids[i]] + position_table[positions[i]] */
+/* out[i] = scale table[ids[i]] + position_table[positions[i]] + type_table[types[i]] */
 typedef struct {
     zf_dtype type;
     int64_t tokens, width;
@@ -56,6 +56,8 @@ typedef struct {
     const int32_t *ids, *positions;
     void *out;
     float scale;
+    const void *type_table; /* or NULL */
+    const int32_t *types;
 } zf_embed_op;
 
 /* Adds scale d_out[i] to gradient[ids[i] - first], for the `count` ids from `first`. */
@@ -251,6 +253,18 @@ typedef struct {
     float cap; /* unless it is 0, the softmax is of cap tanh(logits / cap) */
 } zf_cross_entropy_op;
 
+/* The same for regression, where a token has one logit: the square of its distance from the target,
+ * then 0, and `scale` times that square's gradient. */
+typedef struct {
+    zf_dtype type;
+    int64_t tokens;
+    int64_t stride, d_stride; /* required, as is the scale */
+    const float *logits, *targets;
+    float scale;
+    float *results; /* [token][2] */
+    void *d_logits; /* NULL for none. It may be `logits`, if the rows of both start together. */
+} zf_squared_error_op;
+
 /* Rounds a gradient to `type`, writes each column's squared norm, and sorts the columns:
  * column order[i] goes to hot[i], or from `hot_columns` on to cold[i - hot_columns].
  *
@@ -343,6 +357,7 @@ typedef struct {
 #define ZF_OPS(X)                                                                                \
     X(zero) X(gemm) X(embed) X(embed_backward) X(norm) X(norm_backward) X(sum_rows) X(rope)      \
     X(attention) X(attention_backward) X(activate) X(cross_entropy) X(split_columns)             \
+    X(squared_error)                                                                             \
     X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)   \
     X(dropout)  \
     X(sinks_backward) X(cached_attention)

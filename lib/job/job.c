@@ -287,7 +287,7 @@ static bool open_model(const zf_settings *settings, zf_job *job, zf_error *error
 
 static bool fill_seq_len(const zf_settings *settings, zf_job *job, zf_error *error) {
     const zf_job_setting *given = zf_settings_find(settings, "seq_len");
-    int64_t limit = job->model.shape.max_positions;
+    int64_t limit = zf_shape_most_tokens(&job->model.shape);
     job->seq_len = given ? job->seq_len : zf_min(job->seq_len, limit);
     bool has_table = job->model.shape.positions == ZF_LEARNED_POSITIONS;
     /* A limit that is only the family's default binds nothing but a table that zf must build. */

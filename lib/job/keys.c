@@ -174,7 +174,7 @@ const zf_job_key ZF_JOB_KEYS[] = {
     {"output", ZF_KEY_FREE, AT(output), .read = read_path},
     {"nvme_path", ZF_KEY_FREE, AT(nvme_path), .read = read_path, .applies = uses_nvme,
      .beats_config = true},
-    {"task", ZF_KEY_BINDS, .rule = ZF_WORD("lm|classify")},
+    {"task", ZF_KEY_BINDS, .rule = ZF_WORD("lm|classify|regress")},
     {"engine", ZF_KEY_FREE, ZF_WORD("zf|pytorch|deepspeed|fsdp|fsdp2|megatron"), AT(engine), "zf"},
 
     {"seq_len", ZF_KEY_BINDS, ZF_WHOLE(2, 1 << 24), AT(seq_len), "1024"},

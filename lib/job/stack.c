@@ -435,7 +435,7 @@ static void fill_defaults(const zf_settings *settings, const zf_shape *shape, zf
     const json_t *backend =
         json_object_get(zf_settings_value(settings, "options"), "attention_backend");
     bool classifies = zf_objective_of(shape)->has_classes ||
-                      zf_value_is(zf_settings_value(settings, "task"), "classify");
+                      zf_value_is(zf_settings_value(settings, "task"), "classify|regress");
     bool is_unfused =
         stack->options.megatron.local_transformer || zf_value_is(backend, "unfused|local");
     read_optimizer_name(ENGINES[settings->engine].optimizer, stack);

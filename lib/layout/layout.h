@@ -98,15 +98,18 @@ typedef enum {
     ZF_BUFFER_COUNT
 } zf_buffer_id;
 
-/* The first three have an entry for each token, and the others for each token that has a target.
+/* The first four have an entry for each token, and the others for each token that has a target.
  * Sampling has no targets, and lists each token's row in the KV cache there. */
 typedef enum {
     ZF_IDS,
     ZF_POSITIONS,
     ZF_RECORD_NUMBERS, /* in the step, for dropout */
+    ZF_TOKEN_TYPES,
     ZF_TARGETS,
     ZF_CACHE_ROWS = ZF_TARGETS,
     ZF_TARGET_ROWS,
+    ZF_TARGET_POSITIONS, /* these two for dropout in the head */
+    ZF_TARGET_RECORDS,
     ZF_TOKEN_FIELDS
 } zf_token_field;
 
@@ -225,7 +228,7 @@ static inline int64_t zf_slot_words(const zf_layout *layout) {
 /* Whether `recompute_head` can save anything. A tied head's gradient has to stay all the same. */
 static inline bool zf_can_recompute_head(const zf_layout *layout) {
     const zf_param *head = zf_graph_head(&layout->graph);
-    return !head->is_tied && !head->is_frozen &&
+    return !head->is_tied && !head->is_frozen && !layout->graph.regresses &&
            layout->head_parameters > zf_block_parameters(&layout->graph);
 }
 

@@ -8,7 +8,9 @@ zf_graph zf_shape_graph(const zf_shape *shape, zf_dtype type) {
     ZF_REQUIRE(shape->why_untrainable[0] == '\0');
     zf_builder *builder = zf_builder_new(type, shape->hidden, shape->initializer_range);
     shape->family->build(builder, shape);
-    return zf_builder_finish(builder);
+    zf_graph graph = zf_builder_finish(builder);
+    graph.regresses = zf_objective_of(shape)->regresses;
+    return graph;
 }
 
 zf_params zf_shape_params(const zf_shape *shape) {
@@ -84,6 +86,7 @@ static int64_t add_untied_head(zf_builder *builder, const zf_shape *shape) {
     zf_param *head = zf_builder_param(builder, index);
     head->is_selected = !objective->head_is_dense;
     head->is_by_token = !objective->has_classes;
+    head->is_classifier = objective->has_classes;
     head->is_new = shape->has_new_head;
     return index;
 }

@@ -26,20 +26,39 @@ static int64_t next_token_targets(const zf_model *model, const zf_record *record
     return count;
 }
 
-/* As in transformers, a classifier reads the last token that is not padding. */
-static int64_t class_targets(const zf_model *model, const zf_record *record, int32_t *targets) {
-    int64_t pooled = record->length - 1;
+/* As in transformers, an encoder's head reads the first token, and a decoder's the last that is not
+ * padding. */
+static int64_t pool(const zf_model *model, const zf_record *record, int32_t target,
+                    int32_t *targets) {
+    int64_t pooled = zf_is_encoder(&model->shape) ? 0 : record->length - 1;
     while (pooled > 0 && record->ids[pooled] == model->padding_id)
         pooled--;
     for (int64_t i = 0; targets && i < record->length; i++)
-        targets[i] = i == pooled ? record->class_index : ZF_NO_LABEL;
+        targets[i] = i == pooled ? target : ZF_NO_LABEL;
     return 1;
+}
+
+static int64_t class_targets(const zf_model *model, const zf_record *record, int32_t *targets) {
+    return pool(model, record, record->class_index, targets);
+}
+
+/* ZF_NO_LABEL has the bits of a NaN, so no value is taken for it. */
+static int64_t value_targets(const zf_model *model, const zf_record *record, int32_t *targets) {
+    int32_t bits;
+    memcpy(&bits, &record->value, sizeof bits);
+    return pool(model, record, bits, targets);
 }
 
 static bool is_saved_classifier(const zf_model *model) {
     const json_t *name = json_array_get(zf_field_value(model->config, "architectures"), 0);
     return model->pretrained && json_is_string(name) &&
            zf_ends_with(json_string_value(name), "ForSequenceClassification");
+}
+
+static bool is_saved_regressor(const zf_model *model) {
+    const json_t *names = zf_field_value(model->config, "id2label");
+    return is_saved_classifier(model) &&
+           (names ? json_object_size(names) == 1 : zf_integer_at(model->config, "num_labels") == 1);
 }
 
 static json_t *numbered(const char *prefix, int64_t count) {
@@ -81,6 +100,13 @@ static bool attach_classifier(zf_model *model, zf_error *error) {
     model->shape.has_new_head = !is_saved_classifier(model);
     return model->shape.has_new_head || read_saved_classes(model, error) ||
            zf_fail_in(error, "%s/" ZF_CONFIG_FILE, model->folder);
+}
+
+static bool attach_regressor(zf_model *model, zf_error *error) {
+    (void)error;
+    model->shape.labels = 1;
+    model->shape.has_new_head = !is_saved_regressor(model);
+    return true;
 }
 
 static json_t *numbers_by_name(const json_t *classes) {
@@ -144,9 +170,12 @@ static int64_t choose_padding(const zf_model *model, const json_t *tokenizer,
     return -1;
 }
 
-static bool fit_classifier(zf_model *model, const json_t *classes, zf_console *console,
-                           zf_error *error) {
-    settle_classes(model, classes, console);
+/* An encoder's head has no use for the token, and another one would move RoBERTa's positions. */
+static bool find_padding(zf_model *model, zf_error *error) {
+    if (zf_is_encoder(&model->shape)) {
+        model->padding_id = model->shape.padding_token;
+        return true;
+    }
     json_t *settings = json_object(), *tokenizer = json_object();
     bool read = zf_folder_token_settings(model->folder, settings, error) &&
                 zf_folder_overlay(model->folder, ZF_TOKENIZER_FILE, tokenizer, error);
@@ -159,14 +188,28 @@ static bool fit_classifier(zf_model *model, const json_t *classes, zf_console *c
     return read;
 }
 
-static bool save_classifier(const zf_model *model, json_t *config, const char *folder,
-                            zf_error *error) {
+static bool fit_classifier(zf_model *model, const json_t *classes, zf_console *console,
+                           zf_error *error) {
+    settle_classes(model, classes, console);
+    return find_padding(model, error);
+}
+
+static bool fit_regressor(zf_model *model, const json_t *classes, zf_console *console,
+                          zf_error *error) {
+    (void)classes;
+    if (model->shape.has_new_head && is_saved_classifier(model))
+        zf_console_note(console, "the saved head is for classes, so the head starts anew");
+    return find_padding(model, error);
+}
+
+static bool save_head(const zf_model *model, const json_t *classes, const char *problem_type,
+                      json_t *config, const char *folder, zf_error *error) {
     json_t *numbers = numbered("", model->shape.labels), *names = json_object();
     for (size_t i = 0; i < json_array_size(numbers); i++)
-        json_object_set(names, zf_string_in(numbers, i), json_array_get(model->classes, i));
+        json_object_set(names, zf_string_in(numbers, i), json_array_get(classes, i));
     json_decref(numbers);
     zf_set_members(config, "{s:o, s:o, s:s}", "id2label", names, "label2id",
-                   numbers_by_name(model->classes), "problem_type", "single_label_classification");
+                   numbers_by_name(classes), "problem_type", problem_type);
     if (model->padding_id >= 0)
         zf_set_integer(config, "pad_token_id", model->padding_id);
     json_object_del(config, "num_labels");
@@ -174,6 +217,19 @@ static bool save_classifier(const zf_model *model, json_t *config, const char *f
     return !model->padding_text ||
            zf_folder_update(folder, ZF_TOKENIZER_CONFIG_FILE,
                             json_pack("{s:O}", "pad_token", model->padding_text), error);
+}
+
+static bool save_classifier(const zf_model *model, json_t *config, const char *folder,
+                            zf_error *error) {
+    return save_head(model, model->classes, "single_label_classification", config, folder, error);
+}
+
+static bool save_regressor(const zf_model *model, json_t *config, const char *folder,
+                           zf_error *error) {
+    json_t *names = numbered(PLACEHOLDER, 1);
+    bool saved = save_head(model, names, "regression", config, folder, error);
+    json_decref(names);
+    return saved;
 }
 
 const zf_objective zf_objectives[ZF_HEAD_KINDS] = {
@@ -186,19 +242,43 @@ const zf_objective zf_objectives[ZF_HEAD_KINDS] = {
                             .attach = attach_classifier,
                             .fit = fit_classifier,
                             .save = save_classifier},
+    [ZF_REGRESSION_HEAD] = {.task = "regress",
+                            .head_name = "score",
+                            .has_classes = true,
+                            .regresses = true,
+                            .head_is_dense = true,
+                            .targets = value_targets,
+                            .attach = attach_regressor,
+                            .fit = fit_regressor,
+                            .save = save_regressor},
 };
 
+const char *zf_shape_architecture(const zf_shape *shape) {
+    bool has_classes = zf_objective_of(shape)->has_classes;
+    return shape->family->architectures[has_classes ? ZF_CLASSIFIER_HEAD : ZF_LANGUAGE_HEAD];
+}
+
 const char *zf_saved_task(const zf_model *model) {
-    return zf_objectives[is_saved_classifier(model) ? ZF_CLASSIFIER_HEAD : ZF_LANGUAGE_HEAD].task;
+    if (is_saved_regressor(model))
+        return zf_objectives[ZF_REGRESSION_HEAD].task;
+    bool classifies = is_saved_classifier(model) || zf_is_encoder(&model->shape);
+    return zf_objectives[classifies ? ZF_CLASSIFIER_HEAD : ZF_LANGUAGE_HEAD].task;
 }
 
 bool zf_model_set_task(zf_model *model, const char *task, zf_error *error) {
     zf_shape *shape = &model->shape;
+    if (!task && zf_is_encoder(shape))
+        task = zf_saved_task(model);
     for (zf_head_kind head = 0; task && head < ZF_HEAD_KINDS; head++)
         if (strcmp(task, zf_objectives[head].task) == 0)
             shape->head = head;
     const zf_objective *objective = zf_objective_of(shape);
-    if (!shape->family->architectures[shape->head])
+    if (zf_is_encoder(shape) && !objective->has_classes)
+        return zf_refuse(error,
+                         "task: found \"%s\", but %s is an encoder, which zf trains only to "
+                         "classify or to regress",
+                         objective->task, shape->family->model_type);
+    if (!zf_shape_architecture(shape))
         return zf_refuse(
             error,
             "task: found \"%s\", but transformers could not load such a model of the family %s",

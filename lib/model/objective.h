@@ -1,6 +1,5 @@
-/* What a model is trained to do: predict the next token, or classify a record. All that differs
- * between the two is a row of zf_objectives. Both minimise the cross entropy of the head's logits.
- */
+/* What a model is trained to do: predict the next token, classify a record, or give it a value. All
+ * that differs between them is a row of zf_objectives. */
 #ifndef ZF_MODEL_OBJECTIVE_H
 #define ZF_MODEL_OBJECTIVE_H
 
@@ -14,20 +13,26 @@ enum { ZF_NO_LABEL = -100 };
 typedef struct {
     const int32_t *ids, *labels;
     int64_t length;
-    int32_t class_index; /* from 0, in a dataset that has classes */
+    int32_t class_index;        /* from 0, in a dataset that has classes */
+    float value;                /* in one for regression */
+    const int32_t *token_types; /* NULL if all are 0 */
 } zf_record;
 
 typedef struct {
     const char *task;      /* the job's word for it */
     const char *head_name; /* the head's module in transformers */
 
-    /* The head has a column for each class, not for each token. It is then never the embedding, the
-     * records have classes, and an evaluation adds F1 and Matthews correlation to its metrics. */
+    /* The head has a column for each class, not for each token. It is then never the embedding, and
+     * a record has one label. */
     bool has_classes;
+    /* As in transformers, regression is a classifier with a single class that has no name. The
+     * label is a value, and the loss its squared error and not the cross entropy. */
+    bool regresses;
     bool head_is_dense; /* too small for ZenFlow to choose among its columns: all are hot */
 
     /* Returns the number of positions that have a loss. Unless it is NULL, targets[length] gets the
-     * column of the head that each position should predict, or ZF_NO_LABEL. */
+     * column of the head that each position should predict, or the bits of its value, or
+     * ZF_NO_LABEL. */
     int64_t (*targets)(const zf_model *model, const zf_record *record, int32_t *targets);
 
     /* The stages of a run at which an objective may have work of its own. Each may be NULL. */
@@ -51,10 +56,14 @@ static inline int64_t zf_shape_head_columns(const zf_shape *shape) {
     return zf_objective_of(shape)->has_classes ? shape->labels : shape->vocab;
 }
 
-/* Gives a model that zf can train the head for a job's `task`. NULL leaves it as it is. */
+/* transformers' class for the shape's family and head, or NULL if zf cannot train that. */
+const char *zf_shape_architecture(const zf_shape *shape);
+
+/* Gives a model that zf can train the head for a job's `task`. NULL leaves a language model as it
+ * is, and gives an encoder its saved task. */
 bool zf_model_set_task(zf_model *model, const char *task, zf_error *error);
 
-/* The task that a model's files were saved for. */
+/* The task that a model's files were saved for. An encoder without a head is to classify. */
 const char *zf_saved_task(const zf_model *model);
 
 /* The saved head's classes, if the data's are some of them or are in another order: the data is

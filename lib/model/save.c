@@ -96,8 +96,8 @@ static json_t *saved_config(const zf_model *model, zf_dtype type) {
     describe_shape(&model->shape, config);
     /* transformers reads `dtype`, and before version 4.56 `torch_dtype`. */
     zf_set_members(config, "{s:[s], s:s, s:s}", "architectures",
-                   model->shape.family->architectures[model->shape.head], "dtype",
-                   torch_names[type], "torch_dtype", torch_names[type]);
+                   zf_shape_architecture(&model->shape), "dtype", torch_names[type], "torch_dtype",
+                   torch_names[type]);
     /* These point at the original's place, code and files. */
     json_object_del(config, "_name_or_path");
     json_object_del(config, "auto_map");

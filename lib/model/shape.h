@@ -26,7 +26,12 @@ typedef enum {
 } zf_activation_form;
 
 /* The rows of zf_objectives, in model/objective.h. */
-typedef enum { ZF_LANGUAGE_HEAD, ZF_CLASSIFIER_HEAD, ZF_HEAD_KINDS } zf_head_kind;
+typedef enum {
+    ZF_LANGUAGE_HEAD,
+    ZF_CLASSIFIER_HEAD,
+    ZF_REGRESSION_HEAD,
+    ZF_HEAD_KINDS
+} zf_head_kind;
 
 enum { ZF_MOST_ROPE_FACTORS = 128 };
 
@@ -123,7 +128,9 @@ typedef struct {
     int64_t vocab; /* with any padding that the short form asks for */
     int64_t max_positions;
     bool positions_assumed; /* the short form left max_positions to the family's default */
-    zf_norm_kind norm;      /* a layer norm has a bias, an RMS norm has none */
+    /* As in RoBERTa: padding has row `padding_token` of the table, and other tokens count on. */
+    bool positions_skip_padding;
+    zf_norm_kind norm; /* a layer norm has a bias, an RMS norm has none */
     double norm_epsilon;
     double norm_offset;            /* is added to a norm's weight */
     bool post_norm;                /* norms follow the residual sums */
@@ -153,8 +160,9 @@ typedef struct {
     bool sparse[ZF_MOST_LAYERS]; /* the layers that have experts */
     zf_latent latent;
     zf_head_kind head;
-    int64_t labels;    /* a classifier's number of classes */
-    bool has_new_head; /* it starts at random, even if the rest is pretrained */
+    int64_t labels;            /* a classifier's number of classes */
+    double classifier_dropout; /* in an encoder's head; below 0 for `hidden_dropout` */
+    bool has_new_head;         /* it starts at random, even if the rest is pretrained */
     double embedding_dropout, hidden_dropout, attention_dropout;
     double score_cap, logit_cap; /* x becomes cap tanh(x / cap); 0 for none */
     zf_quirks quirks;
@@ -174,6 +182,15 @@ zf_layer_shape zf_shape_layer(const zf_shape *shape, int64_t layer);
 
 /* Replaces each rate of dropout that the family's config has. */
 void zf_shape_set_dropout(zf_shape *shape, double rate);
+
+static inline bool zf_is_encoder(const zf_shape *shape) {
+    return shape->encoder_layers == shape->layers;
+}
+
+/* The most tokens that the model has positions for. */
+static inline int64_t zf_shape_most_tokens(const zf_shape *shape) {
+    return shape->max_positions - (shape->positions_skip_padding ? shape->padding_token + 1 : 0);
+}
 
 /* Whether the head is the token embedding. A classifier's never is, whatever its config says. */
 static inline bool zf_shape_shares_head(const zf_shape *shape) {

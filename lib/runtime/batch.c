@@ -94,6 +94,15 @@ static zf_batch divide(const zf_job *job, const zf_layout *layout, const zf_reco
     return batch;
 }
 
+static void write_positions(const zf_shape *shape, const zf_record *record, int32_t *positions) {
+    for (int32_t i = 0, counted = 0; i < record->length; i++) {
+        if (shape->positions_skip_padding)
+            positions[i] = record->ids[i] == shape->padding_token ? 0 : ++counted;
+        else
+            positions[i] = i;
+    }
+}
+
 static void write_fields(const zf_job *job, const zf_batch *batch, const zf_batch_part *pass,
                          int64_t first_record, int32_t *const field[ZF_TOKEN_FIELDS]) {
     const zf_objective *objective = zf_objective_of(&job->model.shape);
@@ -104,13 +113,16 @@ static void write_fields(const zf_job *job, const zf_batch *batch, const zf_batc
         const zf_record *record = &batch->records[pass->records.first + r];
         int32_t number = (int32_t)(first_record + batch->places[pass->records.first + r]);
         objective->targets(&job->model, record, labels);
+        write_positions(&job->model.shape, record, field[ZF_POSITIONS] + token);
         for (int32_t i = 0; i < record->length; i++, token++) {
             field[ZF_IDS][token] = record->ids[i];
-            field[ZF_POSITIONS][token] = i;
+            field[ZF_TOKEN_TYPES][token] = record->token_types ? record->token_types[i] : 0;
             field[ZF_RECORD_NUMBERS][token] = number;
             if (labels[i] == ZF_NO_LABEL)
                 continue;
             field[ZF_TARGETS][target] = labels[i];
+            field[ZF_TARGET_POSITIONS][target] = field[ZF_POSITIONS][token];
+            field[ZF_TARGET_RECORDS][target] = number;
             field[ZF_TARGET_ROWS][target++] = (int32_t)(token - pass->tokens.first);
         }
     }
@@ -121,6 +133,7 @@ zf_batch zf_batch_pack(const zf_job *job, const zf_layout *layout, const zf_reco
                        int64_t count, int rank, int32_t *fields) {
     zf_range own = records_of_rank(job, count, rank);
     zf_batch batch = divide(job, layout, records + own.first, own.count);
+    batch.first_record = own.first;
     ZF_REQUIRE(batch.whole.tokens.count <= layout->step_tokens);
     int32_t *field[ZF_TOKEN_FIELDS];
     for (int i = 0; i < ZF_TOKEN_FIELDS; i++)

@@ -19,9 +19,10 @@ typedef struct {
 } zf_batch_part;
 
 typedef struct {
-    zf_record *records; /* in the order in which they are packed */
-    int32_t *lengths;   /* theirs */
-    int64_t *places;    /* and where each was among the rank's records of the step */
+    zf_record *records;   /* in the order in which they are packed */
+    int32_t *lengths;     /* theirs */
+    int64_t *places;      /* and where each was among the rank's records of the step */
+    int64_t first_record; /* where those begin in the step */
     zf_batch_part whole, *micro_batches, *passes;
 
     /* The most that any rank has. All run that many passes, so this one's last may be empty. */

@@ -141,10 +141,11 @@ static void list_step(zf_kv_cache *cache) {
 }
 
 static void upload_step(const zf_kv_cache *cache) {
-    for (zf_token_field field = 0; field < ZF_TOKEN_FIELDS; field++)
-        zf_upload(cache->setup->transfers, field_of(cache, ZF_TOKENS, field),
-                  field_of(cache, ZF_HOST_TOKENS, field),
-                  (field == ZF_TARGET_ROWS ? cache->outputs : cache->tokens) *
+    static const zf_token_field FIELDS[] = {ZF_IDS, ZF_POSITIONS, ZF_CACHE_ROWS, ZF_TARGET_ROWS};
+    for (const zf_token_field *field = FIELDS; field < FIELDS + ZF_COUNT(FIELDS); field++)
+        zf_upload(cache->setup->transfers, field_of(cache, ZF_TOKENS, *field),
+                  field_of(cache, ZF_HOST_TOKENS, *field),
+                  (*field == ZF_TARGET_ROWS ? cache->outputs : cache->tokens) *
                       (int64_t)sizeof(int32_t));
     upload_table(cache, cache->slots, cache->outputs - cache->prompts);
 }

@@ -154,6 +154,7 @@ static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_ba
         .lengths = executor->batch.lengths + part->records.first,
         .ids = device_field(executor, ZF_IDS) + row,
         .positions = device_field(executor, ZF_POSITIONS) + row,
+        .token_types = device_field(executor, ZF_TOKEN_TYPES) + row,
         .record_numbers =
             drops_out(executor) ? device_field(executor, ZF_RECORD_NUMBERS) + row : NULL,
         .dropout_key = executor->dropout_key,
@@ -184,6 +185,10 @@ static bool next_head_chunk(const zf_executor *executor, zf_frame *frame) {
     frame->tokens = zf_min(zf_head_chunk(count, room.tokens), count - first);
     frame->target_rows = device_field(executor, ZF_TARGET_ROWS) + first;
     frame->targets = targets + first;
+    if (frame->record_numbers) {
+        frame->record_numbers = device_field(executor, ZF_TARGET_RECORDS) + first;
+        frame->positions = device_field(executor, ZF_TARGET_POSITIONS) + first;
+    }
     frame->results = (float *)at[ZF_TOKEN_RESULTS] + 2 * first;
     frame->logsumexp = at[ZF_LOGSUMEXP] ? (float *)at[ZF_LOGSUMEXP] + first : NULL;
     frame->accumulates |= first > 0;
@@ -239,6 +244,12 @@ static void fetch_input(zf_executor *executor, int64_t layer) {
 
 /* Forward */
 
+static bool is_read(const zf_executor *executor, zf_token_field field) {
+    if (field == ZF_RECORD_NUMBERS || field == ZF_TARGET_RECORDS || field == ZF_TARGET_POSITIONS)
+        return drops_out(executor);
+    return field != ZF_TOKEN_TYPES || zf_has_token_types(executor->graph);
+}
+
 static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
     const zf_executor_setup *setup = &executor->setup;
     executor->pass = &executor->batch.passes[pass];
@@ -251,7 +262,7 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
     const int32_t *fields = setup->memory->at[ZF_HOST_TOKENS];
     for (zf_token_field field = 0; field < ZF_TOKEN_FIELDS; field++) {
         zf_range part = field < ZF_TARGETS ? executor->pass->tokens : executor->pass->targets;
-        if (field != ZF_RECORD_NUMBERS || drops_out(executor))
+        if (is_read(executor, field))
             zf_upload(setup->transfers, device_field(executor, field),
                       fields + field * setup->layout->step_tokens + part.first,
                       part.count * (int64_t)sizeof *fields);

@@ -6,7 +6,8 @@
 
 typedef struct {
     zf_score score;
-    bool is_cut_short; /* the run was asked to stop, and nothing is reported */
+    zf_metrics metrics; /* unless it is a language model */
+    bool is_cut_short;  /* the run was asked to stop, and nothing is reported */
 } zf_evaluation;
 
 /* Every rank calls it. `counts` has room for each of a classifier's classes, and starts as zeros.

@@ -42,6 +42,7 @@ static bool read_records(const zf_job *job, const char *date, json_t *classes, z
     zf_read_options reading = {.model = &job->model,
                                .seq_len = job->seq_len,
                                .classify = zf_objective_of(&job->model.shape)->has_classes,
+                               .regress = zf_objective_of(&job->model.shape)->regresses,
                                .keys = job->reading_keys,
                                .date = date};
     inputs->data = zf_dataset_read_files(&inputs->data_files, &reading, console, error);
@@ -75,9 +76,9 @@ static bool ready_model(zf_job *job, zf_console *console, zf_error *error) {
         !zf_add_new_tokens(model, job->reading_keys, error))
         return false;
     return model->shape.positions != ZF_LEARNED_POSITIONS ||
-           job->seq_len <= model->shape.max_positions ||
+           job->seq_len <= zf_shape_most_tokens(&model->shape) ||
            zf_refuse(error, "seq_len is %" PRId64 ", but the model has only %" PRId64 " positions",
-                     job->seq_len, model->shape.max_positions);
+                     job->seq_len, zf_shape_most_tokens(&model->shape));
 }
 
 static bool open_on_date(zf_job *job, const char *date, json_t *classes, zf_console *console,
@@ -151,8 +152,12 @@ zf_digest zf_digest_of_data(const zf_dataset *data) {
         int64_t bytes = record.length * (int64_t)sizeof *record.ids;
         zf_digest_add(digester, &record.length, sizeof record.length);
         zf_digest_add(digester, record.ids, bytes);
+        if (record.token_types)
+            zf_digest_add(digester, record.token_types, bytes);
         if (classes)
             zf_digest_add(digester, &record.class_index, sizeof record.class_index);
+        else if (zf_dataset_regresses(data))
+            zf_digest_add(digester, &record.value, sizeof record.value);
         else
             zf_digest_add(digester, record.labels, bytes);
     }
@@ -244,15 +249,23 @@ static json_t *array_of(const int32_t *numbers, int64_t count) {
     return array;
 }
 
+static json_t *labels_of(const zf_dataset *data, zf_record record) {
+    if (zf_dataset_regresses(data))
+        return json_real(record.value);
+    return zf_dataset_classes(data) ? json_integer(record.class_index)
+                                    : array_of(record.labels, record.length);
+}
+
 bool zf_print_tokens(zf_job *job, FILE *stream, zf_console *console, zf_error *error) {
     zf_inputs inputs;
     bool printed = zf_inputs_open(job, console, &inputs, error);
     for (int64_t i = 0; printed && i < zf_dataset_records(inputs.data); i++) {
         zf_record record = zf_dataset_record(inputs.data, i);
-        json_t *labels = zf_dataset_classes(inputs.data) ? json_integer(record.class_index)
-                                                         : array_of(record.labels, record.length);
         json_t *line = json_pack("{s:o, s:o}", "input_ids", array_of(record.ids, record.length),
-                                 "labels", labels);
+                                 "labels", labels_of(inputs.data, record));
+        if (record.token_types)
+            json_object_set_new(line, "token_type_ids",
+                                array_of(record.token_types, record.length));
         printed = zf_json_print(stream, line, false, error);
         json_decref(line);
     }

@@ -1,6 +1,9 @@
 #include "train/metrics.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
 
 int64_t zf_likeliest_class(const float *logits, int64_t classes) {
     int64_t likeliest = 0;
@@ -50,4 +53,49 @@ zf_metrics zf_metrics_of(const zf_class_count *counts, int64_t classes) {
     return (zf_metrics){.accuracy = ratio(correct, records),
                         .f1 = classes == 2 ? f1_of(counts[1]) : ratio(f1_sum, occurring),
                         .matthews_correlation = ratio(correct * records - by_chance, spread)};
+}
+
+static double correlation(const double *x, const double *y, int64_t count) {
+    double x_sum = 0, y_sum = 0, products = 0, x_squares = 0, y_squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        x_sum += x[i], y_sum += y[i];
+    for (int64_t i = 0; i < count; i++) {
+        double dx = x[i] - x_sum / (double)count, dy = y[i] - y_sum / (double)count;
+        products += dx * dy;
+        x_squares += dx * dx;
+        y_squares += dy * dy;
+    }
+    return ratio(products, sqrt(x_squares * y_squares));
+}
+
+static int by_value(const void *left, const void *right) {
+    double a = **(double *const *)left, b = **(double *const *)right;
+    return (a > b) - (a < b);
+}
+
+/* Equal values share the mean of their ranks. */
+static void replace_by_ranks(double *values, int64_t count) {
+    double **sorted = ZF_NEW(double *, count);
+    for (int64_t i = 0; i < count; i++)
+        sorted[i] = &values[i];
+    qsort((void *)sorted, (size_t)count, sizeof *sorted, by_value);
+    for (int64_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && *sorted[end] == *sorted[first])
+            end++;
+        for (int64_t i = first; i < end; i++)
+            *sorted[i] = (double)(first + end - 1) / 2;
+    }
+    free((void *)sorted);
+}
+
+zf_metrics zf_metrics_of_values(double *actual, double *predicted, int64_t count) {
+    zf_metrics metrics = {.are_of_values = true};
+    for (int64_t i = 0; i < count; i++)
+        if (!isfinite(predicted[i]))
+            return metrics;
+    metrics.pearson_correlation = correlation(actual, predicted, count);
+    replace_by_ranks(actual, count);
+    replace_by_ranks(predicted, count);
+    metrics.spearman_correlation = correlation(actual, predicted, count);
+    return metrics;
 }

@@ -15,6 +15,9 @@ static bool check_model(const zf_job *job, zf_error *error) {
     if (!job->model.pretrained)
         return zf_refuse(error, "the model has no trained weights; name the output folder of a "
                                 "run, or a model on the hub");
+    if (zf_is_encoder(&job->model.shape) && job->model.shape.has_new_head)
+        return zf_refuse(error, "the model is an encoder without a trained head; train it with "
+                                "--task classify or --task regress");
     if (job->inference == ZF_SAMPLING && classifies(job))
         return zf_refuse(error,
                          "the model is a classifier, and writes no text; use zf-train predict");
@@ -27,7 +30,7 @@ static bool check_model(const zf_job *job, zf_error *error) {
 /* Training cuts records to a seq_len of 1024 by default. A prompt is never cut, so it may take all
  * that the model has. Only a short form leaves that unknown, and it has no weights. */
 static int64_t length_limit(const zf_job *job) {
-    int64_t most = job->model.shape.max_positions;
+    int64_t most = zf_shape_most_tokens(&job->model.shape);
     if (!json_object_get(job->stated, "seq_len"))
         return job->inference == ZF_SAMPLING ? most : zf_min(job->seq_len, most);
     return job->model.shape.positions == ZF_LEARNED_POSITIONS ? zf_min(job->seq_len, most)
@@ -49,6 +52,7 @@ static bool read_records(zf_session *self, const zf_session_request *request, zf
     zf_read_options reading = {.model = &job->model,
                                .seq_len = job->seq_len,
                                .classify = classifies(job),
+                               .regress = zf_objective_of(&job->model.shape)->regresses,
                                .classes = job->model.classes,
                                .takes_class_numbers = true,
                                .keys = job->reading_keys,

@@ -37,3 +37,12 @@ void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t coun
         zf_metrics_count(classes, engine->shape->labels, batch->records[r].class_index,
                          zf_class_logits(engine->executor, r));
 }
+
+void zf_regress_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,
+                      double *values) {
+    const zf_batch *batch = run_forward(engine, records, count);
+    zf_add_score(engine->executor, score);
+    for (int64_t r = 0; r < batch->whole.records.count; r++)
+        values[batch->first_record + batch->places[r]] = *zf_class_logits(engine->executor, r);
+    zf_group_sum(engine->group, values, count);
+}

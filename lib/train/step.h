@@ -16,6 +16,11 @@ zf_step_result zf_train_step(zf_engine *engine, const zf_record *records, int64_
 void zf_evaluate_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,
                        zf_class_count *classes);
 
+/* The same for regression. Every rank gets each record's prediction in `values`, which starts as
+ * zeros. */
+void zf_regress_batch(zf_engine *engine, const zf_record *records, int64_t count, zf_score *score,
+                      double *values);
+
 /* On one rank: points `logits` at a classifier's for each record. They last until the next batch.
  */
 void zf_classify_batch(zf_engine *engine, const zf_record *records, int64_t count,

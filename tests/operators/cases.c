@@ -67,7 +67,10 @@ static void embed(trial *self, zf_dtype type, const int64_t *a) {
     void *out = OUTPUT("out", type, tokens * width, ROUNDED);
     const void *d_out = INPUT(type, tokens * width);
     float *gradient = OUTPUT("gradient", ZF_FP32, count * width, ROUNDED);
-    RUN(self, embed, type, tokens, width, table, position_table, ids, positions, out, (float)a[4]);
+    const void *type_table = from_afar(a[5] ? INPUT(type, a[5] * width) : NULL, type, width);
+    const int32_t *types = a[5] ? FAR_INDICES(tokens, a[5], false) : NULL;
+    RUN(self, embed, type, tokens, width, table, position_table, ids, positions, out, (float)a[4],
+        type_table, types);
     RUN(self, embed_backward, .type = type, .tokens = tokens, .width = width, .first = first,
         .count = count, .frozen_id = a[3] ? -1 : first + 1, .d_out = d_out, .ids = ids,
         .gradient = gradient, .scale = (float)a[4]);
@@ -244,6 +247,16 @@ static void cross_entropy(trial *self, zf_dtype type, const int64_t *a) {
             .from_stride_bytes = row_bytes, .to_stride_bytes = op.stride * bytes);
 }
 
+/* tokens, stride, whether there is a gradient */
+static void squared_error(trial *self, zf_dtype type, const int64_t *a) {
+    zf_squared_error_op op = {type, a[0], .stride = a[1], .d_stride = a[1] + 1, .scale = 3};
+    op.logits = INPUT(ZF_FP32, op.tokens * op.stride);
+    op.targets = INPUT(ZF_FP32, op.tokens);
+    op.results = OUTPUT("results", ZF_FP32, 2 * op.tokens, ROUNDED);
+    op.d_logits = a[2] ? OUTPUT("d_logits", type, op.tokens * op.d_stride, ROUNDED) : NULL;
+    trial_run(self, &(zf_op){ZF_OP_squared_error, .as.squared_error = op});
+}
+
 /* Bytes are compared two at a time, as the bits of 16-bit numbers. */
 #define BYTES(name, count) OUTPUT(name, ZF_BF16, ((count) + 1) / 2, EXACT)
 
@@ -388,6 +401,7 @@ const operator_case operator_cases[] = {
 
     CASE(embed, 1, 1, 4, true), CASE(embed, 37, 21, 12, false), CASE(embed, 5, 2312, 8, true),
     CASE(embed, 1100, 8, 6, false), CASE(embed, 300, 16, 900, true), CASE(embed, 37, 24, 12, true, 12),
+    CASE(embed, 37, 21, 12, true, 0, 3), CASE(embed, 9, 264, 12, true, 0, 1),
 
     CASE(norm, 1, 1, CENTRED | ADDS_TO_D_IN | ADDS_TO_SUMS),
     CASE(norm, 3, 37, CENTRED | ADDS_TO_D_IN | OUT_AGAIN),
@@ -477,6 +491,7 @@ const operator_case operator_cases[] = {
     SPOILT(-INFINITY, cross_entropy, 9, 613, 613, APART, 3),
     SPOILT(INFINITY, cross_entropy, 9, 613, 613, NO_GRADIENT, 3),
     SPOILT(NAN, cross_entropy, 9, 613, 613, APART, 3),
+    CASE(squared_error, 1, 1, true), CASE(squared_error, 301, 64, true), CASE(squared_error, 9, 3, false),
 
     CASE(split, 1, 1, 1, false), CASE(split, 1, 0, 4100, false), CASE(split, 301, 16, 21, false),
     CASE(split, 19, 19, 256, false), CASE(split, 7, 2, 9000, false), CASE(split, 7, 2, 1027, true),

@@ -71,7 +71,9 @@ static void plain_embed(const zf_embed_op *op) {
         EACH (i, op->width)
             put(op->out, op->type, t * op->width + i,
                 scale_of(op->scale) * get(op->table, op->type, op->ids[t] * op->width + i) +
-                    get(op->position_table, op->type, op->positions[t] * op->width + i));
+                    get(op->position_table, op->type, op->positions[t] * op->width + i) +
+                    (op->type_table ? get(op->type_table, op->type, op->types[t] * op->width + i)
+                                    : 0));
 }
 
 static void plain_embed_backward(const zf_embed_backward_op *op) {
@@ -455,6 +457,15 @@ static void plain_cross_entropy(const zf_cross_entropy_op *op) {
                     ? 0
                     : op->scale * slopes[i] * (exp(logits[i]) / sum - (op->first + i == target)));
         free(logits), free(slopes);
+    }
+}
+
+static void plain_squared_error(const zf_squared_error_op *op) {
+    EACH (t, op->tokens) {
+        double error = (double)op->logits[t * op->stride] - op->targets[t];
+        op->results[2 * t] = (float)(error * error);
+        op->results[2 * t + 1] = 0;
+        put(op->d_logits, op->type, t * op->d_stride, 2 * error * op->scale);
     }
 }
 

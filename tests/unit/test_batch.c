@@ -17,7 +17,7 @@ static void set_length(int64_t r, int64_t length) {
         ids[r][i] = (int32_t)r * LONGEST + i;
         labels[r][i] = i < length / 2 ? ZF_NO_LABEL : ids[r][i];
     }
-    records[r] = (zf_record){ids[r], labels[r], length, 0};
+    records[r] = (zf_record){ids[r], labels[r], length, .class_index = 0};
 }
 
 typedef struct {

@@ -18,16 +18,16 @@ static void assert_targets(zf_head_kind head, zf_record record, const int32_t ex
 static void a_position_predicts_the_next_label(void **state) {
     (void)state;
     const int32_t ids[] = {1, 2, 3, 4, 5}, labels[] = {1, NONE, 3, NONE, 5};
-    assert_targets(ZF_LANGUAGE_HEAD, (zf_record){ids, labels, LENGTH, 0},
+    assert_targets(ZF_LANGUAGE_HEAD, (zf_record){ids, labels, LENGTH, .class_index = 0},
                    (int32_t[]){NONE, 3, NONE, 5, NONE}, 2);
 }
 
 static void a_classifier_reads_the_last_token_that_is_not_padding(void **state) {
     (void)state;
     const int32_t padded[] = {1, PAD, 3, PAD, PAD}, blank[] = {PAD, PAD, PAD, PAD, PAD};
-    assert_targets(ZF_CLASSIFIER_HEAD, (zf_record){padded, padded, LENGTH, 7},
+    assert_targets(ZF_CLASSIFIER_HEAD, (zf_record){padded, padded, LENGTH, .class_index = 7},
                    (int32_t[]){NONE, NONE, 7, NONE, NONE}, 1);
-    assert_targets(ZF_CLASSIFIER_HEAD, (zf_record){blank, blank, LENGTH, 7},
+    assert_targets(ZF_CLASSIFIER_HEAD, (zf_record){blank, blank, LENGTH, .class_index = 7},
                    (int32_t[]){7, NONE, NONE, NONE, NONE}, 1);
 }
 

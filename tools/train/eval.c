@@ -47,22 +47,22 @@ static void print_table(const json_t *event) {
     double loss = zf_number_at(event, "loss");
     zf_page page;
     FILE *out = zf_page_open(&page, stdout);
-    fprintf(out, "loss %.4f, accuracy %.1f%%", loss, 100 * zf_number_at(event, "accuracy"));
-    if (classes) {
-        fprintf(out, ", F1 %.1f%%, Matthews correlation %.3f\n", 100 * zf_number_at(event, "f1"),
-                zf_number_at(event, "matthews_correlation"));
+    char *metrics = zf_show_metrics(event);
+    fprintf(out, "loss %.4f, %s", loss, metrics);
+    free(metrics);
+    if (!classes && json_object_get(event, "accuracy"))
+        fprintf(out, ", perplexity %.2f", exp(loss));
+    fputc('\n', out);
+    if (classes)
         print_classes(out, classes);
-    } else {
-        fprintf(out, ", perplexity %.2f\n", exp(loss));
-    }
     zf_page_close(&page);
 }
 
-static json_t *describe(const zf_session *session, zf_score score, const zf_class_count *counts,
-                        double seconds) {
+static json_t *describe(const zf_session *session, const zf_evaluation *result,
+                        const zf_class_count *counts, double seconds) {
     const json_t *classes = session->job->model.classes;
-    zf_metrics metrics = zf_metrics_of(counts, zf_json_length(classes));
-    json_t *event = zf_evaluation_event(0, score, classes ? &metrics : NULL);
+    bool has_metrics = zf_objective_of(session->engine->shape)->has_classes;
+    json_t *event = zf_evaluation_event(0, result->score, has_metrics ? &result->metrics : NULL);
     if (classes)
         json_object_set_new(event, "per_class", describe_classes(classes, counts));
     zf_set_members(event, "{s:I, s:I, s:f, s:I, s:I}", "records",
@@ -82,8 +82,7 @@ static bool evaluate(zf_session *session, const zf_arguments *arguments, zf_cons
         zf_score_records(session->engine, session->records, console, counts, &result, error) &&
         (isfinite(result.score.loss) || zf_refuse_logits(session, error));
     zf_console_clear(console);
-    json_t *event =
-        done ? describe(session, result.score, counts, zf_clock_seconds() - started) : NULL;
+    json_t *event = done ? describe(session, &result, counts, zf_clock_seconds() - started) : NULL;
     if (done && zf_wants_table(arguments))
         print_table(event);
     else if (done)

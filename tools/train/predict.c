@@ -1,4 +1,4 @@
-/* zf-train predict: a classifier's label for each record. */
+/* zf-train predict: a classifier's label for each record, or for regression its value. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ static const zf_option options[] = {
 };
 
 /* The scores are the logits' softmax. NULL if those are not finite. */
-static json_t *describe(const json_t *classes, const float *logits) {
+static json_t *describe_class(const json_t *classes, const float *logits) {
     int64_t count = zf_json_length(classes), best = zf_likeliest_class(logits, count);
     double sum = 0;
     for (int64_t i = 0; i < count; i++)
@@ -30,7 +30,21 @@ static json_t *describe(const json_t *classes, const float *logits) {
                      scores);
 }
 
+/* NULL `logits` are a dropped record's. */
+static json_t *describe(const zf_model *model, const float *logits) {
+    if (!zf_objective_of(&model->shape)->regresses)
+        return logits ? describe_class(model->classes, logits)
+                      : json_pack("{s:n, s:n}", "label", "scores");
+    if (logits && !isfinite(*logits))
+        return NULL;
+    return json_pack("{s:o}", "value", logits ? json_real(*logits) : json_null());
+}
+
 static void print_row(const json_t *prediction) {
+    if (json_is_number(json_object_get(prediction, "value"))) {
+        printf("%6g\n", zf_number_at(prediction, "value"));
+        return;
+    }
     char *label = zf_copy_text(zf_string_at(prediction, "label"));
     if (!label) {
         printf("%6s\n", "-");
@@ -64,9 +78,8 @@ static bool print_group(const zf_session *session, const group *done, bool as_ta
     const float *const *logits = done->logits;
     bool printed = true;
     for (int64_t i = done->first; printed && i < done->end; i++) {
-        json_t *prediction = zf_dataset_record(session->records, i).length > 0
-                                 ? describe(session->job->model.classes, *logits++)
-                                 : json_pack("{s:n, s:n}", "label", "scores");
+        bool is_dropped = zf_dataset_record(session->records, i).length == 0;
+        json_t *prediction = describe(&session->job->model, is_dropped ? NULL : *logits++);
         if (!prediction)
             return zf_refuse_logits(session, error);
         if (as_table)
@@ -108,7 +121,7 @@ const zf_subcommand zf_predict_subcommand = {
     .command = {.program = "zf-train predict",
                 .synopsis = "--model MODEL --data PATH [OPTION]...",
                 .summary = "Prints a classifier's label and scores for each record, in the files' "
-                           "order.\nThe records need no labels.",
+                           "order;\nfor regression, its value. The records need no labels.",
                 .manual = "zf-train-eval",
                 .options = options,
                 .option_count = ZF_COUNT(options)},

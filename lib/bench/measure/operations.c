@@ -382,6 +382,15 @@ static void time_cross_entropy(bench *it) {
             NULL, N "x" N, tokens, vocab);
 }
 
+static void time_squared_error(bench *it) {
+    int64_t tokens = chunk_tokens(it);
+    add_row(it,
+            OP(squared_error, .type = it->type, .tokens = tokens, .stride = 1, .d_stride = 1,
+               .logits = floats(it, tokens), .targets = floats(it, tokens), .scale = 1,
+               .results = float_room(it, 2 * tokens), .d_logits = room(it, tokens)),
+            NULL, N "x1", tokens);
+}
+
 /* The optimizer's, on the MLP's first matrix, which has a column for each of its inputs */
 
 static int64_t matrix_size(const bench *it) {

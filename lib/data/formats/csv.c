@@ -1,6 +1,7 @@
 /* CSV and TSV: a record in each row. Where no header names the columns, their roles are guessed
  * from their cells. Whatever is assumed about a table goes into the summary. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,7 @@ typedef struct {
     const json_t *header; /* or NULL, and then the first row may be one */
     int64_t width;
     bool is_whole;
+    bool has_values; /* its labels are for regression */
 } table_preview;
 
 typedef enum { ROW_IS_DATA, ROW_IS_HEADER, ROW_IS_EITHER } row_guess;
@@ -50,7 +52,7 @@ static bool is_sentence(const char *text) {
 
 /* Counts over a column's cells that are not missing. */
 typedef struct {
-    int64_t cells, numbers, sentences, distinct;
+    int64_t cells, numbers, fractions, sentences, distinct;
 } column_stats;
 
 static column_stats stats_of(const json_t *rows, size_t first, int64_t column) {
@@ -61,8 +63,10 @@ static column_stats stats_of(const json_t *rows, size_t first, int64_t column) {
         if (zf_label_is_missing(text))
             continue;
         double number;
+        bool is_number = zf_label_number(text, &number);
         found.cells++;
-        found.numbers += zf_label_number(text, &number);
+        found.numbers += is_number;
+        found.fractions += is_number && number != floor(number);
         found.sentences += is_sentence(text);
         json_object_set_new(seen, text, json_null());
     }
@@ -75,12 +79,15 @@ static column_stats stats_in(const table_preview *table, int64_t column) {
     return stats_of(table->rows, table->header ? 0 : 1, column);
 }
 
-/* In a file that is sorted by label, all the first rows have the same one. */
-static bool could_have(zf_record_role role, column_stats column, bool is_whole) {
+/* In a file that is sorted by label, all the first rows have the same one. Whole numbers that never
+ * recur are more likely ids than values. */
+static bool could_have(zf_record_role role, column_stats column, const table_preview *table) {
     if (2 * column.sentences > column.cells && 2 * column.distinct > column.cells)
         return role == ZF_ROLE_TEXT;
-    return role == ZF_ROLE_LABEL && column.distinct < column.cells &&
-           (column.distinct > 1 || !is_whole);
+    if (role != ZF_ROLE_LABEL || (table->has_values && 2 * column.numbers <= column.cells))
+        return false;
+    return (column.distinct < column.cells || (table->has_values && column.fractions > 0)) &&
+           (column.distinct > 1 || !table->is_whole);
 }
 
 typedef struct {
@@ -91,8 +98,7 @@ static candidates find_candidates(const table_preview *table, const zf_binding *
                                   zf_record_role role) {
     candidates found = {0};
     for (int64_t column = 0; column < table->width && found.count < MOST_CANDIDATES; column++)
-        if (!zf_binding_uses(binding, column) &&
-            could_have(role, stats_in(table, column), table->is_whole))
+        if (!zf_binding_uses(binding, column) && could_have(role, stats_in(table, column), table))
             found.columns[found.count++] = column;
     return found;
 }
@@ -228,7 +234,8 @@ static bool bind_by_content(zf_reader *reader, const json_t *names, const table_
     if (binding->kind)
         return true;
     for (int64_t i = 0; classify && i < ZF_COUNT(GUESSED); i++)
-        if (binding->columns[GUESSED[i]] < 0 && !zf_bind_usual(names, GUESSED[i], binding, error))
+        if (binding->columns[GUESSED[i]] < 0 &&
+            !zf_bind_usual(names, GUESSED[i], preview->has_values, binding, error))
             return false;
     bool needs_label = classify && !reader->options->wants_prompts;
     if (classify && !guess_columns(preview, needs_label, binding, error))
@@ -308,7 +315,8 @@ static bool settle_first_row(zf_reader *reader, zf_table *table, const table_pre
 static bool settle_columns(zf_reader *reader, zf_table *table, json_t *rows,
                            const json_t *has_header, const char *usual, zf_error *error) {
     table_preview preview = {rows, table->header, table->width,
-                             table->stream->is_whole && json_array_size(rows) < ZF_PREVIEWED_ROWS};
+                             table->stream->is_whole && json_array_size(rows) < ZF_PREVIEWED_ROWS,
+                             reader->options->regress};
     if (!table->header)
         return settle_first_row(reader, table, &preview, !has_header, error);
     zf_binding binding;

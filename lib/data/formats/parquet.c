@@ -20,7 +20,7 @@ typedef struct {
 static void find_label_names(table *self) {
     json_t *text = json_object_get(zf_parquet_metadata(self->file), "huggingface");
     const char *column = zf_column_name(zf_parquet_names(self->file), self->label_column);
-    if (!text || !column || !self->reader->options->classify)
+    if (!text || !column || !self->reader->options->classify || self->reader->options->regress)
         return;
     json_t *about = zf_json_unwrap(text, 0), *names = NULL;
     json_unpack(about, "{s:{s:{s:{s:o}}}}", "info", "features", column, "names", &names);

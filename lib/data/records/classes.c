@@ -98,9 +98,6 @@ typedef struct zf_class {
 /* What pandas, R, databases and spreadsheets write where there is no value. */
 #define MISSING "n/a|#n/a|<na>|nan|null|\\N|?|unlabelled|unlabeled|#value!|#ref!|#div/0!|#name?"
 
-/* These are missing values among numbers, but may be a class among names. */
-#define MISSING_AMONG_NUMBERS "na|none|nil|unknown|unsup|tbd"
-
 bool zf_label_is_missing(const char *text) {
     return text[strspn(text, "- ")] == '\0' || zf_is_blank(text) || zf_is_named(text, MISSING);
 }
@@ -127,8 +124,8 @@ static char *name_of(const json_t *label, zf_error *error) {
         if (number == floor(number))
             return zf_format("%.0f", number);
         zf_refuse(error,
-                  "found %s, which is not a whole number; zf classifies and does not regress, "
-                  "so round such scores into classes",
+                  "found %s, which is not a whole number; give --task regress, or round "
+                  "such scores into classes",
                   zf_json_show(label).text);
         return NULL;
     }
@@ -211,7 +208,7 @@ static bool refuse_new(const zf_classes *classes, const json_t *label, zf_error 
 }
 
 static bool could_be_missing(const char *name) {
-    return zf_is_one_of(name, "-1|-100") || zf_is_named(name, MISSING_AMONG_NUMBERS);
+    return zf_is_one_of(name, "-1|-100") || zf_is_named(name, ZF_MISSING_AMONG_NUMBERS);
 }
 
 static void end_file(zf_classes *classes) {

@@ -50,4 +50,7 @@ bool zf_label_number(const char *text, double *number);
 /* Says whether text stands for a missing value wherever it is, as "", "N/A" and "NaN" do. */
 bool zf_label_is_missing(const char *text);
 
+/* These are missing values among numbers, but may be a class among names. */
+#define ZF_MISSING_AMONG_NUMBERS "na|none|nil|unknown|unsup|tbd"
+
 #endif

@@ -12,6 +12,7 @@ static const char *const ROLE_NAMES[ZF_ROLES] = {
     [ZF_ROLE_IDS] = "input_ids",
     [ZF_ROLE_TOKEN_LABELS] = "labels",
     [ZF_ROLE_MASK] = "attention_mask",
+    [ZF_ROLE_TOKEN_TYPES] = "token_type_ids",
     [ZF_ROLE_COMPLETION_MASK] = "completion_mask",
     [ZF_ROLE_ASSISTANT_MASK] = "assistant_masks",
     [ZF_ROLE_SEGMENTS] = "segments",
@@ -38,6 +39,10 @@ static const char *const ROLE_NAMES[ZF_ROLES] = {
 #define CHOSEN "chosen|chosen_response|preferred_output|response_j"
 #define REJECTED "rejected|rejected_response|non_preferred_output|response_k"
 #define LABEL "label|labels|gold_label|class|sentiment|category|target|is_duplicate|quality"
+#define VALUE "label|labels|score|value|target|rating|similarity|relatedness_score"
+#define TEXT "text|sentence|content|review|comment|tweet|document"
+#define FIRST_TEXT "sentence1|text1|text_a|premise|question1|#1 String|question|text"
+#define SECOND_TEXT "sentence2|text2|text_b|hypothesis|question2|#2 String|sentence|text_pair"
 
 /* What any record with an answer may have. */
 #define BESIDE_ANSWER                                                                              \
@@ -45,6 +50,16 @@ static const char *const ROLE_NAMES[ZF_ROLES] = {
     [ZF_ROLE_TEMPLATE_VARIABLES] = "chat_template_kwargs", [ZF_ROLE_LABEL] = "label|kto_tag"
 
 // clang-format off
+#define LABELLED(purpose, label, regresses)                                                        \
+    {"token records " purpose, ZF_LABELLED_TOKENS_RECORD,                                          \
+     {[ZF_ROLE_IDS] = "input_ids", [ZF_ROLE_LABEL] = (label)},                                     \
+     {[ZF_ROLE_MASK] = "attention_mask", [ZF_ROLE_TOKEN_TYPES] = "token_type_ids"}, regresses},    \
+    {"pairs " purpose, ZF_LABELLED_TEXT_RECORD,                                                    \
+     {[ZF_ROLE_TEXT] = FIRST_TEXT, [ZF_ROLE_TEXT_PAIR] = SECOND_TEXT, [ZF_ROLE_LABEL] = (label)},  \
+     {0}, regresses},                                                                              \
+    {"texts " purpose, ZF_LABELLED_TEXT_RECORD,                                                    \
+     {[ZF_ROLE_TEXT] = TEXT, [ZF_ROLE_LABEL] = (label)}, {0}, regresses}
+
 static const zf_record_kind KINDS[] = {
     {"token records", ZF_TOKEN_RECORD,
      .required = {[ZF_ROLE_IDS] = "input_ids"},
@@ -84,16 +99,8 @@ static const zf_record_kind KINDS[] = {
     {"chats", ZF_SFT_RECORD,
      .required = {[ZF_ROLE_MESSAGES] = "completion"}, .optional = {BESIDE_ANSWER}},
 
-    {"token records to classify", ZF_LABELLED_TOKENS_RECORD,
-     .required = {[ZF_ROLE_IDS] = "input_ids", [ZF_ROLE_LABEL] = LABEL},
-     .optional = {[ZF_ROLE_MASK] = "attention_mask"}},
-    {"pairs to classify", ZF_LABELLED_TEXT_RECORD,
-     .required = {[ZF_ROLE_TEXT] = "sentence1|text1|text_a|premise|question1|#1 String|question|text",
-                  [ZF_ROLE_TEXT_PAIR] = "sentence2|text2|text_b|hypothesis|question2|#2 String|sentence|text_pair",
-                  [ZF_ROLE_LABEL] = LABEL}},
-    {"texts to classify", ZF_LABELLED_TEXT_RECORD,
-     .required = {[ZF_ROLE_TEXT] = "text|sentence|content|review|comment|tweet|document",
-                  [ZF_ROLE_LABEL] = LABEL}},
+    LABELLED("to classify", LABEL, false),
+    LABELLED("with values", VALUE, true),
 };
 // clang-format on
 
@@ -105,15 +112,17 @@ static const char *usual_names(const zf_record_kind *kind, int role) {
     return kind->required[role] ? kind->required[role] : kind->optional[role];
 }
 
-static bool classifies(const zf_record_kind *kind) {
-    return kind->required[ZF_ROLE_LABEL] != NULL;
+static bool is_for_task(const zf_record_kind *kind, bool classify,
+                        const zf_chosen_columns *chosen) {
+    return (kind->required[ZF_ROLE_LABEL] != NULL) == classify &&
+           kind->regresses == (classify && chosen->regress);
 }
 
 static bool suits(const zf_record_kind *kind, bool classify, const zf_chosen_columns *chosen) {
     for (int role = 0; role < ZF_ROLES; role++)
         if (chosen->of[role] && !usual_names(kind, role))
             return false;
-    return classifies(kind) == classify;
+    return is_for_task(kind, classify, chosen);
 }
 
 static bool choose_column(const char *key, const json_t *value, zf_chosen_columns *chosen,
@@ -139,7 +148,9 @@ static bool choose_column(const char *key, const json_t *value, zf_chosen_column
 }
 
 bool zf_choose_columns(const zf_read_options *options, zf_chosen_columns *chosen, zf_error *error) {
-    *chosen = (zf_chosen_columns){.wants_prompts = options->wants_prompts, .storage = json_array()};
+    *chosen = (zf_chosen_columns){.wants_prompts = options->wants_prompts,
+                                  .regress = options->regress,
+                                  .storage = json_array()};
     json_t *columns = json_object_get(options->keys, "columns");
     ZF_FOR_EACH_MEMBER (key, member, columns)
         if (!choose_column(key, member, chosen, error))
@@ -160,7 +171,7 @@ char *zf_usual_names(bool classify, const zf_chosen_columns *chosen) {
         if (chosen->of[role] && chosen->of[role][strspn(chosen->of[role], "0123456789")])
             zf_append(&names, "|", "%s", chosen->of[role]);
         for (int64_t i = 0; i < ZF_COUNT(KINDS); i++)
-            if (classifies(&KINDS[i]) == classify && usual_names(&KINDS[i], role))
+            if (is_for_task(&KINDS[i], classify, chosen) && usual_names(&KINDS[i], role))
                 zf_append(&names, "|", "%s", usual_names(&KINDS[i], role));
     }
     return names;
@@ -296,8 +307,9 @@ static bool check_roles_are_clear(const json_t *names, const zf_chosen_columns *
     return true;
 }
 
-bool zf_bind_usual(const json_t *names, zf_record_role role, zf_binding *binding, zf_error *error) {
-    const char *usual = KINDS[ZF_COUNT(KINDS) - 1].required[role];
+bool zf_bind_usual(const json_t *names, zf_record_role role, bool regress, zf_binding *binding,
+                   zf_error *error) {
+    const char *usual = role == ZF_ROLE_TEXT ? TEXT : regress ? VALUE : LABEL;
     binding->columns[role] = find_usual(names, usual, binding);
     return check_role_is_clear(names, role, usual, binding, error);
 }

@@ -8,6 +8,7 @@ typedef enum {
     ZF_ROLE_IDS,
     ZF_ROLE_TOKEN_LABELS,
     ZF_ROLE_MASK,
+    ZF_ROLE_TOKEN_TYPES,
     ZF_ROLE_COMPLETION_MASK,
     ZF_ROLE_ASSISTANT_MASK,
     ZF_ROLE_SEGMENTS,
@@ -25,7 +26,7 @@ typedef enum {
     ZF_ROLE_TEMPLATE_VARIABLES,
     ZF_ROLE_TEXT,
     ZF_ROLE_TEXT_PAIR,
-    ZF_ROLE_LABEL, /* a class; or, beside an answer, whether it is a good one */
+    ZF_ROLE_LABEL, /* a class or a value; or, beside an answer, whether it is a good one */
     ZF_ROLES,
 } zf_record_role;
 
@@ -57,6 +58,7 @@ typedef struct {
     const char *name;
     zf_record_type type;
     const char *required[ZF_ROLES], *optional[ZF_ROLES]; /* a role's usual names, best first */
+    bool regresses;
 } zf_record_kind;
 
 /* The kind of record that some field names make, and which field has which role. */
@@ -68,9 +70,9 @@ typedef struct {
 /* What the job's `columns` say, by role: a name, or a number from 1, as text; or NULL. */
 typedef struct {
     const char *of[ZF_ROLES];
-    bool is_none[ZF_ROLES]; /* no column is to have the role, whatever its name */
-    bool wants_prompts;     /* as in zf_read_options */
-    json_t *storage;        /* the caller's to release */
+    bool is_none[ZF_ROLES];      /* no column is to have the role, whatever its name */
+    bool wants_prompts, regress; /* as in zf_read_options */
+    json_t *storage;             /* the caller's to release */
 } zf_chosen_columns;
 
 bool zf_choose_columns(const zf_read_options *options, zf_chosen_columns *chosen, zf_error *error);
@@ -98,7 +100,8 @@ int64_t zf_find_column(const json_t *names, const char *wanted);
 
 /* Gives a classifier's text or label to the column that has one of its usual names, if any does.
  * Fails if two do. */
-bool zf_bind_usual(const json_t *names, zf_record_role role, zf_binding *binding, zf_error *error);
+bool zf_bind_usual(const json_t *names, zf_record_role role, bool regress, zf_binding *binding,
+                   zf_error *error);
 
 /* The option that gives a role to a column, as a shell takes it: by the column's name if `names`
  * has one that will do, or else by its number. The caller frees it. */

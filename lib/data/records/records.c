@@ -352,7 +352,7 @@ static bool read_fields(zf_reader *reader, zf_record_fields *fields, zf_error *e
         return false;
     if (is_bad)
         return zf_reader_drop(reader, ZF_DROPPED_DISPREFERRED, fields->names[ZF_ROLE_LABEL]);
-    reader->ids.count = reader->labels.count = 0;
+    reader->ids.count = reader->labels.count = reader->token_types.count = 0;
     reader->records_before = reader->dataset->count;
     zf_record_type type = reader->binding.kind->type;
     if (type == ZF_TEXT_RECORD && reader->options->wants_prompts)

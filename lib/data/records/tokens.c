@@ -7,6 +7,12 @@
 #include "base/json.h"
 #include "data/records/kinds.h"
 
+/* Whether it is a whole number, from 0 on. */
+static bool is_below(const json_t *item, int64_t limit) {
+    double number = json_number_value(item);
+    return json_is_number(item) && number >= 0 && number < (double)limit && number == floor(number);
+}
+
 static bool read_list(const zf_reader *reader, const zf_record_fields *fields, zf_record_role role,
                       zf_ids *ids, zf_error *error) {
     bool are_labels = role == ZF_ROLE_TOKEN_LABELS;
@@ -16,8 +22,7 @@ static bool read_list(const zf_reader *reader, const zf_record_fields *fields, z
     for (size_t i = 0; read && i < json_array_size(list); i++) {
         const json_t *item = json_array_get(list, i);
         double id = json_is_number(item) ? json_number_value(item) : ZF_NO_TOKEN;
-        read = (id >= 0 && id < (double)vocab && id == floor(id)) ||
-               (are_labels && id == ZF_NO_LABEL) ||
+        read = is_below(item, vocab) || (are_labels && id == ZF_NO_LABEL) ||
                zf_refuse(error,
                          "%s[%zu]: expected %san id in the model's vocabulary (0 to %" PRId64
                          "), found %s",
@@ -85,7 +90,7 @@ static bool apply_loss_mask(zf_reader *reader, const zf_record_fields *fields, z
     return mask != NULL;
 }
 
-/* Takes out of the reader's `ids` and `labels` each token whose attention_mask is 0. Records are
+/* Takes out of the reader's record each token whose attention_mask is 0. Records are
  * packed, so padding that stayed would be attended to like any other token. */
 static bool remove_padding(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
     if (!fields->values[ZF_ROLE_MASK])
@@ -93,13 +98,15 @@ static bool remove_padding(zf_reader *reader, const zf_record_fields *fields, zf
     json_t *mask = read_mask(reader, fields, ZF_ROLE_MASK, error);
     if (!mask)
         return false;
-    zf_ids *ids = &reader->ids, *labels = &reader->labels;
+    zf_ids *ids = &reader->ids, *labels = &reader->labels, *types = &reader->token_types;
     int64_t kept = 0;
     for (int64_t i = 0; i < ids->count; i++) {
         if (zf_json_is_off(json_array_get(mask, (size_t)i)))
             continue;
         if (labels->count > 0)
             labels->items[kept] = labels->items[i];
+        if (types->count > 0)
+            types->items[kept] = types->items[i];
         ids->items[kept++] = ids->items[i];
     }
     json_decref(mask);
@@ -107,6 +114,7 @@ static bool remove_padding(zf_reader *reader, const zf_record_fields *fields, zf
         zf_summary_note(&reader->summary, "leaving out the padding, where attention_mask is 0");
     ids->count = kept;
     labels->count = zf_min(labels->count, kept);
+    types->count = zf_min(types->count, kept);
     return true;
 }
 
@@ -119,9 +127,32 @@ bool zf_read_token_record(zf_reader *reader, const zf_record_fields *fields, zf_
            zf_add_record(reader, ZF_DROPPED_NO_TARGET, error);
 }
 
+static bool read_token_types(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
+    const char *name = fields->names[ZF_ROLE_TOKEN_TYPES];
+    int64_t known = reader->model->shape.quirks.token_types;
+    if (name && known == 0)
+        zf_summary_note(&reader->summary, "the model has no token types, so it ignores %s", name);
+    if (!fields->values[ZF_ROLE_TOKEN_TYPES] || known == 0)
+        return true;
+    json_t *list = zf_list_field(fields, ZF_ROLE_TOKEN_TYPES, "token types", error);
+    int64_t count = zf_json_length(list);
+    bool read =
+        list && (count == reader->ids.count || refuse_length(name, count, &reader->ids, "", error));
+    for (size_t i = 0; read && i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        read = is_below(item, known) ||
+               zf_refuse(error, "%s[%zu]: expected a type below the model's %" PRId64 ", found %s",
+                         name, i, known, zf_json_show(item).text);
+        if (read)
+            zf_ids_add(&reader->token_types, (int32_t)json_number_value(item));
+    }
+    json_decref(list);
+    return read;
+}
+
 bool zf_read_labelled_tokens(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
     if (!read_list(reader, fields, ZF_ROLE_IDS, &reader->ids, error) ||
-        !remove_padding(reader, fields, error))
+        !read_token_types(reader, fields, error) || !remove_padding(reader, fields, error))
         return false;
     return reader->ids.count == 0
                ? zf_reader_drop(reader, ZF_DROPPED_EMPTY_TEXT, fields->names[ZF_ROLE_IDS])

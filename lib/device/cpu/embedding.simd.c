@@ -15,6 +15,9 @@ static void embed_tokens(const void *arguments, int64_t begin, int64_t end, floa
             if (op.position_table)
                 x += vec_load(zf_element(op.position_table, op.type, op.positions[token] * n),
                               op.type, i, n);
+            if (op.type_table)
+                x += vec_load(zf_element(op.type_table, op.type, op.types[token] * n), op.type, i,
+                              n);
             vec_store(zf_element(op.out, op.type, token * n), op.type, i, n, x);
         }
     }

@@ -1,4 +1,4 @@
-/* Softmax, cross-entropy and its gradient in one visit to each row of logits. */
+/* The losses and their gradients, in one visit to each row of logits. */
 #include "base/integers.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/vector.h"
@@ -78,4 +78,21 @@ static void score_tokens(const void *arguments, int64_t begin, int64_t end, floa
 
 ZF_CPU_KERNEL(cross_entropy) {
     return (zf_work){score_tokens, op->tokens, zf_grain(op->vocab)};
+}
+
+static void square_errors(const void *arguments, int64_t begin, int64_t end, float *scratch) {
+    (void)scratch;
+    const zf_squared_error_op *op = arguments;
+    for (int64_t token = begin; token < end; token++) {
+        float error = op->logits[token * op->stride] - op->targets[token];
+        op->results[2 * token] = error * error;
+        op->results[2 * token + 1] = 0;
+        if (op->d_logits)
+            vec_store(zf_element(op->d_logits, op->type, token * op->d_stride), op->type, 0, 1,
+                      vec_splat(2 * op->scale * error));
+    }
+}
+
+ZF_CPU_KERNEL(squared_error) {
+    return (zf_work){square_errors, op->tokens, zf_grain(1)};
 }

@@ -1,4 +1,4 @@
-/* logits [T][V] = in [T][H] x table [V][H]'. Their gradient is written over them. */
+/* logits [T][V] = in [T][H] x table [V][H]' + bias [V]. Their gradient is written over them. */
 #include "graph/nodes/head.h"
 
 #include "graph/emit.h"
@@ -23,11 +23,13 @@ static void emit_logits(const zf_frame *frame, const zf_graph_node *node, int64_
                         int64_t count) {
     const zf_graph *graph = frame->graph;
     int64_t hidden = node->in[0].width;
+    const void *bias = zf_param_at(frame, node->bias).weights;
     ZF_EMIT(frame, gemm, .type = graph->type, .c_type = ZF_FP32, .m = frame->tokens, .n = count,
             .k = hidden, .a = zf_value_at(frame, node->in[0]),
             .b = zf_element(zf_param_at(frame, node->weight).weights, graph->type, first * hidden),
             .transpose_b = true, .scale = (float)node->scale, .c = frame->workspace,
-            .c_stride = zf_logit_stride(graph));
+            .c_stride = zf_logit_stride(graph),
+            .bias = bias ? zf_element(bias, graph->type, first) : NULL);
 }
 
 static void head_forward(const zf_frame *frame, const zf_graph_node *node) {
@@ -53,8 +55,22 @@ static zf_op loss_op(const zf_frame *frame, float scale) {
                                         .cap = (float)zf_graph_head_node(graph)->as.head.cap}};
 }
 
+static zf_op squared_error_op(const zf_frame *frame, float scale) {
+    const zf_graph *graph = frame->graph;
+    return (zf_op){ZF_OP_squared_error,
+                   .as.squared_error = {.type = graph->type,
+                                        .tokens = frame->tokens,
+                                        .stride = zf_logit_stride(graph),
+                                        .d_stride = d_logit_stride(graph),
+                                        .logits = frame->workspace,
+                                        .targets = (const void *)frame->targets,
+                                        .scale = scale,
+                                        .results = frame->results,
+                                        .d_logits = scale != 0 ? frame->workspace : NULL}};
+}
+
 void zf_emit_loss(const zf_frame *frame, float scale) {
-    zf_op loss = loss_op(frame, scale);
+    zf_op loss = frame->graph->regresses ? squared_error_op(frame, scale) : loss_op(frame, scale);
     frame->emit(frame->sink, &loss);
 }
 
@@ -74,6 +90,11 @@ static void head_backward(const zf_frame *frame, const zf_graph_node *node) {
     const zf_graph *graph = frame->graph;
     zf_param_address table = zf_param_at(frame, node->weight);
     int64_t vocab = zf_graph_head(graph)->columns, hidden = node->in[0].width;
+    float *d_bias = zf_param_at(frame, node->bias).gradient;
+    if (d_bias)
+        ZF_EMIT(frame, sum_rows, .type = graph->type, .rows = frame->tokens, .width = vocab,
+                .d_out = frame->workspace, .stride = d_logit_stride(graph),
+                .accumulate = frame->accumulates, .sums = d_bias, .scale = (float)node->scale);
     if (table.gradient && !frame->logsumexp)
         emit_table_gradient(frame, node, 0, vocab, table.gradient);
     for (zf_token_run run = {0}; zf_next_tokens(graph, zf_token_rows(frame, node), &run);)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/page.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "model/build.h"
 
@@ -227,25 +228,37 @@ void zf_report_step(zf_events *events, const zf_step_result *result, double lear
 }
 
 json_t *zf_evaluation_event(int64_t step, zf_score score, const zf_metrics *metrics) {
-    json_t *event = json_pack("{s:s, s:I, s:o, s:f}", "event", "eval", "step", (json_int_t)step,
-                              "loss", zf_json_number(zf_mean_loss(score)), "accuracy",
-                              metrics ? metrics->accuracy : score.correct / (double)score.targets);
-    if (metrics)
-        zf_set_members(event, "{s:f, s:f}", "f1", metrics->f1, "matthews_correlation",
-                       metrics->matthews_correlation);
+    json_t *event = json_pack("{s:s, s:I, s:o}", "event", "eval", "step", (json_int_t)step, "loss",
+                              zf_json_number(zf_mean_loss(score)));
+    if (!metrics)
+        zf_set_number(event, "accuracy", score.correct / (double)score.targets);
+    else if (metrics->are_of_values)
+        zf_set_members(event, "{s:f, s:f}", "pearson_correlation", metrics->pearson_correlation,
+                       "spearman_correlation", metrics->spearman_correlation);
+    else
+        zf_set_members(event, "{s:f, s:f, s:f}", "accuracy", metrics->accuracy, "f1", metrics->f1,
+                       "matthews_correlation", metrics->matthews_correlation);
     return event;
+}
+
+char *zf_show_metrics(const json_t *event) {
+    if (!json_object_get(event, "accuracy"))
+        return zf_format("Pearson correlation %.3f, Spearman correlation %.3f",
+                         zf_number_at(event, "pearson_correlation"),
+                         zf_number_at(event, "spearman_correlation"));
+    char *text = zf_format("accuracy %.1f%%", 100 * zf_number_at(event, "accuracy"));
+    if (json_object_get(event, "f1"))
+        zf_append(&text, ", ", "F1 %.1f%%, Matthews correlation %.3f",
+                  100 * zf_number_at(event, "f1"), zf_number_at(event, "matthews_correlation"));
+    return text;
 }
 
 void zf_report_evaluation(zf_events *events, zf_score score, const zf_metrics *metrics) {
     json_t *event = zf_evaluation_event(events->run.steps, score, metrics);
-    double accuracy = zf_number_at(event, "accuracy");
-    char more[64] = "";
-    if (metrics)
-        snprintf(more, sizeof more, ", F1 %.1f%%, Matthews correlation %.3f", 100 * metrics->f1,
-                 metrics->matthews_correlation);
+    char *shown = zf_show_metrics(event);
     emit(events, event);
-    print_line(events, "%8s %9.4f   accuracy %.1f%%%s", "held out", zf_mean_loss(score),
-               100 * accuracy, more);
+    print_line(events, "%8s %9.4f   %s", "held out", zf_mean_loss(score), shown);
+    free(shown);
 }
 
 void zf_report_checkpoint(zf_events *events, const char *path, double seconds) {

@@ -60,6 +60,9 @@ void zf_report_end(zf_events *events, const zf_engine *engine, const char *outpu
 /* What zf_report_evaluation emits. */
 json_t *zf_evaluation_event(int64_t step, zf_score score, const zf_metrics *metrics);
 
+/* Such an event's measures but the loss, in words. The caller frees it. */
+char *zf_show_metrics(const json_t *event);
+
 /* Closes the copy and the monitors. False if any event was lost, other than to a reader that had
  * gone. */
 bool zf_events_close(zf_events *events, zf_error *error);

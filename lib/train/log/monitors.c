@@ -31,6 +31,8 @@ static const series SERIES[] = {
     {"eval", "accuracy", "Eval", "accuracy", 1},
     {"eval", "f1", "Eval", "f1", 1},
     {"eval", "matthews_correlation", "Eval", "matthews_correlation", 1},
+    {"eval", "pearson_correlation", "Eval", "pearson_correlation", 1},
+    {"eval", "spearman_correlation", "Eval", "spearman_correlation", 1},
 };
 
 struct zf_monitors {
