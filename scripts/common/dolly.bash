@@ -1,4 +1,4 @@
-# What bench/instruct and bench/lora share: Dolly's records, and peers that have several ways to run.
+# What bench/instruct and bench/lora share: Dolly's records.
 # A script that sources this defines `write_config RUNNER STEPS`. A runner's name lists its options.
 # shellcheck disable=SC2034,SC2154 # variables pass both ways
 
@@ -33,21 +33,4 @@ prepare_records() {
     print_records "$model" "$folder/dolly.json" >"$folder/records.jsonl" 2>/dev/null
     describe_records "The file" "$folder/all.jsonl"
     describe_records "Timed" "$folder/records.jsonl"
-}
-
-# keep_fastest PART
-keep_fastest() {
-    local runners
-    read -ra runners <<<"${RUNNERS_OF[$1]}"
-    RUNNERS_OF[$1]=${runners[$(medians "$1" | jq 'index(max)')]}
-}
-
-# try_runners PART ROUND: after the first round, only the fastest is left.
-try_runners() {
-    local runner
-    for runner in ${RUNNERS_OF[$1]}; do
-        take_turn "$runner" "$2"
-        (($2 > 1)) || tried+=("$runner")
-    done
-    keep_fastest "$1"
 }

@@ -43,12 +43,12 @@ print_records() {
         --print-tokens
 }
 
-# ds_config JOB PRECISION ZENFLOW: a ds.json for 4 sequences a step with optimizer offload. JOB is
-# its "zf" block, and ZENFLOW its zenflow block, or null for plain ZeRO-Offload.
+# ds_config JOB PRECISION ZENFLOW: a ds.json for 4 sequences a step with optimizer offload and no
+# dropout. JOB is its "zf" block, and ZENFLOW its zenflow block, or null for plain ZeRO-Offload.
 ds_config() {
     jq --null-input --argjson job "$1" --arg precision "$2" --argjson zenflow "$3" \
         --argjson seq_len "$SEQ_LEN" '{
-        zf: ($job + {$seq_len, passes: 1, recompute: false}),
+        zf: ($job + {$seq_len, passes: 1, recompute: false, dropout: 0}),
         train_micro_batch_size_per_gpu: 4,
         gradient_accumulation_steps: 1,
         optimizer: {type: "AdamW", params: {lr: 2e-5}},

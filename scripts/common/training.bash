@@ -1,4 +1,4 @@
-# What bench/train, instruct and lora share: runners take turns at one job, and are watched from
+# What the benchmarks of training share: runners take turns at one job, and are watched from
 # outside. A script that sources this defines `measure_once RUNNER`, which prints a result. It sets
 # `folder`, for the results and logs, and RUNNERS_OF, which lists the runners of each of its parts.
 # shellcheck disable=SC2034,SC2154 # variables pass both ways
@@ -77,6 +77,23 @@ medians() {
     for runner in ${RUNNERS_OF[$1]}; do
         median "$runner" "${@:2}"
     done | jq --slurp --compact-output
+}
+
+# keep_fastest PART
+keep_fastest() {
+    local runners
+    read -ra runners <<<"${RUNNERS_OF[$1]}"
+    RUNNERS_OF[$1]=${runners[$(medians "$1" | jq 'index(max)')]}
+}
+
+# try_runners PART ROUND: after the first round, only the fastest is left.
+try_runners() {
+    local runner
+    for runner in ${RUNNERS_OF[$1]}; do
+        take_turn "$runner" "$2"
+        (($2 > 1)) || tried+=("$runner")
+    done
+    keep_fastest "$1"
 }
 
 # tabulate RUNNER...

@@ -24,6 +24,7 @@ from typing import Any
 
 import torch
 import transformers
+from random_model import auto_class
 from torch.nn import functional
 
 NO_LABEL = -100
@@ -60,12 +61,13 @@ def attend_by_record(
 
 
 def compile_elementwise(model: Any) -> None:
-    """Fuses a Llama's norms, rotations and gates. Its layers share each, so this takes seconds."""
+    """Fuses a model's norms, rotations and gates. Its layers share each, so this takes seconds."""
     for name, module in model.named_modules():
-        if name.endswith(("norm", "mlp")):
+        if name.lower().endswith(("norm", "mlp")) and not hasattr(module, "experts"):
             module.compile(dynamic=True)
     source: Any = sys.modules[type(model).__module__]
-    source.apply_rotary_pos_emb = torch.compile(source.apply_rotary_pos_emb, dynamic=True)
+    if hasattr(source, "apply_rotary_pos_emb"):
+        source.apply_rotary_pos_emb = torch.compile(source.apply_rotary_pos_emb, dynamic=True)
 
 
 def adapt(model: Any, lora: dict[str, Any], options: argparse.Namespace) -> Any:
@@ -86,10 +88,11 @@ def load_model(job: dict[str, Any], is_bf16: bool, options: argparse.Namespace) 
     config.use_cache = False
     transformers.AttentionInterface.register("by_record", attend_by_record)
     attention = "by_record" if options.flat else "sdpa"
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        name, config=config, dtype=dtype, attn_implementation=attention
+    experts = {"experts_implementation": "eager"} if options.looped_experts else {}
+    model = auto_class(config).from_pretrained(
+        name, config=config, dtype=dtype, attn_implementation=attention, **experts
     )
-    # zf applies no dropout, so the peer does not pay for it either.
+    # The job turns dropout off, which is slow in torch, so that the losses can be compared.
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
@@ -236,7 +239,8 @@ def parse_options() -> argparse.Namespace:
         "--singly": "pytorch takes a step's records one by one, and adds up their gradients",
         "--whole-head": "with those two, the head runs on all tokens, not just the labelled",
         "--narrow": "PEFT keeps its adapter in bf16 too, which saves casts and costs precision",
-        "--compiled": "torch.compile fuses a Llama's elementwise operations",
+        "--compiled": "torch.compile fuses the elementwise operations",
+        "--looped-experts": "a mixture's experts run one by one, and not as a grouped GEMM",
     }.items():
         parser.add_argument(flag, action="store_true", help=meaning)
     return parser.parse_args()
