@@ -1,6 +1,7 @@
 /* What forward and backward work in: tokens, activations and scratch. The graph gives each layer's
  * bytes a token. */
 #include "layout/parts.h"
+#include "model/rope_table.h"
 
 enum {
     LEAST_LIBRARY_BYTES = 16 << 10, /* what cuBLAS needs */
@@ -62,8 +63,7 @@ void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strat
     DEVICE(RESIDUAL_GRADIENT, "activations", has_backward, input_bytes);
     DEVICE(SAVED_ACTIVATIONS, "activations", all_saved_bytes(layout), 1);
 
-    bool rotary = shape->positions == ZF_ROTARY_POSITIONS;
     DEVICE(SCRATCH_MEMORY, "workspace", scratch_bytes(layout), 1);
     DEVICE(LIBRARY_WORKSPACE, "workspace", library_bytes(layout), 1);
-    DEVICE(ROPE_TABLE, "workspace", rotary ? job->seq_len : 0, shape->head_size * WORD);
+    DEVICE(ROPE_TABLE, "workspace", job->seq_len, zf_rope_tables_width(shape) * WORD);
 }

@@ -44,7 +44,7 @@ typedef enum {
     ZF_SAVED_ACTIVATIONS, /* what the blocks' backward needs: see zf_saved_offset */
     ZF_SCRATCH_MEMORY,    /* bytes, for one layer and micro-batch at a time: see zf_frame_enter */
     ZF_LIBRARY_WORKSPACE, /* bytes, for the device's matrix library */
-    ZF_ROPE_TABLE,        /* fp32 [seq_len][head_size]: cosines, then sines */
+    ZF_ROPE_TABLE,        /* fp32: see model/rope_table.h */
 
     /* On the device, for sampling: see runtime/decoding.h. */
     ZF_KV_CACHE,     /* [blocks][cache_rows][keys, then values] */
@@ -143,11 +143,11 @@ typedef struct {
     zf_partition partition;
     zf_weight_placement weight_placement;
     zf_room micro_batch, head_chunk;
-    int64_t pass_tokens, step_tokens;      /* the most that each can hold */
-    int64_t cache_rows, cache_layer_bytes; /* of the KV cache */
-    int64_t recomputed_layers;             /* the first so many blocks save only their input */
-    bool recomputes_head;                  /* its gradient is then finished a slice at a time */
-    int64_t device_inputs;                 /* layer i's input is number i modulo this */
+    int64_t pass_tokens, step_tokens; /* the most that each can hold */
+    int64_t cache_rows;               /* of the KV cache */
+    int64_t recomputed_layers;        /* the first so many blocks save only their input */
+    bool recomputes_head;             /* its gradient is then finished a slice at a time */
+    int64_t device_inputs;            /* layer i's input is number i modulo this */
     int64_t bounce_count, bounce_bytes;
     int64_t device_planes;   /* of master, first and second moments, how many the device holds */
     zf_dtype moments_type;   /* of the hot columns */
@@ -174,6 +174,9 @@ typedef struct {
     bool has_sparse_table; /* only the step's tokens send the embedding's gradient */
     bool looks_up_rows;    /* and the device gets only their rows of it */
 } zf_layout;
+
+/* Where a block's part of the KV cache starts, in bytes. Blocks may differ in their heads. */
+int64_t zf_cache_offset(const zf_layout *layout, int64_t layer);
 
 /* Lays out `job` run with `strategy`. Fails only if a size passes 2^63 bytes. */
 bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *layout,

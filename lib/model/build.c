@@ -2,7 +2,7 @@
 
 #include "model/family.h"
 #include "model/objective.h"
-#include "model/rope.h"
+#include "model/rope_table.h"
 
 zf_graph zf_shape_graph(const zf_shape *shape, zf_dtype type) {
     ZF_REQUIRE(shape->why_untrainable[0] == '\0');

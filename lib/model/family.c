@@ -46,7 +46,6 @@ zf_shape zf_family_shape(const zf_family *family) {
     shape.initializer_range = 0.02;
     if (!family->pads)
         shape.padding_token = -1;
-    shape.rope = (zf_rope_settings){.theta = 10000, .factor = 1};
     shape.labels = 2;
     shape.experts.period = 1;
     shape.quirks.position_buckets = 32;

@@ -157,7 +157,7 @@ static void run_layer(const zf_kv_cache *cache, int64_t layer) {
     frame.records = cache->prompts;
     frame.lengths = cache->lengths;
     frame.cache = (zf_cache_view){.entries = (char *)cache->setup->memory->at[ZF_KV_CACHE] +
-                                             zf_max(layer, 0) * layout->cache_layer_bytes,
+                                             zf_cache_offset(layout, layer),
                                   .rows = field_of(cache, ZF_TOKENS, ZF_CACHE_ROWS),
                                   .table = table_of(cache, ZF_CACHE_TABLES, 0),
                                   .slots = table_of(cache, ZF_CACHE_TABLES, cache->slots),

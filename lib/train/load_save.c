@@ -1,24 +1,11 @@
 #include "train/load_save.h"
 
-#include <math.h>
-#include <stdlib.h>
-
-#include "base/memory.h"
 #include "layout/frozen.h"
-#include "model/rope.h"
+#include "model/rope_table.h"
 
 static void load_rope_table(zf_engine *engine) {
-    int64_t half = engine->shape->head_size / 2;
-    float *frequencies = ZF_NEW(float, half), *table = engine->memory.at[ZF_STAGING];
-    zf_shape_rope_frequencies(engine->shape, frequencies);
-    for (int64_t position = 0; position < engine->job->seq_len; position++) {
-        for (int64_t i = 0; i < half; i++) {
-            float angle = (float)position * frequencies[i];
-            table[2 * position * half + i] = cosf(angle);
-            table[(2 * position + 1) * half + i] = sinf(angle);
-        }
-    }
-    free(frequencies);
+    float *table = engine->memory.at[ZF_STAGING];
+    zf_rope_fill_tables(engine->shape, engine->job->seq_len, table);
     zf_upload(&engine->transfers, engine->memory.at[ZF_ROPE_TABLE], table,
               engine->layout.buffers[ZF_ROPE_TABLE].bytes);
     engine->device->drain(engine->device, ZF_COMPUTE_STREAM);
@@ -88,7 +75,7 @@ static bool read_slice(zf_engine *engine, zf_weights *weights, const slice *at, 
 
 static bool load_slices(zf_engine *engine, zf_weights *weights, zf_digester *digester,
                         zf_console *console, zf_error *error) {
-    if (engine->shape->positions == ZF_ROTARY_POSITIONS)
+    if (zf_rope_tables_width(engine->shape) > 0)
         load_rope_table(engine);
     for (slice at = {0}; next_slice(engine, &at);) {
         show_progress(engine, &at, console, "loading");

@@ -12,7 +12,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "model/rope.h"
+#include "model/rope_table.h"
 #include "model/safetensors.h"
 #include "model/save.h"
 #include "model/shape.h"
@@ -35,9 +35,10 @@ static json_t *describe_frequencies(const zf_shape *shape) {
     json_t *list = json_array();
     if (shape->positions != ZF_ROTARY_POSITIONS)
         return list;
-    float *frequencies = ZF_NEW(float, shape->head_size / 2);
-    zf_shape_rope_frequencies(shape, frequencies);
-    for (int64_t i = 0; i < shape->head_size / 2; i++)
+    int64_t count = zf_rope_size(shape, false) / 2;
+    float *frequencies = ZF_NEW(float, count);
+    zf_rope_frequencies(shape, false, 1, frequencies);
+    for (int64_t i = 0; i < count; i++)
         json_array_append_new(list, json_real(frequencies[i]));
     free(frequencies);
     return list;

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "model/build.h"
-#include "model/rope.h"
+#include "model/rope_table.h"
 
 typedef struct {
     const char *model, *words;
@@ -111,7 +111,7 @@ static void both_spellings_of_rope_give_the_same_frequencies(void **state) {
     for (int64_t i = 0; i < ZF_COUNT(spellings); i++) {
         zf_shape shape = shape_of(spellings[i]);
         float frequencies[2];
-        zf_shape_rope_frequencies(&shape, frequencies);
+        zf_rope_frequencies(&shape, false, 1, frequencies);
         assert_true(frequencies[0] == 0.5F && frequencies[1] == 0.125F);
     }
 }
@@ -132,8 +132,8 @@ static void what_zf_cannot_train_is_sized_but_refused_by_name(void **state) {
         {"{'model_type': 'llama', 'partial_rotary_factor': 0.5}", "partial_rotary_factor"},
         {"{'model_type': 'llama', 'rope_parameters': {'partial_rotary_factor': 0.5}}",
          "rope_parameters: partial_rotary_factor"},
-        {"{'model_type': 'qwen2', 'rope_scaling': {'type': 'yarn'}}",
-         "\"yarn\"; the supported RoPE scalings are default, linear, llama3"},
+        {"{'model_type': 'qwen2', 'rope_scaling': {'type': 'axial'}}",
+         "\"axial\"; the supported RoPE scalings are default, linear, llama3, dynamic, yarn, "},
         {"{'model_type': 'qwen2', 'rope_parameters': {'full_attention': {}}}", "in all layers"},
         {"{'family': 'llama', 'experts': 8}", "experts: found 8, which zf cannot train"},
         {"{'family': 'gpt2', 'kv_heads': 4}",
@@ -147,7 +147,7 @@ static void what_zf_cannot_train_is_sized_but_refused_by_name(void **state) {
         {"{'family': 'llama', 'norm': 'LayerNorm'}", "norm: found"},
         {"{'family': 'llama', 'mla': {}}", "mla: found"},
         {"{'family': 'llama', 'head': 'sequence_classification'}", "head: found"},
-        {"{'family': 'llama', 'rope_scaling': {'type': 'yarn'}}", "yarn"},
+        {"{'family': 'llama', 'rope_scaling': {'type': 'yarn'}}", "factor: found nothing"},
         {"{'model_type': 'llava', 'text_config': {'model_type': 'llama'}}", "text_config"},
         {"{'model_type': 'llama', 'pad_token_id': 32000}", "pad_token_id"},
         {"{'model_type': 'llama', 'rope_scaling': 8}", "rope_scaling: found 8"},
