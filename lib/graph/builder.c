@@ -80,13 +80,16 @@ static zf_value new_value(zf_builder *builder, int64_t width) {
 
 static zf_value begin_layer(zf_builder *builder) {
     zf_graph *graph = &builder->graph;
-    if (builder->layer_count > 0)
+    int64_t width = graph->hidden;
+    if (builder->layer_count > 0) {
+        width = builder->draft.nodes[builder->draft.node_count - 1].out.width;
         end_layer(builder);
+    }
     ZF_GROW(graph->layers, builder->layer_capacity, ++builder->layer_count);
     *current_layer(builder) = (zf_layer){.first_param = graph->params.count};
     builder->draft.node_count = 0;
     builder->draft.activation_count = ZF_INPUT_ACTIVATION;
-    return new_value(builder, graph->hidden);
+    return new_value(builder, width);
 }
 
 void zf_begin_embedding(zf_builder *builder, const char *prefix) {
@@ -150,8 +153,14 @@ static int64_t add_param(zf_builder *builder, const char *name, zf_param_kind ki
     return params->count++;
 }
 
+int64_t zf_add_narrow_table(zf_builder *builder, const char *name, int64_t columns,
+                            int64_t length) {
+    ZF_REQUIRE(length <= builder->graph.hidden);
+    return add_param(builder, name, ZF_TABLE, columns, length);
+}
+
 int64_t zf_add_table(zf_builder *builder, const char *name, int64_t columns) {
-    return add_param(builder, name, ZF_TABLE, columns, builder->graph.hidden);
+    return zf_add_narrow_table(builder, name, columns, builder->graph.hidden);
 }
 
 zf_param *zf_builder_param(zf_builder *builder, int64_t index) {
@@ -187,8 +196,15 @@ void zf_add_embed(zf_builder *builder, int64_t tokens, int64_t positions, double
     node->as.embed.positions = in_layer(builder, positions);
     node->as.embed.types = ZF_NO_PARAM;
     node->scale = scale;
-    node->out = new_value(builder, builder->graph.hidden);
+    node->out = new_value(builder, zf_builder_param(builder, tokens)->length);
     zf_builder_param(builder, tokens)->is_by_token = true;
+}
+
+zf_value zf_add_positions(zf_builder *builder, int64_t table, int64_t offset) {
+    zf_graph_node *node = add_node(builder, ZF_NODE_POSITIONS, (zf_value){0});
+    node->weight = in_layer(builder, table);
+    node->as.embed.position_offset = offset;
+    return node->out = new_value(builder, builder->graph.hidden);
 }
 
 static zf_graph_node *node_to_amend(zf_builder *builder, zf_node_kind kind) {
@@ -349,7 +365,7 @@ zf_value zf_begin_head(zf_builder *builder) {
 }
 
 void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale) {
-    ZF_REQUIRE(in.width == builder->graph.hidden);
+    ZF_REQUIRE(in.width == zf_builder_param(builder, table)->length);
     zf_graph_node *node = add_node(builder, ZF_NODE_HEAD, in);
     node->weight = in_layer(builder, table);
     node->scale = scale;

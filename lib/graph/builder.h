@@ -40,8 +40,10 @@ zf_value zf_begin_head(zf_builder *builder);
 __attribute__((format(printf, 2, 3))) void zf_set_prefix(zf_builder *builder, const char *format,
                                                          ...);
 
-/* Adds a table [columns][hidden] for zf_add_embed or zf_add_head, and returns its index. */
+/* Adds a table [columns][hidden] for zf_add_embed or zf_add_head, and returns its index. With a
+ * narrower one, the embedding gives the first block an input of that `length`. */
 int64_t zf_add_table(zf_builder *builder, const char *name, int64_t columns);
+int64_t zf_add_narrow_table(zf_builder *builder, const char *name, int64_t columns, int64_t length);
 
 /* For setting a parameter's flags. The pointer lasts until the next parameter is added. */
 zf_param *zf_builder_param(zf_builder *builder, int64_t index);
@@ -52,6 +54,9 @@ void zf_add_embed(zf_builder *builder, int64_t tokens, int64_t positions, double
 /* These amend that node: it adds types[token type] too; it reads positions[position + offset]. */
 void zf_add_token_types(zf_builder *builder, int64_t types);
 void zf_offset_positions(zf_builder *builder, int64_t offset);
+
+/* In a block: table[position + offset]. */
+zf_value zf_add_positions(zf_builder *builder, int64_t table, int64_t offset);
 
 typedef struct {
     bool is_centred; /* a layer norm, with a bias; otherwise an RMS norm, without */

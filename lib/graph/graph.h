@@ -122,6 +122,7 @@ typedef struct {
 // clang-format off
 #define ZF_NODES(X)         \
     X(EMBED, embed)         \
+    X(POSITIONS, positions) \
     X(NORM, norm)           \
     X(LINEAR, linear)       \
     X(ATTENTION, attention) \

@@ -26,6 +26,11 @@ zf_range zf_shard_range(int64_t count, int64_t shard_size, int64_t index) {
     return (zf_range){first, zf_min(shard_size, count - first)};
 }
 
+/* The tables of the embedding and the head are cut into slices, and each is a unit. */
+static bool is_sliced(const zf_graph *graph, const zf_param *tensor) {
+    return tensor->kind == ZF_TABLE && (tensor->layer < 0 || tensor->layer == graph->blocks);
+}
+
 static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, double hot_ratio,
                             bool hot_rest) {
     int64_t block = zf_block_parameters(graph);
@@ -33,7 +38,7 @@ static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, doub
     for (int64_t i = 0; i < graph->params.count; i++) {
         const zf_param *tensor = &graph->params.items[i];
         int64_t slice = zf_max(block / tensor->length, zf_divide_up(tensor->columns, MOST_SLICES));
-        slice = tensor->kind == ZF_TABLE ? slice : tensor->columns;
+        slice = is_sliced(graph, tensor) ? slice : tensor->columns;
         for (int64_t first = 0; !tensor->is_frozen && first < tensor->columns; first += slice) {
             int64_t columns = zf_min(slice, tensor->columns - first);
             int64_t hot =
@@ -49,16 +54,16 @@ static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, doub
     }
 }
 
-static bool share_a_unit(const zf_param *a, const zf_param *b) {
-    return a->layer == b->layer && a->kind != ZF_TABLE && b->kind != ZF_TABLE;
+static bool share_a_unit(const zf_graph *graph, const zf_param *a, const zf_param *b) {
+    return a->layer == b->layer && !is_sliced(graph, a) && !is_sliced(graph, b);
 }
 
-static void group_into_units(zf_partition *partition) {
+static void group_into_units(zf_partition *partition, const zf_graph *graph) {
     partition->units = ZF_NEW(zf_unit, partition->piece_count);
     zf_unit *unit = NULL;
     for (int64_t i = 0; i < partition->piece_count; i++) {
         const zf_piece *piece = &partition->pieces[i];
-        if (!unit || !share_a_unit(unit->pieces[0].tensor, piece->tensor)) {
+        if (!unit || !share_a_unit(graph, unit->pieces[0].tensor, piece->tensor)) {
             unit = &partition->units[partition->unit_count++];
             *unit = (zf_unit){
                 .pieces = piece, .start = piece->start, .shard_start = piece->shard_start};
@@ -73,7 +78,7 @@ zf_partition zf_partition_of(const zf_graph *graph, double hot_ratio, bool hot_r
                              int64_t shard_count) {
     zf_partition partition = {.shard_count = shard_count};
     cut_into_pieces(&partition, graph, hot_ratio, hot_rest);
-    group_into_units(&partition);
+    group_into_units(&partition, graph);
     return partition;
 }
 

@@ -82,7 +82,8 @@ zf_value zf_build_normed_sum(zf_builder *builder, const zf_shape *shape, zf_valu
 
 static int64_t add_untied_head(zf_builder *builder, const zf_shape *shape) {
     const zf_objective *objective = zf_objective_of(shape);
-    int64_t index = zf_add_table(builder, objective->head_name, zf_shape_head_columns(shape));
+    int64_t index = zf_add_narrow_table(builder, objective->head_name, zf_shape_head_columns(shape),
+                                        zf_shape_embedding_size(shape));
     zf_param *head = zf_builder_param(builder, index);
     head->is_selected = !objective->head_is_dense;
     head->is_by_token = !objective->has_classes;
@@ -91,9 +92,13 @@ static int64_t add_untied_head(zf_builder *builder, const zf_shape *shape) {
     return index;
 }
 
+int64_t zf_build_head_table(zf_builder *builder, const zf_shape *shape, int64_t tokens) {
+    return zf_shape_shares_head(shape) ? tokens : add_untied_head(builder, shape);
+}
+
 void zf_build_head(zf_builder *builder, const zf_shape *shape, const char *norm, int64_t tokens) {
     zf_value stream = zf_begin_head(builder);
-    int64_t table = zf_shape_shares_head(shape) ? tokens : add_untied_head(builder, shape);
+    int64_t table = zf_build_head_table(builder, shape, tokens);
     zf_value normed = zf_add_norm(builder, stream, norm, zf_shape_norm(shape, 0));
     bool is_language = shape->head == ZF_LANGUAGE_HEAD;
     zf_add_head(builder, normed, table, is_language ? shape->scales.logits : 1);

@@ -41,4 +41,7 @@ zf_value zf_build_normed_sum(zf_builder *builder, const zf_shape *shape, zf_valu
  * token embedding, which is the head too if the shape ties them. */
 void zf_build_head(zf_builder *builder, const zf_shape *shape, const char *norm, int64_t tokens);
 
+/* For a last layer of another form: just its table, which comes before its other parameters. */
+int64_t zf_build_head_table(zf_builder *builder, const zf_shape *shape, int64_t tokens);
+
 #endif

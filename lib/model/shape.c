@@ -68,7 +68,7 @@ static void norm(listing *to, int64_t size) {
         add(to, (zf_module){ZF_IN_NORMS, ZF_VECTOR_MODULE, 1, size, 1, bias});
 }
 
-static int64_t embedding_size(const zf_shape *shape) {
+int64_t zf_shape_embedding_size(const zf_shape *shape) {
     return shape->quirks.embedding_size > 0 ? shape->quirks.embedding_size : shape->hidden;
 }
 
@@ -76,14 +76,14 @@ static void add_embeddings(listing *to) {
     const zf_shape *shape = to->shape;
     const zf_quirks *quirks = &shape->quirks;
     to->part = ZF_IN_EMBEDDING;
-    table(to, shape->vocab, embedding_size(shape));
+    table(to, shape->vocab, zf_shape_embedding_size(shape));
     if (shape->positions == ZF_LEARNED_POSITIONS)
         table(to, shape->max_positions + quirks->extra_positions, shape->hidden);
     table(to, quirks->token_types, shape->hidden);
     if (quirks->embedding_norm)
         norm(to, shape->hidden);
-    if (embedding_size(shape) != shape->hidden)
-        linear(to, embedding_size(shape), shape->hidden, false);
+    if (zf_shape_embedding_size(shape) != shape->hidden)
+        linear(to, zf_shape_embedding_size(shape), shape->hidden, false);
     int64_t layer_inputs = shape->layers * quirks->layer_input_size;
     table(to, quirks->layer_input_vocab, layer_inputs);
     linear(to, shape->hidden, layer_inputs, false);
@@ -199,7 +199,7 @@ static void add_layer(listing *to, int64_t layer) {
 static void add_language_head(listing *to) {
     const zf_shape *shape = to->shape;
     if (!shape->tied)
-        table(to, shape->vocab, embedding_size(shape));
+        table(to, shape->vocab, zf_shape_embedding_size(shape));
     if (!shape->quirks.head_transform)
         return;
     linear(to, shape->hidden, shape->hidden, true);
@@ -214,17 +214,17 @@ static void add_classifier(listing *to) {
     const zf_shape *shape = to->shape;
     if (shape->encoder_layers > 0) {
         linear(to, shape->hidden, shape->hidden, true);
-        linear(to, embedding_size(shape), shape->labels, true);
+        linear(to, zf_shape_embedding_size(shape), shape->labels, true);
     } else {
-        table(to, shape->labels, embedding_size(shape));
+        table(to, shape->labels, zf_shape_embedding_size(shape));
     }
 }
 
 static void add_head(listing *to) {
     const zf_shape *shape = to->shape;
     to->part = ZF_IN_HEAD;
-    if (embedding_size(shape) != shape->hidden)
-        linear(to, shape->hidden, embedding_size(shape), false);
+    if (zf_shape_embedding_size(shape) != shape->hidden)
+        linear(to, shape->hidden, zf_shape_embedding_size(shape), false);
     if (shape->head == ZF_LANGUAGE_HEAD)
         add_language_head(to);
     else
@@ -267,7 +267,7 @@ zf_parameter_count zf_shape_count(const zf_shape *shape, int64_t first, int64_t 
     }
     if (last == shape->layers && shape->head == ZF_LANGUAGE_HEAD)
         count.multiplied =
-            zf_add(count.multiplied, zf_multiply(shape->vocab, embedding_size(shape)));
+            zf_add(count.multiplied, zf_multiply(shape->vocab, zf_shape_embedding_size(shape)));
     return count;
 }
 

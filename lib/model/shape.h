@@ -180,6 +180,9 @@ typedef struct {
 
 zf_layer_shape zf_shape_layer(const zf_shape *shape, int64_t layer);
 
+/* The length of a token's vector, in the embedding and the head. */
+int64_t zf_shape_embedding_size(const zf_shape *shape);
+
 /* Replaces each rate of dropout that the family's config has. */
 void zf_shape_set_dropout(zf_shape *shape, double rate);
 

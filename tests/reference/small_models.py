@@ -46,6 +46,7 @@ GRANITE = LLAMA | {
 BIASES = {"attention_bias": True, "mlp_bias": True}
 PADDED = LLAMA | GROUPED | {"pad_token_id": 5}
 GEMMA = PADDED | {"head_dim": 10, "sliding_window": 7, "final_logit_softcapping": 2.5}
+OPT = LLAMA | {"model_type": "opt", "ffn_dim": 53, "dropout": 0, "pad_token_id": 5}
 ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"]}
 
 # A row here brings a family into every test that compares training with transformers.
@@ -88,6 +89,8 @@ CONFIGS = {
     "neox-sequential": LLAMA
     | {"model_type": "gpt_neox", "use_parallel_residual": False, "attention_bias": False}
     | {"rotary_pct": 1.0, "hidden_act": "relu"},
+    "opt": OPT,
+    "opt-350m": OPT | {"do_layer_norm_before": False, "word_embed_proj_dim": 19},
     "granite": GRANITE | GROUPED,
     "granite-biases": GRANITE | BIASES,
     "granite-tied": GRANITE | {"tie_word_embeddings": True},

@@ -33,7 +33,7 @@ def tokens():
 @pytest.fixture(scope="module")
 def job(tokens):
     records = [{"input_ids": tokens[first:end]} for first, end in [(0, 150), (150, 187)]]
-    return Job(MODEL, records, batch=2, steps=3, lr=2e-5, eps=1e-8, offload=True)
+    return Job(MODEL, records, batch=2, steps=3, lr=2e-5, eps=1e-8, offload=True, keys={"dropout": 0})
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_the_example_writes_a_better_model_that_transformers_loads(tokens, tmp_p
     output = tmp_path / "output"
     command = [BIN / "zf-train", "--config", ROOT / "examples" / "distilgpt2" / "ds.json"]
     command += ["--model", MODEL, "--data", TEXT, "--output", output]
-    command += ["--seq-len", 64, "--global-batch", 2, "--no-shuffle", "--steps", 2]
+    command += ["--seq-len", 64, "--global-batch", 2, "--no-shuffle", "--steps", 2, "--dropout", 0]
     first = next(event for event in json_lines_from(*command) if event["event"] == "step")
 
     assert AutoTokenizer.from_pretrained(output)(TEXT.read_text())["input_ids"] == tokens

@@ -21,11 +21,12 @@ void zf_place_token_rows(const zf_frame *frame, const zf_graph_node *node) {
     const zf_graph *graph = frame->graph;
     const void *rows = zf_param_at(frame, node->adapter).weights;
     const void *table = zf_param_at(frame, node->weight).weights;
+    int64_t length = zf_layer_param(graph, frame->layer, node->weight)->length;
     for (zf_token_run run = {0}; zf_next_tokens(graph, zf_token_rows(frame, node), &run);)
         ZF_EMIT(frame, move_columns, .columns = run.count,
-                .column_bytes = graph->hidden * zf_dtype_bytes(graph->type),
-                .from = zf_element(rows, graph->type, run.row * graph->hidden),
-                .to = zf_element(table, graph->type, run.id * graph->hidden));
+                .column_bytes = length * zf_dtype_bytes(graph->type),
+                .from = zf_element(rows, graph->type, run.row * length),
+                .to = zf_element(table, graph->type, run.id * length));
 }
 
 /* A linear layer's adapter. For its m modules that have one, a single GEMM gives
