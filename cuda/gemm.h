@@ -55,4 +55,7 @@ bool zf_cuda_attention(const zf_cuda_queue *queue, const zf_attention_op *op);
 bool zf_cuda_attention_backward(const zf_cuda_queue *queue,
                                 const zf_attention_backward_op *backward);
 
+/* Forward, unless there is a `d_out`. */
+bool zf_cuda_delta_rule(const zf_cuda_queue *queue, const zf_delta_rule_backward_op *op);
+
 #endif

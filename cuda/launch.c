@@ -1,6 +1,7 @@
 #include "launch.h"
 
 #include "gemm.h"
+#include "kernels/delta_net.h"
 #include "kernels/kernels.h"
 
 #define OP_NAME(name) [ZF_OP_##name] = #name,
@@ -38,6 +39,12 @@ static bool dispatch(const zf_cuda_queue *queue, const zf_op *op) {
         ONE_KERNEL(decode_columns);
         ONE_KERNEL(dequantize);
         ONE_KERNEL(adamw);
+        ONE_KERNEL(convolve);
+        WITH_SCRATCH(convolve_backward);
+    case ZF_OP_delta_rule:
+        return zf_cuda_delta_rule(queue, &(zf_delta_rule_backward_op){.rule = op->as.delta_rule});
+    case ZF_OP_delta_rule_backward:
+        return zf_cuda_delta_rule(queue, &op->as.delta_rule_backward);
     case ZF_OP_gemm:
         return zf_cuda_gemm(queue, &op->as.gemm);
     case ZF_OP_attention:

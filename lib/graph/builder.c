@@ -350,6 +350,43 @@ zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value 
     return node->out = new_value(builder, q.width);
 }
 
+zf_value zf_add_convolve(zf_builder *builder, zf_value in, const char *name, int64_t taps) {
+    ZF_REQUIRE(taps <= ZF_MOST_TAPS);
+    zf_graph_node *node = add_node(builder, ZF_NODE_CONVOLVE, in);
+    int64_t index = add_param(builder, name, ZF_FILTER, taps, in.width);
+    zf_builder_param(builder, index)->transposed = true;
+    zf_builder_param(builder, index)->is_selected = false; /* it has too few columns to choose */
+    node->weight = in_layer(builder, index);
+    node->as.convolve.taps = taps;
+    return node->out = new_value(builder, in.width);
+}
+
+/* A vector that its module has under another name than "weight" or "bias". */
+static int64_t add_named_vector(zf_builder *builder, const char *module, const char *name,
+                                zf_param_kind kind, int64_t length) {
+    int64_t index = add_param(builder, module, kind, 1, length);
+    char *whole = zf_builder_param(builder, index)->name, *last = strrchr(whole, '.') + 1;
+    ZF_REQUIRE(last + strlen(name) < whole + ZF_PARAM_NAME_BYTES);
+    stpcpy(last, name);
+    return index;
+}
+
+zf_value zf_add_delta_rule(zf_builder *builder, zf_value qkv, zf_value gates, const char *name,
+                           zf_delta_heads heads) {
+    int64_t count = heads.value_heads;
+    ZF_REQUIRE(row_width(builder, qkv) == zf_delta_qkv_width(heads) && gates.width == 2 * count);
+    ZF_REQUIRE(heads.key_size <= ZF_LARGEST_DELTA_HEAD &&
+               heads.value_size <= ZF_LARGEST_DELTA_HEAD);
+    zf_graph_node *node = add_node(builder, ZF_NODE_DELTA_RULE, qkv);
+    node->in[1] = gates;
+    node->weight = in_layer(builder, add_named_vector(builder, name, "A_log", ZF_LOG_RATE, count));
+    int64_t bias = add_named_vector(builder, name, "dt_bias", ZF_BIAS, count);
+    zf_builder_param(builder, bias)->mean = 1;
+    node->bias = in_layer(builder, bias);
+    node->as.delta_rule = heads;
+    return node->out = new_value(builder, count * heads.value_size);
+}
+
 zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in, zf_value factor) {
     ZF_REQUIRE(!factor.activation || factor.width == in.width);
     zf_graph_node *node = add_node(builder, ZF_NODE_ACTIVATE, in);

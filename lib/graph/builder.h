@@ -111,6 +111,14 @@ typedef struct {
 zf_value zf_add_attention(zf_builder *builder, zf_value q, zf_value k, zf_value v,
                           zf_attention_settings settings);
 
+/* SiLU of a causal depthwise convolution over the last `taps` tokens of each record. */
+zf_value zf_add_convolve(zf_builder *builder, zf_value in, const char *name, int64_t taps);
+
+/* The gated delta rule within each record (see graph/delta_net.h), from whole rows [q, k, v] and
+ * from [b, a], to [value_heads x value_size]. The module `name` has A_log and dt_bias. */
+zf_value zf_add_delta_rule(zf_builder *builder, zf_value qkv, zf_value gates, const char *name,
+                           zf_delta_heads heads);
+
 /* f(in) x factor. With {0} for the factor, f(in). */
 zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in, zf_value factor);
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "graph/delta_costs.h"
 
 enum { WORD = 4 };
 
@@ -183,6 +184,24 @@ COST_OF(cached_attention) {
     return cost;
 }
 
+/* Gated delta nets */
+
+COST_OF(convolve) {
+    return zf_convolve_cost(op);
+}
+
+COST_OF(convolve_backward) {
+    return zf_convolve_backward_cost(op, on_card);
+}
+
+COST_OF(delta_rule) {
+    return zf_delta_rule_cost(op, false, on_card);
+}
+
+COST_OF(delta_rule_backward) {
+    return zf_delta_rule_cost(&op->rule, true, on_card);
+}
+
 /* Kernels that are bound by memory */
 
 COST_OF(zero) {
@@ -278,7 +297,7 @@ static zf_cost untimed_cost(const zf_op *op, bool on_card) {
 }
 
 /* A card's kernel takes the longer of its arithmetic and its traffic. They add up on the CPU
- * device, and in batched attention, where each has kernels of its own. */
+ * device, and in batched attention and the delta rule, where each has kernels of its own. */
 zf_cost zf_cost_of(const zf_op *op, const zf_kernel_rates *rates) {
     bool on_card = rates && rates->capability > 0;
     zf_cost cost = untimed_cost(op, on_card);
@@ -288,10 +307,11 @@ zf_cost zf_cost_of(const zf_op *op, const zf_kernel_rates *rates) {
                                        : op->kind == ZF_OP_attention_backward
                                            ? &op->as.attention_backward.attention
                                            : NULL;
-    double arithmetic =
-        cost.flops / (attention ? rates->attention_flops_per_second : rates->gemm_flops_per_second);
+    bool recurs = op->kind == ZF_OP_delta_rule || op->kind == ZF_OP_delta_rule_backward;
+    double arithmetic = cost.flops / (attention || recurs ? rates->attention_flops_per_second
+                                                          : rates->gemm_flops_per_second);
     double memory = cost.bytes / rates->memory_bytes_per_second;
-    bool overlaps = on_card && (!attention || attention->fused);
+    bool overlaps = on_card && !recurs && (!attention || attention->fused);
     zf_cost prefill = on_card && op->kind == ZF_OP_gemm ? prefill_cost(&op->as.gemm) : (zf_cost){0};
     zf_add_cost(&cost, 1, prefill);
     cost.seconds = (overlaps ? fmax(arithmetic, memory) : arithmetic + memory) +

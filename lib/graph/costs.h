@@ -22,7 +22,7 @@ typedef struct {
 
 /* On a card, this is what the kernels in cuda/ do. On the CPU device it is the least that the
  * operation needs, and so it is for NULL `rates`, which give no time. The only pointer that is
- * followed is attention's `lengths`. */
+ * followed is the `lengths` of attention and of the delta rule. */
 zf_cost zf_cost_of(const zf_op *op, const zf_kernel_rates *rates);
 
 static inline void zf_add_cost(zf_cost *sum, double times, zf_cost cost) {

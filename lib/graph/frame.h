@@ -3,6 +3,7 @@
 #define ZF_GRAPH_FRAME_H
 
 #include "base/integers.h"
+#include "graph/cache.h"
 #include "graph/graph.h"
 #include "graph/ops.h"
 
@@ -36,6 +37,8 @@ typedef struct {
     int64_t tokens, keys; /* the single tokens, and all of their sequences' */
     const int32_t *slots,
         *table; /* as in zf_cached_attention_op; a slot's table has seq_len rows */
+    zf_cache_size size;
+    const int32_t *token_slots; /* for each of the frame's tokens, its sequence's */
 } zf_cache_view;
 
 /* One layer's work on one micro-batch, or the head's on one chunk of a pass's targets. */

@@ -10,14 +10,17 @@
 
 #include "base/dtype.h"
 #include "graph/activation.h"
+#include "graph/delta_net.h"
 
 /* Parameters */
 
 typedef enum {
-    ZF_MATRIX, /* a linear layer's weight; a column is one input channel */
-    ZF_TABLE,  /* an embedding or a head; a column is one token's, position's or class's vector */
-    ZF_GAIN,   /* a norm's weight, in one column */
-    ZF_BIAS,   /* likewise */
+    ZF_MATRIX,   /* a linear layer's weight; a column is one input channel */
+    ZF_TABLE,    /* an embedding or a head; a column is one token's, position's or class's vector */
+    ZF_GAIN,     /* a norm's weight, in one column */
+    ZF_BIAS,     /* likewise */
+    ZF_LOG_RATE, /* likewise: the logarithms of rates of decay, which start from 0.01 to 16 */
+    ZF_FILTER,   /* a depthwise convolution's weight; a column is one tap's */
 } zf_param_kind;
 
 /* An adapter adds parameters to the base model's: see graph/lora.h. */
@@ -81,7 +84,7 @@ typedef struct {
 } zf_params;
 
 static inline bool zf_is_vector(const zf_param *param) {
-    return param->kind == ZF_GAIN || param->kind == ZF_BIAS;
+    return param->kind == ZF_GAIN || param->kind == ZF_BIAS || param->kind == ZF_LOG_RATE;
 }
 
 /* Activations */
@@ -126,6 +129,8 @@ typedef struct {
     X(NORM, norm)           \
     X(LINEAR, linear)       \
     X(ATTENTION, attention) \
+    X(CONVOLVE, convolve)   \
+    X(DELTA_RULE, delta_rule) \
     X(ACTIVATE, activate)   \
     X(DROPOUT, dropout)     \
     X(GATHER, gather)       \
@@ -176,6 +181,10 @@ typedef struct {
             zf_rotation rope;
             double cap, dropout; /* the node's `weight` is its sinks */
         } attention;
+        struct {
+            int64_t taps;
+        } convolve;
+        zf_delta_heads delta_rule; /* its `weight` is A_log, and its `bias` dt_bias */
         struct {
             int64_t function;
         } activate;

@@ -11,6 +11,7 @@
 
 #include "base/dtype.h"
 #include "graph/activation.h"
+#include "graph/delta_net.h"
 #include "graph/dropout.h"
 #include "graph/nf4.h"
 
@@ -358,6 +359,7 @@ typedef struct {
     X(zero) X(gemm) X(embed) X(embed_backward) X(norm) X(norm_backward) X(sum_rows) X(rope)      \
     X(attention) X(attention_backward) X(activate) X(cross_entropy) X(split_columns)             \
     X(squared_error)                                                                             \
+    X(convolve) X(convolve_backward) X(delta_rule) X(delta_rule_backward)                        \
     X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)   \
     X(dropout)  \
     X(sinks_backward) X(cached_attention)

@@ -7,30 +7,20 @@
 /* With no table's gradient to write, the head reads only the table for each chunk. */
 enum { EVALUATED_HEAD_TOKENS = 512 };
 
-int64_t zf_cache_offset(const zf_layout *layout, int64_t layer) {
-    int64_t row_width = 0;
-    for (int64_t before = 0; before < layer; before++) {
-        const zf_subgraph *block = zf_graph_layer(&layout->graph, before)->subgraph;
-        for (const zf_graph_node *node = block->nodes; node < block->nodes + block->node_count;
-             node++)
-            if (node->kind == ZF_NODE_ATTENTION)
-                row_width += node->in[1].width + node->in[2].width;
-    }
-    return zf_multiply(layout->cache_rows, row_width * zf_dtype_bytes(layout->graph.type));
-}
-
 /* A step takes a micro-batch of prompts, and a token of each other sequence. The cache holds the
  * longest sequence beside others of the mean length. */
 static void lay_out_sampling(zf_layout *layout, const zf_job *job) {
-    const zf_shape *shape = &job->model.shape;
     int64_t slots = job->global_batch, mean = (int64_t)ceil(zf_job_mean_seq_len(job));
     layout->micro_batch.tokens =
         zf_add(layout->micro_batch.tokens, zf_round_up(slots - 1, job->seq_len));
     layout->pass_tokens = layout->step_tokens = layout->micro_batch.tokens;
     layout->head_chunk.tokens = slots;
-    layout->cache_rows = zf_add(job->seq_len, zf_multiply(slots - 1, mean));
+    layout->cache_size = (zf_cache_size){zf_add(job->seq_len, zf_multiply(slots - 1, mean)), slots};
+    int64_t bytes = 0;
+    for (int64_t layer = 0; layer < layout->graph.blocks; layer++)
+        bytes = zf_add(bytes, zf_cache_bytes(&layout->graph, layer, layout->cache_size));
     int64_t indices = zf_multiply(slots, job->seq_len + 1);
-    DEVICE(KV_CACHE, "kv cache", zf_cache_offset(layout, shape->layers), 1);
+    DEVICE(KV_CACHE, "kv cache", bytes, 1);
     DEVICE(CACHE_TABLES, "kv cache", indices, WORD);
     PINNED(HOST_CACHE_TABLES, "tokens", indices, WORD);
     PINNED(HOST_NEXT_LOGITS, "tokens", slots, zf_logit_stride(&layout->graph) * WORD);

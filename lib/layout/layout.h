@@ -47,7 +47,7 @@ typedef enum {
     ZF_ROPE_TABLE,        /* fp32: see model/rope_table.h */
 
     /* On the device, for sampling: see runtime/decoding.h. */
-    ZF_KV_CACHE,     /* [blocks][cache_rows][keys, then values] */
+    ZF_KV_CACHE,     /* block after block: see graph/cache.h */
     ZF_CACHE_TABLES, /* int32; each slot's rows, [global_batch][seq_len], and then a step's slots */
 
     /* For an untied embedding with compact state. All but two are int32. */
@@ -103,7 +103,8 @@ typedef enum {
 typedef enum {
     ZF_IDS,
     ZF_POSITIONS,
-    ZF_RECORD_NUMBERS, /* in the step, for dropout */
+    ZF_RECORD_NUMBERS,                  /* in the step, for dropout */
+    ZF_CACHE_SLOTS = ZF_RECORD_NUMBERS, /* in sampling, each token's sequence's */
     ZF_TOKEN_TYPES,
     ZF_TARGETS,
     ZF_CACHE_ROWS = ZF_TARGETS,
@@ -144,7 +145,7 @@ typedef struct {
     zf_weight_placement weight_placement;
     zf_room micro_batch, head_chunk;
     int64_t pass_tokens, step_tokens; /* the most that each can hold */
-    int64_t cache_rows;               /* of the KV cache */
+    zf_cache_size cache_size;         /* in sampling */
     int64_t recomputed_layers;        /* the first so many blocks save only their input */
     bool recomputes_head;             /* its gradient is then finished a slice at a time */
     int64_t device_inputs;            /* layer i's input is number i modulo this */
@@ -174,9 +175,6 @@ typedef struct {
     bool has_sparse_table; /* only the step's tokens send the embedding's gradient */
     bool looks_up_rows;    /* and the device gets only their rows of it */
 } zf_layout;
-
-/* Where a block's part of the KV cache starts, in bytes. Blocks may differ in their heads. */
-int64_t zf_cache_offset(const zf_layout *layout, int64_t layer);
 
 /* Lays out `job` run with `strategy`. Fails only if a size passes 2^63 bytes. */
 bool zf_layout_make(const zf_job *job, const zf_strategy *strategy, zf_layout *layout,

@@ -84,11 +84,20 @@ static bool settle_experts(const zf_fields fields, zf_shape *shape, zf_error *er
                      zf_fields_key(fields, shape, &experts->count), experts->count);
 }
 
+static bool settle_delta_net(const zf_fields fields, zf_shape *shape, zf_error *error) {
+    const zf_delta_net *net = &shape->delta_net;
+    if (net->full_period == 0)
+        return true;
+    for (int64_t layer = 0; layer < shape->layers; layer++)
+        shape->recurs[layer] = (layer + 1) % net->full_period != 0;
+    return check_multiple(fields, shape, &net->heads.value_heads, &net->heads.key_heads, error);
+}
+
 bool zf_sizes_settle(const zf_fields fields, zf_shape *shape, zf_error *error) {
     if (shape->ffn == 0)
         shape->ffn = USUAL_FFN_RATIO * shape->hidden;
     return settle_layers(fields, shape, error) && settle_heads(fields, shape, error) &&
-           settle_experts(fields, shape, error);
+           settle_experts(fields, shape, error) && settle_delta_net(fields, shape, error);
 }
 
 bool zf_sizes_check_total(const zf_fields fields, const zf_shape *shape, zf_error *error) {

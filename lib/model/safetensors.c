@@ -173,6 +173,8 @@ json_t *zf_safetensors_dimensions(const zf_param *tensor) {
     json_int_t columns = tensor->columns, length = tensor->length;
     if (zf_is_vector(tensor))
         return json_pack("[I]", length);
+    if (tensor->kind == ZF_FILTER)
+        return json_pack("[IiI]", length, 1, columns);
     return tensor->transposed ? json_pack("[II]", length, columns)
                               : json_pack("[II]", columns, length);
 }

@@ -28,6 +28,7 @@ zf_layer_shape zf_shape_layer(const zf_shape *shape, int64_t layer) {
         .causal = causal,
         .cross_attention = causal && shape->cross_attention,
         .sparse = sparse,
+        .recurs = shape->recurs[layer],
     };
     result.norms += result.cross_attention + (shape->quirks.layer_input_size > 0);
     if (sparse && shape->experts.beside_mlp)
@@ -125,7 +126,8 @@ static void add_projections(listing *to, const zf_layer_shape *sizes, int64_t la
     if (shape->fused_qkv) {
         linear(to, shape->hidden, zf_add(queries, zf_add(keys, values)), shape->qkv_bias);
     } else {
-        linear(to, shape->hidden, queries, shape->qkv_bias);
+        linear(to, shape->hidden, zf_multiply(queries, 1 + quirks->gated_attention),
+               shape->qkv_bias);
         linear(to, shape->hidden, keys, shape->qkv_bias);
         linear(to, shape->hidden, values, shape->qkv_bias);
     }
@@ -144,6 +146,22 @@ static void add_attention(listing *to, const zf_layer_shape *sizes, int64_t laye
     linear(to, zf_multiply(sizes->heads, sizes->value_size), shape->hidden, shape->output_bias);
     if (shape->quirks.attention_sinks)
         vector(to, sizes->heads);
+}
+
+static void add_delta_net(listing *to) {
+    const zf_shape *shape = to->shape;
+    zf_delta_heads heads = shape->delta_net.heads;
+    int64_t values = heads.value_heads * heads.value_size;
+    int64_t qkv = zf_add(zf_multiply(2, heads.key_heads * heads.key_size), values);
+    linear(to, shape->hidden, qkv, false);
+    linear(to, shape->hidden, values, false);
+    for (int gate = 0; gate < 2; gate++) {
+        linear(to, shape->hidden, heads.value_heads, false);
+        vector(to, heads.value_heads);
+    }
+    vector(to, zf_multiply(qkv, shape->delta_net.taps));
+    norm(to, heads.value_size);
+    linear(to, values, shape->hidden, false);
 }
 
 static void add_mlp(listing *to, int64_t width) {
@@ -179,7 +197,10 @@ static void add_layer(listing *to, int64_t layer) {
     zf_layer_shape sizes = zf_shape_layer(shape, layer);
     norm(to, shape->hidden);
     to->part = ZF_IN_ATTENTION;
-    add_attention(to, &sizes, layer);
+    if (sizes.recurs)
+        add_delta_net(to);
+    else
+        add_attention(to, &sizes, layer);
     if (sizes.cross_attention)
         add_attention(to, &sizes, layer);
     if (shape->positions == ZF_RELATIVE_POSITIONS && (layer == 0 || layer == shape->encoder_layers))

@@ -90,6 +90,13 @@ typedef struct {
     bool borrows_index[ZF_MOST_LAYERS];   /* the layers that have no indexer of their own */
 } zf_latent;
 
+/* What a layer that recurs has in place of attention. */
+typedef struct {
+    zf_delta_heads heads;
+    int64_t taps;        /* of its convolution */
+    int64_t full_period; /* the last of each so many layers attends instead; 0 if all do */
+} zf_delta_net;
+
 /* What few families have. */
 typedef struct {
     int64_t embedding_size;                /* when not 0, projected to and from `hidden` */
@@ -116,6 +123,7 @@ typedef struct {
     bool value_norm;     /* each head of v is normalised, with no weight */
     bool wide_qk_norm;   /* one norm spans all heads */
     bool embedding_norm, no_final_norm, attention_sinks, fused_gate_up;
+    bool gated_attention; /* q_proj also gives a gate for each element of attention's result */
 } zf_quirks;
 
 /* A row of the table of families: config.json keys, defaults and a builder. */
@@ -159,6 +167,8 @@ typedef struct {
     zf_experts experts;
     bool sparse[ZF_MOST_LAYERS]; /* the layers that have experts */
     zf_latent latent;
+    zf_delta_net delta_net;
+    bool recurs[ZF_MOST_LAYERS]; /* the layers that have it */
     zf_head_kind head;
     int64_t labels;            /* a classifier's number of classes */
     double classifier_dropout; /* in an encoder's head; below 0 for `hidden_dropout` */
@@ -176,6 +186,7 @@ typedef struct {
     int64_t ffn;    /* of the dense MLP; 0 where experts replace it */
     int64_t norms;  /* over `hidden` */
     bool causal, cross_attention, sparse;
+    bool recurs; /* it has the shape's delta net, and no attention */
 } zf_layer_shape;
 
 zf_layer_shape zf_shape_layer(const zf_shape *shape, int64_t layer);

@@ -359,6 +359,11 @@ void zf_weights_set_precision(zf_weights *weights, zf_dtype type) {
     weights->precision = type;
 }
 
+/* From 0 to below 1. */
+static float draw_fraction(zf_random *random) {
+    return (float)(zf_random_next(random) >> 40) * 0x1p-24F;
+}
+
 /* Each column has a random sequence of its own, so it is the same however it is asked for. */
 static void draw_column(const zf_weights *weights, const zf_param *tensor, int64_t column,
                         float *values) {
@@ -368,9 +373,9 @@ static void draw_column(const zf_weights *weights, const zf_param *tensor, int64
     float deviation = column == tensor->padding_column ? 0 : (float)tensor->deviation;
     float bound = 1 / sqrtf((float)tensor->length); /* of A, which is uniform, as in PEFT */
     for (int64_t i = 0; i < tensor->length; i++)
-        values[i] = tensor->role == ZF_LORA_A
-                        ? bound * ((float)(zf_random_next(&random) >> 40) * 0x1p-23F - 1)
-                        : mean + deviation * zf_random_normal(&random);
+        values[i] = tensor->role == ZF_LORA_A     ? bound * (2 * draw_fraction(&random) - 1)
+                    : tensor->kind == ZF_LOG_RATE ? logf(0.01F + 15.99F * draw_fraction(&random))
+                                                  : mean + deviation * zf_random_normal(&random);
 }
 
 /* A band of the file's rows is a short stretch of every column. */

@@ -13,8 +13,16 @@ static double context_tokens(const zf_job *job, const zf_layer_shape *layer) {
     return window * (1 - window / (2 * length));
 }
 
-static void add_layer(zf_workload *work, const zf_layer_shape *layer) {
-    const zf_shape *shape = &work->job->model.shape;
+/* A token meets the state three times, and its chunk twice for keys and twice for values. */
+static void add_delta_net(zf_workload *work, zf_delta_heads heads) {
+    double keys = (double)heads.key_size, values = (double)heads.value_size;
+    double count = (double)heads.value_heads;
+    work->attention_flops += 2 * count * (3 * keys * values + 2 * ZF_DELTA_CHUNK * (keys + values));
+    work->query_channels += count * (keys + values);
+    work->key_value_channels += count * (keys + values);
+}
+
+static void add_attention(zf_workload *work, const zf_layer_shape *layer) {
     double width = (double)(layer->head_size + layer->value_size), heads = (double)layer->heads;
     double context = context_tokens(work->job, layer) +
                      (layer->cross_attention ? zf_job_mean_seq_len(work->job) : 0);
@@ -22,6 +30,14 @@ static void add_layer(zf_workload *work, const zf_layer_shape *layer) {
     work->attention_flops += 2 * heads * width * context;
     work->query_channels += heads * width;
     work->key_value_channels += (double)layer->kv_heads * width;
+}
+
+static void add_layer(zf_workload *work, const zf_layer_shape *layer) {
+    const zf_shape *shape = &work->job->model.shape;
+    if (layer->recurs)
+        add_delta_net(work, shape->delta_net.heads);
+    else
+        add_attention(work, layer);
     work->mlp_channels += (double)layer->ffn;
     if (!layer->sparse)
         return;

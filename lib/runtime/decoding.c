@@ -28,7 +28,7 @@ struct zf_kv_cache {
 
 zf_kv_cache *zf_kv_cache_new(zf_executor *executor) {
     const zf_executor_setup *setup = zf_executor_setup_of(executor);
-    int64_t slots = setup->job->global_batch, rows = setup->layout->cache_rows;
+    int64_t slots = setup->job->global_batch, rows = setup->layout->cache_size.rows;
     ZF_REQUIRE(rows <= INT32_MAX);
     zf_kv_cache *cache = ZF_NEW(zf_kv_cache, 1);
     *cache = (zf_kv_cache){.executor = executor,
@@ -115,6 +115,7 @@ static void list_tokens(zf_kv_cache *cache, int64_t slot) {
             own->prompt ? own->prompt[i] : own->latest;
         field_of(cache, ZF_HOST_TOKENS, ZF_POSITIONS)[cache->tokens] = (int32_t)i;
         field_of(cache, ZF_HOST_TOKENS, ZF_CACHE_ROWS)[cache->tokens] = table[i];
+        field_of(cache, ZF_HOST_TOKENS, ZF_CACHE_SLOTS)[cache->tokens] = (int32_t)slot;
     }
     own->logits_row = cache->outputs++;
     field_of(cache, ZF_HOST_TOKENS, ZF_TARGET_ROWS)[own->logits_row] = (int32_t)cache->tokens - 1;
@@ -141,7 +142,8 @@ static void list_step(zf_kv_cache *cache) {
 }
 
 static void upload_step(const zf_kv_cache *cache) {
-    static const zf_token_field FIELDS[] = {ZF_IDS, ZF_POSITIONS, ZF_CACHE_ROWS, ZF_TARGET_ROWS};
+    static const zf_token_field FIELDS[] = {ZF_IDS, ZF_POSITIONS, ZF_CACHE_SLOTS, ZF_CACHE_ROWS,
+                                            ZF_TARGET_ROWS};
     for (const zf_token_field *field = FIELDS; field < FIELDS + ZF_COUNT(FIELDS); field++)
         zf_upload(cache->setup->transfers, field_of(cache, ZF_TOKENS, *field),
                   field_of(cache, ZF_HOST_TOKENS, *field),
@@ -150,14 +152,14 @@ static void upload_step(const zf_kv_cache *cache) {
     upload_table(cache, cache->slots, cache->outputs - cache->prompts);
 }
 
-static void run_layer(const zf_kv_cache *cache, int64_t layer) {
-    const zf_layout *layout = cache->setup->layout;
+static void run_layer(const zf_kv_cache *cache, int64_t layer, void *entries) {
     zf_frame frame = zf_executor_enter(cache->executor, layer);
     frame.tokens = cache->tokens;
     frame.records = cache->prompts;
     frame.lengths = cache->lengths;
-    frame.cache = (zf_cache_view){.entries = (char *)cache->setup->memory->at[ZF_KV_CACHE] +
-                                             zf_cache_offset(layout, layer),
+    frame.cache = (zf_cache_view){.entries = entries,
+                                  .size = cache->setup->layout->cache_size,
+                                  .token_slots = field_of(cache, ZF_TOKENS, ZF_CACHE_SLOTS),
                                   .rows = field_of(cache, ZF_TOKENS, ZF_CACHE_ROWS),
                                   .table = table_of(cache, ZF_CACHE_TABLES, 0),
                                   .slots = table_of(cache, ZF_CACHE_TABLES, cache->slots),
@@ -182,8 +184,12 @@ void zf_decode_step(zf_kv_cache *cache) {
     zf_transfers *transfers = cache->setup->transfers;
     list_step(cache);
     upload_step(cache);
-    for (int64_t layer = -1; layer < cache->setup->layout->graph.blocks; layer++)
-        run_layer(cache, layer);
+    const zf_layout *layout = cache->setup->layout;
+    char *entries = cache->setup->memory->at[ZF_KV_CACHE];
+    for (int64_t layer = -1; layer < layout->graph.blocks; layer++) {
+        run_layer(cache, layer, entries);
+        entries += zf_cache_bytes(&layout->graph, layer, layout->cache_size);
+    }
     run_head(cache);
     transfers->device->drain(transfers->device, ZF_COMPUTE_STREAM);
     zf_stalls_collect(&transfers->stalls, (double[ZF_STALL_CAUSES]){0}); /* or they pile up */

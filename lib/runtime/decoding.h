@@ -2,7 +2,8 @@
  *
  * A sequence has a slot, and a row of the cache for each token that it may come to have. Its rows
  * need not be neighbours: the slot's table lists them. So the cache has room for sequences of the
- * mean length, and a long one takes the rows that short ones leave.
+ * mean length, and a long one takes the rows that short ones leave. A recurrent layer keeps a
+ * state for each slot instead.
  *
  * A step takes the whole prompt of each sequence that is new, and the latest token of each other.
  */

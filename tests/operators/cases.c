@@ -3,6 +3,7 @@
 
 #include "base/integers.h"
 #include "base/memory.h"
+#include "delta_net.h"
 #include "trial.h"
 
 #define INPUT(type, count) trial_array_of(self, "an input", type, count, 1, EXACT)
@@ -478,6 +479,16 @@ const operator_case operator_cases[] = {
     CASE(cross_entropy, 9, 613, 640, IN_PLACE, 4, 0, 5), CASE(cross_entropy, 9, 100, 128, APART, 1, 50, 2),
     CASE(activate, 70, 48, ONE_ROW | BACKWARD, 3),
     SPOILT(NAN, activate, 9, 37, GELU | GATED | BACKWARD, 3),
+
+    CASE(convolve, ONE_TOKEN, 1, 1), CASE(convolve, AROUND_A_CHUNK, 21, 4, ACCUMULATING),
+    CASE(convolve, MANY_SHORT, 264, 5, IN_PLACE_OF_INPUTS), CASE(convolve, TWO_CHUNKS, 16, 2, FROZEN),
+    CASE(convolve, MANY_SHORT, 264, 4, SAMPLING), CASE(convolve, TWO_CHUNKS, 7, 3, SAMPLING),
+
+    CASE(delta_rule, ONE_TOKEN, 1, 3, 1, 2), CASE(delta_rule, AROUND_A_CHUNK, 1, 7, 3, 19),
+    CASE(delta_rule, MANY_SHORT, 2, 8, 2, 16, IN_PLACE_OF_INPUTS),
+    CASE(delta_rule, TWO_CHUNKS, 1, 128, 2, 128), CASE(delta_rule, LONGER_THAN_A_WINDOW, 1, 8, 1, 8),
+    CASE(delta_rule, AROUND_A_CHUNK, 1, 9, 2, 5, SAMPLING),
+    CASE(delta_rule, TWO_CHUNKS, 2, 16, 4, 40, SAMPLING),
 
     CASE(dropout, 1, 1, false), CASE(dropout, 21, 37, true), CASE(dropout, 5, 4104, false),
 

@@ -5,22 +5,9 @@
 #include "../support/formats.h"
 #include "base/dither.h"
 #include "base/memory.h"
+#include "delta_net.h"
+#include "plain.h"
 #include "trial.h"
-
-#define EACH(i, count) for (int64_t(i) = 0; (i) < (count); (i)++)
-
-/* An absent array reads as zeros. */
-static double get(const void *array, zf_dtype type, int64_t index) {
-    float value = 0;
-    if (array)
-        zf_to_floats(&value, zf_element(array, type, index), type, 1);
-    return value;
-}
-
-static void put(void *array, zf_dtype type, int64_t index, double value) {
-    if (array)
-        zf_from_floats(zf_element(array, type, index), type, &(float){(float)value}, 1);
-}
 
 static double scale_of(float scale) {
     return scale == 0 ? 1 : scale;

@@ -95,8 +95,19 @@ int32_t *trial_indices(trial *self, int64_t count, int64_t least, int64_t limit,
             indices[i] = indices[draw];
         indices[distinct ? draw : i] = (int32_t)(least + (distinct ? i : draw));
     }
+    return trial_given_indices(self, indices, count);
+}
+
+int32_t *trial_given_indices(trial *self, int32_t *indices, int64_t count) {
     return add_array(self, (trial_array){.name = "indices", .count = count, .agrees = EXACT},
                      indices);
+}
+
+void *trial_given_array(trial *self, zf_dtype type, float *values, int64_t count) {
+    zf_from_floats(values, type, values, count);
+    return add_array(
+        self, (trial_array){.name = "an input", .type = type, .count = count, .agrees = EXACT},
+        values);
 }
 
 const int32_t *trial_records(trial *self, const int32_t *lengths, int64_t sequences) {

@@ -45,6 +45,10 @@ int32_t *trial_indices(trial *self, int64_t count, int64_t least, int64_t limit,
 /* For each token of so many sequences, a number that its sequence has drawn. */
 const int32_t *trial_records(trial *self, const int32_t *lengths, int64_t sequences);
 
+/* Inputs of the caller's making. These free them. */
+int32_t *trial_given_indices(trial *self, int32_t *indices, int64_t count);
+void *trial_given_array(trial *self, zf_dtype type, float *values, int64_t count);
+
 /* RoPE's table of cosines and sines, of random angles. */
 const float *trial_rotations(trial *self, int64_t positions, int64_t head_size);
 

@@ -66,6 +66,23 @@ int32_t *zf_operand_indices_from(zf_operands *operands, int64_t count, int64_t l
     return indices;
 }
 
+int32_t *zf_operand_positions(zf_operands *operands, const int32_t *lengths, int64_t records,
+                              int64_t *tokens) {
+    *tokens = 0;
+    for (int64_t i = 0; i < records; i++)
+        *tokens += lengths[i];
+    int64_t bytes = *tokens * (int64_t)sizeof(int32_t);
+    int32_t *staged = zf_buffers_take(&operands->buffers, bytes, true);
+    int32_t *positions = zf_buffers_take(&operands->buffers, bytes, false);
+    if (!staged || !positions)
+        return NULL;
+    for (int64_t i = 0, token = 0; i < records; i++)
+        for (int32_t position = 0; position < lengths[i]; position++)
+            staged[token++] = position;
+    zf_upload_now(operands->buffers.fixture->device, positions, staged, bytes);
+    return positions;
+}
+
 typedef struct {
     const zf_operands *operands;
     const zf_op *op;

@@ -31,6 +31,10 @@ static inline int32_t *zf_operand_indices(zf_operands *operands, int64_t count, 
     return zf_operand_indices_from(operands, count, 0, limit);
 }
 
+/* The positions in records of these lengths, which have so many `tokens` together. */
+int32_t *zf_operand_positions(zf_operands *operands, const int32_t *lengths, int64_t records,
+                              int64_t *tokens);
+
 /* Times the operation for about so long, and frees its operands so that the next can be made. */
 bool zf_time_op(zf_operands *operands, const zf_op *op, double seconds, double *seconds_each,
                 zf_error *error);

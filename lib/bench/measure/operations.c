@@ -165,8 +165,11 @@ static int64_t longest(const zf_micro_batch *batch) {
 
 static zf_attention_op attention_of(bench *it, int64_t window, bool fused) {
     const zf_shape *shape = it->shape;
+    int64_t layer = 0;
+    while (shape->recurs[layer])
+        layer++;
     int64_t workspace_bytes =
-        zf_workspace_bytes(&it->batch->layout->graph, 0, it->batch->layout->micro_batch);
+        zf_workspace_bytes(&it->batch->layout->graph, layer, it->batch->layout->micro_batch);
     qkv in = qkv_in(it, elements);
     return (zf_attention_op){.type = it->type,
                              .sequences = it->batch->sequences,
@@ -225,7 +228,8 @@ static void time_each_attention(bench *it, bool backward) {
     int64_t length = longest(it->batch);
     bool has_layer[2] = {false, false};
     for (int64_t layer = 0; layer < it->shape->layers; layer++)
-        has_layer[it->shape->slides[layer] && it->shape->window < length] = true;
+        has_layer[it->shape->slides[layer] && it->shape->window < length] |=
+            !it->shape->recurs[layer];
     for (int slides = 0; slides <= 1; slides++)
         for (int fused = it->batch->fuses_attention; has_layer[slides] && fused >= 0; fused--)
             time_one_attention(it, slides ? it->shape->window : length, fused, backward);
@@ -265,6 +269,71 @@ static void time_cached_attention(bench *it) {
                .out = room(it, count * q), .scale = 1 / sqrtf((float)shape->head_size)),
             NULL, N "x" N " " N "/" N "x" N, count, length, shape->heads, shape->kv_heads,
             shape->head_size);
+}
+
+/* A gated delta net, if the model has one */
+
+static int32_t *whole_positions(bench *it, int64_t *tokens) {
+    return zf_operand_positions(&it->operands, it->batch->lengths, it->batch->sequences, tokens);
+}
+
+static void time_convolution(bench *it, bool backward) {
+    const zf_delta_net *net = &it->shape->delta_net;
+    if (net->taps == 0)
+        return;
+    int64_t channels = zf_delta_qkv_width(net->heads), weights = net->taps * channels;
+    zf_convolve_op of = {it->type, 0, channels, net->taps, .in_stride = channels};
+    of.positions = whole_positions(it, &of.tokens);
+    int64_t count = of.tokens * channels, bands = zf_divide_up(of.tokens, ZF_CONVOLVED_BAND);
+    of.in = elements(it, count), of.weights = elements(it, weights), of.out = room(it, count);
+    zf_op op = {ZF_OP_convolve, .as.convolve = of};
+    if (backward)
+        op =
+            *OP(convolve_backward, .convolve = of, .d_in = of.out,
+                .d_out = zf_operand_used_up(&it->operands, it->type, count),
+                .d_weights = float_room(it, weights), .band_sums = float_room(it, bands * weights));
+    add_row(it, &op, NULL, N "x" N "x" N, of.tokens, channels, net->taps);
+}
+
+static void time_convolve(bench *it) {
+    time_convolution(it, false);
+}
+
+static void time_convolve_backward(bench *it) {
+    time_convolution(it, true);
+}
+
+static void time_recurrence(bench *it, bool backward) {
+    zf_delta_heads heads = it->shape->delta_net.heads;
+    if (heads.value_heads == 0)
+        return;
+    zf_delta_rule_op of = {it->type,
+                           heads,
+                           0,
+                           it->batch->sequences,
+                           it->batch->lengths,
+                           .gate_stride = 2 * heads.value_heads};
+    of.positions = whole_positions(it, &of.tokens);
+    int64_t inputs = of.tokens * zf_delta_qkv_width(heads), gates = of.tokens * of.gate_stride;
+    of.qkv = elements(it, inputs), of.gates = elements(it, gates);
+    of.log_rates = of.step_biases = elements(it, heads.value_heads);
+    of.out = elements(it, of.tokens * heads.value_heads * heads.value_size);
+    of.workspace = zf_buffers_take(&it->operands.buffers,
+                                   zf_delta_workspace_bytes(it->type, heads, of.tokens), false);
+    zf_op op = {ZF_OP_delta_rule, .as.delta_rule = of};
+    if (backward)
+        op = *OP(delta_rule_backward, .rule = of, .d_out = of.out, .d_qkv = room(it, inputs),
+                 .d_gates = room(it, gates), .d_parameters = float_room(it, gates));
+    add_row(it, &op, NULL, N "x" N " " N "x" N "/" N "x" N, of.sequences, longest(it->batch),
+            heads.key_heads, heads.key_size, heads.value_heads, heads.value_size);
+}
+
+static void time_delta_rule(bench *it) {
+    time_recurrence(it, false);
+}
+
+static void time_delta_rule_backward(bench *it) {
+    time_recurrence(it, true);
 }
 
 /* The rest of a pass */

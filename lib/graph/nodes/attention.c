@@ -106,23 +106,24 @@ static void rotate_q_and_k(const zf_frame *frame, const zf_graph_node *node, boo
 }
 
 /* Puts every token's `value` in its row of the cache, after `before` elements. */
-static void cache_value(const zf_frame *frame, zf_value value, int64_t before, int64_t row_width) {
+static void cache_value(const zf_frame *frame, const zf_graph_node *node, zf_value value,
+                        int64_t before, int64_t row_width) {
     zf_dtype type = frame->graph->type;
     int64_t size = zf_dtype_bytes(type);
     ZF_EMIT(frame, move_columns, .columns = frame->tokens, .column_bytes = value.width * size,
             .from = zf_value_at(frame, value),
             .from_stride_bytes = zf_stride_of(frame, value) * size,
-            .to = zf_element(frame->cache.entries, type, before), .to_index = frame->cache.rows,
+            .to = zf_element(zf_cache_of(frame, node), type, before), .to_index = frame->cache.rows,
             .to_stride_bytes = row_width * size);
 }
 
 static void attend_to_cache(const zf_frame *frame, const zf_graph_node *node) {
     zf_value q = node->in[0], k = node->in[1], v = node->in[2];
     if (k.activation == v.activation && k.first + k.width == v.first) {
-        cache_value(frame, (zf_value){k.activation, k.first, 2 * k.width}, 0, 2 * k.width);
+        cache_value(frame, node, (zf_value){k.activation, k.first, 2 * k.width}, 0, 2 * k.width);
     } else {
-        cache_value(frame, k, 0, 2 * k.width);
-        cache_value(frame, v, k.width, 2 * k.width);
+        cache_value(frame, node, k, 0, 2 * k.width);
+        cache_value(frame, node, v, k.width, 2 * k.width);
     }
     const zf_cache_view *cache = &frame->cache;
     record_run single = {.first_token = frame->tokens - cache->tokens};
@@ -133,7 +134,7 @@ static void attend_to_cache(const zf_frame *frame, const zf_graph_node *node) {
                 .head_size = head_size, .window = ZF_OR(node->as.attention.window, seq_len),
                 .keys = cache->keys, .slots = cache->slots,
                 .positions = frame->positions + single.first_token, .table = cache->table,
-                .table_stride = seq_len, .cache = cache->entries,
+                .table_stride = seq_len, .cache = zf_cache_of(frame, node),
                 .q = run_at(frame, single, q, false), .q_stride = zf_stride_of(frame, q),
                 .out = run_at(frame, single, node->out, false), .scale = (float)node->scale,
                 .cap = (float)node->as.attention.cap,

@@ -39,6 +39,14 @@ zf_param_address zf_param_at(const zf_frame *frame, int64_t index) {
     return frame->params[zf_graph_layer(frame->graph, frame->layer)->first_param + index];
 }
 
+void *zf_cache_of(const zf_frame *frame, const zf_graph_node *node) {
+    if (!frame->cache.entries)
+        return NULL;
+    int64_t before = node - zf_subgraph_of(frame)->nodes;
+    return (char *)frame->cache.entries +
+           zf_cache_offset(frame->graph, frame->layer, before, frame->cache.size);
+}
+
 bool zf_adds_to_gradient(const zf_frame *frame, const zf_graph_node *node) {
     return zf_subgraph_of(frame)->accumulates[node - zf_subgraph_of(frame)->nodes];
 }

@@ -38,6 +38,9 @@ void *zf_value_at(const zf_frame *frame, zf_value value);
 void *zf_gradient_at(const zf_frame *frame, zf_value value);
 zf_param_address zf_param_at(const zf_frame *frame, int64_t index);
 
+/* The node's part of the cache, or NULL unless it is sampling. */
+void *zf_cache_of(const zf_frame *frame, const zf_graph_node *node);
+
 /* Whether backward adds to the gradient of the node's input, which a later node has begun. */
 bool zf_adds_to_gradient(const zf_frame *frame, const zf_graph_node *node);
 

@@ -114,6 +114,8 @@ static void add_attention(const zf_run *run, const zf_layer_shape *layer, tally 
     /* Where one matrix gives all three, v is a view that keeps q and k from before RoPE alive. */
     if (shape->fused_qkv && shape->positions == ZF_ROTARY_POSITIONS && !is_eager && !is_fused(run))
         sum->saved += (q + k) * run->value_bytes;
+    if (shape->quirks.gated_attention) /* the gate's sigmoid, and the gated result */
+        sum->saved += output * (run->value_bytes + input_bytes(run, ZF_LORA_O, is_eager));
     if (shape->qk_norm)
         sum->saved += (q + k) * norm_bytes(run);
     double latents =
@@ -121,6 +123,23 @@ static void add_attention(const zf_run *run, const zf_layer_shape *layer, tally 
     sum->saved += latents * (norm_bytes(run) + (run->frozen ? 0 : run->value_bytes));
     if (is_eager)
         add_scores(run, layer, sum);
+}
+
+/* With the kernels of flash-linear-attention and causal-conv1d, which keep q, k and v from before
+ * and after the convolution, each chunk's triangle, and the gated norm's two inputs. Backward works
+ * out each chunk's state and its gradient, beside the gradients of some eight arrays as wide as v.
+ */
+static void add_delta_net(const zf_run *run, tally *sum) {
+    zf_delta_heads heads = run->shape->delta_net.heads;
+    double head_tokens = run->tokens * (double)heads.value_heads / run->tp;
+    double qkv = run->tokens * (double)zf_delta_qkv_width(heads) / run->tp;
+    double v = head_tokens * (double)heads.value_size, k = head_tokens * (double)heads.key_size;
+    double states = v * (double)heads.key_size / ZF_DELTA_CHUNK;
+    sum->saved += (2 * qkv + 2 * k + 2 * v + head_tokens * ZF_DELTA_CHUNK) * run->value_bytes;
+    sum->saved += v * input_bytes(run, ZF_LORA_O, false);
+    sum->saved += block_input_bytes(run, ZF_LORA_Q | ZF_LORA_K | ZF_LORA_V, false);
+    sum->gemms += (qkv + v) * run->value_bytes;
+    sum->scratch = fmax(sum->scratch, (2 * states + 8 * v) * run->value_bytes);
 }
 
 /* How many tensors as wide as the MLP its activation function keeps. */
@@ -186,7 +205,10 @@ static tally tally_layer(const zf_run *run, const zf_layer_shape *layer) {
     if (drops(run, shape->hidden_dropout))
         sum.saved += blocks * stream;
 
-    add_attention(run, layer, &sum);
+    if (layer->recurs)
+        add_delta_net(run, &sum);
+    else
+        add_attention(run, layer, &sum);
     if (layer->cross_attention)
         add_attention(run, layer, &sum);
     tally attention = sum;

@@ -78,8 +78,19 @@ static double adapted_mlp_edges(const zf_run *run, int64_t ffn) {
     return ffn > 0 ? count * (double)(run->shape->hidden + ffn) : 0;
 }
 
+/* A delta net's five matrices have names of their own, so only all-linear reaches them. */
+static double adapted_delta_net_edges(const zf_run *run) {
+    const int all = ZF_LORA_Q | ZF_LORA_K | ZF_LORA_V | ZF_LORA_O | ZF_LORA_UP | ZF_LORA_DOWN;
+    zf_delta_heads heads = run->shape->delta_net.heads;
+    int64_t widths = zf_delta_qkv_width(heads) + 2 * heads.value_heads * (heads.value_size + 1);
+    return (run->stack->lora.targets & all) == all ? (double)(5 * run->shape->hidden + widths) : 0;
+}
+
 static double adapted_attention_edges(const zf_run *run, const zf_layer_shape *layer) {
-    const int64_t widths[] = {layer->heads * layer->head_size, layer->kv_heads * layer->head_size,
+    if (layer->recurs)
+        return adapted_delta_net_edges(run);
+    int64_t queries = layer->heads * layer->head_size * (1 + run->shape->quirks.gated_attention);
+    const int64_t widths[] = {queries, layer->kv_heads * layer->head_size,
                               layer->kv_heads * layer->value_size,
                               layer->heads * layer->value_size};
     const int bits[] = {ZF_LORA_Q, ZF_LORA_K, ZF_LORA_V, ZF_LORA_O};
