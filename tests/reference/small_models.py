@@ -48,6 +48,15 @@ PADDED = LLAMA | GROUPED | {"pad_token_id": 5}
 GEMMA = PADDED | {"head_dim": 10, "sliding_window": 7, "final_logit_softcapping": 2.5}
 OPT = LLAMA | {"model_type": "opt", "ffn_dim": 53, "dropout": 0, "pad_token_id": 5}
 ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"]}
+QWEN3_5 = {
+    "model_type": "qwen3_5_text",
+    "head_dim": 24,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 2,
+    "linear_key_head_dim": 7,
+    "linear_num_value_heads": 6,
+    "linear_value_head_dim": 5,
+}
 
 # A row here brings a family into every test that compares training with transformers.
 CONFIGS = {
@@ -68,6 +77,12 @@ CONFIGS = {
     "qwen3-biases-sliding": LLAMA
     | SLIDING_FROM_LAYER_1
     | {"model_type": "qwen3", "head_dim": 34, "attention_bias": True, "sliding_window": 5},
+    "qwen3.5": LLAMA | GROUPED | QWEN3_5,
+    "qwen3.5-biases-tied": LLAMA
+    | QWEN3_5
+    | {"layer_types": ["full_attention", "linear_attention"], "attention_bias": True}
+    | {"linear_num_key_heads": 3, "linear_num_value_heads": 3, "linear_value_head_dim": 19}
+    | {"linear_conv_kernel_dim": 3, "tie_word_embeddings": True},
     "gemma2": GEMMA
     | {"model_type": "gemma2", "attn_logit_softcapping": 1.5, "query_pre_attn_scalar": 7},
     "gemma3": GEMMA | ALTERNATING | {"model_type": "gemma3_text", "query_pre_attn_scalar": 12},
@@ -113,7 +128,11 @@ def save_model(name, folder, dtype=torch.float32, shard_size="1GB", **classifier
     generator = torch.Generator().manual_seed(1)
     # transformers starts biases at 0, norms at 1 and attention nearly flat, which hides mistakes.
     for key, tensor in model.named_parameters():
-        if tensor.dim() == 2:
+        if key.endswith("A_log"):  # some heads remember for many chunks, and some forget at once
+            tensor.data.copy_(torch.linspace(-5, 1, len(tensor)))
+        elif key.endswith("conv1d.weight"):
+            tensor.data.normal_(0, 0.5, generator=generator)
+        elif tensor.dim() == 2:
             tensor.data.normal_(0, config.hidden_size**-0.5, generator=generator)
         else:
             tensor.data.normal_(0 if key.endswith("bias") else 1, 0.2, generator=generator)
