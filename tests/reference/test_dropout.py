@@ -55,7 +55,7 @@ def test_losses_and_gradients_spread_as_transformers_do(name, key, tmp_path):
     assert are_alike(run.series("grad_norm"), norms)
     assert statistics.stdev(run.series("loss")) == pytest.approx(statistics.stdev(losses), rel=0.3)
 
-    weaker = train_with_zf(replace(job, keys={"dropout": 0.2}), tmp_path)
+    weaker = train_with_zf(job_with(name, {key: 0.15}, tmp_path), tmp_path)
     assert not are_alike(weaker.series("loss"), losses)
 
 

@@ -1,7 +1,9 @@
 """Every family in the modes that other files try on a few: each must give what a plain run does,
 which is held to transformers, in exactly the memory that zf-predict gave."""
 
+import json
 import os
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -49,8 +51,8 @@ def test_a_run_resumes_to_the_same_bits_in_the_predicted_memory(job, tmp_path):
     whole, resumed = (tmp_path / name / "output/model.safetensors" for name in ("whole", "resumed"))
     assert whole.read_bytes() == resumed.read_bytes()
 
-    [prediction] = json_lines_from(BIN / "zf-predict", "--config", tmp_path / "whole/ds.json")
-    candidate = prediction["candidates"][0]
+    command = [BIN / "zf-predict", "--config", tmp_path / "whole/ds.json"]
+    candidate = json.loads(subprocess.check_output(command))["candidates"][0]
     assert candidate["device"]["allocated_bytes"] == end["device_peak_bytes"]
     assert candidate["host"]["total_bytes"] == end["host_peak_bytes"]
 
