@@ -46,7 +46,9 @@ ends_with() {
     await is_gone "$parent"
     wait "$parent" || status=$?
     echo "status $status: $(<notes)"
-    ((status == $1)) && is_gone "${ranks[0]}" && is_gone "${ranks[1]}" && said_once "$2" <notes
+    # mpirun kills a rank without waiting for it to go.
+    ((status == $1)) && await is_gone "${ranks[0]}" && await is_gone "${ranks[1]}" &&
+        said_once "$2" <notes
 }
 
 # The last line of the input has the words, and no line is there twice.
