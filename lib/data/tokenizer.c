@@ -8,58 +8,8 @@
 #include "data/tokenizer/files.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/pre_tokenizer.h"
+#include "data/tokenizer/wordpiece.h"
 #include "model/folder.h"
-
-/* tokenizer.json's post-processor */
-
-/* As a post-processor, ByteLevel changes offsets and never ids. */
-static bool read_byte_level(void *stage, const json_t *part, zf_error *error) {
-    (void)stage, (void)part, (void)error;
-    return true;
-}
-
-static bool add_special_token(zf_ids *side, const json_t *part, const json_t *item,
-                              zf_error *error) {
-    const char *name = zf_text_at(json_object_get(item, "SpecialToken"), "id");
-    const json_t *token = json_object_get(json_object_get(part, "special_tokens"), name);
-    const json_t *ids = json_object_get(token, "ids");
-    if (!json_is_array(ids))
-        return zf_part_damaged(error, "post_processor.single", "one of the special_tokens", item);
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        int32_t id = zf_part_id(json_array_get(ids, i));
-        if (id < 0)
-            return zf_part_damaged(error, "post_processor.special_tokens", "token ids", ids);
-        zf_ids_add(side, id);
-    }
-    return true;
-}
-
-static bool read_template(void *stage, const json_t *part, zf_error *error) {
-    zf_post_processor *post_processor = stage;
-    if (post_processor->before.count + post_processor->after.count > 0)
-        return zf_part_refuse(error, "a second TemplateProcessing post-processor");
-    const json_t *items = json_object_get(part, "single");
-    int texts = 0;
-    ZF_FOR_EACH_ITEM (item, items) {
-        if (json_object_get(item, "Sequence"))
-            texts++;
-        else if (!add_special_token(texts ? &post_processor->after : &post_processor->before, part,
-                                    item, error))
-            return false;
-    }
-    return texts == 1 || zf_part_damaged(error, "post_processor.single", "one Sequence", items);
-}
-
-static const zf_part_type TYPES[] = {
-    {"ByteLevel", read_byte_level},
-    {"TemplateProcessing", read_template},
-};
-
-static bool read_post_processor(zf_post_processor *post_processor, const json_t *part,
-                                zf_error *error) {
-    const zf_part_kind kind = {"post-processor", "processors", TYPES, ZF_COUNT(TYPES)};
-    return zf_part_read(&kind, part, post_processor, error);
-}
 
 /* The stages that turn a text into added tokens and the words between them. */
 
@@ -93,9 +43,15 @@ static int32_t token_id(const text_pipeline *pipeline, const json_t *vocab, cons
     return id ? (int32_t)*id : zf_part_id(json_object_get(vocab, content));
 }
 
+/* What turns a word into ids: one of these, or neither for plain bytes. */
+typedef struct {
+    zf_bpe *bpe;
+    zf_wordpiece *wordpiece;
+} word_model;
+
 typedef struct {
     text_pipeline *pipeline;
-    zf_bpe *bpe;
+    word_model words;
     zf_tokens tokens;
     const char *raw_start, *normalized_start; /* of the text; the second may be NULL */
 } encoding;
@@ -103,7 +59,10 @@ typedef struct {
 static bool encode_word(void *context, zf_span word, zf_error *error) {
     (void)error;
     encoding *work = context;
-    zf_bpe_encode(work->bpe, word, work->tokens);
+    if (work->words.bpe)
+        zf_bpe_encode(work->words.bpe, word, work->tokens);
+    else
+        zf_wordpiece_encode(work->words.wordpiece, word, work->tokens);
     return true;
 }
 
@@ -124,9 +83,9 @@ static bool encode_unnormalized(void *context, zf_span text, zf_error *error) {
                                  (zf_sink){encode_ordinary, work}, error);
 }
 
-static bool run_pipeline(text_pipeline *pipeline, zf_bpe *bpe, zf_span text, zf_tokens tokens,
+static bool run_pipeline(text_pipeline *pipeline, word_model words, zf_span text, zf_tokens tokens,
                          zf_error *error) {
-    encoding work = {pipeline, bpe, tokens, .raw_start = text.data};
+    encoding work = {pipeline, words, tokens, .raw_start = text.data};
     return zf_added_tokens_split(&pipeline->raw_tokens, text, tokens,
                                  (zf_sink){encode_unnormalized, &work}, error);
 }
@@ -145,7 +104,7 @@ enum { NO_ID = -1 };
 
 struct zf_tokenizer {
     text_pipeline for_text, for_chats;
-    zf_bpe *bpe; /* NULL for plain bytes */
+    word_model words;
     zf_post_processor post_processor;
     json_t *settings;
     json_t *special_ids; /* by the settings' names */
@@ -233,10 +192,12 @@ static void keep_for_decoding(zf_tokenizer *tokenizer, const json_t *file, bool 
 static bool read_stages(zf_tokenizer *tokenizer, json_t *file, const char *model_type,
                         zf_error *error) {
     const json_t *model = json_object_get(file, "model");
-    if (!zf_bpe_check(model, error) || !read_pipeline(&tokenizer->for_text, file, error) ||
+    bool is_wordpiece = strcmp(zf_part_model_type(model), "WordPiece") == 0;
+    if (!(is_wordpiece || zf_bpe_check(model, error)) ||
+        !read_pipeline(&tokenizer->for_text, file, error) ||
         !read_chat_pipeline(tokenizer, file, model_type, error) ||
-        !read_post_processor(&tokenizer->post_processor, json_object_get(file, "post_processor"),
-                             error))
+        !zf_post_processor_read(&tokenizer->post_processor, json_object_get(file, "post_processor"),
+                                error))
         return false;
     find_special_ids(tokenizer, json_object_get(model, "vocab"));
     list_added(tokenizer, json_object_get(file, "added_tokens"), json_object_get(model, "vocab"));
@@ -244,8 +205,15 @@ static bool read_stages(zf_tokenizer *tokenizer, json_t *file, const char *model
     follow_setting(tokenizer, "add_bos_token", "bos_token", &tokenizer->post_processor.before);
     follow_setting(tokenizer, "add_eos_token", "eos_token", &tokenizer->post_processor.after);
     keep_for_decoding(tokenizer, file, tokenizer->for_text.pre_tokenizer.is_byte_level);
-    tokenizer->bpe = zf_bpe_read(model, tokenizer->for_text.pre_tokenizer.is_byte_level, error);
-    return tokenizer->bpe && spell_added(tokenizer, error);
+    word_model *words = &tokenizer->words;
+    bool is_byte_level = tokenizer->for_text.pre_tokenizer.is_byte_level;
+    if (is_wordpiece && is_byte_level)
+        return zf_part_refuse(error, "WordPiece after the ByteLevel pre-tokenizer");
+    if (is_wordpiece)
+        words->wordpiece = zf_wordpiece_read(model, error);
+    else
+        words->bpe = zf_bpe_read(model, is_byte_level, error);
+    return (words->bpe || words->wordpiece) && spell_added(tokenizer, error);
 }
 
 zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type,
@@ -274,8 +242,8 @@ zf_tokenizer *zf_tokenizer_of_bytes(void) {
 
 static bool encode(zf_tokenizer *tokenizer, text_pipeline *pipeline, zf_span text, zf_tokens tokens,
                    zf_error *error) {
-    if (tokenizer->bpe)
-        return run_pipeline(pipeline, tokenizer->bpe, text, tokens, error);
+    if (tokenizer->words.bpe || tokenizer->words.wordpiece)
+        return run_pipeline(pipeline, tokenizer->words, text, tokens, error);
     for (int64_t i = 0; i < text.size; i++)
         zf_tokens_add(tokens, (unsigned char)text.data[i], text, i + 1);
     return true;
@@ -308,6 +276,14 @@ bool zf_tokenizer_encode_chat(zf_tokenizer *tokenizer, const char *text, int64_t
 
 const zf_post_processor *zf_tokenizer_post_processor(const zf_tokenizer *tokenizer) {
     return &tokenizer->post_processor;
+}
+
+bool zf_tokenizer_gives_types(const zf_tokenizer *tokenizer) {
+    const json_t *names = json_object_get(tokenizer->settings, "model_input_names");
+    ZF_FOR_EACH_ITEM (name, names)
+        if (strcmp(zf_part_span(name).data, "token_type_ids") == 0)
+            return true;
+    return !json_is_array(names);
 }
 
 const char *zf_tokenizer_special(const zf_tokenizer *tokenizer, const char *name) {
@@ -362,9 +338,9 @@ void zf_tokenizer_free(zf_tokenizer *tokenizer) {
         return;
     free_pipeline(&tokenizer->for_text);
     free_pipeline(&tokenizer->for_chats);
-    zf_bpe_free(tokenizer->bpe);
-    free(tokenizer->post_processor.before.items);
-    free(tokenizer->post_processor.after.items);
+    zf_bpe_free(tokenizer->words.bpe);
+    zf_wordpiece_free(tokenizer->words.wordpiece);
+    zf_post_processor_free(&tokenizer->post_processor);
     json_decref(tokenizer->special_ids);
     json_decref(tokenizer->settings);
     json_decref(tokenizer->named_tokens);

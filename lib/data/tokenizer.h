@@ -1,16 +1,11 @@
-/* Text to token ids, by a model's BPE tokenizer or as plain bytes. Text is valid UTF-8. */
+/* Text to token ids, by a model's tokenizer or as plain bytes. Text is valid UTF-8. */
 #ifndef ZF_DATA_TOKENIZER_H
 #define ZF_DATA_TOKENIZER_H
 
 #include <jansson.h>
 
 #include "base/error.h"
-#include "data/ids.h"
-
-/* The special tokens that go before and after a text, such as BOS. */
-typedef struct {
-    zf_ids before, after;
-} zf_post_processor;
+#include "data/tokenizer/post_processor.h"
 
 /* Encoding fills a cache, so a tokenizer belongs to one thread. */
 typedef struct zf_tokenizer zf_tokenizer;
@@ -18,10 +13,10 @@ typedef struct zf_tokenizer zf_tokenizer;
 /* Whether a folder has a tokenizer's file, be it one that zf refuses. */
 bool zf_tokenizer_is_in(const char *folder);
 
-/* Reads tokenizer.json, or else vocab.json and merges.txt, and the settings beside them. Any kind
- * but BPE is refused by name. A NULL `folder` gives the tokenizer of bytes. `model_type` is
- * config.json's, or "". `new_tokens` is NULL or an array of special tokens to add; those that the
- * vocabulary lacks get the next free ids. */
+/* Reads tokenizer.json, or else vocab.json and merges.txt or vocab.txt, and the settings beside
+ * them. Any kind but BPE and WordPiece is refused by name. A NULL `folder` gives the tokenizer of
+ * bytes. `model_type` is config.json's, or "". `new_tokens` is NULL or an array of special tokens
+ * to add; those that the vocabulary lacks get the next free ids. */
 zf_tokenizer *zf_tokenizer_open(const char *folder, const char *model_type,
                                 const json_t *new_tokens, zf_error *error);
 
@@ -40,6 +35,9 @@ bool zf_tokenizer_encode_chat(zf_tokenizer *tokenizer, const char *text, int64_t
 
 /* The tokens that go before and after a text. */
 const zf_post_processor *zf_tokenizer_post_processor(const zf_tokenizer *tokenizer);
+
+/* False if the settings list the model's inputs, and token_type_ids is not among them. */
+bool zf_tokenizer_gives_types(const zf_tokenizer *tokenizer);
 
 /* The token that the settings name as "bos_token", "eos_token" and so on, or NULL. */
 const char *zf_tokenizer_special(const zf_tokenizer *tokenizer, const char *name);

@@ -16,8 +16,6 @@ enum { HIGHEST_RANK = 1 << 16, MOST_TOKENS = 1 << 16, MOST_TOKEN_ID = 1 << 24 };
 #define PEFT_PREFIX "base_model.model."
 #define WRAPPED_TABLE ".token_adapter.base_layer.weight"
 
-static const char class_head_name[] = "score.weight";
-
 /* Settings */
 
 /* Any other must be off. */
@@ -219,16 +217,27 @@ static bool take_tokens(zf_model *model, const zf_params *base, zf_error *error)
 
 /* Attaching */
 
+#define DECODER_CLASS_HEAD "score.weight"
+
+/* An encoder's parameters have the classes' table whatever the task; a decoder's do not yet. */
+static const char *class_head_name(const zf_params *base) {
+    for (const zf_param *param = base->items; param < base->items + base->count; param++)
+        if (param->is_classifier && param->kind == ZF_TABLE)
+            return param->name;
+    return DECODER_CLASS_HEAD;
+}
+
 /* A saved classifier is known by its config, as if it were no adapter. */
 static void take_config(zf_model *model, const zf_params *base) {
     const zf_adapter *adapter = model->adapter;
     json_t *config = model->config;
-    int64_t classes = stored_rows(adapter, class_head_name);
+    int64_t classes = stored_rows(adapter, class_head_name(base));
     const char *classifier = model->shape.family->architectures[ZF_CLASSIFIER_HEAD];
     json_object_update(config, json_object_get(adapter->notes, "config"));
     if (zf_is_one_of(zf_text_at(adapter->notes, "precision"), "fp32"))
         zf_set_text(config, "dtype", "float32"); /* so that it runs as it was trained */
-    if (classes > 0 && classifier) {
+    if (classes > 0 && classes <= MOST_TOKEN_ID && classifier) {
+        model->shape.labels = classes;
         zf_set_members(config, "{s:[s], s:I}", "architectures", classifier, "num_labels",
                        (json_int_t)classes);
         if ((int64_t)json_object_size(json_object_get(config, "id2label")) != classes)
@@ -257,7 +266,7 @@ static bool take_tensors(zf_model *model, const zf_params *base, zf_error *error
             json_object_set_new(lora->replaced, param->name, json_boolean(is_trained));
         /* PEFT then unties the two, and so makes it another model. */
         bool unties = param->is_tied && (is_trained || zf_any_names_part(trained, "lm_head"));
-        if (unties || (is_trained && param->kind == ZF_MATRIX))
+        if (unties || (is_trained && param->kind == ZF_MATRIX && !param->is_classifier))
             return refuse_setting("modules_to_save", trained, error);
     }
     return true;
@@ -265,7 +274,7 @@ static bool take_tensors(zf_model *model, const zf_params *base, zf_error *error
 
 /* Whether PEFT would look for the matrix's A and B. A regular expression is not evaluated. */
 static bool is_listed_target(const json_t *config, const zf_param *param) {
-    if (param->kind != ZF_MATRIX || param->role != ZF_BASE ||
+    if (param->kind != ZF_MATRIX || param->role != ZF_BASE || param->is_classifier ||
         zf_field_value(config, "layers_to_transform") || zf_field_value(config, "exclude_modules"))
         return false;
     bool is_listed = false;
@@ -302,8 +311,8 @@ static bool check_param(const zf_model *model, const zf_param *param, zf_error *
 }
 
 static bool check_unused(const zf_model *model, json_t *unused, zf_error *error) {
-    json_object_del(unused, class_head_name); /* which is checked when it is used */
-    if (model->shape.tied) {                  /* PEFT may save these a second time, as the head's */
+    json_object_del(unused, DECODER_CLASS_HEAD); /* which is checked when it is used */
+    if (model->shape.tied) { /* PEFT may save these a second time, as the head's */
         json_object_del(unused, "lm_head.weight");
         json_object_del(unused, "lm_head.token_adapter.trainable_tokens_delta");
     }
@@ -354,7 +363,8 @@ bool zf_adapter_attach(zf_model *model, zf_error *error) {
     if (!taken || !check_fit(model, error))
         return false;
     if (zf_folder_has(adapter->folder, ZF_TOKENIZER_FILE) ||
-        zf_folder_has(adapter->folder, "vocab.json")) {
+        zf_folder_has(adapter->folder, "vocab.json") ||
+        zf_folder_has(adapter->folder, "vocab.txt")) {
         adapter->base_folder = model->folder;
         model->folder = zf_copy_text(adapter->folder);
     }

@@ -78,9 +78,16 @@ static const struct {
     {"qwen3-32b", "Qwen/Qwen3-32B",
      "{family: qwen3, layers: 64, hidden: 5120, heads: 64, kv_heads: 8, ffn: 25600, "
      "max_positions: 40960, rope_theta: 1e6}"},
-    {"bert-110m", NULL, "{family: bert, max_positions: 512}"},
-    {"bert-335m", NULL,
+    {"bert-110m", "google-bert/bert-base-uncased", "{family: bert, max_positions: 512}"},
+    {"bert-335m", "google-bert/bert-large-uncased",
      "{family: bert, layers: 24, hidden: 1024, heads: 16, ffn: 4096, max_positions: 512}"},
+    {"roberta-125m", "FacebookAI/roberta-base",
+     "{model_type: roberta, max_position_embeddings: 514, type_vocab_size: 1, "
+     "layer_norm_eps: 1e-5}"},
+    {"roberta-355m", "FacebookAI/roberta-large",
+     "{model_type: roberta, num_hidden_layers: 24, hidden_size: 1024, num_attention_heads: 16, "
+     "intermediate_size: 4096, max_position_embeddings: 514, type_vocab_size: 1, "
+     "layer_norm_eps: 1e-5}"},
     {"t5-220m", NULL, "{family: t5, layers: 12, hidden: 768, heads: 12, ffn: 3072}"},
     {"opt-125m", NULL, "{family: opt, max_positions: 2048}"},
     {"gpt-neox-20b", NULL, "{family: gpt_neox}"},

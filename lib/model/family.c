@@ -60,5 +60,6 @@ zf_shape zf_family_shape(const zf_family *family) {
 
 void zf_shape_set_dropout(zf_shape *shape, double rate) {
     shape->hidden_dropout = 0; /* the short form can give it to any family */
+    shape->classifier_dropout = rate;
     zf_fields_set_dropout(shape->family->fields, shape, rate);
 }

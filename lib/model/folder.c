@@ -10,17 +10,12 @@
 #include "model/field.h"
 
 const char *const zf_auxiliary_files[] = {
-    ZF_GENERATION_FILE,
-    ZF_TEMPLATE_FILE,
-    "chat_template.json",
-    ZF_SPECIAL_TOKENS_FILE,
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "tokenizer.model",
-    ZF_TOKENIZER_CONFIG_FILE,
-    ZF_TOKENIZER_FILE,
-    NULL,
+    ZF_GENERATION_FILE,   ZF_TEMPLATE_FILE,
+    "chat_template.json", ZF_SPECIAL_TOKENS_FILE,
+    "added_tokens.json",  "vocab.json",
+    "merges.txt",         "vocab.txt",
+    "tokenizer.model",    ZF_TOKENIZER_CONFIG_FILE,
+    ZF_TOKENIZER_FILE,    NULL,
 };
 
 /* Patterns of file names. NULL ends each list. */

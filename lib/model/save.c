@@ -85,7 +85,8 @@ static void describe_shape(const zf_shape *shape, json_t *config) {
     json_object_update_missing_new(config, sizes);
     if (shape->positions == ZF_ROTARY_POSITIONS)
         zf_rope_write(config, shape);
-    else /* llama.cpp takes GPT-2's context from a key that transformers has dropped */
+    else if (!zf_is_encoder(shape)) /* llama.cpp takes GPT-2's context from a key that transformers
+                                       has dropped */
         zf_set_integer(config, "n_ctx", shape->max_positions);
 }
 

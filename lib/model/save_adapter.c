@@ -60,6 +60,8 @@ static void describe_rest(const zf_model *model, json_t *config) {
     for (const zf_param *param = graph.params.items;
          param < graph.params.items + graph.params.count; param++) {
         char *module = module_of(param - param->distance);
+        if (param->is_classifier) /* PEFT wraps it as one module, whatever its parts */
+            module[strcspn(module, ".")] = '\0';
         if (param->role == ZF_BASE && !param->is_frozen)
             json_object_set(whole, module, json_true());
         if (param->role == ZF_TOKEN_ROWS)

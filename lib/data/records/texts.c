@@ -1,6 +1,7 @@
 /* Records of plain text: documents to model, and texts or pairs of texts to classify. Text that was
  * formatted for training often spells out its BOS and EOS tokens, which are then not added a second
  * time. */
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -108,19 +109,56 @@ static void truncate_pair(zf_ids *first, zf_ids *second, int64_t room) {
     longer->count = room - shorter->count;
 }
 
-static void join_texts(zf_reader *reader, zf_ids texts[2], int64_t count) {
-    const zf_post_processor *post_processor = zf_tokenizer_post_processor(reader->tokenizer);
-    int64_t room =
-        reader->seq_len - count * (post_processor->before.count + post_processor->after.count);
+/* Leaves room for so many special tokens. */
+static bool truncate_texts(zf_reader *reader, zf_ids texts[2], int64_t count, int64_t special) {
+    int64_t room = reader->seq_len - special;
     if (room >= count && texts[0].count + texts[1].count > room) {
         zf_summary_count(&reader->summary, ZF_CUT_TO_FIT, NULL);
         truncate_pair(&texts[0], &texts[1], room);
     }
+    return room >= count;
+}
+
+/* Each text gets the tokens that a single one does. */
+static void join_texts(zf_reader *reader, zf_ids texts[2], int64_t count) {
+    const zf_post_processor *post_processor = zf_tokenizer_post_processor(reader->tokenizer);
+    truncate_texts(reader, texts, count,
+                   count * (post_processor->before.count + post_processor->after.count));
     for (int64_t i = 0; i < count; i++) {
         zf_ids_add_all(&reader->ids, &post_processor->before);
         zf_ids_add_all(&reader->ids, &texts[i]);
         zf_ids_add_all(&reader->ids, &post_processor->after);
     }
+}
+
+/* An encoder was pretrained on its tokenizer's forms. With one token type, it needs none named. */
+static bool put_in_form(zf_reader *reader, zf_ids texts[2], int64_t count, zf_error *error) {
+    const zf_text_form *form = &zf_tokenizer_post_processor(reader->tokenizer)->forms[count - 1];
+    int64_t known_types = reader->model->shape.quirks.token_types;
+    bool has_types = known_types > 1 && zf_tokenizer_gives_types(reader->tokenizer);
+    if (form->ids.count == 0)
+        return zf_refuse(error, "the tokenizer's post_processor has no sound form for a pair of "
+                                "texts; get a fresh copy of tokenizer.json");
+    if (!truncate_texts(reader, texts, count, form->ids.count - count))
+        return zf_refuse(error,
+                         "seq_len is %" PRId64 ", which leaves no room for text beside the "
+                         "tokenizer's special tokens; raise --seq-len",
+                         reader->seq_len);
+    for (int64_t i = 0; i < form->ids.count; i++) {
+        int32_t id = form->ids.items[i], type = form->types.items[i];
+        if (id >= 0)
+            zf_ids_add(&reader->ids, id);
+        else
+            zf_ids_add_all(&reader->ids, &texts[id == ZF_SECOND_TEXT]);
+        if (has_types && type >= known_types)
+            return zf_refuse(error,
+                             "the tokenizer gives the token type %d, and the model's "
+                             "type_vocab_size is %" PRId64,
+                             type, known_types);
+        while (has_types && reader->token_types.count < reader->ids.count)
+            zf_ids_add(&reader->token_types, type);
+    }
+    return true;
 }
 
 bool zf_read_labelled_text(zf_reader *reader, const zf_record_fields *fields, zf_error *error) {
@@ -137,7 +175,10 @@ bool zf_read_labelled_text(zf_reader *reader, const zf_record_fields *fields, zf
     bool read = zf_reader_open_tokenizer(reader, error);
     for (int64_t i = 0; read && i < count; i++)
         read = encode_bare(reader, values[i], &texts[i], error);
-    if (read)
+    if (read && zf_is_encoder(&reader->model->shape) &&
+        zf_tokenizer_post_processor(reader->tokenizer)->forms[0].ids.count > 0)
+        read = put_in_form(reader, texts, count, error);
+    else if (read)
         join_texts(reader, texts, count);
     free(texts[0].items);
     free(texts[1].items);

@@ -243,19 +243,10 @@ static bool read_merges(zf_bpe *bpe, const json_t *model, zf_error *error) {
                            json_array_get(merges, read));
 }
 
-/* Old files have no "type"; their fields tell. */
-static const char *type_of(const json_t *model) {
-    if (*zf_text_at(model, "type"))
-        return zf_text_at(model, "type");
-    if (json_object_get(model, "max_input_chars_per_word"))
-        return "WordPiece";
-    return json_object_get(model, "unk_id") ? "Unigram" : "BPE";
-}
-
 bool zf_bpe_check(const json_t *model, zf_error *error) {
     static const char *const AFFIXES[] = {"continuing_subword_prefix", "end_of_word_suffix"};
-    if (strcmp(type_of(model), "BPE") != 0)
-        return zf_part_refuse(error, "a %s tokenizer", type_of(model));
+    if (strcmp(zf_part_model_type(model), "BPE") != 0)
+        return zf_part_refuse(error, "a %s tokenizer", zf_part_model_type(model));
     if (zf_number_at(model, "dropout") > 0)
         return zf_part_refuse(error, "BPE with dropout");
     for (int64_t i = 0; i < ZF_COUNT(AFFIXES); i++)

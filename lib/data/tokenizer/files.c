@@ -9,6 +9,7 @@
 #include "data/tokenizer.h"
 #include "data/tokenizer/alphabet.h"
 #include "data/tokenizer/bpe.h"
+#include "data/tokenizer/encoders.h"
 #include "model/folder.h"
 
 /* What transformers' tokenizer classes supply that their files do not. */
@@ -52,6 +53,7 @@ typedef struct {
 static const tokenizer_class CLASSES[] = {
     {"GPT2Tokenizer|GPT2TokenizerFast", "gpt2", gpt2_stages, false, "<|endoftext|>",
      "<|endoftext|>"},
+    {"RobertaTokenizer|RobertaTokenizerFast", "roberta", gpt2_stages, false, "<s>", "</s>"},
     {"Qwen2Tokenizer|Qwen2TokenizerFast", "qwen2|qwen3", qwen2_stages, false, NULL,
      "<|endoftext|>"},
     {"LlamaTokenizer|LlamaTokenizerFast", NULL, llama_stages, true, "<s>", "</s>"},
@@ -114,11 +116,12 @@ json_t *zf_class_rebuild(json_t *file, const json_t *settings, const char *model
 
 #define VOCAB_FILE "vocab.json"
 #define MERGES_FILE "merges.txt"
+#define PIECES_FILE "vocab.txt"
 #define BINARY_FILE "tokenizer.model"
 
 bool zf_tokenizer_is_in(const char *folder) {
     return zf_folder_has(folder, ZF_TOKENIZER_FILE) || zf_folder_has(folder, VOCAB_FILE) ||
-           zf_folder_has(folder, BINARY_FILE);
+           zf_folder_has(folder, PIECES_FILE) || zf_folder_has(folder, BINARY_FILE);
 }
 
 static json_t *model_of_bytes(void) {
@@ -254,8 +257,10 @@ bool zf_tokenizer_files_read(zf_tokenizer_files *files, const char *folder, cons
     }
     bool has_vocab = zf_folder_has(folder, VOCAB_FILE);
     bool has_json = zf_folder_has(folder, ZF_TOKENIZER_FILE);
+    bool has_only_pieces = !has_json && !has_vocab && zf_folder_has(folder, PIECES_FILE);
+    const char *main_file = has_vocab && !has_json ? VOCAB_FILE : ZF_TOKENIZER_FILE;
     *files = (zf_tokenizer_files){
-        .path = zf_path_absolute(folder, has_vocab && !has_json ? VOCAB_FILE : ZF_TOKENIZER_FILE),
+        .path = zf_path_absolute(folder, has_only_pieces ? PIECES_FILE : main_file),
         .settings = json_object(),
     };
     if (!has_json && !has_vocab && zf_folder_has(folder, BINARY_FILE))
@@ -265,11 +270,16 @@ bool zf_tokenizer_files_read(zf_tokenizer_files *files, const char *folder, cons
                          files->path);
     if (!zf_folder_token_settings(folder, files->settings, error))
         return false;
-    if (has_json || !has_vocab)
+    if (has_only_pieces)
+        files->file = zf_read_vocab_text(files->path, files->settings, model_type, error);
+    else if (has_json || !has_vocab)
         files->file = zf_json_read_object(files->path, error);
     else
         read_vocab_and_merges(files, folder, model_type, error);
-    return files->file && gather_added_tokens(files, folder, has_json, new_tokens, error);
+    return files->file &&
+           (zf_apply_encoder_class(files->file, files->settings, model_type, error) ||
+            zf_fail_in(error, "%s", files->path)) &&
+           gather_added_tokens(files, folder, has_json, new_tokens, error);
 }
 
 void zf_tokenizer_files_free(zf_tokenizer_files *files) {

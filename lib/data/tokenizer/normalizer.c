@@ -108,11 +108,14 @@ static zf_span to_normal_form(normal_form form, zf_span text, zf_rewrite *result
 /* Each of several replacements could double a text. NFKD makes one character 11 times as long. */
 enum { MOST_GROWTH = 32, FREE_GROWTH_BYTES = 1024 };
 
+enum { SPELLING_BYTES = 6 }; /* a character between two spaces */
+
 typedef struct zf_normal_step {
     /* Gets text that is not empty, and an empty `result`. */
     bool (*apply)(struct zf_normal_step *step, zf_span *text, zf_error *error);
     normal_form form;
     bool strips_left, strips_right;
+    zf_span (*respell)(zf_span character, char bytes[static SPELLING_BYTES]);
     zf_pattern *pattern;
     zf_span content;
     zf_rewrite result;
@@ -137,24 +140,72 @@ static bool read_form(void *stage, const json_t *part, zf_error *error) {
                     (normal_step){apply_form, .form = {strchr(name, 'C'), strchr(name, 'K')}});
 }
 
-/* U+0130 is the one letter whose lower case is two characters. */
-static bool apply_lowercase(normal_step *step, zf_span *text, zf_error *error) {
+static bool apply_to_characters(normal_step *step, zf_span *text, zf_error *error) {
     (void)error;
     for (int64_t at = 0, next; at < text->size; at = next) {
         next = zf_step_character(*text, at, +1);
-        int32_t code = zf_code_at(*text, at);
-        char bytes[4];
-        zf_rewrite_replace(&step->result, zf_span_part(*text, at, next),
-                           code == 0x130 ? zf_span_of("i\u0307")
-                                         : zf_spell_code(utf8proc_tolower(code), bytes));
+        zf_span character = zf_span_part(*text, at, next);
+        char bytes[SPELLING_BYTES];
+        zf_rewrite_replace(&step->result, character, step->respell(character, bytes));
     }
     *text = zf_rewrite_result(&step->result);
     return true;
 }
 
+/* U+0130 is the one letter whose lower case is two characters. */
+static zf_span in_lower_case(zf_span character, char bytes[static SPELLING_BYTES]) {
+    int32_t code = zf_code_at(character, 0);
+    return code == 0x130 ? zf_span_of("i\u0307") : zf_spell_code(utf8proc_tolower(code), bytes);
+}
+
 static bool read_lowercase(void *stage, const json_t *part, zf_error *error) {
     (void)part, (void)error;
-    return add_step(stage, (normal_step){.apply = apply_lowercase});
+    return add_step(stage, (normal_step){apply_to_characters, .respell = in_lower_case});
+}
+
+static zf_span cleaned(zf_span character, char bytes[static SPELLING_BYTES]) {
+    int32_t code = zf_code_at(character, 0);
+    utf8proc_category_t category = utf8proc_category(code);
+    bool is_control = category >= UTF8PROC_CATEGORY_CC && code != '\t' && code != '\n' &&
+                      code != '\r'; /* or for formatting, or for private use */
+    if (is_control || code == 0xfffd)
+        return zf_span_of("");
+    return zf_is_space(code) ? zf_spell_code(' ', bytes) : character;
+}
+
+static zf_span with_ideographs_apart(zf_span character, char bytes[static SPELLING_BYTES]) {
+    static const int32_t BLOCKS[][2] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},
+                                        {0x20000, 0x2a6df}, {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf},
+                                        {0x2f800, 0x2fa1f}};
+    int32_t code = zf_code_at(character, 0);
+    for (int64_t i = 0; i < ZF_COUNT(BLOCKS) && code >= BLOCKS[i][0]; i++) {
+        if (code > BLOCKS[i][1])
+            continue;
+        memset(bytes, ' ', SPELLING_BYTES);
+        return zf_span_at(bytes, zf_spell_code(code, bytes + 1).size + 2);
+    }
+    return character;
+}
+
+static zf_span without_accents(zf_span character, char bytes[static SPELLING_BYTES]) {
+    int32_t code = zf_code_at(character, 0);
+    return utf8proc_category(code) == UTF8PROC_CATEGORY_MN ? zf_span_of("")
+                                                           : zf_spell_code(code, bytes);
+}
+
+/* Accents go with the case, unless strip_accents says otherwise. */
+static bool read_bert(void *stage, const json_t *part, zf_error *error) {
+    const json_t *strips = json_object_get(part, "strip_accents");
+    bool lowers = zf_flag_at(part, "lowercase");
+    if (zf_flag_at(part, "clean_text"))
+        add_step(stage, (normal_step){apply_to_characters, .respell = cleaned});
+    if (zf_flag_at(part, "handle_chinese_chars"))
+        add_step(stage, (normal_step){apply_to_characters, .respell = with_ideographs_apart});
+    if (json_is_boolean(strips) ? json_is_true(strips) : lowers) {
+        add_step(stage, (normal_step){.apply = apply_form}); /* NFD */
+        add_step(stage, (normal_step){apply_to_characters, .respell = without_accents});
+    }
+    return !lowers || read_lowercase(stage, part, error);
 }
 
 static bool apply_prepend(normal_step *step, zf_span *text, zf_error *error) {
@@ -215,14 +266,9 @@ static bool read_strip(void *stage, const json_t *part, zf_error *error) {
 }
 
 static const zf_part_type TYPES[] = {
-    {"NFC", read_form},
-    {"NFD", read_form},
-    {"NFKC", read_form},
-    {"NFKD", read_form},
-    {"Lowercase", read_lowercase},
-    {"Prepend", read_prepend},
-    {"Replace", read_replace},
-    {"Strip", read_strip},
+    {"BertNormalizer", read_bert}, {"NFC", read_form},        {"NFD", read_form},
+    {"NFKC", read_form},           {"NFKD", read_form},       {"Lowercase", read_lowercase},
+    {"Prepend", read_prepend},     {"Replace", read_replace}, {"Strip", read_strip},
 };
 
 bool zf_normalizer_read(zf_normalizer *normalizer, const json_t *part, zf_error *error) {

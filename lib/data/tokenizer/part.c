@@ -47,8 +47,8 @@ bool zf_part_refuse(zf_error *error, const char *format, ...) {
     vsnprintf(what, sizeof what, format, arguments);
     va_end(arguments);
     return zf_refuse(error,
-                     "%s is not supported; zf reads the BPE of GPT-2, SmolLM2, Qwen, Llama and "
-                     "Mistral (see zf-model(5)). Tokenize the text beforehand: "
+                     "%s is not supported; zf reads BPE and WordPiece tokenizers "
+                     "(see zf-model(5)). Tokenize the text beforehand: "
                      "{\"input_ids\": [...]} records work with any model",
                      what);
 }
@@ -66,4 +66,13 @@ zf_span zf_part_span(const json_t *string) {
 int32_t zf_part_id(const json_t *value) {
     json_int_t id = json_is_integer(value) ? json_integer_value(value) : -1;
     return id >= 0 && id <= INT32_MAX ? (int32_t)id : -1;
+}
+
+/* Old files have no "type"; their fields tell. */
+const char *zf_part_model_type(const json_t *model) {
+    if (*zf_text_at(model, "type"))
+        return zf_text_at(model, "type");
+    if (json_object_get(model, "max_input_chars_per_word"))
+        return "WordPiece";
+    return json_object_get(model, "unk_id") ? "Unigram" : "BPE";
 }

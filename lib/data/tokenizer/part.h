@@ -33,4 +33,7 @@ zf_span zf_part_span(const json_t *string);
 /* `value` as a token id, or -1 if it is not one. */
 int32_t zf_part_id(const json_t *value);
 
+/* The type of a tokenizer.json's "model": "BPE", "WordPiece" and so on. */
+const char *zf_part_model_type(const json_t *model);
+
 #endif

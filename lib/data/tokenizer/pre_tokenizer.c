@@ -10,6 +10,11 @@
 #define GPT2_PATTERN                                                                               \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+/* BERT's: each mark of punctuation, which all of ASCII's symbols count as, and the words between.
+ */
+#define PUNCTUATION "!-/:-@\\[-`{-~\\p{P}"
+#define BERT_PATTERN "[" PUNCTUATION "]|[^\\s" PUNCTUATION "]+"
+
 typedef enum { NEVER, AT_THE_START, ALWAYS } prefix_rule;
 
 typedef struct zf_split_step {
@@ -77,11 +82,15 @@ static bool read_split(void *stage, const json_t *part, zf_error *error) {
     return step.pattern && add_step(stage, step, error);
 }
 
+static bool read_bert(void *stage, const json_t *part, zf_error *error) {
+    (void)part;
+    split_step step = {.pattern = zf_pattern_compile(BERT_PATTERN, error), .drops_gaps = true};
+    return step.pattern && add_step(stage, step, error);
+}
+
 static const zf_part_type TYPES[] = {
-    {"ByteLevel", read_byte_level},
-    {"Digits", read_digits},
-    {"Metaspace", read_metaspace},
-    {"Split", read_split},
+    {"BertPreTokenizer", read_bert}, {"ByteLevel", read_byte_level}, {"Digits", read_digits},
+    {"Metaspace", read_metaspace},   {"Split", read_split},
 };
 
 bool zf_pre_tokenizer_read(zf_pre_tokenizer *pre_tokenizer, const json_t *part, zf_error *error) {
