@@ -3,7 +3,7 @@
 Fine-tunes MODEL on the first ROWS rows of a GLUE task with transformers, for scripts/accept/glue.
 It leaves in FOLDER what makes another trainer's run comparable: the classifier that it started
 from (start/) and the rows in the order that it took them (train.tsv). It prints events as zf-train
-does. Like zf-train, it applies no dropout.
+does. It applies no dropout, and nor do the runs that it is compared with.
 """
 
 import json

@@ -132,9 +132,20 @@ def train_with_zf(job, parent):
     )
 
 
+def with_key_biases_joined(tensors):
+    """Softmax ignores an encoder's key bias, whose gradient is only rounding noise. It is judged
+    as a part of the query's, as it is where the two are one tensor."""
+    joined = dict(tensors)
+    for name in filter(lambda name: name.endswith("self.key.bias"), tensors):
+        query = name.replace(".key.", ".query.")
+        joined[query] = torch.cat([joined[query], joined.pop(name)])
+    return joined
+
+
 def assert_tensors_agree(found, expected, tolerance):
     """Each tensor is judged against its own size, so a small one cannot hide behind a large one."""
     assert found.keys() == expected.keys()
+    found, expected = with_key_biases_joined(found), with_key_biases_joined(expected)
     errors = {
         name: float((found[name] - tensor).norm() / tensor.norm())
         for name, tensor in expected.items()

@@ -7,6 +7,8 @@ import torch
 from runs import Run, load_model, weights_of
 from small_models import NO_LABEL
 
+INPUTS = ["input_ids", "token_type_ids"]
+
 
 class AdamW:
     def __init__(self, model, job):
@@ -30,7 +32,8 @@ def predict(model, records):
     """Returns the logits and the labels of all trained positions."""
     logits, labels = [], []
     for record in records:
-        output = model(torch.tensor([record["input_ids"]]), use_cache=False).logits
+        inputs = {key: torch.tensor([record[key]]) for key in INPUTS if key in record}
+        output = model(**inputs, use_cache=False).logits
         if "label" in record:
             targets = torch.tensor([record["label"]])
         else:
@@ -42,10 +45,16 @@ def predict(model, records):
     return torch.cat(logits).double(), torch.cat(labels)
 
 
+def mean_loss(logits, labels):
+    if labels.is_floating_point():
+        return torch.nn.functional.mse_loss(logits[:, 0], labels.double())
+    return torch.nn.functional.cross_entropy(logits, labels)
+
+
 def backward(model, records):
     """Leaves the gradient of the mean loss in the model, and returns that loss."""
     model.zero_grad()
-    loss = torch.nn.functional.cross_entropy(*predict(model, records))
+    loss = mean_loss(*predict(model, records))
     loss.backward()
     return loss.item()
 
@@ -63,9 +72,22 @@ def class_metrics(logits, labels):
     }
 
 
+def value_metrics(predicted, actual):
+    """A rank is the number of smaller values, and half that of the equal ones."""
+    pair = torch.stack([predicted, actual.double()])
+    ranks = (pair[:, :, None] - pair[:, None]).sign().sum(2)
+    return {
+        "pearson_correlation": pair.corrcoef()[0, 1].item(),
+        "spearman_correlation": ranks.corrcoef()[0, 1].item(),
+    }
+
+
 @torch.no_grad()
 def evaluate(model, records, step):
     logits, labels = predict(model, records)
+    if labels.is_floating_point():
+        loss = mean_loss(logits, labels).item()
+        return {"step": step, "loss": loss} | value_metrics(logits[:, 0], labels)
     return {
         "step": step,
         "loss": torch.nn.functional.cross_entropy(logits, labels).item(),

@@ -47,7 +47,8 @@ def matrix_units(model):
     """The matrices of each unit, in order. The final norm, which comes last, has none."""
     body = model.base_model
     is_gpt2 = model.config.model_type == "gpt2"
-    blocks = body.h if is_gpt2 else body.layers
+    is_encoder = hasattr(body, "encoder")
+    blocks = body.h if is_gpt2 else body.encoder.layer if is_encoder else body.layers
     # GPT-2 keeps a weight as inputs x outputs, and nn.Linear as outputs x inputs.
     by_input = (lambda weight: weight) if is_gpt2 else torch.t
     width = max(1, sum(p.numel() for p in blocks[0].parameters()) // model.config.hidden_size)
@@ -59,7 +60,12 @@ def matrix_units(model):
         ]
 
     units = slices(model.get_input_embeddings()) + (slices(body.wpe) if is_gpt2 else [])
+    if is_encoder:
+        units += slices(body.embeddings.position_embeddings)
+        units += slices(body.embeddings.token_type_embeddings)
     units += [[Columns(p, by_input) for p in b.parameters() if p.dim() == 2] for b in blocks]
+    if is_encoder:  # The classes' table is a unit too, but all of it is hot.
+        return [*units, [], [Columns((body.pooler or model.classifier).dense.weight, by_input)]]
     has_head = hasattr(model, "lm_head") and not model.config.tie_word_embeddings
     return units + (slices(model.lm_head) if has_head else [])
 
@@ -71,10 +77,11 @@ class ZenFlow:
 
     def __init__(self, model, job):
         self.model, self.job, self.settings = model, job, job.zenflow
-        self.units = [Unit(*numbered) for numbered in enumerate(matrix_units(model))]
+        self.units = [Unit(*unit) for unit in enumerate(matrix_units(model)) if unit[1]]
         self.matrices = [matrix for unit in self.units for matrix in unit.matrices]
         vectors = [Columns(p, torch.atleast_2d) for p in model.parameters() if p.dim() == 1]
-        head = [Columns(model.score.weight, torch.atleast_2d)] if hasattr(model, "score") else []
+        heads = ["score.weight", "classifier.weight", "classifier.out_proj.weight"]
+        head = [Columns(p, torch.atleast_2d) for n, p in model.named_parameters() if n in heads]
         self.everything = self.matrices + vectors + head
 
     def step(self, t):
