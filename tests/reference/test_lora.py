@@ -75,11 +75,15 @@ def train_with_zf(job, parent):
     return [event for event in events if event["event"] == "step"], folder / "output"
 
 
+def is_linear(name):
+    return "lora_B" in name or name == "classifier.dense.weight"
+
+
 def moments_of(output):
     """A checkpoint holds a linear layer's weight as [inputs][outputs], but A as PEFT does."""
     stored = load_file(output / "checkpoints/step-10/first_moments.safetensors")
     return {
-        "base_model.model." + name: tensor.T if "lora_B" in name else tensor.squeeze(0)
+        "base_model.model." + name: tensor.T if is_linear(name) else tensor.squeeze(0)
         for name, tensor in stored.items()
     }
 

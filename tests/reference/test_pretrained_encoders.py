@@ -56,6 +56,8 @@ def test_any_text_gets_transformers_ids(name, without, settings, tmp_path):
     folder = copy_of(name, tmp_path / "model", without, **settings)
     texts = [*awkward_texts()[:600], *random_texts(), " ".join(WORDS * 3), "a" * 100, "a" * 101]
     texts += ["a [MASK] b[SEP]c [cls] [UNK]", "a <mask> b</s>c <pad>", "##ing unaffable\u2603x"]
+    # These letters became marks in Unicode 9, after the tables of the tokenizers package.
+    texts = [text.replace("\u1885", "").replace("\u1886", "") for text in texts]
     model_type = json.loads((folder / "config.json").read_text())["model_type"]
     found = tokenize(folder, texts, model_type)
     expected = AutoTokenizer.from_pretrained(folder)(texts, verbose=False)["input_ids"]
