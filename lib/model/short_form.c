@@ -213,13 +213,14 @@ static json_t *config_for(const json_t *form, const zf_shape *shape) {
 /* The first key of the form that `built`, the shape of its config.json, does not honour. */
 static const char *lost_key(const json_t *form, const zf_shape *shape, const zf_shape *built) {
     bool rotary = built->positions == ZF_ROTARY_POSITIONS;
+    bool is_language = shape->head == ZF_LANGUAGE_HEAD;
     const struct {
         const char *key;
         bool lost;
     } checks[] = {
         {"experts", shape->experts.count > 0},
         {"mla", shape->latent.kv_rank > 0},
-        {"head", shape->head != built->head},
+        {"head", zf_is_encoder(built) ? zf_field_value(form, "head") && is_language : !is_language},
         {"kv_heads", shape->kv_heads != built->kv_heads},
         {"head_dim", shape->head_size != built->head_size},
         {"bias", shape->qkv_bias != built->qkv_bias},
@@ -249,6 +250,8 @@ static bool adopt_config(const json_t *form, const json_t *config, zf_shape *sha
     if (key)
         return zf_refuse(error, "%s: found %s, which zf cannot train in the family %s", key,
                          zf_json_show(zf_field_value(form, key)).text, shape->family->model_type);
+    built.head = shape->head;
+    built.labels = shape->labels;
     *shape = built;
     return true;
 }

@@ -6,6 +6,7 @@
 load helpers
 load training
 load cuda
+load encoders
 
 GPT='.zf.model = $gpt2'
 BF16='.bf16.enabled = true'
@@ -92,6 +93,14 @@ matches_cpu_in_every_order() {
 @test "without offload, GPT-2 in fp32 and two passes matches the CPU in every order" {
     job "$GPT" "$PASSES" "$NO_OFFLOAD" '.wall_clock_breakdown = true'
     matches_cpu_in_every_order
+}
+
+@test "encoders that drop out match the CPU: BERT regressing in fp32, RoBERTa classifying in bf16" {
+    encoder bert regress '.zf.steps = 6 | .optimizer = {type: "AdamW", params: {eps: 1e-5}}'
+    matches_cpu
+    rm -r cpu card
+    encoder roberta classify ".zf.steps = 6 | $BF16"
+    matches_cpu
 }
 
 # adapter_matches_cpu_in_every_order FILTER...

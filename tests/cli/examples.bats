@@ -86,7 +86,7 @@ make_model() {
     jq -c 'if .event == "step" then .seconds = 1000 else . end' finished/events.jsonl >events
     mv events finished/events.jsonl
     local name commit=0123456789abcdef0123456789abcdef01234567
-    for name in distilbert--distilgpt2 HuggingFaceTB--SmolLM2-135M-Instruct; do
+    for name in distilbert--distilgpt2 FacebookAI--roberta-base HuggingFaceTB--SmolLM2-135M-Instruct; do
         mkdir -p "hub/models--$name"/{refs,snapshots}
         echo -n "$commit" >"hub/models--$name/refs/main"
         cp -r finished "hub/models--$name/snapshots/$commit"

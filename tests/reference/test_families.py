@@ -67,6 +67,7 @@ FAMILIES = {
         "layer_norm_elementwise_affine": FLAG,
         "enable_bias": FLAG,
     },
+    "roberta": {"intermediate_size": SIZE, "type_vocab_size": SIZE},
     "bert": {"intermediate_size": SIZE, "type_vocab_size": SIZE, "max_position_embeddings": SIZE},
     "t5": {
         "d_kv": SIZE,
@@ -119,7 +120,8 @@ GEMMA4_NEEDS = {
     "top_k_experts": 2,
     "moe_intermediate_size": 9,
 }
-CLASSES = {"bert": "AutoModelForMaskedLM", "t5": "AutoModelForSeq2SeqLM"}
+CLASSES = dict.fromkeys(["bert", "roberta"], "AutoModelForMaskedLM")
+CLASSES["t5"] = "AutoModelForSeq2SeqLM"
 
 
 def draw(family, generator):
@@ -188,7 +190,7 @@ def test_a_nested_text_config_is_counted_alone(wrapper):
     assert_same_counts(settings, build(settings))
 
 
-@pytest.mark.parametrize("family", ["bert", "t5", "gpt2", "llama"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "t5", "gpt2", "llama"])
 def test_a_classifier_has_the_head_that_transformers_gives_it(family):
     model = build({"model_type": family, "num_labels": 3}, "AutoModelForSequenceClassification")
     form = {"family": family, "head": "sequence_classification", "labels": 3}

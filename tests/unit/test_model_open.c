@@ -58,8 +58,8 @@ static void a_bad_config_is_named(void **state) {
     (void)state;
     scratch_json("cut.json", "{'model_type': 'gp");
     assert_model_refused("cut.json", "cut.json: line 1");
-    scratch_json("bert.json", "{'model_type': 'bert'}");
-    assert_untrainable("bert.json", "bert.json: model_type: found \"bert\"");
+    scratch_json("t5.json", "{'model_type': 't5'}");
+    assert_untrainable("t5.json", "t5.json: model_type: found \"t5\"");
     scratch_json("list.json", "[]");
     assert_model_refused("list.json", "list.json: model_type: found nothing");
     scratch_text("model.safetensors", "");

@@ -262,13 +262,14 @@ static void a_binary_tokenizer_model_alone_is_refused(void **state) {
 static void other_kinds_are_refused_by_name(void **state) {
     (void)state;
     static const char *const CASES[][2] = {
-        {"{'model': {'type': 'WordPiece'}}", "a WordPiece tokenizer"},
+        {"{'model': {'type': 'WordLevel'}}", "a WordLevel tokenizer"},
+        {"{'model': {'type': 'WordPiece'}}", "WordPiece after the ByteLevel"},
         {"{'model': {'type': null, 'unk_id': 0}}", "a Unigram tokenizer"},
         {"{'model': {'dropout': 0.1}}", "dropout"},
         {"{'model': {'end_of_word_suffix': '</w>'}}", "end_of_word_suffix"},
         {"{'normalizer': {'type': 'Precompiled'}}", "the Precompiled normalizer"},
         {"{'pre_tokenizer': {'type': 'Whitespace'}}", "the Whitespace pre-tokenizer"},
-        {"{'post_processor': {'type': 'BertProcessing'}}", "BertProcessing"},
+        {"{'post_processor': {'type': 'Other'}}", "the Other post-processor"},
         {SPLIT("a", "MergedWithNext"), "MergedWithNext"},
         {SPLIT("\\\\w+", "Isolated"), "\\w in the pattern"},
         {SPLIT("[a[b]]", "Isolated"), "[ in the pattern"},
@@ -289,6 +290,8 @@ static void a_damaged_file_is_reported_with_its_key(void **state) {
         {"{'model': {'merges': [7]}}", "found 7"},
         {"{'added_tokens': [{}]}", "added_tokens"},
         {"{'post_processor': {'type': 'TemplateProcessing'}}", "post_processor.single"},
+        {"{'post_processor': {'type': 'BertProcessing'}}", "as cls and as sep"},
+        {"{'pre_tokenizer': null, 'model': {'type': 'WordPiece'}}", "unk_token: expected"},
         {"{'normalizer': {'type': 'Replace', 'content': ''}}", "normalizer.pattern"},
         {"{'pre_tokenizer': {'type': 'Metaspace'}}", "pre_tokenizer.replacement"},
         {SPLIT("(a", "Isolated"), "pattern failed"},
