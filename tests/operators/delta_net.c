@@ -269,7 +269,7 @@ static packed pack(trial *self, int64_t packing, bool samples) {
 static void compare_rounded(trial *self, const char *name, zf_dtype type, const float *from,
                             int64_t count) {
     RUN(self, round_columns, .type = type, .columns = 1, .length = count, .from = from,
-        .to = trial_array_of(self, name, type, count, 1, COMPOUND));
+        .to = trial_array_of(self, name, type, count, 1, CHAINED));
 }
 
 void convolve(trial *self, zf_dtype type, const int64_t *a) {
@@ -321,8 +321,8 @@ void delta_rule(trial *self, zf_dtype type, const int64_t *a) {
     int64_t flags = a[5], width = zf_delta_qkv_width(heads), stride = 2 * a[3] + 3;
     packed all = pack(self, a[0], flags & SAMPLING);
     int64_t tokens = all.tokens, outputs = tokens * heads.value_heads * heads.value_size;
-    void *qkv = trial_array_of(self, "qkv", type, tokens * width, 1, COMPOUND);
-    void *gates = trial_array_of(self, "gates", type, tokens * stride, 1, COMPOUND);
+    void *qkv = trial_array_of(self, "qkv", type, tokens * width, 1, CHAINED);
+    void *gates = trial_array_of(self, "gates", type, tokens * stride, 1, CHAINED);
     zf_delta_rule_op op = {type,        heads,          tokens - all.singles,
                            all.records, all.lengths,    all.positions,
                            qkv,         .gates = gates, .gate_stride = stride};
@@ -331,7 +331,7 @@ void delta_rule(trial *self, zf_dtype type, const int64_t *a) {
         log_rates[head] = (float[]){-5, -1, 3}[head % 3];
     op.log_rates = trial_given_array(self, type, log_rates, heads.value_heads);
     op.step_biases = trial_array_of(self, "step_biases", type, heads.value_heads, 0.5F, EXACT);
-    op.out = trial_array_of(self, "out", type, outputs, 1, COMPOUND);
+    op.out = trial_array_of(self, "out", type, outputs, 1, CHAINED);
     op.workspace = trial_workspace(self, zf_delta_workspace_bytes(type, heads, op.tokens));
     if (flags & SAMPLING) {
         sample_by_delta_rule(self, op, &all);
@@ -341,8 +341,8 @@ void delta_rule(trial *self, zf_dtype type, const int64_t *a) {
     zf_delta_rule_backward_op backward = {op, .d_qkv = qkv, .d_gates = gates};
     backward.d_out = trial_array_of(self, "d_out", type, outputs, 1, EXACT);
     if (!(flags & IN_PLACE_OF_INPUTS)) {
-        backward.d_qkv = trial_array_of(self, "d_qkv", type, tokens * width, 1, COMPOUND);
-        backward.d_gates = trial_array_of(self, "d_gates", type, tokens * stride, 0.1F, COMPOUND);
+        backward.d_qkv = trial_array_of(self, "d_qkv", type, tokens * width, 1, CHAINED);
+        backward.d_gates = trial_array_of(self, "d_gates", type, tokens * stride, 0.1F, CHAINED);
     }
     int64_t parts = tokens * 2 * heads.value_heads;
     backward.d_parameters = trial_array_of(self, "d_parameters", ZF_FP32, parts, 1, SCRATCH);

@@ -161,6 +161,8 @@ void trial_finish(trial *self) {
     }
 }
 
+static const double units[] = {[ZF_FP32] = 1e-5, [ZF_BF16] = 0x1p-7, [ZF_FP16] = 0x1p-10};
+
 static double root_mean_square(const trial_array *array) {
     double sum = 0;
     for (int64_t i = 0; i < array->count; i++)
@@ -173,8 +175,7 @@ static double root_mean_square(const trial_array *array) {
  * spoilt must show it, as an infinity or as a NaN. */
 static int64_t first_difference(const trial_array *found, const trial_array *expected,
                                 bool spoilt) {
-    static const double units[] = {[ZF_FP32] = 1e-5, [ZF_BF16] = 0x1p-7, [ZF_FP16] = 0x1p-10};
-    double typical = root_mean_square(expected) * (expected->agrees == COMPOUND ? 4 : 1);
+    double typical = root_mean_square(expected) * (expected->agrees >= COMPOUND ? 4 : 1);
     for (int64_t i = 0; i < expected->count; i++) {
         double value = expected->values[i], bound = units[expected->type] * (fabs(value) + typical);
         uint32_t bits[2];
@@ -189,9 +190,28 @@ static int64_t first_difference(const trial_array *found, const trial_array *exp
     return -1;
 }
 
+/* The rows of a chain's result differ widely in size, and an element's error follows its row's. So
+ * the array is judged as a whole: some twenty roundings, each of a fifth of a unit, come to about
+ * one unit, and it may be off by two. In fp32 the same code is held to every element. */
+static bool agrees_as_a_whole(const trial_array *found, const trial_array *expected) {
+    double squares = 0;
+    for (int64_t i = 0; i < expected->count; i++)
+        squares += pow((double)found->values[i] - expected->values[i], 2);
+    double error = sqrt(squares / (double)expected->count), typical = root_mean_square(expected);
+    if (error <= 2 * units[expected->type] * typical)
+        return true;
+    printf("# %s is off by %.3g of its norm\n", found->name, error / typical);
+    return false;
+}
+
 bool trials_agree(const trial *found, const trial *expected) {
     for (int64_t a = 0; a < expected->array_count; a++) {
         const trial_array *ours = &found->arrays[a], *theirs = &expected->arrays[a];
+        if (theirs->agrees == CHAINED && theirs->type != ZF_FP32 && !uses_heap(found)) {
+            if (!agrees_as_a_whole(ours, theirs))
+                return false;
+            continue;
+        }
         int64_t i =
             theirs->agrees == SCRATCH ? -1 : first_difference(ours, theirs, found->spoiler != 0);
         if (i >= 0) {

@@ -11,6 +11,7 @@ typedef enum {
     EXACT,    /* inputs, and outputs that are only moved or rounded */
     ROUNDED,  /* by fp32 arithmetic and the rounding of the result */
     COMPOUND, /* by the rounding of intermediate results too */
+    CHAINED,  /* likewise; but a card rounds a long chain of them to 16 bits, so see trials_agree */
     SCRATCH,  /* any way at all */
 } agreement;
 

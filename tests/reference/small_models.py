@@ -48,9 +48,11 @@ PADDED = LLAMA | GROUPED | {"pad_token_id": 5}
 GEMMA = PADDED | {"head_dim": 10, "sliding_window": 7, "final_logit_softcapping": 2.5}
 OPT = LLAMA | {"model_type": "opt", "ffn_dim": 53, "dropout": 0, "pad_token_id": 5}
 ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"]}
+# Where q.k is near 0, a smaller epsilon lets the gated norm magnify the rounding errors of fp32.
 QWEN3_5 = {
     "model_type": "qwen3_5_text",
     "head_dim": 24,
+    "rms_norm_eps": 1e-3,
     "full_attention_interval": 2,
     "linear_num_key_heads": 2,
     "linear_key_head_dim": 7,
