@@ -45,13 +45,27 @@ template <typename Sizes> struct RunningSoftmax {
         });
     }
 
-    /* Divides by the weights' sum, and writes its logarithm for each row from `first` on. */
-    DEVICE void finish(typename Sizes::Result &out, Matrix<float> logsumexp, int first) {
+    /* A sink is one more score in each row. The row's four lanes share its weight. */
+    DEVICE void add_sink(float score, typename Sizes::Result &out) {
+        float shrink[SLOTS];
+        UNROLLED (slot, SLOTS) {
+            float raised = fmaxf(greatest[slot], score);
+            shrink[slot] = two_to_the(greatest[slot] - raised);
+            sum[slot] = sum[slot] * shrink[slot] + two_to_the(score - raised) / 4;
+            greatest[slot] = raised;
+        }
+        out.for_each([&](float &element, int slot, int) { element *= shrink[slot]; });
+    }
+
+    /* Multiplies by `gain` over the weights' sum, and writes its logarithm for each row from
+     * `first` on. */
+    DEVICE void finish(typename Sizes::Result &out, float gain, Matrix<float> logsumexp,
+                       int first) {
         float inverse[SLOTS];
         UNROLLED (slot, SLOTS) {
             float whole = reduce_quad(sum[slot], [](float a, float b) { return a + b; });
             int row = first + out.row(slot);
-            inverse[slot] = __fdividef(1, whole);
+            inverse[slot] = __fdividef(gain, whole);
             if (lane() % 4 == 0 && row < logsumexp.rows)
                 *logsumexp.row(row) = greatest[slot] * (1 / LOG2_E) + logf(whole);
         }
@@ -83,8 +97,15 @@ template <typename Sizes> FUSED_KERNEL attend(zf_attention_op op, Schedule sched
         if (has_work) {
             add_dot_products(scores, own_q, k);
             scores.for_each([&](float &score, int, int) { score = logit(op, score); });
+            if (Sizes::caps(op))
+                scores.for_each([&](float &score, int, int) {
+                    score = op.cap * LOG2_E * cap_tangent(op, score);
+                });
             hide_unseen<true>(scores, task.mask, task.own, keys);
             softmax.weigh(scores, out);
+            if (Sizes::drops(op))
+                drop_out<true>(scores, op, task, task.head, task.own, keys,
+                               [](float &weight, bool is_kept) { weight = is_kept ? weight : 0; });
         }
 
         await_copies();
@@ -94,15 +115,17 @@ template <typename Sizes> FUSED_KERNEL attend(zf_attention_op op, Schedule sched
         if (has_work)
             add_weighted_rows(out, scores, v);
     }
-    softmax.finish(out, task.template rows_of<float>(op.logsumexp, op.heads, task.head),
-                   task.own.first);
+    if (op.sinks)
+        softmax.add_sink(float(*elements<T>(op.sinks, task.head)) * LOG2_E, out);
+    softmax.finish(out, Sizes::gain(op),
+                   task.template rows_of<float>(op.logsumexp, op.heads, task.head), task.own.first);
     own_q.write(out,
                 task.template rows_of<T>(op.out, op.heads * Sizes::HEAD, task.head * Sizes::HEAD),
                 task.own.first);
 }
 
 cudaError_t zf_cuda_fused_attention(cudaStream_t stream, const zf_attention_op *op) {
-    return with_tiling<ZF_TILES_FORWARD_64, ZF_TILES_FORWARD_128, ZF_TILES_FORWARD_256>(
+    return with_tiling<ZF_TILES_FORWARD_64, ZF_TILES_FORWARD_128, ZF_TILES_FORWARD_256, 416064>(
         op, [&](auto sizes) {
             using Sizes = decltype(sizes);
             Schedule schedule(op, Sizes::KEPT);

@@ -7,9 +7,8 @@
  *
  * No two blocks write the same element, so there are no atomics and every run gives the same bits.
  *
- * Variants have their places: Mask says which keys a query sees, `logit` makes a score (a soft cap
- * goes there), and the forward kernel's running softmax starts empty (a sink would start it). Each
- * kernel knows a weight's head, query and key, which is all that dropout needs. */
+ * The kernels have no registers to spare. So soft caps, dropout and bidirectional attention are in
+ * a second variant, with smaller tiles, where each is a branch that a whole launch takes or not. */
 #ifndef ZF_CUDA_KERNELS_FUSED_ATTENTION_CUH
 #define ZF_CUDA_KERNELS_FUSED_ATTENTION_CUH
 
@@ -22,7 +21,7 @@ constexpr float LOG2_E = 1.44269504F;
 /* A kernel's sizes are one number, so that a -D option can try others. In 432064 a block has 4
  * warps, a warp keeps 32 rows, and a tile that streams past has 64. A thread has 255 registers, and
  * a GeForce card gives a block 99 KiB of shared memory. */
-template <typename Element, int HEAD_SIZE, int SIZES> struct Tiling {
+template <typename Element, int HEAD_SIZE, int SIZES, bool HAS_OPTIONS> struct Tiling {
     using T = Element;
     static constexpr int HEAD = HEAD_SIZE, WARPS = SIZES / 100000, THREADS = WARPS * WARP;
     static constexpr int WARP_ROWS = SIZES / 1000 % 100, KEPT = WARPS * WARP_ROWS;
@@ -32,6 +31,23 @@ template <typename Element, int HEAD_SIZE, int SIZES> struct Tiling {
     using Rows = Tile<T, HEAD>;
     using Scores = Sums<WARP_ROWS, STREAMED>;
     using Result = Sums<WARP_ROWS, HEAD>;
+
+    static DEVICE bool caps(const zf_attention_op &op) {
+        return HAS_OPTIONS && op.cap > 0;
+    }
+
+    static DEVICE bool drops(const zf_attention_op &op) {
+        return HAS_OPTIONS && op.dropout > 0;
+    }
+
+    static DEVICE bool is_bidirectional(const zf_attention_op &op) {
+        return HAS_OPTIONS && op.is_bidirectional;
+    }
+
+    /* What dropout multiplies a kept weight by. */
+    static DEVICE float gain(const zf_attention_op &op) {
+        return drops(op) ? __fdividef(1, 1 - op.dropout) : 1;
+    }
 
     /* Of the kept rows, the first of this warp's. The shuffle shows the compiler that all lanes
      * have the same, so that it needs no code for a warp that diverges. */
@@ -50,15 +66,22 @@ template <typename Element, int HEAD_SIZE, int SIZES> struct Tiling {
 
 #define FUSED_KERNEL static __global__ __launch_bounds__(Sizes::THREADS, 1) void
 
-/* Calls `start` with the Tiling for the operation's type and head size. */
-template <int FOR_64, int FOR_128, int FOR_256, typename Start>
+/* Calls `start` with the Tiling for the operation. At head size 256 the tiles are small anyway, and
+ * the branches cost little beside the products, so that has only the second variant. */
+template <int FOR_64, int FOR_128, int FOR_256, int FOR_128_WITH_OPTIONS, typename Start>
 cudaError_t with_tiling(const zf_attention_op *op, Start start) {
+    constexpr int FOR_64_WITH_OPTIONS = 416064;
+    bool is_plain = op->cap == 0 && op->dropout == 0 && !op->is_bidirectional;
     auto by_head = [&](auto element) {
         using T = decltype(element);
-        return op->head_size == 64    ? start(Tiling<T, 64, FOR_64>())
-               : op->head_size == 128 ? start(Tiling<T, 128, FOR_128>())
-               : op->head_size == 256 ? start(Tiling<T, 256, FOR_256>())
-                                      : cudaErrorInvalidValue;
+        if (op->head_size == 64)
+            return is_plain ? start(Tiling<T, 64, FOR_64, false>())
+                            : start(Tiling<T, 64, FOR_64_WITH_OPTIONS, true>());
+        if (op->head_size == 128)
+            return is_plain ? start(Tiling<T, 128, FOR_128, false>())
+                            : start(Tiling<T, 128, FOR_128_WITH_OPTIONS, true>());
+        return op->head_size == 256 ? start(Tiling<T, 256, FOR_256, true>())
+                                    : cudaErrorInvalidValue;
     };
     bool is_aligned =
         aligned<__half>(op->q, op->k, op->v, op->out, op->q_stride, op->k_stride, op->v_stride);
@@ -73,21 +96,24 @@ struct Span {
     int first, end;
 };
 
-/* Which keys a query sees: its own, and those before it in the window. */
+/* Which keys a query sees: its own, and those before it in the window. If attention is
+ * bidirectional, it sees what the last query does. */
 struct Mask {
     int length, window;
+    bool is_bidirectional;
 
     DEVICE bool sees(int query, int key) const {
-        return unsigned(query - key) < unsigned(window);
+        return unsigned((is_bidirectional ? length - 1 : query) - key) < unsigned(window);
     }
 
     /* The keys that any of these queries sees, and the queries that see any of these keys. */
     DEVICE Span keys_of(Span queries) const {
-        return {max(queries.first - window + 1, 0), min(queries.end, length)};
+        return {max(queries.first - window + 1, 0),
+                is_bidirectional ? length : min(queries.end, length)};
     }
 
     DEVICE Span queries_of(Span keys) const {
-        return {keys.first, min(keys.end + window - 1, length)};
+        return {is_bidirectional ? 0 : keys.first, min(keys.end + window - 1, length)};
     }
 
     DEVICE bool sees_any(Span queries, Span keys) const {
@@ -103,6 +129,11 @@ struct Mask {
 /* A score, in units of log 2: the softmax is taken with powers of two. */
 DEVICE float logit(const zf_attention_op &op, float product) {
     return product * (op.scale * LOG2_E);
+}
+
+/* tanh(score / cap), for a score in those units. The card's own tanh has only 11 bits. */
+DEVICE float cap_tangent(const zf_attention_op &op, float score) {
+    return 1 - __fdividef(2, two_to_the(score * __fdividef(2, op.cap)) + 1);
 }
 
 /* Gives minus infinity to the pairs that do not count. The rows are queries, or else keys. */
@@ -133,6 +164,22 @@ struct Task {
     }
 };
 
+/* Calls change(element, whether dropout keeps its pair). The rows are queries, or else keys. */
+template <bool ROWS_ARE_QUERIES, int ROWS, int COLUMNS, typename Change>
+DEVICE void drop_out(Sums<ROWS, COLUMNS> &sums, const zf_attention_op &op, const Task &task,
+                     int head, Span queries, Span keys, Change change) {
+    zf_dither pairs = zf_dropout_head(op.dropout_key, op.records[task.first_token], head);
+    uint32_t threshold = zf_dropout_threshold(op.dropout);
+    sums.for_each([&](float &element, int slot, int index) {
+        int row = sums.row(slot), column = sums.column(index);
+        uint32_t bits = ROWS_ARE_QUERIES
+                            ? zf_dropout_pair(pairs, queries.first + row, keys.first + column)
+                            : zf_dropout_pair(pairs, queries.first + column, keys.first + row);
+        ZF_SCRAMBLE(bits);
+        change(element, bits >= threshold);
+    });
+}
+
 /* Hands out the tasks. A card starts blocks in the order of their numbers, so the longest sequences
  * come first and the short ones fill the gaps at the end. Heads vary fastest, so blocks that stream
  * the same rows run together and find them in the cache. */
@@ -157,12 +204,12 @@ struct Schedule {
     }
 
     /* There are `tiles` times `heads` blocks. */
-    DEVICE Task task(int heads) const {
+    DEVICE Task task(int heads, bool is_bidirectional) const {
         int tile = int(blockIdx.x) / heads, i = 0;
         while (sequences[i + 1].first_tile <= tile)
             i++;
         Sequence own = sequences[i];
-        return {own.first_token, Mask{own.length, window}, tile - own.first_tile,
+        return {own.first_token, Mask{own.length, window, is_bidirectional}, tile - own.first_tile,
                 sequences[i + 1].first_tile - own.first_tile, int(blockIdx.x) % heads};
     }
 };
@@ -175,7 +222,7 @@ template <typename Sizes> struct QueryTask : Task {
     Matrix<T> q, k, v;
 
     DEVICE QueryTask(const zf_attention_op &op, const Schedule &schedule)
-        : Task(schedule.task(int(op.heads))) {
+        : Task(schedule.task(int(op.heads), Sizes::is_bidirectional(op))) {
         int first = (tiles - 1 - tile) * Sizes::KEPT;
         int kv_head = head / (int(op.heads) / int(op.kv_heads));
         kept = {first, first + Sizes::KEPT};

@@ -3,6 +3,9 @@
  *     d_w = d_out v'      d_scores = w (d_w - mean)      mean = each query's d_out . out
  *     d_v = w' d_out      d_q = scale d_scores k         d_k = scale d_scores' q
  *
+ * Dropout multiplies d_w by its factors, and w too where it makes d_v. A soft cap multiplies
+ * d_scores by 1 - tanh^2. A sink changes nothing here, since `logsumexp` counts it.
+ *
  * d_q is a sum over keys, and d_k and d_v are sums over queries. One kernel for all three would
  * need atomics, so there is one that keeps queries and one that keeps keys, and each works out w
  * and d_w for itself: seven products in place of five. */
@@ -119,8 +122,14 @@ FUSED_KERNEL differentiate_queries(zf_attention_backward_op backward, Schedule s
         await_copies();
         __syncthreads(); /* v has come, and every warp is done with k */
         Sizes::stream(k, task.k, keys.first);
-        if (has_work)
+        if (has_work) {
             add_dot_products(d_weights, own_d_out, v);
+            if (Sizes::drops(op))
+                drop_out<true>(d_weights, op, task, task.head, task.own, keys,
+                               [&](float &d_weight, bool is_kept) {
+                                   d_weight *= is_kept ? Sizes::gain(op) : 0;
+                               });
+        }
 
         await_copies();
         __syncthreads(); /* k has come, and every warp is done with v */
@@ -131,6 +140,13 @@ FUSED_KERNEL differentiate_queries(zf_attention_backward_op backward, Schedule s
         add_dot_products(scores, own_q, k);
         scores.for_each(
             [&](float &score, int slot, int) { score = logit(op, score) - row_logsumexp[slot]; });
+        if (Sizes::caps(op))
+            scores.for_each([&](float &score, int slot, int index) {
+                float tangent = cap_tangent(op, score + row_logsumexp[slot]);
+                float excess = d_weights(slot, index) - mean[slot];
+                score = op.cap * LOG2_E * tangent - row_logsumexp[slot];
+                d_weights(slot, index) = mean[slot] + excess * (1 - tangent * tangent);
+            });
         hide_unseen<true>(scores, task.mask, task.own, keys);
         scores.for_each([&](float &score, int slot, int index) {
             score = two_to_the(score) * (d_weights(slot, index) - mean[slot]);
@@ -162,7 +178,7 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
     constexpr int HEAD = Sizes::HEAD, STREAMED = Sizes::STREAMED;
     const zf_attention_op &op = backward.attention;
     const int all_parts = int(op.kv_heads) * parts.count, heads_a_part = int(op.heads) / all_parts;
-    const Task task = schedule.task(all_parts);
+    const Task task = schedule.task(all_parts, Sizes::is_bidirectional(op));
     const int first_key = task.tile * Sizes::KEPT, own_row = Sizes::own_row();
     const Span own = {first_key + own_row, first_key + own_row + Sizes::WARP_ROWS};
     const Span all_queries = task.mask.queries_of({first_key, first_key + Sizes::KEPT});
@@ -182,13 +198,13 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
         if (thread < 2 * STREAMED)
             copy_async<4>(logsumexp + 4 * thread, from.nearest_row(row), row < from.rows);
     };
-    /* Calls change(element, the query's value in `array`) for each of a tile's elements. */
+    /* Calls change(element, the query's value in `array`, slot, index) all over a tile. */
     auto by_query = [](typename Sizes::Scores &sums, uint32_t array, auto change) {
         UNROLLED (pair, STREAMED / 8) {
             float2 values = load_shared_floats(array + 4 * sums.column(2 * pair));
             UNROLLED (slot, Sizes::Scores::SLOTS) {
-                change(sums(slot, 2 * pair), values.x);
-                change(sums(slot, 2 * pair + 1), values.y);
+                change(sums(slot, 2 * pair), values.x, slot, 2 * pair);
+                change(sums(slot, 2 * pair + 1), values.y, slot, 2 * pair + 1);
             }
         }
     };
@@ -211,11 +227,21 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
         Sizes::stream(d_out, task.rows_of<T>(backward.d_out, op.heads * HEAD, head * HEAD), first);
         if (has_work) {
             add_dot_products(weights, own_k, q);
-            by_query(weights, logsumexp, [&](float &score, float row_logsumexp) {
+            by_query(weights, logsumexp, [&](float &score, float row_logsumexp, int, int) {
                 score = logit(op, score) - row_logsumexp * LOG2_E;
             });
+            if (Sizes::caps(op))
+                by_query(weights, logsumexp, [&](float &score, float row_logsumexp, int, int) {
+                    float shift = row_logsumexp * LOG2_E;
+                    score = op.cap * LOG2_E * cap_tangent(op, score + shift) - shift;
+                });
             hide_unseen<false>(weights, task.mask, queries, own);
             weights.for_each([](float &score, int, int) { score = two_to_the(score); });
+            /* No register is left for the mask, so a dropped weight is marked by its sign. */
+            if (Sizes::drops(op))
+                drop_out<false>(
+                    weights, op, task, head, queries, own,
+                    [](float &weight, bool is_kept) { weight = is_kept ? weight : -weight; });
         }
 
         await_copies();
@@ -224,9 +250,23 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
             if (has_work) {
                 typename Sizes::Scores d_scores;
                 add_dot_products(d_scores, own_v, d_out);
-                by_query(d_scores, means, [](float &d_weight, float mean) { d_weight -= mean; });
-                d_scores.for_each(
-                    [&](float &excess, int slot, int index) { excess *= weights(slot, index); });
+                if (Sizes::drops(op))
+                    d_scores.for_each([&](float &d_weight, int slot, int index) {
+                        d_weight *= weights(slot, index) > 0 ? Sizes::gain(op) : 0;
+                    });
+                by_query(d_scores, means,
+                         [](float &d_weight, float mean, int, int) { d_weight -= mean; });
+                /* The capped score is found again from its weight, unless that is 0. */
+                if (Sizes::caps(op))
+                    by_query(d_scores, logsumexp,
+                             [&](float &excess, float row_logsumexp, int slot, int index) {
+                                 float score = __logf(fabsf(weights(slot, index))) + row_logsumexp;
+                                 float tangent = score * __fdividef(1, op.cap);
+                                 excess *= fmaxf(1 - tangent * tangent, 0);
+                             });
+                d_scores.for_each([&](float &excess, int slot, int index) {
+                    excess *= fabsf(weights(slot, index));
+                });
                 add_weighted_rows(d_k, d_scores, q);
             }
             __syncthreads(); /* every warp is done with q */
@@ -236,8 +276,11 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
         head += queries.end >= all_queries.end;
         if (head < end_head)
             stream_queries(head, first);
-        if (WANTED & FOR_V && has_work)
+        if (WANTED & FOR_V && has_work) {
+            if (Sizes::drops(op))
+                weights.for_each([](float &weight, int, int) { weight = weight < 0 ? 0 : weight; });
             add_weighted_rows(d_v, weights, d_out);
+        }
     }
     auto write = [&](auto &sums, auto through, void *whole, int64_t stride, float *part) {
         if (parts.count == 1)
@@ -246,6 +289,7 @@ FUSED_KERNEL differentiate_keys(zf_attention_backward_op backward, Schedule sche
             sums.write(task.rows_of<float>(part, all_parts * HEAD, task.head * HEAD), own.first);
     };
     d_k.for_each([&](float &element, int, int) { element *= op.scale; });
+    d_v.for_each([&](float &element, int, int) { element *= Sizes::gain(op); });
     if constexpr (WANTED & FOR_K) {
         rotate_back(d_k, backward, task, own.first);
         write(d_k, own_k, backward.d_k, op.k_stride, parts.d_k);
@@ -325,7 +369,7 @@ cudaError_t zf_cuda_fused_attention_backward(cudaStream_t stream,
                          backward->d_v))
         return cudaErrorInvalidValue;
     cudaError_t status =
-        with_tiling<ZF_TILES_QUERIES_64, ZF_TILES_QUERIES_128, ZF_TILES_QUERIES_256>(
+        with_tiling<ZF_TILES_QUERIES_64, ZF_TILES_QUERIES_128, ZF_TILES_QUERIES_256, 416032>(
             op, [&](auto sizes) {
                 using Sizes = decltype(sizes);
                 Schedule schedule(op, Sizes::KEPT);
@@ -336,7 +380,9 @@ cudaError_t zf_cuda_fused_attention_backward(cudaStream_t stream,
             });
     if (status || tokens == 0)
         return status;
-    return with_tiling<ZF_TILES_KEYS_64, ZF_TILES_KEYS_128, ZF_TILES_KEYS_256>(op, [&](auto sizes) {
-        return launch_keys<decltype(sizes)>(stream, backward, tokens, means, means + mean_count);
-    });
+    return with_tiling<ZF_TILES_KEYS_64, ZF_TILES_KEYS_128, ZF_TILES_KEYS_256, 416032>(
+        op, [&](auto sizes) {
+            return launch_keys<decltype(sizes)>(stream, backward, tokens, means,
+                                                means + mean_count);
+        });
 }

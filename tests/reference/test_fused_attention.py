@@ -155,7 +155,7 @@ def test_the_kernels_use_tensor_cores_and_spill_nothing(card):
     for path in folder.glob("fused_attention*.o"):
         kernels |= machine_code(path, "-arch", f"sm_{card}")
     kernels = {name: " ".join(code) for name, code in kernels.items() if "Tiling" in name}
-    assert len(kernels) == 2 * (3 + 3 + 4)
+    assert len(kernels) == 2 * (5 + 5 + 6)
     for name, code in kernels.items():
         for wanted in ("HMMA.16816.F32", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS"):
             assert wanted in code, name
