@@ -12,12 +12,13 @@
 
 /* The smallest case that takes every branch: several tiles and a part of one, a second sequence, a
  * window that ends within a tile, and a group that blocks loop over. It runs once with the group
- * whole, as in a large batch, and once split in parts. */
+ * whole, as in a large batch, and once split in parts. Where the model has more than plain causal
+ * attention, all that is done again with its options. */
 static const int32_t lengths[] = {139, 21};
 enum { TOKENS = 139 + 21, WINDOW = 133, HEADS = 4, KV_HEADS = 1, MOST_PARTS = 2 };
 
 /* Each is [token][HEADS][head_size]; those of keys and values use the first head. RoPE's fp32 table
- * and the tokens' positions each have the room of one. */
+ * has the room of one, and so have the tokens' positions and then their records. */
 enum { Q, K, V, D_OUT, ROPE_TABLE, POSITIONS, INPUTS, OUT = INPUTS, D_Q, D_K, D_V, ARRAYS };
 
 enum { LOG_SUM_BYTES = 4 << 10, LIBRARY_BYTES = 1 << 20, WORKSPACE_BYTES = 8 << 20 };
@@ -27,6 +28,7 @@ typedef struct {
     zf_dtype type;
     int64_t head_size, count, bytes; /* the last two are an array's */
     char *on_card, *on_host;         /* the arrays; on the card, the rest follows them */
+    zf_attention_needs options;      /* only its flags are read */
 } trial;
 
 static char *array(const trial *self, char *base, int which) {
@@ -42,6 +44,7 @@ static void upload_inputs(const trial *self) {
     int32_t *positions = (int32_t *)array(self, self->on_host, POSITIONS);
     for (int64_t token = 0, half = self->head_size / 2; token < TOKENS; token++) {
         positions[token] = (int32_t)(token % lengths[0]);
+        positions[TOKENS + token] = (int32_t)(token / lengths[0]);
         for (int64_t i = 0; i < half; i++) {
             float angle = zf_random_normal(&random);
             table[token * self->head_size + i] = cosf(angle);
@@ -62,13 +65,14 @@ static float *attend(const trial *self, bool fused, int64_t workspace_bytes) {
     zf_device *device = self->device;
     char *card = self->on_card, *logsumexp = array(self, card, ARRAYS);
     int64_t width = HEADS * self->head_size, results = ARRAYS - INPUTS;
+    zf_attention_needs options = self->options;
     zf_attention_op op = {.type = self->type,
                           .sequences = 2,
                           .length = lengths[0],
                           .heads = HEADS,
                           .kv_heads = KV_HEADS,
                           .head_size = self->head_size,
-                          .window = WINDOW,
+                          .window = options.is_bidirectional ? lengths[0] : WINDOW,
                           .lengths = lengths,
                           .q = array(self, card, Q),
                           .k = array(self, card, K),
@@ -81,7 +85,12 @@ static float *attend(const trial *self, bool fused, int64_t workspace_bytes) {
                           .workspace = logsumexp + LOG_SUM_BYTES + LIBRARY_BYTES,
                           .workspace_bytes = workspace_bytes,
                           .scale = 1 / sqrtf((float)self->head_size),
-                          .fused = fused};
+                          .fused = fused,
+                          .is_bidirectional = options.is_bidirectional,
+                          .cap = options.has_cap ? 2 : 0, /* low enough to bend these scores */
+                          .sinks = options.has_sinks ? array(self, card, D_OUT) : NULL,
+                          .dropout = options.has_dropout ? 0.25F : 0,
+                          .records = (int32_t *)array(self, card, POSITIONS) + TOKENS};
     ZF_LAUNCH(device, zero, .to = op.out, .bytes = results * self->bytes + LOG_SUM_BYTES);
     device->launch(device, &(zf_op){ZF_OP_attention, .as.attention = op});
     ZF_LAUNCH(device, attention_backward, op, array(self, card, D_OUT), array(self, card, D_Q),
@@ -134,18 +143,22 @@ static const char *find_difference(const trial *self) {
 }
 
 /* A card with no room for the trial has none for a run either, which the caller finds next. */
-static bool fuses_attention(zf_device *device, zf_dtype type, int64_t head_size) {
+static bool fuses_attention(zf_device *device, zf_attention_needs needs) {
     zf_cuda_device *cuda = zf_cuda(device);
-    if (!zf_attention_can_fuse(cuda->card.architecture, type, head_size))
+    if (!zf_attention_can_fuse(cuda->card.architecture, needs.type, needs.head_size))
         return false;
-    trial self = {device, type, head_size, .count = TOKENS * HEADS * head_size};
-    self.bytes = self.count * zf_dtype_bytes(type);
+    trial self = {device, needs.type, needs.head_size, .count = TOKENS * HEADS * needs.head_size};
+    self.bytes = self.count * zf_dtype_bytes(needs.type);
     int64_t host_bytes = ARRAYS * self.bytes;
     int64_t card_bytes = host_bytes + LOG_SUM_BYTES + LIBRARY_BYTES + WORKSPACE_BYTES;
     self.on_card = device->allocate(device, card_bytes, false);
     self.on_host = device->allocate(device, host_bytes, true);
     bool has_room = self.on_card && self.on_host;
     const char *differs = has_room ? find_difference(&self) : NULL;
+    self.options = needs;
+    if (has_room && !differs &&
+        (needs.is_bidirectional || needs.has_cap || needs.has_sinks || needs.has_dropout))
+        differs = find_difference(&self);
     if (self.on_card)
         device->release(device, self.on_card, card_bytes, false);
     if (self.on_host)

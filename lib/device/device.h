@@ -25,6 +25,13 @@ typedef struct {
 } zf_card_memory;
 
 typedef struct zf_event zf_event;
+/* What a model asks of attention, beyond its sizes. */
+typedef struct {
+    zf_dtype type;
+    int64_t head_size;
+    bool is_bidirectional, has_cap, has_sinks, has_dropout;
+} zf_attention_needs;
+
 typedef struct zf_device zf_device;
 
 struct zf_device {
@@ -40,10 +47,10 @@ struct zf_device {
     /* Gives the matrix library device memory to use for as long as GEMMs are launched. */
     void (*lend_workspace)(zf_device *, void *memory, int64_t bytes);
 
-    /* Whether attention in this type and head size may be `fused`. A card first tries its fused
+    /* Whether such attention may be `fused`. A card first tries its fused
      * kernels against the batched path, in memory of its own, so ask before lending a workspace.
      * NULL for a device that has one way only. */
-    bool (*fuses_attention)(zf_device *, zf_dtype type, int64_t head_size);
+    bool (*fuses_attention)(zf_device *, zf_attention_needs needs);
 
     /* Operations run on the compute stream; a copy may run on any. */
     void (*launch)(zf_device *, const zf_op *);

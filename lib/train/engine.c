@@ -79,8 +79,14 @@ static void release_layout(zf_engine *engine) {
 }
 
 bool zf_fuses_attention(zf_device *device, const zf_job *job) {
-    return device->fuses_attention &&
-           device->fuses_attention(device, job->precision, job->model.shape.head_size);
+    const zf_shape *shape = &job->model.shape;
+    zf_attention_needs needs = {.type = job->precision,
+                                .head_size = shape->head_size,
+                                .is_bidirectional = shape->encoder_layers > 0,
+                                .has_cap = shape->score_cap > 0,
+                                .has_sinks = shape->quirks.attention_sinks,
+                                .has_dropout = shape->attention_dropout > 0};
+    return device->fuses_attention && device->fuses_attention(device, needs);
 }
 
 /* Beside a GPU the pool serves only the host optimizer, and the thread that feeds the GPU is busy

@@ -95,8 +95,9 @@ static double ready_at(zf_device *device, zf_stream stream) {
     return fmax(modelled(device)->ends[stream], now(device));
 }
 
-static bool fuses_attention(zf_device *device, zf_dtype type, int64_t head_size) {
-    return zf_attention_can_fuse(modelled(device)->gpu.kernels.capability, type, head_size);
+static bool fuses_attention(zf_device *device, zf_attention_needs needs) {
+    return zf_attention_can_fuse(modelled(device)->gpu.kernels.capability, needs.type,
+                                 needs.head_size);
 }
 
 static void launch(zf_device *device, const zf_op *op) {
