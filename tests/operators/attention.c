@@ -28,7 +28,7 @@ static void make_qkv(trial *self, const zf_attention_op *op, int64_t tokens, agr
 }
 
 void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layout layout,
-                     bool with_rope) {
+                     bool with_rope, bool with_sinks) {
     int64_t tokens = 0, q = op.heads * op.head_size, kv = op.kv_heads * op.head_size;
     for (int64_t i = 0; i < op.sequences; i++)
         tokens += op.lengths[i];
@@ -52,6 +52,7 @@ void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layou
     const void *d_out = trial_array_of(self, "d_out", op.type, tokens * q, 1, EXACT);
     const float *table = with_rope ? trial_rotations(self, 11, op.head_size) : NULL;
     const int32_t *positions = with_rope ? trial_indices(self, tokens, 0, 11, false) : NULL;
+    op.sinks = with_sinks ? trial_array_of(self, "sinks", op.type, op.heads, 1, EXACT) : NULL;
     if (op.dropout > 0)
         op.dropout_key = 77, op.records = trial_records(self, op.lengths, op.sequences);
     trial_run(self, &(zf_op){ZF_OP_attention, .as.attention = op});
@@ -77,7 +78,7 @@ bool dump_attention(zf_device *device, int count, char **words) {
         op.length = zf_max(op.length, lengths[i]);
     }
     trial self = {.title = "dump", .device = device, .random = zf_random_start(1, 0)};
-    trial_attention(&self, op, 128, THREE_MATRICES, false);
+    trial_attention(&self, op, 128, THREE_MATRICES, false, false);
     trial_finish(&self);
     for (const trial_array *array = self.arrays; array < self.arrays + self.array_count; array++)
         if (array->values)

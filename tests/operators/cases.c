@@ -139,9 +139,8 @@ static void try_attention(trial *self, zf_dtype type, const int64_t *a, bool fus
                           a[4], a[5], lengths, .scale = scale, .fused = fused};
     op.is_bidirectional = a[7] & BOTH_WAYS;
     op.cap = a[7] & CAP ? 1.5F : 0;
-    op.sinks = a[7] & SINKS ? INPUT(type, op.heads) : NULL;
     op.dropout = a[7] & DROPOUT ? 0.3F : 0;
-    trial_attention(self, op, a[6], (qkv_layout)(a[7] % UNEQUAL), a[7] & ROPE);
+    trial_attention(self, op, a[6], (qkv_layout)(a[7] % UNEQUAL), a[7] & ROPE, a[7] & SINKS);
 }
 
 static void attention(trial *self, zf_dtype type, const int64_t *a) {

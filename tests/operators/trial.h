@@ -73,7 +73,7 @@ typedef enum { THREE_MATRICES, SIDE_BY_SIDE, WIDE_V } qkv_layout;
 /* attention.c: forward and backward, for an operation that has its sizes and scale. The workspace
  * has room for so many queries at a time. */
 void trial_attention(trial *self, zf_attention_op op, int64_t queries, qkv_layout layout,
-                     bool with_rope);
+                     bool with_rope, bool with_sinks);
 
 /* Runs the attention that these words describe, and writes its arrays to standard output as floats:
  * q, k, v, their gradients, the output, the log sums and the output's gradient. The words are

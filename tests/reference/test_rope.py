@@ -1,7 +1,5 @@
-"""RoPE's tables against transformers' rotary embeddings, for a config as given and as zf saves it.
-
-small_models.py has rows that train with the scalings.
-"""
+"""RoPE against transformers: the tables of a config as given and as zf saves it, and whole models
+whose scaling depends on the length."""
 
 import copy
 import json
@@ -13,6 +11,10 @@ from transformers import AutoConfig, AutoModel
 from transformers.models.ministral3.modeling_ministral3 import get_llama_4_attn_scale
 
 from locations import PROBES
+from runs import load_model
+from small_models import save_model
+from test_gradients import assert_gradients_agree, one_batch
+from test_inference import assert_greedy_answers, draw_prompts, run
 
 SIZES = {
     "num_hidden_layers": 2,
@@ -68,6 +70,13 @@ CASES = {
     "neox": ("gpt_neox", {}),
     "neox, old": ("gpt_neox", {"rotary_pct": 0.33, "rotary_emb_base": 50}),
     "neox, new": ("gpt_neox", {"rope_parameters": LINEAR | {"partial_rotary_factor": 1.0}}),
+    "smollm3": ("smollm3", {"no_rope_layers": [0, 1]}),
+    "smollm3's interval": ("smollm3", {"no_rope_layer_interval": 2}),
+    "ministral 3": ("ministral3", {}),
+    "ministral 3's queries": (
+        "ministral3",
+        {"rope_parameters": YARN | {"rope_theta": 90, ORIGINAL: 11, "llama_4_scaling_beta": 0.3}},
+    ),
     "mixtral": ("mixtral", {}),
     "gpt-oss": ("gpt_oss", {}),
     "gpt-oss, plain": ("gpt_oss", {"rope_parameters": {"rope_type": "default"}}),
@@ -153,9 +162,34 @@ def test_a_saved_config_has_the_keys_that_transformers_4_reads(name, old_keys):
         ("gpt_neox", {"rotary_pct": 1.5}, "rotary_pct: found 1.5"),
         ("llama", {"rope_scaling": YARN | {"mscale": "1"}}, 'rope_scaling: mscale: found "1"'),
         ("llama", {"rope_scaling": YARN, "rope_theta": 1}, "rope_theta: found 1"),
+        ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers: found [1]"),
         ("olmo3", {"rope_parameters": YARN}, "under full_attention and sliding_attention"),
     ],
 )
 def test_a_setting_that_makes_no_rope_is_refused_by_name(family, keys, words):
     result = probe({"model_type": family, **SIZES, **keys})
     assert result.returncode == 2 and words in result.stderr
+
+
+def scaled_llama(folder, **keys):
+    config = json.loads((save_model("llama2", folder) / "config.json").read_text())
+    del config["rope_parameters"]
+    (folder / "config.json").write_text(json.dumps(config | keys))
+    return folder
+
+
+LONGROPE = {"rope_scaling": longrope(5) | {"factor": 4.0, ORIGINAL: 32}}
+DYNAMIC = {"rope_scaling": {"type": "dynamic", "factor": 2.0}, "max_position_embeddings": 32}
+
+
+@pytest.mark.parametrize("length", [32, 33])
+@pytest.mark.parametrize("keys", [LONGROPE, DYNAMIC, {"rope_scaling": YARN}], ids=str)
+def test_records_of_seq_len_give_transformers_gradients(keys, length, tmp_path):
+    model = scaled_llama(tmp_path / "model", **keys)
+    assert_gradients_agree(one_batch("llama2", model, [length] * 2), tmp_path)
+
+
+def test_short_prompts_are_answered_with_the_short_factors(tmp_path):
+    folder, prompts = scaled_llama(tmp_path / "model", **LONGROPE), draw_prompts("llama2", [12, 5])
+    found = run("sample", folder, prompts, tmp_path, "--max-tokens", 20, "--seq-len", 300)
+    assert_greedy_answers(load_model(folder), prompts, found)
