@@ -44,9 +44,35 @@ template <typename T> ROW_KERNEL add_tokens(Row<T> row, zf_embed_backward_op op)
     }
 }
 
+constexpr int FEW_IDS = 4, PARTIAL_SUMS = MOST_ROW_THREADS / WARP;
+
+/* A table of token types has too few ids to keep the card busy that way. Here a block has a warp's
+ * width of one id's sums, and its warps divide the tokens. */
+template <typename T> ROW_KERNEL add_to_few_ids(zf_embed_backward_op op) {
+    __shared__ float partial[PARTIAL_SUMS][WARP];
+    int64_t row = blockIdx.x % op.count, column = blockIdx.x / op.count * WARP + threadIdx.x;
+    bool has_sum = column < op.width && op.first + row != op.frozen_id;
+    float sum = 0;
+    for (int64_t token = threadIdx.y; has_sum && token < op.tokens; token += PARTIAL_SUMS) {
+        float d_out = load(elements<T>(op.d_out, token * op.width), Place<1>{column}).at[0];
+        sum += op.ids[token] == op.first + row ? d_out : 0;
+    }
+    partial[threadIdx.y][threadIdx.x] = sum;
+    __syncthreads();
+    if (!has_sum || threadIdx.y > 0)
+        return;
+    for (int i = 1; i < PARTIAL_SUMS; i++)
+        sum += partial[i][threadIdx.x];
+    op.gradient[row * op.width + column] += sum * ZF_OR(op.scale, 1);
+}
+
 cudaError_t zf_cuda_embed_backward(cudaStream_t stream, const zf_embed_backward_op *op) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
+        if (op->count <= FEW_IDS) {
+            Grid grid = {op->count * zf_divide_up(op->width, WARP), WARP, PARTIAL_SUMS};
+            return launch(stream, grid, add_to_few_ids<T>, *op);
+        }
         auto row = row_of<T>(op->width, op->width, op->d_out, op->gradient);
         int64_t owners =
             power_of_two(zf_min(op->tokens / TOKENS_PER_OWNER, op->count), 1, MOST_OWNERS);

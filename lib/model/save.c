@@ -21,13 +21,15 @@ static bool is_of_class(const json_t *settings, const char *name) {
 }
 
 /* transformers 4 has another name for the generic class. There it also gives token_type_ids, which
- * generate() refuses, and which GPT-2 adds to its embeddings. */
-static void port_class(json_t *settings) {
+ * generate() refuses, and which GPT-2 adds to its embeddings. Version 5 leaves them out even for a
+ * model that was trained on them. */
+static void port_class(json_t *settings, bool has_types) {
     if (is_of_class(settings, "TokenizersBackend"))
         zf_set_text(settings, "tokenizer_class", GENERIC_CLASS);
     if (is_of_class(settings, GENERIC_CLASS) && !zf_field_value(settings, "model_input_names"))
         json_object_set_new(settings, "model_input_names",
-                            json_pack("[ss]", "input_ids", "attention_mask"));
+                            json_pack("[s, s*, s]", "input_ids",
+                                      has_types ? "token_type_ids" : NULL, "attention_mask"));
 }
 
 /* In version 4, extra_special_tokens can only be a mapping. */
@@ -63,11 +65,11 @@ static bool port_bos_and_eos(const char *folder, json_t *settings, zf_error *err
 
 /* transformers 5 writes a tokenizer_config.json that transformers 4 misreads. This rewrites it so
  * that both read it alike, unless they already do. */
-static bool port_tokenizer_config(const char *folder, zf_error *error) {
+static bool port_tokenizer_config(const zf_shape *shape, const char *folder, zf_error *error) {
     json_t *found = json_object();
     bool is_well = zf_folder_overlay(folder, ZF_TOKENIZER_CONFIG_FILE, found, error);
     json_t *settings = json_copy(found);
-    port_class(settings);
+    port_class(settings, shape->quirks.token_types > 1);
     port_special_tokens(settings);
     char *path = zf_path_absolute(folder, ZF_TOKENIZER_CONFIG_FILE);
     is_well = is_well && port_bos_and_eos(folder, settings, error) &&
@@ -129,7 +131,7 @@ static bool copy_auxiliary_files(const zf_model *model, const char *to, zf_error
 bool zf_model_save_metadata(const zf_model *model, zf_dtype type, const char *folder,
                             zf_error *error) {
     if (!zf_make_folders(folder, error) || !copy_auxiliary_files(model, folder, error) ||
-        !port_tokenizer_config(folder, error))
+        !port_tokenizer_config(&model->shape, folder, error))
         return false;
     char *path = zf_path_absolute(folder, ZF_CONFIG_FILE);
     json_t *config = saved_config(model, type);

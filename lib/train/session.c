@@ -1,6 +1,7 @@
 #include "train/session.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "job/inference.h"
 #include "job/keys.h"
@@ -24,6 +25,12 @@ static bool check_model(const zf_job *job, zf_error *error) {
     if (classifies(job) ? job->model.shape.has_new_head : job->inference == ZF_PREDICTING)
         return zf_refuse(error, "the model is a language model, and has no classes; use zf-train "
                                 "sample, or train it with --task classify");
+    const char *problem = zf_text_at(job->model.config, "problem_type");
+    if (job->model.classes && *problem && strcmp(problem, "single_label_classification") != 0)
+        return zf_refuse(error,
+                         "problem_type: found \"%s\" with %" PRId64 " labels; zf gives a record "
+                         "one class or one value",
+                         problem, job->model.shape.labels);
     return zf_check_engine(job, error);
 }
 

@@ -100,6 +100,7 @@ matches_cpu_in_every_order() {
     matches_cpu
     rm -r cpu card
     encoder roberta classify ".zf.steps = 6 | $BF16"
+    sed -i 's/"initializer_range": 0.2/"initializer_range": 0.02/' model/config.json # as the others'
     matches_cpu
 }
 

@@ -56,8 +56,10 @@ values_of() {
     zf-train export --output exported run/checkpoints/step-60
     cmp {run,exported}/model.safetensors
     refused 2 "writes no text" zf-train sample --model run --prompt the
-    run -0 zf-train run --task classify --data pairs.tsv --check
+    run -0 zf-train run --task classify --data pairs.tsv --steps 1 --output classifier
     [[ $output == *"so the head starts anew"* ]]
+    sed -i s/single_label/multi_label/ classifier/config.json
+    refused 2 multi_label_classification zf-train predict --model classifier --data pairs.tsv
 }
 
 @test "an encoder classifies by default, and what it cannot do is refused" {

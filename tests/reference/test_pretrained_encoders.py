@@ -104,6 +104,17 @@ def test_a_template_may_give_a_pair_any_form(tmp_path):
         (each.ids, each.type_ids) for each in expected
     ]
 
+    sizes = {
+        "model_type": "bert",
+        "num_hidden_layers": 1,
+        "hidden_size": 12,
+        "intermediate_size": 4,
+    }
+    (folder / "config.json").write_text(json.dumps(sizes))
+    command = [BIN / "zf-train", folder, "--from-scratch", "--data", folder / "data.jsonl"]
+    json_lines_from(*command, "--steps", 1, "--output", tmp_path / "output")
+    assert "token_type_ids" in AutoTokenizer.from_pretrained(tmp_path / "output")("a", "b")
+
 
 @pytest.mark.parametrize("name", [BERT, ROBERTA])
 def test_the_published_weights_give_transformers_logits(name, tmp_path):
