@@ -38,6 +38,10 @@ static bool dispatch(const zf_cuda_queue *queue, const zf_op *op) {
         ONE_KERNEL(encode_columns);
         ONE_KERNEL(decode_columns);
         ONE_KERNEL(dequantize);
+        ONE_KERNEL(route);
+        ONE_KERNEL(route_backward);
+        ONE_KERNEL(combine);
+        ONE_KERNEL(weigh);
         ONE_KERNEL(adamw);
         ONE_KERNEL(convolve);
         WITH_SCRATCH(convolve_backward);

@@ -21,7 +21,7 @@ template <int N> static DEVICE Pack<N> expand(zf_nf4_matrix from, int64_t column
 }
 
 template <typename T> ROW_KERNEL dequantize(Rows<T> columns, zf_dequantize_op op) {
-    int64_t column = columns.index();
+    int64_t column = op.first + columns.index();
     T *to = elements<T>(op.to, column * ZF_OR(op.to_stride, op.from.length));
     columns.for_each([&](auto at) { store(to, at, expand(op.from, column, at)); });
 }
@@ -29,8 +29,8 @@ template <typename T> ROW_KERNEL dequantize(Rows<T> columns, zf_dequantize_op op
 cudaError_t zf_cuda_dequantize(cudaStream_t stream, const zf_dequantize_op *op) {
     return with_type(op->type, [&](auto element) {
         using T = decltype(element);
-        auto columns = rows_of<T>(op->from.columns, op->from.length, op->from.length, op->to_stride,
-                                  op->from.bytes, op->to);
+        auto columns = rows_of<T>(ZF_OR(op->count, op->from.columns), op->from.length,
+                                  op->from.length, op->to_stride, op->from.bytes, op->to);
         if (!zf_nf4_is_regular(op->from))
             columns.row.wide_end = 0;
         return launch(stream, columns, dequantize<T>, *op);

@@ -35,6 +35,10 @@ cudaError_t zf_cuda_decode_columns(cudaStream_t, const zf_decode_columns_op *);
 cudaError_t zf_cuda_move_columns(cudaStream_t, const zf_move_columns_op *);
 cudaError_t zf_cuda_round_columns(cudaStream_t, const zf_round_columns_op *);
 cudaError_t zf_cuda_dequantize(cudaStream_t, const zf_dequantize_op *);
+cudaError_t zf_cuda_route(cudaStream_t, const zf_route_op *);
+cudaError_t zf_cuda_route_backward(cudaStream_t, const zf_route_backward_op *);
+cudaError_t zf_cuda_combine(cudaStream_t, const zf_combine_op *);
+cudaError_t zf_cuda_weigh(cudaStream_t, const zf_weigh_op *);
 cudaError_t zf_cuda_adamw(cudaStream_t, const zf_adamw_op *);
 
 /* The scratch must hold the gradients of the weight and the bias. With room for some hundred of

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "base/memory.h"
 #include "graph/liveness.h"
 
@@ -278,6 +279,7 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
         zf_param *matrix =
             zf_builder_param(builder, add_param(builder, name, ZF_MATRIX, in.width, length));
         matrix->transposed = !settings.is_conv1d;
+        matrix->is_router = settings.is_router;
         if (settings.deviation > 0)
             matrix->deviation = settings.deviation;
         zf_interleaving in_files = matrix->in_files =
@@ -392,6 +394,57 @@ zf_value zf_add_activate(zf_builder *builder, zf_activation_kind f, zf_value in,
     zf_graph_node *node = add_node(builder, ZF_NODE_ACTIVATE, in);
     node->in[1] = factor;
     node->as.activate.function = f;
+    return node->out = new_value(builder, in.width);
+}
+
+static void add_stack(zf_builder *builder, const char *name, zf_stack_id stack,
+                      zf_expert_group group, const zf_experts_settings *settings) {
+    int64_t hidden = builder->graph.hidden;
+    int64_t inputs = stack == ZF_DOWN ? settings->width : hidden;
+    for (int is_bias = 0; is_bias <= settings->has_bias; is_bias++) {
+        zf_param *param =
+            zf_builder_param(builder, add_param(builder, name, is_bias ? ZF_BIAS : ZF_MATRIX,
+                                                group.count * (is_bias ? 1 : inputs),
+                                                stack == ZF_DOWN ? hidden : 2 * settings->width));
+        char *end = strrchr(param->name, '.');
+        snprintf(end, (size_t)(param->name + sizeof param->name - end), ".%s_proj%s.%d-%d",
+                 stack == ZF_DOWN ? "down" : "gate_up", is_bias ? "_bias" : "", group.first,
+                 group.first + group.count - 1);
+        param->experts = group;
+        param->transposed = !is_bias && !settings->is_conv1d;
+        param->in_files = stack == ZF_DOWN ? (zf_interleaving){0} : settings->in_files;
+    }
+}
+
+/* With 8 groups, one is about as large as a dense block of the same model would be. More would
+ * save little on the device, and every unit costs launches, copies and the planner's time. */
+zf_value zf_add_experts(zf_builder *builder, zf_value in, const char *name,
+                        zf_experts_settings settings) {
+    enum { MOST_GROUPS = 8 };
+    zf_graph *graph = &builder->graph;
+    int64_t count = settings.count, size = zf_divide_up(count, MOST_GROUPS);
+    ZF_REQUIRE(row_width(builder, in) == in.width && in.width == graph->hidden);
+    ZF_REQUIRE(graph->experts.layers++ == 0 || graph->experts.count == count);
+    graph->experts.count = count;
+    graph->experts.top_k = settings.top_k;
+    graph->experts.group_size = size;
+    graph->experts.aux_weight = settings.aux_weight;
+
+    zf_graph_node *node = add_node(builder, ZF_NODE_EXPERTS, in);
+    node->in[1] = settings.logits;
+    node->in[2] = settings.shared;
+    node->in[ZF_ADDEND] = settings.addend;
+    node->weight = in_layer(builder, graph->params.count);
+    node->bias = settings.has_bias ? node->weight + 1 : ZF_NO_PARAM;
+    node->as.experts.width = settings.width;
+    node->as.experts.function = settings.function;
+    node->as.experts.normalizes = settings.normalizes;
+    for (int64_t first = 0; first < count; first += size) {
+        zf_expert_group group = {(int32_t)first, (int32_t)zf_min(size, count - first),
+                                 (int32_t)count};
+        for (zf_stack_id stack = 0; stack < ZF_STACKS; stack++)
+            add_stack(builder, name, stack, group, &settings);
+    }
     return node->out = new_value(builder, in.width);
 }
 

@@ -77,6 +77,7 @@ typedef struct {
         int64_t width;
     } modules[4];
     bool has_bias;
+    bool is_router;   /* see zf_param */
     bool is_conv1d;   /* files hold it as GPT-2's [in][out], and not as torch's [out][in] */
     zf_value addend;  /* the residual stream, which the result then replaces; or {0} */
     double scale;     /* 0 stands for 1 */
@@ -127,6 +128,23 @@ zf_value zf_add_dropout(zf_builder *builder, zf_value in, double rate, zf_value 
 
 /* factor x in */
 zf_value zf_add_scale(zf_builder *builder, zf_value in, double factor);
+
+typedef struct {
+    int64_t count, top_k, width;
+    zf_activation_kind function;
+    zf_value logits; /* the router's, [count]. One more is a gate: its sigmoid weighs `shared` */
+    zf_value shared; /* or {0} */
+    zf_value addend; /* the residual stream */
+    bool normalizes; /* see zf_route_op */
+    bool has_bias, is_conv1d;
+    zf_interleaving in_files; /* of gate and up */
+    double aux_weight;        /* of the router's auxiliary loss; 0 for none */
+} zf_experts_settings;
+
+/* Ends a block with addend + shared + the weighted sum of down(f(gate(in)) up(in)), over the top_k
+ * experts that each token's logits choose. All such blocks of a model have the same count. */
+zf_value zf_add_experts(zf_builder *builder, zf_value in, const char *name,
+                        zf_experts_settings settings);
 
 /* Ends the model with the logits, scale x in table'. The table may be the token embedding. */
 void zf_add_head(zf_builder *builder, zf_value in, int64_t table, double scale);

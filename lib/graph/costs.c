@@ -273,8 +273,29 @@ COST_OF(move_columns) {
 }
 
 COST_OF(dequantize) {
-    return traffic((double)zf_nf4_bytes(op->from.columns, op->from.length) +
-                   area(op->from.columns, op->from.length) * size_of(op->type));
+    int64_t columns = ZF_OR(op->count, op->from.columns);
+    return traffic((double)zf_nf4_bytes(columns, op->from.length) +
+                   area(columns, op->from.length) * size_of(op->type));
+}
+
+COST_OF(route) {
+    return traffic(area(op->tokens, op->experts) * (size_of(op->type) + (op->chances ? WORD : 0)) +
+                   area(op->tokens, op->top_k) * 2 * WORD);
+}
+
+COST_OF(route_backward) {
+    const zf_route_op *of = &op->route;
+    return traffic(area(of->tokens, of->experts) * 2 * size_of(of->type) +
+                   area(of->tokens, of->top_k) * 3 * WORD);
+}
+
+/* As if no two of the rows were one token's. */
+COST_OF(combine) {
+    return traffic(area(op->rows, op->width) * (size_of(op->type) + (2 - op->overwrites) * WORD));
+}
+
+COST_OF(weigh) {
+    return elementwise(2 + !op->is_bias + op->weighs_values, area(op->rows, op->width), op->type);
 }
 
 COST_OF(round_columns) {

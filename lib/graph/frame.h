@@ -63,6 +63,11 @@ typedef struct {
     uint64_t dropout_key;
     zf_cache_view cache;
 
+    /* For a block with experts: see graph/experts.h. */
+    void *routing;
+    bool sums_chances;  /* for the auxiliary loss */
+    bool saves_experts; /* otherwise backward computes their gate and up again */
+
     /* For the head: each token's row in the layer's input, and the column to predict. For
      * regression that holds the bits of an fp32 value. */
     const int32_t *target_rows, *targets;

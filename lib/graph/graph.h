@@ -70,8 +70,7 @@ typedef struct {
     bool may_be_new;    /* they need not, and then it is drawn */
     bool is_classifier; /* of a classifier's own module, which an adapter trains whole */
 
-    bool is_router; /* it weighs experts. NF4 leaves it alone, as does an adapter unless it is named
-                     */
+    bool is_router; /* of experts: never in NF4, and adapted only if a target names it */
     zf_expert_group experts;
 
     double mean, deviation; /* of its initial values, when those are drawn */
@@ -85,6 +84,11 @@ typedef struct {
 
 static inline bool zf_is_vector(const zf_param *param) {
     return param->kind == ZF_GAIN || param->kind == ZF_BIAS || param->kind == ZF_LOG_RATE;
+}
+
+/* Of one expert, or of any other matrix. */
+static inline int64_t zf_inputs_of(const zf_param *param) {
+    return param->experts.count > 0 ? param->columns / param->experts.count : param->columns;
 }
 
 /* Activations */
@@ -133,6 +137,7 @@ typedef struct {
     X(DELTA_RULE, delta_rule) \
     X(ACTIVATE, activate)   \
     X(DROPOUT, dropout)     \
+    X(EXPERTS, experts)     \
     X(GATHER, gather)       \
     X(HEAD, head)
 // clang-format on
@@ -146,6 +151,9 @@ typedef struct {
     int64_t size; /* the first so many elements of each head are rotated; 0 for no RoPE */
     int64_t q_table, k_table;
 } zf_rotation;
+
+/* An expert's two linear layers. */
+typedef enum { ZF_GATE_UP, ZF_DOWN, ZF_STACKS } zf_stack_id;
 
 /* The last of a node's inputs is its addend. */
 enum { ZF_ADDEND = 3, ZF_MOST_INPUTS, ZF_NO_PARAM = INT32_MIN };
@@ -188,6 +196,11 @@ typedef struct {
         struct {
             int64_t function;
         } activate;
+        struct {
+            int64_t width, function, normalizes; /* the node's `weight` is its first group's */
+            int64_t ranks[ZF_STACKS];            /* of a stack's adapter, or 0 */
+            int64_t adapters[ZF_STACKS];         /* its A, which its B follows */
+        } experts;
         struct {
             double rate;
         } dropout;
@@ -243,6 +256,11 @@ typedef struct {
         double scale, dropout;
         int64_t *tokens; /* the id of each of the token rows */
     } lora;
+    struct {
+        int64_t count, top_k, group_size; /* in each block that has any */
+        int64_t layers;                   /* those blocks */
+        double aux_weight;                /* of the router's auxiliary loss, or 0 */
+    } experts;
     int64_t lowest_trained; /* the layer where backward ends; past the head if all is frozen */
     zf_subgraph **subgraphs;
     int64_t subgraph_count;
@@ -258,9 +276,13 @@ static inline const zf_param *zf_layer_param(const zf_graph *graph, int64_t laye
     return &graph->params.items[zf_graph_layer(graph, layer)->first_param + index];
 }
 
-/* Of the first block, as its family built it. */
+/* Of the first block, as its family built it, with only one group of any experts. */
 static inline int64_t zf_block_parameters(const zf_graph *graph) {
-    return zf_layer_param(graph, 1, 0)->offset - zf_layer_param(graph, 0, 0)->offset;
+    const zf_param *first = zf_layer_param(graph, 0, 0), *end = zf_layer_param(graph, 1, 0);
+    for (const zf_param *param = first; graph->experts.count > 0 && param < end; param++)
+        if (param->experts.first > 0)
+            return param->offset - first->offset;
+    return end->offset - first->offset;
 }
 
 static inline const zf_graph_node *zf_graph_head_node(const zf_graph *graph) {

@@ -29,7 +29,8 @@ typedef struct {
 
 /* Any other node overwrites its input, or the input's gradient. */
 static bool can_share_input(const zf_graph_node *node) {
-    return node->kind == ZF_NODE_NORM || node->kind == ZF_NODE_LINEAR;
+    return node->kind == ZF_NODE_NORM || node->kind == ZF_NODE_LINEAR ||
+           node->kind == ZF_NODE_EXPERTS; /* which is last, so it has nothing to add to */
 }
 
 /* Has the earlier readers of a node's input add to its gradient. False if there are none. */

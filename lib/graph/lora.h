@@ -14,6 +14,7 @@ typedef struct {
     int64_t rank; /* 0 for no adapter */
     double alpha, dropout;
     bool is_rank_stabilized; /* the scale is alpha / sqrt(rank), and not alpha / rank */
+    bool doubles_gate_up;    /* the experts' has twice the rank, as PEFT gives it for gate and up */
 
     /* The matrices that are adapted: an array of patterns, or an object that has their names. NULL
      * stands for all. */
@@ -39,8 +40,13 @@ bool zf_any_names_part(const json_t *patterns, const char *name);
 /* The length of a parameter's name without its last part, which is the name of its module. */
 int zf_module_length(const char *name);
 
-/* The adapter's parameter that has this role for one of the base's; or NULL. */
+/* The adapter's parameter that has this role for one of the base's; or NULL. All the groups of a
+ * stack of experts have the same: A is [experts][rank][inputs], and B [rank][experts][outputs]. */
 const zf_param *zf_adapter_of(const zf_graph *graph, const zf_param *base, zf_param_role role);
+
+/* A new string: the module whose lora_A and lora_B adapt it. For a stack PEFT wraps all the
+ * experts, and if both are adapted, it wraps them again: gate_up's wrapper is then the inner. */
+char *zf_adapter_module(const zf_param *base, bool is_inner);
 
 /* For graph/tuning.c. Puts the adapter's parameters at the end of their layers, and freezes the
  * base. Then the second gives a layer's nodes their part of it. */

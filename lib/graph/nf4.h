@@ -62,6 +62,7 @@ typedef struct {
     zf_nf4_matrix from;
     void *to;
     int64_t to_stride;
+    int64_t first, count; /* only those columns; all if the count is 0 */
 } zf_dequantize_op;
 
 #endif

@@ -13,6 +13,7 @@
 #include "graph/activation.h"
 #include "graph/delta_net.h"
 #include "graph/dropout.h"
+#include "graph/expert_ops.h"
 #include "graph/nf4.h"
 
 /* A stride or a scale, or its default if it is 0. A macro, so that a GPU's kernels can use it. */
@@ -361,6 +362,7 @@ typedef struct {
     X(squared_error)                                                                             \
     X(convolve) X(convolve_backward) X(delta_rule) X(delta_rule_backward)                        \
     X(move_columns) X(round_columns) X(encode_columns) X(decode_columns) X(dequantize) X(adamw)   \
+    X(route) X(route_backward) X(combine) X(weigh)                                               \
     X(dropout)  \
     X(sinks_backward) X(cached_attention)
 // clang-format on

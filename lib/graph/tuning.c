@@ -10,7 +10,7 @@ static void freeze(zf_graph *graph, const zf_tuning *tuning) {
         zf_param *param = &graph->params.items[i];
         param->is_frozen |= tuning->freezes_all || zf_any_names_part(tuning->freeze, param->name);
         param->is_nf4 = tuning->quantizes && param->is_frozen && param->kind == ZF_MATRIX &&
-                        param->role == ZF_BASE;
+                        param->role == ZF_BASE && !param->is_router;
         param->is_tied &= param->role == ZF_BASE || !param->is_frozen; /* the head reads the copy */
         graph->has_frozen |= param->is_frozen;
         if (param->is_frozen)

@@ -69,7 +69,7 @@ static bool read_lora(const json_t *value, zf_lora *lora, zf_error *error) {
 static bool refuse_target(const json_t *target, const zf_params *base, zf_error *error) {
     char *names = NULL;
     for (const zf_param *param = base->items; param->layer <= 0; param++)
-        if (param->kind == ZF_MATRIX) {
+        if (param->kind == ZF_MATRIX && param->experts.first == 0) {
             const char *module = strstr(param->name, ".0.") + strlen(".0.");
             zf_append(&names, ", ", "%.*s", zf_module_length(module), module);
         }
@@ -77,6 +77,15 @@ static bool refuse_target(const json_t *target, const zf_params *base, zf_error 
               zf_json_show(target).text, names);
     free(names);
     return false;
+}
+
+/* The stack of experts that holds a module of their published files, or NULL. */
+static const char *stack_named(const json_t *word, const zf_shape *shape) {
+    if (shape->experts.count == 0)
+        return NULL;
+    return zf_value_is(word, "gate_proj|up_proj|w1|w3") ? "experts.gate_up_proj"
+           : zf_value_is(word, "w2")                    ? "experts.down_proj"
+                                                        : NULL;
 }
 
 /* A new array of patterns. */
@@ -91,13 +100,30 @@ static json_t *read_targets(const json_t *value, const zf_shape *shape, zf_error
         const char *pattern = zf_value_is(word, "all-linear|all_linear|all") ? "*"
                               : zf_value_is(word, "attention")               ? "*attn"
                                                                : json_string_value(word);
-        is_well = is_well && ((pattern && names_a_tensor(pattern, &base, true)) ||
+        const char *stack = stack_named(word, shape);
+        is_well = is_well && (stack || (pattern && names_a_tensor(pattern, &base, true)) ||
                               refuse_target(word, &base, error));
         zf_add_text(patterns, pattern);
+        if (stack)
+            zf_add_text(patterns, stack);
     }
     free(base.items);
     json_decref(words);
     return zf_json_keep_if(is_well, patterns);
+}
+
+/* PEFT would not load such an adapter. */
+static bool check_dropout(const zf_model *model, zf_error *error) {
+    if (model->tuning.lora.dropout == 0 || model->shape.experts.count == 0)
+        return true;
+    json_t *parameters = zf_lora_parameters(model);
+    bool is_well = json_array_size(parameters) == 0 ||
+                   zf_refuse(error,
+                             "dropout: the adapter of %s can have none; remove the key, or "
+                             "set targets to attention",
+                             zf_string_in(parameters, 0));
+    json_decref(parameters);
+    return is_well;
 }
 
 static bool start_adapter(const json_t *value, zf_job *job, zf_error *error) {
@@ -112,7 +138,7 @@ static bool start_adapter(const json_t *value, zf_job *job, zf_error *error) {
     job->model.tuning.lora = (zf_lora_settings){
         given->rank, given->alpha > 0 ? given->alpha : (double)given->rank, given->dropout,
         .targets = read_targets(targets, &job->model.shape, error)};
-    return job->model.tuning.lora.targets != NULL;
+    return job->model.tuning.lora.targets && check_dropout(&job->model, error);
 }
 
 /* A job may repeat its adapter's settings, and change only the dropout. */
@@ -145,7 +171,7 @@ static bool go_on_with_adapter(const json_t *value, zf_model *model, zf_error *e
     json_decref(wanted);
     json_decref(saved);
     json_decref(lora->targets);
-    return is_same;
+    return is_same && check_dropout(model, error);
 }
 
 /* See zf_model_add_tokens. */

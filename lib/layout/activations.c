@@ -1,5 +1,6 @@
 /* What forward and backward work in: tokens, activations and scratch. The graph gives each layer's
  * bytes a token. */
+#include "graph/experts.h"
 #include "layout/parts.h"
 #include "model/rope_table.h"
 
@@ -15,23 +16,40 @@ static int64_t library_bytes(const zf_layout *layout) {
     return zf_min(zf_max(parameters, LEAST_LIBRARY_BYTES), MOST_LIBRARY_BYTES);
 }
 
-static int64_t saved_bytes(const zf_layout *layout, int64_t layer, int64_t tokens) {
-    return zf_multiply(zf_graph_layer(&layout->graph, layer)->subgraph->saved_bytes,
+static int64_t saved_bytes(const zf_layout *layout, int64_t layer) {
+    const zf_graph *graph = &layout->graph;
+    bool is_recomputed = layer < layout->recomputed_layers;
+    int64_t tokens = is_recomputed && !zf_experts_of(graph, layer) ? layout->micro_batch.tokens
+                                                                   : layout->pass_tokens;
+    return zf_multiply(zf_graph_layer(graph, layer)->subgraph->saved_bytes +
+                           (is_recomputed ? 0 : zf_experts_saved_bytes(graph, layer)),
                        zf_aligned_rows(tokens));
 }
 
 int64_t zf_saved_offset(const zf_layout *layout, int64_t layer) {
     int64_t bytes = 0;
     for (int64_t before = layout->recomputed_layers; before < layer; before++)
-        bytes = zf_add(bytes, saved_bytes(layout, before, layout->pass_tokens));
+        bytes = zf_add(bytes, saved_bytes(layout, before));
     return bytes;
 }
 
 static int64_t all_saved_bytes(const zf_layout *layout) {
     int64_t bytes = zf_saved_offset(layout, layout->graph.blocks);
     for (int64_t layer = 0; layer < layout->recomputed_layers; layer++)
-        bytes = zf_max(bytes, saved_bytes(layout, layer, layout->micro_batch.tokens));
+        bytes = zf_max(bytes, saved_bytes(layout, layer));
     return bytes;
+}
+
+static void lay_out_routing(zf_layout *layout) {
+    const zf_graph *graph = &layout->graph;
+    if (graph->experts.count == 0)
+        return;
+    int64_t choices = zf_multiply(layout->pass_tokens, graph->experts.top_k);
+    int64_t blocks = zf_max(graph->blocks - zf_max(graph->lowest_trained, 0), 1);
+    DEVICE(ROUTING, "activations", zf_routing_in(NULL, graph, layout->pass_tokens).bytes, 1);
+    PINNED(HOST_CHOICES, "tokens", choices, WORD);
+    PINNED(HOST_ROW_ORDER, "tokens", choices, blocks * ZF_ORDER_LISTS * WORD);
+    PINNED(HOST_CHANCES, "tokens", graph->experts.aux_weight > 0 ? graph->experts.count : 0, WORD);
 }
 
 static int64_t scratch_bytes(const zf_layout *layout) {
@@ -62,6 +80,7 @@ void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strat
     PINNED(OFFLOADED_INPUTS, "activations", kept_inputs - layout->device_inputs, input_bytes);
     DEVICE(RESIDUAL_GRADIENT, "activations", has_backward, input_bytes);
     DEVICE(SAVED_ACTIVATIONS, "activations", all_saved_bytes(layout), 1);
+    lay_out_routing(layout);
 
     DEVICE(SCRATCH_MEMORY, "workspace", scratch_bytes(layout), 1);
     DEVICE(LIBRARY_WORKSPACE, "workspace", library_bytes(layout), 1);

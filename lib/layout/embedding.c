@@ -5,17 +5,11 @@
 /* The rows of a step wait on the host, so that is a saving only if they are fewer than the table's.
  * With several ranks a host has only some of the rows, and with a drive it may have none. */
 void zf_lay_out_embedding(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
-    const zf_partition *partition = &layout->partition;
     const zf_param *table = layout->graph.params.items;
     if (!zf_is_compact(strategy) || !table->is_by_token || table->is_tied || table->is_frozen)
         return;
     layout->has_sparse_table = true;
-    int64_t columns = 0;
-    for (int64_t i = 0; i < partition->piece_count && partition->pieces[i].tensor == table; i++)
-        columns += partition->pieces[i].shard.columns;
     HOST(TOUCHED_TOKENS, "columns", table->columns, sizeof(bool));
-    DEVICE(TOUCHED_ORDER, "columns", columns, WORD);
-    PINNED(HOST_TOUCHED_ORDER, "columns", columns, WORD);
 
     int64_t step = layout->step_tokens;
     layout->looks_up_rows = strategy->dp == 1 && step <= table->columns &&

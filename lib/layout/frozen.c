@@ -17,21 +17,26 @@ static bool is_in_image(const zf_param *param) {
 
 /* Arranges a layer's parameters in the training precision: those that are expanded from NF4, or
  * the others. Returns their bytes, and gives each an offset. Matrices come before vectors, so that
- * those of one array are neighbours. */
+ * those of one array are neighbours. Groups of experts are expanded in turn, in one place. */
 static int64_t arrange(const zf_graph *graph, const zf_layer *layer, bool nf4,
                        int64_t *offsets_bytes) {
-    int64_t end = 0, array = 0;
+    int64_t end = 0, array = 0, most = 0, groups = -1, group = -1;
     for (int vectors = 0; vectors <= 1; vectors++)
         for (int64_t i = layer->first_param; i < layer->first_param + layer->param_count; i++) {
             const zf_param *param = &graph->params.items[i];
             if (!is_in_image(param) || param->is_nf4 != nf4 || zf_is_vector(param) != vectors)
                 continue;
+            if (nf4 && param->experts.count > 0 && param->experts.first != group) {
+                end = groups = groups < 0 ? end : groups;
+                group = param->experts.first;
+            }
             if (param->device_offset == 0)
                 end = array = zf_round_up(end, ALIGNMENT_BYTES);
             offsets_bytes[i] = array + bytes_of(graph, param->device_offset);
             end = zf_add(end, bytes_of(graph, param->columns * param->length));
+            most = zf_max(most, end);
         }
-    return zf_round_up(end, ALIGNMENT_BYTES);
+    return zf_round_up(most, ALIGNMENT_BYTES);
 }
 
 /* Returns the image's bytes, and gives each of its parameters an offset within it. */
@@ -94,7 +99,7 @@ void zf_frozen_map_free(zf_frozen_map *map) {
 
 /* A file gives a transposed matrix only as a whole, and NF4's blocks run across the columns. */
 int64_t zf_frozen_slice(const zf_param *param) {
-    int64_t columns = param->transposed || param->is_nf4
+    int64_t columns = param->transposed || param->is_nf4 || param->experts.count > 0
                           ? INT64_MAX
                           : zf_divide_up(SLICE_ELEMENTS, param->length);
     return zf_min(columns, param->columns);

@@ -6,7 +6,7 @@
  * embedding is always resident, since the first layer and the last both read it.
  *
  * An image holds its NF4 matrices packed. They are expanded, a layer's at a time, at the buffer's
- * end. */
+ * end; its experts a group at a time, and only those that have tokens. */
 #ifndef ZF_LAYOUT_FROZEN_H
 #define ZF_LAYOUT_FROZEN_H
 

@@ -46,13 +46,20 @@ typedef enum {
     ZF_LIBRARY_WORKSPACE, /* bytes, for the device's matrix library */
     ZF_ROPE_TABLE,        /* fp32: see model/rope_table.h */
 
+    /* For a mixture of experts: see runtime/routing.h. */
+    ZF_ROUTING,        /* bytes, on the device: see zf_routing */
+    ZF_HOST_CHOICES,   /* int32 [T][top_k]: one block's */
+    ZF_HOST_ROW_ORDER, /* int32; the routing's `order` of each block that has a backward */
+    ZF_HOST_CHANCES,   /* fp32 [experts]: their sums, and then their gradient */
+
     /* On the device, for sampling: see runtime/decoding.h. */
     ZF_KV_CACHE,     /* block after block: see graph/cache.h */
     ZF_CACHE_TABLES, /* int32; each slot's rows, [global_batch][seq_len], and then a step's slots */
 
-    /* For an untied embedding with compact state. All but two are int32. */
+    /* For an untied embedding with compact state. All but two are int32. Experts have a touched
+     * order too: see optim/sparse_gradient.h. */
     ZF_TOUCHED_TOKENS, /* bool, on the host: whether the step has that token */
-    ZF_TOUCHED_ORDER,  /* for each slice, this rank's hot columns and its touched cold ones */
+    ZF_TOUCHED_ORDER,  /* of one unit: this rank's hot columns and its touched cold ones */
     ZF_ROW_OF_TOKEN,   /* on the host: its row in a pass's table */
     ZF_ROW_NUMBERS,    /* [T]: the same, for each of the pass's tokens */
     ZF_ROW_SLOTS,      /* [T]: the slots of that table's hot rows */
@@ -191,12 +198,18 @@ bool zf_layout_size(zf_layout *layout, const zf_job *job, const zf_strategy *str
 
 /* The byte of ZF_SAVED_ACTIVATIONS at which a block's start, with rows for a whole pass. Recomputed
  * blocks all use its start, for one micro-batch: they run before the others have saved anything,
- * and again when the others are done. */
+ * and again when the others are done. One with experts has rows for the pass even then. */
 int64_t zf_saved_offset(const zf_layout *layout, int64_t layer);
 
 /* The token embedding, or NULL. */
 static inline const zf_param *zf_sparse_table(const zf_layout *layout) {
     return layout->has_sparse_table ? layout->graph.params.items : NULL;
+}
+
+/* Whether the host can tell which of a unit's columns have no gradient in a step. */
+static inline bool zf_has_sparse_gradient(const zf_layout *layout, const zf_unit *unit) {
+    const zf_param *first = unit->pieces->tensor;
+    return first == zf_sparse_table(layout) || first->experts.count > 0;
 }
 
 /* Such a piece has no place in ZF_WEIGHTS. */
@@ -205,7 +218,8 @@ static inline bool zf_is_looked_up(const zf_layout *layout, const zf_piece *piec
 }
 
 /* Where any other starts in ZF_WEIGHTS. Unless they are resident, these take turns there: the
- * embeddings, each block, and the head with the final norm. */
+ * embeddings, each block, and the head with the final norm. A block's groups of experts take
+ * turns behind the rest of it. */
 int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece);
 
 /* A rank's part of ZF_GATHERED_WEIGHTS: its columns. Streamed weights leave those out if all are

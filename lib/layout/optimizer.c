@@ -56,6 +56,20 @@ static void lay_out_columns(zf_layout *layout, zf_offload_mode mode) {
     HOST(SCORES, "columns", selected.columns, WORD);
 }
 
+/* The host's lists lie as the columns do, up to the last unit that may have one. */
+static void lay_out_touched(zf_layout *layout) {
+    const zf_partition *partition = &layout->partition;
+    int64_t largest = 0, end = 0;
+    for (const zf_unit *unit = partition->units; unit < partition->units + partition->unit_count;
+         unit++)
+        if (zf_has_sparse_gradient(layout, unit)) {
+            largest = zf_max(largest, unit->shard.columns);
+            end = unit->shard_start.columns + unit->shard.columns;
+        }
+    DEVICE(TOUCHED_ORDER, "columns", largest, WORD);
+    PINNED(HOST_TOUCHED_ORDER, "columns", end, WORD);
+}
+
 static void lay_out_transfers(zf_layout *layout, const zf_job *job, const zf_strategy *strategy) {
     const zf_partition *partition = &layout->partition;
     bool zenflow = strategy->offload == ZF_OFFLOAD_ZENFLOW;
@@ -141,6 +155,8 @@ void zf_lay_out_optimizer(zf_layout *layout, const zf_job *job, const zf_strateg
     lay_out_head(layout, strategy);
     lay_out_state(layout, job, strategy);
     lay_out_columns(layout, strategy->offload);
+    if (strategy->offload != ZF_OFFLOAD_NONE)
+        lay_out_touched(layout);
     lay_out_transfers(layout, job, strategy);
     lay_out_ranks(layout, job, strategy);
     zf_lay_out_host_state(layout, strategy);

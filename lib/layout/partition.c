@@ -47,7 +47,7 @@ static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, doub
             zf_extent shard = shard_of(columns, hot, tensor->length, partition->shard_count);
             ZF_GROW(partition->pieces, capacity, partition->piece_count + 1);
             partition->pieces[partition->piece_count++] = (zf_piece){
-                tensor, first, tensor->length, partition->total, size, partition->shard, shard};
+                tensor, first, tensor->length, partition->total, size, partition->shard, shard, 0};
             extend(&partition->total, size);
             extend(&partition->shard, shard);
         }
@@ -55,14 +55,15 @@ static void cut_into_pieces(zf_partition *partition, const zf_graph *graph, doub
 }
 
 static bool share_a_unit(const zf_graph *graph, const zf_param *a, const zf_param *b) {
-    return a->layer == b->layer && !is_sliced(graph, a) && !is_sliced(graph, b);
+    return a->layer == b->layer && !is_sliced(graph, a) && !is_sliced(graph, b) &&
+           a->experts.first == b->experts.first && a->experts.count == b->experts.count;
 }
 
 static void group_into_units(zf_partition *partition, const zf_graph *graph) {
     partition->units = ZF_NEW(zf_unit, partition->piece_count);
     zf_unit *unit = NULL;
     for (int64_t i = 0; i < partition->piece_count; i++) {
-        const zf_piece *piece = &partition->pieces[i];
+        zf_piece *piece = &partition->pieces[i];
         if (!unit || !share_a_unit(graph, unit->pieces[0].tensor, piece->tensor)) {
             unit = &partition->units[partition->unit_count++];
             *unit = (zf_unit){
@@ -71,6 +72,9 @@ static void group_into_units(zf_partition *partition, const zf_graph *graph) {
         unit->piece_count++;
         extend(&unit->size, piece->size);
         extend(&unit->shard, piece->shard);
+        piece->unit_start = unit->start.parameters;
+        if (!is_sliced(graph, piece->tensor) && piece->tensor->experts.count == 0)
+            partition->largest_block = zf_max(partition->largest_block, unit->size.parameters);
     }
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     int64_t first_column; /* in the tensor */
     int64_t length;       /* of a column */
     zf_extent start, size, shard_start, shard;
+    int64_t unit_start; /* the trained elements before its unit */
 } zf_piece;
 
 /* Where a piece starts among the trained elements, in the order that the device has them in. */
@@ -31,7 +32,8 @@ static inline int64_t zf_device_start(const zf_piece *piece) {
     return piece->tensor->device_offset + piece->first_column * piece->tensor->stride;
 }
 
-/* A transformer block, a block-sized slice of an embedding or head, or the final norm. */
+/* A transformer block without its experts, a group of those, a block-sized slice of an embedding or
+ * head, or the final norm. */
 typedef struct {
     const zf_piece *pieces;
     int64_t piece_count;
@@ -42,7 +44,8 @@ typedef struct {
     zf_piece *pieces;
     zf_unit *units; /* in the order of the tensors */
     int64_t piece_count, unit_count;
-    int64_t shard_count; /* the ranks, or 1 in stage 0, where every rank keeps everything */
+    int64_t shard_count;   /* the ranks, or 1 in stage 0, where every rank keeps everything */
+    int64_t largest_block; /* the elements of such a unit */
     zf_extent total, shard;
 } zf_partition;
 

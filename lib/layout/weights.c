@@ -13,6 +13,9 @@ int64_t zf_weights_offset(const zf_layout *layout, const zf_piece *piece) {
     int64_t start = zf_device_start(piece);
     if (layout->weight_placement == ZF_RESIDENT_WEIGHTS || tensor->layer < 0)
         return start - absent_parameters(layout);
+    if (tensor->experts.count > 0)
+        return zf_aligned_like(piece->unit_start, layout->partition.largest_block + ZF_ALIGNMENT) +
+               (start - piece->unit_start);
     /* An untied head's table is first in its layer, and the final norm goes behind either kind. */
     bool is_final_norm = tensor->layer == layout->graph.blocks && tensor->kind != ZF_TABLE;
     int64_t within = start - zf_graph_layer(&layout->graph, tensor->layer)->trained_offset;

@@ -32,6 +32,7 @@ static const struct {
     {"init_lora_weights", "gaussian|eva|orthogonal"},
     /* The tensors tell which modules were chosen, and a Conv1D is known by its family. */
     {"target_modules|exclude_modules|layers_to_transform|layers_pattern|fan_in_fan_out", NULL},
+    {"target_parameters|rank_pattern|alpha_pattern", NULL}, /* see check_patterns */
     /* These have no bearing on what a saved adapter computes. */
     {"peft_version|auto_mapping|inference_mode|runtime_config|eva_config|megatron_core", NULL},
     {"qalora_group_size|ensure_weight_tying", NULL},
@@ -66,6 +67,26 @@ static bool check_number(const json_t *config, const char *key, double low, doub
            zf_field_refuse(config, key, expected, error);
 }
 
+/* Where PEFT joins the adapters of the experts' gate and up, it doubles their rank and alpha, which
+ * leaves the scale as it is. No other pattern is followed. */
+static bool doubles_gate_up(const json_t *config, const char *key, const char *usual) {
+    json_t *patterns = json_object_get(config, key);
+    const json_t *value = json_object_get(patterns, ZF_GATE_UP_PATTERN);
+    return json_object_size(patterns) == 1 &&
+           !json_is_true(json_object_get(config, "use_rslora")) &&
+           json_number_value(value) == 2 * json_number_value(json_object_get(config, usual));
+}
+
+static bool check_patterns(const json_t *config, zf_error *error) {
+    const json_t *ranks = zf_field_value(config, "rank_pattern");
+    const json_t *alphas = zf_field_value(config, "alpha_pattern");
+    if (doubles_gate_up(config, "rank_pattern", "r") &&
+        doubles_gate_up(config, "alpha_pattern", "lora_alpha"))
+        return true;
+    return (!ranks || is_off(ranks) || refuse_setting("rank_pattern", ranks, error)) &&
+           (!alphas || is_off(alphas) || refuse_setting("alpha_pattern", alphas, error));
+}
+
 static bool check_settings(json_t *config, zf_error *error) {
     const json_t *type = json_object_get(config, "peft_type");
     if (!zf_json_is_text(type, "LORA"))
@@ -77,7 +98,8 @@ static bool check_settings(json_t *config, zf_error *error) {
     return ((rank >= 1 && rank <= HIGHEST_RANK) ||
             zf_field_refuse(config, "r", "expected a rank from 1 to 65536", error)) &&
            check_number(config, "lora_alpha", 1e-6, 1e9, "expected a number above 0", error) &&
-           check_number(config, "lora_dropout", 0, 0.999999, "expected 0, or a fraction", error);
+           check_number(config, "lora_dropout", 0, 0.999999, "expected 0, or a fraction", error) &&
+           check_patterns(config, error);
 }
 
 /* Tensors */
@@ -250,17 +272,44 @@ static void take_config(zf_model *model, const zf_params *base) {
     }
 }
 
+/* Whether a name in one of the config's lists is that of the parameter's module, or its end. */
+static bool lists_module(const json_t *config, const char *key, const zf_param *param) {
+    bool is_listed = false;
+    char *name = zf_format(".%.*s", zf_module_length(param->name), param->name);
+    ZF_FOR_EACH_ITEM (target, json_object_get(config, key)) {
+        char *end = zf_format(".%s", json_is_string(target) ? json_string_value(target) : "");
+        is_listed |= zf_ends_with(name, end);
+        free(end);
+    }
+    free(name);
+    return is_listed;
+}
+
+static bool has_wrapper(const zf_adapter *adapter, const zf_param *param, bool is_inner) {
+    char *name = zf_adapter_module(param, is_inner);
+    zf_append(&name, ".", "lora_A.weight");
+    bool has = stored_shape(adapter, name) != NULL;
+    free(name);
+    return has;
+}
+
+/* If only one stack of experts is adapted, its tensors' names do not tell which. */
+static bool adapts(const zf_adapter *adapter, const zf_param *param) {
+    return param->kind == ZF_MATRIX && has_wrapper(adapter, param, false) &&
+           (param->experts.count == 0 || has_wrapper(adapter, param, true) ||
+            lists_module(adapter->config, "target_parameters", param));
+}
+
 static bool take_tensors(zf_model *model, const zf_params *base, zf_error *error) {
     const zf_adapter *adapter = model->adapter;
     const json_t *trained = json_object_get(adapter->config, "modules_to_save");
     zf_lora_settings *lora = &model->tuning.lora;
     lora->targets = json_object();
+    lora->doubles_gate_up = json_object_size(json_object_get(adapter->config, "rank_pattern")) > 0;
     lora->replaced = json_object();
     for (const zf_param *param = base->items; param < base->items + base->count; param++) {
-        char *a = zf_format("%.*s.lora_A.weight", zf_module_length(param->name), param->name);
-        if (param->kind == ZF_MATRIX && json_object_get(adapter->tensors, a))
+        if (adapts(adapter, param))
             json_object_set_new(lora->targets, param->name, json_true());
-        free(a);
         bool is_trained = zf_any_names_part(trained, param->name);
         if (json_object_get(adapter->tensors, param->name))
             json_object_set_new(lora->replaced, param->name, json_boolean(is_trained));
@@ -274,18 +323,10 @@ static bool take_tensors(zf_model *model, const zf_params *base, zf_error *error
 
 /* Whether PEFT would look for the matrix's A and B. A regular expression is not evaluated. */
 static bool is_listed_target(const json_t *config, const zf_param *param) {
-    if (param->kind != ZF_MATRIX || param->role != ZF_BASE || param->is_classifier ||
-        zf_field_value(config, "layers_to_transform") || zf_field_value(config, "exclude_modules"))
-        return false;
-    bool is_listed = false;
-    char *name = zf_format(".%.*s", zf_module_length(param->name), param->name);
-    ZF_FOR_EACH_ITEM (target, json_object_get(config, "target_modules")) {
-        char *end = zf_format(".%s", json_is_string(target) ? json_string_value(target) : "");
-        is_listed |= zf_ends_with(name, end);
-        free(end);
-    }
-    free(name);
-    return is_listed;
+    return param->kind == ZF_MATRIX && param->role == ZF_BASE && param->experts.count == 0 &&
+           !param->is_classifier && !zf_field_value(config, "layers_to_transform") &&
+           !zf_field_value(config, "exclude_modules") &&
+           lists_module(config, "target_modules", param);
 }
 
 static bool check_param(const zf_model *model, const zf_param *param, zf_error *error) {

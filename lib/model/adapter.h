@@ -5,6 +5,9 @@
 
 #include "model/model.h"
 
+/* PEFT's key for the experts' gate and up, in rank_pattern and alpha_pattern. */
+#define ZF_GATE_UP_PATTERN ".*\\.gate_up_proj"
+
 struct zf_adapter {
     char *folder;
     json_t *config;  /* ZF_ADAPTER_CONFIG_FILE */

@@ -107,10 +107,14 @@ static const struct {
     {"gemma-3-27b", NULL,
      "{family: gemma3, layers: 62, hidden: 5376, heads: 32, kv_heads: 16, head_dim: 128, "
      "ffn: 21504, sliding_window: 1024}"},
-    {"mixtral-8x7b", NULL, "{family: mixtral, kv_heads: 8, max_positions: 32768}"},
-    {"qwen3-30b-a3b", NULL,
-     "{family: qwen3_moe, layers: 48, kv_heads: 4, head_dim: 128, max_positions: 40960}"},
-    {"gpt-oss-20b", NULL, "{family: gpt_oss, layers: 24, kv_heads: 8, experts: 32}"},
+    {"mixtral-8x7b", "mistralai/Mixtral-8x7B-v0.1",
+     "{family: mixtral, kv_heads: 8, max_positions: 32768}"},
+    {"qwen3-30b-a3b", "Qwen/Qwen3-30B-A3B",
+     "{model_type: qwen3_moe, num_hidden_layers: 48, head_dim: 128, norm_topk_prob: true, "
+     "max_position_embeddings: 40960, rope_theta: 1e6}"},
+    {"gpt-oss-20b", "openai/gpt-oss-20b",
+     "{model_type: gpt_oss, num_hidden_layers: 24, num_local_experts: 32, pad_token_id: 199999}"},
+    {"gpt-oss-120b", "openai/gpt-oss-120b", "{model_type: gpt_oss, pad_token_id: 199999}"},
     {"deepseek-v2-lite", NULL,
      "{family: deepseek_v2, layers: 27, hidden: 2048, heads: 16, ffn: 10944, expert_ffn: 1408, "
      "dense_layers: 1, mla: {q_lora_rank: null}, max_positions: 163840}"},

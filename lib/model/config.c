@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "graph/expert_ops.h"
 #include "model/family.h"
 #include "model/rope.h"
 
@@ -237,6 +238,10 @@ static bool read_training_settings(const json_t *config, zf_shape *shape, zf_err
         !check_fixed_switches(config, error) || !read_activation(config, shape, error) ||
         !zf_field_positive(config, "initializer_range", &shape->initializer_range, error))
         return false;
+    if (shape->experts.count > ZF_MOST_EXPERTS)
+        return zf_field_refuse(config,
+                               zf_fields_key(shape->family->fields, shape, &shape->experts.count),
+                               "at most 65536 are supported", error);
     const zf_family *family = shape->family;
     bool is_rotary = shape->positions == ZF_ROTARY_POSITIONS;
     return (!(is_rotary || family->pads) || read_padding_token(config, shape, error)) &&

@@ -21,21 +21,39 @@ static const char *last_part(const char *module) {
     return module + zf_module_length(module) + (strchr(module, '.') != NULL);
 }
 
-/* A module's last name stands for all that have it, if all of those are adapted. */
-static json_t *target_modules(const zf_model *model) {
+/* PEFT targets these as parameters, since transformers has no linear modules for them. */
+static bool is_bare(const zf_param *param) {
+    return param->experts.count > 0 || (param->is_router && !strstr(param->name, "shared_expert"));
+}
+
+/* Its module's last name; or in a mixture, its last two. PEFT would take "up_proj" there for the
+ * experts' as well. A router's is followed by ".weight". */
+static const char *short_name(const zf_graph *graph, const zf_param *param, const char *name) {
+    const char *start = name + zf_module_length(name);
+    bool is_mlp = graph->experts.count > 0 && strstr(name, ".mlp.");
+    for (int dots = is_mlp + (is_bare(param) && param->is_router); dots > 0;)
+        dots -= *--start == '.';
+    return start + (*start == '.');
+}
+
+/* The targets that are modules, or parameters, or both. A short name stands for all that have it,
+ * if all of those are adapted. */
+static json_t *targets_of(const zf_model *model, bool modules, bool parameters) {
     zf_graph graph = zf_model_graph(model, ZF_FP32);
     json_t *left_out = json_object(), *chosen = json_object();
     for (int adapted = 0; adapted <= 1; adapted++)
         for (const zf_param *param = graph.params.items;
              param < graph.params.items + graph.params.count; param++) {
-            if (param->kind != ZF_MATRIX || param->role != ZF_BASE ||
+            if (param->kind != ZF_MATRIX || param->role != ZF_BASE || param->experts.first > 0 ||
+                !(is_bare(param) ? parameters : modules) ||
                 (zf_adapter_of(&graph, param, ZF_LORA_A) != NULL) != adapted)
                 continue;
-            char *module = module_of(param);
-            bool is_whole = adapted && json_object_get(left_out, last_part(module));
-            json_object_set(adapted ? chosen : left_out, is_whole ? module : last_part(module),
-                            json_true());
-            free(module);
+            char *name =
+                is_bare(param) && param->is_router ? zf_copy_text(param->name) : module_of(param);
+            const char *end = short_name(&graph, param, name);
+            bool is_whole = adapted && json_object_get(left_out, end);
+            json_object_set(adapted ? chosen : left_out, is_whole ? name : end, json_true());
+            free(name);
         }
     json_t *names = zf_json_keys(chosen);
     json_decref(chosen);
@@ -44,13 +62,17 @@ static json_t *target_modules(const zf_model *model) {
     return names;
 }
 
+json_t *zf_lora_parameters(const zf_model *model) {
+    return targets_of(model, false, true);
+}
+
 json_t *zf_lora_describe(const zf_model *model) {
     const zf_lora_settings *lora = &model->tuning.lora;
     if (lora->rank == 0)
         return NULL;
     double alpha = lora->alpha * (lora->is_rank_stabilized ? sqrt((double)lora->rank) : 1);
     return json_pack("{s:I, s:f, s:f, s:o}", "rank", (json_int_t)lora->rank, "alpha", alpha,
-                     "dropout", lora->dropout, "targets", target_modules(model));
+                     "dropout", lora->dropout, "targets", targets_of(model, true, true));
 }
 
 /* What is trained beside the A and B matrices, and whether those adapt Conv1D modules. */
@@ -66,7 +88,7 @@ static void describe_rest(const zf_model *model, json_t *config) {
             json_object_set(whole, module, json_true());
         if (param->role == ZF_TOKEN_ROWS)
             json_object_set(tokens, last_part(module), model->tuning.lora.tokens);
-        if (param->role == ZF_LORA_A)
+        if (param->role == ZF_LORA_A && !is_bare(param - param->distance))
             json_object_set(config, "fan_in_fan_out",
                             json_boolean(!param[-param->distance].transposed));
         free(module);
@@ -92,10 +114,18 @@ static json_t *peft_config(const zf_model *model) {
         "revision", model->hub_name ? revision : NULL, "r", (json_int_t)lora->rank, "lora_alpha",
         lora->alpha == rint(lora->alpha) ? json_integer((json_int_t)lora->alpha)
                                          : json_real(lora->alpha),
-        "lora_dropout", lora->dropout, "target_modules", target_modules(model), "bias", "none",
-        "inference_mode", true);
+        "lora_dropout", lora->dropout, "target_modules", targets_of(model, true, false), "bias",
+        "none", "inference_mode", true);
     if (lora->is_rank_stabilized)
         json_object_set(config, "use_rslora", json_true());
+    json_t *parameters = zf_lora_parameters(model);
+    if (json_array_size(parameters) > 0)
+        json_object_set(config, "target_parameters", parameters);
+    json_decref(parameters);
+    if (lora->doubles_gate_up)
+        zf_set_members(config, "{s:{s:I}, s:{s:f}}", "rank_pattern", ZF_GATE_UP_PATTERN,
+                       2 * (json_int_t)lora->rank, "alpha_pattern", ZF_GATE_UP_PATTERN,
+                       2 * lora->alpha);
     describe_rest(model, config);
     return config;
 }

@@ -14,4 +14,7 @@ bool zf_describe_adapter(const zf_model *model, zf_digest base, zf_dtype type, c
 /* The model's adapter as a job's `lora` would give it; or NULL. */
 json_t *zf_lora_describe(const zf_model *model);
 
+/* A new array of the targets that are no modules: stacks of experts, and routers. */
+json_t *zf_lora_parameters(const zf_model *model);
+
 #endif

@@ -74,9 +74,10 @@ typedef struct {
     int64_t dense_layers, period; /* after so many layers, one in each period is sparse */
     bool beside_mlp;              /* a sparse layer keeps its dense MLP too */
     bool bias, router_bias, router_scales, shared_gate;
-    bool normalizes;   /* the weights of a token's experts add up to 1 */
-    bool balances;     /* training adds the router's auxiliary loss */
-    double aux_weight; /* ... times this */
+    bool as_in_gpt_oss; /* its names, its files' order, and its clamped SwiGLU */
+    bool normalizes;    /* the weights of a token's experts add up to 1 */
+    bool balances;      /* training adds the router's auxiliary loss */
+    double aux_weight;  /* ... times this */
 } zf_experts;
 
 /* Multi-head latent attention. A head of q or k is the shape's `head_size` wide. */

@@ -218,7 +218,10 @@ static const char *lost_key(const json_t *form, const zf_shape *shape, const zf_
         const char *key;
         bool lost;
     } checks[] = {
-        {"experts", shape->experts.count > 0},
+        {"experts", shape->experts.count != built->experts.count},
+        {"expert_ffn", shape->experts.ffn != built->experts.ffn},
+        {"shared_expert_ffn", shape->experts.shared_ffn != built->experts.shared_ffn},
+        {"dense_layers", shape->experts.dense_layers != built->experts.dense_layers},
         {"mla", shape->latent.kv_rank > 0},
         {"head", zf_is_encoder(built) ? zf_field_value(form, "head") && is_language : !is_language},
         {"kv_heads", shape->kv_heads != built->kv_heads},

@@ -164,7 +164,9 @@ static void split(const zf_unit_shard *unit, zf_split_list list, bool keeps_hot,
     for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
         zf_columns from = own_gradient(own);
         float *norms = zf_floats_at(sharding, ZF_NORMS, own->piece->shard_start.columns);
-        int64_t columns = list.order ? own->hot + list.cold : own->columns.count;
+        int64_t columns =
+            list.order ? own->hot + list.cold[own - unit->pieces] : own->columns.count;
+        int64_t listed = own->piece->shard_start.columns - unit->whole->shard_start.columns;
         if (columns < own->columns.count)
             ZF_LAUNCH(sharding->device, zero, .to = norms,
                       .bytes = own->columns.count * FLOAT_BYTES);
@@ -172,8 +174,8 @@ static void split(const zf_unit_shard *unit, zf_split_list list, bool keeps_hot,
             ZF_LAUNCH(sharding->device, split_columns, .type = sharding->type, .columns = columns,
                       .hot_columns = own->hot, .length = own->length, .gradient = from.address,
                       .gradient_stride = from.stride,
-                      .order = list.order ? list.order : own->device.own_order, .norms = norms,
-                      .hot = keeps_hot ? hot_gradient(own) : NULL,
+                      .order = list.order ? list.order + listed : own->device.own_order,
+                      .norms = norms, .hot = keeps_hot ? hot_gradient(own) : NULL,
                       .cold =
                           cold ? cold + own->cold_offset * sharding->layout->staged_bytes : NULL,
                       .cold_scales = cold ? scales_of(own) : NULL, .dither_key = dither_key,
@@ -200,14 +202,31 @@ static void send_to_slots(const zf_unit_shard *unit) {
         sharding, (zf_collective){ZF_REDUCE_SCATTER, slots, bucket, count, .type = sharding->type});
 }
 
+/* Each piece's columns go to the start of its place. */
+static void download_listed(const zf_unit_shard *unit, zf_split_list list, char *staging,
+                            const char *cold) {
+    zf_transfers *transfers = unit->sharding->transfers;
+    int64_t size = unit->sharding->layout->staged_bytes;
+    for (int64_t i = 1; i < unit->end - unit->pieces; i++) {
+        int64_t offset = unit->pieces[i].cold_offset * size;
+        if (list.cold[i] > 0)
+            zf_start_download(transfers, staging + offset, cold + offset,
+                              list.cold[i] * unit->pieces[i].length * size, unit->downloaded);
+    }
+    zf_bounce_download(transfers, staging, list.cold[0] * unit->pieces->length * size,
+                       unit->downloaded);
+}
+
 void zf_split_gradient(const zf_unit_shard *unit, zf_split_list list, void *staging,
                        uint64_t dither_key) {
-    int64_t cold = list.order ? list.cold * unit->pieces->length : unit->cold_elements;
-    int64_t cold_bytes = cold * unit->sharding->layout->staged_bytes;
-    split(unit, list, unit->has_hot,
-          cold_bytes > 0 ? zf_bounce_acquire(unit->sharding->transfers) : NULL, dither_key);
-    if (cold_bytes > 0)
-        zf_bounce_download(unit->sharding->transfers, staging, cold_bytes, unit->downloaded);
+    zf_transfers *transfers = unit->sharding->transfers;
+    int64_t cold_bytes = unit->cold_elements * unit->sharding->layout->staged_bytes;
+    char *cold = cold_bytes > 0 ? zf_bounce_acquire(transfers) : NULL;
+    split(unit, list, unit->has_hot, cold, dither_key);
+    if (cold && list.order)
+        download_listed(unit, list, staging, cold);
+    else if (cold)
+        zf_bounce_download(transfers, staging, cold_bytes, unit->downloaded);
     if (zf_slots_are_remote(unit))
         send_to_slots(unit);
 }

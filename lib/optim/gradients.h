@@ -20,11 +20,11 @@ void zf_restore_gradient(const zf_unit_shard *unit);
 void zf_stash_bytes(const zf_unit_shard *unit, void *staging, uint64_t dither_key);
 void zf_restore_bytes(const zf_unit_shard *unit, const void *staging);
 
-/* For a unit of one piece: on the device, a list of its hot columns and `cold` of the others. The
- * rest of its gradient is zero. {0} stands for all columns. */
+/* On the device, for each piece of a unit where its columns lie, a list of its hot ones and `cold`
+ * of the others. The rest of its gradient is zero. {0} stands for all columns. */
 typedef struct {
     const int32_t *order;
-    int64_t cold;
+    const int64_t *cold; /* [the unit's pieces] */
 } zf_split_list;
 
 /* Rounds a finished gradient and takes its columns' squared norms. The hot columns go to their

@@ -5,26 +5,28 @@
 
 #include "base/memory.h"
 
-enum { NOT_PACKED = -1 };
-
 struct zf_sparse_gradient {
     const zf_sharding *sharding;
     zf_state_store *store;
-    int64_t *packed; /* [units]: the cold columns that wait to be spread */
+    const zf_router *router;
+    bool *is_packed; /* [units]: it waits to be spread */
+    int64_t *packed; /* [pieces]: the cold columns that were sent */
 };
 
-zf_sparse_gradient *zf_sparse_gradient_new(const zf_sharding *sharding, zf_state_store *store) {
-    int64_t units = sharding->end - sharding->units;
+zf_sparse_gradient *zf_sparse_gradient_new(const zf_sharding *sharding, zf_state_store *store,
+                                           const zf_router *router) {
+    const zf_partition *partition = &sharding->layout->partition;
     zf_sparse_gradient *self = ZF_NEW(zf_sparse_gradient, 1);
-    *self = (zf_sparse_gradient){sharding, store, ZF_NEW(int64_t, units)};
-    for (int64_t i = 0; i < units; i++)
-        self->packed[i] = NOT_PACKED;
+    *self = (zf_sparse_gradient){sharding, store, router, ZF_NEW(bool, partition->unit_count),
+                                 ZF_NEW(int64_t, partition->piece_count)};
     return self;
 }
 
 void zf_sparse_gradient_free(zf_sparse_gradient *self) {
-    if (self)
-        free(self->packed);
+    if (!self)
+        return;
+    free(self->is_packed);
+    free(self->packed);
     free(self);
 }
 
@@ -38,58 +40,105 @@ void zf_note_tokens(zf_sparse_gradient *self, const zf_record *records, int64_t 
             is_touched[record->ids[i]] = true;
 }
 
-static int32_t *list_in(const zf_piece_shard *slice, zf_buffer_id id) {
-    return (int32_t *)slice->sharding->memory->at[id] + slice->piece->shard_start.columns;
+static int32_t *host_list(const zf_piece_shard *own) {
+    return (int32_t *)own->sharding->memory->at[ZF_HOST_TOUCHED_ORDER] +
+           own->piece->shard_start.columns;
+}
+
+/* `position` is in this rank's order. */
+static bool is_touched(const zf_sparse_gradient *self, const zf_piece_shard *own,
+                       int64_t position) {
+    const zf_param *tensor = own->piece->tensor;
+    const bool *tokens = self->sharding->memory->at[ZF_TOUCHED_TOKENS];
+    int64_t column = own->piece->first_column + own->columns.first + own->host.own_order[position];
+    if (tensor->experts.count == 0)
+        return tokens[column];
+    return zf_is_chosen(self->router, tensor->layer,
+                        tensor->experts.first + column / zf_inputs_of(tensor));
+}
+
+/* Returns how many of the listed columns are cold. */
+static int64_t list_piece(const zf_sparse_gradient *self, const zf_piece_shard *own) {
+    int32_t *list = host_list(own);
+    int64_t end = own->columns.count;
+    memcpy(list, own->host.own_order, (size_t)end * sizeof *list);
+    for (int64_t position = own->hot; position < end; position++) {
+        if (is_touched(self, own, position))
+            continue;
+        while (--end > position && !is_touched(self, own, end))
+            continue;
+        list[position] = list[end];
+    }
+    return end - own->hot;
+}
+
+static bool may_have_zeros(const zf_sparse_gradient *self, const zf_unit_shard *unit) {
+    const zf_param *first = unit->whole->pieces->tensor;
+    if (unit->cold_elements == 0 || !zf_has_sparse_gradient(self->sharding->layout, unit->whole))
+        return false;
+    for (int64_t i = 0; i < first->experts.count; i++)
+        if (!zf_is_chosen(self->router, first->layer, first->experts.first + i))
+            return true;
+    return first->experts.count == 0;
 }
 
 zf_split_list zf_list_touched(zf_sparse_gradient *self, const zf_unit_shard *unit) {
-    const zf_piece_shard *slice = unit->pieces;
-    if (slice->piece->tensor != zf_sparse_table(self->sharding->layout) || slice->cold == 0)
+    self->is_packed[unit->index] = may_have_zeros(self, unit);
+    if (!self->is_packed[unit->index])
         return (zf_split_list){0};
-    const bool *is_touched = self->sharding->memory->at[ZF_TOUCHED_TOKENS];
-    int64_t first_token = slice->piece->first_column + slice->columns.first, count = 0;
-    int32_t *list = list_in(slice, ZF_HOST_TOUCHED_ORDER);
-    for (int64_t position = 0; position < slice->columns.count; position++) {
-        int32_t column = slice->host.own_order[position];
-        if (position < slice->hot || is_touched[first_token + column])
-            list[count++] = column;
+    int32_t *lists = self->sharding->memory->at[ZF_TOUCHED_ORDER];
+    int64_t *packed = self->packed + (unit->pieces - self->sharding->pieces);
+    for (const zf_piece_shard *own = unit->pieces; own < unit->end; own++) {
+        int64_t cold = packed[own - unit->pieces] = list_piece(self, own);
+        if (own->hot + cold > 0)
+            zf_upload(self->sharding->transfers, lists + (host_list(own) - host_list(unit->pieces)),
+                      host_list(own), (own->hot + cold) * (int64_t)sizeof *lists);
     }
-    if (count > 0)
-        zf_upload(self->sharding->transfers, list_in(slice, ZF_TOUCHED_ORDER), list,
-                  count * (int64_t)sizeof *list);
-    self->packed[unit->index] = count - slice->hot;
-    return (zf_split_list){list_in(slice, ZF_TOUCHED_ORDER), count - slice->hot};
+    return (zf_split_list){lists, packed};
 }
 
 typedef struct {
-    const zf_piece_shard *slice;
+    const zf_piece_shard *own;
     zf_cold_gradient staged;
     int64_t packed;
 } spreading;
 
-/* From the last column to the first, since none moves towards the start. */
+/* Bytes with a scale of 0 stand for zeros. */
+static void clear_column(zf_cold_gradient staged, int64_t column, int64_t bytes) {
+    if (staged.scales)
+        staged.scales[column] = 0;
+    else
+        memset((char *)staged.values + column * bytes, 0, (size_t)bytes);
+}
+
+/* The gaps were filled in their order, from the last column back. */
 static void spread(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)begin, (void)end, (void)scratch;
     const spreading *self = arguments;
-    const zf_piece_shard *slice = self->slice;
-    const int32_t *touched = list_in(slice, ZF_HOST_TOUCHED_ORDER) + slice->hot;
-    uint8_t *bytes = self->staged.values;
-    float *scales = self->staged.scales;
-    for (int64_t to = slice->cold - 1, from = self->packed - 1; to > from; to--) {
-        if (from < 0 || touched[from] != slice->host.own_order[slice->hot + to]) {
-            scales[to] = 0;
+    const zf_piece_shard *own = self->own;
+    const int32_t *sent = host_list(own) + own->hot, *order = own->host.own_order + own->hot;
+    int64_t bytes = own->length * own->sharding->layout->staged_bytes;
+    char *values = self->staged.values;
+    for (int64_t to = own->cold - 1, gap = 0; to >= self->packed; to--) {
+        while (gap < self->packed && sent[gap] == order[gap])
+            gap++;
+        if (gap == self->packed || sent[gap] != order[to]) {
+            clear_column(self->staged, to, bytes);
             continue;
         }
-        memcpy(bytes + to * slice->length, bytes + from * slice->length, (size_t)slice->length);
-        scales[to] = scales[from--];
+        memcpy(values + to * bytes, values + gap * bytes, (size_t)bytes);
+        if (self->staged.scales)
+            self->staged.scales[to] = self->staged.scales[gap];
+        clear_column(self->staged, gap++, bytes);
     }
 }
 
 void zf_spread_touched(zf_sparse_gradient *self, const zf_unit_shard *unit) {
-    int64_t *packed = &self->packed[unit->index];
-    if (*packed == NOT_PACKED)
-        return;
-    spreading task = {unit->pieces, zf_staged_gradient(self->store, unit->pieces), *packed};
-    zf_state_store_submit_copies(self->store, (zf_work){spread, 1, 1}, &task, sizeof task);
-    *packed = NOT_PACKED;
+    for (const zf_piece_shard *own = unit->pieces; self->is_packed[unit->index] && own < unit->end;
+         own++) {
+        spreading task = {own, zf_staged_gradient(self->store, own),
+                          self->packed[own - self->sharding->pieces]};
+        zf_state_store_submit_copies(self->store, (zf_work){spread, 1, 1}, &task, sizeof task);
+    }
+    self->is_packed[unit->index] = false;
 }

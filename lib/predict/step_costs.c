@@ -1,7 +1,10 @@
 #include "predict/step_costs.h"
 
 #include <math.h>
+#include <stdlib.h>
 
+#include "base/memory.h"
+#include "graph/experts.h"
 #include "machine/catalog.h"
 
 /* How full first fit gets its bins, with records of many lengths. */
@@ -119,6 +122,38 @@ static void add_head_recomputation(zf_frame frame, double tokens) {
     zf_emit_loss(&frame, 1);
 }
 
+/* The experts of so many blocks. Tokens are taken to spread evenly, so one group stands for all,
+ * and a step to be one pass, or passes of the largest sample. */
+static void add_experts(zf_frame frame, double blocks, zf_step_costs *costs) {
+    const zf_graph *graph = frame.graph;
+    tally *sink = frame.sink;
+    frame.tokens = (int64_t)fmin(ceil(costs->tokens), MOST_SAMPLE_TOKENS);
+    frame.saves_experts = zf_graph_layer(graph, frame.layer)->subgraph->has_backward;
+    int64_t size = graph->experts.group_size, *starts = ZF_NEW(int64_t, size + 1);
+    for (int64_t i = 0; i <= size; i++)
+        starts[i] = zf_divide_up(i * frame.tokens * graph->experts.top_k, graph->experts.count);
+    double passes = blocks * costs->tokens / (double)frame.tokens;
+    double groups = passes * (double)(frame.tokens * graph->experts.top_k) / (double)starts[size];
+
+    *sink = (tally){sink->rates, &costs->forward_backward, passes};
+    zf_emit_experts_result(&frame);
+    if (frame.saves_experts) {
+        zf_emit_routing(&frame);
+        zf_begin_experts_backward(&frame);
+    }
+    sink->times = groups;
+    zf_emit_group_forward(&frame, 0, starts);
+    if (frame.saves_experts) {
+        zf_emit_group_backward(&frame, 0, starts);
+        *sink = (tally){sink->rates, &costs->recomputation, -groups}; /* it adds the difference */
+        zf_emit_group_backward(&frame, 0, starts);
+        sink->times = groups;
+        frame.saves_experts = false;
+        zf_emit_group_backward(&frame, 0, starts);
+    }
+    free(starts);
+}
+
 /* How many layers have this one's subgraph; or 0, unless it is the first of them. */
 static double count_if_first(const zf_graph *graph, int64_t layer) {
     const zf_subgraph *kind = zf_graph_layer(graph, layer)->subgraph;
@@ -182,6 +217,8 @@ zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
         zf_emit_forward(&frame);
         if (frame.layer >= 0)
             add_backward(frame, zf_emit_backward, times / costs.micro_batches, costs.micro_batches);
+        if (zf_experts_of(graph, frame.layer))
+            add_experts(frame, times / samples, &costs);
     }
     add_head_and_embedding(frame, &layout->partition, costs.tokens);
     sink.sum = &costs.head_recomputation;

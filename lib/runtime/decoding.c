@@ -166,6 +166,7 @@ static void run_layer(const zf_kv_cache *cache, int64_t layer, void *entries) {
                                   .tokens = cache->outputs - cache->prompts,
                                   .keys = cache->cached_keys};
     zf_emit_forward(&frame);
+    zf_run_experts(cache->executor, &frame);
 }
 
 static void run_head(const zf_kv_cache *cache) {

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "graph/experts.h"
 
 enum { EMBEDDING = -1 }; /* the layer before block 0 */
+enum { NOT_ENTERED = -1 };
 
 struct zf_executor {
     zf_executor_setup setup;
@@ -14,23 +16,33 @@ struct zf_executor {
     /* The units whose weights a pass reads, in order: forward's, and then backward's. */
     int64_t *prefetch_order;
     int64_t forward_length, order_length;
-    int64_t *units_read;    /* [layer + 1]: how many of them a layer takes at a time */
+    int64_t *units_read;    /* [layer + 1]: how many a layer takes at a time, without experts */
     zf_event *input_copied; /* follows the one block input that may be on its way */
 
     zf_batch batch;
+    zf_router *router;
+    double aux_loss; /* of the step */
 
     /* The pass under way. */
     const zf_batch_part *pass;
-    bool is_first_pass, has_backward;
+    bool is_first_pass, is_training, has_backward;
+    bool counts_choices;
     uint64_t dropout_key;
+    double loss_scale;
     float token_scale;      /* from a token's loss to its part of the scaled mean */
     int64_t next_layer;     /* of forward */
     int64_t backward_layer; /* the next, unless that is the embedding */
     int64_t units_left;     /* for backward */
+    int64_t groups_left;    /* of that layer's experts; NOT_ENTERED before its backward */
+    const int64_t *starts;  /* of their rows */
 };
 
 static int64_t layer_of(const zf_executor *executor, int64_t unit) {
     return executor->setup.layout->partition.units[unit].pieces[0].tensor->layer;
+}
+
+static zf_expert_group experts_of(const zf_executor *executor, int64_t unit) {
+    return executor->setup.layout->partition.units[unit].pieces[0].tensor->experts;
 }
 
 static float *unit_gradient(const zf_executor *executor, const zf_unit *unit) {
@@ -61,7 +73,8 @@ static void find_addresses(zf_executor *executor) {
         executor->addresses[0].weights = executor->setup.memory->at[ZF_RESIDUAL_GRADIENT];
 }
 
-/* The head reads a tied embedding again. The embedding's backward reads no weights. */
+/* The head reads a tied embedding again. The embedding's backward reads no weights. A block's
+ * experts come after the rest of it both ways, since recomputation needs that first. */
 static void plan_prefetches(zf_executor *executor) {
     const zf_partition *partition = &executor->setup.layout->partition;
     int64_t length = 0, head = executor->graph->blocks;
@@ -69,7 +82,7 @@ static void plan_prefetches(zf_executor *executor) {
     int64_t *counts = executor->units_read = ZF_NEW(int64_t, head + 2);
     for (; length < partition->unit_count && layer_of(executor, length) < head; length++) {
         order[length] = length;
-        counts[layer_of(executor, length) + 1]++;
+        counts[layer_of(executor, length) + 1] += experts_of(executor, length).count == 0;
     }
     int64_t below_head = length;
     for (int64_t unit = 0; unit < partition->unit_count; unit++)
@@ -77,8 +90,15 @@ static void plan_prefetches(zf_executor *executor) {
             order[length++] = unit;
     counts[head + 1] = length - below_head;
     executor->forward_length = length;
-    for (int64_t unit = below_head - 1; unit >= counts[EMBEDDING + 1]; unit--)
-        order[length++] = unit;
+    for (int64_t end = below_head, first = end; end > counts[EMBEDDING + 1]; end = first) {
+        int64_t layer = layer_of(executor, end - 1);
+        while (first > 0 && layer_of(executor, first - 1) == layer)
+            first--;
+        if (counts[layer + 1] > 0)
+            order[length++] = first;
+        for (int64_t unit = end - 1; unit >= first + counts[layer + 1]; unit--)
+            order[length++] = unit;
+    }
     executor->order_length = length;
 }
 
@@ -87,6 +107,7 @@ zf_executor *zf_executor_new(const zf_executor_setup *setup) {
     zf_executor *executor = ZF_NEW(zf_executor, 1);
     *executor = (zf_executor){
         .setup = *setup, .graph = &setup->layout->graph, .input_copied = device->new_event(device)};
+    executor->router = zf_router_new(setup->layout, setup->memory, setup->transfers, setup->group);
     find_addresses(executor);
     plan_prefetches(executor);
     return executor;
@@ -96,6 +117,7 @@ void zf_executor_free(zf_executor *executor) {
     if (!executor)
         return;
     zf_batch_free(&executor->batch);
+    zf_router_free(executor->router);
     free(executor->addresses);
     free(executor->prefetch_order);
     free(executor->units_read);
@@ -131,7 +153,7 @@ static int32_t *device_field(const zf_executor *executor, zf_token_field field) 
 }
 
 static bool drops_out(const zf_executor *executor) {
-    return executor->has_backward && executor->graph->has_dropout;
+    return executor->is_training && executor->graph->has_dropout;
 }
 
 static void launch(void *device, const zf_op *op) {
@@ -158,6 +180,10 @@ static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_ba
         .record_numbers =
             drops_out(executor) ? device_field(executor, ZF_RECORD_NUMBERS) + row : NULL,
         .dropout_key = executor->dropout_key,
+        .routing = at[ZF_ROUTING],
+        .sums_chances = executor->counts_choices && executor->graph->experts.aux_weight > 0,
+        .saves_experts = executor->has_backward && layer >= layout->recomputed_layers &&
+                         zf_experts_saved_bytes(executor->graph, layer) > 0,
         .params = executor->addresses,
         .rope_table = at[ZF_ROPE_TABLE],
         .areas = {[ZF_LAYER_INPUT] = {device_input(executor, layer), rows, row},
@@ -166,7 +192,7 @@ static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_ba
     };
     char *saved = (char *)at[ZF_SAVED_ACTIVATIONS] + zf_saved_offset(layout, layer);
     frame.areas[ZF_SAVED] =
-        layer < layout->recomputed_layers
+        layer < layout->recomputed_layers && !zf_experts_of(executor->graph, layer)
             ? (zf_area_address){saved, zf_aligned_rows(layout->micro_batch.tokens), 0}
             : (zf_area_address){saved, zf_aligned_rows(rows), row};
     zf_frame_enter(&frame, layer, layout->micro_batch, at[ZF_SCRATCH_MEMORY]);
@@ -242,6 +268,45 @@ static void fetch_input(zf_executor *executor, int64_t layer) {
                         executor->input_copied);
 }
 
+/* Experts: see graph/experts.h. A rank with no tokens still takes its part in fetching weights. */
+
+static void acquire_group(const zf_executor *executor, const zf_frame *frame, int64_t group) {
+    const zf_graph_node *node = zf_experts_of(frame->graph, frame->layer);
+    const zf_param *first =
+        zf_layer_param(frame->graph, frame->layer, zf_stack_param(node, group, ZF_GATE_UP));
+    bool is_unit = false;
+    for (const zf_param *param = first; param < first + zf_params_a_group(node); param++) {
+        is_unit |= !param->is_frozen;
+        int64_t inputs = zf_inputs_of(param);
+        for (int64_t i = 0; frame->tokens > 0 && i < param->experts.count; i++) {
+            const int64_t *start = &executor->starts[param->experts.first + i];
+            if (start[1] > start[0])
+                zf_frozen_expand(executor->setup.frozen, param, (zf_range){i * inputs, inputs});
+        }
+    }
+    if (is_unit)
+        zf_weight_store_acquire(executor->setup.weights);
+}
+
+void zf_run_experts(zf_executor *executor, const zf_frame *frame) {
+    if (!zf_experts_of(frame->graph, frame->layer))
+        return;
+    if (frame->tokens > 0)
+        executor->starts = zf_sort_choices(executor->router, frame->layer, frame->tokens,
+                                           executor->counts_choices);
+    for (int64_t group = 0; group < zf_group_count(frame->graph); group++) {
+        acquire_group(executor, frame, group);
+        if (frame->tokens > 0)
+            zf_emit_group_forward(frame, group, executor->starts);
+    }
+    if (frame->tokens > 0)
+        zf_emit_experts_result(frame);
+}
+
+const zf_router *zf_executor_router(const zf_executor *executor) {
+    return executor->router;
+}
+
 /* Forward */
 
 static bool is_read(const zf_executor *executor, zf_token_field field) {
@@ -257,6 +322,7 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
     executor->has_backward = has_backward;
     executor->next_layer = EMBEDDING;
     executor->backward_layer = executor->graph->blocks;
+    executor->groups_left = NOT_ENTERED;
     executor->units_left = setup->layout->partition.unit_count;
 
     const int32_t *fields = setup->memory->at[ZF_HOST_TOKENS];
@@ -273,8 +339,35 @@ static void begin_pass(zf_executor *executor, int64_t pass, bool has_backward) {
                              has_backward ? executor->order_length : executor->forward_length);
 }
 
+/* The auxiliary loss is over the whole step, however that is divided, so the first backward needs
+ * every token's choices. The later passes then run forward once more, beforehand. */
+static void begin_counting(zf_executor *executor, int64_t pass) {
+    bool counts_ahead = executor->graph->experts.aux_weight > 0;
+    executor->counts_choices = pass == 0 || !counts_ahead;
+    if (pass > 0)
+        return;
+    zf_clear_counts(executor->router);
+    for (int64_t later = 1; counts_ahead && later < executor->batch.pass_count; later++) {
+        begin_pass(executor, later, false);
+        while (zf_forward_layer(executor))
+            continue;
+    }
+}
+
+static void end_counting(zf_executor *executor) {
+    const zf_batch *batch = &executor->batch;
+    int64_t last = executor->graph->experts.aux_weight > 0 ? 0 : batch->pass_count - 1;
+    if (executor->counts_choices && executor->pass == &batch->passes[last])
+        executor->aux_loss =
+            zf_sum_counts(executor->router, batch->all_tokens, executor->loss_scale);
+}
+
 void zf_begin_pass(zf_executor *executor, int64_t step, int64_t pass, double loss_scale) {
+    executor->is_training = true;
+    executor->loss_scale = loss_scale;
     executor->dropout_key = zf_dither_key(~executor->setup.job->seed, step, 0);
+    if (executor->router)
+        begin_counting(executor, pass);
     begin_pass(executor, pass, true);
     executor->token_scale = (float)loss_scale / (float)executor->batch.all_targets;
 }
@@ -291,8 +384,10 @@ bool zf_forward_layer(zf_executor *executor) {
     bool is_head = layer == executor->graph->blocks;
     offload_input(executor, layer);
     acquire_weights(executor, layer, is_head ? layer : layer + 1);
-    if (is_head)
+    if (is_head) {
+        end_counting(executor);
         return false;
+    }
     for (int64_t i = 0; i < executor->pass->micro_batches.count; i++) {
         zf_frame frame = micro_batch_frame(executor, layer, i);
         const int32_t *rows = executor->setup.memory->at[ZF_ROW_NUMBERS];
@@ -300,6 +395,8 @@ bool zf_forward_layer(zf_executor *executor) {
             frame.ids = rows + (frame.ids - device_field(executor, ZF_IDS));
         zf_emit_forward(&frame);
     }
+    zf_frame whole = frame_of(executor, layer, executor->pass);
+    zf_run_experts(executor, &whole);
     return true;
 }
 
@@ -361,15 +458,46 @@ static void head_slice_backward(const zf_executor *executor, int64_t first_unit)
                            unit_gradient(executor, unit));
 }
 
-static void block_backward(zf_executor *executor, int64_t layer) {
+/* A block's experts come first in its backward, and need their input for the whole pass. */
+static void enter_block(zf_executor *executor, int64_t layer) {
+    bool has_experts = zf_experts_of(executor->graph, layer) != NULL;
     fetch_input(executor, layer);
     acquire_weights(executor, layer, zf_max(layer - 1, lowest_block(executor)));
+    executor->groups_left = has_experts ? zf_group_count(executor->graph) : 0;
+    if (!has_experts || executor->pass->tokens.count == 0)
+        return;
     for (int64_t i = 0; i < executor->pass->micro_batches.count; i++) {
         zf_frame frame = micro_batch_frame(executor, layer, i);
         if (layer < executor->setup.layout->recomputed_layers)
             zf_emit_recomputation(&frame);
+        zf_emit_routing(&frame);
+    }
+    zf_frame whole = frame_of(executor, layer, executor->pass);
+    executor->starts = zf_restore_choices(executor->router, layer, whole.tokens);
+    zf_begin_experts_backward(&whole);
+}
+
+/* Goes on with a block's backward, until so many groups of experts are left. */
+static void experts_backward(zf_executor *executor, int64_t layer, int64_t groups_left) {
+    if (executor->groups_left == NOT_ENTERED)
+        enter_block(executor, layer);
+    while (executor->groups_left > groups_left) {
+        zf_frame whole = frame_of(executor, layer, executor->pass);
+        acquire_group(executor, &whole, --executor->groups_left);
+        if (whole.tokens > 0)
+            zf_emit_group_backward(&whole, executor->groups_left, executor->starts);
+    }
+}
+
+static void block_backward(zf_executor *executor, int64_t layer) {
+    experts_backward(executor, layer, 0);
+    for (int64_t i = 0; i < executor->pass->micro_batches.count; i++) {
+        zf_frame frame = micro_batch_frame(executor, layer, i);
+        if (layer < executor->setup.layout->recomputed_layers && !zf_experts_of(frame.graph, layer))
+            zf_emit_recomputation(&frame);
         zf_emit_backward(&frame);
     }
+    executor->groups_left = NOT_ENTERED;
 }
 
 /* One slice of a table, for the whole pass. */
@@ -390,11 +518,15 @@ void zf_backward_units(zf_executor *executor, zf_range units) {
     if (executor->is_first_pass && executor->pass->targets.count == 0)
         for (int64_t i = 0; i < units.count; i++)
             clear_gradient(executor, units.first + i);
-    for (; executor->backward_layer >= zf_max(layer, 0); executor->backward_layer--)
+    zf_expert_group group = experts_of(executor, units.first);
+    int64_t lowest_finished = zf_max(layer, 0) + (group.count > 0);
+    for (; executor->backward_layer >= lowest_finished; executor->backward_layer--)
         if (executor->backward_layer == executor->graph->blocks)
             backward_through_head(executor);
         else
             block_backward(executor, executor->backward_layer);
+    if (group.count > 0)
+        experts_backward(executor, layer, group.first / executor->graph->experts.group_size);
     if (layer == executor->graph->blocks)
         head_slice_backward(executor, units.first);
     if (layer == EMBEDDING)
@@ -412,6 +544,7 @@ void zf_add_score(const zf_executor *executor, zf_score *score) {
     for (int64_t i = 0; i < 2 * executor->batch.whole.targets.count; i++)
         sums[i % 2] += results[i];
     zf_group_sum(executor->setup.group, sums, 2);
+    sums[0] += executor->aux_loss * (double)executor->batch.all_targets;
     *score = (zf_score){score->loss + sums[0], score->correct + sums[1],
                         score->targets + executor->batch.all_targets};
 }
@@ -435,6 +568,8 @@ static void score_pass(const zf_executor *executor) {
 }
 
 void zf_executor_evaluate(zf_executor *executor) {
+    executor->is_training = executor->counts_choices = false;
+    executor->aux_loss = 0;
     for (int64_t pass = 0; pass < executor->batch.pass_count; pass++) {
         begin_pass(executor, pass, false);
         while (zf_forward_layer(executor))

@@ -8,7 +8,8 @@
  *         for (zf_range units; (units = zf_next_backward(executor)).count > 0;)
  *             zf_backward_units(executor, units);
  *
- * Calls only queue work. Every rank makes every call, even if it has no records. */
+ * Calls only queue work, but a block with experts waits for its routing. Every rank makes every
+ * call, even if it has no records. */
 #ifndef ZF_RUNTIME_EXECUTOR_H
 #define ZF_RUNTIME_EXECUTOR_H
 
@@ -16,6 +17,7 @@
 #include "dist/group.h"
 #include "runtime/batch.h"
 #include "runtime/frozen.h"
+#include "runtime/routing.h"
 #include "runtime/weights.h"
 
 /* All of it must outlive the executor. */
@@ -63,7 +65,8 @@ typedef struct {
     int64_t targets;
 } zf_score;
 
-/* Adds the batch's score on all ranks, once the compute stream has finished its passes. */
+/* Adds the batch's score on all ranks, once the compute stream has finished its passes. A step's
+ * loss includes any auxiliary loss of the router, and an evaluation's does not. */
 void zf_add_score(const zf_executor *executor, zf_score *score);
 
 /* Runs all the passes without a backward, and waits for them. */
@@ -76,5 +79,11 @@ float *zf_class_logits(const zf_executor *executor, int64_t record);
  * weights, and returns its frame with no tokens yet. Layers are entered in order. */
 zf_frame zf_executor_enter(zf_executor *executor, int64_t layer);
 const zf_executor_setup *zf_executor_setup_of(const zf_executor *executor);
+
+/* After such a frame's forward: runs the layer's experts, if it has any. */
+void zf_run_experts(zf_executor *executor, const zf_frame *frame);
+
+/* NULL for a model without experts. Its counts are the step's from the last pass's backward on. */
+const zf_router *zf_executor_router(const zf_executor *executor);
 
 #endif

@@ -109,14 +109,19 @@ static void start_fetch(zf_frozen_store *store, int64_t layer) {
         to->arrived);
 }
 
+void zf_frozen_expand(const zf_frozen_store *store, const zf_param *param, zf_range columns) {
+    if (param->is_nf4)
+        ZF_LAUNCH(store->sharding->device, dequantize, store->sharding->type, nf4_of(store, param),
+                  zf_frozen_locate(store, param), param->stride, columns.first, columns.count);
+}
+
 static void expand(zf_frozen_store *store, int64_t layer) {
     for (int64_t i = 0; i < zf_graph_layer(store->graph, layer)->param_count; i++) {
         const zf_param *param = zf_layer_param(store->graph, layer, i);
-        if (!param->is_nf4)
-            continue;
-        ZF_LAUNCH(store->sharding->device, dequantize, store->sharding->type, nf4_of(store, param),
-                  zf_frozen_locate(store, param), param->stride);
-        store->expanded_layer = layer;
+        if (param->experts.count == 0)
+            zf_frozen_expand(store, param, (zf_range){0, param->columns});
+        if (param->is_nf4)
+            store->expanded_layer = layer;
     }
 }
 
@@ -215,6 +220,8 @@ void zf_frozen_load(zf_frozen_store *store, const zf_param *param, zf_range colu
 void zf_frozen_save(zf_frozen_store *store, const zf_param *param, zf_range columns) {
     zf_device *device = store->sharding->device;
     zf_frozen_acquire(store, param->layer, param->layer);
+    if (param->experts.count > 0)
+        zf_frozen_expand(store, param, columns);
     copy_columns(store, param, columns, false);
     device->drain(device, ZF_COMPUTE_STREAM);
 }

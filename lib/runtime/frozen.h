@@ -21,6 +21,9 @@ void *zf_frozen_locate(const zf_frozen_store *store, const zf_param *param);
  * expanded now, once for all of the layer's GEMMs. */
 void zf_frozen_acquire(zf_frozen_store *store, int64_t layer, int64_t next);
 
+/* Experts in NF4 are left to this, which expands some columns of one in the acquired layer. */
+void zf_frozen_expand(const zf_frozen_store *store, const zf_param *param, zf_range columns);
+
 /* Both take every frozen parameter in order, in runs of up to zf_frozen_slice columns, through
  * ZF_FROZEN_STAGING. The first finds fp32 [columns][length] there, and the second leaves that in
  * the training precision. */

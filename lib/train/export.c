@@ -165,7 +165,7 @@ static float *read_whole(const exporter *self, const zf_param *tensor, zf_error 
     return read_columns(self, tensor, (zf_range){0, tensor->columns}, error);
 }
 
-/* values [columns][length] += scale A' B */
+/* values [columns][length] += scale A' B. A group of experts comes whole, and each has its own. */
 static bool merge_matrices(const exporter *self, const zf_param *tensor, zf_range columns,
                            float *values, zf_error *error) {
     const zf_graph *graph = &self->graph;
@@ -174,11 +174,18 @@ static bool merge_matrices(const exporter *self, const zf_param *tensor, zf_rang
     float *a = read_whole(self, zf_adapter_of(graph, tensor, ZF_LORA_A), error);
     float *b = a ? read_whole(self, zf_adapter_of(graph, tensor, ZF_LORA_B), error) : NULL;
     bool read = b != NULL;
-    if (read)
-        ZF_LAUNCH(self->device, gemm, .m = columns.count, .n = tensor->length,
-                  .k = graph->lora.rank, .a = a + columns.first, .transpose_a = true,
-                  .a_stride = tensor->columns, .b = b, .scale = (float)graph->lora.scale,
-                  .addend = values, .c = values);
+    int64_t count = zf_max(tensor->experts.count, 1), total = zf_max(tensor->experts.total, 1);
+    int64_t rank = zf_adapter_of(graph, tensor, ZF_LORA_A)->columns / total;
+    int64_t inputs = zf_inputs_of(tensor), rows = columns.count / count;
+    for (int64_t i = 0; read && i < count; i++) {
+        int64_t expert = tensor->experts.first + i;
+        float *own = values + i * rows * tensor->length;
+        ZF_LAUNCH(self->device, gemm, .m = rows, .n = tensor->length, .k = rank,
+                  .a = a + expert * rank * inputs + columns.first, .transpose_a = true,
+                  .a_stride = inputs, .b = b + expert * tensor->length,
+                  .b_stride = total * tensor->length, .scale = (float)graph->lora.scale,
+                  .addend = own, .c = own);
+    }
     self->device->drain(self->device, ZF_COMPUTE_STREAM);
     free(a);
     free(b);

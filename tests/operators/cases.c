@@ -1,5 +1,6 @@
 /* The operator cases. Each runs in every type, with its arrays aligned and not. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/integers.h"
 #include "base/memory.h"
@@ -313,7 +314,62 @@ static void move(trial *self, zf_dtype type, const int64_t *a) {
 static void dequantize(trial *self, zf_dtype type, const int64_t *a) {
     void *from = INPUT(ZF_FP32, zf_divide_up(zf_nf4_bytes(a[0], a[1]), sizeof(float)));
     RUN(self, dequantize, type, {a[0], a[1], from},
-        OUTPUT("to", type, a[0] * ZF_OR(a[2], a[1]), EXACT), a[2]);
+        OUTPUT("to", type, a[0] * ZF_OR(a[2], a[1]), EXACT), a[2], a[3], a[4]);
+}
+
+enum { NORMALIZES = 1, BALANCES = 2, HAS_GATE = 4 };
+
+/* tokens, experts, top_k, flags. In 16 bits, some logits are equal. */
+static void route(trial *self, zf_dtype type, const int64_t *a) {
+    int64_t logits = a[0] * (a[1] + !!(a[3] & HAS_GATE)), choices = a[0] * a[2];
+    zf_route_op op = {type, a[0], a[1], a[2], a[3] & NORMALIZES, .logits = INPUT(type, logits)};
+    op.chosen = trial_indices(self, choices, 0, 1, false);
+    op.weights = OUTPUT("weights", ZF_FP32, choices, ROUNDED);
+    op.gates = a[3] & HAS_GATE ? OUTPUT("gates", ZF_FP32, a[0], ROUNDED) : NULL;
+    op.chances = a[3] & BALANCES ? OUTPUT("chances", ZF_FP32, a[0] * a[1], ROUNDED) : NULL;
+    zf_route_backward_op back = {op, .d_weights = INPUT(ZF_FP32, choices)};
+    back.d_gates = INPUT(ZF_FP32, a[0]);
+    back.d_chances = op.chances ? INPUT(ZF_FP32, a[1]) : NULL;
+    back.d_logits = OUTPUT("d_logits", type, logits, ROUNDED);
+    trial_run(self, &(zf_op){ZF_OP_route, .as.route = op});
+    trial_run(self, &(zf_op){ZF_OP_route_backward, .as.route_backward = back});
+}
+
+/* tokens, width, top_k, the first row, rows. With no top_k, a row overwrites its own token's sum.
+ */
+static void combine(trial *self, zf_dtype type, const int64_t *a) {
+    zf_combine_op op = {type, ZF_OR(a[4], a[0]), a[1], a[3], ZF_OR(a[2], 1), .overwrites = !a[2]};
+    op.in = INPUT(type, op.rows * op.width);
+    op.sums = OUTPUT("sums", ZF_FP32, a[0] * op.width, ROUNDED);
+    if (a[2] > 0) {
+        int64_t count = a[0] * a[2];
+        int32_t *choices = ZF_NEW(int32_t, count), *places = ZF_NEW(int32_t, count);
+        int64_t *made = ZF_NEW(int64_t, a[0]);
+        for (int32_t row = 0; row < count;) {
+            int64_t token = zf_random_below(&self->random, a[0]);
+            if (made[token] == a[2])
+                continue;
+            choices[row] = (int32_t)(token * a[2] + made[token]++);
+            places[choices[row]] = row;
+            row++;
+        }
+        free(made);
+        op.choices = trial_given_indices(self, choices, count);
+        op.places = trial_given_indices(self, places, count);
+        op.weights = INPUT(ZF_FP32, count);
+    }
+    trial_run(self, &(zf_op){ZF_OP_combine, .as.combine = op});
+}
+
+/* rows, width, and 1 to weigh the values too, or 2 if they are a bias */
+static void weigh(trial *self, zf_dtype type, const int64_t *a) {
+    zf_weigh_op op = {type, a[0], a[1], .weighs_values = a[2] == 1, .is_bias = a[2] == 2};
+    op.gradient = OUTPUT("gradient", type, a[0] * a[1], ROUNDED);
+    op.values = OUTPUT("values", type, (op.is_bias ? 1 : a[0]) * a[1], ROUNDED);
+    op.choices = a[2] ? trial_indices(self, a[0], 0, a[0] + 3, true) : NULL;
+    op.weights = INPUT(ZF_FP32, a[0] + 3);
+    op.d_weights = OUTPUT("d_weights", ZF_FP32, a[0] + 3, ROUNDED);
+    trial_run(self, &(zf_op){ZF_OP_weigh, .as.weigh = op});
 }
 
 /* columns, length, whether they are scattered rather than gathered, stride */
@@ -522,6 +578,13 @@ const operator_case operator_cases[] = {
     CASE(dequantize, 64, 19),
     CASE(dequantize, 24, 16),
     CASE(dequantize, 7, 37, 39),
+    CASE(dequantize, 192, 40, 0, 64, 64), CASE(dequantize, 21, 37, 0, 14, 7),
+    CASE(route, 1, 1, 1, 0), CASE(route, 9, 5, 5, NORMALIZES), CASE(route, 21, 11, 3, BALANCES),
+    CASE(route, 6, 128, 8, NORMALIZES | BALANCES | HAS_GATE), CASE(route, 5, 67, 40, HAS_GATE),
+    SPOILT(NAN, route, 9, 11, 3, BALANCES),
+    CASE(combine, 1, 1, 0), CASE(combine, 21, 37, 0), CASE(combine, 21, 37, 3, 0, 63),
+    CASE(combine, 21, 64, 4, 17, 40), CASE(combine, 3, 4104, 2, 1, 4),
+    CASE(weigh, 1, 1, 0), CASE(weigh, 21, 37, 1), CASE(weigh, 21, 64, 2), CASE(weigh, 3, 2056, 1),
     CASE(rounding, 1, 1, true), CASE(rounding, 301, 21, true), CASE(rounding, 13, 256, false),
     CASE(rounding, 13, 32, true, 80), CASE(rounding, 13, 32, false, 35),
 

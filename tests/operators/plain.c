@@ -6,6 +6,7 @@
 #include "base/dither.h"
 #include "base/memory.h"
 #include "delta_net.h"
+#include "experts.h"
 #include "plain.h"
 #include "trial.h"
 
@@ -536,7 +537,7 @@ static void plain_dequantize(const zf_dequantize_op *op) {
     int64_t columns = op->from.columns, length = op->from.length;
     const float *scales = op->from.bytes;
     const uint8_t *codes = (const uint8_t *)(scales + (columns * length + 63) / 64);
-    EACH (column, columns)
+    for (int64_t column = op->first; column < op->first + stride_of(op->count, columns); column++)
         EACH (i, length) {
             int both = codes[column * ((length + 1) / 2) + i / 2];
             int64_t block = columns % 64 ? (i * columns + column) / 64 : column / 64 * length + i;

@@ -47,6 +47,9 @@ BIASES = {"attention_bias": True, "mlp_bias": True}
 PADDED = LLAMA | GROUPED | {"pad_token_id": 5}
 GEMMA = PADDED | {"head_dim": 10, "sliding_window": 7, "final_logit_softcapping": 2.5}
 OPT = LLAMA | {"model_type": "opt", "ffn_dim": 53, "dropout": 0, "pad_token_id": 5}
+# 11 experts make five groups of two, and one of one.
+EXPERTS = LLAMA | GROUPED | {"num_local_experts": 11, "num_experts_per_tok": 3}
+QWEN_MOE = LLAMA | {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 19}
 ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"]}
 # Where q.k is near 0, a smaller epsilon lets the gated norm magnify the rounding errors of fp32.
 QWEN3_5 = {
@@ -108,6 +111,13 @@ CONFIGS = {
     | {"rotary_pct": 1.0, "hidden_act": "relu"},
     "opt": OPT,
     "opt-350m": OPT | {"do_layer_norm_before": False, "word_embed_proj_dim": 19},
+    "mixtral": EXPERTS | {"model_type": "mixtral", "intermediate_size": 21},
+    "qwen2-moe": QWEN_MOE
+    | {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 23}
+    | {"num_hidden_layers": 3, "mlp_only_layers": [1]},
+    "qwen3-moe": QWEN_MOE | {"model_type": "qwen3_moe", "head_dim": 14, "norm_topk_prob": True},
+    "gpt-oss": EXPERTS
+    | {"model_type": "gpt_oss", "intermediate_size": 21, "head_dim": 10, "sliding_window": 7},
     "granite": GRANITE | GROUPED,
     "granite-biases": GRANITE | BIASES,
     "granite-tied": GRANITE | {"tie_word_embeddings": True},
@@ -134,7 +144,7 @@ def save_model(name, folder, dtype=torch.float32, shard_size="1GB", **classifier
             tensor.data.copy_(torch.linspace(-5, 1, len(tensor)))
         elif key.endswith("conv1d.weight"):
             tensor.data.normal_(0, 0.5, generator=generator)
-        elif tensor.dim() == 2:
+        elif tensor.dim() >= 2:
             tensor.data.normal_(0, config.hidden_size**-0.5, generator=generator)
         else:
             tensor.data.normal_(0 if key.endswith("bias") else 1, 0.2, generator=generator)

@@ -14,11 +14,11 @@ from torch_training import batches_of, gradient_norm
 
 
 class Columns:
-    """A matrix, a slice of a table, or a 1-D parameter taken as one column."""
+    """A matrix, a group of experts', a slice of a table, or a 1-D parameter taken as one column."""
 
     def __init__(self, parameter, view):
         self.parameter, self.view = parameter, view
-        self.master = view(parameter.detach()).double()
+        self.master = view(parameter.detach()).flatten(0, -2).double()
         self.m, self.v, self.G = (torch.zeros_like(self.master) for _ in range(3))
         self.ahead = torch.zeros_like(self.master)  # what the device's weights are ahead by
         self.Q = torch.zeros(len(self.master), dtype=torch.float64)
@@ -26,13 +26,14 @@ class Columns:
         self.score = None
 
     def gradient(self):
-        return self.view(self.parameter.grad).double()
+        return self.view(self.parameter.grad).flatten(0, -2).double()
 
     def squared_norms(self):
         return self.gradient().square().sum(1)
 
     def publish(self):
-        self.view(self.parameter.data).copy_(self.master + self.ahead)
+        weights = self.view(self.parameter.data)
+        weights.copy_((self.master + self.ahead).view(weights.shape))
 
 
 @dataclass
@@ -43,6 +44,34 @@ class Unit:
     selected_at: int = 0
 
 
+def is_vector(name, parameter):
+    return parameter.dim() == 1 or name.endswith("_proj_bias")
+
+
+def expert_groups(block):
+    """The matrices of each of up to 8 groups."""
+    experts = getattr(getattr(block, "mlp", None), "experts", None)
+    if experts is None:
+        return []
+    size = math.ceil(experts.num_experts / 8)
+    axes = (1, 1) if experts.is_transposed else (1, 2)
+    return [
+        [
+            Columns(stack, lambda weight, i=first: weight[i : i + size].transpose(*axes))
+            for stack in (experts.gate_up_proj, experts.down_proj)
+        ]
+        for first in range(0, experts.num_experts, size)
+    ]
+
+
+def block_size(block):
+    """With one group of any experts."""
+    return sum(
+        p[: math.ceil(len(p) / 8)].numel() if ".experts." in name else p.numel()
+        for name, p in block.named_parameters()
+    )
+
+
 def matrix_units(model):
     """The matrices of each unit, in order. The final norm, which comes last, has none."""
     body = model.base_model
@@ -51,7 +80,7 @@ def matrix_units(model):
     blocks = body.h if is_gpt2 else body.encoder.layer if is_encoder else body.layers
     # GPT-2 keeps a weight as inputs x outputs, and nn.Linear as outputs x inputs.
     by_input = (lambda weight: weight) if is_gpt2 else torch.t
-    width = max(1, sum(p.numel() for p in blocks[0].parameters()) // model.config.hidden_size)
+    width = max(1, block_size(blocks[0]) // model.config.hidden_size)
 
     def slices(table):
         return [
@@ -63,7 +92,9 @@ def matrix_units(model):
     if is_encoder:
         units += slices(body.embeddings.position_embeddings)
         units += slices(body.embeddings.token_type_embeddings)
-    units += [[Columns(p, by_input) for p in b.parameters() if p.dim() == 2] for b in blocks]
+    for block in blocks:
+        own = [p for name, p in block.named_parameters() if ".experts." not in name]
+        units += [[Columns(p, by_input) for p in own if p.dim() == 2], *expert_groups(block)]
     if is_encoder:  # The classes' table is a unit too, but all of it is hot.
         return [*units, [], [Columns((body.pooler or model.classifier).dense.weight, by_input)]]
     has_head = hasattr(model, "lm_head") and not model.config.tie_word_embeddings
@@ -79,7 +110,7 @@ class ZenFlow:
         self.model, self.job, self.settings = model, job, job.zenflow
         self.units = [Unit(*unit) for unit in enumerate(matrix_units(model)) if unit[1]]
         self.matrices = [matrix for unit in self.units for matrix in unit.matrices]
-        vectors = [Columns(p, torch.atleast_2d) for p in model.parameters() if p.dim() == 1]
+        vectors = [Columns(p, torch.atleast_2d) for n, p in model.named_parameters() if is_vector(n, p)]
         heads = ["score.weight", "classifier.weight", "classifier.out_proj.weight"]
         head = [Columns(p, torch.atleast_2d) for n, p in model.named_parameters() if n in heads]
         self.everything = self.matrices + vectors + head

@@ -460,6 +460,58 @@ static void time_squared_error(bench *it) {
             NULL, N "x1", tokens);
 }
 
+/* A mixture's. Each row is taken for another token's, as those of one expert are. */
+
+static zf_route_op route_of(bench *it) {
+    int64_t experts = it->shape->experts.count, top_k = it->shape->experts.top_k;
+    return (zf_route_op){.type = it->type,
+                         .tokens = it->tokens,
+                         .experts = experts,
+                         .top_k = top_k,
+                         .normalizes = it->shape->experts.normalizes,
+                         .logits = elements(it, it->tokens * experts),
+                         .chosen = indices(it, it->tokens * top_k, experts),
+                         .weights = floats(it, it->tokens * top_k)};
+}
+
+static void time_route(bench *it) {
+    if (it->shape->experts.count > 0)
+        add_row(it, &(zf_op){ZF_OP_route, .as.route = route_of(it)}, NULL, N "x" N, it->tokens,
+                it->shape->experts.count);
+}
+
+static void time_route_backward(bench *it) {
+    int64_t tokens = it->tokens, experts = it->shape->experts.count;
+    if (experts > 0)
+        add_row(it,
+                OP(route_backward, .route = route_of(it),
+                   .d_weights = floats(it, tokens * it->shape->experts.top_k),
+                   .d_logits = room(it, tokens * experts)),
+                NULL, N "x" N, tokens, experts);
+}
+
+static void time_combine(bench *it) {
+    int64_t rows = it->tokens, width = it->shape->hidden;
+    if (it->shape->experts.count > 0)
+        add_row(it,
+                OP(combine, .type = it->type, .rows = rows, .width = width, .top_k = 1,
+                   .in = elements(it, rows * width), .weights = floats(it, rows),
+                   .sums = floats(it, rows * width)),
+                NULL, N "x" N, rows, width);
+}
+
+static void time_weigh(bench *it) {
+    int64_t rows = it->tokens, width = it->shape->experts.ffn;
+    if (it->shape->experts.count > 0)
+        add_row(it,
+                OP(weigh, .type = it->type, .rows = rows, .width = width,
+                   .choices = indices(it, rows, rows), .weights = floats(it, rows),
+                   .d_weights = float_room(it, rows), .weighs_values = true,
+                   .gradient = zf_operand_used_up(&it->operands, it->type, rows * width),
+                   .values = zf_operand_used_up(&it->operands, it->type, rows * width)),
+                NULL, N "x" N, rows, width);
+}
+
 /* The optimizer's, on the MLP's first matrix, which has a column for each of its inputs */
 
 static int64_t matrix_size(const bench *it) {

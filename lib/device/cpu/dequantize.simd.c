@@ -43,12 +43,12 @@ VEC_INLINE void expand_column(zf_dtype type, void *to, zf_nf4_matrix from, int64
 static void dequantize(const void *arguments, int64_t begin, int64_t end, float *scratch) {
     (void)scratch;
     const zf_dequantize_op op = *(const zf_dequantize_op *)arguments;
-    for (int64_t column = begin; column < end; column++)
+    for (int64_t column = op.first + begin; column < op.first + end; column++)
         FOR_TYPE(op.type, expand_column,
                  zf_element(op.to, op.type, column * ZF_OR(op.to_stride, op.from.length)), op.from,
                  column);
 }
 
 ZF_CPU_KERNEL(dequantize) {
-    return (zf_work){dequantize, op->from.columns, 4 * zf_grain(op->from.length)};
+    return (zf_work){dequantize, ZF_OR(op->count, op->from.columns), 4 * zf_grain(op->from.length)};
 }

@@ -60,6 +60,7 @@ zf_frame zf_dry_frame(const zf_graph *graph, int64_t layer, zf_room room) {
     zf_frame frame = {.graph = graph, .layer = layer, .room = room, .workspace = dry_memory};
     frame.ids = frame.positions = frame.target_rows = frame.targets = (void *)dry_memory;
     frame.record_numbers = frame.token_types = frame.ids;
+    frame.routing = dry_memory;
     frame.rope_table = frame.results = (void *)dry_memory;
     for (int area = 0; area < ZF_AREA_COUNT; area++)
         frame.areas[area] = (zf_area_address){dry_memory + area * ZF_FLOAT_BYTES, 1, 0};

@@ -1,6 +1,8 @@
 /* Llama: RMS norms, rotary positions, grouped-query attention and a gated MLP. */
 #include "model/families/llama.h"
 
+#include "model/mixture.h"
+
 static zf_value project(zf_builder *b, const zf_shape *shape, zf_value in, int64_t q_width,
                         int64_t k_width, int64_t v_width) {
     zf_linear_settings apart = {.modules = {{"self_attn.q_proj", q_width},
@@ -69,7 +71,7 @@ void zf_llama_build(zf_builder *b, const zf_shape *shape) {
         zf_value normed = zf_add_norm(b, stream, "input_layernorm", zf_shape_norm(shape, 0));
         stream = zf_llama_attention(b, shape, layer, normed, stream);
         normed = zf_add_norm(b, stream, "post_attention_layernorm", zf_shape_norm(shape, 0));
-        zf_llama_mlp(b, shape, normed, stream);
+        (shape->sparse[layer] ? zf_build_experts : zf_llama_mlp)(b, shape, normed, stream);
     }
     zf_build_head(b, shape, "model.norm", tokens);
 }

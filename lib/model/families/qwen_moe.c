@@ -1,12 +1,14 @@
 /* Qwen2 and Qwen3 with experts. */
 #include "base/json.h"
 #include "model/families/llama.h"
+#include "model/mixture.h"
 
 static const zf_field qwen_fields[] = {
     ZF_ALIASED("num_experts", "num_local_experts", COUNT, experts.count),
     ZF_FIELD("num_experts_per_tok", SIZE, experts.top_k),
     ZF_FIELD("moe_intermediate_size", SIZE, experts.ffn),
     ZF_FIELD("decoder_sparse_step", SIZE, experts.period),
+    ZF_FIELD("norm_topk_prob", FLAG, experts.normalizes),
     {0},
 };
 
@@ -37,22 +39,27 @@ static bool finish_qwen(const json_t *config, zf_shape *shape, zf_error *error) 
 const zf_family zf_qwen_moe_families[] = {
     {
         .model_type = "qwen2_moe",
-        .fields = {ZF_LLAMA_FIELDS, qwen_fields, qwen2_fields},
+        .architectures = {"Qwen2MoeForCausalLM", "Qwen2MoeForSequenceClassification"},
+        .build = zf_llama_build,
+        .fields = {ZF_LLAMA_FIELDS, qwen_fields, qwen2_fields, zf_mixture_fields},
         .defaults = {QWEN_DEFAULTS, .heads = 16, .kv_heads = 16, .ffn = 5632, .qkv_bias = true,
                      .experts = {.count = 60,
                                  .top_k = 4,
                                  .ffn = 1408,
                                  .shared_ffn = 5632,
-                                 .shared_gate = true}},
+                                 .shared_gate = true,
+                                 .aux_weight = 0.001}},
         .windows = {ZF_WINDOW_IN_EARLY_LAYERS, .switched = true, .full_period = 2},
         .expert_names = ZF_QWEN_EXPERT_NAMES,
         .finish = finish_qwen,
     },
     {
         .model_type = "qwen3_moe",
-        .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, qwen_fields},
+        .architectures = {"Qwen3MoeForCausalLM", "Qwen3MoeForSequenceClassification"},
+        .build = zf_llama_build,
+        .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, qwen_fields, zf_mixture_fields},
         .defaults = {QWEN_DEFAULTS, .heads = 32, .kv_heads = 4, .ffn = 6144, .qk_norm = true,
-                     .experts = {.count = 128, .top_k = 8, .ffn = 768}},
+                     .experts = {.count = 128, .top_k = 8, .ffn = 768, .aux_weight = 0.001}},
         .windows = {ZF_WINDOW_IN_ALL_LAYERS, .switched = true},
         .expert_names = ZF_QWEN_EXPERT_NAMES,
         .finish = finish_qwen,
