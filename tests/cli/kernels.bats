@@ -10,8 +10,14 @@ QUICK=(--time 0 --threads 1 --size 64KiB)
 @test "every operation is timed, and each linear layer's three GEMMs at its own sizes" {
     zf-bench kernels "${QUICK[@]}" --device cpu --set "$LLAMA" --set seq_len=20 \
         --set micro_batch=3 --set global_batch=3 --set precision=bf16 >kernels.json
+    zf-bench kernels "${QUICK[@]}" --device cpu --set seq_len=20 --set micro_batch=3 --set global_batch=3 \
+        --set 'model={family: mixtral, layers: 1, hidden: 32, heads: 4, ffn: 24, vocab: 100}' >mixture.json
+    jq -e '.kernels | INDEX(.use) | .["router forward"].shape == "60x8x32"
+        and .["expert down forward"].shape == "15x32x24"' mixture.json
+    zf-bench kernels "${QUICK[@]}" --device cpu --set seq_len=20 --only convolve,convolve_backward,delta_rule,delta_rule_backward \
+        --set 'model={model_type: qwen3_5_text, num_hidden_layers: 4, hidden_size: 32, linear_key_head_dim: 4, linear_value_head_dim: 4}' >delta.json
     diff <(sed -n '/^#define ZF_OPS/,/^\/\//p' "$ROOT/lib/graph/ops.h" | grep -oP ' X\(\K\w+' | sort) \
-        <(jq -r '.kernels[].name' kernels.json | sort -u)
+        <(jq -r '.kernels[].name' {kernels,mixture,delta}.json | sort -u)
     # A block has 7,680 weights in matrices and the head 3,200. Each is in three GEMMs.
     jq -e '.schema == "zf.kernels/1" and .tokens == 60
         and (.ceilings | .flops_per_second > 0 and .bytes_per_second > 0)
@@ -47,6 +53,6 @@ QUICK=(--time 0 --threads 1 --size 64KiB)
     for lengths in '' 0 '3,' 3,,4 2k "$(seq -s , 65)"; do
         refused 2 --lengths zf-bench kernels --lengths "$lengths"
     done
-    refused 2 mixtral zf-bench kernels --device cpu mixtral-8x7b
+    refused 2 deepseek_v3 zf-bench kernels --device cpu deepseek-v3
     refused 2 "" zf-bench kernels --device cuda zf-demo
 }

@@ -163,7 +163,7 @@ static void bucket_sizes_come_from_the_options_the_config_or_the_model(void **st
 static void the_zf_engine_names_one_that_would_do(void **state) {
     (void)state;
     REFUSES("--set engine=megatron", .job = "tp: 2");
-    REFUSES("--set engine=pytorch", .job = "model: mixtral-8x7b");
+    REFUSES("--set engine=pytorch", .job = "model: deepseek-v3");
 }
 
 int main(void) {

@@ -90,14 +90,17 @@ static void time_one_gemm(bench *it, const char *layer, const char *form, gemm_u
     free(use);
 }
 
-static void time_linear_layer(bench *it, const zf_graph_node *node, bool is_mlp) {
-    bool feeds_residual = node->in[ZF_ADDEND].activation != 0;
-    const char *name = is_mlp ? (feeds_residual ? "down" : "up") : (feeds_residual ? "out" : "qkv");
-    int64_t tokens = it->tokens, in = node->in[0].width, out = node->out.width;
+typedef struct {
+    int64_t tokens, in, out;
+    bool has_bias, feeds_residual;
+} linear_sizes;
+
+static void time_linear_layer(bench *it, const char *name, linear_sizes sizes) {
+    int64_t tokens = sizes.tokens, in = sizes.in, out = sizes.out;
     time_one_gemm(it, name, "forward",
                   (gemm_use){.op = {.c_type = it->type, .m = tokens, .n = out, .k = in},
-                             .has_bias = node->bias != ZF_NO_PARAM,
-                             .output = feeds_residual ? ADDS_RESIDUAL : OVERWRITES});
+                             .has_bias = sizes.has_bias,
+                             .output = sizes.feeds_residual ? ADDS_RESIDUAL : OVERWRITES});
     time_one_gemm(
         it, name, "d_input",
         (gemm_use){
@@ -130,11 +133,33 @@ static void time_head(bench *it) {
     // clang-format on
 }
 
+/* One expert's, on an even share of the tokens. */
+static void time_expert(bench *it) {
+    const zf_experts *experts = &it->shape->experts;
+    int64_t rows = zf_divide_up(it->tokens * experts->top_k, experts->count);
+    int64_t hidden = it->shape->hidden;
+    time_linear_layer(it, "expert up",
+                      (linear_sizes){rows, hidden, 2 * experts->ffn, experts->bias, false});
+    time_linear_layer(it, "expert down",
+                      (linear_sizes){rows, experts->ffn, hidden, experts->bias, false});
+}
+
 static void time_gemm(bench *it) {
-    const zf_subgraph *block = zf_graph_layer(&it->batch->layout->graph, 0)->subgraph;
-    for (int64_t i = 0, linears = 0; i < block->node_count; i++)
-        if (block->nodes[i].kind == ZF_NODE_LINEAR)
-            time_linear_layer(it, &block->nodes[i], linears++ >= 2);
+    static const char *const names[] = {"qkv", "out", "up", "down"};
+    const zf_graph *graph = &it->batch->layout->graph;
+    const zf_subgraph *block = zf_graph_layer(graph, 0)->subgraph;
+    for (int64_t i = 0, linears = 0; i < block->node_count; i++) {
+        const zf_graph_node *node = &block->nodes[i];
+        if (node->kind != ZF_NODE_LINEAR)
+            continue;
+        bool is_router = zf_layer_param(graph, 0, node->weight)->is_router;
+        time_linear_layer(it, is_router ? "router" : names[zf_min(linears++, ZF_COUNT(names) - 1)],
+                          (linear_sizes){it->tokens, node->in[0].width, node->out.width,
+                                         node->bias != ZF_NO_PARAM,
+                                         node->in[ZF_ADDEND].activation != 0});
+    }
+    if (graph->experts.count > 0)
+        time_expert(it);
     time_head(it);
 }
 
