@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "model/family.h"
 #include "model/folder.h"
+#include "model/names.h"
 #include "model/safetensors.h"
 
 enum { HIGHEST_RANK = 1 << 16, MOST_TOKENS = 1 << 16, MOST_TOKEN_ID = 1 << 24 };
@@ -111,22 +112,27 @@ char *zf_adapter_name_in_graph(const char *stored) {
     static const char *const wrapped[] = {WRAPPED_TABLE, ".base_layer.weight"};
     if (strstr(stored, ".original_module.") || strstr(stored, ".modules_to_save."))
         return NULL;
-    const char *name = stored + (zf_starts_with(stored, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0);
+    char *name =
+        zf_name_in_graph(stored + (zf_starts_with(stored, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0));
     for (int64_t i = 0; i < ZF_COUNT(wrapped); i++)
         if (zf_ends_with(name, wrapped[i]))
-            return zf_format("%.*s.weight", (int)(strlen(name) - strlen(wrapped[i])), name);
-    return zf_copy_text(name);
+            stpcpy(name + strlen(name) - strlen(wrapped[i]), ".weight");
+    return name;
 }
 
-void zf_adapter_rename_for_file(const zf_model *model, zf_param *tensor) {
+char *zf_name_for_peft(const zf_model *model, const char *name) {
+    return zf_name_under(zf_is_wrapped(model) ? ZF_WRAPPED_PREFIX : "model.", name);
+}
+
+char *zf_adapter_name_in_file(const zf_model *model, const zf_param *tensor) {
     bool is_wrapped =
         tensor->is_by_token && tensor->is_frozen && json_array_size(model->tuning.lora.tokens) > 0;
-    char *name = is_wrapped ? zf_format(PEFT_PREFIX "%.*s" WRAPPED_TABLE,
-                                        zf_module_length(tensor->name), tensor->name)
-                            : zf_format(PEFT_PREFIX "%s", tensor->name);
-    ZF_REQUIRE(strlen(name) < sizeof tensor->name);
-    stpcpy(tensor->name, name);
-    free(name);
+    char *own = zf_name_for_peft(model, tensor->name);
+    char *name = is_wrapped
+                     ? zf_format(PEFT_PREFIX "%.*s" WRAPPED_TABLE, zf_module_length(own), own)
+                     : zf_format(PEFT_PREFIX "%s", own);
+    free(own);
+    return name;
 }
 
 static bool list_tensors(zf_adapter *adapter, zf_error *error) {

@@ -29,7 +29,10 @@ bool zf_adapter_attach(zf_model *model, zf_error *error);
 /* From a tensor's name in an adapter's file, and back. The caller frees the string, which is NULL
  * for a tensor that is not to be loaded. */
 char *zf_adapter_name_in_graph(const char *stored);
-void zf_adapter_rename_for_file(const zf_model *model, zf_param *tensor);
+char *zf_adapter_name_in_file(const zf_model *model, const zf_param *tensor);
+
+/* A new string: the whole name of a parameter or a module in the model that PEFT adapts. */
+char *zf_name_for_peft(const zf_model *model, const char *name);
 
 /* A token's place among the rows that the adapter stores for a table; or -1. */
 int64_t zf_adapter_token_row(const zf_adapter *adapter, const zf_param *table, int64_t id);

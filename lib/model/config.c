@@ -9,6 +9,8 @@
 #include "graph/expert_ops.h"
 #include "model/family.h"
 #include "model/rope.h"
+#include "model/stored.h"
+#include "model/wrapper.h"
 
 enum { USUAL_TOP_K = 2, USUAL_FFN_RATIO = 4, DEFAULT_MAX_WINDOW_LAYERS = 28 };
 
@@ -173,7 +175,6 @@ static const struct {
     bool on;
     const char *reason;
 } fixed_switches[] = {
-    {"quantization_config", false, "quantized models are not supported; use the original weights"},
     {"add_cross_attention", false, "cross attention is not supported"},
     {"is_encoder_decoder", false, "only decoders are supported"},
     {"is_causal", true, "only causal attention is supported"},
@@ -235,7 +236,8 @@ static bool read_padding_token(const json_t *config, zf_shape *shape, zf_error *
  * transformers compute what zf does not. */
 static bool read_training_settings(const json_t *config, zf_shape *shape, zf_error *error) {
     if (!zf_family_check_trainable(shape->family, "model_type", error) ||
-        !check_fixed_switches(config, error) || !read_activation(config, shape, error) ||
+        !zf_quantization_check(config, error) || !check_fixed_switches(config, error) ||
+        !read_activation(config, shape, error) ||
         !zf_field_positive(config, "initializer_range", &shape->initializer_range, error))
         return false;
     if (shape->experts.count > ZF_MOST_EXPERTS)
@@ -277,22 +279,16 @@ static bool read_family(const json_t *config, const zf_family *family, zf_shape 
            zf_sizes_check_total(family->fields, shape, error);
 }
 
-static bool read_text_model(const json_t *config, const json_t *text, zf_shape *shape,
-                            zf_error *error) {
-    if (!json_is_object(text))
-        return zf_field_refuse(config, "text_config", "expected an object or null", error);
-    const json_t *named = zf_field_value(text, "model_type") ? text : config;
-    return read_family(text, zf_family_find(named, "model_type", error), shape, error) ||
-           zf_fail_in(error, "text_config");
-}
-
 bool zf_config_read(const json_t *config, zf_shape *shape, zf_error *error) {
-    const json_t *text = zf_field_value(config, "text_config");
-    if (text ? !read_text_model(config, text, shape, error)
-             : !read_family(config, zf_family_find(config, "model_type", error), shape, error))
-        return false;
+    const json_t *inner = zf_field_value(config, "text_config");
+    if (inner && !json_is_object(inner))
+        return zf_field_refuse(config, "text_config", "expected an object or null", error);
+    json_t *text = inner ? zf_text_config(config) : json_incref((json_t *)config);
+    bool read = read_family(text, zf_family_find(text, "model_type", error), shape, error);
     zf_error reason;
-    if (!read_training_settings(config, shape, &reason))
+    if (read && !((!inner || zf_wrapper_check(config, &reason)) &&
+                  read_training_settings(text, shape, &reason)))
         zf_shape_mark_untrainable(shape, &reason);
-    return true;
+    json_decref(text);
+    return read || (inner && zf_fail_in(error, "text_config"));
 }

@@ -62,7 +62,7 @@ struct zf_family {
      * can size but not train, and may be NULL. */
     bool (*check_trainable)(const json_t *config, const zf_shape *shape, zf_error *error);
     void (*build)(zf_builder *builder, const zf_shape *shape); /* see graph/builder.h */
-    const char *architectures[ZF_HEAD_KINDS];                  /* see zf_shape_architecture */
+    const char *architectures[ZF_HEAD_KINDS];                  /* see zf_model_architecture */
 };
 
 /* Each file families/NAME.c defines `const zf_family zf_NAME_families[]`, which ends with an empty

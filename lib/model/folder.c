@@ -18,6 +18,9 @@ const char *const zf_auxiliary_files[] = {
     ZF_TOKENIZER_FILE,    NULL,
 };
 
+const char *const zf_processor_files[] = {"processor_config.json", "preprocessor_config.json",
+                                          "video_preprocessor_config.json", NULL};
+
 /* Patterns of file names. NULL ends each list. */
 static const char *const readable_weights[] = {"*.safetensors", ZF_SHARD_INDEX_FILE, NULL};
 static const char *const adapter_files[] = {ZF_ADAPTER_CONFIG_FILE, "adapter_model.*", NULL};
@@ -83,6 +86,8 @@ static bool check_no_stream(const char *folder, const char *file, zf_error *erro
 
 bool zf_folder_check(const char *folder, bool with_config, zf_error *error) {
     json_t *names = zf_folder_auxiliary_files(folder);
+    for (const char *const *name = zf_processor_files; *name; name++)
+        zf_add_text(names, *name);
     bool is_well = true;
     for (size_t i = 0; is_well && i < json_array_size(names); i++)
         is_well = check_no_stream(folder, zf_string_in(names, i), error);

@@ -24,8 +24,11 @@
  * generation settings. ZF_TOKENIZER_FILE is the last, and NULL follows it. */
 extern const char *const zf_auxiliary_files[];
 
-/* A new array of those that a folder has, and of the files in its ZF_TEMPLATES_FOLDER, as paths
- * within it. The folder may be NULL. */
+/* A multimodal model's settings for images, video and sound. NULL follows the last. */
+extern const char *const zf_processor_files[];
+
+/* A new array of the auxiliary files that a folder has, and of the files in its
+ * ZF_TEMPLATES_FOLDER, as paths within it. The folder may be NULL. */
 json_t *zf_folder_auxiliary_files(const char *folder);
 
 /* A new array of the entries that match a shell pattern, in order of name. NULL ends `patterns`. */

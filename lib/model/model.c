@@ -15,9 +15,18 @@
 #include "model/folder.h"
 #include "model/hub/hub.h"
 #include "model/short_form.h"
+#include "model/wrapper.h"
+
+static void unwrap(zf_model *model) {
+    if (!zf_field_value(model->config, "text_config"))
+        return;
+    model->wrapper = model->config;
+    model->config = zf_text_config(model->wrapper);
+}
 
 static bool open_mapping(const json_t *mapping, zf_model *model, zf_error *error) {
     model->config = zf_mapping_read(mapping, &model->shape, error);
+    unwrap(model);
     return model->config != NULL;
 }
 
@@ -27,6 +36,7 @@ static bool read_config(const char *path, zf_model *model, zf_error *error) {
         return false;
     if (!zf_config_read(model->config, &model->shape, error))
         return zf_fail_in(error, "%s", path);
+    unwrap(model);
     zf_error reason;
     if (!zf_shape_check_trainable(&model->shape, &reason)) {
         zf_error_prefix(&reason, "%s", path);
@@ -188,10 +198,11 @@ static bool open_reference(const json_t *reference, const char *folder, zf_conso
 }
 
 static void note_omissions(const zf_model *model, zf_console *console) {
-    if (zf_field_value(model->config, "text_config"))
-        zf_console_note(console, "text_config: only the text model is counted");
+    if (model->wrapper)
+        zf_console_note(console, "text_config: only the text model is counted and trained");
     if (zf_field_value(model->config, "quantization_config"))
-        zf_console_note(console, "quantization_config: the weights are counted unquantized");
+        zf_console_note(console,
+                        "quantization_config: the weights are counted and trained unquantized");
 }
 
 bool zf_model_find(const zf_model_request *request, zf_console *console, zf_model *model,
@@ -235,8 +246,10 @@ static bool adopt_published(zf_model *model, char *snapshot, zf_error *error) {
     published.shape.labels = model->shape.labels;
     published.shape.has_new_head = model->shape.has_new_head;
     json_decref(model->config);
+    json_decref(model->wrapper);
     model->shape = published.shape;
     model->config = published.config;
+    model->wrapper = published.wrapper;
     model->folder = published.folder;
     return true;
 }
@@ -251,6 +264,8 @@ static bool fetch_from_hub(zf_model *model, bool with_weights, zf_console *conso
     }
     if (!model->has_auxiliary_files)
         model->has_auxiliary_files =
+            (!zf_is_wrapped(model) ||
+             zf_hub_add_processor(name, zf_base_folder(model), console, error)) &&
             zf_hub_add_auxiliary_files(name, zf_base_folder(model), console, error);
     return model->has_auxiliary_files &&
            (!with_weights || !model->pretrained ||
@@ -322,6 +337,7 @@ void zf_model_free(zf_model *model) {
     zf_lora_free(&model->tuning.lora);
     json_decref(model->tuning.freeze);
     json_decref(model->config);
+    json_decref(model->wrapper);
     json_decref(model->reference);
     json_decref(model->classes);
     json_decref(model->padding_text);

@@ -16,21 +16,28 @@ typedef struct {
     zf_shape shape;
     zf_adapter *adapter; /* or NULL */
     zf_tuning tuning;
-    json_t *config;           /* config.json as found, or one made from the short form */
-    json_t *reference;        /* names the same model from any working directory */
-    char *folder;             /* holds config.json and the rest; NULL for a bare shape */
-    char *hub_name;           /* NULL unless its files come from the hub */
-    char *revision;           /* of those files, or NULL for the main branch */
+    json_t *config;    /* config.json as found, or one made from the short form */
+    json_t *wrapper;   /* or NULL; a multimodal model's, and then `config` is its zf_text_config */
+    json_t *reference; /* names the same model from any working directory */
+    char *folder;      /* holds config.json and the rest; NULL for a bare shape */
+    char *hub_name;    /* NULL unless its files come from the hub */
+    char *revision;    /* of those files, or NULL for the main branch */
     const char *builtin_name; /* or NULL */
     bool pretrained;          /* otherwise its weights are random */
     bool has_auxiliary_files; /* the hub has been asked for the tokenizer and the like */
     int64_t new_tokens;       /* the last so many of the vocabulary have no stored weights */
+    int64_t carried_bytes;    /* of tensors that are saved as they came: see zf_weights_complete */
 
     /* Of a classifier: see model/objective.h. */
     json_t *classes;      /* their names, in the head's order; NULL while there are none */
     int64_t padding_id;   /* or -1 */
     json_t *padding_text; /* or NULL */
 } zf_model;
+
+/* Whether it is saved as a multimodal model. From scratch there is only the text model. */
+static inline bool zf_is_wrapped(const zf_model *model) {
+    return model->wrapper && model->pretrained;
+}
 
 typedef struct {
     /* A model folder, a config.json, a built-in name or a hub name; or a mapping of config.json

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "model/family.h"
 #include "model/folder.h"
+#include "model/wrapper.h"
 
 #define PLACEHOLDER "LABEL_" /* before the number of a class that transformers has no name for */
 
@@ -253,8 +254,11 @@ const zf_objective zf_objectives[ZF_HEAD_KINDS] = {
                             .save = save_regressor},
 };
 
-const char *zf_shape_architecture(const zf_shape *shape) {
+const char *zf_model_architecture(const zf_model *model) {
+    const zf_shape *shape = &model->shape;
     bool has_classes = zf_objective_of(shape)->has_classes;
+    if (zf_is_wrapped(model))
+        return zf_wrapper_architecture(model->wrapper, has_classes);
     return shape->family->architectures[has_classes ? ZF_CLASSIFIER_HEAD : ZF_LANGUAGE_HEAD];
 }
 
@@ -277,8 +281,10 @@ bool zf_model_set_task(zf_model *model, const char *task, zf_error *error) {
         return zf_refuse(error,
                          "task: found \"%s\", but %s is an encoder, which zf trains only to "
                          "classify or to regress",
-                         objective->task, shape->family->model_type);
-    if (!zf_shape_architecture(shape))
+                         objective->task,
+                         zf_is_wrapped(model) ? zf_text_at(model->wrapper, "model_type")
+                                              : shape->family->model_type);
+    if (!zf_model_architecture(model))
         return zf_refuse(
             error,
             "task: found \"%s\", but transformers could not load such a model of the family %s",

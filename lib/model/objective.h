@@ -57,7 +57,7 @@ static inline int64_t zf_shape_head_columns(const zf_shape *shape) {
 }
 
 /* transformers' class for the shape's family and head, or NULL if zf cannot train that. */
-const char *zf_shape_architecture(const zf_shape *shape);
+const char *zf_model_architecture(const zf_model *model);
 
 /* Gives a model that zf can train the head for a job's `task`. NULL leaves a language model as it
  * is, and gives an encoder its saved task. */

@@ -88,7 +88,7 @@ static bool read_entry(json_t *entry, int64_t data_start, zf_stored_tensor *tens
                        zf_error *error) {
     json_int_t start = 0, end = 0;
     tensor->dimensions = json_object_get(entry, "shape");
-    int64_t elements = count_elements(tensor->dimensions);
+    int64_t elements = tensor->elements = count_elements(tensor->dimensions);
     if (json_unpack(entry, "{s:s, s:[II!]}", "dtype", &tensor->type_name, "data_offsets", &start,
                     &end) != 0 ||
         elements < 0 || start < 0 || end < start)
@@ -187,12 +187,17 @@ json_t *zf_safetensors_new_header(void) {
     return json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
 }
 
+void zf_safetensors_list(json_t *header, const char *name, const char *type, json_t *dimensions,
+                         int64_t start, int64_t end) {
+    json_object_set_new(header, name,
+                        json_pack("{s:s, s:o, s:[II]}", "dtype", type, "shape", dimensions,
+                                  "data_offsets", (json_int_t)start, (json_int_t)end));
+}
+
 int64_t zf_safetensors_add(json_t *header, const char *name, zf_stored_type type,
                            json_t *dimensions, int64_t start) {
     int64_t end = start + count_elements(dimensions) * type.bytes;
-    json_object_set_new(header, name,
-                        json_pack("{s:s, s:o, s:[II]}", "dtype", type.name, "shape", dimensions,
-                                  "data_offsets", (json_int_t)start, (json_int_t)end));
+    zf_safetensors_list(header, name, type.name, dimensions, start, end);
     return end;
 }
 
@@ -204,15 +209,4 @@ void zf_safetensors_print_header(FILE *stream, const json_t *header) {
     fwrite(&length, sizeof length, 1, stream);
     fprintf(stream, "%-*s", (int)length, text);
     free(text);
-}
-
-void zf_safetensors_write_header(FILE *stream, const zf_params *tensors, zf_dtype type) {
-    json_t *header = zf_safetensors_new_header();
-    for (const zf_param *tensor = tensors->items; tensor < tensors->items + tensors->count;
-         tensor++)
-        zf_safetensors_add(header, tensor->name, zf_stored_type_of(type),
-                           zf_safetensors_dimensions(tensor),
-                           tensor->offset * zf_dtype_bytes(type));
-    zf_safetensors_print_header(stream, header);
-    json_decref(header);
 }

@@ -14,6 +14,7 @@ typedef struct {
     const json_t *dimensions;
     bool is_float; /* its type is a zf_dtype */
     zf_dtype type;
+    int64_t elements;
     int64_t start, end; /* bytes from the start of the file */
 } zf_stored_tensor;
 
@@ -35,9 +36,6 @@ bool zf_safetensors_read(const zf_safetensors *file, int64_t start, int64_t byte
 /* A new array: the dimensions that a file gives this tensor. */
 json_t *zf_safetensors_dimensions(const zf_param *tensor);
 
-/* Writes all that precedes the data of these tensors. */
-void zf_safetensors_write_header(FILE *stream, const zf_params *tensors, zf_dtype type);
-
 /* An element's type, as a header names it. */
 typedef struct {
     const char *name;
@@ -46,11 +44,13 @@ typedef struct {
 
 zf_stored_type zf_stored_type_of(zf_dtype type);
 
-/* The same header in steps, for tensors of any type. Adding one takes over `dimensions`, and gives
- * the byte of the data at which the tensor ends. */
+/* All that precedes the data. Adding a tensor takes over `dimensions`, and gives the byte of the
+ * data at which the tensor ends. Listing is for a type whose size zf need not know. */
 json_t *zf_safetensors_new_header(void);
 int64_t zf_safetensors_add(json_t *header, const char *name, zf_stored_type type,
                            json_t *dimensions, int64_t start);
+void zf_safetensors_list(json_t *header, const char *name, const char *type, json_t *dimensions,
+                         int64_t start, int64_t end);
 void zf_safetensors_print_header(FILE *stream, const json_t *header);
 
 #endif

@@ -12,6 +12,7 @@
 #include "model/folder.h"
 #include "model/objective.h"
 #include "model/rope.h"
+#include "model/wrapper.h"
 
 #define GENERIC_CLASS "PreTrainedTokenizerFast"
 #define STOPS_KEY "eos_token_id"
@@ -98,13 +99,13 @@ static json_t *saved_config(const zf_model *model, zf_dtype type) {
     json_t *config = json_deep_copy(model->config);
     describe_shape(&model->shape, config);
     /* transformers reads `dtype`, and before version 4.56 `torch_dtype`. */
-    zf_set_members(config, "{s:[s], s:s, s:s}", "architectures",
-                   zf_shape_architecture(&model->shape), "dtype", torch_names[type], "torch_dtype",
-                   torch_names[type]);
+    zf_set_members(config, "{s:[s], s:s, s:s}", "architectures", zf_model_architecture(model),
+                   "dtype", torch_names[type], "torch_dtype", torch_names[type]);
     /* These point at the original's place, code and files. */
     json_object_del(config, "_name_or_path");
     json_object_del(config, "auto_map");
     json_object_del(config, "transformers_weights");
+    json_object_del(config, "quantization_config"); /* the weights were expanded */
     return config;
 }
 
@@ -125,6 +126,9 @@ static bool copy_auxiliary_files(const zf_model *model, const char *to, zf_error
     ZF_FOR_EACH_TEXT (name, names)
         copied = copied && copy_file(name, zf_folder_of_file(model, name), to, error);
     json_decref(names);
+    const char *base = zf_base_folder(model);
+    for (const char *const *name = zf_processor_files; zf_is_wrapped(model) && *name; name++)
+        copied = copied && (!zf_folder_has(base, *name) || copy_file(*name, base, to, error));
     return copied;
 }
 
@@ -136,8 +140,11 @@ bool zf_model_save_metadata(const zf_model *model, zf_dtype type, const char *fo
     char *path = zf_path_absolute(folder, ZF_CONFIG_FILE);
     json_t *config = saved_config(model, type);
     const zf_objective *objective = zf_objective_of(&model->shape);
-    bool written = (!objective->save || objective->save(model, config, folder, error)) &&
-                   zf_json_save(path, config, error);
+    bool written = !objective->save || objective->save(model, config, folder, error);
+    json_t *whole =
+        zf_is_wrapped(model) ? zf_wrap_config(model->wrapper, config) : json_incref(config);
+    written = written && zf_json_save(path, whole, error);
+    json_decref(whole);
     json_decref(config);
     free(path);
     return written;
@@ -148,8 +155,10 @@ static bool read_generation(const char *folder, json_t *generation, zf_error *er
     static const char *const keys[] = {"bos_token_id", STOPS_KEY, "pad_token_id"};
     if (zf_folder_has(folder, ZF_GENERATION_FILE))
         return zf_folder_overlay(folder, ZF_GENERATION_FILE, generation, error);
-    json_t *config = json_object();
-    bool read = zf_folder_overlay(folder, ZF_CONFIG_FILE, config, error);
+    json_t *whole = json_object();
+    bool read = zf_folder_overlay(folder, ZF_CONFIG_FILE, whole, error);
+    json_t *config = zf_text_config(whole);
+    json_decref(whole);
     for (int64_t i = 0; i < ZF_COUNT(keys); i++)
         if (zf_field_value(config, keys[i]))
             json_object_set(generation, keys[i], json_object_get(config, keys[i]));

@@ -5,7 +5,7 @@
 
 #include "base/digest.h"
 #include "model/build.h"
-#include "model/model.h"
+#include "model/inventory.h"
 
 typedef struct zf_weights zf_weights;
 
@@ -14,6 +14,13 @@ typedef struct zf_weights zf_weights;
  * drawn from `seed`. The model must outlive the result. */
 zf_weights *zf_weights_open(const zf_model *model, uint64_t seed, zf_console *console,
                             zf_error *error);
+
+/* Gives the model what only its weights tell: its `layer_scales`, and its `carried_bytes` when it
+ * is saved as `type`. */
+void zf_weights_complete(const zf_weights *weights, zf_model *model, zf_dtype type);
+
+/* NULL unless there are weights, and they are pretrained. */
+const zf_inventory *zf_weights_inventory(const zf_weights *weights);
 
 /* From now on, stored weights that `type` cannot hold are refused. NaN and infinity always are. */
 void zf_weights_set_precision(zf_weights *weights, zf_dtype type);
@@ -38,9 +45,10 @@ typedef struct zf_weights_writer zf_weights_writer;
 /* model.safetensors, or an adapter's file. */
 const char *zf_saved_weights_file(const zf_model *model);
 
-/* Starts that file, which appears only when it is committed. */
-zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_model *model, zf_dtype type,
-                                          zf_error *error);
+/* Starts that file, which appears only when it is committed. A whole model gets the tensors of
+ * `source` that are carried over; it may be NULL. Both it and the model must outlive the writer. */
+zf_weights_writer *zf_weights_writer_open(const char *folder, const zf_model *model,
+                                          const zf_weights *source, zf_dtype type, zf_error *error);
 
 /* Appends the next columns, given in the writer's type. Tensors come in zf_saved_params' order. */
 bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t columns,

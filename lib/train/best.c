@@ -168,7 +168,7 @@ bool zf_best_offer(zf_best_model *best, zf_engine *engine, const zf_standing *ev
         return true;
     char *folder = writes(best) ? path_of(best->output, UNFINISHED_FOLDER, "") : NULL;
     bool saved = agree(best, !folder || begin_folder(best->output, folder, error), error) &&
-                 zf_save_model(engine, folder, console, error) &&
+                 zf_save_model(engine, best->source, folder, console, error) &&
                  agree(best, !folder || commit_folder(best, folder, evaluation, error), error);
     if (saved) {
         best->record = *evaluation;

@@ -9,15 +9,17 @@
 #ifndef ZF_TRAIN_BEST_H
 #define ZF_TRAIN_BEST_H
 
+#include "model/weights.h"
 #include "train/checkpoint/counters.h"
 #include "train/output.h"
 
-/* The caller sets the first two. Only rank 0 touches the disk. */
+/* The caller sets the first three. Only rank 0 touches the disk. */
 typedef struct {
     const zf_output *output;
     zf_group *group;
-    zf_standing record; /* of the best model that is saved */
-    bool is_published;  /* that is OUTPUT's own */
+    const zf_weights *source; /* see zf_save_model */
+    zf_standing record;       /* of the best model that is saved */
+    bool is_published;        /* that is OUTPUT's own */
 } zf_best_model;
 
 /* Finds what a resumed run had saved, and refuses one that was chosen on other held-out records.

@@ -24,6 +24,7 @@ typedef struct {
     zf_weights *weights;               /* the base's and its adapter's; NULL if all were trained */
     zf_checkpoint_weights *checkpoint; /* or NULL */
     json_t *run_config;                /* what the checkpoint's run saves in config.json */
+    zf_model whole;                    /* the job's shape, with no adapter */
     zf_graph graph;
     zf_device *device;
 } exporter;
@@ -78,7 +79,7 @@ static bool open_adapter(exporter *self, const char *source, zf_error *error) {
     return true;
 }
 
-/* A run that froze weights takes them from the model that it began with. */
+/* A run that froze or carried over weights takes them from the model that it began with. */
 static bool open_base(exporter *self, json_t *run, zf_error *error) {
     const json_t *settings = json_object_get(run, "settings"), *base = json_object_get(run, "base");
     json_t *keys = json_deep_copy(json_object_get(base, "job"));
@@ -89,10 +90,11 @@ static bool open_base(exporter *self, json_t *run, zf_error *error) {
         json_object_del(keys, "revision");
     }
     if (!resolve(self, keys, error))
-        return zf_refuse(error,
-                         "%s. Its frozen weights come from the model that its run began with; if "
-                         "that has moved, give --model",
-                         error->message);
+        return zf_refuse(
+            error,
+            "%s. The weights that were not trained come from the model that its run began with; if "
+            "that has moved, give --model",
+            error->message);
     zf_model *model = &self->job.model;
     if (!zf_model_fetch(model, true, self->console, error) ||
         !zf_add_new_tokens(model, self->job.reading_keys, error) ||
@@ -226,8 +228,8 @@ static bool write_tensor(const exporter *self, const zf_param *tensor, zf_weight
 
 static bool write_weights(const exporter *self, const char *folder, zf_error *error) {
     const zf_params *params = &self->graph.params;
-    zf_model whole = {.shape = self->job.model.shape};
-    zf_weights_writer *writer = zf_weights_writer_open(folder, &whole, self->type, error);
+    zf_weights_writer *writer =
+        zf_weights_writer_open(folder, &self->whole, self->weights, self->type, error);
     bool written = writer != NULL;
     for (int64_t i = 0; written && i < params->count; i++) {
         zf_console_progress(self->console, (double)i / (double)params->count, "writing the model");
@@ -257,10 +259,15 @@ static bool write_on_cpu(exporter *self, const char *folder, zf_error *error) {
 /* The weights come first, so that a failure among them leaves the folder empty. */
 static bool write_folder(exporter *self, const char *folder, zf_error *error) {
     const zf_model *model = &self->job.model;
-    int64_t bytes = zf_shape_parameters(&model->shape) * zf_dtype_bytes(self->type);
+    self->whole.shape = model->shape;
+    if (self->weights)
+        zf_weights_complete(self->weights, &self->whole, self->type);
+    int64_t bytes =
+        zf_shape_parameters(&model->shape) * zf_dtype_bytes(self->type) + self->whole.carried_bytes;
     self->graph = zf_model_graph(model, ZF_FP32);
     if (self->weights)
         zf_weights_set_precision(self->weights, self->type);
+    json_object_del(self->run_config, "text_config"); /* which has a dtype too */
     json_object_del(self->run_config, "dtype");
     json_object_del(self->run_config, "torch_dtype");
     return zf_output_check_new(folder, bytes, error) && write_on_cpu(self, folder, error) &&

@@ -123,6 +123,8 @@ bool zf_inputs_open_weights(zf_job *job, zf_console *console, zf_inputs *inputs,
         return false;
     if (zf_model_fetch(&job->model, true, console, error))
         inputs->weights = zf_weights_open(&job->model, job->seed, console, error);
+    if (inputs->weights)
+        zf_weights_complete(inputs->weights, &job->model, job->precision);
     return inputs->weights != NULL;
 }
 

@@ -122,7 +122,8 @@ static bool next_saved_slice(const zf_engine *engine, slice *at) {
     return false;
 }
 
-bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error) {
+bool zf_save_model(zf_engine *engine, const zf_weights *source, const char *folder,
+                   zf_console *console, zf_error *error) {
     if (!folder) { /* this rank only takes part in the all-gathers, if there are any */
         bool gathers = engine->layout.weight_placement != ZF_RESIDENT_WEIGHTS;
         for (slice at = {0}; gathers && next_saved_slice(engine, &at);)
@@ -130,7 +131,7 @@ bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, z
         return zf_engine_check(engine, error);
     }
     zf_weights_writer *writer =
-        zf_weights_writer_open(folder, &engine->job->model, engine->type, error);
+        zf_weights_writer_open(folder, &engine->job->model, source, engine->type, error);
     if (!writer)
         return false;
     for (slice at = {0}; next_saved_slice(engine, &at);) {

@@ -13,7 +13,8 @@ bool zf_load_model(zf_engine *engine, zf_weights *weights, zf_digest *digest, zf
                    zf_error *error);
 
 /* Writes the model's weights, or its adapter's. Every rank calls it, since each may hold some of
- * the weights: all but one with no folder. */
-bool zf_save_model(zf_engine *engine, const char *folder, zf_console *console, zf_error *error);
+ * the weights: all but one with no folder. `source` is what the model was loaded from. */
+bool zf_save_model(zf_engine *engine, const zf_weights *source, const char *folder,
+                   zf_console *console, zf_error *error);
 
 #endif

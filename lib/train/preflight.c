@@ -33,7 +33,8 @@ bool zf_check_engine(const zf_job *job, zf_error *error) {
 }
 
 int64_t zf_saved_model_bytes(const zf_job *job) {
-    return zf_count_tuned(&job->model).saved * zf_dtype_bytes(job->precision);
+    return zf_count_tuned(&job->model).saved * zf_dtype_bytes(job->precision) +
+           job->model.carried_bytes;
 }
 
 /* A best model is written while the one before it is still there. */

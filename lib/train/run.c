@@ -144,7 +144,8 @@ static bool open_standing(run *self, zf_error *error) {
     if (strcmp(standing->held_out.text, held_out.text) != 0)
         *standing = (zf_standing){.held_out = held_out};
     settle_evaluations(self);
-    self->best = (zf_best_model){.output = &self->output, .group = self->group};
+    self->best = (zf_best_model){
+        .output = &self->output, .group = self->group, .source = self->inputs.weights};
     return !keeps_best(self) || !self->settings->checkpoints.resumes ||
            zf_best_find(&self->best, held_out, error);
 }
@@ -418,7 +419,8 @@ static bool end_training(run *self, zf_error *lost, zf_error *error) {
 }
 
 static bool publish_last(run *self, zf_error *error) {
-    if (!zf_save_model(self->engine, self->output.temporary, self->console, error))
+    if (!zf_save_model(self->engine, self->inputs.weights, self->output.temporary, self->console,
+                       error))
         return false;
     if (!self->writes)
         return true;

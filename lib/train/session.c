@@ -101,6 +101,8 @@ static bool open_weights(zf_session *self, zf_console *console, zf_error *error)
     if ((!objective->fit || objective->fit(model, model->classes, console, error)) &&
         zf_model_fetch(model, true, console, error))
         self->weights = zf_weights_open(model, self->job->seed, console, error);
+    if (self->weights)
+        zf_weights_complete(self->weights, model, self->job->precision);
     return self->weights != NULL;
 }
 

@@ -31,7 +31,7 @@ static bool differentiate(zf_engine *engine, const zf_inputs *inputs, const char
     free(batch);
     printf("{\"loss\": %.17g}\n", score.loss / (double)score.targets);
     replace_weights_by_gradient(engine);
-    return zf_save_model(engine, folder, NULL, error);
+    return zf_save_model(engine, inputs->weights, folder, NULL, error);
 }
 
 static bool probe(zf_job *job, const char *folder, zf_error *error) {

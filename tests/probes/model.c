@@ -75,11 +75,10 @@ static json_t *describe(const zf_model *model) {
 }
 
 /* Sends every tensor to the writer, or to stdout if there is none. */
-static bool copy(const zf_model *model, zf_weights_writer *writer, zf_dtype type,
-                 zf_console *console, zf_error *error) {
-    zf_weights *weights = zf_weights_open(model, 1, console, error);
+static bool copy(const zf_model *model, zf_weights *weights, zf_weights_writer *writer,
+                 zf_dtype type, zf_error *error) {
     zf_params tensors = zf_shape_params(&model->shape);
-    bool good = weights != NULL;
+    bool good = true;
     for (int64_t i = 0; good && i < tensors.count; i++) {
         const zf_param *tensor = &tensors.items[i];
         int64_t count = tensor->columns * tensor->length;
@@ -93,14 +92,14 @@ static bool copy(const zf_model *model, zf_weights_writer *writer, zf_dtype type
         free(values);
     }
     free(tensors.items);
-    zf_weights_close(weights);
     return good;
 }
 
-static bool save(const zf_model *model, const char *folder, zf_dtype type, zf_console *console,
+static bool save(zf_model *model, zf_weights *weights, const char *folder, zf_dtype type,
                  zf_error *error) {
-    zf_weights_writer *writer = zf_weights_writer_open(folder, model, type, error);
-    if (!writer || !copy(model, writer, type, console, error)) {
+    zf_weights_complete(weights, model, type);
+    zf_weights_writer *writer = zf_weights_writer_open(folder, model, weights, type, error);
+    if (!writer || !copy(model, weights, writer, type, error)) {
         zf_weights_writer_discard(writer);
         return false;
     }
@@ -119,10 +118,14 @@ static bool run(int argc, char **argv, zf_model *model, zf_console *console, zf_
         return false;
     if (strcmp(argv[1], "fetch") == 0)
         return print(describe(model), error);
-    if (strcmp(argv[1], "dump") == 0)
-        return copy(model, NULL, ZF_FP32, console, error);
-    ZF_REQUIRE(argc == 5 && strcmp(argv[1], "save") == 0);
-    return save(model, argv[3], strcmp(argv[4], "bf16") == 0 ? ZF_BF16 : ZF_FP32, console, error);
+    bool dumps = strcmp(argv[1], "dump") == 0;
+    ZF_REQUIRE(dumps || (argc == 5 && strcmp(argv[1], "save") == 0));
+    zf_dtype type = !dumps && strcmp(argv[4], "bf16") == 0 ? ZF_BF16 : ZF_FP32;
+    zf_weights *weights = zf_weights_open(model, 1, console, error);
+    bool done = weights && (dumps ? copy(model, weights, NULL, type, error)
+                                  : save(model, weights, argv[3], type, error));
+    zf_weights_close(weights);
+    return done;
 }
 
 int main(int argc, char **argv) {

@@ -40,7 +40,7 @@ static float *read_all(const zf_model *model, uint64_t seed, int64_t run) {
 
 static void save(const zf_model *model, const void *values, zf_dtype type, const char *folder) {
     zf_error error;
-    zf_weights_writer *writer = zf_weights_writer_open(folder, model, type, &error);
+    zf_weights_writer *writer = zf_weights_writer_open(folder, model, NULL, type, &error);
     zf_params tensors = zf_shape_params(&model->shape);
     for (const zf_param *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
         int64_t run = tensor->transposed ? tensor->columns : 1;
@@ -195,7 +195,7 @@ static void a_discarded_writer_leaves_nothing(void **state) {
     zf_model model = open_model(odd_shape);
     zf_error error;
     const char *folder = scratch_path("discarded");
-    zf_weights_writer_discard(zf_weights_writer_open(folder, &model, ZF_FP32, &error));
+    zf_weights_writer_discard(zf_weights_writer_open(folder, &model, NULL, ZF_FP32, &error));
     assert_int_equal(rmdir(folder), 0);
     zf_model_free(&model);
 }

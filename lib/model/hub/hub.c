@@ -359,6 +359,25 @@ static repository *open_snapshot(const char *name, const char *snapshot, zf_cons
     return self;
 }
 
+/* Text can be trained without these, so a model that is cached otherwise does not wait for them. */
+bool zf_hub_add_processor(const char *name, const char *snapshot, zf_console *console,
+                          zf_error *error) {
+    repository *self = open_snapshot(name, snapshot, console);
+    bool usable = is_known(self, ZF_TOKENIZER_FILE);
+    if (usable)
+        zf_hub_client_fail_fast(self->client);
+    outcome result = ABSENT;
+    for (const char *const *file = zf_processor_files;
+         !self->environment.offline_variable && is_settled(result) && *file; file++)
+        result = fetch_optional(self, *file, error);
+    zf_hub_close(self);
+    if (result != UNKNOWN || !usable)
+        return is_settled(result);
+    zf_console_note(console, "the saved folder may lack a file of the processor of %s: %s", name,
+                    error->message);
+    return true;
+}
+
 bool zf_hub_add_auxiliary_files(const char *name, const char *snapshot, zf_console *console,
                                 zf_error *error) {
     repository *self = open_snapshot(name, snapshot, console);

@@ -18,7 +18,10 @@ char *zf_hub_open(const char *name, const char *revision, zf_console *console, z
 /* That folder if the cache has this file in it, and otherwise NULL. The hub is not asked. */
 char *zf_hub_cached(const char *name, const char *revision, const char *file);
 
-/* These add to that folder the model's auxiliary files (see model/folder.h), and its weights. */
+/* These add to that folder the model's processor and auxiliary files (see model/folder.h), and its
+ * weights. */
+bool zf_hub_add_processor(const char *name, const char *snapshot, zf_console *console,
+                          zf_error *error);
 bool zf_hub_add_auxiliary_files(const char *name, const char *snapshot, zf_console *console,
                                 zf_error *error);
 bool zf_hub_add_weights(const char *name, const char *snapshot, zf_console *console,

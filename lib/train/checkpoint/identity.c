@@ -19,9 +19,12 @@ static json_t *describe_data(const zf_dataset *data) {
                      zf_dataset_classes(data), "xxh128", zf_digest_of_data(data).text);
 }
 
-/* Frozen weights are in no checkpoint, so this says where to find them. */
+/* Weights that are frozen or carried over are in no checkpoint, so this says where to find them. */
 static json_t *describe_base(const zf_job *job, const zf_weights *weights) {
-    if (!weights || (!job->freeze && job->model.tuning.lora.rank == 0))
+    const zf_model *model = &job->model;
+    bool carries = model->carried_bytes > 0 || zf_is_wrapped(model) ||
+                   (model->pretrained && model->shape.quirks.scales_layers);
+    if (!weights || (!job->freeze && model->tuning.lora.rank == 0 && !carries))
         return NULL;
     json_t *keys = json_object();
     ZF_FOR_EACH_MEMBER (key, value, job->stated)
