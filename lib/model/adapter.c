@@ -316,7 +316,9 @@ static bool take_tensors(zf_model *model, const zf_params *base, zf_error *error
     for (const zf_param *param = base->items; param < base->items + base->count; param++) {
         if (adapts(adapter, param))
             json_object_set_new(lora->targets, param->name, json_true());
-        bool is_trained = zf_any_names_part(trained, param->name);
+        char *name = zf_name_for_peft(model, param->name);
+        bool is_trained = zf_any_names_part(trained, name);
+        free(name);
         if (json_object_get(adapter->tensors, param->name))
             json_object_set_new(lora->replaced, param->name, json_boolean(is_trained));
         /* PEFT then unties the two, and so makes it another model. */

@@ -21,6 +21,12 @@ static const char *last_part(const char *module) {
     return module + zf_module_length(module) + (strchr(module, '.') != NULL);
 }
 
+/* PEFT matches the end of a name, and a multimodal model has more before it. */
+static const char *whole_name(const zf_model *model, const char *name) {
+    return zf_is_wrapped(model) && zf_starts_with(name, "model.layers.") ? name + strlen("model.")
+                                                                         : name;
+}
+
 /* PEFT targets these as parameters, since transformers has no linear modules for them. */
 static bool is_bare(const zf_param *param) {
     return param->experts.count > 0 || (param->is_router && !strstr(param->name, "shared_expert"));
@@ -52,7 +58,8 @@ static json_t *targets_of(const zf_model *model, bool modules, bool parameters) 
                 is_bare(param) && param->is_router ? zf_copy_text(param->name) : module_of(param);
             const char *end = short_name(&graph, param, name);
             bool is_whole = adapted && json_object_get(left_out, end);
-            json_object_set(adapted ? chosen : left_out, is_whole ? name : end, json_true());
+            json_object_set(adapted ? chosen : left_out, is_whole ? whole_name(model, name) : end,
+                            json_true());
             free(name);
         }
     json_t *names = zf_json_keys(chosen);
@@ -84,8 +91,10 @@ static void describe_rest(const zf_model *model, json_t *config) {
         char *module = module_of(param - param->distance);
         if (param->is_classifier) /* PEFT wraps it as one module, whatever its parts */
             module[strcspn(module, ".")] = '\0';
+        char *name = zf_name_for_peft(model, module);
         if (param->role == ZF_BASE && !param->is_frozen)
-            json_object_set(whole, module, json_true());
+            json_object_set(whole, name, json_true());
+        free(name);
         if (param->role == ZF_TOKEN_ROWS)
             json_object_set(tokens, last_part(module), model->tuning.lora.tokens);
         if (param->role == ZF_LORA_A && !is_bare(param - param->distance))
@@ -118,6 +127,8 @@ static json_t *peft_config(const zf_model *model) {
         "none", "inference_mode", true);
     if (lora->is_rank_stabilized)
         json_object_set(config, "use_rslora", json_true());
+    if (zf_is_wrapped(model)) /* whose towers have modules of the same names */
+        zf_set_text(config, "exclude_modules", ".*(vision|visual|audio|multi_modal).*");
     json_t *parameters = zf_lora_parameters(model);
     if (json_array_size(parameters) > 0)
         json_object_set(config, "target_parameters", parameters);

@@ -4,10 +4,17 @@ import json
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from locations import PROBES
-from runs import TOLERANCE, Job, assert_tensors_agree, json_lines_from, load_model, write_config
+from runs import (
+    TOLERANCE,
+    Job,
+    assert_tensors_agree,
+    json_lines_from,
+    load_model,
+    weights_of,
+    write_config,
+)
 from small_models import CONFIGS, POSITIONS, draw_records, save_model
 from torch_training import backward
 
@@ -24,7 +31,9 @@ def assert_gradients_agree(job, folder):
     model = load_model(job.model)
     assert printed["loss"] == pytest.approx(backward(model, job.records), rel=TOLERANCE)
     expected = {name: tensor.grad for name, tensor in model.named_parameters()}
-    assert_tensors_agree(load_file(output / "model.safetensors"), expected, TOLERANCE)
+    # Files have the published names, so transformers renames and stacks them.
+    found = type(model).from_pretrained(output, config=model.config, dtype=torch.float32)
+    assert_tensors_agree(weights_of(found), expected, TOLERANCE)
 
 
 def one_batch(name, model, lengths, **settings):
