@@ -108,7 +108,9 @@ def load_model(folder, dtype=torch.float32):
     """Fails if transformers misses a tensor or finds one too many. Dropout is off."""
     classifies = "Classification" in AutoConfig.from_pretrained(folder).architectures[0]
     kind = AutoModelForSequenceClassification if classifies else AutoModelForCausalLM
-    model, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    model, report = kind.from_pretrained(
+        folder, dtype=dtype, output_loading_info=True, experts_implementation="eager"
+    )
     assert not any(report.values()), report
     return model.eval()
 

@@ -32,8 +32,8 @@ def assert_gradients_agree(job, folder):
     assert printed["loss"] == pytest.approx(backward(model, job.records), rel=TOLERANCE)
     expected = {name: tensor.grad for name, tensor in model.named_parameters()}
     # Files have the published names, so transformers renames and stacks them.
-    found = type(model).from_pretrained(output, config=model.config, dtype=torch.float32)
-    assert_tensors_agree(weights_of(found), expected, TOLERANCE)
+    model.config.save_pretrained(output)
+    assert_tensors_agree(weights_of(load_model(output)), expected, TOLERANCE)
 
 
 def one_batch(name, model, lengths, **settings):
