@@ -134,6 +134,7 @@ static bool run(const zf_arguments *arguments, zf_console *console, zf_error *er
 }
 
 int main(int argc, char **argv) {
+    zf_keep_freed_memory();
     if (!zf_subcommand_named(&command, argv[1]))
         zf_plan_pipe_announce(); /* even a mistyped option must not leave zf-train to go ahead */
     return zf_command_run(&command, argc, argv, run);

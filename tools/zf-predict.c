@@ -85,5 +85,6 @@ static bool predict(const zf_arguments *arguments, zf_console *console, zf_error
 }
 
 int main(int argc, char **argv) {
+    zf_keep_freed_memory();
     return zf_command_run(&command, argc, argv, predict);
 }

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <jansson.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -27,6 +28,12 @@ static void *allocate_json(size_t bytes) {
 void zf_exit_when_memory_ends(void) {
     is_tool = true;
     json_set_alloc_funcs(allocate_json, free);
+}
+
+void zf_keep_freed_memory(void) {
+    enum { KEPT_BYTES = 16 << 20 };
+    mallopt(M_MMAP_THRESHOLD, KEPT_BYTES);
+    mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
 }
 
 void *zf_calloc(int64_t count, size_t item_bytes) {

@@ -12,6 +12,10 @@
  * allocations too, whose failure would look like a missing value. */
 void zf_exit_when_memory_ends(void);
 
+/* For a tool that builds and frees many graphs. Otherwise half its time goes to the faults of pages
+ * that the heap has just given back. */
+void zf_keep_freed_memory(void);
+
 /* Zeroed room for `count` items. Never NULL. */
 void *zf_calloc(int64_t count, size_t item_bytes) __attribute__((returns_nonnull));
 #define ZF_NEW(type, count) ((type *)zf_calloc(count, sizeof(type)))
