@@ -10,6 +10,8 @@
     "rope_theta: 5e5, rope_scaling: {rope_type: llama3, low_freq_factor: 1.0, "                    \
     "high_freq_factor: 4.0, original_max_position_embeddings: 8192, "
 
+#define QWEN3_5 "max_position_embeddings: 262144, rope_theta: 1e7, model_type: qwen3_5_"
+
 /* Each is a mapping, as a job could give it, of what sets the model apart from its family's
  * defaults. */
 static const struct {
@@ -78,6 +80,20 @@ static const struct {
     {"qwen3-32b", "Qwen/Qwen3-32B",
      "{family: qwen3, layers: 64, hidden: 5120, heads: 64, kv_heads: 8, ffn: 25600, "
      "max_positions: 40960, rope_theta: 1e6}"},
+    {"qwen3.5-0.8b", "Qwen/Qwen3.5-0.8B",
+     "{" QWEN3_5 "text, num_hidden_layers: 24, hidden_size: 1024, intermediate_size: 3584, "
+     "num_attention_heads: 8, num_key_value_heads: 2, linear_num_value_heads: 16, "
+     "tie_word_embeddings: true}"},
+    {"qwen3.5-2b", "Qwen/Qwen3.5-2B",
+     "{" QWEN3_5 "text, num_hidden_layers: 24, hidden_size: 2048, intermediate_size: 6144, "
+     "num_attention_heads: 8, num_key_value_heads: 2, linear_num_value_heads: 16, "
+     "tie_word_embeddings: true}"},
+    {"qwen3.5-4b", "Qwen/Qwen3.5-4B",
+     "{" QWEN3_5 "text, hidden_size: 2560, intermediate_size: 9216, tie_word_embeddings: true}"},
+    {"qwen3.5-9b", "Qwen/Qwen3.5-9B", "{" QWEN3_5 "text}"},
+    {"qwen3.5-27b", "Qwen/Qwen3.5-27B",
+     "{" QWEN3_5 "text, num_hidden_layers: 64, hidden_size: 5120, intermediate_size: 17408, "
+     "num_attention_heads: 24, linear_num_value_heads: 48}"},
     {"bert-110m", "google-bert/bert-base-uncased", "{family: bert, max_positions: 512}"},
     {"bert-335m", "google-bert/bert-large-uncased",
      "{family: bert, layers: 24, hidden: 1024, heads: 16, ffn: 4096, max_positions: 512}"},

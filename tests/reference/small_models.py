@@ -148,6 +148,10 @@ def save_model(name, folder, dtype=torch.float32, shard_size="1GB", **classifier
             tensor.data.normal_(0, config.hidden_size**-0.5, generator=generator)
         else:
             tensor.data.normal_(0 if key.endswith("bias") else 1, 0.2, generator=generator)
+    # These add 1 to their weights. At twice the gain, torch's fp32 strays from its own fp64.
+    for module in model.modules():
+        if type(module).__name__ in ("Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"):
+            module.weight.data -= 1
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
 
