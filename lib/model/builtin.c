@@ -94,6 +94,7 @@ static const struct {
     {"qwen3.5-27b", "Qwen/Qwen3.5-27B",
      "{" QWEN3_5 "text, num_hidden_layers: 64, hidden_size: 5120, intermediate_size: 17408, "
      "num_attention_heads: 24, linear_num_value_heads: 48}"},
+    {"qwen3.5-35b-a3b", "Qwen/Qwen3.5-35B-A3B", "{" QWEN3_5 "moe_text}"},
     {"bert-110m", "google-bert/bert-base-uncased", "{family: bert, max_positions: 512}"},
     {"bert-335m", "google-bert/bert-large-uncased",
      "{family: bert, layers: 24, hidden: 1024, heads: 16, ffn: 4096, max_positions: 512}"},

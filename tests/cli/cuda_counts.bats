@@ -91,3 +91,10 @@ block_sweeps() {
     # The norms take 2 x 2 and 2 x 6, the activation 2 x 4 and 4 x 4, and the biases' sums 9.
     jq -ne "$(block_sweeps 'family: gpt2') - 49 | debug | fabs < 0.4"
 }
+
+@test "the speed model is within 10% of the counts of a gated delta net too" {
+    ZF_STANDIN_MACHINE=dry=5 count job.yaml precision=bf16 grad_accum=1 micro_batch=2 \
+        'model={model_type: qwen3_5_text, num_hidden_layers: 1, hidden_size: 64, intermediate_size: 64,
+            vocab_size: 64, linear_num_key_heads: 1, linear_num_value_heads: 2}' >step.json
+    within 0.1 "$(jq .modelled step.json)" "$(jq .counted step.json)"
+}

@@ -116,6 +116,9 @@ CONFIGS = {
     | {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 23}
     | {"num_hidden_layers": 3, "mlp_only_layers": [1]},
     "qwen3-moe": QWEN_MOE | {"model_type": "qwen3_moe", "head_dim": 14, "norm_topk_prob": True},
+    "qwen3.5-moe": QWEN_MOE
+    | QWEN3_5
+    | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 23},
     "gpt-oss": EXPERTS
     | {"model_type": "gpt_oss", "intermediate_size": 21, "head_dim": 10, "sliding_window": 7},
     "granite": GRANITE | GROUPED,

@@ -42,6 +42,14 @@ LATENT = DEEPSEEK | {
     "v_head_dim": SIZE,
 }
 GEMMA = LLAMA | {"sliding_window": SIZE}
+QWEN3_5 = LLAMA | {
+    "full_attention_interval": [1, 2, 3],
+    "linear_num_key_heads": [1, 2, 4],
+    "linear_num_value_heads": [16, 48],
+    "linear_key_head_dim": SIZE,
+    "linear_value_head_dim": SIZE,
+    "linear_conv_kernel_dim": range(1, 6),
+}
 
 # The values that each key is drawn from. A key is also left out at times, to test its default.
 FAMILIES = {
@@ -80,6 +88,10 @@ FAMILIES = {
     "mistral": LLAMA,
     "qwen2": QWEN,
     "qwen3": QWEN,
+    "qwen3_5_text": QWEN3_5,
+    "qwen3_5_moe_text": QWEN3_5
+    | {"num_experts": [9, 12], "moe_intermediate_size": SIZE}
+    | {"shared_expert_intermediate_size": SIZE},
     "granite": LLAMA,
     "phi3": LLAMA,
     "olmo": LLAMA,

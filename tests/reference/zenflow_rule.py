@@ -45,7 +45,8 @@ class Unit:
 
 
 def is_vector(name, parameter):
-    return parameter.dim() == 1 or name.endswith("_proj_bias")
+    """Or another tensor whose columns are all hot."""
+    return parameter.dim() == 1 or name.endswith(("_proj_bias", "conv1d.weight"))
 
 
 def expert_groups(block):

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "model/families/llama.h"
+#include "model/mixture.h"
 
 static zf_value project_out(zf_builder *b, const zf_shape *shape, zf_value in, const char *name,
                             bool has_bias, zf_value stream) {
@@ -59,7 +60,7 @@ static void build(zf_builder *b, const zf_shape *shape) {
         stream = shape->recurs[layer] ? delta_net(b, shape, normed, stream)
                                       : gated_attention(b, shape, layer, normed, stream);
         normed = zf_add_norm(b, stream, "post_attention_layernorm", zf_shape_norm(shape, 0));
-        zf_llama_mlp(b, shape, normed, stream);
+        (shape->sparse[layer] ? zf_build_experts : zf_llama_mlp)(b, shape, normed, stream);
     }
     zf_build_head(b, shape, "model.norm", tokens);
 }
@@ -71,6 +72,14 @@ static const zf_field delta_fields[] = {
     ZF_FIELD("linear_value_head_dim", SIZE, delta_net.heads.value_size),
     ZF_FIELD("linear_conv_kernel_dim", SIZE, delta_net.taps),
     ZF_FIELD("full_attention_interval", SIZE, delta_net.full_period),
+    {0},
+};
+
+static const zf_field expert_fields[] = {
+    ZF_FIELD("num_experts", SIZE, experts.count),
+    ZF_FIELD("num_experts_per_tok", SIZE, experts.top_k),
+    ZF_FIELD("moe_intermediate_size", SIZE, experts.ffn),
+    ZF_FIELD("shared_expert_intermediate_size", SIZE, experts.shared_ffn),
     {0},
 };
 
@@ -109,6 +118,26 @@ const zf_family zf_qwen3_5_families[] = {
         .build = build,
         .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, delta_fields},
         .defaults = {QWEN3_5_DEFAULTS, .layers = 32, .hidden = 4096, .kv_heads = 4, .ffn = 12288},
+        .rope = {.fraction = 0.25},
+        .finish = finish,
+        .check_trainable = check_trainable,
+    },
+    {
+        .model_type = "qwen3_5_moe_text",
+        .wrapper = "qwen3_5_moe",
+        .architectures = {"Qwen3_5MoeForCausalLM"},
+        .build = build,
+        .fields = {ZF_LLAMA_FIELDS, zf_attention_bias_fields, delta_fields, expert_fields,
+                   zf_mixture_fields},
+        .defaults = {QWEN3_5_DEFAULTS, .layers = 40, .hidden = 2048, .kv_heads = 2,
+                     .experts = {.count = 256,
+                                 .top_k = 8,
+                                 .ffn = 512,
+                                 .shared_ffn = 512,
+                                 .shared_gate = true,
+                                 .normalizes = true,
+                                 .aux_weight = 0.001}},
+        .expert_names = ZF_QWEN_EXPERT_NAMES,
         .rope = {.fraction = 0.25},
         .finish = finish,
         .check_trainable = check_trainable,
