@@ -199,7 +199,7 @@ int64_t zf_shape_embedding_size(const zf_shape *shape);
 void zf_shape_set_dropout(zf_shape *shape, double rate);
 
 static inline bool zf_is_encoder(const zf_shape *shape) {
-    return shape->encoder_layers == shape->layers;
+    return shape->encoder_layers > 0 && shape->encoder_layers == shape->layers;
 }
 
 /* The most tokens that the model has positions for. */

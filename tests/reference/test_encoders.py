@@ -174,15 +174,21 @@ def test_an_adapter_trains_as_in_peft_loads_there_again_and_merges(name, classes
     loaded = peft.PeftModel.from_pretrained(load_model(job.model), output)
     assert_same_logits(loaded, model, job.records)
     assert_same_logits(export(output, tmp_path / "merged"), model, job.records)
-    [event] = run("eval", output, job.records, tmp_path)
-    assert event["loss"] == pytest.approx(evaluate(model, job.records, 0)["loss"], rel=TOLERANCE)
 
 
 @each_encoder
-def test_a_new_adapter_has_pefts_tensors(name, tmp_path):
-    job = labelled_job(name, tmp_path, short_lengths(6), steps=1, keys={"lora": {"rank": 3}})
+def test_a_new_adapter_has_pefts_tensors_and_carries_its_head(name, tmp_path):
+    base = save_encoder(name, tmp_path / "base", transformers.AutoModelForPreTraining)
+    records = draw_labelled(name, short_lengths(6), 3)
+    job = Job(base, records, batch=6, steps=2, lr=0.1, keys={"lora": {"rank": 3}})
     json_lines_from(BIN / "zf-train", "--config", write_config(job, tmp_path))
-    adapt(load_model(job.model), tmp_path / "peft", task_type="SEQ_CLS")
+    output = tmp_path / "output"
+    loaded = peft.AutoPeftModelForSequenceClassification.from_pretrained(output, num_labels=3)
+    [event] = run("eval", output, records, tmp_path)
+    assert event["loss"] == pytest.approx(evaluate(loaded, records, 0)["loss"], rel=TOLERANCE)
+
+    fresh = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=3)
+    adapt(fresh, tmp_path / "peft", task_type="SEQ_CLS")
     found, expected = (
         {key: value.shape for key, value in load_file(tmp_path / each).items()}
         for each in ("output/adapter_model.safetensors", "peft/adapter_model.safetensors")

@@ -79,7 +79,7 @@ void check_case(const reading_case *given, bool classify, const json_t *classes)
     zf_error error;
     zf_model model = make_model(given);
     json_t *keys = zf_yaml_parse(given->keys ? given->keys : "", &error);
-    zf_read_options reading = {&model, 160, classify, classes, .keys = keys};
+    zf_read_options reading = {&model, 160, classify, .classes = classes, .keys = keys};
     zf_console console = {.stream = fmemopen(notes, sizeof notes, "w"), .program = "test"};
     zf_dataset *dataset = read_files(given, &reading, &console, &error);
     FILE *out = fmemopen(found, sizeof found, "w");
