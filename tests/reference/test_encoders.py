@@ -209,7 +209,7 @@ def test_eval_and_predict_give_a_regressors_values(tmp_path):
     assert "accuracy" not in event
 
 
-def test_a_missing_pooler_is_not_drawn_unless_it_is_trained(tmp_path):
+def test_a_missing_pooler_is_not_drawn_for_an_adapter_which_would_lose_it(tmp_path):
     base = save_encoder("bert", tmp_path / "base", transformers.AutoModelForMaskedLM)
     job = Job(base, draw_labelled("bert", [3, 4], 2), batch=2, keys={"lora": True})
     command = [BIN / "zf-train", "--config", write_config(job, tmp_path)]
