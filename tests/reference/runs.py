@@ -1,6 +1,7 @@
 """A training job, zf-train's run of it, and what it means for two runs to agree."""
 
 import json
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
@@ -135,11 +136,11 @@ def train_with_zf(job, parent):
 
 
 def with_key_biases_joined(tensors):
-    """Softmax ignores an encoder's key bias, whose gradient is only rounding noise. It is judged
-    as a part of the query's, as it is where the two are one tensor."""
+    """Softmax ignores a key bias that RoPE does not turn, so its gradient is only rounding noise.
+    It is judged as a part of the query's, as it is where the two are one tensor."""
     joined = dict(tensors)
-    for name in filter(lambda name: name.endswith("self.key.bias"), tensors):
-        query = name.replace(".key.", ".query.")
+    for name in filter(re.compile(r"(self\.key|decoder.*k_proj)\.bias$").search, tensors):
+        query = name.replace(".key.", ".query.").replace(".k_proj.", ".q_proj.")
         joined[query] = torch.cat([joined[query], joined.pop(name)])
     return joined
 
