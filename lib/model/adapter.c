@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/path.h"
@@ -10,7 +11,7 @@
 #include "model/family.h"
 #include "model/folder.h"
 #include "model/names.h"
-#include "model/safetensors.h"
+#include "model/stored.h"
 
 enum { HIGHEST_RANK = 1 << 16, MOST_TOKENS = 1 << 16, MOST_TOKEN_ID = 1 << 24 };
 
@@ -105,12 +106,42 @@ static bool check_settings(json_t *config, zf_error *error) {
 
 /* Tensors */
 
+static bool adapts_tower(const char *stored) {
+    static const char *const towers[] = {".vision_tower.",          ".visual.",
+                                         ".multi_modal_projector.", ".audio_tower.",
+                                         ".embed_vision.",          ".embed_audio."};
+    for (int64_t i = 0; i < ZF_COUNT(towers); i++)
+        if (strstr(stored, towers[i]))
+            return strstr(stored, ".lora_") != NULL;
+    return false;
+}
+
+/* PEFT adapts every module of a name, in a tower too. Text leaves such a B at zero, and then it can
+ * be left out with its A. */
+static bool check_idle(const zf_stored *b, zf_error *error) {
+    enum { CHUNK = 4096 };
+    float values[CHUNK];
+    bool is_idle = b->tensor->is_float;
+    for (int64_t done = 0; is_idle && done < b->tensor->elements; done += CHUNK) {
+        int64_t count = zf_min(CHUNK, b->tensor->elements - done);
+        if (!zf_stored_read(b, done, count, values, error))
+            return false;
+        for (int64_t i = 0; i < count; i++)
+            is_idle &= values[i] == 0;
+    }
+    return is_idle || zf_refuse(error,
+                                "%s: %s is trained, and zf adapts only the text model; merge the "
+                                "adapter into its base with PEFT's merge_and_unload",
+                                b->file->path, b->tensor->name);
+}
+
 /* Where a table is wrapped, PEFT saves the frozen one under the wrapper's name. Of a resized table
  * in modules_to_save it saves two spare copies, the untrained and the trained, and loads neither.
  */
 char *zf_adapter_name_in_graph(const char *stored) {
     static const char *const wrapped[] = {WRAPPED_TABLE, ".base_layer.weight"};
-    if (strstr(stored, ".original_module.") || strstr(stored, ".modules_to_save."))
+    if (strstr(stored, ".original_module.") || strstr(stored, ".modules_to_save.") ||
+        adapts_tower(stored))
         return NULL;
     char *name =
         zf_name_in_graph(stored + (zf_starts_with(stored, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0));
@@ -149,6 +180,8 @@ static bool list_tensors(zf_adapter *adapter, zf_error *error) {
         char *name = zf_adapter_name_in_graph(file.tensors[i].name);
         if (name)
             json_object_set_new(adapter->tensors, name, json_deep_copy(file.tensors[i].dimensions));
+        else if (adapts_tower(file.tensors[i].name) && strstr(file.tensors[i].name, ".lora_B."))
+            opened = check_idle(&(zf_stored){.file = &file, .tensor = &file.tensors[i]}, error);
         free(name);
     }
     zf_safetensors_close(&file);

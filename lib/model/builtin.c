@@ -106,24 +106,98 @@ static const struct {
      "intermediate_size: 4096, max_position_embeddings: 514, type_vocab_size: 1, "
      "layer_norm_eps: 1e-5}"},
     {"t5-220m", NULL, "{family: t5, layers: 12, hidden: 768, heads: 12, ffn: 3072}"},
-    {"opt-125m", NULL, "{family: opt, max_positions: 2048}"},
-    {"gpt-neox-20b", NULL, "{family: gpt_neox}"},
     {"falcon-40b", NULL,
      "{model_type: falcon, num_hidden_layers: 60, hidden_size: 8192, num_attention_heads: 128, "
      "num_kv_heads: 8, new_decoder_architecture: true}"},
-    {"phi-3-mini", NULL, "{family: phi3, max_positions: 131072}"},
-    {"olmo-3.1-32b", NULL,
-     "{family: olmo3, layers: 64, hidden: 5120, heads: 40, kv_heads: 8, ffn: 27648, "
-     "vocab: 100278, max_positions: 65536}"},
-    {"gemma-2-2b", NULL, "{family: gemma2, kv_heads: 4}"},
-    {"gemma-2-9b", NULL,
+    {"opt-125m", "facebook/opt-125m", "{family: opt, max_positions: 2048}"},
+    {"opt-350m", "facebook/opt-350m",
+     "{model_type: opt, num_hidden_layers: 24, hidden_size: 1024, num_attention_heads: 16, "
+     "ffn_dim: 4096, word_embed_proj_dim: 512, do_layer_norm_before: false}"},
+    {"opt-1.3b", "facebook/opt-1.3b",
+     "{family: opt, layers: 24, hidden: 2048, heads: 32, ffn: 8192, max_positions: 2048}"},
+    {"opt-6.7b", "facebook/opt-6.7b",
+     "{family: opt, layers: 32, hidden: 4096, heads: 32, ffn: 16384, max_positions: 2048}"},
+    {"pythia-70m", "EleutherAI/pythia-70m",
+     "{family: gpt_neox, layers: 6, hidden: 512, heads: 8, ffn: 2048, vocab: 50304, "
+     "max_positions: 2048}"},
+    {"pythia-410m", "EleutherAI/pythia-410m",
+     "{family: gpt_neox, layers: 24, hidden: 1024, heads: 16, ffn: 4096, vocab: 50304, "
+     "max_positions: 2048}"},
+    {"pythia-1.4b", "EleutherAI/pythia-1.4b",
+     "{family: gpt_neox, layers: 24, hidden: 2048, heads: 16, ffn: 8192, vocab: 50304, "
+     "max_positions: 2048}"},
+    {"pythia-6.9b", "EleutherAI/pythia-6.9b",
+     "{family: gpt_neox, layers: 32, hidden: 4096, heads: 32, ffn: 16384, max_positions: 2048}"},
+    {"gpt-neox-20b", "EleutherAI/gpt-neox-20b", "{family: gpt_neox}"},
+    {"phi-3-mini", "microsoft/Phi-3-mini-128k-instruct", "{family: phi3, max_positions: 131072}"},
+    {"phi-4", "microsoft/phi-4",
+     "{family: phi3, layers: 40, hidden: 5120, heads: 40, kv_heads: 10, ffn: 17920, vocab: "
+     "100352, max_positions: 16384, rope_theta: 2.5e5}"},
+    {"phi-4-mini", "microsoft/Phi-4-mini-instruct",
+     "{model_type: phi3, num_hidden_layers: 32, hidden_size: 3072, num_attention_heads: 24, "
+     "num_key_value_heads: 8, intermediate_size: 8192, vocab_size: 200064, "
+     "max_position_embeddings: 131072, tie_word_embeddings: true, partial_rotary_factor: 0.75}"},
+    {"smollm3-3b", "HuggingFaceTB/SmolLM3-3B-Base",
+     "{family: smollm3, kv_heads: 4, max_positions: 65536, rope_theta: 5e6}"},
+    {"olmo-2-1b", "allenai/OLMo-2-0425-1B",
+     "{family: olmo2, layers: 16, hidden: 2048, heads: 16, ffn: 8192, vocab: 100352, "
+     "max_positions: 4096, norm_epsilon: 1e-6, rope_theta: 5e5}"},
+    {"olmo-2-7b", "allenai/OLMo-2-1124-7B",
+     "{family: olmo2, vocab: 100352, max_positions: 4096, norm_epsilon: 1e-6, rope_theta: 5e5}"},
+    {"olmo-3-7b", "allenai/Olmo-3-1025-7B",
+     "{family: olmo3, vocab: 100278, max_positions: 65536, norm_epsilon: 1e-6, rope_theta: 5e5, "
+     "rope_scaling: {rope_type: yarn, factor: 8.0, original_max_position_embeddings: 8192}}"},
+    {"olmo-3.1-32b", "allenai/Olmo-3.1-32B-Instruct",
+     "{family: olmo3, layers: 64, hidden: 5120, heads: 40, kv_heads: 8, ffn: 27648, vocab: "
+     "100278, max_positions: 65536, norm_epsilon: 1e-6, rope_theta: 5e5, rope_scaling: "
+     "{rope_type: yarn, factor: 8.0, original_max_position_embeddings: 8192}}"},
+    {"ministral-3-3b", "mistralai/Ministral-3-3B-Base-2512",
+     "{family: ministral3, layers: 26, hidden: 3072, heads: 32, kv_heads: 8, ffn: 9216, "
+     "max_positions: 262144, tied: true}"},
+    {"ministral-3-8b", "mistralai/Ministral-3-8B-Base-2512", "{model_type: ministral3}"},
+    {"granite-3.3-2b", "ibm-granite/granite-3.3-2b-base",
+     "{model_type: granite, num_hidden_layers: 40, hidden_size: 2048, num_attention_heads: 32, "
+     "num_key_value_heads: 8, intermediate_size: 8192, vocab_size: 49152, "
+     "max_position_embeddings: 131072, tie_word_embeddings: true, rms_norm_eps: 1e-5, "
+     "rope_theta: 1e7, embedding_multiplier: 12.0, residual_multiplier: 0.22, "
+     "attention_multiplier: 0.015625, logits_scaling: 8.0}"},
+    {"granite-3.3-8b", "ibm-granite/granite-3.3-8b-base",
+     "{model_type: granite, num_hidden_layers: 40, hidden_size: 4096, num_attention_heads: 32, "
+     "num_key_value_heads: 8, intermediate_size: 12800, vocab_size: 49152, "
+     "max_position_embeddings: 131072, tie_word_embeddings: true, rms_norm_eps: 1e-5, "
+     "rope_theta: 1e7, embedding_multiplier: 12.0, residual_multiplier: 0.22, "
+     "attention_multiplier: 0.0078125, logits_scaling: 16.0}"},
+    {"gemma-2-2b", "google/gemma-2-2b", "{family: gemma2, kv_heads: 4}"},
+    {"gemma-2-9b", "google/gemma-2-9b",
      "{family: gemma2, layers: 42, hidden: 3584, heads: 16, kv_heads: 8, ffn: 14336}"},
-    {"gemma-3-1b", NULL,
+    {"gemma-2-27b", "google/gemma-2-27b",
+     "{model_type: gemma2, num_hidden_layers: 46, hidden_size: 4608, num_attention_heads: 32, "
+     "num_key_value_heads: 16, intermediate_size: 36864, head_dim: 128, query_pre_attn_scalar: "
+     "144}"},
+    {"gemma-3-270m", "google/gemma-3-270m",
+     "{family: gemma3, layers: 18, hidden: 640, heads: 4, kv_heads: 1, ffn: 2048, vocab: 262144,"
+     " max_positions: 32768, sliding_window: 512}"},
+    {"gemma-3-1b", "google/gemma-3-1b-pt",
      "{family: gemma3, hidden: 1152, heads: 4, kv_heads: 1, ffn: 6912, vocab: 262144, "
      "max_positions: 32768, sliding_window: 512}"},
-    {"gemma-3-27b", NULL,
-     "{family: gemma3, layers: 62, hidden: 5376, heads: 32, kv_heads: 16, head_dim: 128, "
-     "ffn: 21504, sliding_window: 1024}"},
+    {"gemma-3-4b", "google/gemma-3-4b-pt",
+     "{model_type: gemma3_text, num_hidden_layers: 34, hidden_size: 2560, num_attention_heads: "
+     "8, num_key_value_heads: 4, intermediate_size: 10240, sliding_window: 1024, rope_scaling: "
+     "{rope_type: linear, factor: 8.0}}"},
+    {"gemma-3-12b", "google/gemma-3-12b-pt",
+     "{model_type: gemma3_text, num_hidden_layers: 48, hidden_size: 3840, num_attention_heads: "
+     "16, num_key_value_heads: 8, intermediate_size: 15360, sliding_window: 1024, rope_scaling: "
+     "{rope_type: linear, factor: 8.0}}"},
+    {"gemma-3-27b", "google/gemma-3-27b-pt",
+     "{model_type: gemma3_text, num_hidden_layers: 62, hidden_size: 5376, num_attention_heads: "
+     "32, num_key_value_heads: 16, intermediate_size: 21504, head_dim: 128, "
+     "query_pre_attn_scalar: 168, sliding_window: 1024, rope_scaling: {rope_type: linear, "
+     "factor: 8.0}}"},
+    {"gemma-4-31b", "google/gemma-4-31B",
+     "{model_type: gemma4_text, num_hidden_layers: 60, hidden_size: 5376, num_attention_heads: "
+     "32, num_key_value_heads: 16, intermediate_size: 21504, num_global_key_value_heads: 4, "
+     "attention_k_eq_v: true, hidden_size_per_layer_input: 0, max_position_embeddings: 262144, "
+     "sliding_window: 1024, final_logit_softcapping: 30.0}"},
     {"mixtral-8x7b", "mistralai/Mixtral-8x7B-v0.1",
      "{family: mixtral, kv_heads: 8, max_positions: 32768}"},
     {"qwen3-30b-a3b", "Qwen/Qwen3-30B-A3B",

@@ -281,13 +281,13 @@ bool zf_model_set_task(zf_model *model, const char *task, zf_error *error) {
         return zf_refuse(error,
                          "task: found \"%s\", but %s is an encoder, which zf trains only to "
                          "classify or to regress",
-                         objective->task,
-                         zf_is_wrapped(model) ? zf_text_at(model->wrapper, "model_type")
-                                              : shape->family->model_type);
+                         objective->task, shape->family->model_type);
     if (!zf_model_architecture(model))
         return zf_refuse(
             error,
             "task: found \"%s\", but transformers could not load such a model of the family %s",
-            objective->task, shape->family->model_type);
+            objective->task,
+            zf_is_wrapped(model) ? zf_text_at(model->wrapper, "model_type")
+                                 : shape->family->model_type);
     return !objective->attach || objective->attach(model, error);
 }

@@ -127,8 +127,10 @@ static json_t *peft_config(const zf_model *model) {
         "none", "inference_mode", true);
     if (lora->is_rank_stabilized)
         json_object_set(config, "use_rslora", json_true());
-    if (zf_is_wrapped(model)) /* whose towers have modules of the same names */
-        zf_set_text(config, "exclude_modules", ".*(vision|visual|audio|multi_modal).*");
+    /* The towers have modules of the same names. This also makes PEFT fail on a text model that was
+     * loaded alone, where it would otherwise find none of the adapter's tensors and go on. */
+    if (zf_is_wrapped(model))
+        zf_set_text(config, "exclude_modules", "(?!model\\.language_model\\.).*");
     json_t *parameters = zf_lora_parameters(model);
     if (json_array_size(parameters) > 0)
         json_object_set(config, "target_parameters", parameters);

@@ -154,10 +154,11 @@ def test_peft_puts_an_adapter_on_the_original(kind, tmp_path, recwarn):
     assert_carried_over(exported, source)
 
 
-def test_an_adapter_fits_qwen_as_a_language_model_too(tmp_path):
+def test_peft_cannot_drop_the_adapter_by_loading_the_text_model_alone(tmp_path):
     source = save_multimodal("qwen3_5", tmp_path / "model")
-    _, after, output = train(source, tmp_path, lora={"rank": 3})
-    assert after == loss_of(peft.AutoPeftModelForCausalLM.from_pretrained(output))
+    *_, output = train(source, tmp_path, lora={"rank": 3})
+    with pytest.raises(ValueError, match="excluded"):
+        peft.AutoPeftModelForCausalLM.from_pretrained(output)
 
 
 @pytest.mark.parametrize("trains_tower", [False, True])

@@ -202,6 +202,7 @@ PRE_TOKENIZERS = {
     "literal": then_bytes(pre_tokenizers.Split(".", "isolated")),
     "removed": then_bytes(pre_tokenizers.Split(Regex(r"\s+"), "removed")),
     "inverted": then_bytes(pre_tokenizers.Split(Regex(r"\S+|[\s,]"), "removed", invert=True)),
+    "merged": then_bytes(pre_tokenizers.Split(Regex(r"[\se]"), "merged_with_previous")),
     "empty matches": then_bytes(pre_tokenizers.Split(Regex(r"\p{L}*"), "isolated")),
     "line ends": then_bytes(pre_tokenizers.Split(Regex(r"\s+$|(?i:'s|k)"), "isolated")),
 }

@@ -14,9 +14,9 @@
 
 /* What transformers' tokenizer classes supply that their files do not. */
 
-#define QWEN2_PATTERN                                                                              \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}|"                           \
-    " ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define QWEN_PATTERN(letter, no_symbol)                                                            \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?" letter "+|\\p{N}|"                       \
+    " ?[^\\s" no_symbol "\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 static json_t *byte_level(const json_t *settings, bool splits) {
     return json_pack("{s:s, s:b, s:b}", "type", "ByteLevel", "add_prefix_space",
@@ -27,11 +27,31 @@ static json_t *gpt2_stages(const json_t *settings) {
     return json_pack("{s:n, s:o}", "normalizer", "pre_tokenizer", byte_level(settings, true));
 }
 
-static json_t *qwen2_stages(const json_t *settings) {
+static json_t *neox_stages(const json_t *settings) {
+    return json_pack("{s:{s:s}, s:o}", "normalizer", "type", "NFC", "pre_tokenizer",
+                     byte_level(settings, true));
+}
+
+static json_t *qwen_stages(const json_t *settings, const char *pattern) {
     return json_pack("{s:{s:s}, s:{s:s, s:[{s:s, s:{s:s}, s:s}, o]}}", "normalizer", "type", "NFC",
                      "pre_tokenizer", "type", "Sequence", "pretokenizers", "type", "Split",
-                     "pattern", "Regex", QWEN2_PATTERN, "behavior", "Isolated",
+                     "pattern", "Regex", pattern, "behavior", "Isolated",
                      byte_level(settings, false));
+}
+
+static json_t *qwen2_stages(const json_t *settings) {
+    return qwen_stages(settings, QWEN_PATTERN("\\p{L}", "\\p{L}"));
+}
+
+/* Marks stay with their letters. */
+static json_t *qwen3_5_stages(const json_t *settings) {
+    return qwen_stages(settings, QWEN_PATTERN("[\\p{L}\\p{M}]", "\\p{L}\\p{M}"));
+}
+
+static json_t *gemma_stages(const json_t *settings) {
+    (void)settings;
+    return json_pack("{s:{s:s, s:{s:s}, s:s}, s:n}", "normalizer", "type", "Replace", "pattern",
+                     "String", " ", "content", ZF_SPACE_MARK, "pre_tokenizer");
 }
 
 static json_t *llama_stages(const json_t *settings) {
@@ -51,16 +71,23 @@ typedef struct {
 } tokenizer_class;
 
 static const tokenizer_class CLASSES[] = {
-    {"GPT2Tokenizer|GPT2TokenizerFast", "gpt2", gpt2_stages, false, "<|endoftext|>",
+    {"GPT2Tokenizer|GPT2TokenizerFast", "gpt2|opt", gpt2_stages, false, "<|endoftext|>",
      "<|endoftext|>"},
     {"RobertaTokenizer|RobertaTokenizerFast", "roberta", gpt2_stages, false, "<s>", "</s>"},
-    {"Qwen2Tokenizer|Qwen2TokenizerFast", "qwen2|qwen3", qwen2_stages, false, NULL,
+    {"Qwen2Tokenizer|Qwen2TokenizerFast", "qwen2|qwen3|qwen2_moe|qwen3_moe", qwen2_stages, false,
+     NULL, "<|endoftext|>"},
+    {"Qwen3_5Tokenizer", NULL, qwen3_5_stages, false, NULL, "<|endoftext|>"},
+    {"GPTNeoXTokenizer|GPTNeoXTokenizerFast", "gpt_neox", neox_stages, false, "<|endoftext|>",
      "<|endoftext|>"},
+    {"GemmaTokenizer|GemmaTokenizerFast", NULL, gemma_stages, true, "<bos>", "<eos>"},
     {"LlamaTokenizer|LlamaTokenizerFast", NULL, llama_stages, true, "<s>", "</s>"},
 };
 
+/* Qwen3.5's folders name Qwen2's class, which AutoTokenizer overrules. */
 static const tokenizer_class *find(const json_t *settings, const char *model_type) {
-    const char *name = zf_text_at(settings, "tokenizer_class");
+    const char *name = zf_starts_with(model_type, "qwen3_5")
+                           ? "Qwen3_5Tokenizer"
+                           : zf_text_at(settings, "tokenizer_class");
     for (const tokenizer_class *row = CLASSES; row < CLASSES + ZF_COUNT(CLASSES); row++)
         if (*name ? zf_is_one_of(name, row->names)
                   : row->model_types && zf_is_one_of(model_type, row->model_types))
@@ -101,13 +128,15 @@ json_t *zf_class_named_tokens(json_t *settings, const char *model_type) {
     return tokens;
 }
 
-/* For Mistral, AutoTokenizer takes the file as it is, whatever class is named. */
+/* For these, AutoTokenizer takes the file as it is, whatever class is named. */
+#define TAKEN_AS_FILED "mistral|ministral3|mixtral|granite|olmo2|olmo3|phi3"
+
 json_t *zf_class_rebuild(json_t *file, const json_t *settings, const char *model_type) {
     const tokenizer_class *class = find(settings, model_type);
     json_t *rebuilt = json_copy(file);
     bool falls_back = zf_flag_at(json_object_get(file, "model"), "byte_fallback");
     if (class && json_object_get(settings, "tokenizer_class") &&
-        class->falls_back_on_bytes == falls_back && strcmp(model_type, "mistral") != 0)
+        class->falls_back_on_bytes == falls_back && !zf_is_one_of(model_type, TAKEN_AS_FILED))
         json_object_update_new(rebuilt, class->stages(settings));
     return rebuilt;
 }

@@ -23,6 +23,7 @@ typedef struct zf_split_step {
     bool replaces_spaces, splits_before_spaces;
     zf_pattern *pattern; /* NULL leaves a piece whole */
     bool drops_matches, drops_gaps;
+    bool ends_with_matches; /* a match stays with the gap before it */
     zf_rewrite rewritten;
 } split_step;
 
@@ -74,11 +75,13 @@ static bool read_digits(void *stage, const json_t *part, zf_error *error) {
 static bool read_split(void *stage, const json_t *part, zf_error *error) {
     const char *behavior = zf_text_at(part, "behavior");
     bool removes = strcmp(behavior, "Removed") == 0, inverts = zf_flag_at(part, "invert");
-    if (!removes && strcmp(behavior, "Isolated") != 0)
+    bool merges = strcmp(behavior, "MergedWithPrevious") == 0 && !inverts;
+    if (!removes && !merges && strcmp(behavior, "Isolated") != 0)
         return zf_part_refuse(error, "the Split behavior \"%s\"", behavior);
     split_step step = {.pattern = zf_pattern_read(part, "pre_tokenizer.pattern", error),
                        .drops_matches = removes && !inverts,
-                       .drops_gaps = removes && inverts};
+                       .drops_gaps = removes && inverts,
+                       .ends_with_matches = merges};
     return step.pattern && add_step(stage, step, error);
 }
 
@@ -101,9 +104,11 @@ bool zf_pre_tokenizer_read(zf_pre_tokenizer *pre_tokenizer, const json_t *part, 
 static bool split_at_matches(const split_step *step, zf_span text, zf_sink next, zf_error *error) {
     for (int64_t done = 0, from = 0; done < text.size;) {
         int64_t start, end;
-        if (!zf_pattern_find(step->pattern, text, from, &start, &end, error) ||
-            !(step->drops_gaps || zf_sink_put(next, zf_span_part(text, done, start), error)) ||
-            !(step->drops_matches || zf_sink_put(next, zf_span_part(text, start, end), error)))
+        if (!zf_pattern_find(step->pattern, text, from, &start, &end, error))
+            return false;
+        int64_t cut = step->ends_with_matches ? done : start;
+        if (!(step->drops_gaps || zf_sink_put(next, zf_span_part(text, done, cut), error)) ||
+            !(step->drops_matches || zf_sink_put(next, zf_span_part(text, cut, end), error)))
             return false;
         done = end;
         from = start < end ? end : end + 1; /* or an empty match would be found for ever */
