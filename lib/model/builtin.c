@@ -131,8 +131,9 @@ static const struct {
     {"gpt-neox-20b", "EleutherAI/gpt-neox-20b", "{family: gpt_neox}"},
     {"phi-3-mini", "microsoft/Phi-3-mini-128k-instruct", "{family: phi3, max_positions: 131072}"},
     {"phi-4", "microsoft/phi-4",
-     "{family: phi3, layers: 40, hidden: 5120, heads: 40, kv_heads: 10, ffn: 17920, vocab: "
-     "100352, max_positions: 16384, rope_theta: 2.5e5}"},
+     "{model_type: phi3, num_hidden_layers: 40, hidden_size: 5120, num_attention_heads: 40, "
+     "num_key_value_heads: 10, intermediate_size: 17920, vocab_size: 100352, rope_theta: 2.5e5, "
+     "max_position_embeddings: 16384, original_max_position_embeddings: 16384}"},
     {"phi-4-mini", "microsoft/Phi-4-mini-instruct",
      "{model_type: phi3, num_hidden_layers: 32, hidden_size: 3072, num_attention_heads: 24, "
      "num_key_value_heads: 8, intermediate_size: 8192, vocab_size: 200064, "
@@ -155,12 +156,6 @@ static const struct {
      "{family: ministral3, layers: 26, hidden: 3072, heads: 32, kv_heads: 8, ffn: 9216, "
      "max_positions: 262144, tied: true}"},
     {"ministral-3-8b", "mistralai/Ministral-3-8B-Base-2512", "{model_type: ministral3}"},
-    {"granite-3.3-2b", "ibm-granite/granite-3.3-2b-base",
-     "{model_type: granite, num_hidden_layers: 40, hidden_size: 2048, num_attention_heads: 32, "
-     "num_key_value_heads: 8, intermediate_size: 8192, vocab_size: 49152, "
-     "max_position_embeddings: 131072, tie_word_embeddings: true, rms_norm_eps: 1e-5, "
-     "rope_theta: 1e7, embedding_multiplier: 12.0, residual_multiplier: 0.22, "
-     "attention_multiplier: 0.015625, logits_scaling: 8.0}"},
     {"granite-3.3-8b", "ibm-granite/granite-3.3-8b-base",
      "{model_type: granite, num_hidden_layers: 40, hidden_size: 4096, num_attention_heads: 32, "
      "num_key_value_heads: 8, intermediate_size: 12800, vocab_size: 49152, "

@@ -183,6 +183,8 @@ void zf_fields_write(json_t *object, const zf_fields fields, const zf_shape *sha
     const zf_field *field;
     EACH (field, fields) {
         const void *member = member_of(shape, field);
+        if (field->kind == ZF_SIZE_FIELD && *(const int64_t *)member == 0)
+            continue; /* it follows from the others, or the model has no such part */
         if (is_whole(field))
             zf_set_integer(object, field->key, *(const int64_t *)member);
         else if (field->kind == ZF_NUMBER_FIELD || field->kind == ZF_RATE_FIELD)

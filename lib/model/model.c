@@ -233,12 +233,20 @@ static bool awaits_published(const zf_model *model) {
     return model->hub_name && !model->folder;
 }
 
+static bool check_head(const zf_model *published, zf_head_kind head, zf_error *error) {
+    return !published->wrapper ||
+           zf_wrapper_architecture(published->wrapper, head != ZF_LANGUAGE_HEAD) ||
+           zf_refuse(error, "task: transformers could not load a classifier of the family %s",
+                     zf_text_at(published->wrapper, "model_type"));
+}
+
 /* The published config has what a built-in shape leaves out, such as the special tokens. The head
  * stays as the job's task has made it. Takes over `snapshot`. */
 static bool adopt_published(zf_model *model, char *snapshot, zf_error *error) {
     zf_model published = {.folder = snapshot};
     if (!snapshot || !read_pretrained_folder(&published, error) ||
-        !zf_shape_check_trainable(&published.shape, error)) {
+        !zf_shape_check_trainable(&published.shape, error) ||
+        !check_head(&published, model->shape.head, error)) {
         zf_model_free(&published);
         return false;
     }

@@ -1,10 +1,8 @@
 #include "model/reorder.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/integers.h"
-#include "base/memory.h"
 
 enum { TILE = ZF_TRANSPOSE_TILE };
 
@@ -41,21 +39,30 @@ void zf_transpose(void *to, int64_t to_stride, const void *from, int64_t from_st
         }
 }
 
-void zf_interleave(const zf_param *tensor, void *values, int64_t columns, zf_dtype type,
-                   bool to_files) {
+int64_t zf_output_at(const zf_param *tensor, int64_t place) {
     int64_t parts = tensor->in_files.parts, run = tensor->in_files.run;
     if (parts == 0)
-        return;
-    int64_t groups = tensor->length / (parts * run), size = zf_dtype_bytes(type);
+        return place;
+    return place / run % parts * (tensor->length / parts) + place / run / parts * run + place % run;
+}
+
+/* Inlined, so that a run of one element, as in gpt-oss, is copied without a call. */
+static inline __attribute__((always_inline)) void
+copy_runs(char *to, const char *from, int64_t outer, int64_t inner, int64_t bytes) {
+    for (int64_t i = 0; i < outer; i++)
+        for (int64_t j = 0; j < inner; j++)
+            memcpy(to + (j * outer + i) * bytes, from + (i * inner + j) * bytes, (size_t)bytes);
+}
+
+void zf_interleave(const zf_param *tensor, void *to, const void *from, zf_dtype type,
+                   bool to_files) {
+    int64_t parts = tensor->in_files.parts, bytes = tensor->in_files.run * zf_dtype_bytes(type);
+    int64_t groups = tensor->length / (parts * tensor->in_files.run);
     int64_t outer = to_files ? parts : groups, inner = to_files ? groups : parts;
-    char *copy = ZF_NEW(char, tensor->length *size);
-    for (int64_t c = 0; c < columns; c++) {
-        char *column = zf_element(values, type, c * tensor->length);
-        memcpy(copy, column, (size_t)(tensor->length * size));
-        for (int64_t i = 0; i < outer; i++)
-            for (int64_t j = 0; j < inner; j++)
-                memcpy(column + (j * outer + i) * run * size, copy + (i * inner + j) * run * size,
-                       (size_t)(run * size));
-    }
-    free(copy);
+    if (bytes == 4)
+        copy_runs(to, from, outer, inner, 4);
+    else if (bytes == 2)
+        copy_runs(to, from, outer, inner, 2);
+    else
+        copy_runs(to, from, outer, inner, bytes);
 }

@@ -217,6 +217,15 @@ zf_dtype zf_weights_stored_type(const zf_weights *weights) {
     return place.scales ? ZF_BF16 : place.tensor->type;
 }
 
+static void deinterleave(const zf_param *tensor, int64_t columns, float *values) {
+    float *copy = ZF_NEW(float, tensor->length);
+    for (int64_t i = 0; i < columns; i++, values += tensor->length) {
+        memcpy(copy, values, (size_t)tensor->length * sizeof *copy);
+        zf_interleave(tensor, values, copy, ZF_FP32, false);
+    }
+    free(copy);
+}
+
 bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_column,
                      int64_t columns, float *values, zf_error *error) {
     ZF_REQUIRE(first_column >= 0 && columns >= 0 && first_column + columns <= tensor->columns);
@@ -232,6 +241,7 @@ bool zf_weights_read(zf_weights *weights, const zf_param *tensor, int64_t first_
         zf_slab slab = zf_slab_of(&weights->model->shape, tensor, is_stacked, i);
         read = read_slab(weights, tensor, &slab, first_column, columns, values, error);
     }
-    zf_interleave(tensor, values, columns, ZF_FP32, false);
+    if (tensor->in_files.parts > 0)
+        deinterleave(tensor, columns, values);
     return read;
 }

@@ -159,22 +159,37 @@ static bool append(const zf_weights_writer *writer, const void *data, int64_t by
            refuse_writing(writer, error);
 }
 
-/* `values` are the whole parameter's, and `stride` is its length. */
+/* `values` are the whole parameter's, and `stride` is its length. A band of the file's rows ends
+ * with any run that is interleaved. */
 static bool append_slab(const zf_weights_writer *writer, const zf_slab *slab, const void *values,
                         int64_t stride, zf_error *error) {
     zf_dtype type = writer->type;
     int64_t columns = slab->own.columns, length = slab->own.length;
     int64_t row_bytes = columns * zf_dtype_bytes(type),
             first = slab->column * stride + slab->output;
+    int64_t run = slab->own.in_files.parts > 0 ? slab->own.in_files.run : length;
     char *band = ZF_NEW(char, zf_min(ZF_TRANSPOSE_TILE, length) * row_bytes);
     bool written = true;
-    for (int64_t row = 0; written && row < length; row += ZF_TRANSPOSE_TILE) {
-        int64_t height = zf_min(ZF_TRANSPOSE_TILE, length - row);
-        zf_transpose(band, columns, zf_element(values, type, first + row), stride, columns, height,
-                     type);
+    for (int64_t row = 0, height; written && row < length; row += height) {
+        height = zf_min(ZF_TRANSPOSE_TILE, run - row % run);
+        zf_transpose(band, columns, zf_element(values, type, first + zf_output_at(&slab->own, row)),
+                     stride, columns, height, type);
         written = append(writer, band, height * row_bytes, error);
     }
     free(band);
+    return written;
+}
+
+static bool append_interleaved(const zf_weights_writer *writer, const zf_param *tensor,
+                               int64_t columns, const char *values, zf_error *error) {
+    int64_t bytes = tensor->length * zf_dtype_bytes(writer->type);
+    char *column = ZF_NEW(char, bytes);
+    bool written = true;
+    for (int64_t i = 0; written && i < columns; i++) {
+        zf_interleave(tensor, column, values + i * bytes, writer->type, true);
+        written = append(writer, column, bytes, error);
+    }
+    free(column);
     return written;
 }
 
@@ -201,16 +216,11 @@ bool zf_weights_write(zf_weights_writer *writer, const zf_param *tensor, int64_t
         writer->next++;
         writer->written = 0;
     }
-    int64_t bytes = columns * tensor->length * zf_dtype_bytes(writer->type);
-    char *copy = tensor->in_files.parts > 0 ? ZF_NEW(char, bytes) : NULL;
-    if (copy) {
-        values = memcpy(copy, values, (size_t)bytes);
-        zf_interleave(tensor, copy, columns, writer->type, true);
-    }
-    bool written = tensor->transposed ? append_transposed(writer, tensor, values, error)
-                                      : append(writer, values, bytes, error);
-    free(copy);
-    return written;
+    if (tensor->transposed)
+        return append_transposed(writer, tensor, values, error);
+    if (tensor->in_files.parts > 0)
+        return append_interleaved(writer, tensor, columns, values, error);
+    return append(writer, values, columns * tensor->length * zf_dtype_bytes(writer->type), error);
 }
 
 static bool carry(const zf_weights_writer *writer, const zf_inventory_item *item, zf_error *error) {

@@ -8,7 +8,7 @@ import transformers
 
 from locations import BIN, PROBES, shared
 from runs import TOLERANCE, Job, json_lines_from, load_model, write_config
-from small_models import FAMILIES, draw_records, short_lengths
+from small_models import CONFIGS, FAMILIES, draw_records, short_lengths
 from torch_training import mean_loss, predict
 
 # Of the text model, as its publisher counts them.
@@ -27,7 +27,6 @@ PARAMETERS = {
     "olmo-3-7b": 7_298_011_136,
     "ministral-3-3b": 3_429_006_336,
     "ministral-3-8b": 8_489_553_920,
-    "granite-3.3-2b": 2_533_531_648,
     "granite-3.3-8b": 8_170_835_968,
     "gemma-2-27b": 27_227_128_320,
     "gemma-3-270m": 268_098_176,
@@ -73,9 +72,11 @@ def test_a_built_in_shape_means_what_the_published_config_means(name):
 def test_transformers_loads_a_short_form_as_the_same_function(family, tmp_path):
     form = {"family": family, "layers": 4, "hidden": 32, "heads": 4, "ffn": 21, "vocab": 601}
     if family not in ("gpt2", "opt", "gpt_neox"):
-        form |= {"head_dim": 8} if "gemma4" not in family else {}
+        form |= {"head_dim": 8}
     if "moe" in family or family in ("mixtral", "gpt_oss"):
         form |= {"experts": 5, "top_k": 2, "expert_ffn": 21}
+    if family == "gemma4_text":  # no short key turns off its per-layer embeddings
+        form = CONFIGS["gemma4"]
     records = draw_records("llama2", short_lengths(4))
     job = Job("", records, batch=4, steps=2, lr=0.05, eval_records=records, keys={"model": form})
     events = json_lines_from(BIN / "zf-train", "--config", write_config(job, tmp_path))

@@ -54,7 +54,7 @@ FORMS = {
     "mixtral": ("LlamaTokenizer", llama2),
     "ministral3": ("LlamaTokenizerFast", lambda: split_by(by_case("", r"\p{N}"))),
     "gpt_oss": ("PreTrainedTokenizerFast", lambda: split_by(by_case(CONTRACTION, r"\p{N}{1,3}"))),
-    "qwen3_5_text": ("Qwen2Tokenizer", lambda: of_class(Qwen3_5Tokenizer, unsplit())),
+    "qwen3_5": ("Qwen2Tokenizer", lambda: of_class(Qwen3_5Tokenizer, unsplit())),
     "gpt_neox": ("GPTNeoXTokenizer", lambda: of_class(GPTNeoXTokenizer, unsplit())),
     "granite": ("GPT2Tokenizer", lambda: split_by(then_bytes(pre_tokenizers.Digits(True)))),
 }

@@ -106,6 +106,12 @@ def test_opening_a_model_fetches_only_its_config(user, hub):
     assert list(user.gets("describe")) == hub.requested("GET") == ["config.json"]
 
 
+def test_a_multimodal_model_brings_its_processor(user, hub):
+    hub.files["config.json"] = b'{"model_type": "mistral3", "text_config": {}}'
+    hub.files["preprocessor_config.json"] = b"{}"
+    assert user.gets() == hub.files
+
+
 def test_a_fetched_model_needs_no_more_requests(user, hub):
     assert user.gets() == FILES
     hub.requests.clear()

@@ -298,7 +298,11 @@ def quantize(folder, settings, dtype, suffix, scale_type, block, chooses):
         if tensor.dim() < 2 or not chooses(name):
             continue
         size = (*block, *tensor.shape[len(block) - 2 :])[:2]
-        grid = (*tensor.shape[:-2], -(-tensor.shape[-2] // size[0]), -(-tensor.shape[-1] // size[1]))
+        grid = (
+            *tensor.shape[:-2],
+            -(-tensor.shape[-2] // size[0]),
+            -(-tensor.shape[-1] // size[1]),
+        )
         is_exponent = scale_type == torch.uint8
         scales = (torch.randint(110, 120, grid) if is_exponent else torch.rand(grid)).to(scale_type)
         stored[name] = random_codes(tensor.shape, dtype)
@@ -383,7 +387,9 @@ def test_damaged_fp8_and_other_quantizations_are_refused(tmp_path):
         ({name: stored[name].view(torch.int8)}, "is of type I8"),
         ({name: not_a_number}, "holds NaN"),
     ]:
-        store({key: value for key, value in (stored | changes).items() if value is not None}, source)
+        store(
+            {key: value for key, value in (stored | changes).items() if value is not None}, source
+        )
         assert words in refusal_of(source)
     integers = {"group_0": {"weights": {"type": "int", "num_bits": 8}}}
     for settings, words in [

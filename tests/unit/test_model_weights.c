@@ -250,6 +250,21 @@ static void unused_tensors_are_noted_unless_they_are_known_buffers(void **state)
     json_decref(listing);
 }
 
+static void a_carried_tensor_counts_toward_the_saved_bytes(void **state) {
+    (void)state;
+    json_t *listing = start_folder();
+    json_object_set_new(listing, "mtp.fc.weight", json_pack("[ii]", 3, 5));
+    store("tied/" ZF_WEIGHTS_FILE, listing, 0);
+    zf_model model = open_model("tied");
+    zf_error error;
+    zf_weights *weights = zf_weights_open(&model, 0, NULL, &error);
+    zf_weights_complete(weights, &model, ZF_BF16);
+    assert_int_equal(model.carried_bytes, 3 * 5 * sizeof(float));
+    zf_weights_close(weights);
+    zf_model_free(&model);
+    json_decref(listing);
+}
+
 static void only_the_shards_that_the_index_names_are_loaded(void **state) {
     (void)state;
     json_t *rest = start_folder();
@@ -339,6 +354,7 @@ int main(void) {
         cmocka_unit_test(a_tied_matrix_may_be_stored_under_either_name_or_both),
         cmocka_unit_test(a_missing_misshapen_or_repeated_tensor_is_named),
         cmocka_unit_test(unused_tensors_are_noted_unless_they_are_known_buffers),
+        cmocka_unit_test(a_carried_tensor_counts_toward_the_saved_bytes),
         cmocka_unit_test(only_the_shards_that_the_index_names_are_loaded),
         cmocka_unit_test(a_folder_without_safetensors_says_what_it_lacks),
         cmocka_unit_test(a_file_cut_off_anywhere_is_refused),
