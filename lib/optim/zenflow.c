@@ -32,11 +32,11 @@
  * the loss's sharpest directions swing, so a cold column's b1 is larger than the job's: its
  * momentum lasts up to 4 d steps longer.
  *
- * All this is done unit by unit. A unit is a block, or a slice of the embedding or head, and its
- * pieces are its matrices and vectors. Units end their windows in turn, which spreads the host's
- * work. Each has a pinned staging buffer, where its cold gradient arrives. Its new weights go back
- * to be committed: put in place of the old. Here are two steps for a unit whose window ends at step
- * t:
+ * All this is done unit by unit. A unit is a block, a group of its experts, or a slice of the
+ * embedding or head, and its pieces are its matrices and vectors. Units end their windows in turn,
+ * which spreads the host's work. Each has a pinned staging buffer, where its cold gradient arrives.
+ * Its new weights go back to be committed: put in place of the old. Here are two steps for a unit
+ * whose window ends at step t:
  *
  *            |--------------- step t ---------------|--------------- step t + 1 ---------------|
  *   device    forward  backward    split ... hot Adam forward  backward     commit   split ...

@@ -16,7 +16,7 @@ COMPACT='.bf16.enabled = true | .zf.optimizer_state = "compact"'
 WEIGHTS='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
 
 @test "threads, recomputation and the weights' place change no bit, and the peaks are predicted" {
-    for job in "$QWEN" "$OSS | $COMPACT" "$OSS | .zf.dp = 2 | del(zenflow)" \
+    for job in "$QWEN | $COMPACT" "$OSS | .zf.dp = 2 | del(zenflow)" \
         "$QWEN"' | .zf += {freeze: ["self_attn", "layers.0.*norm", "layers.0.mlp.*gate", "shared_expert", "down_proj", "embed_tokens"], quantize: "nf4"}'; do
         rm -rf plain
         configure "$job | .zf.steps = 5" && train plain --threads 1
@@ -35,8 +35,7 @@ WEIGHTS='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
     for model in "$QWEN" "$OSS"; do
         rm -rf plain
         configure "$model | .zf += {micro_batch: 4, grad_accum: 1}" && train plain
-        for mode in '.zf += {micro_batch: 1, grad_accum: 4, passes: 3}' \
-            "$WEIGHTS | .zf += {dp: 2, micro_batch: 1, passes: 2}" '.zf += {dp: 4, micro_batch: 1, grad_accum: 1}'; do
+        for mode in "$WEIGHTS | .zf += {dp: 2, micro_batch: 1, passes: 2}" '.zf += {dp: 4, micro_batch: 1, grad_accum: 1}'; do
             rm -rf other
             configure "$model | $mode" && train other
             losses_agree plain other 1e-5

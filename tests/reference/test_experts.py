@@ -61,7 +61,7 @@ def backward_in_one_call(model, records):
     ("name", "keys"),
     [("mixtral", {}), ("qwen2-moe", {"passes": 3, "recompute": True}), ("gpt-oss", {"dp": 2})],
 )
-def test_the_auxiliary_loss_is_transformers_over_the_step(name, keys, variant, monkeypatch, tmp_path):
+def test_the_auxiliary_loss_is_the_whole_steps(name, keys, variant, monkeypatch, tmp_path):
     name = variant(name, output_router_logits=True, router_aux_loss_coef=0.7)
     records = draw_records(name, short_lengths(13))
     job = Job(save_model(name, tmp_path / "model"), records, 6, steps=4, micro_batch=1, keys=keys)
@@ -74,8 +74,12 @@ def test_zenflow_follows_its_rule_where_most_experts_are_idle(keys, variant, tmp
     name = variant("gpt-oss", num_local_experts=43, num_experts_per_tok=2)
     records = draw_records(name, [3, 5, 2, 9, 4, 6, 3, 8])
     zenflow = ZENFLOW | {"full_warm_up_rounds": 1}
-    job = Job(save_model(name, tmp_path / "model"), records, 2, micro_batch=1, zenflow=zenflow, keys=keys)
-    assert_runs_agree(train_with_zf(job, tmp_path), torch_training.train_with_torch(job, ZenFlow), job)
+    job = Job(
+        save_model(name, tmp_path / "model"), records, 2, micro_batch=1, zenflow=zenflow, keys=keys
+    )
+    assert_runs_agree(
+        train_with_zf(job, tmp_path), torch_training.train_with_torch(job, ZenFlow), job
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,4 +127,6 @@ def test_qlora_has_each_expert_in_the_nf4_of_bitsandbytes(variant, tmp_path):
 
     name = variant("gpt-oss", hidden_size=64, intermediate_size=64)
     parameters = ["experts.gate_up_proj", "experts.down_proj"]
-    test_lora.assert_round_trip(name, tmp_path, {"quantize": "nf4"}, quantize, target_parameters=parameters)
+    test_lora.assert_round_trip(
+        name, tmp_path, {"quantize": "nf4"}, quantize, target_parameters=parameters
+    )

@@ -111,7 +111,9 @@ class ZenFlow:
         self.model, self.job, self.settings = model, job, job.zenflow
         self.units = [Unit(*unit) for unit in enumerate(matrix_units(model)) if unit[1]]
         self.matrices = [matrix for unit in self.units for matrix in unit.matrices]
-        vectors = [Columns(p, torch.atleast_2d) for n, p in model.named_parameters() if is_vector(n, p)]
+        vectors = [
+            Columns(p, torch.atleast_2d) for n, p in model.named_parameters() if is_vector(n, p)
+        ]
         heads = ["score.weight", "classifier.weight", "classifier.out_proj.weight"]
         head = [Columns(p, torch.atleast_2d) for n, p in model.named_parameters() if n in heads]
         self.everything = self.matrices + vectors + head
