@@ -19,10 +19,13 @@ template <typename Sizes> struct RunningSoftmax {
     static constexpr int SLOTS = Sizes::Scores::SLOTS;
     float greatest[SLOTS], sum[SLOTS]; /* the sum is over this lane's columns */
 
-    /* Not minus infinity, since a row may see nothing of its first tile. */
-    DEVICE RunningSoftmax() {
-        UNROLLED (slot, SLOTS)
-            greatest[slot] = -FLT_MAX, sum[slot] = 0;
+    /* Not minus infinity, since a row may see nothing of its first tile. A sink is a first score,
+     * whose weight the row's four lanes share. */
+    DEVICE RunningSoftmax(const typename Sizes::T *sink) {
+        UNROLLED (slot, SLOTS) {
+            greatest[slot] = sink ? float(*sink) * LOG2_E : -FLT_MAX;
+            sum[slot] = sink ? 0.25F : 0;
+        }
     }
 
     /* Turns the scores into weights. */
@@ -43,18 +46,6 @@ template <typename Sizes> struct RunningSoftmax {
             score = two_to_the(score - greatest[slot]);
             sum[slot] += score;
         });
-    }
-
-    /* A sink is one more score in each row. The row's four lanes share its weight. */
-    DEVICE void add_sink(float score, typename Sizes::Result &out) {
-        float shrink[SLOTS];
-        UNROLLED (slot, SLOTS) {
-            float raised = fmaxf(greatest[slot], score);
-            shrink[slot] = two_to_the(greatest[slot] - raised);
-            sum[slot] = sum[slot] * shrink[slot] + two_to_the(score - raised) / 4;
-            greatest[slot] = raised;
-        }
-        out.for_each([&](float &element, int slot, int) { element *= shrink[slot]; });
     }
 
     /* Multiplies by `gain` over the weights' sum, and writes its logarithm for each row from
@@ -81,7 +72,7 @@ template <typename Sizes> FUSED_KERNEL attend(zf_attention_op op, Schedule sched
     const typename Sizes::Rows q = {dynamic_shared_memory()};
     const auto k = q.after(Sizes::KEPT), v = k.after(Sizes::STREAMED);
     const auto own_q = q.after(task.own_row);
-    RunningSoftmax<Sizes> softmax;
+    RunningSoftmax<Sizes> softmax(Sizes::TAKES_SINKS ? elements<T>(op.sinks, task.head) : nullptr);
     typename Sizes::Result out; /* [query][head_size] */
 
     Sizes::keep(q, task.q, task.kept.first);
@@ -115,8 +106,6 @@ template <typename Sizes> FUSED_KERNEL attend(zf_attention_op op, Schedule sched
         if (has_work)
             add_weighted_rows(out, scores, v);
     }
-    if (op.sinks)
-        softmax.add_sink(float(*elements<T>(op.sinks, task.head)) * LOG2_E, out);
     softmax.finish(out, Sizes::gain(op),
                    task.template rows_of<float>(op.logsumexp, op.heads, task.head), task.own.first);
     own_q.write(out,

@@ -26,6 +26,7 @@ template <typename Element, int HEAD_SIZE, int SIZES, bool HAS_OPTIONS> struct T
     static constexpr int HEAD = HEAD_SIZE, WARPS = SIZES / 100000, THREADS = WARPS * WARP;
     static constexpr int WARP_ROWS = SIZES / 1000 % 100, KEPT = WARPS * WARP_ROWS;
     static constexpr int STREAMED = SIZES % 1000;
+    static constexpr bool TAKES_SINKS = HAS_OPTIONS || HEAD == 64; /* at 128 they would spill */
     static_assert(WARP_ROWS % 16 == 0 && STREAMED % 16 == 0);
 
     using Rows = Tile<T, HEAD>;
@@ -78,8 +79,8 @@ cudaError_t with_tiling(const zf_attention_op *op, Start start) {
             return is_plain ? start(Tiling<T, 64, FOR_64, false>())
                             : start(Tiling<T, 64, FOR_64_WITH_OPTIONS, true>());
         if (op->head_size == 128)
-            return is_plain ? start(Tiling<T, 128, FOR_128, false>())
-                            : start(Tiling<T, 128, FOR_128_WITH_OPTIONS, true>());
+            return is_plain && !op->sinks ? start(Tiling<T, 128, FOR_128, false>())
+                                          : start(Tiling<T, 128, FOR_128_WITH_OPTIONS, true>());
         return op->head_size == 256 ? start(Tiling<T, 256, FOR_256, true>())
                                     : cudaErrorInvalidValue;
     };
@@ -97,13 +98,17 @@ struct Span {
 };
 
 /* Which keys a query sees: its own, and those before it in the window. If attention is
- * bidirectional, it sees what the last query does. */
+ * bidirectional, it sees them all. */
 struct Mask {
     int length, window;
     bool is_bidirectional;
 
+    DEVICE bool is_in_window(int query, int key) const {
+        return unsigned(query - key) < unsigned(window);
+    }
+
     DEVICE bool sees(int query, int key) const {
-        return unsigned((is_bidirectional ? length - 1 : query) - key) < unsigned(window);
+        return is_bidirectional ? key < length : is_in_window(query, key);
     }
 
     /* The keys that any of these queries sees, and the queries that see any of these keys. */
@@ -121,8 +126,14 @@ struct Mask {
         return queries.first < length && keys.first < seen.end && seen.first < keys.end;
     }
 
-    DEVICE bool sees_all(Span queries, Span keys) const {
-        return sees(queries.first, keys.end - 1) && sees(queries.end - 1, keys.first);
+    /* The two forms of the last test are equal. Each kernel has the one with which, at head size
+     * 128, it spills on no card. */
+    template <bool ROWS_ARE_QUERIES> DEVICE bool sees_all(Span queries, Span keys) const {
+        if (is_bidirectional)
+            return keys.end <= length;
+        return is_in_window(queries.first, keys.end - 1) &&
+               (ROWS_ARE_QUERIES ? queries.end - keys.first <= window
+                                 : is_in_window(queries.end - 1, keys.first));
     }
 };
 
@@ -139,7 +150,7 @@ DEVICE float cap_tangent(const zf_attention_op &op, float score) {
 /* Gives minus infinity to the pairs that do not count. The rows are queries, or else keys. */
 template <bool ROWS_ARE_QUERIES, int ROWS, int COLUMNS>
 DEVICE void hide_unseen(Sums<ROWS, COLUMNS> &scores, Mask mask, Span queries, Span keys) {
-    if (mask.sees_all(queries, keys))
+    if (mask.sees_all<ROWS_ARE_QUERIES>(queries, keys))
         return;
     scores.for_each([&](float &score, int slot, int index) {
         int row = scores.row(slot), column = scores.column(index);

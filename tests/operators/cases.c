@@ -511,6 +511,7 @@ const operator_case operator_cases[] = {
     CASE(fused_attention, 2, 70, 2, 1, 128, 40, 1, UNEQUAL | SINKS | DROPOUT | CAP),
     CASE(fused_attention, 1, 70, 1, 1, 256, 70, 1, CAP | STEEP | DROPOUT),
     CASE(fused_attention, 2, 40, 2, 2, 64, 9, 1, SINKS | CAP),
+    CASE(fused_attention, 1, 20, 2, 1, 64, 9, 1, SINKS), CASE(fused_attention, 1, 9, 1, 1, 128, 9, 1, SINKS),
 
     CASE(sinks_backward, 1, 1, 1, false), CASE(sinks_backward, 37, 5, 7, true),
     CASE(sinks_backward, 150, 6, 64, false),

@@ -77,6 +77,11 @@ CASES = {
         "ministral3",
         {"rope_parameters": YARN | {"rope_theta": 90, ORIGINAL: 11, "llama_4_scaling_beta": 0.3}},
     ),
+    "qwen3.5": (
+        "qwen3_5_text",
+        {"head_dim": 48, "layer_types": ["full_attention"] * 2}
+        | {"rope_parameters": {"rope_theta": 90, "mrope_section": [2, 2, 2]}},
+    ),
     "mixtral": ("mixtral", {}),
     "gpt-oss": ("gpt_oss", {}),
     "gpt-oss, plain": ("gpt_oss", {"rope_parameters": {"rope_type": "default"}}),
