@@ -95,12 +95,12 @@ none 1 none 1" ]]
 }
 
 @test "a model that zf cannot train is sized for another engine, unless zf was asked for" {
-    zf-predict gemma-2-2b 2>notes | jq -e '.engine == "deepspeed" and .job.engine == .engine'
+    zf-predict falcon-40b 2>notes | jq -e '.engine == "deepspeed" and .job.engine == .engine'
     grep -q "zf trains only .* These figures are for deepspeed" notes
     zf-predict - <<<'model: deepseek-v3' | zf-plan | jq -e '.job.engine == "megatron"'
-    refused 2 "zf trains only" zf-predict gemma-2-2b --set engine=zf
+    refused 2 "zf trains only" zf-predict falcon-40b --set engine=zf
     echo '{}' >ds.json
-    refused 2 "zf trains only" zf-predict gemma-2-2b --config ds.json
+    refused 2 "zf trains only" zf-predict falcon-40b --config ds.json
 }
 
 @test "accumulation alone never makes a job unfit" {

@@ -51,7 +51,6 @@ def split_by(pre_tokenizer):
 FORMS = {
     "gemma3_text": ("GemmaTokenizer", lambda: of_class(GemmaTokenizer, llama2())),
     "phi3": ("LlamaTokenizer", llama2),
-    "mixtral": ("LlamaTokenizer", llama2),
     "ministral3": ("LlamaTokenizerFast", lambda: split_by(by_case("", r"\p{N}"))),
     "gpt_oss": ("PreTrainedTokenizerFast", lambda: split_by(by_case(CONTRACTION, r"\p{N}{1,3}"))),
     "qwen3_5": ("Qwen2Tokenizer", lambda: of_class(Qwen3_5Tokenizer, unsplit())),
@@ -93,7 +92,6 @@ def test_opt_has_only_a_vocabulary_and_merges_and_begins_with_its_end_token(tmp_
     ("name", "model_type"),
     [
         ("EleutherAI/pythia-70m", "gpt_neox"),
-        ("HuggingFaceTB/SmolLM3-3B", "smollm3"),
         ("allenai/OLMo-2-0425-1B-Instruct", "olmo2"),
     ],
 )

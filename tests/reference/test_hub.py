@@ -107,9 +107,9 @@ def test_opening_a_model_fetches_only_its_config(user, hub):
 
 
 def test_a_multimodal_model_brings_its_processor(user, hub):
-    hub.files["config.json"] = b'{"model_type": "mistral3", "text_config": {}}'
-    hub.files["preprocessor_config.json"] = b"{}"
-    assert user.gets() == hub.files
+    config = b'{"model_type": "mistral3", "text_config": {}}'
+    hub.commits[hub.main] = FILES | {"config.json": config, "preprocessor_config.json": b"{}"}
+    assert user.gets() == hub.commits[hub.main]
 
 
 def test_a_fetched_model_needs_no_more_requests(user, hub):

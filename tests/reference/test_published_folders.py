@@ -136,6 +136,9 @@ def test_the_text_model_is_trained_and_the_rest_is_carried_over(kind, tmp_path):
     before, after, output = train(source, tmp_path)
     assert before == loss_of(load_whole(source))
     assert after < before - 0.1
+    data = tmp_path / "eval.jsonl"
+    [evaluated] = json_lines_from(BIN / "zf-train", "eval", "--model", output, "--data", data)
+    assert evaluated["loss"] == pytest.approx(after, rel=TOLERANCE)
     exported = export(output / "checkpoints/step-2", tmp_path / "exported")
     for folder in output, exported:
         assert after == loss_of(load_whole(folder))
