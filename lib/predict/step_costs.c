@@ -151,6 +151,9 @@ static void add_experts(zf_frame frame, double blocks, zf_step_costs *costs) {
         frame.saves_experts = false;
         zf_emit_group_backward(&frame, 0, starts);
     }
+    *sink = (tally){sink->rates, &costs->counting, groups};
+    if (graph->experts.aux_weight > 0)
+        zf_emit_group_forward(&frame, 0, starts);
     free(starts);
 }
 
@@ -213,6 +216,9 @@ zf_step_costs zf_step_costs_of(const zf_job *job, const zf_layout *layout,
         sink = (tally){rates, &costs.recomputation, times};
         if (frame.layer >= 0)
             zf_emit_recomputation(&frame);
+        sink.sum = &costs.counting;
+        if (graph->experts.aux_weight > 0)
+            zf_emit_forward(&frame);
         sink.sum = &costs.forward_backward;
         zf_emit_forward(&frame);
         if (frame.layer >= 0)
@@ -241,6 +247,8 @@ zf_kernel_costs zf_model_costs(const zf_job *job, const zf_strategy *strategy,
     zf_kernel_costs sum = costs->forward_backward;
     add_costs(&sum, fraction, &costs->recomputation);
     add_costs(&sum, strategy->recompute_head, &costs->head_recomputation);
+    if (costs->counting.gemms.flops > 0)
+        add_costs(&sum, 1 - 1 / zf_mean_passes(job, strategy), &costs->counting);
     if (job->quantize == ZF_NF4)
         zf_add_cost(&sum.others, zf_mean_passes(job, strategy), costs->expansion);
     return sum;

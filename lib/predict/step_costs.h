@@ -16,6 +16,7 @@ typedef struct {
     zf_kernel_costs forward_backward;
     zf_kernel_costs recomputation; /* what recomputing every block would add */
     zf_kernel_costs head_recomputation;
+    zf_kernel_costs counting;    /* a forward that only counts choices, for the auxiliary loss */
     zf_cost expansion;           /* of the NF4 matrices, in each pass */
     double frozen_fetched_bytes; /* in each pass, where the frozen weights are not resident */
 } zf_step_costs;

@@ -79,6 +79,19 @@ WEIGHTS='.zero_optimization += {stage: 3, offload_param: {device: "cpu"}}'
     refused 2 "dropout: the adapter of experts.gate_up_proj can have none" train run
 }
 
+@test "a plan counts a token's own experts, and the forward that the auxiliary loss repeats" {
+    products() {
+        zf-predict --set "model={model_type: mixtral, num_hidden_layers: 2, hidden_size: 1024, vocab_size: 64, $1}" \
+            --set seq_len=4096 --set micro_batch=4 --set grad_accum=2 --set passes=2 --set recompute=false \
+            --set offload=none | zf-plan --gpu h100 | jq '.plan.step.parts.products'
+    }
+    local usual
+    usual=$(products 'num_local_experts: 8')
+    jq -ne "$(products 'num_local_experts: 16') / $usual | debug | . > 0.99 and . < 1.02"
+    # Half the tokens run a third of the work again.
+    jq -ne "$(products 'output_router_logits: true') / $usual | debug | . > 1.16 and . < 1.17"
+}
+
 @test "one RTX 4090 fully fine-tunes Qwen3-30B-A3B in 256 GiB, and gpt-oss-20b by QLoRA in 32" {
     zf-predict qwen3-30b-a3b --set seq_len=2048 --set global_batch=4 | zf-plan --gpu 4090 --host-memory 256GiB |
         jq -e '.plan | .gpus == 1 and (.drive | not)'
