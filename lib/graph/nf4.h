@@ -24,7 +24,8 @@ enum { ZF_NF4_BLOCK = 64, ZF_NF4_CODES = 16 };
 
 typedef struct {
     int64_t columns, length;
-    void *bytes; /* aligned for floats */
+    void *bytes;        /* aligned for floats */
+    int64_t parts, run; /* if PyTorch interleaves its outputs: see zf_interleaving */
 } zf_nf4_matrix;
 
 ZF_HOST_DEVICE int64_t zf_nf4_blocks(int64_t columns, int64_t length) {
@@ -42,9 +43,14 @@ ZF_HOST_DEVICE bool zf_nf4_is_regular(zf_nf4_matrix matrix) {
 }
 
 ZF_HOST_DEVICE float *zf_nf4_scale(zf_nf4_matrix matrix, int64_t column, int64_t i) {
-    return (float *)matrix.bytes + (zf_nf4_is_regular(matrix)
-                                        ? column / ZF_NF4_BLOCK * matrix.length + i
-                                        : (i * matrix.columns + column) / ZF_NF4_BLOCK);
+    if (zf_nf4_is_regular(matrix))
+        return (float *)matrix.bytes + column / ZF_NF4_BLOCK * matrix.length + i;
+    if (matrix.parts > 0) {
+        int32_t part = (int32_t)matrix.length / (int32_t)matrix.parts, run = (int32_t)matrix.run;
+        int32_t at = (int32_t)i;
+        i = (at % part / run * matrix.parts + at / part) * run + at % run;
+    }
+    return (float *)matrix.bytes + (i * matrix.columns + column) / ZF_NF4_BLOCK;
 }
 
 ZF_HOST_DEVICE uint8_t *zf_nf4_codes(zf_nf4_matrix matrix, int64_t column) {

@@ -64,8 +64,9 @@ void *zf_frozen_locate(const zf_frozen_store *store, const zf_param *param) {
 
 static zf_nf4_matrix nf4_of(const zf_frozen_store *store, const zf_param *param) {
     int64_t offset = store->map.nf4_offsets_bytes[param - store->graph->params.items];
+    zf_interleaving order = param->transposed ? param->in_files : (zf_interleaving){0};
     return (zf_nf4_matrix){param->columns, param->length,
-                           bytes_at(store, ZF_FROZEN_WEIGHTS, offset)};
+                           bytes_at(store, ZF_FROZEN_WEIGHTS, offset), order.parts, order.run};
 }
 
 static place *place_of(zf_frozen_store *store, int64_t layer) {
@@ -194,8 +195,8 @@ static void keep_shard(zf_frozen_store *store, int64_t layer) {
 
 /* The whole matrix is in ZF_FROZEN_STAGING, and its NF4 form is made behind it. */
 static void upload_nf4(const zf_frozen_store *store, const zf_param *param, float *values) {
-    zf_quantize_op op = {values,
-                         {param->columns, param->length, values + param->columns * param->length}};
+    zf_quantize_op op = {values, nf4_of(store, param)};
+    op.to.bytes = values + param->columns * param->length;
     zf_pool_submit(store->pool, ZF_HOST_LANE, ZF_SIMD_FOR(zf_best_isa(), zf_quantize)(&op), &op,
                    sizeof op);
     zf_pool_await(store->pool, zf_pool_ticket(store->pool, ZF_HOST_LANE));

@@ -12,6 +12,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "model/reorder.h"
 #include "model/rope_table.h"
 #include "model/safetensors.h"
 #include "model/save.h"
@@ -23,9 +24,10 @@ static json_t *describe_tensors(const zf_shape *shape) {
     json_t *list = json_array();
     for (int64_t i = 0; i < tensors.count; i++) {
         const zf_param *tensor = &tensors.items[i];
-        json_array_append_new(list, json_pack("{s:s, s:o, s:b}", "name", tensor->name, "shape",
-                                              zf_safetensors_dimensions(tensor), "transposed",
-                                              tensor->transposed));
+        json_array_append_new(list,
+                              json_pack("{s:s, s:o, s:b, s:i}", "name", tensor->name, "shape",
+                                        zf_safetensors_dimensions(tensor), "transposed",
+                                        tensor->transposed, "experts", tensor->experts.count));
     }
     free(tensors.items);
     return list;
@@ -87,8 +89,10 @@ static bool copy(const zf_model *model, zf_weights *weights, zf_weights_writer *
         zf_from_floats(values, type, values, count);
         if (good && writer)
             good = zf_weights_write(writer, tensor, tensor->columns, values, error);
-        else if (good)
+        if (good && !writer) {
+            zf_interleave(tensor, values, tensor->columns, type, true);
             fwrite(values, sizeof *values, (size_t)count, stdout);
+        }
         free(values);
     }
     free(tensors.items);

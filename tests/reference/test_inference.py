@@ -15,6 +15,7 @@ from transformers import (
 from locations import BIN, shared
 from runs import TOLERANCE, json_lines_from, load_model, write_records
 from small_models import CONFIGS, FAMILIES, POSITIONS, draw_records, save_model
+from test_classify import WITH_CLASSIFIER
 from test_lora import adapt
 from test_nf4 import round_to_nf4
 from torch_training import evaluate
@@ -115,7 +116,7 @@ def test_eval_gives_transformers_loss_and_accuracy(name, tmp_path):
     assert {key: found[key] for key in expected} == pytest.approx(expected, rel=TOLERANCE)
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "granite"])
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family in WITH_CLASSIFIER])
 def test_predictions_are_transformers_in_file_order(family, tmp_path):
     name = next(name for name, config in CONFIGS.items() if config["model_type"] == family)
     labels = dict(enumerate(["spam", "ham", "eggs"]))

@@ -79,11 +79,22 @@ def is_linear(name):
     return "lora_B" in name or name == "classifier.dense.weight"
 
 
-def moments_of(output):
+def interleave(name, moments, config):
+    """zf holds each part of these modules' outputs whole, and PEFT has them head by head."""
+    parts = 3 if "query_key_value.lora_B" in name else 0
+    if "q_proj.lora_B" in name and config.model_type.startswith("qwen3_5"):
+        parts = 2
+    if not parts:
+        return moments
+    by_part = moments.unflatten(0, (parts, config.num_attention_heads, -1))
+    return by_part.transpose(0, 1).flatten(0, 2)
+
+
+def moments_of(output, config):
     """A checkpoint holds a linear layer's weight as [inputs][outputs], but A as PEFT does."""
     stored = load_file(output / "checkpoints/step-10/first_moments.safetensors")
     return {
-        "base_model.model." + name: tensor.T if is_linear(name) else tensor.squeeze(0)
+        "base_model.model." + name: interleave(name, tensor.T, config) if is_linear(name) else tensor.squeeze(0)
         for name, tensor in stored.items()
     }
 
@@ -93,7 +104,7 @@ def assert_training_agrees(model, job, tmp_path, take_step=backward):
     expected, moments = train_with_peft(model, job, take_step)
     steps, output = train_with_zf(job, tmp_path)
     assert_events_agree(steps, expected, TOLERANCE)
-    assert_tensors_agree(moments_of(output), moments, TOLERANCE)
+    assert_tensors_agree(moments_of(output, model.config), moments, TOLERANCE)
     saved = load_file(output / "adapter_model.safetensors")
     assert_tensors_agree(
         {name: saved[name] - start[name] for name in start},

@@ -86,15 +86,31 @@ def build(config, folder, device="cpu"):
         return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
 
 
+def stored_shape(tensor):
+    """The biases of a group of experts are described as one expert's."""
+    shape = tensor["shape"]
+    return [tensor["experts"], *shape] if tensor["experts"] and len(shape) == 1 else shape
+
+
+def as_in_torch(tensors, values):
+    """zf's parameters by name, turned the way that torch holds them, with the experts stacked."""
+    pieces = values.split([torch.Size(stored_shape(tensor)).numel() for tensor in tensors])
+    groups = {}
+    for tensor, piece in zip(tensors, pieces, strict=True):
+        name, shape, turned = tensor["name"], stored_shape(tensor), tensor["transposed"]
+        value = piece.view(shape[::-1] if turned else shape)
+        if tensor["experts"]:
+            name = name.rpartition(".")[0]
+            value = value if name.endswith("bias") else value.unflatten(0, (tensor["experts"], -1))
+        if turned:
+            value = value.transpose(1 if tensor["experts"] else 0, -1)
+        groups.setdefault(name, []).append(value)
+    return {name: torch.cat(group) for name, group in groups.items()}
+
+
 def weights_of(model):
-    """zf's parameters by name, turned the way that torch holds them."""
     values = torch.frombuffer(bytearray(output("dump", model)), dtype=torch.float32)
-    tensors = describe(model)["tensors"]
-    pieces = values.split([torch.Size(tensor["shape"]).numel() for tensor in tensors])
-    return {
-        t["name"]: piece.view(t["shape"][::-1]).T if t["transposed"] else piece.view(t["shape"])
-        for t, piece in zip(tensors, pieces, strict=True)
-    }
+    return as_in_torch(describe(model)["tensors"], values)
 
 
 def assert_same_weights(ours, model):
@@ -105,7 +121,8 @@ def assert_same_weights(ours, model):
 def assert_same_shape(ours, model):
     config = model.config
     shapes = {name: list(value.shape) for name, value in model.named_parameters()}
-    assert {tensor["name"]: tensor["shape"] for tensor in ours["tensors"]} == shapes
+    blank = as_in_torch(ours["tensors"], torch.empty(ours["parameters"], device="meta"))
+    assert {name: list(value.shape) for name, value in blank.items()} == shapes
     assert ours["parameters"] == model.num_parameters()
     assert ours["max_positions"] == config.max_position_embeddings
     if config.model_type == "gpt2":
