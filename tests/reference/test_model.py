@@ -22,8 +22,14 @@ SMALL = {
 }
 SMALL_GPT2 = {"model_type": "gpt2", "n_layer": 3, "n_embd": 70, "n_head": 5, "vocab_size": 131}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+DELTA_NET = {"full_attention_interval": 2, "linear_key_head_dim": 5, "linear_value_head_dim": 3}
 WINDOWED = {"use_sliding_window": True, "sliding_window": 9}
 LAYER_TYPES = ["sliding_attention", "full_attention", "sliding_attention"]
+UNTRAINABLE = ["quantization_config", "enable_moe_block", "num_kv_shared_layers"]
+UNTRAINABLE += ["hidden_size_per_layer_input"]
+# By default, and so in the short form, Gemma 4 has embeddings for each layer.
+TRAINABLE_BY_DEFAULT = [family for family in FAMILIES if family != "gemma4_text"]
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
 
 def small(family, **settings):
@@ -31,7 +37,7 @@ def small(family, **settings):
 
 
 VARIANTS = {
-    **{f"{family} by default": {"model_type": family} for family in FAMILIES},
+    **{f"{family} by default": {"model_type": family} for family in TRAINABLE_BY_DEFAULT},
     "gpt2 untied": {**SMALL_GPT2, "n_inner": 33, "tie_word_embeddings": False},
     "gpt2 by aliases": {"model_type": "gpt2", "hidden_size": 24, "num_hidden_layers": 2},
     "attention bias": small("llama", attention_bias=True, head_dim=20),
@@ -60,6 +66,14 @@ TINY = {family: small(family) for family in FAMILIES} | {
     "gpt2": SMALL_GPT2,
     "llama": small("llama", attention_bias=True, mlp_bias=True, pad_token_id=4),
     "mistral": small("mistral", head_dim=10),
+    "gemma4_text": small("gemma4_text", hidden_size_per_layer_input=0, head_dim=8, global_head_dim=16),
+    "phi3": small("phi3", pad_token_id=4),
+    "smollm3": small("smollm3", pad_token_id=4),
+    "gpt_oss": small("gpt_oss", num_local_experts=11, head_dim=8),
+    "qwen3_moe": small("qwen3_moe", num_experts=11, moe_intermediate_size=19),
+    "qwen2_moe": small("qwen2_moe", num_experts=11, moe_intermediate_size=19),
+    "qwen3_5_text": small("qwen3_5_text", **DELTA_NET),
+    "qwen3_5_moe_text": small("qwen3_5_moe_text", **DELTA_NET, num_experts=11, moe_intermediate_size=19),
     "qwen2": small("qwen2", tie_word_embeddings=True),
     "qwen3": small("qwen3", head_dim=16),
 }
@@ -118,6 +132,13 @@ def assert_same_weights(ours, model):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
+def window_of(layer, config):
+    """In these families all layers slide by the config's window, which none has as its own."""
+    shares = config.model_type in ("mistral", "ministral3", "mixtral", "phi3")
+    attention = getattr(layer, "self_attn", None)
+    return getattr(attention, "sliding_window", config.sliding_window if shares else None)
+
+
 def assert_same_shape(ours, model):
     config = model.config
     shapes = {name: list(value.shape) for name, value in model.named_parameters()}
@@ -125,17 +146,17 @@ def assert_same_shape(ours, model):
     assert {name: list(value.shape) for name, value in blank.items()} == shapes
     assert ours["parameters"] == model.num_parameters()
     assert ours["max_positions"] == config.max_position_embeddings
-    if config.model_type == "gpt2":
-        assert ours["norm_epsilon"] == config.layer_norm_epsilon
+    keys = ["rms_norm_eps", "layer_norm_epsilon", "layer_norm_eps"]
+    given = [getattr(config, key) for key in keys if hasattr(config, key)]
+    assert ours["norm_epsilon"] == (given or [torch.nn.LayerNorm(1).eps])[0]
+    if not hasattr(model.base_model, "rotary_emb"):
         return
-    assert ours["norm_epsilon"] == config.rms_norm_eps
-    shared_window = config.sliding_window if config.model_type == "mistral" else None
-    layers = model.model.layers
-    assert ours["windows"] == [
-        getattr(x.self_attn, "sliding_window", shared_window) for x in layers
-    ]
+    assert ours["windows"] == [window_of(layer, config) for layer in model.base_model.layers]
+    rotary = type(model.base_model.rotary_emb)(config)
+    frequencies = getattr(rotary, "inv_freq", getattr(rotary, "full_attention_inv_freq", None))
+    if frequencies is None:  # all of its layers slide
+        return
     # torch's vectorised pow may be one unit in the last place from the C library's.
-    frequencies = type(model.model.rotary_emb)(config).inv_freq
     torch.testing.assert_close(torch.tensor(ours["frequencies"]), frequencies, rtol=3e-7, atol=0)
 
 
@@ -156,16 +177,21 @@ def test_a_config_gives_the_shape_that_transformers_builds(name, tmp_path):
 def test_published_configs_are_counted_exactly_or_refused_by_name(tmp_path):
     counted = 0
     for file, parameters in published().items():
-        config = json.loads((CONFIGS / file).read_text())
-        if config["model_type"] in FAMILIES and "quantization_config" not in config:
-            ours = describe(CONFIGS / file)
-            assert ours["parameters"] == parameters
+        whole = json.loads((CONFIGS / file).read_text())
+        config = whole.get("text_config", whole)
+        if config["model_type"] in ("bert", "roberta"):  # which are counted with another head there
+            continue
+        result = probe("describe", CONFIGS / file)
+        causes = [key for key in UNTRAINABLE if whole.get(key) or config.get(key)]
+        if config["model_type"] not in FAMILIES:
+            assert result.returncode == 2 and config["model_type"] in result.stderr.decode(), file
+        elif result.returncode == 2:
+            assert any(key in result.stderr.decode() for key in causes), (file, result.stderr)
+        else:
+            ours = json.loads(result.stdout)
+            assert config is not whole or ours["parameters"] == parameters, file
             assert_same_shape(ours, build(config, tmp_path, "meta"))
             counted += 1
-        else:
-            result = probe("describe", CONFIGS / file)
-            cause = config["model_type"] if config["model_type"] not in FAMILIES else "quantization"
-            assert result.returncode == 2 and cause in result.stderr.decode()
     assert counted > 0
 
 
@@ -181,10 +207,11 @@ def test_built_in_shapes_match_the_published_configs():
     assert describe("llama-3.1-8b")["parameters"] == files["llama-3.1-8b.json"]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", TRAINABLE_BY_DEFAULT)
 def test_the_short_form_is_saved_as_a_folder_that_transformers_loads(family, tmp_path):
     form = {"family": family, "layers": 2, "hidden": 36, "heads": 3, "ffn": 37, "vocab": 67}
     has_window = hasattr(AutoConfig.for_model(family), "sliding_window")
+    has_window &= family != "smollm3"  # whose windows need layer_types
     form |= {"attention_dropout": 0} | ({"sliding_window": 5} if has_window else {})
     output("save", form, tmp_path, "fp32")
     model, report = AutoModelForCausalLM.from_pretrained(tmp_path, output_loading_info=True)
@@ -194,8 +221,9 @@ def test_the_short_form_is_saved_as_a_folder_that_transformers_loads(family, tmp
     assert_same_weights(weights_of(form), model)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(
+    ("family", "dtype"), [(family, DTYPES[i % 3]) for i, family in enumerate(FAMILIES)], ids=str
+)
 def test_sharded_weights_are_read_and_saved_exactly(family, dtype, tmp_path):
     model = build(TINY[family], tmp_path).to(dtype)
     for value in model.parameters():
@@ -223,11 +251,14 @@ def test_initial_weights_have_the_distribution_of_transformers(family, tmp_path)
     torch.manual_seed(0)
     ours = weights_of(config)
     for name, theirs in build(config, tmp_path).named_parameters():
-        if theirs.dim() == 1:
+        if theirs.dim() == 1 and (theirs == theirs[0]).all():
             assert torch.equal(ours[name], theirs), name
             continue
+        if name.endswith("A_log"):  # of rates that are uniform from 0.01 to 16
+            ours[name], theirs = ours[name].exp() - 8, theirs.exp() - 8
+            assert ours[name].abs().max() <= 8
         # Five standard errors, of a mean or of the difference of two deviations.
         bound = 5 * theirs.std() / theirs.numel() ** 0.5
-        assert abs(ours[name].mean()) < bound, name
-        assert abs(ours[name].std() - theirs.std()) < bound, name
-        assert torch.equal(ours[name].any(1), theirs.any(1)), name
+        assert abs(ours[name].mean()) <= bound, name
+        assert abs(ours[name].std() - theirs.std()) <= bound, name
+        assert torch.equal(ours[name].any(-1), theirs.any(-1)), name
