@@ -285,9 +285,12 @@ zf_value zf_add_linear(zf_builder *builder, zf_value in, zf_linear_settings sett
         zf_interleaving in_files = matrix->in_files =
             i == 0 ? settings.in_files : (zf_interleaving){0};
         ZF_REQUIRE(in_files.parts == 0 || length % (in_files.parts * in_files.run) == 0);
-        if (settings.has_bias)
-            zf_builder_param(builder, add_param(builder, name, ZF_BIAS, 1, length))->in_files =
-                in_files;
+        if (settings.has_bias) {
+            zf_param *bias =
+                zf_builder_param(builder, add_param(builder, name, ZF_BIAS, 1, length));
+            bias->in_files = in_files;
+            bias->deviation = settings.is_router ? builder->deviation : 0;
+        }
         width += length;
         node->as.linear.modules++;
     }

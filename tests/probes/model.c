@@ -3,8 +3,8 @@
  *     model describe MODEL           the shape and its tensors, as JSON
  *     model count MODEL              the counts of any shape, trainable or not, as JSON
  *     model fetch MODEL              the same, after fetching the tokenizer and the weights
- *     model dump MODEL               every parameter in zf's order, as raw fp32
- *     model save MODEL FOLDER TYPE   a copy of the model in fp32 or bf16
+ *     model dump MODEL               every parameter in zf's order but with the files' outputs, as
+ * raw fp32 model save MODEL FOLDER TYPE   a copy of the model in fp32 or bf16
  *
  * The variable PROBE_REVISION gives a hub model's revision. */
 #include <stdlib.h>
@@ -89,10 +89,8 @@ static bool copy(const zf_model *model, zf_weights *weights, zf_weights_writer *
         zf_from_floats(values, type, values, count);
         if (good && writer)
             good = zf_weights_write(writer, tensor, tensor->columns, values, error);
-        if (good && !writer) {
-            zf_interleave(tensor, values, tensor->columns, type, true);
-            fwrite(values, sizeof *values, (size_t)count, stdout);
-        }
+        for (int64_t at = 0, n = tensor->length; good && !writer && at < count; at++)
+            fwrite(&values[at - at % n + zf_output_at(tensor, at % n)], sizeof *values, 1, stdout);
         free(values);
     }
     free(tensors.items);

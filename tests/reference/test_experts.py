@@ -27,22 +27,6 @@ def variant(monkeypatch):
     return add
 
 
-@pytest.fixture
-def interleaved_moments(monkeypatch):
-    """A checkpoint has gate's outputs before up's, and gpt-oss takes them in turn. Of the tensors
-    in these tests, only their B is as long as the two together."""
-    stored = test_lora.moments_of
-
-    def moments_of(output):
-        moments = stored(output)
-        for name, tensor in moments.items():
-            if "experts" in name and "lora_B" in name and len(tensor) in (2 * 21, 2 * 64):
-                moments[name] = torch.stack(tensor.chunk(2), 1).flatten(0, 1)
-        return moments
-
-    monkeypatch.setattr(test_lora, "moments_of", moments_of)
-
-
 def backward_in_one_call(model, records):
     """transformers' own loss, for the step's records as one padded batch."""
 
@@ -89,7 +73,6 @@ def test_zenflow_follows_its_rule_where_most_experts_are_idle(keys, variant, tmp
         ("gpt-oss", ["1.mlp.experts.gate_up_proj", "0.mlp.experts.down_proj"], {"recompute": True}),
     ],
 )
-@pytest.mark.usefixtures("interleaved_moments")
 def test_pefts_adapter_of_stacks_trains_loads_and_merges(name, parameters, keys, tmp_path):
     model, job, output = test_lora.assert_round_trip(
         name, tmp_path, keys, target_modules=["q_proj"], target_parameters=parameters
@@ -116,7 +99,6 @@ def test_peft_loads_a_new_adapter_of_a_mixture(name, targets, count, tmp_path):
     test_lora.assert_same_logits(test_lora.export(output, tmp_path / "merged"), loaded, job.records)
 
 
-@pytest.mark.usefixtures("interleaved_moments")
 def test_qlora_has_each_expert_in_the_nf4_of_bitsandbytes(variant, tmp_path):
     def quantize(model):
         for layer in model.model.layers:

@@ -80,21 +80,30 @@ def is_linear(name):
 
 
 def interleave(name, moments, config):
-    """zf holds each part of these modules' outputs whole, and PEFT has them head by head."""
-    parts = 3 if "query_key_value.lora_B" in name else 0
-    if "q_proj.lora_B" in name and config.model_type.startswith("qwen3_5"):
+    """zf holds each part of these modules' outputs whole. In PEFT they take turns, by head or by
+    channel. Of gpt-oss's two stacks, PEFT's names do not tell which is gate and up."""
+    groups = config.num_attention_heads
+    if "query_key_value" in name:
+        parts = 3
+    elif "q_proj" in name and config.model_type.startswith("qwen3_5"):
         parts = 2
+    elif config.model_type == "gpt_oss" and ".experts." in name:
+        groups = config.intermediate_size
+        parts = 2 if len(moments) == 2 * groups else 0
+    else:
+        parts = 0
     if not parts:
         return moments
-    by_part = moments.unflatten(0, (parts, config.num_attention_heads, -1))
-    return by_part.transpose(0, 1).flatten(0, 2)
+    return moments.unflatten(0, (parts, groups, -1)).transpose(0, 1).flatten(0, 2)
 
 
 def moments_of(output, config):
     """A checkpoint holds a linear layer's weight as [inputs][outputs], but A as PEFT does."""
     stored = load_file(output / "checkpoints/step-10/first_moments.safetensors")
     return {
-        "base_model.model." + name: interleave(name, tensor.T, config) if is_linear(name) else tensor.squeeze(0)
+        "base_model.model." + name: interleave(name, tensor.T, config)
+        if is_linear(name)
+        else tensor.squeeze(0)
         for name, tensor in stored.items()
     }
 

@@ -66,14 +66,18 @@ TINY = {family: small(family) for family in FAMILIES} | {
     "gpt2": SMALL_GPT2,
     "llama": small("llama", attention_bias=True, mlp_bias=True, pad_token_id=4),
     "mistral": small("mistral", head_dim=10),
-    "gemma4_text": small("gemma4_text", hidden_size_per_layer_input=0, head_dim=8, global_head_dim=16),
+    "gemma4_text": small(
+        "gemma4_text", hidden_size_per_layer_input=0, head_dim=8, global_head_dim=16
+    ),
     "phi3": small("phi3", pad_token_id=4),
     "smollm3": small("smollm3", pad_token_id=4),
     "gpt_oss": small("gpt_oss", num_local_experts=11, head_dim=8),
     "qwen3_moe": small("qwen3_moe", num_experts=11, moe_intermediate_size=19),
     "qwen2_moe": small("qwen2_moe", num_experts=11, moe_intermediate_size=19),
     "qwen3_5_text": small("qwen3_5_text", **DELTA_NET),
-    "qwen3_5_moe_text": small("qwen3_5_moe_text", **DELTA_NET, num_experts=11, moe_intermediate_size=19),
+    "qwen3_5_moe_text": small(
+        "qwen3_5_moe_text", **DELTA_NET, num_experts=11, moe_intermediate_size=19
+    ),
     "qwen2": small("qwen2", tie_word_embeddings=True),
     "qwen3": small("qwen3", head_dim=16),
 }
