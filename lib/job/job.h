@@ -70,8 +70,6 @@ typedef struct {
     double epochs;
     uint64_t seed;
     bool shuffle;
-    bool sets_dropout; /* the next replaces the model's own rates */
-    double dropout;
     int64_t save_every, eval_every; /* steps, or 0 */
     zf_keep keep;
     int64_t patience; /* evaluations in a row without a lower loss that end the run; 0 is none */
@@ -188,11 +186,5 @@ int64_t zf_expert_tp(const zf_job *job, const zf_strategy *strategy);
 const char *zf_strategy_fault(const zf_job *job, const zf_strategy *strategy, zf_error *error);
 
 void zf_job_free(zf_job *job);
-
-static inline void zf_job_set_dropout(zf_job *job, double rate) {
-    job->sets_dropout = true;
-    job->dropout = rate;
-    zf_shape_set_dropout(&job->model.shape, rate);
-}
 
 #endif

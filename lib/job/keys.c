@@ -374,7 +374,8 @@ static json_t *derived_values(const zf_job *job) {
     zf_set_text(values, "precision", zf_dtype_name(job->precision));
     zf_set_text(values, "optimizer", "adamw");
     json_object_set_new(values, "dropout",
-                        job->sets_dropout ? json_real(job->dropout) : json_string("auto"));
+                        job->model.sets_dropout ? json_real(job->model.dropout)
+                                                : json_string("auto"));
     json_object_set_new(values, "lora", zf_lora_describe(&job->model));
     zf_set_text(values, "optimizer_state", zf_state_format_name(&job->strategy));
     json_object_set_new(values, "betas", json_pack("[f, f]", job->adamw.beta1, job->adamw.beta2));

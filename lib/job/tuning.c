@@ -230,9 +230,9 @@ static bool resolve_quantize(const zf_settings *settings, zf_job *job, zf_error 
 static void resolve_dropout(const zf_settings *settings, zf_job *job) {
     const zf_job_setting *given = zf_settings_find(settings, "dropout");
     if (given && json_is_number(given->value))
-        zf_job_set_dropout(job, json_number_value(given->value));
+        zf_model_set_dropout(&job->model, json_number_value(given->value));
     if (job->inference)
-        zf_shape_set_dropout(&job->model.shape, 0);
+        zf_model_set_dropout(&job->model, 0);
 }
 
 bool zf_resolve_tuning(const zf_settings *settings, zf_job *job, zf_error *error) {

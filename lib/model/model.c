@@ -241,7 +241,7 @@ static bool check_head(const zf_model *published, zf_head_kind head, zf_error *e
 }
 
 /* The published config has what a built-in shape leaves out, such as the special tokens. The head
- * stays as the job's task has made it. Takes over `snapshot`. */
+ * and the dropout stay as the job has made them. Takes over `snapshot`. */
 static bool adopt_published(zf_model *model, char *snapshot, zf_error *error) {
     zf_model published = {.folder = snapshot};
     if (!snapshot || !read_pretrained_folder(&published, error) ||
@@ -259,6 +259,8 @@ static bool adopt_published(zf_model *model, char *snapshot, zf_error *error) {
     model->config = published.config;
     model->wrapper = published.wrapper;
     model->folder = published.folder;
+    if (model->sets_dropout)
+        zf_shape_set_dropout(&model->shape, model->dropout);
     return true;
 }
 
@@ -312,6 +314,12 @@ void zf_model_go_offline(zf_model *model, zf_console *console) {
         zf_console_note(console, "the tokenizer of %s is not cached, so a byte counts as a token",
                         model->hub_name);
     leave_hub(model);
+}
+
+void zf_model_set_dropout(zf_model *model, double rate) {
+    model->sets_dropout = true;
+    model->dropout = rate;
+    zf_shape_set_dropout(&model->shape, rate);
 }
 
 void zf_model_grow(zf_model *model, int64_t tokens) {

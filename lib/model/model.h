@@ -27,6 +27,8 @@ typedef struct {
     bool has_auxiliary_files; /* the hub has been asked for the tokenizer and the like */
     int64_t new_tokens;       /* the last so many of the vocabulary have no stored weights */
     int64_t carried_bytes;    /* of tensors that are saved as they came: see zf_weights_complete */
+    bool sets_dropout;        /* the next replaces the config's own rates */
+    double dropout;
 
     /* Of a classifier: see model/objective.h. */
     json_t *classes;      /* their names, in the head's order; NULL while there are none */
@@ -59,6 +61,9 @@ bool zf_model_fetch(zf_model *model, bool with_weights, zf_console *console, zf_
 /* For counting a job's tokens with no network. A built-in name gets the published tokenizer if that
  * is cached, and otherwise becomes a bare shape. Its weights cannot be had afterwards. */
 void zf_model_go_offline(zf_model *model, zf_console *console);
+
+/* Replaces each rate of dropout, also in a published config that is fetched later. */
+void zf_model_set_dropout(zf_model *model, double rate);
 
 /* Gives the embedding and the head of a fetched model a row for each of so many tokens. */
 void zf_model_grow(zf_model *model, int64_t tokens);

@@ -189,6 +189,7 @@ static bool read_form(const json_t *form, zf_shape *shape, zf_error *error) {
         !zf_sizes_settle(all_fields, shape, error))
         return false;
     shape->vocab = zf_round_up(shape->vocab, multiple);
+    shape->embedding_dropout = shape->hidden_dropout; /* as in Megatron */
     zf_windows_spread(shape);
     return zf_sizes_check_total(all_fields, shape, error);
 }
@@ -201,6 +202,9 @@ static json_t *config_for(const json_t *form, const zf_shape *shape) {
     if (shape->family->pads)
         json_object_set_new(config, "pad_token_id", json_null());
     zf_fields_write(config, shape->family->fields, shape);
+    /* A saved run knows a built-in shape by this config, so no default may be added to it. */
+    if (!zf_field_value(form, "hidden_dropout"))
+        json_object_del(config, "embd_pdrop");
     for (int64_t i = 0; i < ZF_COUNT(carried); i++)
         if (json_object_get(form, carried[i]))
             json_object_set_new(config, carried[i],

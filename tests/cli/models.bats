@@ -35,6 +35,23 @@ cache() {
     cmp {expected,found}/model.safetensors
 }
 
+@test "the job's dropout holds for the published model of a built-in name" {
+    train --set 'model={family: gpt2, layers: 1, hidden: 8, heads: 2, vocab: 256}' --output base
+    cache openai-community/gpt2 base
+    train --model base --dropout 0 --output expected
+    train --model gpt2-124m --dropout 0 --output found
+    train --model gpt2-124m --output dropped
+    cmp {expected,found}/model.safetensors
+    run ! cmp {dropped,found}/model.safetensors
+}
+
+@test "a short form's rates cover all of GPT-2's dropout" {
+    local sizes='family: gpt2, layers: 1, hidden: 8, heads: 2, vocab: 256'
+    train --set "model={$sizes}" --dropout 0 --output expected
+    train --set "model={$sizes, hidden_dropout: 0, attention_dropout: 0}" --output found
+    cmp {expected,found}/model.safetensors
+}
+
 @test "from scratch, a folder's weights are not read" {
     train --model tiny.json --output base
     train --model base --from-scratch --output again

@@ -85,6 +85,21 @@ static void offline_a_hub_name_is_looked_for_in_the_cache_alone(void **state) {
     zf_model_free(&model);
 }
 
+/* With one key more or less, --resume would take it for another model. */
+static void a_built_in_shape_has_the_config_that_saved_runs_know_it_by(void **state) {
+    (void)state;
+    zf_model model = open_model("gpt2-124m");
+    json_t *saved = json_loads(
+        "{\"model_type\": \"gpt2\", \"bos_token_id\": null, \"eos_token_id\": null, \"n_layer\": "
+        "12, \"n_embd\": 768, \"n_head\": 12, \"n_positions\": 1024, \"n_inner\": 3072, "
+        "\"vocab_size\": 50257, \"tie_word_embeddings\": true, \"add_cross_attention\": false, "
+        "\"layer_norm_epsilon\": 1e-05, \"resid_pdrop\": 0.1, \"attn_pdrop\": 0.1}",
+        0, NULL);
+    assert_true(zf_json_same(model.config, saved));
+    json_decref(saved);
+    zf_model_free(&model);
+}
+
 static void assert_cache_moves_on_unsetting(const char *variable, const char *cache) {
     unsetenv(variable);
     zf_hub_environment environment = zf_hub_environment_read();
@@ -136,6 +151,7 @@ int main(void) {
         cmocka_unit_test(a_folder_is_pretrained_and_is_referred_to_by_its_absolute_path),
         cmocka_unit_test(a_config_is_pretrained_exactly_when_safetensors_lie_beside_it),
         cmocka_unit_test(a_model_folder_wins_over_the_built_in_shape_of_its_name),
+        cmocka_unit_test(a_built_in_shape_has_the_config_that_saved_runs_know_it_by),
         cmocka_unit_test(a_missing_path_is_not_blamed_on_the_hub),
         cmocka_unit_test(a_bad_config_is_named),
         cmocka_unit_test(offline_a_hub_name_is_looked_for_in_the_cache_alone),

@@ -104,7 +104,7 @@ static void keep_dropout(const json_t *settings, zf_job *job) {
         return;
     const json_t *rate = kept_value(settings, "dropout", job);
     if (rate)
-        zf_job_set_dropout(job, json_number_value(rate));
+        zf_model_set_dropout(&job->model, json_number_value(rate));
 }
 
 void zf_keep_earlier_defaults(const json_t *earlier, zf_job *job) {
