@@ -183,10 +183,11 @@ static void invert(work *w) {
         vec sums[ROW_VECTORS] = {0};
         for (int64_t v = 0; v < ROW_VECTORS; v++)
             a.vectors[v] = w->kk[i].vectors[v] * w->decay[i].vectors[v] * -w->gates[i].beta;
-        for (int64_t j = 0; j < i; j++)
+        for (int64_t j = 0; j < i; j++) {
 #pragma GCC unroll 16
             for (int64_t v = 0; v < ROW_VECTORS; v++)
                 sums[v] = vec_fma(vec_splat(a.at[j]), w->t[j].vectors[v], sums[v]);
+        }
 #pragma GCC unroll 16
         for (int64_t v = 0; v < ROW_VECTORS; v++)
             w->t[i].vectors[v] = cut(sums[v], v, i);
@@ -342,7 +343,7 @@ static void differentiate_reading(work *w, qkv_part part, const float *factors, 
 
 /* The state's gradient then replaces it, for the chunk before. */
 static void differentiate_state(work *w, float *state, const float *d_after, float *d_g) {
-    float factors[CHUNK], whole = w->from_start[w->count - 1];
+    float factors[CHUNK] = {0}, whole = w->from_start[w->count - 1];
     float d_whole = d_after ? whole * dot(state, d_after, w->key_size * w->value_size) : 0;
     for (int64_t i = 0; i < w->count; i++) {
         factors[i] = -w->gates[i].beta * w->from_start[i];
