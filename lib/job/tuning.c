@@ -1,5 +1,6 @@
 #include "job/tuning.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,13 +67,22 @@ static bool read_lora(const json_t *value, zf_lora *lora, zf_error *error) {
     return true;
 }
 
+/* Blocks may differ, so it names each module that any of them has. */
 static bool refuse_target(const json_t *target, const zf_params *base, zf_error *error) {
-    char *names = NULL;
-    for (const zf_param *param = base->items; param->layer <= 0; param++)
-        if (param->kind == ZF_MATRIX && param->experts.first == 0) {
-            const char *module = strstr(param->name, ".0.") + strlen(".0.");
-            zf_append(&names, ", ", "%.*s", zf_module_length(module), module);
+    json_t *modules = json_object();
+    for (const zf_param *param = base->items; param < base->items + base->count; param++) {
+        char *number = zf_format(".%" PRId64 ".", param->layer);
+        const char *found = param->kind == ZF_MATRIX ? strstr(param->name, number) : NULL;
+        if (found) {
+            const char *module = found + strlen(number);
+            json_object_setn(modules, module, (size_t)zf_module_length(module), json_true());
         }
+        free(number);
+    }
+    char *names = NULL;
+    ZF_FOR_EACH_MEMBER (module, unused, modules)
+        zf_append(&names, ", ", "%s", module);
+    json_decref(modules);
     zf_refuse(error, "targets: %s matches no linear layer; this model's blocks have %s",
               zf_json_show(target).text, names);
     free(names);
@@ -96,9 +106,10 @@ static json_t *read_targets(const json_t *value, const zf_shape *shape, zf_error
     json_t *patterns = json_array();
     zf_params base = zf_shape_params(shape);
     bool is_well = json_array_size(words) > 0 || refuse_target(words, &base, error);
+    const char *attention = names_a_tensor("*attn", &base, true) ? "*attn" : "attention";
     ZF_FOR_EACH_ITEM (word, words) {
         const char *pattern = zf_value_is(word, "all-linear|all_linear|all") ? "*"
-                              : zf_value_is(word, "attention")               ? "*attn"
+                              : zf_value_is(word, "attention")               ? attention
                                                                : json_string_value(word);
         const char *stack = stack_named(word, shape);
         is_well = is_well && (stack || (pattern && names_a_tensor(pattern, &base, true)) ||

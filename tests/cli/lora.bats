@@ -120,6 +120,16 @@ close() {
     refused 2 'it started from other weights' zf-train --config ds.json --output tuned --resume
 }
 
+@test "targets are found in every family, or the refusal names what any block has" {
+    for pair in roberta-125m=query,key,value,attention.output.dense \
+        pythia-70m=query_key_value,attention.dense; do
+        zf-predict "${pair%=*}" --set 'lora={targets: attention}' | jq -e .candidates >found
+        zf-predict "${pair%=*}" --set "lora={targets: [${pair#*=}]}" | jq -e .candidates | cmp - found
+    done
+    refused 2 'have self_attn.q_proj,' zf-predict opt-350m --set 'lora={targets: c_attn}'
+    refused 2 'mlp.down_proj, self_attn.q_proj,' zf-predict qwen3.5-9b --set 'lora={targets: c_attn}'
+}
+
 @test "settings that cannot hold for an adapter are refused" {
     make_base base && configure "$ADAPTER" && train tuned --steps 1
     refused 2 '"c_attn" matches no linear layer; this model'\''s blocks have self_attn.q_proj,' \
