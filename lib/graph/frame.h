@@ -76,6 +76,7 @@ typedef struct {
 
     const zf_param_address *params; /* one for each of the graph's; NULL in a dry frame */
     const float *rope_table;
+    const int32_t *rope_rows; /* [tokens]: their rows there. NULL stands for their positions. */
     zf_area_address areas[ZF_AREA_COUNT];
     void *workspace; /* for one operation at a time: attention's, a norm's statistics, the logits */
 } zf_frame;

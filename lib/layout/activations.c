@@ -84,5 +84,6 @@ void zf_lay_out_activations(zf_layout *layout, const zf_job *job, const zf_strat
 
     DEVICE(SCRATCH_MEMORY, "workspace", scratch_bytes(layout), 1);
     DEVICE(LIBRARY_WORKSPACE, "workspace", library_bytes(layout), 1);
-    DEVICE(ROPE_TABLE, "workspace", job->seq_len, zf_rope_tables_width(shape) * WORD);
+    DEVICE(ROPE_TABLE, "workspace", job->seq_len * (1 + zf_has_short_rope(shape, job->seq_len)),
+           zf_rope_tables_width(shape) * WORD);
 }

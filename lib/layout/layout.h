@@ -113,6 +113,7 @@ typedef enum {
     ZF_RECORD_NUMBERS,                  /* in the step, for dropout */
     ZF_CACHE_SLOTS = ZF_RECORD_NUMBERS, /* in sampling, each token's sequence's */
     ZF_TOKEN_TYPES,
+    ZF_ROPE_ROWS = ZF_TOKEN_TYPES, /* read only if zf_has_short_rope */
     ZF_TARGETS,
     ZF_CACHE_ROWS = ZF_TARGETS,
     ZF_TARGET_ROWS,

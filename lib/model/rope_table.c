@@ -125,12 +125,24 @@ int64_t zf_rope_tables_width(const zf_shape *shape) {
     return width_of(shape, false) + (has_sliding_rope(shape) ? width_of(shape, true) : 0);
 }
 
-static void fill_tables(const zf_shape *shape, bool slides, int64_t seq_len, float *tables) {
+bool zf_has_short_rope(const zf_shape *shape, int64_t seq_len) {
+    return shape->rope.scaling == ZF_ROPE_LONG && !has_sliding_rope(shape) &&
+           seq_len > shape->rope.original_positions;
+}
+
+int64_t zf_first_rope_row(const zf_shape *shape, int64_t seq_len, int64_t length) {
+    bool is_short = zf_has_short_rope(shape, seq_len) && length <= shape->rope.original_positions;
+    return is_short ? seq_len * width_of(shape, false) / zf_rope_size(shape, false) : 0;
+}
+
+/* For sequences of `length` tokens. */
+static void fill_tables(const zf_shape *shape, bool slides, int64_t seq_len, int64_t length,
+                        float *tables) {
     const zf_rope_settings *rope = rope_of(shape, slides);
     zf_rotation rotation = rotation_of(shape, slides);
     int64_t half = rotation.size / 2;
     float *frequencies = ZF_NEW(float, half + 1);
-    zf_rope_frequencies(shape, slides, seq_len, frequencies);
+    zf_rope_frequencies(shape, slides, length, frequencies);
     for (int64_t position = 0; position < seq_len; position++) {
         float *k = tables + rotation.k_table * seq_len + position * rotation.size;
         float *q = tables + rotation.q_table * seq_len + position * rotation.size;
@@ -148,7 +160,9 @@ static void fill_tables(const zf_shape *shape, bool slides, int64_t seq_len, flo
 }
 
 void zf_rope_fill_tables(const zf_shape *shape, int64_t seq_len, float *tables) {
-    fill_tables(shape, false, seq_len, tables);
+    fill_tables(shape, false, seq_len, seq_len, tables);
     if (has_sliding_rope(shape))
-        fill_tables(shape, true, seq_len, tables);
+        fill_tables(shape, true, seq_len, seq_len, tables);
+    if (zf_has_short_rope(shape, seq_len))
+        fill_tables(shape, false, seq_len, 1, tables + seq_len * width_of(shape, false));
 }

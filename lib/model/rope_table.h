@@ -15,7 +15,14 @@ void zf_rope_frequencies(const zf_shape *shape, bool slides, int64_t seq_len, fl
 /* The floats that all tables have for one position; 0 without RoPE. */
 int64_t zf_rope_tables_width(const zf_shape *shape);
 
-/* Writes seq_len times as many, laid out as zf_rotation says. */
+/* LongRoPE turns a short sequence otherwise than a long one. Where a job can have both, the tables
+ * for short ones follow those for long ones. */
+bool zf_has_short_rope(const zf_shape *shape, int64_t seq_len);
+
+/* The row of position 0, for a sequence of `length` tokens. */
+int64_t zf_first_rope_row(const zf_shape *shape, int64_t seq_len, int64_t length);
+
+/* Writes seq_len times that width, laid out as zf_rotation says; and then the short ones'. */
 void zf_rope_fill_tables(const zf_shape *shape, int64_t seq_len, float *tables);
 
 /* How a layer's attention uses them. */

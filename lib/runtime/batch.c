@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "model/rope_table.h"
 
 /* A short batch is divided among the ranks in the proportions of a full one. */
 static zf_range records_of_rank(const zf_job *job, int64_t count, int rank) {
@@ -114,9 +115,14 @@ static void write_fields(const zf_job *job, const zf_batch *batch, const zf_batc
         int32_t number = (int32_t)(first_record + batch->places[pass->records.first + r]);
         objective->targets(&job->model, record, labels);
         write_positions(&job->model.shape, record, field[ZF_POSITIONS] + token);
+        int32_t rope_row =
+            (int32_t)zf_first_rope_row(&job->model.shape, job->seq_len, record->length);
         for (int32_t i = 0; i < record->length; i++, token++) {
             field[ZF_IDS][token] = record->ids[i];
-            field[ZF_TOKEN_TYPES][token] = record->token_types ? record->token_types[i] : 0;
+            if (job->model.shape.positions == ZF_ROTARY_POSITIONS)
+                field[ZF_ROPE_ROWS][token] = rope_row + i;
+            else
+                field[ZF_TOKEN_TYPES][token] = record->token_types ? record->token_types[i] : 0;
             field[ZF_RECORD_NUMBERS][token] = number;
             if (labels[i] == ZF_NO_LABEL)
                 continue;

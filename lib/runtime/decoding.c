@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "model/rope_table.h"
 
 typedef struct {
     int64_t rows;          /* that it holds; 0 for a free slot */
@@ -110,10 +111,13 @@ static int32_t *field_of(const zf_kv_cache *cache, zf_buffer_id id, zf_token_fie
 static void list_tokens(zf_kv_cache *cache, int64_t slot) {
     sequence *own = &cache->sequences[slot];
     const int32_t *table = table_of(cache, ZF_HOST_CACHE_TABLES, slot);
+    int64_t rope_row =
+        zf_first_rope_row(&cache->setup->job->model.shape, cache->seq_len, own->rows);
     for (int64_t i = own->prompt ? 0 : own->length - 1; i < own->length; i++, cache->tokens++) {
         field_of(cache, ZF_HOST_TOKENS, ZF_IDS)[cache->tokens] =
             own->prompt ? own->prompt[i] : own->latest;
         field_of(cache, ZF_HOST_TOKENS, ZF_POSITIONS)[cache->tokens] = (int32_t)i;
+        field_of(cache, ZF_HOST_TOKENS, ZF_ROPE_ROWS)[cache->tokens] = (int32_t)(rope_row + i);
         field_of(cache, ZF_HOST_TOKENS, ZF_CACHE_ROWS)[cache->tokens] = table[i];
         field_of(cache, ZF_HOST_TOKENS, ZF_CACHE_SLOTS)[cache->tokens] = (int32_t)slot;
     }
@@ -142,8 +146,8 @@ static void list_step(zf_kv_cache *cache) {
 }
 
 static void upload_step(const zf_kv_cache *cache) {
-    static const zf_token_field FIELDS[] = {ZF_IDS, ZF_POSITIONS, ZF_CACHE_SLOTS, ZF_CACHE_ROWS,
-                                            ZF_TARGET_ROWS};
+    static const zf_token_field FIELDS[] = {ZF_IDS,         ZF_POSITIONS,  ZF_ROPE_ROWS,
+                                            ZF_CACHE_SLOTS, ZF_CACHE_ROWS, ZF_TARGET_ROWS};
     for (const zf_token_field *field = FIELDS; field < FIELDS + ZF_COUNT(FIELDS); field++)
         zf_upload(cache->setup->transfers, field_of(cache, ZF_TOKENS, *field),
                   field_of(cache, ZF_HOST_TOKENS, *field),

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "graph/experts.h"
+#include "model/rope_table.h"
 
 enum { EMBEDDING = -1 }; /* the layer before block 0 */
 enum { NOT_ENTERED = -1 };
@@ -156,6 +157,11 @@ static bool drops_out(const zf_executor *executor) {
     return executor->is_training && executor->graph->has_dropout;
 }
 
+static bool has_rope_rows(const zf_executor *executor) {
+    const zf_job *job = executor->setup.job;
+    return zf_has_short_rope(&job->model.shape, job->seq_len);
+}
+
 static void launch(void *device, const zf_op *op) {
     ((zf_device *)device)->launch(device, op);
 }
@@ -186,6 +192,7 @@ static zf_frame frame_of(const zf_executor *executor, int64_t layer, const zf_ba
                          zf_experts_saved_bytes(executor->graph, layer) > 0,
         .params = executor->addresses,
         .rope_table = at[ZF_ROPE_TABLE],
+        .rope_rows = has_rope_rows(executor) ? device_field(executor, ZF_ROPE_ROWS) + row : NULL,
         .areas = {[ZF_LAYER_INPUT] = {device_input(executor, layer), rows, row},
                   [ZF_LAYER_OUTPUT] = {device_input(executor, layer + 1), rows, row},
                   [ZF_STREAM_GRADIENT] = {at[ZF_RESIDUAL_GRADIENT], rows, row}},
@@ -310,6 +317,8 @@ const zf_router *zf_executor_router(const zf_executor *executor) {
 /* Forward */
 
 static bool is_read(const zf_executor *executor, zf_token_field field) {
+    if (field == ZF_ROPE_ROWS && has_rope_rows(executor))
+        return true;
     if (field == ZF_RECORD_NUMBERS || field == ZF_TARGET_RECORDS || field == ZF_TARGET_POSITIONS)
         return drops_out(executor);
     return field != ZF_TOKEN_TYPES || zf_has_token_types(executor->graph);

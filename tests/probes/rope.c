@@ -20,7 +20,7 @@ static json_t *list_of(const float *values, int64_t count) {
 }
 
 static json_t *describe_layers(const zf_shape *shape, int64_t seq_len) {
-    float *tables = ZF_NEW(float, zf_rope_tables_width(shape) * seq_len);
+    float *tables = ZF_NEW(float, 2 * zf_rope_tables_width(shape) * seq_len);
     zf_rope_fill_tables(shape, seq_len, tables);
     json_t *layers = json_array();
     for (int64_t layer = 0; layer < shape->layers; layer++) {

@@ -194,7 +194,13 @@ def test_records_of_seq_len_give_transformers_gradients(keys, length, tmp_path):
     assert_gradients_agree(one_batch("llama2", model, [length] * 2), tmp_path)
 
 
-def test_short_prompts_are_answered_with_the_short_factors(tmp_path):
-    folder, prompts = scaled_llama(tmp_path / "model", **LONGROPE), draw_prompts("llama2", [12, 5])
+def test_each_record_gets_the_factors_for_its_own_length(tmp_path):
+    model = scaled_llama(tmp_path / "model", **LONGROPE)
+    job = one_batch("llama2", model, [9, 32, 33, 70])
+    assert_gradients_agree(job, tmp_path)
+
+
+def test_prompts_are_answered_with_the_factors_for_their_own_lengths(tmp_path):
+    folder, prompts = scaled_llama(tmp_path / "model", **LONGROPE), draw_prompts("llama2", [12, 50])
     found = run("sample", folder, prompts, tmp_path, "--max-tokens", 20, "--seq-len", 300)
     assert_greedy_answers(load_model(folder), prompts, found)

@@ -81,13 +81,17 @@ static const float *rope_table(const zf_frame *frame, int64_t table) {
     return frame->rope_table + table * frame->room.seq_len;
 }
 
+static const int32_t *rope_rows(const zf_frame *frame) {
+    return frame->rope_rows ? frame->rope_rows : frame->positions;
+}
+
 static void rotate(const zf_frame *frame, const zf_graph_node *node, zf_value value, int64_t table,
                    bool is_backward) {
     int64_t head_size = node->as.attention.head_size;
     ZF_EMIT(frame, rope, .type = frame->graph->type, .tokens = frame->tokens,
             .heads = value.width / head_size, .head_size = head_size,
             .rotated = node->as.attention.rope.size, .stride = zf_stride_of(frame, value),
-            .table = rope_table(frame, table), .positions = frame->positions,
+            .table = rope_table(frame, table), .positions = rope_rows(frame),
             .inverse = is_backward,
             .values = (is_backward ? zf_gradient_at : zf_value_at)(frame, value));
 }
@@ -174,7 +178,7 @@ static void attention_backward(const zf_frame *frame, const zf_graph_node *node)
                 .d_k = run_at(frame, run, node->in[1], true),
                 .d_v = run_at(frame, run, node->in[2], true),
                 .rope_table = is_usual ? rope_table(frame, rope.k_table) : NULL,
-                .positions = frame->positions + run.first_token);
+                .positions = rope_rows(frame) + run.first_token);
     if (!is_usual)
         rotate_q_and_k(frame, node, true);
 }

@@ -142,6 +142,7 @@ bool zf_keep_earlier_choices(const json_t *earlier, zf_job *job, zf_error *error
     if (!keep_precision(settings, job, error))
         return false;
     keep_optimizer(settings, job);
+    keep_dropout(settings, job);
     if (job->open.offload) {
         job->open.keeps_offload_mode = true;
         job->strategy.offload = zf_earlier_offload(earlier);
