@@ -24,8 +24,9 @@ from typing import Any
 
 import torch
 import transformers
-from random_model import auto_class
 from torch.nn import functional
+
+from random_model import auto_class
 
 NO_LABEL = -100
 

@@ -60,8 +60,12 @@ def test_losses_and_gradients_spread_as_transformers_do(name, key, tmp_path):
 
 
 def test_evaluations_and_a_rate_of_0_drop_nothing(tmp_path):
-    job = job_with("gpt2", dict.fromkeys(["embd_pdrop", "resid_pdrop", "attn_pdrop"], 0.3), tmp_path)
+    job = job_with(
+        "gpt2", dict.fromkeys(["embd_pdrop", "resid_pdrop", "attn_pdrop"], 0.3), tmp_path
+    )
     job = replace(job, steps=1, eval_records=job.records)
     exact = [{"loss": backward(load_model(job.model), job.records)}]
     assert_events_agree(train_with_zf(job, tmp_path).evaluations[-1:], exact, 1e-5)
-    assert_events_agree(train_with_zf(replace(job, keys={"dropout": 0}), tmp_path).steps, exact, 1e-5)
+    assert_events_agree(
+        train_with_zf(replace(job, keys={"dropout": 0}), tmp_path).steps, exact, 1e-5
+    )

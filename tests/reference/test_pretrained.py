@@ -33,7 +33,9 @@ def tokens():
 @pytest.fixture(scope="module")
 def job(tokens):
     records = [{"input_ids": tokens[first:end]} for first, end in [(0, 150), (150, 187)]]
-    return Job(MODEL, records, batch=2, steps=3, lr=2e-5, eps=1e-8, offload=True, keys={"dropout": 0})
+    return Job(
+        MODEL, records, batch=2, steps=3, lr=2e-5, eps=1e-8, offload=True, keys={"dropout": 0}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -51,21 +51,36 @@ static void not_before(cudaStream_t stream, double seconds) {
         stream->seconds = seconds;
 }
 
+/* Closing device memory can take longer than a kernel, so it stays open until the host goes on. */
+static bool memory_is_open;
+
+static void return_to_host(void) {
+    if (memory_is_open)
+        standin_open_memory(memory_is_open = false);
+}
+
+static void run_first(cudaStream_t stream);
+
+static void run_until(const standin_mark *mark) {
+    while (!mark->reached)
+        run_first(mark->stream);
+}
+
 static void run_first(cudaStream_t stream) {
     work *w = stream->first;
     stream->first = w->next;
     not_before(stream, w->issued_seconds);
     if (w->awaited) {
-        standin_reach(w->awaited);
+        run_until(w->awaited);
         not_before(stream, w->awaited->seconds);
     } else if (w->placed) {
         w->placed->reached = true;
         w->placed->seconds = stream->seconds;
     } else if (standin_state() == cudaSuccess) {
         double start = zf_clock_seconds();
-        standin_open_memory(true);
+        if (!memory_is_open)
+            standin_open_memory(memory_is_open = true);
         w->run(w->arguments);
-        standin_open_memory(false);
         stream->seconds += zf_clock_seconds() - start;
     }
     pending -= w->run != NULL;
@@ -75,11 +90,12 @@ static void run_first(cudaStream_t stream) {
 static void run_all(cudaStream_t stream) {
     while (stream->first)
         run_first(stream);
+    return_to_host();
 }
 
 void standin_reach(const standin_mark *mark) {
-    while (!mark->reached)
-        run_first(mark->stream);
+    run_until(mark);
+    return_to_host();
 }
 
 static void run_as_ordered(void) {
@@ -89,6 +105,7 @@ static void run_as_ordered(void) {
         cudaStream_t stream = &streams[standin_draw(stream_count)];
         for (unsigned left = 1U << standin_draw(8); left > 0 && stream->first; left--)
             run_first(stream);
+        return_to_host();
     }
 }
 
