@@ -36,7 +36,7 @@ typedef struct {
     int64_t records_before; /* in the dataset, when the file's current record was begun */
     int64_t empty_records;  /* among prompts, in the places of those that were dropped */
     zf_classes classes;
-    zf_values values;
+    zf_label_values values;
     zf_template *template; /* NULL for the plain prompt */
     bool has_sought_template;
     /* One chat or system prompt turns all completions into chats. If raw ones came before it, this

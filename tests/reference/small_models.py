@@ -132,7 +132,7 @@ FAMILIES = list(dict.fromkeys(config["model_type"] for config in CONFIGS.values(
 def save_model(name, folder, dtype=torch.float32, shard_size="1GB", **classifier):
     """A language model, unless there are settings for a classifier."""
     config = transformers.AutoConfig.for_model(
-        **CONFIGS[name], bos_token_id=0, eos_token_id=0, **classifier
+        **CONFIGS[name] | classifier, bos_token_id=0, eos_token_id=0
     )
     kind = (
         transformers.AutoModelForSequenceClassification

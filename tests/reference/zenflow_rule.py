@@ -73,23 +73,43 @@ def block_size(block):
     )
 
 
+def projected_opt_units(body):
+    """OPT-350M's first block has the positions and a projection, and leaves its last norm to the
+    second. The other projection is the head's."""
+    first = body.layers[0]
+    extra = [body.embed_positions.weight, body.project_in.weight]
+    size = block_size(first) + sum(p.numel() for p in extra) - block_size(first.final_layer_norm)
+    blocks = [[Columns(p, torch.t) for p in b.parameters() if p.dim() == 2] for b in body.layers]
+    blocks[0] += [Columns(extra[0], lambda weight: weight), Columns(extra[1], torch.t)]
+    head = [Columns(body.project_out.weight, torch.t)]
+    return [*table_slices(body.embed_tokens, size), *blocks, head]
+
+
+def table_slices(table, size):
+    width = max(1, size // table.weight.shape[1])
+    return [
+        [Columns(table.weight, lambda weight, first=first: weight[first : first + width])]
+        for first in range(0, len(table.weight), width)
+    ]
+
+
 def matrix_units(model):
     """The matrices of each unit, in order. The final norm, which comes last, has none."""
-    body = model.base_model
+    body = getattr(model.base_model, "decoder", model.base_model)
+    if getattr(body, "project_in", None):
+        return projected_opt_units(body)
     is_gpt2 = model.config.model_type == "gpt2"
     is_encoder = hasattr(body, "encoder")
     blocks = body.h if is_gpt2 else body.encoder.layer if is_encoder else body.layers
     # GPT-2 keeps a weight as inputs x outputs, and nn.Linear as outputs x inputs.
     by_input = (lambda weight: weight) if is_gpt2 else torch.t
-    width = max(1, block_size(blocks[0]) // model.config.hidden_size)
 
     def slices(table):
-        return [
-            [Columns(table.weight, lambda weight, first=first: weight[first : first + width])]
-            for first in range(0, len(table.weight), width)
-        ]
+        return table_slices(table, block_size(blocks[0]))
 
     units = slices(model.get_input_embeddings()) + (slices(body.wpe) if is_gpt2 else [])
+    if hasattr(body, "embed_positions"):
+        units += slices(body.embed_positions)
     if is_encoder:
         units += slices(body.embeddings.position_embeddings)
         units += slices(body.embeddings.token_type_embeddings)

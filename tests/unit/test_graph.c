@@ -21,7 +21,8 @@ static void every_builder_gives_the_parameters_that_its_family_is_sized_with(voi
             if (!family->build)
                 continue;
             char config[128];
-            snprintf(config, sizeof config, "{'model_type': '%s', 'hidden_size_per_layer_input': 0}", family->model_type);
+            snprintf(config, sizeof config,
+                     "{'model_type': '%s', 'hidden_size_per_layer_input': 0}", family->model_type);
             zf_shape shape = shape_of(config);
             shape.head = zf_is_encoder(&shape) ? ZF_CLASSIFIER_HEAD : ZF_LANGUAGE_HEAD;
             zf_params params = zf_shape_params(&shape);

@@ -18,7 +18,7 @@ static bool could_be_thousands(const char *text) {
            strspn(text + digits + 1, "0123456789") == 3;
 }
 
-bool zf_values_count(zf_values *values, const json_t *label, float *value, zf_error *error) {
+bool zf_values_count(zf_label_values *values, const json_t *label, float *value, zf_error *error) {
     const char *text = json_string_value(label);
     double number = json_number_value(label);
     *value = NAN;
@@ -43,8 +43,8 @@ bool zf_values_count(zf_values *values, const json_t *label, float *value, zf_er
     return true;
 }
 
-bool zf_values_finish(const zf_values *values, const zf_read_options *options, zf_summary *summary,
-                      zf_dataset *dataset, zf_error *error) {
+bool zf_values_finish(const zf_label_values *values, const zf_read_options *options,
+                      zf_summary *summary, zf_dataset *dataset, zf_error *error) {
     if (values->least == values->greatest && !options->is_held_out)
         return zf_refuse(error, "every record has the value %g; is the right column the label?",
                          values->least);
