@@ -155,3 +155,8 @@ pad_records() {
     train wide --optimizer-state fp32
     [[ $(steps compact '[.loss, .grad_norm]' | jq -c first) == "$(steps wide '[.loss, .grad_norm]' | jq -c first)" ]]
 }
+
+@test "one RTX 4090 fully fine-tunes Gemma-3-12B in 128 GiB" {
+    zf-predict gemma-3-12b --set seq_len=2048 --set global_batch=4 | zf-plan --gpu 4090 --host-memory 128GiB |
+        jq -e '.plan | .gpus == 1 and (.drive | not) and .host.total_bytes < 128 * 1073741824'
+}
