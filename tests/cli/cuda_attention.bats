@@ -45,13 +45,15 @@ follows_cpu() {
     follows_cpu card
 }
 
-# Gemma 4 does not scale its scores. So steep a softmax magnifies rounding, in bf16 or over updates.
+# Gemma 4 does not scale its scores. At random weights its softmax is so steep that fp16 strays from
+# fp32 by percents on either device, unless a large epsilon keeps q and k small.
 @test "soft caps are fused, and a layer whose heads are of another size takes the batched path alone" {
     local sizes='num_hidden_layers: 2, hidden_size: 32, intermediate_size: 24, vocab_size: 500,
         num_attention_heads: 2, num_key_value_heads: 1, head_dim: 64, sliding_window: 9' model
     for model in 'model_type: "gemma2", attn_logit_softcapping: 0.01' \
-        'model_type: "gemma4_text", global_head_dim: 24, hidden_size_per_layer_input: 0'; do
-        configure ".zf += {model: {$sizes, $model}, steps: 3, lr: 0}
+        'model_type: "gemma4_text", global_head_dim: 24, hidden_size_per_layer_input: 0,
+            rms_norm_eps: 0.01'; do
+        configure ".zf += {model: {$sizes, $model}, steps: 3}
             | .fp16 = {enabled: true, initial_scale_power: 8}"
         rm -rf card cpu
         on_card card
